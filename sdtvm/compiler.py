@@ -17,7 +17,7 @@ from sdtvm.accumulators.replay import REPLAY_REGISTERS, ReplayKernel
 from sdtvm.backends import compile_elementwise, compile_module
 from sdtvm.errors import CompileError, Error
 from sdtvm.ops.gather import gather_values, merge_values
-from sdtvm.passes import restore_rows
+from sdtvm.passes import mark_streams, restore_rows
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.runtime.spgemm_packing import PHASES
@@ -32,7 +32,8 @@ def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, v
         width = width // variant.vector * variant.vector  # tells TVM that every vector is aligned
     plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
     mod = IRModule({"main": func})
-    return strategy.lower(restore_rows()(mod) if plan.reorder else mod, plan, target, width)
+    mod = strategy.lower(restore_rows()(mod) if plan.reorder else mod, plan, target, width)
+    return mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
 
 
 def compile_plan(

@@ -96,6 +96,10 @@ class Hardware:
     max_registers: int | None = None
     shared_bytes: int | None = None
     """For SpGEMM's accumulators: a GPU block's shared memory, or a CPU thread's scratch memory."""
+    ahead: bool = False
+    """Whether a GPU lane loads the next batch of A while it waits for this batch of X."""
+    streams: bool = False
+    """Whether a GPU's caches give up A first, and so keep X."""
 
     def __post_init__(self) -> None:
         require_count("batch", self.batch, most=32)

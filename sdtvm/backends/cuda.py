@@ -15,6 +15,7 @@ from tvm.ir import CallingConv, Expr, IRModule, Range
 from sdtvm import ir
 from sdtvm.backends import nvrtc
 from sdtvm.backends.flatten import flatten, parameters_of, pointer_to
+from sdtvm.backends.streams import lower_streams
 from sdtvm.runtime.binary import Binary
 from sdtvm.target import Target
 
@@ -69,7 +70,7 @@ def _device_function(func: tirx.PrimFunc, symbol: str, target: Target) -> tirx.P
         thread = tirx.IterVar(Range(0, loop.extent), loop.loop_var, tirx.IterVar.ThreadIndex, axis)
         return tirx.AttrStmt(thread, "thread_extent", loop.extent, loop.body)
 
-    body = ir.rewrite(flatten(func, pointers.__getitem__).body, tirx.For, launch_thread)
+    body = ir.rewrite(lower_streams(flatten(func, pointers.__getitem__)).body, tirx.For, launch_thread)
     attrs = {
         "global_symbol": symbol,
         "calling_conv": CallingConv.DEVICE_KERNEL_LAUNCH.value,

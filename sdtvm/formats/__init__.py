@@ -9,6 +9,7 @@ from sdtvm.formats.diagonals import Diagonals
 from sdtvm.formats.format import PADDING, Format, Part
 from sdtvm.formats.merge_path import MergePath
 from sdtvm.formats.packing import pack, part_names
+from sdtvm.formats.padded_bins import PaddedBins
 from sdtvm.formats.sliced_ell import SlicedEll
 from sdtvm.formats.two_four import TwoFourWindows
 from sdtvm.formats.windows import Windows
@@ -23,6 +24,7 @@ __all__ = [
     "Diagonals",
     "Format",
     "MergePath",
+    "PaddedBins",
     "Part",
     "SlicedEll",
     "TwoFourWindows",

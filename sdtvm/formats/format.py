@@ -79,6 +79,8 @@ def offsets(counts: NDArray[np.integer | np.bool_]) -> Indices:
 
 def look_up(table: NDArray, positions: Indices, padding: float) -> NDArray:
     """`table[positions]`, with `padding` wherever the position is PADDING."""
+    if not len(table):
+        return np.full((len(positions), *table.shape[1:]), padding, table.dtype)
     found = np.empty((len(positions), *table.shape[1:]), table.dtype)
     for start in range(0, len(positions), CHUNK):
         wanted, out = positions[start : start + CHUNK], found[start : start + CHUNK]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2, offsets
-from sdtvm.formats.segments import Segmented, pack_segments, padded_size
+from sdtvm.formats.segments import Pieces, Segmented, cut_rows, pack_segments, padded_size
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import floor_log2
 
@@ -38,10 +38,6 @@ class MergePath(Segmented):
     each block's place in the order by rows, in which pieces are still combined.
     """
 
-    @property
-    def share(self) -> int:
-        return self.slots * self.entries_per_lane
-
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
         lengths = pattern.lengths[rows]
         pieces = int((-(-lengths[lengths > self.share] // self.share)).sum())
@@ -53,34 +49,24 @@ class MergePath(Segmented):
 
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
         is_long = pattern.lengths[rows] > self.share
-        long_rows, short_rows = rows[is_long], rows[~is_long]
-
-        pieces = -(-pattern.lengths[long_rows] // self.share)
-        piece_rows, piece_count = np.repeat(long_rows, pieces), np.repeat(pieces, pieces)
-        first_piece = np.repeat(offsets(pieces)[:-1], pieces)
-        rank = np.arange(len(piece_rows)) - first_piece
-        begin, end = (pattern.lengths[piece_rows] * cut // piece_count for cut in (rank, rank + 1))
-        numbers = np.arange(len(piece_rows), dtype=np.int32)
+        pieces, short_rows = cut_rows(pattern, rows[is_long], self.share), rows[~is_long]
+        numbers = np.arange(len(pieces.rows), dtype=np.int32)
         if self.by_column:
-            numbers = numbers[np.argsort(pattern.indices[pattern.indptr[piece_rows] + begin], kind="stable")]
-            piece_rows, piece_count, first_piece, begin, end = (
-                field[numbers] for field in (piece_rows, piece_count, first_piece, begin, end)
-            )
+            numbers = numbers[np.argsort(pattern.indices[pieces.firsts], kind="stable")]
+            pieces = Pieces(*(field[numbers] for field in pieces))
 
-        segment_rows = np.concatenate([piece_rows, short_rows])
-        firsts = np.concatenate(
-            [pattern.indptr[piece_rows] + begin, pattern.indptr[short_rows]], dtype=np.int32
-        )
-        lengths = np.concatenate([end - begin, pattern.lengths[short_rows]], dtype=np.int32)
+        segment_rows = np.concatenate([pieces.rows, short_rows])
+        firsts = np.concatenate([pieces.firsts, pattern.indptr[short_rows]])
+        lengths = np.concatenate([pieces.lengths, pattern.lengths[short_rows]])
         arrays, entries = pack_segments(pattern, firsts, lengths, self.run)
 
-        cut_blocks = len(piece_rows)
+        cut_blocks = len(pieces.rows)
         bounds = np.concatenate([np.arange(cut_blocks), cut_blocks + self._cuts(pattern.lengths[short_rows])])
         shares = np.zeros((len(bounds), 4), np.int32)
         shares[:, 0] = bounds
         shares[:-1, 1] = floor_log2(self.slots) - ceil_log2(np.diff(bounds))
-        shares[:cut_blocks, 2] = first_piece
-        shares[:cut_blocks, 3], shares[cut_blocks:, 3] = piece_count, 1
+        shares[:cut_blocks, 2] = pieces.leaders
+        shares[:cut_blocks, 3], shares[cut_blocks:, 3] = pieces.counts, 1
 
         arrays |= {"shares": shares, "rows": np.pad(segment_rows, (0, 1), constant_values=PADDING)}
         arrays |= {"piece_numbers": numbers} if self.by_column else {}

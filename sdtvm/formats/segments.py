@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,32 @@ class Segmented(Format):
     def __post_init__(self) -> None:
         require_count("entries_per_lane", self.entries_per_lane)
         require_power_of_two("run", self.run, 4)
+
+    @property
+    def share(self) -> int:
+        """The entries of a block in which every lane has its number."""
+        return self.slots * self.entries_per_lane
+
+
+class Pieces(NamedTuple):
+    """Rows cut into equal pieces. Each field has an element for each piece."""
+
+    rows: Indices
+    firsts: Indices
+    lengths: Indices
+    leaders: Indices
+    """The number of the row's first piece."""
+    counts: Indices
+    """How many pieces the row has."""
+
+
+def cut_rows(pattern: Pattern, rows: Indices, share: int) -> Pieces:
+    """Each of these rows in the fewest pieces of at most `share` entries."""
+    counts = -(-pattern.lengths[rows] // share)
+    rows, leaders, counts = (np.repeat(field, counts) for field in (rows, offsets(counts)[:-1], counts))
+    rank = np.arange(len(rows)) - leaders
+    begin, end = ((pattern.lengths[rows] * cut // counts).astype(np.int32) for cut in (rank, rank + 1))
+    return Pieces(rows, pattern.indptr[rows] + begin, end - begin, leaders, counts)
 
 
 def padded_size(lengths: Indices, run: int) -> int:

@@ -10,6 +10,7 @@ from sdtvm.passes.fuse_parts import fuse_parts
 from sdtvm.passes.insert_part import insert_part
 from sdtvm.passes.interleave_totals import interleave_totals
 from sdtvm.passes.jam_columns import jam_columns
+from sdtvm.passes.mark_streams import mark_streams
 from sdtvm.passes.reduce_lanes import reduce_lanes
 from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.spread_loop import spread_loop
@@ -31,6 +32,7 @@ __all__ = [
     "insert_part",
     "interleave_totals",
     "jam_columns",
+    "mark_streams",
     "reduce_lanes",
     "restore_rows",
     "spread_loop",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tvm
 import tvm_ffi
@@ -16,7 +16,7 @@ from sdtvm.passes import nest
 _LONGEST_VECTOR = 4
 
 
-def batch_loads(batch: int) -> tvm.transform.Pass:
+def batch_loads(batch: int, ahead: bool = False) -> tvm.transform.Pass:
     """Issue the loads of `batch` entries together, so that memory is awaited twice a batch.
 
     Before:
@@ -37,7 +37,7 @@ def batch_loads(batch: int) -> tvm.transform.Pass:
     """
 
     def transform(func: tirx.PrimFunc) -> tirx.Stmt:
-        return nest.rewrite_role(func, nest.Role.ENTRIES, lambda entries: _Batcher(entries, batch).build())
+        return nest.rewrite_role(func, nest.Role.ENTRIES, lambda entries: _Batcher(entries, batch).build(ahead))
 
     return nest.part_pass("batch_loads", transform)
 
@@ -68,6 +68,8 @@ class _Batcher:
         self.streamed: list[_Staged] = []
         self.gathered: list[_Staged] = []
         self.live = tirx.Or(tirx.EQ(self.turn, ir.const(0)), self.step < self.steps)
+        if (fixed := ir.constant_of(self.step_count)) is not None and fixed % self.batch == 0:
+            self.live = ir.const(True, "bool")
         self.is_entry = self.live if guard is None else tirx.And(self.live, self._stage(guard))
         self.is_taken = self.is_entry if is_own is None else self._stage(is_own)
         self.update = self._stage(update)
@@ -91,25 +93,38 @@ class _Batcher:
 
         return ir.rewrite(node, TensorLoad, to_register)
 
-    def build(self) -> tirx.Stmt:
+    def build(self, ahead: bool) -> tirx.Stmt:
+        early = [replace(staged, registers=_twin(staged.registers)) for staged in self.streamed if ahead]
+
+        def stream_early(round_: Expr) -> tirx.Stmt:
+            return self._each_turn(self._stream(early, self.step < self.steps), round_)
+
+        take_over = (
+            _over(now.axes, self._fill(now, later.registers[self.turn, *later.axes]))
+            for now, later in zip(self.streamed, early, strict=False)
+        )
         one_round = ir.seq(
             *(tirx.AllocBuffer(staged.registers) for staged in self.streamed + self.gathered),
-            self._each_turn(self._stream()),
+            self._each_turn(ir.seq(*take_over) if ahead else self._stream(self.streamed, self.live)),
             self._each_turn(_over(self.items, self._gather())) if self.gathered else None,
+            stream_early(self.round + self.batch) if ahead else None,
             self._each_turn(_over(self.items, self._consume())),
         )
         # Unrolling the rounds as well only adds registers and a remainder.
         rounds = tirx.For(
             self.round, ir.const(0), self.steps, tirx.ForKind.SERIAL, one_round, step=ir.const(self.batch)
         )
-        return ir.seq(tirx.Bind(self.steps, self.step_count), ir.rolled(rounds))
-
-    def _stream(self) -> tirx.Stmt:
-        clears = (_over(staged.axes, self._clear(staged)) for staged in self.streamed)
-        loads = (
-            _over(staged.axes, self._fill(staged, staged.load), in_vectors=True) for staged in self.streamed
+        return ir.seq(
+            tirx.Bind(self.steps, self.step_count),
+            *(tirx.AllocBuffer(staged.registers) for staged in early),
+            stream_early(ir.const(0)) if ahead else None,
+            ir.rolled(rounds),
         )
-        return ir.seq(*clears, ir.when(self.live, ir.seq(*loads)))
+
+    def _stream(self, streamed: list[_Staged], live: Expr) -> tirx.Stmt:
+        clears = (_over(staged.axes, self._clear(staged)) for staged in streamed)
+        loads = (_over(staged.axes, self._fill(staged, staged.load), in_vectors=True) for staged in streamed)
+        return ir.seq(*clears, ir.when(live, ir.seq(*loads)))
 
     def _gather(self) -> tirx.Stmt:
         loads = (self._fill(staged, staged.load) for staged in self.gathered)
@@ -144,11 +159,17 @@ class _Batcher:
             staged.registers, value.astype(staged.registers.dtype), [self.turn, *staged.axes]
         )
 
-    def _each_turn(self, body: tirx.Stmt) -> tirx.Stmt:
+    def _each_turn(self, body: tirx.Stmt, round_: Expr | None = None) -> tirx.Stmt:
+        first = self.round if round_ is None else round_
+
         def at(turn: Expr) -> tirx.Stmt:
-            return ir.substitute(body, {self.turn: turn, self.step: self.round + turn})
+            return ir.substitute(body, {self.turn: turn, self.step: first + turn})
 
         return ir.unrolled("turn", self.batch, at)
+
+
+def _twin(registers: Var) -> Var:
+    return ir.buffer(f"next_{registers.name}", registers.shape, registers.dtype, "local")
 
 
 def _peel(node: tirx.Stmt, role: nest.Role) -> tuple[dict[Var, int], tirx.Stmt]:

@@ -14,9 +14,14 @@ __forceinline__ __device__ bool last_to_arrive(int* arrivals, int expected) {
   __syncthreads();
   bool last = false;
   if (threadIdx.x == 0 && threadIdx.y == 0) {
-    __threadfence();
-    last = atomicInc((unsigned*)arrivals, expected - 1) == expected - 1;
-    if (last) __threadfence();
+    unsigned before;
+#ifdef __CUDA_ARCH__
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(before) : "l"(arrivals), "r"(expected - 1) : "memory");
+#else
+    before = atomicInc((unsigned*)arrivals, expected - 1);
+#endif
+    last = before == expected - 1;
   }
   return __syncthreads_or(last);
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
@@ -68,11 +69,16 @@ class _LaneReducer:
         lane, count = self.lanes.loop_var, self.lanes.extent
         fixed = ir.constant_of(count)
         shift = count.b if fixed is None else floor_log2(fixed)
+        # An address that needs only the slot must not wait for the shift.
+        slot = (rows.loop_var << shift) + lane
+        entries = ir.rewrite(
+            self.lanes.body, tirx.Add, lambda old: self.slot if tvm_ffi.structural_equal(old, slot) else old
+        )
         return ir.seq(
             tirx.Bind(rows.loop_var, self.slot >> shift),
             tirx.Bind(lane, self.slot & (count - 1)),
             *before,
-            self.lanes.body,
+            entries,
             self._within_warps(),
             self._across_warps(),
             ir.when(tirx.EQ(lane, 0), ir.seq(*store)),

@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from sdtvm import ir
-from sdtvm.formats import Bands, Binned, Csr, MergePath, SlicedEll
+from sdtvm.formats import Bands, Binned, Csr, MergePath, PaddedBins, SlicedEll
 from sdtvm.formats.sliced_ell import SHORT_PADDING
 from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import floor_log2
@@ -55,6 +55,18 @@ def _binned(layout: Binned, scope: Scope) -> Walk:
     shift, place = find_bin(layout, scope)
     row = scope.let("row", scope.array("rows")[place])
     return Walk(shift, row, row >= 0, [segment_leg(scope, (place, place + 1), shift, layout.run)])
+
+
+@walk_of.register
+def _padded_bins(layout: PaddedBins, scope: Scope) -> Walk:
+    shift, place = find_bin(layout, scope)
+    row, steps = scope.let("row", scope.array("rows")[place]), layout.entries_per_lane // layout.run
+    cuts, which = scope.array("pieces", "int32", 2), tirx.min(scope.block, scope.size("cut_blocks"))
+    cut = Cut(scope.block, scope.let("first_piece", cuts[which, 0]), scope.let("pieces", cuts[which, 1]))
+    slot = (scope.member << shift) + scope.lane
+    position = ((scope.block * steps + scope.step) * layout.slots + slot) * layout.run + scope.item
+    column = scope.array("columns")[position]
+    return Walk(shift, row, row >= 0, [Leg(ir.const(steps), column, position, layout.run, column >= 0)], cut=cut)
 
 
 @walk_of.register

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 import tvm
@@ -32,6 +33,8 @@ class Strategy(BaseStrategy[Task]):
     """A strategy file defines one subclass. It needs a name, `plans` and `formats`."""
 
     task_type = Task
+    wins_by_padding: ClassVar[bool] = False
+    """Whether its padding buys something, so that it may take all of MAX_GROWTH."""
 
     @abstractmethod
     def formats(self, plan: Plan) -> Sequence[Format]:
@@ -48,7 +51,8 @@ class Strategy(BaseStrategy[Task]):
 
     def max_growth(self, task: Task, plan: Plan) -> float:
         """The most times its CSR that the kernel may hold. Half precision shrinks only the values."""
-        return MAX_GROWTH * (_PLAIN_SHARE if task.dtype == task.working_dtype and not plan.reorder else 1)
+        is_plain = not (self.wins_by_padding or plan.reorder) and task.dtype == task.working_dtype
+        return MAX_GROWTH * (_PLAIN_SHARE if is_plain else 1)
 
     def require_fit(self, task: Task, plan: Plan) -> None:
         if task.target.is_gpu:
@@ -103,7 +107,7 @@ def lower_parts(
     """A GPU function for each format, ready to be fused."""
     mod = map_to_grid(passes.decompose_format(layouts, width)(mod), plan.schedule)
     steps = [
-        passes.batch_loads(plan.hardware.batch),
+        passes.batch_loads(plan.hardware.batch, plan.hardware.ahead),
         passes.reduce_lanes(),
         *thread_passes,
         passes.jam_columns(vector_arithmetic=False),

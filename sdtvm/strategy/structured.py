@@ -29,6 +29,8 @@ class Structured(row_wise.Strategy):
     A plan's settings include those of `rest_settings`.
     """
 
+    wins_by_padding = True
+
     @abstractmethod
     def own_format(self, plan: Plan) -> Format: ...
 
@@ -69,9 +71,6 @@ class Structured(row_wise.Strategy):
             return [own, rest]
         is_long = pattern.lengths[rest] > long_rows
         return [rest[is_long], own, rest[~is_long]]
-
-    def max_growth(self, task: Task, plan: Plan) -> float:
-        return row_wise.MAX_GROWTH
 
     def require_fit(self, task: Task, plan: Plan) -> None:
         self.formats(plan)  # which refuse settings out of range

@@ -136,7 +136,8 @@ static bool run_grid(void (*entry)(void**), const unsigned* grid, const unsigned
 }  // namespace fibers
 
 static void __syncthreads() { fibers::wait_at(fibers::block_barrier, fibers::threads); }
-static void __threadfence() {}
+template <typename T> static T __ldcs(const T* from) { return *from; }
+template <typename T> static void __stcs(T* to, T value) { *to = value; }
 
 static bool __syncthreads_or(bool vote) {
   static bool any;
