@@ -4,7 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sdtvm.strategy import Indices, MergePath, Pattern, Plan, Settings, Structured, Task, guesses
+from sdtvm.strategy import (
+    L2_SHARE_BYTES,
+    LONG_SHOT,
+    Indices,
+    MergePath,
+    Pattern,
+    Plan,
+    Settings,
+    Structured,
+    Task,
+    guesses,
+    is_streamed,
+    long_row_share,
+)
 
 _LEAST_PER_LANE = 8  # a shorter piece costs more to save and combine than it gains
 
@@ -16,6 +29,11 @@ class ColumnRanges(Structured):
     """
 
     name = "column_ranges"
+
+    def promise(self, task: Task) -> float:
+        overflows = is_streamed(task) or task.pattern.cols * task.k * task.dtype.itemsize > L2_SHARE_BYTES
+        in_long_rows = long_row_share(task)
+        return 0.9 * in_long_rows if task.target.is_gpu and overflows and in_long_rows > 0.5 else LONG_SHOT
 
     def plans(self, task: Task) -> Iterator[Plan]:
         for guess in guesses(task, share={1.0: 0, 0.5: 0.02, 0.25: 0.03}):

@@ -4,7 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sdtvm.strategy import Diagonals, Indices, Pattern, Plan, Settings, Structured, Task, diagonals, guesses
+from sdtvm.strategy import (
+    L2_SHARE_BYTES,
+    LONG_SHOT,
+    Diagonals,
+    Indices,
+    Pattern,
+    Plan,
+    Regrets,
+    Settings,
+    Structured,
+    Task,
+    diagonals,
+    guesses,
+)
+
+_LEAST_FILL = 0.8
+# No gather waits for an index, so more warps do more than deeper batches.
+_SHALLOW: dict[str, Regrets] = {"in_flight": {4: 0, 8: 0.03}, "ahead": {False: 0, True: 0.04}}
 
 
 class ByDiagonals(Structured):
@@ -12,8 +29,14 @@ class ByDiagonals(Structured):
 
     name = "diagonals"
 
+    def promise(self, task: Task) -> float:
+        cells = len(diagonals.fullest_diagonals(task.pattern))
+        if not task.target.is_gpu or not _LEAST_FILL * cells <= task.pattern.mean_length <= cells:
+            return LONG_SHOT
+        return 1.5 if task.csr_bytes > L2_SHARE_BYTES else 0.4
+
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task):
+        for guess in guesses(task, **_SHALLOW if task.target.is_gpu else {}):
             settings = Settings(run=guess.run, **self.rest_settings(task, guess))
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sdtvm.strategy import Format, MergePath, Plan, Settings, Strategy, Task, guesses, long_row_length
+from sdtvm.strategy import Format, MergePath, Plan, Settings, Strategy, Task, guesses, long_row_share
 
 
 class EqualShares(Strategy):
@@ -11,9 +11,7 @@ class EqualShares(Strategy):
     name = "merge_path"
 
     def promise(self, task: Task) -> float:
-        lengths = task.pattern.lengths
-        in_long_rows = lengths[lengths > long_row_length(task)].sum() / max(task.pattern.nnz, 1)
-        return 0.05 + (0.25 if task.target.is_gpu else 0.9) * in_long_rows
+        return 0.05 + (0.25 if task.target.is_gpu else 0.9) * long_row_share(task)
 
     def plans(self, task: Task) -> Iterator[Plan]:
         for guess in guesses(task):

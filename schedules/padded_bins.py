@@ -1,24 +1,68 @@
 """Padded bins."""
 
+import math
 from collections.abc import Iterator
 
-from sdtvm.strategy import Format, PaddedBins, Plan, Settings, Strategy, Task, guesses
+from sdtvm.strategy import LONG_SHOT, Format, Guess, PaddedBins, Plan, Settings, Strategy, Task, guesses
+
+_LATENCY_BOUND = 1_800_000  # entries at k <= 8 up to which the wait saved is worth more than the padding
+_SHAPES = (2, 2), (4, 4), (6, 6), (8, 8), (12, 12), (16, 16), (16, 4), (32, 4)  # a lane's entries and batch
+_OFFERED = 12
+_MOST_GATHERED = 32  # elements of X that a lane has in flight
 
 
 class Padded(Strategy):
-    """Saves a wait for memory at the price of padding. It suits small products, which are bound by latency."""
+    """Saves one of a lane's three waits for memory, at the price of padding. It suits small products."""
 
     name = "padded_bins"
     wins_by_padding = True
 
     def promise(self, task: Task) -> float:
-        return 0.004
+        if not task.target.is_gpu:
+            return LONG_SHOT
+        load = task.pattern.nnz * max(task.k * task.dtype.itemsize / 32, 1) ** 1.5 / _LATENCY_BOUND
+        return max(2.5 / (1 + load**3), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task):
-            run = min(guess.entries_per_lane, guess.hardware.batch, 4)
-            settings = Settings(entries_per_lane=guess.entries_per_lane, run=run)
+        for guess in (
+            _gpu_guesses(task) if task.target.is_gpu else guesses(task, entries_per_lane={4: 0, 8: 0.1})
+        ):
+            entries = guess.chosen["entries_per_lane"]
+            settings = Settings(entries_per_lane=entries, run=math.gcd(entries, guess.run))
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
 
     def formats(self, plan: Plan) -> list[Format]:
         return [PaddedBins(plan.schedule.slots, **plan.representation)]
+
+
+def _gpu_guesses(task: Task) -> Iterator[Guess]:
+    """Threads and entries go together, since their product says whether a row must be cut."""
+    tiling = next(guesses(task)).tiling
+    options = [
+        (threads, entries, batch)
+        for threads in (128, 256, 512, 1024)
+        for entries, batch in _SHAPES
+        if batch * tiling.vector * tiling.repeats <= _MOST_GATHERED
+    ]
+    regrets = {option: _regret(task, option[0] // tiling.column_lanes, *option) for option in options}
+    for threads, entries, batch in sorted(options, key=regrets.__getitem__)[:_OFFERED]:
+        fixed = {
+            "threads": threads,
+            "entries_per_lane": entries,
+            "in_flight": batch,
+            "ahead": batch < entries,
+        }
+        yield next(guesses(task, run={4: 0}, **{name: {option: 0} for name, option in fixed.items()}))
+
+
+def _regret(task: Task, slots: int, threads: int, entries: int, batch: int) -> float:
+    """A least-squares fit to timings on an H200."""
+    layout, is_vector = PaddedBins(slots, entries), task.k == 1
+    best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(max(task.pattern.nnz, 1) / 300_000)
+    return (
+        -0.4 * math.log(layout.fill(task.pattern))
+        + 0.045 * (math.log2(entries) - best_entries) ** 2
+        + (0.02 * math.log2(threads / 360) ** 2 if is_vector else 0.05 * math.log2(threads / 128) ** 2)
+        + 0.15 * (task.pattern.max_length > layout.share)
+        + (0.1 if is_vector else 0.04) * (batch < entries)
+    )

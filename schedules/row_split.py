@@ -14,7 +14,7 @@ class RowSplit(Strategy):
         return max((0.7 if task.target.is_gpu else 1.0) / (1 + (row_skew(task) / 4) ** 2), 0.01)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task, runs=False):
+        for guess in guesses(task, run={1: 0}):
             lanes = guess.lanes_for(task.pattern.mean_length) if task.target.is_gpu else 1
             yield Plan(self.name, Settings(lanes=lanes), guess.tiling, guess.hardware)
 

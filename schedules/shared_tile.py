@@ -18,9 +18,9 @@ from sdtvm.strategy import (
     Target,
     Task,
     blocks,
+    budgeted,
     guesses,
     passes,
-    register_budget,
     require_shared,
 )
 
@@ -92,5 +92,4 @@ def _tall(task: Task, guess: Guess) -> Guess:
     tiling = replace(
         guess.tiling, slots=guess.chosen["threads"] // column_lanes, column_lanes=column_lanes, repeats=1
     )
-    hardware = replace(guess.hardware, batch=batch, max_registers=register_budget(task, tiling, batch))
-    return replace(guess, tiling=tiling, hardware=hardware)
+    return budgeted(task, replace(guess, tiling=tiling, hardware=replace(guess.hardware, batch=batch)))

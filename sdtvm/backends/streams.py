@@ -36,7 +36,9 @@ def lower_streams(func: tirx.PrimFunc) -> tirx.PrimFunc:
         example = ir.const(0, array.dtype)
         if isinstance(index, tirx.Ramp):
             example = tirx.Broadcast(example, index.lanes)
-        return cuda_func_call("load_once", address, example, source_code=_LOAD_ONCE, return_type=access.ty.dtype)
+        return cuda_func_call(
+            "load_once", address, example, source_code=_LOAD_ONCE, return_type=access.ty.dtype
+        )
 
     return func.with_body(ir.rewrite(func.body, (TensorLoad, tirx.BufferStore), lower))
 

@@ -14,6 +14,7 @@ from sdtvm.matrix.memo import last_per_pattern, per_pattern
 from sdtvm.matrix.similarity import equal_rows
 
 _SAMPLE_ENTRIES = 20_000  # enough to tell a fill to a few percent, in about a millisecond
+_SAMPLE_ROWS = 64  # however long they are
 _STRETCH_ENTRIES = 1 << 16  # condensed at once: the temporary arrays of this many stay in the cache
 
 _labels = per_pattern(equal_rows)
@@ -123,7 +124,8 @@ def equal_groups(pattern: Pattern, height: int) -> Indices:
 def sample_rows(pattern: Pattern, height: int) -> Indices:
     """The rows of some groups of `height` consecutive rows, drawn from all over the matrix."""
     groups = -(-pattern.rows // height)
-    count = min(max(groups * _SAMPLE_ENTRIES // max(pattern.nnz, 1), 16), groups, _SAMPLE_ENTRIES)
+    least = min(max(_SAMPLE_ROWS // height, 2), 16)
+    count = min(max(groups * _SAMPLE_ENTRIES // max(pattern.nnz, 1), least), groups, _SAMPLE_ENTRIES)
     # At random, since an even stride could fall in step with the matrix.
     chosen = np.sort(np.random.default_rng(0).choice(groups, count, replace=False, shuffle=False))
     rows = (chosen[:, None] * height + np.arange(height)).ravel()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2, offsets
+from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2
 from sdtvm.formats.segments import Pieces, Segmented, cut_rows, pack_segments, padded_size
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import floor_log2

@@ -12,6 +12,8 @@ from sdtvm.formats.format import PADDING, ROW_COST, Part, look_up, offsets
 from sdtvm.formats.segments import cut_rows
 from sdtvm.matrix import Indices, Pattern
 
+_SAMPLE_ROWS = 2048
+
 
 @dataclass(frozen=True)
 class PaddedBins(Binned):
@@ -32,6 +34,11 @@ class PaddedBins(Binned):
         super().__post_init__()
         if self.entries_per_lane % self.run:
             raise Refusal(f"{self.entries_per_lane} entries a lane do not make whole runs of {self.run}")
+
+    def fill(self, pattern: Pattern) -> float:
+        """The share of the positions that would be entries, from a sample of the rows."""
+        lengths = np.clip(pattern.lengths[:: pattern.rows // _SAMPLE_ROWS + 1], 1, self.share)
+        return float((lengths.sum() + 1) / ((self.entries_per_lane << self._bin_of(lengths)).sum() + 1))
 
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
         lengths = pattern.lengths[rows]
@@ -58,7 +65,9 @@ class PaddedBins(Binned):
         arrays = {
             "columns": look_up(pattern.indices, entries, PADDING),
             "rows": look_up(np.concatenate([pieces.rows, whole]), table, PADDING),
-            "pieces": np.stack([np.append(pieces.leaders, 0), np.append(pieces.counts, 1)], 1, dtype=np.int32),
+            "pieces": np.stack(
+                [np.append(pieces.leaders, 0), np.append(pieces.counts, 1)], 1, dtype=np.int32
+            ),
         }
         sizes["cut_blocks"] = len(pieces.rows)
         return Part(arrays, entries, self.share + ROW_COST * in_block, sizes, carry_rows=len(pieces.rows))

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 
 from sdtvm.matrix.csr import MAX_INDEX, Indices, Pattern
 from sdtvm.matrix.grouping import changes, expand
+from sdtvm.matrix.memo import per_pattern
 
 Integers = NDArray[np.integer]
 
@@ -21,6 +22,7 @@ _DIFFUSION_ROUNDS = 3  # More find fainter communities, at two sparse products e
 _DIFFUSION_MIN_LENGTH = 16  # Shorter rows make diffusion dearer for each entry, and seldom gain from it.
 
 
+@per_pattern
 def reuse(pattern: Pattern, height: int, order: Indices | None = None) -> float:
     """How many entries share each distinct column within groups of `height` rows, taken in `order`.
 

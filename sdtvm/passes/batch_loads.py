@@ -37,7 +37,9 @@ def batch_loads(batch: int, ahead: bool = False) -> tvm.transform.Pass:
     """
 
     def transform(func: tirx.PrimFunc) -> tirx.Stmt:
-        return nest.rewrite_role(func, nest.Role.ENTRIES, lambda entries: _Batcher(entries, batch).build(ahead))
+        return nest.rewrite_role(
+            func, nest.Role.ENTRIES, lambda entries: _Batcher(entries, batch).build(ahead)
+        )
 
     return nest.part_pass("batch_loads", transform)
 

@@ -130,7 +130,9 @@ class _Jammer:
         if self.vector_arithmetic:
             return ir.vectorized("v", self.vector, at)
         memory = [array for array in map(ir.accessed, ir.accesses(node)) if array.scope() != "local"]
-        is_plain = not ir.find(node, (Call, tirx.Select, tirx.Cast))
+        casts = ir.find(node, tirx.Cast)  # that of a 16-bit index, the same for every column, does no harm
+        converts = any("float" in str(cast.ty.dtype) or ir.uses(cast, self.varying) for cast in casts)
+        is_plain = not converts and not ir.find(node, (Call, tirx.Select))
         if memory and is_plain:
             return ir.in_loads("v", self.vector, LOAD_BYTES // max(map(ir.itemsize, memory)), at)
         if self.vector == 1 or not isinstance(node, tirx.BufferStore) or node.buffer.scope() != "global":

@@ -66,7 +66,9 @@ def _padded_bins(layout: PaddedBins, scope: Scope) -> Walk:
     slot = (scope.member << shift) + scope.lane
     position = ((scope.block * steps + scope.step) * layout.slots + slot) * layout.run + scope.item
     column = scope.array("columns")[position]
-    return Walk(shift, row, row >= 0, [Leg(ir.const(steps), column, position, layout.run, column >= 0)], cut=cut)
+    return Walk(
+        shift, row, row >= 0, [Leg(ir.const(steps), column, position, layout.run, column >= 0)], cut=cut
+    )
 
 
 @walk_of.register

@@ -26,14 +26,17 @@ from sdtvm.formats import (
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
+from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
-from sdtvm.strategy.guesses import Guess, guesses, long_row_length, register_budget, row_skew
+from sdtvm.strategy.choices import L2_SHARE_BYTES, is_streamed, long_row_length, long_row_share, row_skew
+from sdtvm.strategy.guesses import Guess, budgeted, guesses
 from sdtvm.strategy.loader import load, strategies, unload
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
+from sdtvm.strategy.regret import Regrets
 from sdtvm.strategy.row_wise import Strategy, require_shared
 from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
-from sdtvm.strategy.structured import LEAST_SHARE, UNTIMED, Structured
+from sdtvm.strategy.structured import LEAST_SHARE, Structured
 from sdtvm.strategy.tensor_cores import TensorCores
 from sdtvm.target import Target
 from sdtvm.task import SpgemmTask, Task
@@ -42,9 +45,10 @@ VERSION = 1
 """The version of this interface. Names are only ever added to it."""
 
 __all__ = [
+    "L2_SHARE_BYTES",
     "LEAST_SHARE",
+    "LONG_SHOT",
     "PADDING",
-    "UNTIMED",
     "VERSION",
     "WARP",
     "AdaptiveBlocks",
@@ -67,6 +71,7 @@ __all__ = [
     "Pattern",
     "Plan",
     "Refusal",
+    "Regrets",
     "Scope",
     "Settings",
     "Shape",
@@ -85,17 +90,19 @@ __all__ = [
     "accumulators",
     "adaptive",
     "blocks",
+    "budgeted",
     "diagonals",
     "group_guess",
     "guesses",
     "ir",
+    "is_streamed",
     "load",
     "long_row_length",
+    "long_row_share",
     "map_share",
     "map_to_cores",
     "map_to_grid",
     "passes",
-    "register_budget",
     "require_shared",
     "row_skew",
     "spgemm_plans",

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
 from sdtvm.errors import Refusal
-from sdtvm.plan import WARP, Plan
+from sdtvm.plan import BLOCK_REGISTERS, BLOCK_THREADS, WARP, Plan
 from sdtvm.task import Task
 
-# The same on every GPU that NVRTC compiles for.
-_MAX_THREADS, _MAX_BLOCK_REGISTERS = 1024, 1 << 16
+LONG_SHOT = 0.005
+"""The promise of plans that fit but seldom win. They are listed after those of every general strategy."""
 
 TaskType = TypeVar("TaskType", bound=Task)
 
@@ -30,7 +30,10 @@ class BaseStrategy(ABC, Generic[TaskType]):
         """The plans worth trying, best guess first. Raise Refusal, with numbers, if none applies."""
 
     def promise(self, task: TaskType) -> float:
-        """How likely the strategy is to win, from 0 to 1. Early trials are shared in this proportion."""
+        """How likely the strategy is to win: 1 for a good general one. Every build asks, so it must be quick.
+
+        Trials are shared in this proportion, and an untuned build takes the greatest.
+        """
         return 0.5
 
     def is_deterministic(self, plan: Plan) -> bool:
@@ -53,7 +56,7 @@ class BaseStrategy(ABC, Generic[TaskType]):
 def require_launchable(plan: Plan) -> None:
     """Refuse a block that no GPU can run."""
     threads, registers = plan.schedule.threads, plan.hardware.max_registers
-    if not WARP <= threads <= _MAX_THREADS:
-        raise Refusal(f"a GPU block needs {WARP} to {_MAX_THREADS} threads, and the plan has {threads}")
-    if registers is not None and registers * threads > _MAX_BLOCK_REGISTERS:
-        raise Refusal(f"{threads} threads of {registers} registers pass a block's {_MAX_BLOCK_REGISTERS:,}")
+    if not WARP <= threads <= BLOCK_THREADS:
+        raise Refusal(f"a GPU block needs {WARP} to {BLOCK_THREADS} threads, and the plan has {threads}")
+    if registers is not None and registers * threads > BLOCK_REGISTERS:
+        raise Refusal(f"{threads} threads of {registers} registers pass a block's {BLOCK_REGISTERS:,}")

@@ -12,8 +12,12 @@ from sdtvm.errors import Refusal
 from sdtvm.formats import Blocked
 from sdtvm.formats.blocks import block_counts, entry_counts, rows_of_groups, sample_rows
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.plan import Hardware, Plan, Settings, require_count
-from sdtvm.strategy.guesses import Guess, guesses, register_budget
+from sdtvm.matrix.similarity import reuse
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
+from sdtvm.strategy.base import LONG_SHOT
+from sdtvm.strategy.choices import column_layouts
+from sdtvm.strategy.guesses import Guess, budgeted, guesses
+from sdtvm.strategy.regret import Regrets
 from sdtvm.strategy.structured import Structured
 from sdtvm.task import Task
 
@@ -22,6 +26,8 @@ HOLES = ("none", "masked", "zeros")
 
 _ARITHMETIC_SHARE = 0.25  # of an ordinary entry's time; the rest is the gather, which a group shares
 _MASK_FACTOR = 1.3
+_TIME_REGRET = 0.2  # the times are rough, and leave out the registers that a tall group costs
+_LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
 _GPU_TOTAL_WORDS = 32  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
@@ -76,8 +82,22 @@ class BlockedStrategy(Structured):
         """The rows that may join a group, group by group."""
         return np.arange(pattern.rows, dtype=np.int32)
 
+    def promise(self, task: Task) -> float:
+        """A group saves gathers, so on a GPU it gains with the width. On a CPU a mask is a branch."""
+        row_bytes = task.k * task.dtype.itemsize
+        if (task.target.is_gpu and row_bytes < LINE_BYTES) or reuse(task.pattern, 8) < _LEAST_REUSE:
+            return LONG_SHOT
+        try:
+            shape, time = min(self.shapes(task).items(), key=lambda option: option[1])
+        except Refusal:
+            return LONG_SHOT
+        if not task.target.is_gpu:
+            return LONG_SHOT if shape.holes == "masked" else 0.3
+        return max((2.4 if row_bytes >= 4 * LINE_BYTES else 1.5) * (1 - time), LONG_SHOT)
+
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task, shape=self.shapes(task)):
+        times = {shape: time * _TIME_REGRET for shape, time in self.shapes(task).items()}
+        for guess in guesses(task, shape=times, **_group_choices(task)):
             shape = guess.chosen["shape"]
             guess = group_guess(task, guess, shape.height, shape.width)
             settings = Settings(
@@ -110,6 +130,17 @@ class BlockedStrategy(Structured):
         return Shape(settings.height, settings.width, settings.holes, settings.least_fill)
 
 
+def _group_choices(task: Task) -> dict[str, Regrets]:
+    """A group has many values to load, so a GPU's thread should take many columns for each."""
+    if not task.target.is_gpu or task.k * task.dtype.itemsize < LINE_BYTES:
+        return {}
+    return {
+        "columns": column_layouts(task, thread_bytes=2 * LOAD_BYTES, tile_bytes=4 * LINE_BYTES),
+        "in_flight": {4: 0, 2: 0.012},
+        "ahead": {False: 0, True: 0.012},
+    }
+
+
 def group_guess(task: Task, guess: Guess, height: int, width: int = 1) -> Guess:
     """The guess, with as many columns a thread as leave room for the totals of `height` rows."""
     tiling = guess.tiling
@@ -122,6 +153,4 @@ def group_guess(task: Task, guess: Guess, height: int, width: int = 1) -> Guess:
     if vector_words * height > _GPU_TOTAL_WORDS and tiling.vector > 4:
         tiling, vector_words = replace(tiling, vector=4), vector_words // 2
     tiling = replace(tiling, repeats=min(tiling.repeats, max(_GPU_TOTAL_WORDS // (vector_words * height), 1)))
-    batch = guess.hardware.batch
-    registers = register_budget(task, tiling, max(batch, width), height, guess.spare_registers)
-    return replace(guess, tiling=tiling, hardware=Hardware(batch, registers))
+    return budgeted(task, replace(guess, tiling=tiling), height, width)

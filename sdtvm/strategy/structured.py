@@ -11,11 +11,9 @@ from sdtvm.formats import Binned, Format, MergePath
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
 from sdtvm.plan import Plan, require_count
 from sdtvm.strategy import row_wise
+from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.guesses import Guess
 from sdtvm.task import Task
-
-UNTIMED = 0.005
-"""The promise of plans that have not been timed on the target. It is below that of any general strategy."""
 
 LEAST_SHARE = 0.25
 """Of the entries, which must lie in rows that have the structure. Fewer would not repay their registers."""
@@ -43,7 +41,7 @@ class Structured(row_wise.Strategy):
         """Why few rows suit it, with numbers: "BSR 8x8 would be 4% full"."""
 
     def promise(self, task: Task) -> float:
-        return UNTIMED
+        return LONG_SHOT
 
     @staticmethod
     def rest_settings(task: Task, guess: Guess, slots: int | None = None) -> dict[str, int]:

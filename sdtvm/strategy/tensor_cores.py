@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -16,7 +17,7 @@ from sdtvm.formats.blocks import rows_of_groups, sample_rows
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.ops import RowWise
 from sdtvm.plan import Plan, Settings, require_count
-from sdtvm.strategy.base import require_launchable
+from sdtvm.strategy.base import LONG_SHOT, require_launchable
 from sdtvm.strategy.guesses import guesses
 from sdtvm.strategy.row_wise import lower_parts, partials_bytes
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
@@ -53,8 +54,15 @@ class TensorCores(Structured):
         return f"windows of {layout.height} rows would be {layout.fill(pattern, rows):.0%} full"
 
     def promise(self, task: Task) -> float:
-        """Enough for `tune`, which checks them, to try some early; too little for `build` to pick one."""
-        return 0.25
+        """The fuller and taller the windows, the further ahead of ordinary cores."""
+        if task.k < LEAST_WIDTH or (task.dtype.name == "float32" and not task.allows_tf32):
+            return LONG_SHOT
+        try:
+            self._require_supported(task)
+            fills = self._fills(task.pattern, Settings(**self.own_settings(task)))
+        except Refusal:
+            return LONG_SHOT
+        return max(math.sqrt(layout.height) * fill**1.5 for layout, fill in fills.items()) * 1.5
 
     def needs_finite(self, plan: Plan) -> bool:
         return True

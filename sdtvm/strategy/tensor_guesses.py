@@ -1,4 +1,4 @@
-"""Guessing settings for tensor cores. The regrets come from an H200's published rates, not from timings."""
+"""Guessing settings for tensor cores. The regrets are set from timings on an H200."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.plan import WARP, Hardware, Tiling
-from sdtvm.strategy.guesses import gpu_vector
+from sdtvm.strategy.choices import gpu_vector
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
@@ -37,10 +37,9 @@ def tensor_guesses(task: Task, fills: Mapping[Windows, float], rest: Hardware) -
     choices = [
         _steps(task, fills),
         {max(widest // 2, LEAST_WIDTH): 0.05, widest: 0},
-        {(64, 64): 0, (64, 32): 0.02, (32, 64): 0.03, (32, 32): 0.05},  # the most rows and columns of a warp
-        {3: 0, 4: 0.015, 2: 0.06},  # stages
-        {1: 0, 3: 0.025},  # blocks for each place on the GPU: more even out what the packer misjudges
-        {True: 0, False: 0.035},  # whether L1 is used as the height suggests
+        {(64, 32): 0, (64, 64): 0.02, (32, 32): 0.03, (32, 64): 0.04},  # the most rows and columns of a warp
+        {3: 0, 2: 0.01 if max(layout.height for layout in fills) <= 16 else 0.06, 4: 0.025},  # stages
+        {1: 0, 8: 0.015},  # blocks for each place on the GPU: more even out what the packer misjudges
     ]
     offered: list[TensorGuess] = []
     for combination in by_regret(choices):
@@ -73,7 +72,6 @@ def _guess(
     warp_tile: tuple[int, int],
     stages: int,
     waves: int,
-    is_usual_l1: bool,
 ) -> TensorGuess:
     down, across = max(layout.height // warp_tile[0], 1), max(width // warp_tile[1], 1)
     shape = BlockShape(layout, task.dtype.name, WARP * down * across, width, down, stages)
@@ -90,8 +88,7 @@ def _guess(
         "blocks": max(_MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
         # A piece then gathers at least as many bytes as it saves and the last block reads back.
         "least_piece": max(8 * layout.height, 256) // layout.depth,
-        # Low windows share columns with their neighbours; tall ones have used them up.
-        "keep_in_l1": is_usual_l1 == (layout.height <= 16),
+        "keep_in_l1": False,
     }
     return TensorGuess(settings, tiling, Hardware(rest.batch, registers))
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 from multiprocessing.connection import Connection, Pipe
-from typing import Self
+from typing import Any, Self
 
 import tvm
 from tvm import tirx
@@ -30,6 +30,7 @@ from sdtvm.tuning import child
 
 _MAX_WORKERS = 8  # a worker takes seconds to import TVM and a fifth of a second a plan, so more do not pay
 _COMPILE_SECONDS = 120
+_REMEMBERED = 4096  # compiled plans, of about 50 kB each: tasks that share a pool share many of them
 
 
 class _Worker:
@@ -52,16 +53,20 @@ class Builder:
         self._threads = ThreadPoolExecutor(self.workers)
         self._by_thread: dict[int, _Worker] = {}
         self._lock, self._is_closed = threading.Lock(), False
+        self._start = lru_cache(_REMEMBERED)(self._submit)
 
     def submit(self, task: Task, plans: list[Plan]) -> list[Future[list[Binary]]]:
         """Start compiling each plan: for the task's width, or each step of a sparse product."""
+        compile_one: tuple[Any, ...]
         if isinstance(task, SpgemmTask):
-            compile_one = partial(_compile_steps, task.dtype.name, task.target)
+            compile_one = _compile_steps, task.dtype.name, task.target
         else:
             operator_ir = tvm.ir.save_json(task.prim_func())
-            compile_one = partial(_compile_row_wise, operator_ir, task.k, task.target)
-        jobs = [partial(compile_one, file_of(plan.strategy), plan) for plan in plans]
-        return [self._threads.submit(self._delegate, job) for job in jobs]
+            compile_one = _compile_row_wise, operator_ir, task.k, task.target
+        return [self._start(*compile_one, file_of(plan.strategy), plan) for plan in plans]
+
+    def _submit(self, function: Callable[..., list[Binary]], *arguments: Hashable) -> Future[list[Binary]]:
+        return self._threads.submit(self._delegate, partial(function, *arguments))
 
     def _delegate(self, job: Callable[[], list[Binary]]) -> list[Binary]:
         """Have this thread's process do the job."""

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.plan import Plan
 from sdtvm.strategy.base import BaseStrategy
 from sdtvm.strategy.loader import find, strategies
-from sdtvm.strategy.reordering import as_ordered, reordering_gains
-from sdtvm.strategy.structured import UNTIMED
+from sdtvm.strategy.reordering import as_ordered, reordering_gains, reordering_promise
 from sdtvm.task import SpgemmTask, Task
 
-_Branch = tuple[float, Iterator[Plan]]
-"""A promise, and plans."""
+# Ordering the rows takes longer than the rest of a build, so it waits until every strategy has had a turn.
+_REORDERING_TURN = 3.0
+
+
+@dataclass(frozen=True)
+class _Branch:
+    plans: Iterator[Plan]
+    first_turn: float
+    promise: Callable[[], float]
+    """Asked only once the branch has given a plan."""
 
 
 def valid_plans(task: Task) -> Iterator[Plan]:
@@ -23,7 +31,8 @@ def valid_plans(task: Task) -> Iterator[Plan]:
     reasons: dict[str, str] = {}
     branches = [] if task.reorder else _branches(task, reasons, reorder=False)
     if task.reorder is not False and not isinstance(task, SpgemmTask):
-        branches.append((UNTIMED, _reordered_plans(task, reasons)))
+        promise = partial(reordering_promise, task)
+        branches.append(_Branch(_reordered_plans(task, reasons), _REORDERING_TURN, promise))
     found = False
     for plan in _in_turns(branches):
         found = True
@@ -39,25 +48,27 @@ def _branches(task: Task, reasons: dict[str, str], reorder: bool) -> list[_Branc
         promises = {strategy: strategy.promise(seen) for strategy in strategies() if strategy.serves(task)}
     else:
         promises = {_serving(task, name): 1.0 for name in task.strategies}
-    return [(promise, _fitting(task, strategy, reorder, reasons)) for strategy, promise in promises.items()]
+    return [
+        _Branch(_fitting(task, strategy, reorder, reasons), 1 / promise, partial(float, promise))
+        for strategy, promise in promises.items()
+        if promise > 0
+    ]
 
 
 def _reordered_plans(task: Task, reasons: dict[str, str]) -> Iterator[Plan]:
-    """Ordering the rows takes longer than the rest of a build, so it waits until a plan is asked for."""
     if task.reorder or reordering_gains(task):
         yield from _in_turns(_branches(task, reasons, reorder=True))
 
 
 def _in_turns(branches: list[_Branch]) -> Iterator[Plan]:
-    """A branch's n-th plan comes at n / promise, so that the branches take turns in proportion."""
-    queue = [(1 / promise, place) for place, (promise, _) in enumerate(branches) if promise > 0]
+    """A branch's plans come 1 / promise apart, so that the branches take turns in proportion."""
+    queue = [(branch.first_turn, place) for place, branch in enumerate(branches)]
     heapq.heapify(queue)
     while queue:
         turn, place = heapq.heappop(queue)
-        promise, plans = branches[place]
-        if (plan := next(plans, None)) is not None:
+        if (plan := next(branches[place].plans, None)) is not None:
             yield plan
-            heapq.heappush(queue, (turn + 1 / promise, place))
+            heapq.heappush(queue, (turn + 1 / branches[place].promise(), place))
 
 
 def _fitting(task: Task, strategy: BaseStrategy, reorder: bool, reasons: dict[str, str]) -> Iterator[Plan]:

@@ -1,0 +1,123 @@
+"""The choices that every row-wise strategy has, with a regret for each option.
+
+The GPU's regrets are set from timings on an H200, and the CPU's from an AMD EPYC.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from sdtvm.backends.llvm import vector_bytes
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
+from sdtvm.runtime.cpu import usable_cores
+from sdtvm.strategy.regret import Regrets, power_of_two_above
+from sdtvm.task import Task
+
+L2_SHARE_BYTES = 32 << 20
+"""What one array may take of a large GPU's L2 and still stay there."""
+CPU_TOTALS = 8
+"""Vector registers for totals, of the 16 that AVX2 has."""
+
+_MANY_OUTPUTS = 3_000_000  # elements of Y that fill a large GPU with threads several times over
+
+
+def gpu_choices(task: Task) -> dict[str, Regrets]:
+    entries, is_vector = entries_per_lane(task), task.k == 1
+    mean_length = task.pattern.mean_length
+    is_short = mean_length < 6  # runs would be mostly padding
+    if is_vector and entries >= 8 and not is_short:
+        in_flight = {8: 0, 4: 0.02}
+    elif task.pattern.rows * task.k > _MANY_OUTPUTS and mean_length < 16:  # more warps beat deeper batches
+        in_flight = {2: 0, 4: 0.015}
+    else:
+        in_flight = {4: 0, 8: 0.04, 2: 0.035}
+    if streams := is_streamed(task):  # the rows of a large block share more of x in L1
+        threads = {256: 0, 1024: 0.005, 512: 0.03}
+    elif is_vector or mean_length > 4 * entries:
+        threads = {256: 0, 128: 0.02, 512: 0.03}
+    else:
+        threads = {128: 0, 256: 0.02, 64: 0.05, 512: 0.05}
+    return {
+        "columns": column_layouts(task),
+        "threads": threads,
+        "entries_per_lane": {entries: 0, entries * 2: 0.02, max(entries // 2, 2): 0.02, entries * 4: 0.06},
+        "in_flight": in_flight,
+        "run": {1: 0, 2: 0.04, 4: 0.04} if is_short else {4: 0, 2: 0.035, 1: 0.03},
+        "ahead": {True: 0, False: 0.03} if streams else {False: 0, True: 0.018 if task.k >= 32 else 0.05},
+        "spare_registers": {0: 0, -8: 0.04, 16: 0.04},
+    }
+
+
+def cpu_choices(task: Task) -> dict[str, Regrets]:
+    widest = min(vector_bytes(task.target) // task.working_dtype.itemsize, 1 << floor_log2(task.k))
+    is_short = task.pattern.nnz < 48 * task.pattern.rows  # the next row then overlaps this one's additions
+    return {
+        "vector": {max(widest // 2, 1): 0.3, widest: 0},
+        "most_repeats": {CPU_TOTALS: 0, CPU_TOTALS // 2: 0.05},
+        "in_flight": {1: 0, 4: 0.05} if is_short else {4: 0, 1: 0.04, 8: 0.05},
+    }
+
+
+def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int | None = None) -> Regrets:
+    """(column lanes, repeats): cover k with little waste, in whole cache lines.
+
+    A thread should best take `thread_bytes` of a row of X, and a block at most `tile_bytes`.
+    """
+    vector_size, pattern = gpu_vector(task) * task.dtype.itemsize, task.pattern
+    vectors = task.k // gpu_vector(task)
+    row_bytes = vectors * vector_size
+    line_regret = 0.06 if thread_bytes is None else 0.02
+    thread_bytes = min(thread_bytes or (2 * LOAD_BYTES if row_bytes >= 512 else LOAD_BYTES), row_bytes)
+    least_tiles = -(-row_bytes // (tile_bytes or row_bytes))
+    is_reused = pattern.nnz > 32 * pattern.cols
+    regrets = {}
+    for lanes, repeats in itertools.product((1, 2, 4, 8, 16, 32), (1, 2, 3, 4)):
+        tiles = -(-vectors // (lanes * repeats))
+        if repeats * vector_size <= 2 * LOAD_BYTES:
+            regrets[lanes, repeats] = (
+                math.log(tiles * lanes * repeats / vectors)
+                + 0.03 * abs(math.log2(repeats * vector_size / thread_bytes))
+                + 0.03 * abs(math.log2(tiles / least_tiles))
+                + line_regret * max(math.log2(min(row_bytes, LINE_BYTES) / (lanes * vector_size)), 0)
+                # Where rows of X are read often, a narrow tile stays in L1, or for a large X in L2.
+                + 0.02 * is_reused * max(math.log2(row_bytes / tiles / (2 * LINE_BYTES)), 0)
+                + 0.05 * is_reused * math.log2(max(pattern.cols * row_bytes / tiles / L2_SHARE_BYTES, 1))
+            )
+    return regrets
+
+
+def is_streamed(task: Task) -> bool:
+    """Whether A overflows a GPU's L2 and is most of the traffic."""
+    return task.target.is_gpu and task.k == 1 and task.csr_bytes > L2_SHARE_BYTES
+
+
+def gpu_vector(task: Task) -> int:
+    """The most adjacent columns that one aligned load reads."""
+    return math.gcd(task.k, LOAD_BYTES // task.dtype.itemsize)
+
+
+def entries_per_lane(task: Task) -> int:
+    """On a GPU. Few keep a small product's chain of loads short; many save a large one's reductions."""
+    thread_steps = task.pattern.nnz * max(task.k * task.dtype.itemsize / LOAD_BYTES, 1)
+    return min(max(power_of_two_above(math.sqrt(thread_steps / 24_000)), 4), 128)
+
+
+def row_skew(task: Task) -> float:
+    """The longest row over the work of an ordinary one. Near 1, equal lanes for all rows waste nothing."""
+    ordinary = entries_per_lane(task) if task.target.is_gpu else long_row_length(task) / 4
+    return task.pattern.max_length / max(task.pattern.mean_length, ordinary)
+
+
+def long_row_length(task: Task) -> int:
+    """The length from which one row, left to one block, would hold up the whole call."""
+    if not task.target.is_gpu:
+        return max(task.pattern.nnz // (4 * usable_cores()), 4096)
+    column_lanes = min(power_of_two_above(task.k / gpu_vector(task)), WARP)
+    return 2 * 256 // column_lanes * max(entries_per_lane(task), 8)
+
+
+def long_row_share(task: Task) -> float:
+    """Of the entries, which lie in rows longer than that."""
+    lengths = task.pattern.lengths
+    return float(lengths[lengths > long_row_length(task)].sum() / max(task.pattern.nnz, 1))
