@@ -1,32 +1,8 @@
 """Block-sparse tiles on tensor cores: tall windows that are nearly full, as in pruned weights."""
 
-import numpy as np
-from numpy.typing import NDArray
-
-from sdtvm.strategy import Indices, Pattern, Plan, Settings, Task, TensorCores, Windows
+from sdtvm.strategy import Tiles
 
 
-class TensorTiles(TensorCores):
-    """With `exact`, only windows that have an entry in every cell count, and X need not be finite."""
-
+class TensorTiles(Tiles):
     name = "tensor_tiles"
     heights = 16, 32, 64, 128
-    least_fill = 50
-
-    def own_settings(self, task: Task) -> dict[str, int]:
-        return super().own_settings(task) | {"exact": not task.assume_finite}
-
-    def needs_finite(self, plan: Plan) -> bool:
-        return plan.representation.get("exact") is not True
-
-    def suits(
-        self, pattern: Pattern, rows: Indices, layout: Windows, settings: Settings
-    ) -> NDArray[np.bool_]:
-        filled = super().suits(pattern, rows, layout, settings)
-        return filled & layout.are_dense(pattern, rows) if settings.exact else filled
-
-    def describe(self, pattern: Pattern, rows: Indices, layout: Windows, settings: Settings) -> str:
-        fill, dense = super().describe(pattern, rows, layout, settings), layout.are_dense(pattern, rows)
-        if not settings.exact or dense.all():
-            return fill
-        return f"{fill}, and {np.mean(~dense):.0%} of them have gaps, which need assume_finite=True"

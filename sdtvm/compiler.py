@@ -41,7 +41,7 @@ def compile_plan(
     symbol = re.sub(r"[^A-Za-z0-9]", "_", f"sdtvm_{strategy.name}")
     with _blamed_on(plan, target):
         mod = lower(func, strategy, plan, target, variant)
-        return compile_module(mod, symbol, target, plan.hardware.max_registers)
+        return compile_module(mod, symbol, strategy.compiled_for(target), plan.hardware.max_registers)
 
 
 @contextmanager

@@ -19,6 +19,8 @@ STATIC_SHARED_BYTES = 48 << 10
 """The shared memory that a block can have on every GPU."""
 DYNAMIC_SHARED_BYTES = 99 << 10
 """What it can ask for on every GPU from sm_80 on."""
+HOPPER_SHARED_BYTES = 227 << 10
+"""What it can ask for on sm_90, and what plans assume of a GPU that is not there to ask."""
 
 
 @dataclass(frozen=True, eq=False)

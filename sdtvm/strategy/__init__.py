@@ -34,6 +34,7 @@ from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
 from sdtvm.strategy.structured import LEAST_SHARE, UNTIMED, Structured
 from sdtvm.strategy.tensor_cores import TensorCores
+from sdtvm.strategy.tiles import Tiles
 from sdtvm.target import Target
 from sdtvm.task import SpgemmTask, Task
 
@@ -76,6 +77,7 @@ __all__ = [
     "Target",
     "Task",
     "TensorCores",
+    "Tiles",
     "Tiling",
     "TwoFourWindows",
     "Walk",

@@ -8,6 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from sdtvm.errors import Refusal
 from sdtvm.plan import WARP, Plan
+from sdtvm.target import Target
 from sdtvm.task import Task
 
 # The same on every GPU that NVRTC compiles for.
@@ -44,6 +45,10 @@ class BaseStrategy(ABC, Generic[TaskType]):
     def needs_tf32(self, plan: Plan) -> bool:
         """Whether the plan, given float32, rounds it to TF32 before it multiplies."""
         return False
+
+    def compiled_for(self, target: Target) -> Target:
+        """The target, or its variant with the instructions that only this architecture has."""
+        return target
 
     @abstractmethod
     def require_fit(self, task: TaskType, plan: Plan) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -15,12 +15,12 @@ from sdtvm.formats import Windows
 from sdtvm.formats.blocks import rows_of_groups, sample_rows
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.ops import RowWise
-from sdtvm.plan import Plan, Settings, require_count
+from sdtvm.plan import Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import require_launchable
 from sdtvm.strategy.guesses import guesses
 from sdtvm.strategy.row_wise import lower_parts, partials_bytes
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
-from sdtvm.strategy.tensor_guesses import tensor_guesses
+from sdtvm.strategy.tensor_guesses import TensorGuess, tensor_guesses
 from sdtvm.target import Target
 from sdtvm.task import Task
 from sdtvm.tensor import LEAST_WIDTH, BlockShape, TensorPart
@@ -32,6 +32,7 @@ class TensorCores(Structured):
     """A subclass names its format and the heights to try, and may narrow down the windows that suit it."""
 
     layout: ClassVar[type[Windows]] = Windows
+    part: ClassVar[type[TensorPart]] = TensorPart
     dtypes: ClassVar[tuple[str, ...]] = ("float16", "bfloat16", "float32")
     heights: ClassVar[tuple[int, ...]]
     least_fill: ClassVar[int]
@@ -67,7 +68,7 @@ class TensorCores(Structured):
         if task.k < LEAST_WIDTH:
             raise Refusal(f"tensor cores need k of {LEAST_WIDTH} or more to pay, and k is {task.k}")
         own, rest = self.own_settings(task), next(guesses(task))
-        for guess in tensor_guesses(task, self._fills(task.pattern, Settings(**own)), rest.hardware):
+        for guess in self._guesses(task, self._fills(task.pattern, Settings(**own)), rest.hardware):
             settings = own | guess.settings | self.rest_settings(task, rest, guess.tiling.slots)
             yield Plan(self.name, Settings(**settings), guess.tiling, guess.hardware)
 
@@ -101,11 +102,14 @@ class TensorCores(Structured):
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         operator, own = RowWise.of(mod["main"], width), self.own_format(plan)
         shape = self._shape(plan, str(operator.X.dtype))
-        part = TensorPart(own.name, operator, shape, plan.schedule, plan.representation.keep_in_l1)
+        part = self.part(own.name, operator, shape, plan.schedule, plan.representation.keep_in_l1)
         formats = self.formats(plan)
         mod = lower_parts(mod, [layout for layout in formats if layout != own], plan, width)
         mod = passes.insert_part(own.name, part.prim_func(), before=formats[-1].name)(mod)
         return passes.anchor_gathers()(passes.fuse_parts()(mod))
+
+    def _guesses(self, task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
+        return tensor_guesses(task, fills, rest)
 
     def _shape(self, plan: Plan, dtype: str) -> BlockShape:
         chosen, threads = plan.representation, plan.schedule.threads

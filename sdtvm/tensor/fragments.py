@@ -1,54 +1,30 @@
-"""A warp's product of one step: which lane holds which element, for each of the three instructions.
-
-A warp is 8 groups of 4 lanes. Of an instruction's 16x8 result, lane `4 * group + member` holds columns
-`2 * member` and `2 * member + 1` of row `group`, then of row `group + 8`.
-"""
+"""A warp's product of one step: which lane holds which element, for each of the three instructions."""
 
 from __future__ import annotations
 
 import itertools
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 from tvm.ir import Expr
 
 from sdtvm.emit import Array, let
 from sdtvm.formats.two_four import METADATA_WORDS, TwoFourWindows
-from sdtvm.plan import WARP, WARP_LOG2, floor_log2
+from sdtvm.plan import WARP
 from sdtvm.tensor import ptx
 from sdtvm.tensor.shape import BlockShape
 from sdtvm.tensor.stage import Stage
+from sdtvm.tensor.totals import UprightTotals, WarpTotals
 
 
-class WarpProduct(ABC):
-    """The warp's rectangle of the block's product, from row `top` and column `left` on, in registers.
-
-    A strip is the rows of A that one instruction takes, and a tile its columns of X.
-    """
-
-    tile_width: int
-
-    def __init__(self, shape: BlockShape, thread: Expr) -> None:
-        self.shape = shape
-        self.warp, self.lane = let("warp", thread >> WARP_LOG2), let("lane", thread & (WARP - 1))
-        self.group, self.member = self.lane >> 2, self.lane & 3
-        down = let("down", (self.warp >> floor_log2(shape.warps_across)) & (shape.warps_down - 1))
-        self.top = down * shape.warp_height
-        self.left = let("left", (self.warp & (shape.warps_across - 1)) * shape.warp_width)
-        self.totals = Array.allocate("totals", shape.totals, "float32")
-        self._strips = range(shape.warp_height // shape.layout.tile_height)
-        self._tiles = range(shape.warp_width // self.tile_width)
-        self._first_strip = down * len(self._strips)
+class WarpProduct(WarpTotals):
+    """Totals that the warp adds to by itself, from fragments in its registers."""
 
     @staticmethod
     def of(shape: BlockShape, thread: Expr) -> WarpProduct:
         if isinstance(shape.layout, TwoFourWindows):
             return _TwoFour(shape, thread)
         return (_Tf32 if shape.dtype == "float32" else _Halves)(shape, thread)
-
-    def clear(self) -> None:
-        for place in range(self.shape.totals):
-            self.totals[place] = 0.0
 
     def accumulate(self, stage: Stage) -> None:
         """Add the stage's product to the totals."""
@@ -66,18 +42,6 @@ class WarpProduct(ABC):
 
         Each strip has its values, and its fragment's place in the step, counted from the warp's first.
         """
-
-    @property
-    @abstractmethod
-    def origin(self) -> tuple[Expr, Expr]:
-        """The row and column of the lane's first element in any 8 rows of the warp."""
-
-    @abstractmethod
-    def band(self, band: int) -> Iterator[tuple[int, int, Expr]]:
-        """The lane's elements of the warp's `band`-th 8 rows: how far down and across from the origin."""
-
-    def _totals(self, strip: int, tile: int) -> Array:
-        return self.totals.from_(4 * (strip * len(self._tiles) + tile))
 
 
 class _Halves(WarpProduct):
@@ -133,19 +97,8 @@ class _Tf32(WarpProduct):
                 ptx.mma(self.shape.dtype, self._totals(strip, tile)[0], x[0], a[2 * half])
 
 
-class _TwoFour(WarpProduct):
+class _TwoFour(UprightTotals, WarpProduct):
     """The sparse instruction takes A on its wide side only: 16 rows of A times 8 columns of X."""
-
-    tile_width = 8
-
-    @property
-    def origin(self) -> tuple[Expr, Expr]:
-        return self.group, 2 * self.member
-
-    def band(self, band: int) -> Iterator[tuple[int, int, Expr]]:
-        strip, lower = divmod(band, 2)
-        for tile, odd in itertools.product(self._tiles, range(2)):
-            yield 0, 8 * tile + odd, self._totals(strip, tile)[2 * lower + odd]
 
     def _multiply(self, stage: Stage, first: int, places: list[int], values: list[list[Expr]]) -> None:
         word = self._first_strip * METADATA_WORDS + 2 * self.group + (self.member & 1)

@@ -12,6 +12,7 @@ A block that has only a piece of a window saves its totals instead. The last pie
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -64,10 +65,7 @@ class TensorPart:
 
     def _block(self, block: Expr, tile: Expr, thread: Expr) -> None:
         shape, vector, thread = self.shape, self.tiling.vector, let("thread", thread)
-        entry = self._array("shares").from_(block * len(Share._fields))
-        share = Share(*(let(name, entry[place]) for place, name in enumerate(Share._fields)))
-        arrays = self._array("values", shape.dtype), self._array("metadata"), self._array("columns")
-        steps = Steps(*arrays, share.first_step, share.end_step)
+        share, steps = self._work(block)
 
         ring = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
         trays, first_column = ring.from_(shape.stages * shape.stage_words), tile * shape.width
@@ -76,11 +74,8 @@ class TensorPart:
         product = WarpProduct.of(shape, thread)
         store = Store(self.operator, product, trays, first_column, vector)
 
-        ends, window_rows = self._array("ends"), self._array("rows")
-        next_end = Variable("next_end", ends[share.first_window])
-        for window in loop("window", share.first_window, share.end_window):
-            end = let("end", tirx.min(next_end.value, share.end_step))
-            next_end.value = ends[window + 1]
+        window_rows = self._array("rows")
+        for window, end in self._windows(share):
             rows = store.fetch_rows(window_rows, window)
             product.clear()
             for stage in pipeline.steps_before(end):
@@ -92,6 +87,21 @@ class TensorPart:
             rows = store.fetch_rows(window_rows, share.first_window)
             with joined(product, thread, share, *self._scratch(share, tile)):
                 store.write(rows)
+
+    def _work(self, block: Expr) -> tuple[Share, Steps]:
+        entry = self._array("shares").from_(block * len(Share._fields))
+        share = Share(*(let(name, entry[place]) for place, name in enumerate(Share._fields)))
+        arrays = self._array("values", self.shape.dtype), self._array("metadata"), self._array("columns")
+        return share, Steps(*arrays, share.first_step, share.end_step)
+
+    def _windows(self, share: Share) -> Iterator[tuple[Expr, Expr]]:
+        """A loop over the block's windows, each with the step at which it ends."""
+        ends = self._array("ends")
+        next_end = Variable("next_end", ends[share.first_window])
+        for window in loop("window", share.first_window, share.end_window):
+            end = let("end", tirx.min(next_end.value, share.end_step))
+            next_end.value = ends[window + 1]
+            yield window, end
 
     def _scratch(self, share: Share, tile: Expr) -> tuple[Array, TensorLoad]:
         """For each tile, a cut window has room for the totals of all its pieces, and a counter."""

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tvm import tirx
 from tvm.ir import Expr, Var
@@ -19,8 +20,9 @@ from tvm.ir import Expr, Var
 from sdtvm import ir
 from sdtvm.emit import Array, Variable, as_long_as, do, let, when
 from sdtvm.formats import PADDING
+from sdtvm.intrinsics import from_lane
 from sdtvm.passes import intrinsics
-from sdtvm.plan import LOAD_BYTES, floor_log2
+from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
 from sdtvm.tensor import ptx
 from sdtvm.tensor.shape import BlockShape
 from sdtvm.tensor.stage import Stage
@@ -58,6 +60,14 @@ class Gather:
     def own(self, columns: Array) -> list[Expr]:
         """The thread's own among a step's columns."""
         return [columns[self._row + down] for down in self._downs]
+
+    def own_from_lanes(self, columns: Sequence[Expr]) -> list[Expr]:
+        """The same, if each lane of the warp holds every 32nd of the step's columns."""
+        return [from_lane(columns[down // WARP], self._row + down % WARP) for down in self._downs]
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return self._size >= ptx.LEAST_ASYNC_BYTES
 
     def start(self, stage: Stage, columns: Sequence[Expr]) -> None:
         """Padding gets zeros, not some row of X, whose inf or NaN would spread."""
@@ -111,18 +121,20 @@ class Pipeline:
 
     def _fill(self, stage: Stage, step: Expr, columns: Sequence[Expr]) -> None:
         layout, steps = self._shape.layout, self._steps
+        copy = partial(copy_record, self._thread, self._shape.threads)
         self._gather.start(stage, columns)
-        self._copy_record(stage.values, steps.values, step, layout.step_values)
-        self._copy_record(stage.metadata, steps.metadata, step, layout.step_metadata)
+        copy(stage.values, steps.values, step, layout.step_values)
+        copy(stage.metadata, steps.metadata, step, layout.step_metadata)
         with when(step + self._ahead < steps.end):
-            self._copy_record(stage.columns, steps.columns, step + self._ahead, layout.depth)
+            copy(stage.columns, steps.columns, step + self._ahead, layout.depth)
 
-    def _copy_record(self, to: Array, records: Array, step: Expr, length: int) -> None:
-        """The block copies the step's `length` elements as they lie."""
-        vector, threads = LOAD_BYTES // records.itemsize, self._shape.threads
-        own = records.from_((step * length + self._thread * vector).astype("int64"))
-        to = to.from_(self._thread * (LOAD_BYTES // to.itemsize)).view("own", f"uint{8 * records.itemsize}")
-        for first in range(0, length // vector, threads):
-            left = length // vector - first
-            with when(left >= threads or self._thread < left):
-                ptx.copy(to[first * vector], own[first * vector], LOAD_BYTES, True, keep_in_l1=False)
+
+def copy_record(thread: Expr, threads: int, to: Array, records: Array, step: Expr, length: int) -> None:
+    """These threads start to copy the step's `length` elements as they lie."""
+    vector = LOAD_BYTES // records.itemsize
+    own = records.from_((step * length + thread * vector).astype("int64"))
+    to = to.from_(thread * (LOAD_BYTES // to.itemsize)).view("own", f"uint{8 * records.itemsize}")
+    for first in range(0, length // vector, threads):
+        left = length // vector - first
+        with when(left >= threads or thread < left):
+            ptx.copy(to[first * vector], own[first * vector], LOAD_BYTES, True, keep_in_l1=False)

@@ -13,7 +13,8 @@ from tvm.ir import Expr, TensorLoad
 from sdtvm import ir
 from sdtvm.emit import do
 
-_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32"}
+LEAST_ASYNC_BYTES = 4
+TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32"}
 
 _COPY_ASYNC = """void {name}(void* to, const void* from, bool is_real) {{
   asm volatile("{{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0; "
@@ -74,18 +75,20 @@ def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool, *,
     Both addresses must be multiples of `size`. Only 16 bytes can pass L1 by, and 2 are copied at once.
     """
     cache = "ca" if keep_in_l1 or size < 16 else "cg"
-    name, text = ("copy_2", _COPY_2) if size == 2 else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
-    do(_call(name, text, *map(tirx.address_of, (to, source)), ir.as_expr(is_real), cache=cache, size=size))
+    name, text = (
+        ("copy_2", _COPY_2) if size < LEAST_ASYNC_BYTES else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
+    )
+    do(call(name, text, *map(tirx.address_of, (to, source)), ir.as_expr(is_real), cache=cache, size=size))
 
 
 def commit_copies() -> None:
     """Make a group of the copies that the thread has started since the last one. It may be empty."""
-    do(_call("commit_copies", _COMMIT_COPIES))
+    do(call("commit_copies", _COMMIT_COPIES))
 
 
 def await_copies(pending: int) -> None:
     """Wait for all the thread's groups but the newest `pending`. Other threads' data needs a barrier too."""
-    do(_call(f"await_copies_{pending}", _AWAIT_COPIES, pending=pending))
+    do(call(f"await_copies_{pending}", _AWAIT_COPIES, pending=pending))
 
 
 def opaque(shared: TensorLoad) -> Expr:
@@ -93,7 +96,7 @@ def opaque(shared: TensorLoad) -> Expr:
 
     Otherwise it adds each later offset to the index, and scales the sum again.
     """
-    return _call("opaque", _OPAQUE, tirx.address_of(shared), returns="handle")
+    return call("opaque", _OPAQUE, tirx.address_of(shared), returns="handle")
 
 
 def load_transposed(fragment: TensorLoad, row: TensorLoad) -> None:
@@ -101,27 +104,27 @@ def load_transposed(fragment: TensorLoad, row: TensorLoad) -> None:
 
     Register m of lane `4 * g + t` gets column g of that matrix, from rows `2 * t` and `2 * t + 1`.
     """
-    do(_call("load_transposed", _LOAD_TRANSPOSED, *map(tirx.address_of, (fragment, row))))
+    do(call("load_transposed", _LOAD_TRANSPOSED, *map(tirx.address_of, (fragment, row))))
 
 
 def round_to_tf32(bits: Expr) -> Expr:
     """The nearest TF32 to the float32 with these bits. The product itself would cut the low bits off."""
-    return _call("round_to_tf32", _ROUND_TO_TF32, bits, returns="uint32")
+    return call("round_to_tf32", _ROUND_TO_TF32, bits, returns="uint32")
 
 
 def mma(dtype: str, totals: TensorLoad, a: TensorLoad, b: TensorLoad) -> None:
     """totals (16x8) += a (16x16) @ b (16x8). For float32, which is taken as TF32, a is 16x8 and b 8x8."""
-    kind, depth = _PTX_TYPES[dtype], 8 if dtype == "float32" else 16
-    do(_call(f"mma_{kind}", _MMA, *map(tirx.address_of, (totals, a, b)), type=kind, depth=depth))
+    kind, depth = TYPES[dtype], 8 if dtype == "float32" else 16
+    do(call(f"mma_{kind}", _MMA, *map(tirx.address_of, (totals, a, b)), type=kind, depth=depth))
 
 
 def sparse_mma(dtype: str, totals: TensorLoad, a: TensorLoad, b: TensorLoad, metadata: Expr) -> None:
     """totals (16x8) += a (16x32, two in each four) @ b (32x8). Lanes `4 * g` and `4 * g + 1` say which."""
-    kind = _PTX_TYPES[dtype]
-    do(_call(f"sparse_mma_{kind}", _SPARSE_MMA, *map(tirx.address_of, (totals, a, b)), metadata, type=kind))
+    kind = TYPES[dtype]
+    do(call(f"sparse_mma_{kind}", _SPARSE_MMA, *map(tirx.address_of, (totals, a, b)), metadata, type=kind))
 
 
-def _call(name: str, text: str, *arguments: Expr, returns: str = "void", **fields: object) -> Expr:
+def call(name: str, text: str, *arguments: Expr, returns: str = "void", **fields: object) -> Expr:
     """Only NVIDIA's compiler sees the definition, so that the tests' emulator can give its own."""
     source = (
         f"\n#ifdef __CUDA_ARCH__\n__forceinline__ __device__ {text.format(name=name, **fields)}\n#endif\n"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,6 +27,8 @@ class BlockShape:
 
     Its warps form a grid over that product, `warps_down` high.
     """
+
+    most_shared_bytes: ClassVar[int] = DYNAMIC_SHARED_BYTES
 
     layout: Windows
     dtype: str
@@ -53,10 +56,10 @@ class BlockShape:
 
     def shared_bytes(self, beside: int) -> int:
         """With `beside` bytes for the other parts. Raises Refusal if some GPU could not give a block that."""
-        if (needed := 4 * self.shared_words + beside) > DYNAMIC_SHARED_BYTES:
+        if (needed := 4 * self.shared_words + beside) > self.most_shared_bytes:
             raise Refusal(
                 f"{self.stages} stages need {needed:,} bytes of shared memory, "
-                f"and a block has {DYNAMIC_SHARED_BYTES:,}"
+                f"and a block has {self.most_shared_bytes:,}"
             )
         return needed
 

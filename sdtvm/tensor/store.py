@@ -16,7 +16,7 @@ from sdtvm.intrinsics import from_lane, sync_warp
 from sdtvm.ops import RowWise
 from sdtvm.passes import intrinsics
 from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
-from sdtvm.tensor.fragments import WarpProduct
+from sdtvm.tensor.totals import WarpTotals
 
 _QUAD = LOAD_BYTES // 4  # the totals in one load
 _QUADS_IN_FLIGHT = 16  # given more to load at once, ptxas runs out of registers
@@ -30,7 +30,7 @@ class Store:
     """
 
     def __init__(
-        self, operator: RowWise, product: WarpProduct, trays: Array, first_column: Expr, vector: int
+        self, operator: RowWise, product: WarpTotals, trays: Array, first_column: Expr, vector: int
     ) -> None:
         self._operator, self._product, self._vector = operator, product, vector
         self._first_column = first_column + product.left
@@ -80,7 +80,7 @@ class Store:
 
 @contextmanager
 def joined(
-    product: WarpProduct, thread: Expr, share: Share, carry: Array, arrivals: TensorLoad
+    product: WarpTotals, thread: Expr, share: Share, carry: Array, arrivals: TensorLoad
 ) -> Iterator[None]:
     """Save the totals of one piece of a window. The body runs in the last block to arrive, on the sum of all.
 
