@@ -26,6 +26,7 @@ from sdtvm.matrix import Indices, Pattern
 from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
+from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses, long_row_length, register_budget, row_skew
 from sdtvm.strategy.loader import load, strategies, unload
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
@@ -56,6 +57,7 @@ __all__ = [
     "Cut",
     "Diagonals",
     "Format",
+    "GroupTiles",
     "Guess",
     "Hardware",
     "Indices",

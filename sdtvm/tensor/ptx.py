@@ -75,9 +75,8 @@ def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool, *,
     Both addresses must be multiples of `size`. Only 16 bytes can pass L1 by, and 2 are copied at once.
     """
     cache = "ca" if keep_in_l1 or size < 16 else "cg"
-    name, text = (
-        ("copy_2", _COPY_2) if size < LEAST_ASYNC_BYTES else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
-    )
+    is_at_once = size < LEAST_ASYNC_BYTES
+    name, text = ("copy_2", _COPY_2) if is_at_once else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
     do(call(name, text, *map(tirx.address_of, (to, source)), ir.as_expr(is_real), cache=cache, size=size))
 
 

@@ -46,7 +46,13 @@ def backend(request, monkeypatch):
 
 def first_plan(name, dtype="float16", **changes):
     """With few blocks, so that each takes several windows."""
-    return with_settings(offered(name, dtype, 32)[0], **{"blocks": 7, "least_piece": 2} | changes)
+    plan = offered(name, dtype, 32)[0]
+    few = {"blocks": 7, "least_piece": 2} if cuts_windows(plan) else {"blocks": 2, "long_rows": 1000}
+    return with_settings(plan, **few | changes)
+
+
+def cuts_windows(plan):
+    return "least_piece" in plan.representation
 
 
 def build(backend, A, plan, dtype="float16", k=32, **options):
@@ -70,7 +76,7 @@ def test_the_sample_reaches_every_part(name):
     pattern, plan = as_matrix(sample(name)).pattern, first_plan(name)
     assert [pattern.lengths[rows].any() for rows in find(name).divide(pattern, plan)] == [True] * 3
     shares = Share(*find(name).pack(pattern, plan).parts[1].arrays["shares"].T)
-    assert (shares.pieces > 1).any(), "no window is cut"
+    assert (shares.pieces > 1).any() == cuts_windows(plan)
     assert (shares.end_window - shares.first_window > 1).any(), "no block has two windows"
 
 
@@ -137,9 +143,12 @@ def test_half_precision_is_added_up_in_float32(backend, name):
     assert set(sums.ravel()) == {A.nnz // 32}
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_exact_tiles_let_only_stored_entries_meet_inf_and_nan(backend, dtype):
-    A, plan = sample("tensor_tiles").copy(), first_plan("tensor_tiles", dtype, exact=True)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("tensor_tiles", "float16"), ("tensor_tiles", "float32"), ("tensor_groups", "float16")],
+)
+def test_exact_tiles_let_only_stored_entries_meet_inf_and_nan(backend, name, dtype):
+    A, plan = sample(name).copy(), first_plan(name, dtype, exact=True)
     A.data[::5] = 0  # a stored zero times inf is NaN, as in CSR
     kernel = build(backend, A, plan, dtype, assume_finite=False)
     X = operand(A, 32)

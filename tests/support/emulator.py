@@ -15,7 +15,9 @@ from sdtvm.runtime.binary import grid_extents
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device, Memory, split_parameters
 
-HEADER = "".join(Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name in ("cuda", "ptx"))
+HEADER = "".join(
+    Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name in ("cuda", "ptx", "hopper")
+)
 FLAGS = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "-fno-strict-aliasing"]
 FLAGS += ["-fsanitize=alignment,bounds,signed-integer-overflow", "-fsanitize-undefined-trap-on-error"]
 

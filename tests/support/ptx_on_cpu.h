@@ -30,12 +30,15 @@ static void start_copy(void* to, const void* from, int size, bool is_real) {
   own.flying[own.count++] = {to, is_real ? from : nullptr, size, own.groups};
 }
 
-static void await_copies(int pending) {
-  Copies& own = copies[fibers::current];
+static void land_copies(Copies& own, int groups) {
   Copy* next = own.flying;
-  for (; own.count && next->group < own.groups - pending; ++next, --own.count)
+  for (; own.count && next->group < groups; ++next, --own.count)
     next->from ? memcpy(next->to, next->from, next->size) : memset(next->to, 0, next->size);
   memmove(own.flying, next, own.count * sizeof(Copy));
+}
+
+static void await_copies(int pending) {
+  land_copies(copies[fibers::current], copies[fibers::current].groups - pending);
 }
 
 static void end_thread() {

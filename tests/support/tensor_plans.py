@@ -45,13 +45,15 @@ def fitted(name, A):
 @cache
 def sample(name):
     """Windows that are long, short, empty, gappy and cut off; and thin rows, one of them long."""
-    rng, cols = np.random.default_rng(1), 1203
+    rng, cols, band = np.random.default_rng(1), 1203, max(32, min(find(name).heights))
     kept = rng.random((7, cols)) < np.array([[1], [0.03], [0], [0.1], [0.05], [0], [0.06]])
     kept[6, -1] = True
-    mask = np.repeat(kept[:, np.arange(cols) // 4 * 4] | kept[:, -1:] & (np.arange(cols) > 1199), 32, axis=0)
-    mask[96:128] &= rng.random((32, cols)) < 0.9
-    mask[160:192] = rng.random((32, cols)) < 0.003
-    mask[170] = True
+    mask = np.repeat(
+        kept[:, np.arange(cols) // 4 * 4] | kept[:, -1:] & (np.arange(cols) > 1199), band, axis=0
+    )
+    mask[3 * band : 4 * band] &= rng.random((band, cols)) < 0.9
+    mask[5 * band : 6 * band] = rng.random((band, cols)) < 0.003
+    mask[5 * band + 10] = True
     mask = mask[:-3]
     return from_mask(mask & two_in_four(*mask.shape) if find(name).layout is TwoFourWindows else mask)
 

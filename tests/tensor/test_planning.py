@@ -10,6 +10,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm.formats import TwoFourWindows, Windows
 from sdtvm.formats.shares import share_out
+from sdtvm.formats.swizzled import SwizzledWindows
 from sdtvm.matrix import as_matrix
 from sdtvm.task import make_task
 from sdtvm.tuning.planner import require_fit
@@ -71,6 +72,11 @@ GAPPY = from_mask(np.random.default_rng(0).random((64, 64)) < 0.9)
         ("two_four", None, {"assume_finite": False}, "allow that with assume_finite=True"),
         ("tensor_windows", None, {"target": "llvm"}, "sm_80 or later, and the target is llvm"),
         ("tensor_windows", None, {"target": "cuda -arch=sm_75"}, "sm_80 or later"),
+        ("tensor_groups", None, {"target": "cuda -arch=sm_80"}, "only sm_90 has, and the target is cuda"),
+        ("tensor_groups", None, {"target": "cuda -arch=sm_100"}, "only sm_90 has"),
+        ("tensor_groups", None, {"target": "llvm"}, "only sm_90 has, and the target is llvm"),
+        ("tensor_groups", None, allowances("float32"), "takes float16, bfloat16, not float32"),
+        ("tensor_groups", GAPPY, {"assume_finite": False}, "have gaps, which need assume_finite"),
         ("tensor_windows", None, {"op": MIN_PLUS}, "cannot run min_plus"),
         ("tensor_windows", None, {"op": "spmv", "k": None}, "spmv takes a vector"),
         ("tensor_windows", None, {"k": 8}, "k of 16 or more to pay, and k is 8"),
@@ -105,7 +111,11 @@ def test_a_given_plan_that_does_not_fit_is_refused(changes, options, reason):
         require_fit(task, plan)
 
 
-@pytest.mark.parametrize("layout", [Windows(1, 8, 32, 9, 2), TwoFourWindows(1, 32, 64, 9, 2)], ids=repr)
+@pytest.mark.parametrize(
+    "layout",
+    [Windows(1, 8, 32, 9, 2), TwoFourWindows(1, 32, 64, 9, 2), SwizzledWindows(1, 64, 64, 9)],
+    ids=repr,
+)
 def test_each_entry_is_packed_once_in_the_bytes_that_were_foretold(layout):
     pattern = as_matrix(sample("two_four")).pattern
     rows = np.arange(pattern.rows, dtype=np.int32)

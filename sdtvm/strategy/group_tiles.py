@@ -1,0 +1,84 @@
+"""Tensor-core strategies that run on Hopper's warpgroups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from sdtvm.errors import Refusal
+from sdtvm.formats import Windows
+from sdtvm.formats.swizzled import SIDE, SwizzledWindows
+from sdtvm.plan import WARP, Hardware, Plan, Tiling
+from sdtvm.strategy.guesses import gpu_vector
+from sdtvm.strategy.tensor_guesses import TensorGuess
+from sdtvm.strategy.tiles import Tiles
+from sdtvm.target import Target
+from sdtvm.task import Task
+from sdtvm.tensor import GROUP, GROUP_WARPS, GroupPart, GroupShape
+
+_CAPABILITY = 90
+_THREADS = 2 * GROUP
+_MULTIPROCESSORS, _REGISTERS = 132, 1 << 16  # of an H100 or H200, and of each
+
+# Width, stages, and the blocks that a multiprocessor then holds. A deep ring hides a longer wait for X;
+# a second block multiplies while the first stores.
+_DEEP, _PAIRED = [(128, 8, 1), (64, 8, 1)], [(128, 4, 2), (64, 6, 2)]
+_OTHERS = [(128, 5, 1), (64, 4, 2), (128, 3, 2)]
+_EVENING_WAVES = 3  # blocks for each place on the GPU, which even out what the packer misjudges
+
+
+class GroupTiles(Tiles):
+    """Windows of 64 rows. One warpgroup of a block gathers, and the other multiplies by `wgmma`."""
+
+    layout = SwizzledWindows
+    part = GroupPart
+    dtypes = "float16", "bfloat16"
+    heights = (SIDE,)
+
+    def compiled_for(self, target: Target) -> Target:
+        return Target("cuda", (("arch", f"sm_{_CAPABILITY}a"),))
+
+    def own_format(self, plan: Plan) -> Windows:
+        chosen = plan.representation
+        return SwizzledWindows(plan.schedule.slots, chosen.height, chosen.depth, chosen.blocks)
+
+    def _guesses(self, task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
+        """Wide tiles copy A less often, so they come first wherever they can occupy the GPU."""
+        wide_tiles = -(-task.pattern.rows // SIDE) * -(-task.k // 128)
+        shapes = [*_DEEP, *_PAIRED] if wide_tiles <= _MULTIPROCESSORS else [*_PAIRED, *_DEEP]
+        if task.k <= SIDE or 2 * wide_tiles <= _MULTIPROCESSORS:
+            shapes.sort(key=lambda shape: shape[0])
+        choices = [(*shape, 1) for shape in shapes + _OTHERS] + [
+            (*shape, _EVENING_WAVES) for shape in _PAIRED
+        ]
+        return [_guess(task, rest, *choice) for choice in choices if choice[0] < task.k + SIDE]
+
+    def _shape(self, plan: Plan, dtype: str) -> GroupShape:
+        if (threads := plan.schedule.threads) != _THREADS:
+            raise Refusal(f"two warpgroups are {_THREADS} threads, and the plan has {threads}")
+        chosen = plan.representation
+        shape = GroupShape(self.own_format(plan), dtype, GROUP, chosen.width, GROUP_WARPS, chosen.stages)
+        if (registers := plan.hardware.max_registers or 255) < shape.least_registers:
+            raise Refusal(f"the totals need {shape.least_registers} registers, and the plan has {registers}")
+        return shape
+
+    def _require_supported(self, task: Task) -> None:
+        if not task.target.is_gpu or task.target.capability != _CAPABILITY:
+            raise Refusal(
+                f"{self.name} needs wgmma, which only sm_{_CAPABILITY} has, and the target is {task.target}"
+            )
+        super()._require_supported(task)
+
+
+def _guess(task: Task, rest: Hardware, width: int, stages: int, resident: int, waves: int) -> TensorGuess:
+    vector = gpu_vector(task)
+    column_lanes = min(width // vector, WARP)
+    tiling = Tiling(_THREADS // column_lanes, column_lanes, vector, width // vector // column_lanes)
+    settings = {
+        "height": SIDE,
+        "depth": SIDE,
+        "width": width,
+        "stages": stages,
+        "blocks": max(_MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
+        "keep_in_l1": False,
+    }
+    return TensorGuess(settings, tiling, Hardware(rest.batch, min(_REGISTERS // (resident * _THREADS), 255)))
