@@ -29,6 +29,7 @@ from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
 from sdtvm.strategy.choices import L2_SHARE_BYTES, is_streamed, long_row_length, long_row_share, row_skew
+from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, budgeted, guesses
 from sdtvm.strategy.loader import load, strategies, unload
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
@@ -38,6 +39,7 @@ from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
 from sdtvm.strategy.tensor_cores import TensorCores
+from sdtvm.strategy.tiles import Tiles
 from sdtvm.target import Target
 from sdtvm.task import SpgemmTask, Task
 
@@ -60,6 +62,7 @@ __all__ = [
     "Cut",
     "Diagonals",
     "Format",
+    "GroupTiles",
     "Guess",
     "Hardware",
     "Indices",
@@ -83,6 +86,7 @@ __all__ = [
     "Target",
     "Task",
     "TensorCores",
+    "Tiles",
     "Tiling",
     "TwoFourWindows",
     "Walk",
