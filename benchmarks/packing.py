@@ -33,7 +33,6 @@ MATRICES: dict[str, Callable[[int], csr_array]] = {
     "3x3 blocks": lambda nnz: suite.block_stencil(round(math.cbrt(nnz / 27 / 9))),
     "block-sparse weights": lambda nnz: suite.block_sparse(_square(4 * nnz), block=32, percent=25),
     "2:4 weights": lambda nnz: suite.two_four(_square(2 * nnz)),
-    "narrow weights": lambda nnz: suite.two_four((max(nnz // 64, 1), 128)),
 }
 """Each has about the entries asked for. A strategy gets the first that it accepts."""
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from sdtvm.strategy import (
+    LONG_SHOT,
+    SHALLOW,
     AdaptiveBlocks,
     Indices,
     Pattern,
@@ -16,7 +18,11 @@ from sdtvm.strategy import (
     blocks,
     group_guess,
     guesses,
+    is_streamed,
+    reuse,
 )
+
+_LEAST_REUSE = 2  # of a column, among the rows of a band
 
 
 class Adaptive(Structured):
@@ -27,8 +33,11 @@ class Adaptive(Structured):
 
     name = "adaptive_blocks"
 
+    def promise(self, task: Task) -> float:
+        return 0.4 if is_streamed(task) and reuse(task.pattern, adaptive.SIDE) >= _LEAST_REUSE else LONG_SHOT
+
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task):
+        for guess in guesses(task, **SHALLOW if task.target.is_gpu else {}):
             guess = group_guess(task, guess, adaptive.SIDE, adaptive.CSR_ENTRIES)
             # A lane takes a whole block at a time, so it needs more entries than in a row.
             per_lane = max(2 * guess.entries_per_lane, adaptive.SIDE**2)

@@ -7,11 +7,11 @@ import numpy as np
 from sdtvm.strategy import (
     L2_SHARE_BYTES,
     LONG_SHOT,
+    SHALLOW,
     Diagonals,
     Indices,
     Pattern,
     Plan,
-    Regrets,
     Settings,
     Structured,
     Task,
@@ -20,8 +20,6 @@ from sdtvm.strategy import (
 )
 
 _LEAST_FILL = 0.8
-# No gather waits for an index, so more warps do more than deeper batches.
-_SHALLOW: dict[str, Regrets] = {"in_flight": {4: 0, 8: 0.03}, "ahead": {False: 0, True: 0.04}}
 
 
 class ByDiagonals(Structured):
@@ -36,7 +34,7 @@ class ByDiagonals(Structured):
         return 1.5 if task.csr_bytes > L2_SHARE_BYTES else 0.4
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task, **_SHALLOW if task.target.is_gpu else {}):
+        for guess in guesses(task, **SHALLOW if task.target.is_gpu else {}):
             settings = Settings(run=guess.run, **self.rest_settings(task, guess))
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
 

@@ -164,9 +164,10 @@ class Plan:
         return plan
 
     def __str__(self) -> str:
-        groups = self.representation, asdict(self.schedule), asdict(self.hardware)
+        hardware = {name: value for name, value in asdict(self.hardware).items() if value}
+        groups = self.representation, asdict(self.schedule), hardware
         return f"{self.strategy}({'; '.join(map(_listing, groups))}{'; reordered' * self.reorder})"
 
 
 def _listing(settings: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items())

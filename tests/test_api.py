@@ -58,11 +58,12 @@ def test_build_takes_the_first_listed_plan_and_every_general_strategy_is_listed(
 
 
 def test_the_first_guess_follows_the_rows():
-    def first(lengths):
-        return sdtvm.plans("spmm", with_lengths(lengths, 5000), target="cuda", k=32)[0]
+    def first(lengths, k=256):
+        return sdtvm.plans("spmm", with_lengths(lengths, 5000), target="cuda", k=k)[0]
 
     assert first([27] * 2000).strategy == "sliced_ell"
-    assert first([3] * 1900 + [200] * 100).strategy == "lanes"
+    assert first([27] * 2000, k=8).strategy == "padded_bins"
+    assert first([3] * 9000 + [120] * 100).strategy == "lanes"
     assert first([3] * 2000 + [100_000]).representation.long_rows < 100_000
 
 

@@ -1,7 +1,6 @@
 """Storage formats: where a matrix's entries lie. Host-side packing only, in NumPy."""
 
 from sdtvm.formats.adaptive import AdaptiveBlocks
-from sdtvm.formats.bands import Bands
 from sdtvm.formats.binned import Binned
 from sdtvm.formats.blocked import Blocked
 from sdtvm.formats.csr import Csr
@@ -17,7 +16,6 @@ from sdtvm.formats.windows import Windows
 __all__ = [
     "PADDING",
     "AdaptiveBlocks",
-    "Bands",
     "Binned",
     "Blocked",
     "Csr",

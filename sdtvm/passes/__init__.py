@@ -14,7 +14,6 @@ from sdtvm.passes.mark_streams import mark_streams
 from sdtvm.passes.reduce_lanes import reduce_lanes
 from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.spread_loop import spread_loop
-from sdtvm.passes.stage_operand import anchor_tile, stage_operand
 from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
 
 __all__ = [
@@ -23,7 +22,6 @@ __all__ = [
     "Scope",
     "Walk",
     "anchor_gathers",
-    "anchor_tile",
     "balance_threads",
     "batch_loads",
     "decompose_format",
@@ -36,6 +34,5 @@ __all__ = [
     "reduce_lanes",
     "restore_rows",
     "spread_loop",
-    "stage_operand",
     "walk_of",
 ]

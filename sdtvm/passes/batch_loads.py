@@ -34,6 +34,8 @@ def batch_loads(batch: int, ahead: bool = False) -> tvm.transform.Pass:
 
     The positions of a run are read by one vector load. A test for padding joins `live` in the last two
     loops, so padding is never gathered or combined. Half precision waits in registers as it was loaded.
+
+    With `ahead`, the first loop runs a round early, behind the gathers. Memory is then awaited once a batch.
     """
 
     def transform(func: tirx.PrimFunc) -> tirx.Stmt:

@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from sdtvm import ir
-from sdtvm.formats import Bands, Binned, Csr, MergePath, PaddedBins, SlicedEll
+from sdtvm.formats import Binned, Csr, MergePath, PaddedBins, SlicedEll
 from sdtvm.formats.sliced_ell import SHORT_PADDING
 from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import floor_log2
@@ -69,13 +69,6 @@ def _padded_bins(layout: PaddedBins, scope: Scope) -> Walk:
     return Walk(
         shift, row, row >= 0, [Leg(ir.const(steps), column, position, layout.run, column >= 0)], cut=cut
     )
-
-
-@walk_of.register
-def _bands(layout: Bands, scope: Scope) -> Walk:
-    place, shift = scope.let("place", scope.block * layout.height + scope.member), floor_log2(layout.lanes)
-    row = scope.let("row", scope.array("rows")[place])
-    return Walk(shift, row, row >= 0, [segment_leg(scope, (place, place + 1), shift, layout.run)])
 
 
 @walk_of.register

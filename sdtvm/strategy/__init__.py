@@ -1,13 +1,10 @@
 """What a strategy file imports. See docs/strategies.md."""
 
-from tvm.ir.transform import Pass
-
 from sdtvm import accumulators, ir, passes
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
     PADDING,
     AdaptiveBlocks,
-    Bands,
     Binned,
     Blocked,
     Csr,
@@ -24,17 +21,24 @@ from sdtvm.formats import (
     diagonals,
 )
 from sdtvm.matrix import Indices, Pattern
+from sdtvm.matrix.similarity import reuse
 from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
-from sdtvm.strategy.choices import L2_SHARE_BYTES, is_streamed, long_row_length, long_row_share, row_skew
+from sdtvm.strategy.choices import (
+    L2_SHARE_BYTES,
+    SHALLOW,
+    is_streamed,
+    long_row_length,
+    long_row_share,
+    row_skew,
+)
 from sdtvm.strategy.group_tiles import GroupTiles
-from sdtvm.strategy.guesses import Guess, budgeted, guesses
+from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.loader import load, strategies, unload
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
-from sdtvm.strategy.regret import Regrets
-from sdtvm.strategy.row_wise import Strategy, require_shared
+from sdtvm.strategy.row_wise import Strategy
 from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
@@ -51,10 +55,10 @@ __all__ = [
     "LEAST_SHARE",
     "LONG_SHOT",
     "PADDING",
+    "SHALLOW",
     "VERSION",
     "WARP",
     "AdaptiveBlocks",
-    "Bands",
     "Binned",
     "Blocked",
     "BlockedStrategy",
@@ -70,11 +74,9 @@ __all__ = [
     "MergePath",
     "PaddedBins",
     "Part",
-    "Pass",
     "Pattern",
     "Plan",
     "Refusal",
-    "Regrets",
     "Scope",
     "Settings",
     "Shape",
@@ -94,7 +96,6 @@ __all__ = [
     "accumulators",
     "adaptive",
     "blocks",
-    "budgeted",
     "diagonals",
     "group_guess",
     "guesses",
@@ -107,7 +108,7 @@ __all__ = [
     "map_to_cores",
     "map_to_grid",
     "passes",
-    "require_shared",
+    "reuse",
     "row_skew",
     "spgemm_plans",
     "strategies",

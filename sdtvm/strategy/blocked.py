@@ -15,7 +15,7 @@ from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.similarity import reuse
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT
-from sdtvm.strategy.choices import column_layouts
+from sdtvm.strategy.choices import column_layouts, entries_per_lane, is_streamed
 from sdtvm.strategy.guesses import Guess, budgeted, guesses
 from sdtvm.strategy.regret import Regrets
 from sdtvm.strategy.structured import Structured
@@ -26,9 +26,10 @@ HOLES = ("none", "masked", "zeros")
 
 _ARITHMETIC_SHARE = 0.25  # of an ordinary entry's time; the rest is the gather, which a group shares
 _MASK_FACTOR = 1.3
+_LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
 _TIME_REGRET = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
-_GPU_TOTAL_WORDS = 32  # more totals a thread would leave too few warps to hide the loads
+_GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
 
@@ -83,9 +84,9 @@ class BlockedStrategy(Structured):
         return np.arange(pattern.rows, dtype=np.int32)
 
     def promise(self, task: Task) -> float:
-        """A group saves gathers, so on a GPU it gains with the width. On a CPU a mask is a branch."""
-        row_bytes = task.k * task.dtype.itemsize
-        if (task.target.is_gpu and row_bytes < LINE_BYTES) or reuse(task.pattern, 8) < _LEAST_REUSE:
+        """On a GPU a group saves gathers of a wide X, or bytes of a large A. On a CPU a mask is a branch."""
+        is_narrow = task.target.is_gpu and task.k < _LEAST_WIDTH and not is_streamed(task)
+        if is_narrow or reuse(task.pattern, 8) < _LEAST_REUSE:
             return LONG_SHOT
         try:
             shape, time = min(self.shapes(task).items(), key=lambda option: option[1])
@@ -93,7 +94,7 @@ class BlockedStrategy(Structured):
             return LONG_SHOT
         if not task.target.is_gpu:
             return LONG_SHOT if shape.holes == "masked" else 0.3
-        return max((2.4 if row_bytes >= 4 * LINE_BYTES else 1.5) * (1 - time), LONG_SHOT)
+        return max((2.4 if task.k >= _WIDE else 1.5) * (1 - time), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
         times = {shape: time * _TIME_REGRET for shape, time in self.shapes(task).items()}
@@ -132,11 +133,19 @@ class BlockedStrategy(Structured):
 
 def _group_choices(task: Task) -> dict[str, Regrets]:
     """A group has many values to load, so a GPU's thread should take many columns for each."""
-    if not task.target.is_gpu or task.k * task.dtype.itemsize < LINE_BYTES:
+    entries = entries_per_lane(task)
+    if is_streamed(task):  # adjacent lanes read adjacent blocks, and it takes many to fill a line
+        return {
+            "entries_per_lane": {entries // 4: 0, entries // 8: 0.01, entries // 2: 0.02},
+            "threads": {256: 0, 128: 0.02},
+        }
+    if not task.target.is_gpu or task.k < _LEAST_WIDTH:
         return {}
     return {
         "columns": column_layouts(task, thread_bytes=2 * LOAD_BYTES, tile_bytes=4 * LINE_BYTES),
-        "in_flight": {4: 0, 2: 0.012},
+        "threads": {128: 0, 256: 0.025, 64: 0.03},
+        "entries_per_lane": {entries: 0, 2 * entries: 0.005, entries // 2: 0.04},
+        "in_flight": {4: 0, 2: 0.014},
         "ahead": {False: 0, True: 0.012},
     }
 

@@ -18,8 +18,11 @@ L2_SHARE_BYTES = 32 << 20
 """What one array may take of a large GPU's L2 and still stay there."""
 CPU_TOTALS = 8
 """Vector registers for totals, of the 16 that AVX2 has."""
+SHALLOW: dict[str, Regrets] = {"in_flight": {4: 0, 8: 0.03}, "ahead": {False: 0, True: 0.04}}
+"""GPU choices for a format with few indices to wait for: more warps then do more than deeper batches."""
 
 _MANY_OUTPUTS = 3_000_000  # elements of Y that fill a large GPU with threads several times over
+_DEEP_LAYOUT = 8, 4 * LOAD_BYTES  # column lanes, and the bytes of each
 
 
 def gpu_choices(task: Task) -> dict[str, Regrets]:
@@ -32,8 +35,10 @@ def gpu_choices(task: Task) -> dict[str, Regrets]:
         in_flight = {2: 0, 4: 0.015}
     else:
         in_flight = {4: 0, 8: 0.04, 2: 0.035}
-    if streams := is_streamed(task):  # the rows of a large block share more of x in L1
-        threads = {256: 0, 1024: 0.005, 512: 0.03}
+    per_lane = {entries: 0, entries * 2: 0.02, max(entries // 2, 2): 0.02, entries * 4: 0.06}
+    if streams := is_streamed(task):
+        threads = {256: 0, 1024: 0.005, 512: 0.03}  # the rows of a large block share more of x in L1
+        per_lane[max(entries // 4, 2)] = 0.015  # more lanes read whole lines of A
     elif is_vector or mean_length > 4 * entries:
         threads = {256: 0, 128: 0.02, 512: 0.03}
     else:
@@ -41,7 +46,7 @@ def gpu_choices(task: Task) -> dict[str, Regrets]:
     return {
         "columns": column_layouts(task),
         "threads": threads,
-        "entries_per_lane": {entries: 0, entries * 2: 0.02, max(entries // 2, 2): 0.02, entries * 4: 0.06},
+        "entries_per_lane": per_lane,
         "in_flight": in_flight,
         "run": {1: 0, 2: 0.04, 4: 0.04} if is_short else {4: 0, 2: 0.035, 1: 0.03},
         "ahead": {True: 0, False: 0.03} if streams else {False: 0, True: 0.018 if task.k >= 32 else 0.05},
@@ -73,12 +78,14 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
     is_reused = pattern.nnz > 32 * pattern.cols
     regrets = {}
     for lanes, repeats in itertools.product((1, 2, 4, 8, 16, 32), (1, 2, 3, 4)):
-        tiles = -(-vectors // (lanes * repeats))
-        if repeats * vector_size <= 2 * LOAD_BYTES:
+        tiles, own_bytes = -(-vectors // (lanes * repeats)), repeats * vector_size
+        # A wide X has threads to spare, so a warp may take more rows, which share lines in L1.
+        is_deep = row_bytes >= 1024 and tile_bytes is None and (lanes, own_bytes) == _DEEP_LAYOUT
+        if own_bytes <= 2 * LOAD_BYTES or is_deep:
             regrets[lanes, repeats] = (
                 math.log(tiles * lanes * repeats / vectors)
-                + 0.03 * abs(math.log2(repeats * vector_size / thread_bytes))
-                + 0.03 * abs(math.log2(tiles / least_tiles))
+                + (0.003 if is_deep else 0.03 * abs(math.log2(own_bytes / thread_bytes)))
+                + (0.013 if lanes * own_bytes >= 512 else 0.03) * abs(math.log2(tiles / least_tiles))
                 + line_regret * max(math.log2(min(row_bytes, LINE_BYTES) / (lanes * vector_size)), 0)
                 # Where rows of X are read often, a narrow tile stays in L1, or for a large X in L2.
                 + 0.02 * is_reused * max(math.log2(row_bytes / tiles / (2 * LINE_BYTES)), 0)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
-from sdtvm.plan import WARP, Hardware, Plan, Tiling
+from sdtvm.plan import BLOCK_REGISTERS, WARP, Hardware, Plan, Tiling
+from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.choices import gpu_vector
-from sdtvm.strategy.tensor_guesses import TensorGuess
+from sdtvm.strategy.tensor_guesses import MULTIPROCESSORS, TensorGuess
 from sdtvm.strategy.tiles import Tiles
 from sdtvm.target import Target
 from sdtvm.task import Task
@@ -17,7 +18,6 @@ from sdtvm.tensor import GROUP, GROUP_WARPS, GroupPart, GroupShape
 
 _CAPABILITY = 90
 _THREADS = 2 * GROUP
-_MULTIPROCESSORS, _REGISTERS = 132, 1 << 16  # of an H100 or H200, and of each
 
 # Width, stages, and the blocks that a multiprocessor then holds. A deep ring hides a longer wait for X;
 # a second block multiplies while the first stores.
@@ -34,6 +34,11 @@ class GroupTiles(Tiles):
     dtypes = "float16", "bfloat16"
     heights = (SIDE,)
 
+    def promise(self, task: Task) -> float:
+        """With a wide X, `wgmma` on half-full tiles even passes the sparse instruction."""
+        promise = super().promise(task)
+        return promise if promise == LONG_SHOT else promise * (3 if task.k >= 128 else 1.2)
+
     def compiled_for(self, target: Target) -> Target:
         return Target("cuda", (("arch", f"sm_{_CAPABILITY}a"),))
 
@@ -44,8 +49,8 @@ class GroupTiles(Tiles):
     def _guesses(self, task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
         """Wide tiles copy A less often, so they come first wherever they can occupy the GPU."""
         wide_tiles = -(-task.pattern.rows // SIDE) * -(-task.k // 128)
-        shapes = [*_DEEP, *_PAIRED] if wide_tiles <= _MULTIPROCESSORS else [*_PAIRED, *_DEEP]
-        if task.k <= SIDE or 2 * wide_tiles <= _MULTIPROCESSORS:
+        shapes = [*_DEEP, *_PAIRED] if wide_tiles <= MULTIPROCESSORS else [*_PAIRED, *_DEEP]
+        if task.k <= SIDE or 2 * wide_tiles <= MULTIPROCESSORS:
             shapes.sort(key=lambda shape: shape[0])
         choices = [(*shape, 1) for shape in shapes + _OTHERS] + [
             (*shape, _EVENING_WAVES) for shape in _PAIRED
@@ -78,7 +83,8 @@ def _guess(task: Task, rest: Hardware, width: int, stages: int, resident: int, w
         "depth": SIDE,
         "width": width,
         "stages": stages,
-        "blocks": max(_MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
-        "keep_in_l1": False,
+        "blocks": max(MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
     }
-    return TensorGuess(settings, tiling, Hardware(rest.batch, min(_REGISTERS // (resident * _THREADS), 255)))
+    return TensorGuess(
+        settings, tiling, Hardware(rest.batch, min(BLOCK_REGISTERS // (resident * _THREADS), 255))
+    )

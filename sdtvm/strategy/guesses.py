@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sdtvm.plan import BLOCK_REGISTERS, Hardware, Tiling
+from sdtvm.plan import BLOCK_REGISTERS, LOAD_BYTES, Hardware, Tiling
 from sdtvm.strategy import choices
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
 from sdtvm.task import Task
 
 _OFFERED = 40
 _BASE_REGISTERS = 16  # addresses and counters, beside the batch and the totals
+_MOST_REGISTERS = 168  # with which a multiprocessor still holds 12 warps
 _CPU_SLOTS = 32  # a block is the unit of balance: small against a thread's share, large against its set-up
 
 
@@ -55,16 +56,17 @@ def budgeted(task: Task, guess: Guess, height: int = 1, width: int = 1) -> Guess
     streamed = words * height + (1 if height == 1 else 2)  # the values, a column, and for a group a mask
     needed = _BASE_REGISTERS + totals + max(guess.hardware.batch, width) * (gathered + streamed)
     budget = -(-needed // 8) * 8 + 8 * guess.hardware.ahead + guess.chosen["spare_registers"]
-    registers = min(max(budget, 32), 128, BLOCK_REGISTERS // tiling.threads)
+    registers = min(max(budget, 32), _MOST_REGISTERS, BLOCK_REGISTERS // tiling.threads)
     return replace(guess, hardware=replace(guess.hardware, max_registers=registers))
 
 
 def _gpu_guess(task: Task, chosen: Mapping[str, Any]) -> Guess:
-    (column_lanes, repeats), batch, per_lane = (
-        chosen[name] for name in ("columns", "in_flight", "entries_per_lane")
-    )
+    (column_lanes, repeats), per_lane = chosen["columns"], chosen["entries_per_lane"]
     tiling = Tiling(chosen["threads"] // column_lanes, column_lanes, choices.gpu_vector(task), repeats)
-    hardware = Hardware(batch, ahead=chosen["ahead"], streams=choices.is_streamed(task))
+    batch, ahead = chosen["in_flight"], chosen["ahead"]
+    if repeats * tiling.vector * task.dtype.itemsize > 2 * LOAD_BYTES:  # registers allow only a short batch
+        batch, ahead = min(batch, 2), True
+    hardware = Hardware(batch, ahead=ahead, streams=choices.is_streamed(task))
     return budgeted(task, Guess(tiling, hardware, per_lane, min(chosen["run"], batch, per_lane), chosen))
 
 

@@ -9,14 +9,13 @@ from typing import ClassVar
 import numpy as np
 import tvm
 from tvm.ir import Expr, IRModule
-from tvm.ir.transform import Pass
 
 from sdtvm import formats, passes
 from sdtvm.errors import Refusal
 from sdtvm.formats import Format
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import LOAD_BYTES, WARP, Plan, Tiling
-from sdtvm.runtime.device import DYNAMIC_SHARED_BYTES, STATIC_SHARED_BYTES
+from sdtvm.runtime.device import STATIC_SHARED_BYTES
 from sdtvm.runtime.packing import Packing
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
@@ -78,14 +77,10 @@ class Strategy(BaseStrategy[Task]):
     def pack(self, pattern: Pattern, plan: Plan) -> Packing:
         return formats.pack(pattern, self.formats(plan), self.divide(pattern, plan))
 
-    def thread_passes(self, plan: Plan) -> Sequence[Pass]:
-        """The strategy's own GPU passes. They see one thread's program, for one dense column."""
-        return ()
-
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         """Turn the operator `main`, over CSR, into one scheduled function over the plan's parts."""
         if target.is_gpu:
-            mod = lower_parts(mod, self.formats(plan), plan, width, self.thread_passes(plan))
+            mod = lower_parts(mod, self.formats(plan), plan, width)
             steps = [passes.fuse_parts(), passes.anchor_gathers()]
         else:  # an out-of-order core overlaps loads by itself, and takes a row's lanes in turn
             mod = map_to_cores(passes.decompose_format(self.formats(plan), width)(mod), plan.schedule)
@@ -97,19 +92,12 @@ class Strategy(BaseStrategy[Task]):
         return tvm.transform.Sequential(steps)(mod)
 
 
-def lower_parts(
-    mod: IRModule,
-    layouts: Sequence[Format],
-    plan: Plan,
-    width: Expr | int,
-    thread_passes: Sequence[Pass] = (),
-) -> IRModule:
+def lower_parts(mod: IRModule, layouts: Sequence[Format], plan: Plan, width: Expr | int) -> IRModule:
     """A GPU function for each format, ready to be fused."""
     mod = map_to_grid(passes.decompose_format(layouts, width)(mod), plan.schedule)
     steps = [
         passes.batch_loads(plan.hardware.batch, plan.hardware.ahead),
         passes.reduce_lanes(),
-        *thread_passes,
         passes.jam_columns(vector_arithmetic=False),
     ]
     return tvm.transform.Sequential(steps)(mod)
@@ -118,13 +106,6 @@ def lower_parts(
 def partials_bytes(task: Task, tiling: Tiling) -> int:
     """The shared memory in which the warps of a row combine their totals."""
     return tiling.threads // WARP * tiling.tile_width * task.working_dtype.itemsize
-
-
-def require_shared(task: Task, plan: Plan, own_bytes: int) -> None:
-    """Refuse a plan that, with this much shared memory of its own, some GPU of its kind could not run."""
-    most = DYNAMIC_SHARED_BYTES if task.target.capability >= 80 else STATIC_SHARED_BYTES
-    if (needed := own_bytes + partials_bytes(task, plan.schedule)) > most:
-        raise Refusal(f"the plan needs {needed:,} bytes of shared memory, and a block has {most:,}")
 
 
 def _require_launchable(task: Task, plan: Plan) -> None:

@@ -63,7 +63,7 @@ class TensorCores(Structured):
             fills = self._fills(task.pattern, Settings(**self.own_settings(task)))
         except Refusal:
             return LONG_SHOT
-        return max(math.sqrt(layout.height) * fill**1.5 for layout, fill in fills.items()) * 1.5
+        return 1.5 * max(math.sqrt(min(layout.height, 64)) * fill**1.5 for layout, fill in fills.items())
 
     def needs_finite(self, plan: Plan) -> bool:
         return True
@@ -102,15 +102,13 @@ class TensorCores(Structured):
             raise Refusal(
                 f"the width is {shape.width}, but the schedule's tile is {plan.schedule.tile_width}"
             )
-        if type(plan.representation.keep_in_l1) is not bool:
-            raise Refusal(f"keep_in_l1 must be True or False, got {plan.representation.keep_in_l1!r}")
         shape.shared_bytes(beside=partials_bytes(task, plan.schedule))
         super().require_fit(task, plan)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         operator, own = RowWise.of(mod["main"], width), self.own_format(plan)
         shape = self._shape(plan, str(operator.X.dtype))
-        part = self.part(own.name, operator, shape, plan.schedule, plan.representation.keep_in_l1)
+        part = self.part(own.name, operator, shape, plan.schedule)
         formats = self.formats(plan)
         mod = lower_parts(mod, [layout for layout in formats if layout != own], plan, width)
         mod = passes.insert_part(own.name, part.prim_func(), before=formats[-1].name)(mod)

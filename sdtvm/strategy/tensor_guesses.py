@@ -15,8 +15,10 @@ from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
 from sdtvm.tensor import LEAST_WIDTH, BlockShape
 
+MULTIPROCESSORS = 132
+"""Of an H100 or H200."""
+
 _OFFERED = 32
-_MULTIPROCESSORS = 132
 # Of one multiprocessor. Its four quarters have a warp scheduler and registers each.
 _SHARED_BYTES, _MAX_BLOCKS, _QUARTER_REGISTERS = 228 << 10, 32, 512
 _RESERVED_BYTES = 1 << 10  # of shared memory, for each block
@@ -34,11 +36,13 @@ class TensorGuess:
 def tensor_guesses(task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
     """Distinct guesses in order of regret. `rest` is what the ordinary parts would have on their own."""
     widest = min(max(power_of_two_above(task.k), LEAST_WIDTH), 128)
+    tallest = max(layout.height for layout in fills)
     choices = [
         _steps(task, fills),
         {max(widest // 2, LEAST_WIDTH): 0.05, widest: 0},
-        {(64, 32): 0, (64, 64): 0.02, (32, 32): 0.03, (32, 64): 0.04},  # the most rows and columns of a warp
-        {3: 0, 2: 0.01 if max(layout.height for layout in fills) <= 16 else 0.06, 4: 0.025},  # stages
+        # The most rows and columns of a warp. Four warps a block are best.
+        {(64, 32): 0.03 * (tallest > 64), (64, 64): 0.02, (32, 32): 0.035, (32, 64): 0.04},
+        {3: 0, 2: 0.01 if tallest <= 16 else 0.06, 4: 0.025},  # stages
         {1: 0, 8: 0.015},  # blocks for each place on the GPU: more even out what the packer misjudges
     ]
     offered: list[TensorGuess] = []
@@ -85,10 +89,9 @@ def _guess(
         "width": width,
         "warps_down": down,
         "stages": stages,
-        "blocks": max(_MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
+        "blocks": max(MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
         # A piece then gathers at least as many bytes as it saves and the last block reads back.
         "least_piece": max(8 * layout.height, 256) // layout.depth,
-        "keep_in_l1": False,
     }
     return TensorGuess(settings, tiling, Hardware(rest.batch, registers))
 

@@ -10,10 +10,11 @@ from sdtvm import ir
 from sdtvm.emit import Array, let, loop, when
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.intrinsics import sync_warp
+from sdtvm.plan import LINE_BYTES
 from sdtvm.tensor import hopper
 from sdtvm.tensor.group_shape import ATOM_BYTES, PanelStage
 from sdtvm.tensor.ring import Ring
-from sdtvm.tensor.shape import LINE_BYTES, BlockShape
+from sdtvm.tensor.shape import BlockShape
 from sdtvm.tensor.totals import UprightTotals
 
 _DEPTH = 16  # of one instruction

@@ -35,9 +35,7 @@ class GroupPart(TensorPart):
         with when(from_lane(thread, 0) < GROUP):
             self._consume(ring, own, share, first_column)
         with otherwise():
-            gather = Gather(
-                self.shape, own, self.operator.X, first_column, self.tiling.vector, self.keep_in_l1
-            )
+            gather = Gather(self.shape, own, self.operator.X, first_column, self.tiling.vector)
             produce(ring, own, steps, gather)
 
     def _consume(self, ring: Ring, thread: Expr, share: Share, first_column: Expr) -> None:

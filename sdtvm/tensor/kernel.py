@@ -37,7 +37,6 @@ class TensorPart:
     operator: RowWise
     shape: BlockShape
     tiling: Tiling
-    keep_in_l1: bool
 
     def prim_func(self) -> tirx.PrimFunc:
         """The function, bound to the grid as `fuse_parts` expects."""
@@ -69,7 +68,7 @@ class TensorPart:
 
         ring = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
         trays, first_column = ring.from_(shape.stages * shape.stage_words), tile * shape.width
-        gather = Gather(shape, thread, self.operator.X, first_column, vector, self.keep_in_l1)
+        gather = Gather(shape, thread, self.operator.X, first_column, vector)
         pipeline = Pipeline(shape, thread, ring, steps, gather)
         product = WarpProduct.of(shape, thread)
         store = Store(self.operator, product, trays, first_column, vector)

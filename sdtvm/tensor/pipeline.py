@@ -42,10 +42,8 @@ class Steps:
 class Gather:
     """A thread's share of the rows of X that a step needs. Adjacent threads take adjacent vectors."""
 
-    def __init__(
-        self, shape: BlockShape, thread: Expr, X: Var, first_column: Expr, vector: int, keep_in_l1: bool
-    ) -> None:
-        self._size, self._keep_in_l1 = vector * shape.itemsize, keep_in_l1
+    def __init__(self, shape: BlockShape, thread: Expr, X: Var, first_column: Expr, vector: int) -> None:
+        self._size = vector * shape.itemsize
         lanes = min(shape.width // vector, shape.threads)
         self._row = let("gather_row", thread >> floor_log2(lanes))
         self._column = let("gather_column", (thread & (lanes - 1)) * vector)
@@ -77,7 +75,7 @@ class Gather:
                     stage.x(self._row, self._column, down, across),
                     tirx.And(tirx.NE(column, ir.const(PADDING)), is_inside),
                 )
-                ptx.copy(to[0], self._X[column, across], self._size, is_real, keep_in_l1=self._keep_in_l1)
+                ptx.copy(to[0], self._X[column, across], self._size, is_real)
 
 
 class Pipeline:
@@ -137,4 +135,4 @@ def copy_record(thread: Expr, threads: int, to: Array, records: Array, step: Exp
     for first in range(0, length // vector, threads):
         left = length // vector - first
         with when(left >= threads or thread < left):
-            ptx.copy(to[first * vector], own[first * vector], LOAD_BYTES, True, keep_in_l1=False)
+            ptx.copy(to[first * vector], own[first * vector], LOAD_BYTES, True)

@@ -69,12 +69,12 @@ _SPARSE_MMA = """void {name}(float* d, const unsigned* a, const unsigned* b, uns
 }}"""
 
 
-def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool, *, keep_in_l1: bool) -> None:
+def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool) -> None:
     """Start to copy `size` bytes to shared memory. Unless `is_real`, it reads nothing and writes zeros.
 
-    Both addresses must be multiples of `size`. Only 16 bytes can pass L1 by, and 2 are copied at once.
+    Both addresses must be multiples of `size`. 16 bytes pass L1 by, and 2 are copied at once.
     """
-    cache = "ca" if keep_in_l1 or size < 16 else "cg"
+    cache = "ca" if size < 16 else "cg"
     is_at_once = size < LEAST_ASYNC_BYTES
     name, text = ("copy_2", _COPY_2) if is_at_once else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
     do(call(name, text, *map(tirx.address_of, (to, source)), ir.as_expr(is_real), cache=cache, size=size))

@@ -9,13 +9,11 @@ import numpy as np
 
 from sdtvm.errors import Refusal
 from sdtvm.formats.windows import BAND, Windows
-from sdtvm.plan import LOAD_BYTES, WARP, require_count, require_power_of_two
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, require_count, require_power_of_two
 from sdtvm.runtime.device import DYNAMIC_SHARED_BYTES
 
 LEAST_WIDTH = 16
 """The columns of X on the wide side of an instruction."""
-LINE_BYTES = 128
-"""One word from each bank of shared memory."""
 
 _MAX_TOTALS = 128  # of a thread's 255 registers
 _TRAY_PADDING = 4  # floats; rows 2 apart then start 8 banks apart, as the dense fragments need

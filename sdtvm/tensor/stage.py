@@ -9,9 +9,9 @@ from tvm.tirx.layout import ComposeLayout, S, TileLayout
 
 from sdtvm import ir
 from sdtvm.emit import Array, Int
-from sdtvm.plan import LOAD_BYTES, floor_log2
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, floor_log2
 from sdtvm.tensor import ptx
-from sdtvm.tensor.shape import LINE_BYTES, BlockShape
+from sdtvm.tensor.shape import BlockShape
 
 _PERIOD = 8  # the rows after which the swizzle repeats
 

@@ -29,15 +29,17 @@ class _Branch:
 def valid_plans(task: Task) -> Iterator[Plan]:
     """Every plan that fits, best guess first. If there is none, a Refusal gives each strategy's reason."""
     reasons: dict[str, str] = {}
+    reordered_reasons: dict[str, str] = {}
     branches = [] if task.reorder else _branches(task, reasons, reorder=False)
     if task.reorder is not False and not isinstance(task, SpgemmTask):
         promise = partial(reordering_promise, task)
-        branches.append(_Branch(_reordered_plans(task, reasons), _REORDERING_TURN, promise))
+        branches.append(_Branch(_reordered_plans(task, reordered_reasons), _REORDERING_TURN, promise))
     found = False
     for plan in _in_turns(branches):
         found = True
         yield plan
     if not found:
+        reasons = reasons or reordered_reasons
         raise Refusal("no plan fits: " + "; ".join(f"{name}: {reason}" for name, reason in reasons.items()))
 
 

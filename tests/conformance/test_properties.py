@@ -47,6 +47,10 @@ def tilings(draw):
     return Tiling(slots, column_lanes, draw(powers_of_two(4)), draw(st.integers(1, 3)))
 
 
+def hardware():
+    return st.builds(Hardware, st.integers(1, 8), ahead=st.booleans(), streams=st.booleans())
+
+
 @st.composite
 def plans(draw):
     """Any settings that the formats accept, not just those that the strategies offer."""
@@ -61,10 +65,11 @@ def plans(draw):
         "lanes": Settings(entries_per_lane=entries, run=run),
         "sliced_ell": Settings(height=height, lanes=lanes, window=window, run=run, index_bits=bits),
         "merge_path": Settings(entries_per_lane=entries, run=run),
+        "padded_bins": Settings(entries_per_lane=-(-entries // run) * run, run=run),
         "hybrid": Settings(**bounds, share_per_lane=2, entries_per_lane=entries, height=height, run=run),
     }
     name = draw(st.sampled_from(list(representations)))
-    return Plan(name, representations[name], tiling, Hardware(draw(st.integers(1, 8))))
+    return Plan(name, representations[name], tiling, draw(hardware()))
 
 
 @st.composite
@@ -82,13 +87,17 @@ def structured_plans(draw):
         "equal_rows": blocked,
         "diagonals": {"run": run},
         "adaptive_blocks": {"entries_per_lane": entries, "run": run},
-        "shared_tile": {"lanes": 1, "span": draw(st.integers(1, 40)), "run": run},
         "column_ranges": {"share_per_lane": entries},
     }
     name = draw(st.sampled_from(list(representations)))
     rest = {"long_rows": draw(st.sampled_from([0, 30, 200])), "rest_per_lane": entries, "rest_run": run}
-    hardware, reorder = Hardware(draw(st.integers(1, 8))), draw(st.booleans())
-    return Plan(name, Settings(**representations[name], **rest), draw(tilings()), hardware, reorder)
+    return Plan(
+        name,
+        Settings(**representations[name], **rest),
+        draw(tilings()),
+        draw(hardware()),
+        draw(st.booleans()),
+    )
 
 
 @settings(seeded, max_examples=40)

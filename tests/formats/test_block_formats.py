@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 from sdtvm import Refusal
-from sdtvm.formats import AdaptiveBlocks, Bands, Blocked, Diagonals, MergePath, adaptive, blocks, diagonals
+from sdtvm.formats import AdaptiveBlocks, Blocked, Diagonals, MergePath, adaptive, blocks, diagonals
 from sdtvm.matrix import Pattern, as_matrix
 from tests.formats.test_formats import EXAMPLE, all_rows, drawn
 from tests.support.matrices import AWKWARD, structured, with_lengths
@@ -19,7 +19,6 @@ FORMATS = [
     Blocked(4, 2, height=8, width=8, masked=False),
     AdaptiveBlocks(8, 16, run=2),
     Diagonals(8, run=4),
-    Bands(8, 2, span=1 << 20, run=2),
     MergePath(4, 3, by_column=True),
 ]
 
@@ -89,13 +88,6 @@ def test_each_block_takes_the_kind_that_suits_its_fill():
     pattern = pattern_of(dense)
     assert [counts.tolist() for counts in adaptive.kind_counts(pattern, all_rows(pattern))] == [[1], [1], [3]]
     assert all(counts.sum() > 20 for counts in adaptive.kind_counts(STRUCTURED, all_rows(STRUCTURED)))
-
-
-def test_bands_example():
-    letters, arrays, _ = drawn(Bands(2, 1, span=4))
-    assert (letters, arrays["ranges"], arrays["starts"]) == ("abcdefg", [[0, 3], [0, 4]], [0, 2, 3, 7, 7])
-    with pytest.raises(Refusal, match="a band spans 4 columns, and the tile holds 3"):
-        Bands(2, 1, span=3).nbytes(EXAMPLE, all_rows(EXAMPLE), 4)
 
 
 def test_pieces_by_column_remember_their_place_in_the_row():

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from sdtvm import Refusal
-from sdtvm.formats import Binned, Csr, MergePath, SlicedEll, pack
+from sdtvm.formats import Binned, Csr, MergePath, PaddedBins, SlicedEll, pack
 from sdtvm.matrix import Pattern, as_matrix
 from tests.support.matrices import AWKWARD, mixed
 
@@ -18,6 +18,8 @@ FORMATS = [
     Binned(4, 4, run=4),
     SlicedEll(8, height=4),
     SlicedEll(8, height=2, lanes=2, window=16, run=2, index_bits=16),
+    PaddedBins(4, 3),
+    PaddedBins(8, 4, run=2),
     MergePath(4, 3),
     MergePath(8, 4, run=4),
 ]
@@ -37,6 +39,18 @@ def test_binned_example():
     letters, arrays, part = drawn(Binned(2, 2))
     assert (letters, arrays["rows"], arrays["starts"]) == ("defgabc", [2, 0, 1, 3, -1], [0, 4, 6, 7, 7, 7])
     assert (part.sizes, len(part.work)) == ({"begin1": 0, "begin0": 1}, 3)
+
+
+def test_padded_bins_example():
+    letters, arrays, part = drawn(PaddedBins(2, 1))
+    assert (letters, arrays["rows"]) == ("defgabc-", [2, 2, 0, 1, 3])
+    assert (arrays["columns"], arrays["pieces"]) == ([0, 1, 2, 3, 0, 2, 1, -1], [[0, 2], [0, 2], [0, 1]])
+    assert part.carry_rows == 2
+
+
+def test_padded_bins_need_whole_runs():
+    with pytest.raises(Refusal, match="6 entries a lane do not make whole runs of 4"):
+        PaddedBins(8, 6, run=4)
 
 
 def test_sliced_ell_example():

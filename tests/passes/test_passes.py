@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import tvm
 from tvm import s_tir, tirx
-from tvm.ir import Call, IRModule, TensorLoad
+from tvm.ir import Call, IRModule, TensorLoad, Var
 
 import sdtvm
 from sdtvm import ir, passes
-from sdtvm.formats import AdaptiveBlocks, Bands, Binned, Blocked, Csr, Format, MergePath, SlicedEll
+from sdtvm.formats import AdaptiveBlocks, Binned, Blocked, Csr, Format, MergePath, PaddedBins, SlicedEll
 from sdtvm.ops import SPMM, SPMV
 from sdtvm.passes import nest
+from sdtvm.passes.mark_streams import STREAMS
 from sdtvm.strategy import Tiling, map_to_cores, map_to_grid
 from sdtvm.strategy.loader import find
 from tests.support.compare import assert_same, reference
@@ -135,9 +136,17 @@ class TestBatchLoads:
             int(loop.extent) for loop in ir.find(stream, tirx.For) if loop.kind == tirx.ForKind.VECTORIZED
         ] == [2, 2]
 
-    @pytest.mark.parametrize("batch", [1, 6])
-    def test_numbers_stay(self, run, emulated, batch):
-        mod = map_to_grid(passes.batch_loads(batch)(decomposed()), TILING)
+    def test_ahead_the_next_batch_is_loaded_behind_the_gathers(self):
+        body = passes.batch_loads(4, ahead=True)(decomposed([Binned(8, 4)]))["binned"].body
+        (rounds,) = (loop for loop in ir.find(body, tirx.For) if loop.loop_var.name == "round")
+        stages = [node for node in rounds.body.seq if isinstance(node, tirx.For)]
+        loaded = [[len(loads_of(stage, name)) for name in ("X", "binned_columns")] for stage in stages]
+        assert loaded == [[0, 0], [1, 0], [0, 1], [0, 0]]
+        assert len(loads_of(body, "binned_columns")) == 2
+
+    @pytest.mark.parametrize(("batch", "ahead"), [(1, False), (6, False), (4, True)])
+    def test_numbers_stay(self, run, emulated, batch, ahead):
+        mod = map_to_grid(passes.batch_loads(batch, ahead)(decomposed()), TILING)
         mod = apply(
             mod, passes.reduce_lanes(), passes.jam_columns(vector_arithmetic=False), passes.fuse_parts()
         )
@@ -164,6 +173,11 @@ class TestReduceLanes:
     def test_numbers_stay(self, run, emulated):
         assert_same(run(passes.fuse_parts()(before_fusion()), "cuda"), reference(A, X))
 
+    def test_a_padded_lanes_address_does_not_wait_for_its_bin(self):
+        body = passes.reduce_lanes()(map_to_grid(decomposed([PaddedBins(32, 4)]), TILING))["padded"].body
+        (value,) = loads_of(body, "padded_values")
+        assert {"shift", "member", "lane"}.isdisjoint(var.name for var in ir.find(value, Var))
+
     def test_the_emulator_would_show_a_missing_barrier(self, run, emulated, monkeypatch):
         monkeypatch.setattr(passes.intrinsics, "barrier", ir.seq)
         assert not np.array_equal(run(passes.fuse_parts()(before_fusion()), "cuda"), reference(A, X))
@@ -187,6 +201,13 @@ class TestJamColumns:
         (entries,) = loops(self.jammed(width), nest.Role.ENTRIES)
         assert bool(ir.find(loads_of(entries, "X")[0].indices[1], tirx.Min)) == is_clamped
         assert not ir.find(entries, tirx.IfThenElse)
+
+    def test_a_gather_under_a_short_index_stays_a_vector(self):
+        mod = map_to_grid(decomposed([SlicedEll(32, 16, index_bits=16)]), TILING)
+        mod = apply(mod, passes.batch_loads(2), passes.reduce_lanes())
+        body = passes.jam_columns(vector_arithmetic=False)(mod)["ell"].body
+        vectors = [loop for loop in ir.find(body, tirx.For) if loop.kind == tirx.ForKind.VECTORIZED]
+        assert any(loads_of(loop, "X") for loop in vectors)
 
 
 class TestFuseParts:
@@ -218,21 +239,15 @@ class TestAnchorGathers:
         assert_same(run(anchored, "cuda"), reference(A, X))
 
 
-class TestStageOperand:
-    def test_x_is_read_once_before_a_barrier_and_gathered_from_shared_memory(self):
-        before = passes.reduce_lanes()(
-            map_to_grid(decomposed([Bands(32, 1, span=128), Binned(32, 4)]), TILING)
-        )
-        after = passes.stage_operand("bands", 128)(before)
-        (copy,) = (store for store in ir.find(after["bands"].body, tirx.BufferStore) if loads_of(store, "X"))
-        assert (copy.buffer.scope(), list(map(int, copy.buffer.shape))) == ("shared.dyn", [128, 2])
-        assert (
-            len(loads_of(after["bands"].body, copy.buffer.name))
-            == len(loads_of(before["bands"].body, "X"))
-            == 1
-        )
-        assert [len(calls(mod["bands"].body, "storage_sync")) for mod in (before, after)] == [0, 1]
-        assert after["binned"].same_as(before["binned"])
+class TestMarkStreams:
+    @pytest.mark.parametrize("matrix", [False, True])
+    def test_y_is_always_marked_and_the_entries_on_request(self, run, emulated, matrix):
+        marked = passes.mark_streams(matrix)(passes.fuse_parts()(before_fusion()))
+        entries = {
+            f"{part}_{array}" for part in ("merge", "binned", "ell") for array in ("values", "columns")
+        }
+        assert set(marked["main"].attrs[STREAMS]) == {"Y", *(entries if matrix else ())}
+        assert_same(run(marked, "cuda"), reference(A, X))
 
 
 class TestGroupsOfRows:

@@ -62,6 +62,10 @@ def test_it_is_offered_only_where_it_gains():
     assert not is_offered(sp.eye_array(1000, dtype=np.float32))
 
 
+def test_a_default_tune_tries_it():
+    assert any(plan.reorder for plan in sdtvm.plans("spmm", HIDDEN, target="cuda", k=128)[:32])
+
+
 def test_an_untuned_build_does_not_pay_for_it(monkeypatch):
     monkeypatch.setattr(reordering, "order_by_similarity", None)
     assert not sdtvm.build("spmm", HIDDEN, target="llvm").plan.reorder

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from tvm.script import tirx as T
 
 import sdtvm
+from benchmarks import suite
 from sdtvm.strategy import Settings, Strategy, Structured
 from sdtvm.strategy.loader import find
 from tests.support.compare import assert_same, reference
@@ -37,10 +38,6 @@ def test_the_size_of_the_block_is_detected(strategy, side):
         ("equal_rows", "0% of the entries lie in rows that have an equal"),
         ("diagonals", "0 diagonals are full enough to store, and the rows that fit hold 0 of 32,000 entries"),
         ("adaptive_blocks", "0% of the entries would lie in dense or CSR blocks"),
-        (
-            "shared_tile",
-            r"a band of 128 rows has 1,000 entries over 3,9\d\d columns in the mean, a tile holds 512",
-        ),
         ("column_ranges", r"a row needs over \d+ entries to be cut, and the mean is 8"),
     ],
 )
@@ -84,10 +81,29 @@ def test_holes_are_multiplied_only_with_leave_and_only_in_a_sum_of_products(back
     assert first(strategy, A, min_plus, assume_finite=True).representation.holes == "masked"
 
 
-def test_untimed_plans_are_listed_but_after_the_first_32():
-    listed = sdtvm.plans("spmm", in_blocks(4), target=GPU, k=128)
-    is_untimed = [isinstance(find(plan.strategy), Structured) or plan.reorder for plan in listed]
-    assert is_untimed.index(True) >= 32
+@pytest.mark.parametrize(
+    ("make", "k", "expected"),
+    [
+        (lambda: in_blocks(4), 128, {"bsr", "equal_rows", "panels"}),
+        (lambda: in_blocks(4), 8, set()),
+        (lambda: SCATTERED, 128, set()),
+        (lambda: suite.stencil(20), 128, {"diagonals", "panels"}),
+    ],
+    ids=["blocks", "narrow", "scattered", "stencil"],
+)
+def test_a_default_tune_tries_the_structures_that_could_win(make, k, expected):
+    tried = {plan.strategy for plan in sdtvm.plans("spmm", make(), target=GPU, k=k)[:32]}
+    assert {name for name in tried if isinstance(find(name), Structured)} == expected
+
+
+def test_a_matrix_that_overflows_l2_is_streamed(monkeypatch):
+    A = suite.stencil(20)
+    assert (
+        "load_once((&(diagonals_values" not in sdtvm.build("spmv", A, target=GPU, strategy="diagonals").source
+    )
+    monkeypatch.setattr("sdtvm.strategy.choices.L2_SHARE_BYTES", 1 << 20)
+    assert "load_once((&(diagonals_values" in sdtvm.build("spmv", A, target=GPU, strategy="diagonals").source
+    assert not first("diagonals", A, k=32).hardware.streams
 
 
 def test_named_strategies_take_equal_turns():

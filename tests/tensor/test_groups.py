@@ -48,7 +48,7 @@ def test_a_rows_vectors_change_places_by_its_number():
         ("float16", 256, shaped(128, 8)),
         ("bfloat16", 200, shaped(128, 3, blocks=3)),
         ("float16", 131, shaped(128, 4)),
-        ("float16", 66, replace(shaped(64, 2, keep_in_l1=True), schedule=Tiling(8, 32, 2))),
+        ("float16", 66, replace(shaped(64, 2), schedule=Tiling(8, 32, 2))),
     ],
     ids=["deep", "ragged", "odd", "shortest"],
 )

@@ -1,6 +1,7 @@
 """Which plans are offered, which are refused and why, and how the work is shared out."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,11 +14,10 @@ from sdtvm.formats.shares import share_out
 from sdtvm.formats.swizzled import SwizzledWindows
 from sdtvm.matrix import as_matrix
 from sdtvm.task import make_task
-from sdtvm.tuning.planner import require_fit
+from sdtvm.tuning.planner import first_plan, require_fit
 from tests.support.matrices import with_lengths
 from tests.support.tensor_plans import (
     SM_90,
-    TENSOR_STRATEGIES,
     allowances,
     block_sparse,
     from_mask,
@@ -45,11 +45,18 @@ def test_a_two_four_matrix_is_detected():
     assert plans("two_four", from_mask(two_in_four(256, 512)))[0].representation.height == 128
 
 
-@pytest.mark.parametrize("name", TENSOR_STRATEGIES)
-def test_they_are_listed_but_never_first(name):
-    listed = [plan.strategy for plan in sdtvm.plans("spmm", sample(name), reorder=False, **USUAL)]
-    assert name in listed
-    assert listed[0] not in TENSOR_STRATEGIES
+@pytest.mark.parametrize(
+    ("make", "options", "expected"),
+    [
+        (lambda: block_sparse(8, 24, 64, 0.2), {}, "tensor_groups"),
+        (lambda: block_sparse(8, 24, 64, 0.2), {"target": "cuda -arch=sm_80"}, "tensor_tiles"),
+        (lambda: block_sparse(8, 24, 32, 0.2), {"assume_finite": False}, "tensor_tiles"),
+        (lambda: block_sparse(64, 64, 8, 0.1), {}, "tensor_windows"),
+        (lambda: from_mask(two_in_four(256, 512)), {"k": 32}, "two_four"),
+    ],
+)
+def test_an_untuned_build_picks_the_one_that_suits(make, options, expected):
+    assert first_plan(make_task("spmm", make(), **USUAL | options)[0]).strategy == expected
 
 
 SCATTERED = sp.csr_array(with_lengths([20] * 256, 100_000))
@@ -99,13 +106,13 @@ def test_refusals_give_their_reason(name, A, options, reason):
         ({"stages": 1}, {}, "stages must be an integer from 2 to 8"),
         ({"height": 4}, {}, "at least 8x16, not 4x"),
         ({"height": 8, "warps_down": 2}, {}, "a warp would multiply 4 rows"),
-        ({"height": 128, "warps_down": 1}, {}, "256 totals"),
+        ({"warps_down": 1, "height": 128}, {}, "256 totals"),
         ({"width": 64}, {}, "the schedule's tile is 128"),
-        ({"keep_in_l1": "yes"}, {}, "True or False"),
     ],
 )
 def test_a_given_plan_that_does_not_fit_is_refused(changes, options, reason):
     plan = with_settings(offered("tensor_windows", "float16", 128)[0], **changes)
+    plan = replace(plan, schedule=replace(plan.schedule, slots=4))
     task, _ = make_task("spmm", **{"A": sample("tensor_windows")} | USUAL | options)
     with pytest.raises(sdtvm.Refusal, match=reason):
         require_fit(task, plan)
@@ -148,10 +155,3 @@ def test_no_more_blocks_than_asked_for_get_even_shares_of_every_step(blocks):
 
 def test_one_huge_window_is_not_cut_so_fine_that_adding_up_takes_longest():
     assert len(share_out(np.array([10_000]), 1, 1000, 4).piece) == 100
-
-
-def test_a_default_tune_reaches_them_but_build_does_not():
-    listed = sdtvm.plans(
-        "spmm", from_mask(two_in_four(256, 256)), target="cuda", k=128, **allowances("float16")
-    )
-    assert 0 < [plan.strategy for plan in listed].index("two_four") < 32

@@ -116,7 +116,7 @@ def test_rounding_goes_to_the_nearest_tf32(backend):
 
 
 def copy_and_transpose(lane, shared, out, source, *, pending=0, synchronise=True, skew=0):
-    ptx.copy(shared[4 * lane + skew], source[4 * lane], 16, lane != 5, keep_in_l1=False)
+    ptx.copy(shared[4 * lane + skew], source[4 * lane], 16, lane != 5)
     ptx.commit_copies()
     ptx.await_copies(pending)
     if synchronise:
