@@ -28,8 +28,10 @@ class ByDiagonals(Structured):
     name = "diagonals"
 
     def promise(self, task: Task) -> float:
+        if not task.target.is_gpu:
+            return LONG_SHOT
         cells = len(diagonals.fullest_diagonals(task.pattern))
-        if not task.target.is_gpu or not _LEAST_FILL * cells <= task.pattern.mean_length <= cells:
+        if not _LEAST_FILL * cells <= task.pattern.mean_length <= cells:
             return LONG_SHOT
         return 1.5 if task.csr_bytes > L2_SHARE_BYTES else 0.4
 

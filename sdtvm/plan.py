@@ -107,6 +107,8 @@ class Hardware:
 
     def __post_init__(self) -> None:
         require_count("batch", self.batch, most=32)
+        if type(self.ahead) is not bool or type(self.streams) is not bool:
+            raise Refusal(f"ahead and streams must be True or False, got {self.ahead!r} and {self.streams!r}")
         if self.max_registers is not None:
             require_count("max_registers", self.max_registers, 24, 255)
         if self.shared_bytes is not None:

@@ -64,6 +64,7 @@ def test_the_first_guess_follows_the_rows():
     assert first([27] * 2000).strategy == "sliced_ell"
     assert first([27] * 2000, k=8).strategy == "padded_bins"
     assert first([3] * 9000 + [120] * 100).strategy == "lanes"
+    assert "long_rows" in first([400_000] * 2).representation
     assert first([3] * 2000 + [100_000]).representation.long_rows < 100_000
 
 

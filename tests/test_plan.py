@@ -20,7 +20,16 @@ def test_a_plan_is_frozen_hashable_data():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "[]", '{"strategy": "lanes"}', three_parts().to_json().replace("32", "33")]
+    "text",
+    [
+        "",
+        "[]",
+        '{"strategy": "lanes"}',
+        *(
+            three_parts().to_json().replace(*change)
+            for change in [("32", "33"), ('"ahead": false', '"ahead": "no"')]
+        ),
+    ],
 )
 def test_other_text_is_refused(text):
     with pytest.raises(sdtvm.InputError, match="not a Plan"):

@@ -23,8 +23,8 @@ _DIFFUSION_MIN_LENGTH = 16  # Shorter rows make diffusion dearer for each entry,
 
 
 @per_pattern
-def reuse(pattern: Pattern, height: int, order: Indices | None = None) -> float:
-    """How many entries share each distinct column within groups of `height` rows, taken in `order`.
+def reuse(pattern: Pattern, height: int) -> float:
+    """How many entries share each distinct column within groups of `height` consecutive rows.
 
     A large matrix is judged by an evenly spread sample of whole groups, at least one.
     """
@@ -37,7 +37,7 @@ def reuse(pattern: Pattern, height: int, order: Indices | None = None) -> float:
     sampled = bounds[:-1] + _hash(bounds[1:]) % np.diff(bounds)
     places = (sampled[:, None] * height + np.arange(min(height, pattern.rows))).ravel()
     places = places[places < pattern.rows]
-    lengths, columns = _gather(pattern, places if order is None else order[places])
+    lengths, columns = _gather(pattern, places)
     loads = np.sort(np.repeat(places // height << 32, lengths) | columns)
     return len(loads) / int(np.count_nonzero(changes(loads))) if len(loads) else 1.0
 

@@ -13,23 +13,23 @@ STREAMS = "sdtvm.streams"
 _OF_ENTRIES = ("_values", "_columns")
 
 
-def mark_streams(matrix: bool) -> tvm.transform.Pass:
-    """Mark Y, and with `matrix` A's entries, so that they do not push X out of the caches.
+def mark_streams(entries: bool) -> tvm.transform.Pass:
+    """Mark Y, and with `entries` A's values and columns, so that they do not push X out of the caches.
 
     Before:
         value = part_values[position]
-        Y[row, column] = total
+        Y[row, column] = total + beta * Y[row, column]
 
     After, once the CUDA back end has seen the marks:
         value = load_once(&part_values[position])
-        store_once(&Y[row, column], total)
+        store_once(&Y[row, column], total + beta * load_once(&Y[row, column]))
 
     An A that fits L2 is better left unmarked: it then stays there for the next call.
     """
 
     def transform(mod: IRModule) -> IRModule:
         func = mod["main"]
-        entries = [param.name for param in func.params if matrix and param.name.endswith(_OF_ENTRIES)]
-        return IRModule({"main": func.with_attr(STREAMS, [func.params[1].name, *entries])})
+        of_a = [param.name for param in func.params if entries and param.name.endswith(_OF_ENTRIES)]
+        return IRModule({"main": func.with_attr(STREAMS, [func.params[1].name, *of_a])})
 
     return nest.module_pass("mark_streams", transform)

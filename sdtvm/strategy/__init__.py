@@ -48,7 +48,7 @@ from sdtvm.target import Target
 from sdtvm.task import SpgemmTask, Task
 
 VERSION = 1
-"""The version of this interface. Names are only ever added to it."""
+"""The version of this interface. From a release on, names are only ever added to it."""
 
 __all__ = [
     "L2_SHARE_BYTES",

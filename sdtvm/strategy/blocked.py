@@ -135,10 +135,8 @@ def _group_choices(task: Task) -> dict[str, Regrets]:
     """A group has many values to load, so a GPU's thread should take many columns for each."""
     entries = entries_per_lane(task)
     if is_streamed(task):  # adjacent lanes read adjacent blocks, and it takes many to fill a line
-        return {
-            "entries_per_lane": {entries // 4: 0, entries // 8: 0.01, entries // 2: 0.02},
-            "threads": {256: 0, 128: 0.02},
-        }
+        fewer = {max(entries // 8, 1): 0.01, entries // 2: 0.02, entries // 4: 0.0}
+        return {"entries_per_lane": fewer, "threads": {256: 0, 128: 0.02}}
     if not task.target.is_gpu or task.k < _LEAST_WIDTH:
         return {}
     return {

@@ -14,6 +14,8 @@ from sdtvm.runtime.cpu import usable_cores
 from sdtvm.strategy.regret import Regrets, power_of_two_above
 from sdtvm.task import Task
 
+MULTIPROCESSORS = 132
+"""Of an H100 or H200."""
 L2_SHARE_BYTES = 32 << 20
 """What one array may take of a large GPU's L2 and still stay there."""
 CPU_TOTALS = 8
@@ -112,8 +114,12 @@ def entries_per_lane(task: Task) -> int:
 
 def row_skew(task: Task) -> float:
     """The longest row over the work of an ordinary one. Near 1, equal lanes for all rows waste nothing."""
-    ordinary = entries_per_lane(task) if task.target.is_gpu else long_row_length(task) / 4
-    return task.pattern.max_length / max(task.pattern.mean_length, ordinary)
+    pattern = task.pattern
+    if not task.target.is_gpu:
+        return pattern.max_length / max(pattern.mean_length, long_row_length(task) / 4)
+    # Even rows are too long as well, if they are too few to occupy the GPU.
+    ordinary = min(pattern.mean_length, max(pattern.nnz / MULTIPROCESSORS, long_row_length(task)))
+    return pattern.max_length / max(ordinary, entries_per_lane(task))
 
 
 def long_row_length(task: Task) -> int:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
-from sdtvm.plan import BLOCK_REGISTERS, WARP, Hardware, Plan, Tiling
+from sdtvm.plan import BLOCK_REGISTERS, Hardware, Plan
 from sdtvm.strategy.base import LONG_SHOT
-from sdtvm.strategy.choices import gpu_vector
-from sdtvm.strategy.tensor_guesses import MULTIPROCESSORS, TensorGuess
+from sdtvm.strategy.choices import MULTIPROCESSORS
+from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering
 from sdtvm.strategy.tiles import Tiles
 from sdtvm.target import Target
 from sdtvm.task import Task
@@ -75,15 +75,13 @@ class GroupTiles(Tiles):
 
 
 def _guess(task: Task, rest: Hardware, width: int, stages: int, resident: int, waves: int) -> TensorGuess:
-    vector = gpu_vector(task)
-    column_lanes = min(width // vector, WARP)
-    tiling = Tiling(_THREADS // column_lanes, column_lanes, vector, width // vector // column_lanes)
+    tiling = covering(task, _THREADS, width)
     settings = {
         "height": SIDE,
         "depth": SIDE,
         "width": width,
         "stages": stages,
-        "blocks": max(MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
+        "blocks": blocks_per_tile(task, width, resident * waves),
     }
     return TensorGuess(
         settings, tiling, Hardware(rest.batch, min(BLOCK_REGISTERS // (resident * _THREADS), 255))

@@ -56,11 +56,13 @@ class TensorCores(Structured):
 
     def promise(self, task: Task) -> float:
         """The fuller and taller the windows, the further ahead of ordinary cores."""
-        if task.k < LEAST_WIDTH or (task.dtype.name == "float32" and not task.allows_tf32):
+        own = Settings(**self.own_settings(task))
+        may_round = task.dtype.name != "float32" or task.allows_tf32
+        if task.k < LEAST_WIDTH or not may_round or not (task.assume_finite or own.get("exact")):
             return LONG_SHOT
         try:
             self._require_supported(task)
-            fills = self._fills(task.pattern, Settings(**self.own_settings(task)))
+            fills = self._fills(task.pattern, own)
         except Refusal:
             return LONG_SHOT
         return 1.5 * max(math.sqrt(min(layout.height, 64)) * fill**1.5 for layout, fill in fills.items())

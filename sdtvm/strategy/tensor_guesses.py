@@ -9,14 +9,11 @@ from dataclasses import dataclass, replace
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.plan import WARP, Hardware, Tiling
-from sdtvm.strategy.choices import gpu_vector
+from sdtvm.strategy.choices import MULTIPROCESSORS, gpu_vector
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
 from sdtvm.tensor import LEAST_WIDTH, BlockShape
-
-MULTIPROCESSORS = 132
-"""Of an H100 or H200."""
 
 _OFFERED = 32
 # Of one multiprocessor. Its four quarters have a warp scheduler and registers each.
@@ -55,6 +52,17 @@ def tensor_guesses(task: Task, fills: Mapping[Windows, float], rest: Hardware) -
     return offered
 
 
+def covering(task: Task, threads: int, width: int) -> Tiling:
+    """The tiling with which the ordinary parts cover the same `width` columns."""
+    vector = gpu_vector(task)
+    column_lanes = min(width // vector, WARP)
+    return Tiling(threads // column_lanes, column_lanes, vector, width // vector // column_lanes)
+
+
+def blocks_per_tile(task: Task, width: int, per_multiprocessor: int) -> int:
+    return max(MULTIPROCESSORS * per_multiprocessor // -(-task.k // width), 1)
+
+
 def _steps(task: Task, fills: Mapping[Windows, float]) -> Regrets:
     """Height and depth. A taller window gathers less, until it thins out."""
     costs = {}
@@ -79,9 +87,7 @@ def _guess(
 ) -> TensorGuess:
     down, across = max(layout.height // warp_tile[0], 1), max(width // warp_tile[1], 1)
     shape = BlockShape(layout, task.dtype.name, WARP * down * across, width, down, stages)
-    vector = gpu_vector(task)
-    column_lanes = min(width // vector, WARP)
-    tiling = Tiling(shape.threads // column_lanes, column_lanes, vector, width // vector // column_lanes)
+    tiling = covering(task, shape.threads, width)
     resident, registers = _occupancy(shape, shape.shared_bytes(beside=partials_bytes(task, tiling)), rest)
     settings = {
         "height": layout.height,
@@ -89,7 +95,7 @@ def _guess(
         "width": width,
         "warps_down": down,
         "stages": stages,
-        "blocks": max(MULTIPROCESSORS * resident * waves // -(-task.k // width), 1),
+        "blocks": blocks_per_tile(task, width, resident * waves),
         # A piece then gathers at least as many bytes as it saves and the last block reads back.
         "least_piece": max(8 * layout.height, 256) // layout.depth,
     }

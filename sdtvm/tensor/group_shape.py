@@ -33,7 +33,7 @@ class GroupShape(BlockShape):
 
     def __post_init__(self) -> None:
         if self.width not in GROUP_WIDTHS:
-            raise Refusal(f"a warpgroup's width is 64 or 128, not {self.width!r}")
+            raise Refusal(f"a warpgroup's width is one of {GROUP_WIDTHS}, not {self.width!r}")
         super().__post_init__()
 
     @property

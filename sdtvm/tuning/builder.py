@@ -53,7 +53,7 @@ class Builder:
         self._threads = ThreadPoolExecutor(self.workers)
         self._by_thread: dict[int, _Worker] = {}
         self._lock, self._is_closed = threading.Lock(), False
-        self._start = lru_cache(_REMEMBERED)(self._submit)
+        self._started: dict[Hashable, Future[list[Binary]]] = {}
 
     def submit(self, task: Task, plans: list[Plan]) -> list[Future[list[Binary]]]:
         """Start compiling each plan: for the task's width, or each step of a sparse product."""
@@ -65,8 +65,15 @@ class Builder:
             compile_one = _compile_row_wise, operator_ir, task.k, task.target
         return [self._start(*compile_one, file_of(plan.strategy), plan) for plan in plans]
 
-    def _submit(self, function: Callable[..., list[Binary]], *arguments: Hashable) -> Future[list[Binary]]:
-        return self._threads.submit(self._delegate, partial(function, *arguments))
+    def _start(self, function: Callable[..., list[Binary]], *arguments: Hashable) -> Future[list[Binary]]:
+        """Each job runs once. One that failed is tried again, since its process may have been killed."""
+        started = self._started.get(arguments)
+        if started is None or (started.done() and started.exception()):
+            if len(self._started) >= _REMEMBERED:
+                self._started.clear()
+            started = self._threads.submit(self._delegate, partial(function, *arguments))
+            self._started[arguments] = started
+        return started
 
     def _delegate(self, job: Callable[[], list[Binary]]) -> list[Binary]:
         """Have this thread's process do the job."""

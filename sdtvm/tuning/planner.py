@@ -14,8 +14,8 @@ from sdtvm.strategy.loader import find, strategies
 from sdtvm.strategy.reordering import as_ordered, reordering_gains, reordering_promise
 from sdtvm.task import SpgemmTask, Task
 
-# Ordering the rows takes longer than the rest of a build, so it waits until every strategy has had a turn.
-_REORDERING_TURN = 3.0
+# Ordering the rows takes longer than the rest of a build, so it waits, and the longer for a larger matrix.
+_REORDERING_TURN, _ENTRIES_PER_TURN = 3, 4_000_000
 
 
 @dataclass(frozen=True)
@@ -31,11 +31,14 @@ def valid_plans(task: Task) -> Iterator[Plan]:
     reasons: dict[str, str] = {}
     reordered_reasons: dict[str, str] = {}
     branches = [] if task.reorder else _branches(task, reasons, reorder=False)
+    reordered = None
     if task.reorder is not False and not isinstance(task, SpgemmTask):
-        promise = partial(reordering_promise, task)
-        branches.append(_Branch(_reordered_plans(task, reordered_reasons), _REORDERING_TURN, promise))
+        turn = _REORDERING_TURN + task.pattern.nnz / _ENTRIES_PER_TURN
+        reordered = _Branch(
+            _reordered_plans(task, reordered_reasons), turn, partial(reordering_promise, task)
+        )
     found = False
-    for plan in _in_turns(branches):
+    for plan in _in_turns(branches, late=reordered):
         found = True
         yield plan
     if not found:
@@ -62,15 +65,23 @@ def _reordered_plans(task: Task, reasons: dict[str, str]) -> Iterator[Plan]:
         yield from _in_turns(_branches(task, reasons, reorder=True))
 
 
-def _in_turns(branches: list[_Branch]) -> Iterator[Plan]:
-    """A branch's plans come 1 / promise apart, so that the branches take turns in proportion."""
-    queue = [(branch.first_turn, place) for place, branch in enumerate(branches)]
+def _in_turns(branches: list[_Branch], late: _Branch | None = None) -> Iterator[Plan]:
+    """A branch's plans come 1 / promise apart, so that the branches take turns in proportion.
+
+    The `late` branch joins only once the others have given a plan, or have none.
+    """
+    queue = [(branch.first_turn, place, branch) for place, branch in enumerate(branches)]
     heapq.heapify(queue)
-    while queue:
-        turn, place = heapq.heappop(queue)
-        if (plan := next(branches[place].plans, None)) is not None:
+    has_given = False
+    while queue or late:
+        if late and (has_given or not queue):
+            heapq.heappush(queue, (late.first_turn, len(branches), late))
+            late = None
+        turn, place, branch = heapq.heappop(queue)
+        if (plan := next(branch.plans, None)) is not None:
+            has_given = True
             yield plan
-            heapq.heappush(queue, (turn + 1 / branches[place].promise(), place))
+            heapq.heappush(queue, (turn + 1 / branch.promise(), place, branch))
 
 
 def _fitting(task: Task, strategy: BaseStrategy, reorder: bool, reasons: dict[str, str]) -> Iterator[Plan]:

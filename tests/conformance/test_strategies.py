@@ -51,7 +51,7 @@ USER_OPERATORS = {
 def _allow_any_padding(monkeypatch):
     """The limits would keep formats away from exactly the matrices that are hard for them."""
     monkeypatch.setattr("sdtvm.strategy.structured.LEAST_SHARE", 0)
-    monkeypatch.setattr("sdtvm.strategy.row_wise.MAX_GROWTH", 1000)
+    monkeypatch.setattr("sdtvm.strategy.row_wise.MAX_GROWTH", 1e6)
 
 
 def build(backend, strategy, A, k, op=None, dtype="float32", choice=0, reorder=False, **options):

@@ -123,9 +123,7 @@ def test_a_label_is_the_lowest_equal_row(name, colliding, monkeypatch):
 @pytest.mark.parametrize("name", CASES)
 def test_reuse_is_exact_on_a_small_matrix(name, height):
     pattern = pattern_of(CASES[name]())
-    order = np.random.default_rng(0).permutation(pattern.rows).astype(np.int32)
     assert reuse(pattern, height) == exact_reuse(pattern, height)
-    assert reuse(pattern, height, order) == exact_reuse(pattern, height, order)
 
 
 @pytest.mark.parametrize("height", [4, 8, 64])

@@ -13,7 +13,16 @@ from sdtvm import passes
 from sdtvm.ops import SPMM
 from sdtvm.strategy import reordering
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import AWKWARD, even, in_blocks, operand, shuffled, shuffled_rows, whole_numbers
+from tests.support.matrices import (
+    AWKWARD,
+    even,
+    in_blocks,
+    operand,
+    shuffled,
+    shuffled_rows,
+    whole_numbers,
+    with_lengths,
+)
 
 HIDDEN = shuffled_rows(in_blocks(4))
 
@@ -69,6 +78,8 @@ def test_a_default_tune_tries_it():
 def test_an_untuned_build_does_not_pay_for_it(monkeypatch):
     monkeypatch.setattr(reordering, "order_by_similarity", None)
     assert not sdtvm.build("spmm", HIDDEN, target="llvm").plan.reorder
+    skewed = with_lengths([3] * 2000 + [3000], 5000)  # which only the least promising strategy can hold
+    assert sdtvm.build("spmm", skewed, target="cuda", memory_limit=90_000).plan.strategy == "row_split"
 
 
 def test_the_tuner_checks_and_times_reordered_plans():

@@ -94,6 +94,17 @@ def test_one_runner_serves_many_tasks_and_opens_no_port(target):
         assert len(list(search(tasks[0], find("lanes").plans(tasks[0]), builder, runner, timeout=0))) == 1
 
 
+def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
+    tasks = [make_task("spmm", A, target="llvm")[0] for A in (mixed(), mixed().T)]
+    with Builder() as builder:
+        with monkeypatch.context() as impatient:
+            impatient.setattr("sdtvm.tuning.builder._COMPILE_SECONDS", 0)
+            assert "no answer" in str(builder.submit(tasks[0], [three_parts()])[0].exception())
+        first, second = (builder.submit(task, [three_parts()])[0] for task in tasks)
+        assert first is second
+        assert first.exception() is None
+
+
 def test_a_session_with_no_survivor_lists_the_errors():
     with pytest.raises(sdtvm.TuningError, match=r"all 1 candidates failed:\n  hybrid\(.*\): crashed"):
         Session(*make_task("spmm", mixed()), [Trial(three_parts(), error="crashed")])
