@@ -6,6 +6,7 @@ import numpy as np
 
 from sdtvm.strategy import (
     L2_SHARE_BYTES,
+    LEAST_SHARE,
     LONG_SHOT,
     Indices,
     MergePath,
@@ -33,7 +34,8 @@ class ColumnRanges(Structured):
     def promise(self, task: Task) -> float:
         overflows = is_streamed(task) or task.pattern.cols * task.k * task.dtype.itemsize > L2_SHARE_BYTES
         in_long_rows = long_row_share(task)
-        return 0.9 * in_long_rows if task.target.is_gpu and overflows and in_long_rows > 0.5 else LONG_SHOT
+        is_worthwhile = task.target.is_gpu and overflows and in_long_rows >= LEAST_SHARE
+        return min(1.5 * in_long_rows, 0.9) if is_worthwhile else LONG_SHOT
 
     def plans(self, task: Task) -> Iterator[Plan]:
         for guess in guesses(task, share={1.0: 0, 0.5: 0.02, 0.25: 0.03}):

@@ -15,7 +15,7 @@ from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.similarity import reuse
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT
-from sdtvm.strategy.choices import column_layouts, entries_per_lane, is_streamed
+from sdtvm.strategy.choices import SHALLOW, column_layouts, entries_per_lane, is_streamed
 from sdtvm.strategy.guesses import Guess, budgeted, guesses
 from sdtvm.strategy.regret import Regrets
 from sdtvm.strategy.structured import Structured
@@ -135,16 +135,17 @@ def _group_choices(task: Task) -> dict[str, Regrets]:
     """A group has many values to load, so a GPU's thread should take many columns for each."""
     entries = entries_per_lane(task)
     if is_streamed(task):  # adjacent lanes read adjacent blocks, and it takes many to fill a line
-        fewer = {max(entries // 8, 1): 0.01, entries // 2: 0.02, entries // 4: 0.0}
-        return {"entries_per_lane": fewer, "threads": {256: 0, 128: 0.02}}
+        fewer = {max(entries // 8, 1): 0.005, entries // 2: 0.02, entries // 4: 0.0}
+        return SHALLOW | {"entries_per_lane": fewer, "threads": {256: 0, 128: 0.02}}
     if not task.target.is_gpu or task.k < _LEAST_WIDTH:
         return {}
+    is_wide = task.k >= _WIDE  # a narrow X gives fewer threads, so each should take fewer registers
     return {
         "columns": column_layouts(task, thread_bytes=2 * LOAD_BYTES, tile_bytes=4 * LINE_BYTES),
         "threads": {128: 0, 256: 0.025, 64: 0.03},
-        "entries_per_lane": {entries: 0, 2 * entries: 0.005, entries // 2: 0.04},
-        "in_flight": {4: 0, 2: 0.014},
-        "ahead": {False: 0, True: 0.012},
+        "entries_per_lane": {2 * entries: 0, entries: 0.003, entries // 2: 0.04},
+        "in_flight": {4: 0, 2: 0.014} if is_wide else {2: 0, 4: 0.005},
+        "ahead": {False: 0, True: 0.012} if is_wide else {True: 0, False: 0.005},
     }
 
 

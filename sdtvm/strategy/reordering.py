@@ -32,7 +32,7 @@ def reordering_promise(task: Task) -> float:
     """Like a strategy's. Rows that share a block or registers gain more than those that share a cache."""
     if task.k * task.dtype.itemsize < LINE_BYTES:
         return 0.2
-    return min(0.3 + 3 * max(math.log(_gain(task.pattern, _HEIGHTS[0])), 0), 2.5)
+    return min(0.3 + 4 * max(math.log(_gain(task.pattern, _HEIGHTS[0])), 0), 4)
 
 
 def pack_in_order(strategy: Strategy, pattern: Pattern, plan: Plan) -> Packing:

@@ -15,7 +15,7 @@ from sdtvm.strategy.reordering import as_ordered, reordering_gains, reordering_p
 from sdtvm.task import SpgemmTask, Task
 
 # Ordering the rows takes longer than the rest of a build, so it waits, and the longer for a larger matrix.
-_REORDERING_TURN, _ENTRIES_PER_TURN = 3, 4_000_000
+_REORDERING_TURN, _ENTRIES_PER_TURN = 2, 3_000_000
 
 
 @dataclass(frozen=True)
