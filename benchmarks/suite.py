@@ -72,7 +72,7 @@ def weights() -> dict[str, Loader]:
         for block, percent in product(WEIGHT_BLOCKS, _WEIGHT_PERCENTS):
             loaders[f"blocks{block}_keep{percent}_{size}"] = partial(block_sparse, shape, block, percent)
         loaders[f"two_four_{size}"] = partial(two_four, shape)
-    return loaders
+    return loaders | {"two_four_8192x8192": partial(two_four, (8192, 8192))}  # too large for L2
 
 
 def stencil(side: int = 100) -> csr_array:

@@ -24,9 +24,8 @@ class Padded(Strategy):
         return max(2.5 / (1 + size**3), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in (
-            _gpu_guesses(task) if task.target.is_gpu else guesses(task, entries_per_lane={4: 0, 8: 0.1})
-        ):
+        on_cpu = guesses(task, entries_per_lane={4: 0, 8: 0.1})
+        for guess in _gpu_guesses(task) if task.target.is_gpu else on_cpu:
             entries = guess.chosen["entries_per_lane"]
             settings = Settings(entries_per_lane=entries, run=math.gcd(entries, guess.run))
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
@@ -56,7 +55,7 @@ def _gpu_guesses(task: Task) -> Iterator[Guess]:
 
 
 def _regret(task: Task, slots: int, threads: int, entries: int, batch: int) -> float:
-    """A least-squares fit to timings on an H200."""
+    """Rounded from a least-squares fit to timings on an H200."""
     layout, is_vector = PaddedBins(slots, entries), task.k == 1
     best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(max(task.pattern.nnz, 1) / 300_000)
     return (

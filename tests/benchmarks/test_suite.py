@@ -66,7 +66,7 @@ def test_two_four_uses_every_pair_and_nothing_else():
 
 def test_weights_are_what_their_names_say():
     loaders = suite.weights()
-    assert len(loaders) == 14
+    assert len(loaders) == 15
     A = loaders["blocks64_keep25_8192x2048"]()
     assert (A.shape, A.nnz) == ((8192, 2048), 8192 * 2048 // 4)
     assert A.tobsr((64, 64)).nnz == A.nnz
