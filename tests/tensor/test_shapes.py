@@ -97,7 +97,11 @@ def test_the_first_guess_compiles_to_tensor_instructions_and_hardly_spills(
     plan = offered(name, dtype, 128)[0]
     task, _ = make_task("spmm", sample(name), target=f"cuda -arch={arch}", k=128, **allowances(dtype))
     binary = compile_plan(task.prim_func(), find(name), plan, task.target, Variant(128, plan.schedule.vector))
-    assert int(re.search(r"(\d+) bytes stack frame", binary.log)[1]) <= 8, binary.log
+    # At 80 registers one word spills, and a multiprocessor holds a block more.
+    frame, spilled = (8, 4) if (name, dtype, arch) == ("tensor_tiles", "float16", "sm_90") else (0, 0)
+    found = re.search(r"(\d+) bytes stack frame, (\d+) bytes spill stores", binary.log)
+    assert int(found[1]) <= frame, binary.log
+    assert int(found[2]) <= spilled, binary.log
     if shutil.which("cuobjdump") is None:
         pytest.skip("needs cuobjdump")
     (tmp_path / "kernel.cubin").write_bytes(binary.image)
