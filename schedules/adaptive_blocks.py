@@ -6,7 +6,6 @@ import numpy as np
 
 from sdtvm.strategy import (
     LONG_SHOT,
-    SHALLOW,
     AdaptiveBlocks,
     Indices,
     Pattern,
@@ -20,6 +19,7 @@ from sdtvm.strategy import (
     guesses,
     is_streamed,
     reuse,
+    shallow_choices,
 )
 
 _LEAST_REUSE = 2  # of a column, among the rows of a band
@@ -37,7 +37,7 @@ class Adaptive(Structured):
         return 0.4 if is_streamed(task) and reuse(task.pattern, adaptive.SIDE) >= _LEAST_REUSE else LONG_SHOT
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task, **SHALLOW if task.target.is_gpu else {}):
+        for guess in guesses(task, **shallow_choices(task)):
             guess = group_guess(task, guess, adaptive.SIDE, adaptive.CSR_ENTRIES)
             # A lane takes a whole block at a time, so it needs more entries than in a row.
             per_lane = max(2 * guess.entries_per_lane, adaptive.SIDE**2)

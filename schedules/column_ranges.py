@@ -33,9 +33,10 @@ class ColumnRanges(Structured):
 
     def promise(self, task: Task) -> float:
         overflows = is_streamed(task) or task.pattern.cols * task.k * task.dtype.itemsize > L2_SHARE_BYTES
+        if not task.target.is_gpu or not overflows:
+            return LONG_SHOT
         in_long_rows = long_row_share(task)
-        is_worthwhile = task.target.is_gpu and overflows and in_long_rows >= LEAST_SHARE
-        return min(1.5 * in_long_rows, 0.9) if is_worthwhile else LONG_SHOT
+        return min(1.5 * in_long_rows, 0.9) if in_long_rows >= LEAST_SHARE else LONG_SHOT
 
     def plans(self, task: Task) -> Iterator[Plan]:
         for guess in guesses(task, share={1.0: 0, 0.5: 0.02, 0.25: 0.03}):

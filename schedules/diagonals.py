@@ -7,7 +7,6 @@ import numpy as np
 from sdtvm.strategy import (
     L2_SHARE_BYTES,
     LONG_SHOT,
-    SHALLOW,
     Diagonals,
     Indices,
     Pattern,
@@ -17,6 +16,7 @@ from sdtvm.strategy import (
     Task,
     diagonals,
     guesses,
+    shallow_choices,
 )
 
 _LEAST_FILL = 0.8
@@ -36,7 +36,7 @@ class ByDiagonals(Structured):
         return 1.5 if task.csr_bytes > L2_SHARE_BYTES else 0.4
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        for guess in guesses(task, **SHALLOW if task.target.is_gpu else {}):
+        for guess in guesses(task, **shallow_choices(task)):
             settings = Settings(run=guess.run, **self.rest_settings(task, guess))
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
 

@@ -28,11 +28,11 @@ from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
 from sdtvm.strategy.choices import (
     L2_SHARE_BYTES,
-    SHALLOW,
     is_streamed,
     long_row_length,
     long_row_share,
     row_skew,
+    shallow_choices,
 )
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
@@ -55,7 +55,6 @@ __all__ = [
     "LEAST_SHARE",
     "LONG_SHOT",
     "PADDING",
-    "SHALLOW",
     "VERSION",
     "WARP",
     "AdaptiveBlocks",
@@ -110,6 +109,7 @@ __all__ = [
     "passes",
     "reuse",
     "row_skew",
+    "shallow_choices",
     "spgemm_plans",
     "strategies",
     "unload",

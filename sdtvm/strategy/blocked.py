@@ -15,7 +15,7 @@ from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.similarity import reuse
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT
-from sdtvm.strategy.choices import SHALLOW, column_layouts, entries_per_lane, is_streamed
+from sdtvm.strategy.choices import column_layouts, entries_per_lane, is_streamed, shallow_choices
 from sdtvm.strategy.guesses import Guess, budgeted, guesses
 from sdtvm.strategy.regret import Regrets
 from sdtvm.strategy.structured import Structured
@@ -136,7 +136,7 @@ def _group_choices(task: Task) -> dict[str, Regrets]:
     entries = entries_per_lane(task)
     if is_streamed(task):  # adjacent lanes read adjacent blocks, and it takes many to fill a line
         fewer = {max(entries // 8, 1): 0.005, entries // 2: 0.02, entries // 4: 0.0}
-        return SHALLOW | {"entries_per_lane": fewer, "threads": {256: 0, 128: 0.02}}
+        return shallow_choices(task) | {"entries_per_lane": fewer, "threads": {256: 0, 128: 0.02}}
     if not task.target.is_gpu or task.k < _LEAST_WIDTH:
         return {}
     is_wide = task.k >= _WIDE  # a narrow X gives fewer threads, so each should take fewer registers

@@ -20,8 +20,6 @@ L2_SHARE_BYTES = 32 << 20
 """What one array may take of a large GPU's L2 and still stay there."""
 CPU_TOTALS = 8
 """Vector registers for totals, of the 16 that AVX2 has."""
-SHALLOW: dict[str, Regrets] = {"in_flight": {4: 0, 8: 0.03}, "ahead": {False: 0, True: 0.04}}
-"""GPU choices for a format with few indices to wait for: more warps then do more than deeper batches."""
 
 _MANY_OUTPUTS = 3_000_000  # elements of Y that fill a large GPU with threads several times over
 _DEEP_LAYOUT = 8, 4 * LOAD_BYTES  # column lanes, and the bytes of each
@@ -64,6 +62,11 @@ def cpu_choices(task: Task) -> dict[str, Regrets]:
         "most_repeats": {CPU_TOTALS: 0, CPU_TOTALS // 2: 0.05},
         "in_flight": {1: 0, 4: 0.05} if is_short else {4: 0, 1: 0.04, 8: 0.05},
     }
+
+
+def shallow_choices(task: Task) -> dict[str, Regrets]:
+    """For a format with few indices to wait for. On a GPU, more warps then do more than deeper batches."""
+    return {"in_flight": {4: 0, 8: 0.03}, "ahead": {False: 0, True: 0.04}} if task.target.is_gpu else {}
 
 
 def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int | None = None) -> Regrets:

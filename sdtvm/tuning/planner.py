@@ -29,20 +29,16 @@ class _Branch:
 def valid_plans(task: Task) -> Iterator[Plan]:
     """Every plan that fits, best guess first. If there is none, a Refusal gives each strategy's reason."""
     reasons: dict[str, str] = {}
-    reordered_reasons: dict[str, str] = {}
     branches = [] if task.reorder else _branches(task, reasons, reorder=False)
     reordered = None
     if task.reorder is not False and not isinstance(task, SpgemmTask):
         turn = _REORDERING_TURN + task.pattern.nnz / _ENTRIES_PER_TURN
-        reordered = _Branch(
-            _reordered_plans(task, reordered_reasons), turn, partial(reordering_promise, task)
-        )
+        reordered = _Branch(_reordered_plans(task, reasons), turn, partial(reordering_promise, task))
     found = False
     for plan in _in_turns(branches, late=reordered):
         found = True
         yield plan
     if not found:
-        reasons = reasons or reordered_reasons
         raise Refusal("no plan fits: " + "; ".join(f"{name}: {reason}" for name, reason in reasons.items()))
 
 
