@@ -26,8 +26,8 @@ from benchmarks.survey_report import survey_report
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.target import Target, as_target
-from sdtvm.tuning.builder import Builder
-from sdtvm.tuning.runner import Runner
+from sdtvm.tuning.builder import LocalBuilder
+from sdtvm.tuning.runner import LocalRunner
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -74,7 +74,7 @@ def speed(
     rates = bandwidth.measure() if large and machine.is_gpu else {}
     setting |= {f"{kind} GB/s": rate for kind, rate in rates.items()}
     results: list[Result] = []
-    with Builder() as builder, Runner() as runner:
+    with LocalBuilder() as builder, LocalRunner() as runner:
         contest = Contest(machine, numerics, builder, runner)
         for matrix, load in loaders.items():
             for result in contest.run(name, matrix, load(), k or WIDTHS, max_trials):
@@ -107,7 +107,7 @@ def strategies(
     name = numerics.label(f"strategies_{name}")
     setting = _machine(machine) | asdict(numerics) | {"max_trials": max_trials, "rounds": rounds}
     results: list[Standings] = []
-    with Builder() as builder, Runner() as runner:
+    with LocalBuilder() as builder, LocalRunner() as runner:
         survey = Survey(machine, numerics, builder, runner, max_trials, rounds)
         for matrix, load in loaders.items():
             for result in survey.run(matrix, load(), k or WIDTHS):
@@ -130,7 +130,7 @@ def spgemm(
     machine, loaders = as_target(target), _loaders(folder, suite.large_products if large else None, only)
     name, setting = "spgemm_large" if large else "spgemm", _setting(machine) | {"max_trials": max_trials}
     results: list[ProductResult] = []
-    with Builder() as builder, Runner() as runner:
+    with LocalBuilder() as builder, LocalRunner() as runner:
         for matrix, load in loaders.items():
             results.append(ProductContest(machine, builder, runner, max_trials).run(matrix, load()))
             print(f"{matrix}: done", file=sys.stderr)

@@ -21,9 +21,8 @@ from sdtvm.kernel import kernel_for
 from sdtvm.session import Session
 from sdtvm.target import Target
 from sdtvm.task import make_task
-from sdtvm.tuning.builder import Builder
+from sdtvm.tuning.parts import Builder, Runner
 from sdtvm.tuning.planner import first_plan, valid_plans
-from sdtvm.tuning.runner import Runner
 from sdtvm.tuning.search import search
 
 _AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row

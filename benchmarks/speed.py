@@ -18,9 +18,8 @@ from benchmarks.sides import CpuSide, GpuSide
 from sdtvm.kernel import Kernel
 from sdtvm.session import Session
 from sdtvm.target import Target
-from sdtvm.tuning.builder import Builder
+from sdtvm.tuning.parts import Builder, Runner
 from sdtvm.tuning.planner import valid_plans
-from sdtvm.tuning.runner import Runner
 from sdtvm.tuning.search import search
 
 _DIFFERS = "its product differs from sdtvm's"

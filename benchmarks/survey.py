@@ -19,9 +19,8 @@ from sdtvm.strategy import Structured, strategies
 from sdtvm.strategy.reordering import reordering_gains
 from sdtvm.target import Target
 from sdtvm.task import Task
-from sdtvm.tuning.builder import Builder
+from sdtvm.tuning.parts import Builder, Job, Runner, Trial
 from sdtvm.tuning.planner import valid_plans
-from sdtvm.tuning.runner import Runner, Trial
 from sdtvm.tuning.search import search
 
 
@@ -123,7 +122,7 @@ class Survey:
                 if error := binaries.exception():
                     yield Trial(plan, error=f"compile: {error}")
                 else:
-                    yield self.runner.measure(task, plan, *binaries.result())
+                    yield next(self.runner.run(task, [Job(plan, binaries.result())]))
 
         rounds = [list(measure_all()) for _ in range(self.rounds)]
         return [_typical(trials) for trials in zip(*rounds, strict=True)]

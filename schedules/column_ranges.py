@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from sdtvm.strategy import (
-    L2_SHARE_BYTES,
     LEAST_SHARE,
     LONG_SHOT,
     Indices,
@@ -32,7 +31,8 @@ class ColumnRanges(Structured):
     name = "column_ranges"
 
     def promise(self, task: Task) -> float:
-        overflows = is_streamed(task) or task.pattern.cols * task.k * task.dtype.itemsize > L2_SHARE_BYTES
+        x_bytes = task.pattern.cols * task.k * task.dtype.itemsize
+        overflows = is_streamed(task) or x_bytes > task.limits.cache_share_bytes
         if not task.target.is_gpu or not overflows:
             return LONG_SHOT
         in_long_rows = long_row_share(task)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from sdtvm.strategy import (
-    L2_SHARE_BYTES,
     LONG_SHOT,
     Diagonals,
     Indices,
@@ -33,7 +32,7 @@ class ByDiagonals(Structured):
         cells = len(diagonals.fullest_diagonals(task.pattern))
         if not _LEAST_FILL * cells <= task.pattern.mean_length <= cells:
             return LONG_SHOT
-        return 1.5 if task.csr_bytes > L2_SHARE_BYTES else 0.4
+        return 1.5 if task.csr_bytes > task.limits.cache_share_bytes else 0.4
 
     def plans(self, task: Task) -> Iterator[Plan]:
         for guess in guesses(task, **shallow_choices(task)):

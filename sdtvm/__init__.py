@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sdtvm.ops import Operator
     from sdtvm.runtime.sparse_matrix import SparseMatrix
     from sdtvm.session import Session
-    from sdtvm.tuning.runner import Trial
+    from sdtvm.tuning.parts import Trial
 
 __version__ = "0.1.0"
 
@@ -51,7 +51,7 @@ _MODULES = {
     "Session": "session",
     "SparseMatrix": "runtime.sparse_matrix",
     "SpgemmKernel": "kernel",
-    "Trial": "tuning.runner",
+    "Trial": "tuning.parts",
     "build": "api",
     "plans": "api",
     "read_matrix": "matrix",

@@ -14,9 +14,9 @@ from sdtvm.plan import Plan
 from sdtvm.runtime.cpu import Absent
 from sdtvm.session import Session
 from sdtvm.task import as_count, make_task
-from sdtvm.tuning.builder import Builder
+from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.planner import valid_plans
-from sdtvm.tuning.runner import Runner
+from sdtvm.tuning.runner import LocalRunner
 from sdtvm.tuning.search import search
 
 
@@ -67,6 +67,6 @@ def tune(
     task, values = make_task(op, A, **options)
     if isinstance(device := open_device(task.target, task.device), Absent):
         raise DeviceError(f"tuning measures on the target, but {device.reason}")
-    with Builder() as builder, Runner() as runner:
+    with LocalBuilder() as builder, LocalRunner() as runner:
         trials = list(search(task, islice(valid_plans(task), max_trials), builder, runner, timeout))
     return Session(task, values, trials)

@@ -20,11 +20,11 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sdtvm"
 
 
-def cached(key: Sequence[str], make: Callable[[], bytes], folder: str = "binaries") -> bytes:
+def cached(key: Sequence[str], make: Callable[[], bytes], folder: str | Path = "binaries") -> bytes:
     """The content stored under `key`, which names everything it depends on; else `make()`, now stored.
 
     An entry is its format's name, a SHA-256 of the content, and the content. A damaged entry is made
-    again, and a cache that cannot be written costs only time.
+    again, and a cache that cannot be written costs only time. An absolute `folder` lies outside the cache.
     """
     path = cache_dir() / folder / hashlib.sha256(json.dumps(list(key)).encode()).hexdigest()
     with suppress(OSError):

@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from sdtvm.backends.llvm import missing_features
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from sdtvm.backends.llvm import missing_features, tvm_target
 from sdtvm.errors import DeviceError
 from sdtvm.runtime.cpu import Absent, Cpu
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.gpu import open_gpu
+from sdtvm.runtime.gpu import Gpu, open_gpu
+from sdtvm.runtime.limits import Limits, assumed_limits
 from sdtvm.target import Target
+
+_CPU_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+_USUAL_CACHE_BYTES = 32 << 20
 
 
 def open_device(target: Target, ordinal: int = 0) -> Device:
@@ -25,3 +36,24 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
         reason = f'{gpu.name} is {gpu.arch} and cannot run code for {target.arch}; build with target="cuda"'
         return Absent(reason, is_gpu=True)
     return gpu
+
+
+def limits_of(target: Target, ordinal: int = 0) -> Limits:
+    """The device's own, or for a missing GPU those assumed of its architecture."""
+    if not target.is_gpu:
+        model, cache_bytes = _this_cpu()
+        arch = str(tvm_target(target).attrs["mcpu"])
+        return Limits(model, arch, Cpu().threads, cache_bytes, psutil.virtual_memory().total)
+    device = open_device(target, ordinal)
+    return device.limits if isinstance(device, Gpu) else assumed_limits(target.arch)
+
+
+@cache
+def _this_cpu() -> tuple[str, int]:
+    """Its name and the size of its largest cache, as far as the system tells them."""
+    model, cache_bytes = platform.machine(), _USUAL_CACHE_BYTES
+    with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
+        model = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+    with suppress(OSError, ValueError):
+        cache_bytes = max(int(size.read_text().strip("K\n")) for size in _CPU_CACHES.glob("*/size")) << 10
+    return model, cache_bytes

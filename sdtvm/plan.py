@@ -14,8 +14,6 @@ LOAD_BYTES = 16
 """The most that a GPU thread reads in one load."""
 LINE_BYTES = 128
 """A line of a GPU's caches, and one word from each bank of its shared memory."""
-BLOCK_THREADS, BLOCK_REGISTERS = 1024, 1 << 16
-"""The most that a block has, on every GPU that NVRTC compiles for."""
 
 
 def floor_log2(count: int) -> int:

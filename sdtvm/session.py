@@ -9,7 +9,7 @@ from sdtvm.errors import TuningError
 from sdtvm.kernel import kernel_for
 from sdtvm.plan import Plan
 from sdtvm.task import Task
-from sdtvm.tuning.runner import Trial
+from sdtvm.tuning.parts import Trial
 
 
 class Session:

@@ -13,13 +13,16 @@ from tvm import tirx
 from tvm.ir import IRModule
 
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.machine import limits_of
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
 from sdtvm.matrix.dtypes import HALF, dtype_name, working_dtype
+from sdtvm.matrix.features import Features, features_of
 from sdtvm.matrix.product import Product
 from sdtvm.ops import SPGEMM, Epilogue, Operator, as_operator
 from sdtvm.ops.algebra import SUM_PRODUCT
 from sdtvm.passes import fuse_epilogue
 from sdtvm.runtime.executable import MAX_WIDTH
+from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.spgemm_kernel import require_countable
 from sdtvm.target import Target, as_target
@@ -44,6 +47,16 @@ class Task:
     epilogue: Epilogue | None = None
     reorder: bool | None = None
     """Whether the listed plans reorder the rows. None lists both kinds."""
+    remote: Limits | None = None
+    """The device that it is planned for, if that is another machine's."""
+
+    @cached_property
+    def limits(self) -> Limits:
+        return self.remote or limits_of(self.target, self.device)
+
+    @cached_property
+    def features(self) -> Features:
+        return features_of(self.pattern, self.dtype.itemsize, self.k, getattr(self, "B", None))
 
     @property
     def working_dtype(self) -> np.dtype:

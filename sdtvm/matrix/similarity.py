@@ -34,7 +34,7 @@ def reuse(pattern: Pattern, height: int) -> float:
     count = min(groups, 1 + groups * _REUSE_SAMPLE // (pattern.rows + pattern.nnz))
     # A short last group would mislead a sample, and so would a stride in step with a regular matrix.
     bounds = np.arange(count + 1) * max(count, pattern.rows // height) // count
-    sampled = bounds[:-1] + _hash(bounds[1:]) % np.diff(bounds)
+    sampled = bounds[:-1] + scramble(bounds[1:]) % np.diff(bounds)
     places = (sampled[:, None] * height + np.arange(min(height, pattern.rows))).ravel()
     places = places[places < pattern.rows]
     lengths, columns = _gather(pattern, places)
@@ -46,7 +46,7 @@ def equal_rows(pattern: Pattern) -> Indices:
     """For each row, the lowest row that stores the same sequence of columns."""
     places = np.arange(pattern.nnz, dtype=np.int32) - np.repeat(pattern.indptr[:-1], pattern.lengths)
     sums = np.zeros(pattern.nnz + 1, np.uint32)
-    np.cumsum(_hash(_hash(places) ^ pattern.indices.view(np.uint32)), out=sums[1:])
+    np.cumsum(scramble(scramble(places) ^ pattern.indices.view(np.uint32)), out=sums[1:])
     hashes = np.diff(sums[pattern.indptr])
     labels = np.arange(pattern.rows, dtype=np.int32)
     rows = _argsort(hashes)
@@ -97,7 +97,7 @@ def _best_order(pattern: Pattern, orders: list[Indices]) -> Indices:
     """The order with the least product of loads at `_HEIGHTS`, within `_TOLERANCE` of the first."""
     # Sampling columns, not groups, judges every order on the same entries, so that the errors cancel.
     share = max(_JUDGED_ENTRIES / pattern.nnz, _JUDGED_COLUMNS / pattern.cols)
-    entries = np.flatnonzero(_hash(pattern.indices) < int(share * 2**32))
+    entries = np.flatnonzero(scramble(pattern.indices) < int(share * 2**32))
     rows, columns = expand(pattern.indptr)[entries], pattern.indices[entries].astype(np.int64)
     loads, places = np.empty((len(orders), len(_HEIGHTS))), np.empty_like(orders[0])
     for order, counts in zip(orders, loads, strict=True):
@@ -124,7 +124,7 @@ def _grow_forest(A: csr_array) -> tuple[Indices, Indices]:
     order = visited[visited < rows]
     via = sources[order]
     # Of the rows that one column reached, those with the same MinHash probably share more.
-    min_hashes = np.minimum.reduceat(_hash(A.indices), A.indptr[:-1])
+    min_hashes = np.minimum.reduceat(scramble(A.indices), A.indptr[:-1])
     order = order[np.argsort(np.cumsum(changes(via)) << 32 | min_hashes[order], kind="stable")]
     places, is_child = np.empty_like(order), via < chain
     places[order] = steps
@@ -150,7 +150,7 @@ def _communities(A: csr_array) -> NDArray[np.uint8]:
     """A byte for each row. Random bits, averaged through shared columns, come to agree in a community."""
     row_sizes = np.diff(A.indptr).astype(np.float32)[:, None]
     column_sizes = np.maximum(A.T @ np.ones_like(row_sizes), 1)
-    noise = _hash(np.arange(A.shape[0])).astype(np.uint8)
+    noise = scramble(np.arange(A.shape[0])).astype(np.uint8)
     signals = np.unpackbits(noise).reshape(-1, 8).astype(np.float32)
     for _ in range(_DIFFUSION_ROUNDS):
         signals = A @ (A.T @ signals / column_sizes) / row_sizes
@@ -171,7 +171,8 @@ def _argsort(keys: Integers) -> Indices:
     return np.sort(keys.astype(np.uint64) << 32 | np.arange(len(keys), dtype=np.uint64)).astype(np.int32)
 
 
-def _hash(keys: Integers) -> NDArray[np.uint32]:
+def scramble(keys: Integers) -> NDArray[np.uint32]:
+    """A hash of each."""
     mixed = ~keys.astype(np.uint32)  # Otherwise 0 would hash to 0.
     for _ in range(2):
         mixed *= np.uint32(_GOLDEN)

@@ -20,7 +20,7 @@ from tvm_ffi.libinfo import load_lib_ctypes
 
 from sdtvm.errors import DeviceError
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.device import HOPPER_SHARED_BYTES, Device, Launch, Memory, split_parameters
+from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
 
 CACHE_LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -92,7 +92,6 @@ class Absent(Cpu):
 
     def __init__(self, reason: str, is_gpu: bool) -> None:
         self.reason, self.is_gpu = reason, is_gpu
-        self.max_shared_bytes = HOPPER_SHARED_BYTES
 
     def bind(
         self,

@@ -19,8 +19,6 @@ STATIC_SHARED_BYTES = 48 << 10
 """The shared memory that a block can have on every GPU."""
 DYNAMIC_SHARED_BYTES = 99 << 10
 """What it can ask for on every GPU from sm_80 on."""
-HOPPER_SHARED_BYTES = 227 << 10
-"""What it can ask for on sm_90, and what plans assume of a GPU that is not there to ask."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +39,6 @@ class Device(ABC):
     """The number of the GPU. None for a device that works in the host's memory."""
     threads = 1
     """The CPU threads among which a launch is divided."""
-    max_shared_bytes = STATIC_SHARED_BYTES
-    """Of one GPU block."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:

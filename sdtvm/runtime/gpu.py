@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from sdtvm.errors import DeviceError
 from sdtvm.runtime.binary import Binary, grid_extents
 from sdtvm.runtime.device import Device, Launch, Memory, split_parameters, stream_key
+from sdtvm.runtime.limits import Limits
 
 _REMEDY = 'or build with target="llvm" to run on the CPU'
 
@@ -74,14 +75,25 @@ class Gpu(Device):
     def __init__(self, driver: Any, library: ctypes.CDLL, ordinal: int) -> None:
         self.driver, self._library, self.ordinal = driver, library, ordinal
         self._handle = checked(driver.cuDeviceGet(ordinal))
-        self.model = checked(driver.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode()
         self.name = f"GPU {ordinal}"
         self.capability = (
             self.attribute("COMPUTE_CAPABILITY_MAJOR"),
             self.attribute("COMPUTE_CAPABILITY_MINOR"),
         )
-        self.arch = "sm_{}{}".format(*self.capability)
-        self.max_shared_bytes = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.limits = Limits(
+            model=checked(driver.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode(),
+            arch="sm_{}{}".format(*self.capability),
+            multiprocessors=self.attribute("MULTIPROCESSOR_COUNT"),
+            cache_bytes=self.attribute("L2_CACHE_SIZE"),
+            memory_bytes=int(checked(driver.cuDeviceTotalMem(self._handle))),
+            block_threads=self.attribute("MAX_THREADS_PER_BLOCK"),
+            block_registers=self.attribute("MAX_REGISTERS_PER_BLOCK"),
+            block_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            multiprocessor_threads=self.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+            multiprocessor_registers=self.attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+            multiprocessor_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        )
+        self.model, self.arch = self.limits.model, self.limits.arch
         self._context: Any = None
         self._copy_stream: Any = None
         self._functions: dict[tuple[bytes, str], int] = {}
@@ -236,7 +248,7 @@ class Gpu(Device):
                     driver.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
                 )
                 dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                checked(driver.cuFuncSetAttribute(function, dynamic, self.max_shared_bytes - static))
+                checked(driver.cuFuncSetAttribute(function, dynamic, self.limits.block_shared_bytes - static))
             self._functions[key] = int(function)
         return ctypes.c_void_p(self._functions[key])
 

@@ -27,7 +27,6 @@ from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
 from sdtvm.strategy.choices import (
-    L2_SHARE_BYTES,
     is_streamed,
     long_row_length,
     long_row_share,
@@ -51,7 +50,6 @@ VERSION = 1
 """The version of this interface. From a release on, names are only ever added to it."""
 
 __all__ = [
-    "L2_SHARE_BYTES",
     "LEAST_SHARE",
     "LONG_SHOT",
     "PADDING",

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
 from sdtvm.errors import Refusal
-from sdtvm.plan import BLOCK_REGISTERS, BLOCK_THREADS, WARP, Plan
+from sdtvm.plan import WARP, Plan
+from sdtvm.runtime.limits import Limits
 from sdtvm.target import Target
 from sdtvm.task import Task
 
@@ -58,10 +59,17 @@ class BaseStrategy(ABC, Generic[TaskType]):
         """Raise Refusal, before anything is packed, unless the plan fits the machine and the memory."""
 
 
-def require_launchable(plan: Plan) -> None:
-    """Refuse a block that no GPU can run."""
+def require_launchable(limits: Limits, plan: Plan, shared_bytes: int = 0) -> None:
+    """Refuse a block that this GPU cannot run."""
     threads, registers = plan.schedule.threads, plan.hardware.max_registers
-    if not WARP <= threads <= BLOCK_THREADS:
-        raise Refusal(f"a GPU block needs {WARP} to {BLOCK_THREADS} threads, and the plan has {threads}")
-    if registers is not None and registers * threads > BLOCK_REGISTERS:
-        raise Refusal(f"{threads} threads of {registers} registers pass a block's {BLOCK_REGISTERS:,}")
+    if not WARP <= threads <= limits.block_threads:
+        raise Refusal(
+            f"a GPU block needs {WARP} to {limits.block_threads} threads, and the plan has {threads}"
+        )
+    if registers is not None and registers * threads > limits.block_registers:
+        raise Refusal(f"{threads} threads of {registers} registers pass a block's {limits.block_registers:,}")
+    if shared_bytes > limits.block_shared_bytes:
+        raise Refusal(
+            f"the plan needs {shared_bytes:,} bytes of shared memory, "
+            f"and a block has {limits.block_shared_bytes:,}"
+        )

@@ -10,14 +10,9 @@ import math
 
 from sdtvm.backends.llvm import vector_bytes
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
-from sdtvm.runtime.cpu import usable_cores
 from sdtvm.strategy.regret import Regrets, power_of_two_above
 from sdtvm.task import Task
 
-MULTIPROCESSORS = 132
-"""Of an H100 or H200."""
-L2_SHARE_BYTES = 32 << 20
-"""What one array may take of a large GPU's L2 and still stay there."""
 CPU_TOTALS = 8
 """Vector registers for totals, of the 16 that AVX2 has."""
 
@@ -81,6 +76,7 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
     thread_bytes = min(thread_bytes or (2 * LOAD_BYTES if row_bytes >= 512 else LOAD_BYTES), row_bytes)
     least_tiles = -(-row_bytes // (tile_bytes or row_bytes))
     is_reused = pattern.nnz > 32 * pattern.cols
+    x_over_cache = pattern.cols * row_bytes / task.limits.cache_share_bytes
     regrets = {}
     for lanes, repeats in itertools.product((1, 2, 4, 8, 16, 32), (1, 2, 3, 4)):
         tiles, own_bytes = -(-vectors // (lanes * repeats)), repeats * vector_size
@@ -94,14 +90,14 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
                 + line_regret * max(math.log2(min(row_bytes, LINE_BYTES) / (lanes * vector_size)), 0)
                 # Where rows of X are read often, a narrow tile stays in L1, or for a large X in L2.
                 + 0.02 * is_reused * max(math.log2(row_bytes / tiles / (2 * LINE_BYTES)), 0)
-                + 0.05 * is_reused * math.log2(max(pattern.cols * row_bytes / tiles / L2_SHARE_BYTES, 1))
+                + 0.05 * is_reused * math.log2(max(x_over_cache / tiles, 1))
             )
     return regrets
 
 
 def is_streamed(task: Task) -> bool:
     """Whether A overflows a GPU's L2 and is most of the traffic."""
-    return task.target.is_gpu and task.k == 1 and task.csr_bytes > L2_SHARE_BYTES
+    return task.target.is_gpu and task.k == 1 and task.csr_bytes > task.limits.cache_share_bytes
 
 
 def gpu_vector(task: Task) -> int:
@@ -121,14 +117,15 @@ def row_skew(task: Task) -> float:
     if not task.target.is_gpu:
         return pattern.max_length / max(pattern.mean_length, long_row_length(task) / 4)
     # Even rows are too long as well, if they are too few to occupy the GPU.
-    ordinary = min(pattern.mean_length, max(pattern.nnz / MULTIPROCESSORS, long_row_length(task)))
+    share = pattern.nnz / task.limits.multiprocessors
+    ordinary = min(pattern.mean_length, max(share, long_row_length(task)))
     return pattern.max_length / max(ordinary, entries_per_lane(task))
 
 
 def long_row_length(task: Task) -> int:
     """The length from which one row, left to one block, would hold up the whole call."""
     if not task.target.is_gpu:
-        return max(task.pattern.nnz // (4 * usable_cores()), 4096)
+        return max(task.pattern.nnz // (4 * task.limits.multiprocessors), 4096)
     column_lanes = min(power_of_two_above(task.k / gpu_vector(task)), WARP)
     return 2 * 256 // column_lanes * max(entries_per_lane(task), 8)
 

@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
-from sdtvm.plan import BLOCK_REGISTERS, Hardware, Plan
+from sdtvm.plan import Hardware, Plan
 from sdtvm.strategy.base import LONG_SHOT
-from sdtvm.strategy.choices import MULTIPROCESSORS
 from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering
 from sdtvm.strategy.tiles import Tiles
 from sdtvm.target import Target
@@ -49,8 +48,8 @@ class GroupTiles(Tiles):
     def _guesses(self, task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
         """Wide tiles copy A less often, so they come first wherever they can occupy the GPU."""
         wide_tiles = -(-task.pattern.rows // SIDE) * -(-task.k // 128)
-        shapes = [*_DEEP, *_PAIRED] if wide_tiles <= MULTIPROCESSORS else [*_PAIRED, *_DEEP]
-        if task.k <= SIDE or 2 * wide_tiles <= MULTIPROCESSORS:
+        shapes = [*_DEEP, *_PAIRED] if wide_tiles <= task.limits.multiprocessors else [*_PAIRED, *_DEEP]
+        if task.k <= SIDE or 2 * wide_tiles <= task.limits.multiprocessors:
             shapes.sort(key=lambda shape: shape[0])
         choices = [(*shape, 1) for shape in shapes + _OTHERS] + [
             (*shape, _EVENING_WAVES) for shape in _PAIRED
@@ -84,5 +83,7 @@ def _guess(task: Task, rest: Hardware, width: int, stages: int, resident: int, w
         "blocks": blocks_per_tile(task, width, resident * waves),
     }
     return TensorGuess(
-        settings, tiling, Hardware(rest.batch, min(BLOCK_REGISTERS // (resident * _THREADS), 255))
+        settings,
+        tiling,
+        Hardware(rest.batch, min(task.limits.multiprocessor_registers // (resident * _THREADS), 255)),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sdtvm.plan import BLOCK_REGISTERS, LOAD_BYTES, Hardware, Tiling
+from sdtvm.plan import LOAD_BYTES, Hardware, Tiling
 from sdtvm.strategy import choices
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
 from sdtvm.task import Task
@@ -56,7 +56,7 @@ def budgeted(task: Task, guess: Guess, height: int = 1, width: int = 1) -> Guess
     streamed = words * height + (1 if height == 1 else 2)  # the values, a column, and for a group a mask
     needed = _BASE_REGISTERS + totals + max(guess.hardware.batch, width) * (gathered + streamed)
     budget = -(-needed // 8) * 8 + 8 * guess.hardware.ahead + guess.chosen["spare_registers"]
-    registers = min(max(budget, 32), _MOST_REGISTERS, BLOCK_REGISTERS // tiling.threads)
+    registers = min(max(budget, 32), _MOST_REGISTERS, task.limits.block_registers // tiling.threads)
     return replace(guess, hardware=replace(guess.hardware, max_registers=registers))
 
 

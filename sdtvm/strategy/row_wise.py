@@ -61,6 +61,12 @@ class Strategy(BaseStrategy[Task]):
             raise Refusal(
                 f"the packed matrix would take {needed:,} bytes, past memory_limit={task.memory_limit:,}"
             )
+        operands = sum(task.pattern.shape) * task.k * task.dtype.itemsize
+        # Operands that overflow by themselves are no plan's fault: the calls may be narrower than k.
+        if task.target.is_gpu and needed > (room := task.limits.memory_bytes - operands) >= 0:
+            raise Refusal(
+                f"the packed matrix would take {needed:,} bytes, and X and Y leave {room:,} on the GPU"
+            )
         if not task.target.is_gpu:  # there the pattern kept for .T lies in the same memory
             pattern = task.pattern
             needed += sum(
@@ -109,7 +115,7 @@ def partials_bytes(task: Task, tiling: Tiling) -> int:
 
 
 def _require_launchable(task: Task, plan: Plan) -> None:
-    require_launchable(plan)
+    require_launchable(task.limits, plan)
     tiling, itemsize = plan.schedule, task.dtype.itemsize
     if tiling.vector * itemsize > LOAD_BYTES:
         raise Refusal(f"a GPU loads {LOAD_BYTES} bytes at once, not a vector of {tiling.vector} {task.dtype}")

@@ -15,7 +15,6 @@ from sdtvm.errors import Refusal
 from sdtvm.formats.bins import LEAST_ROOM, pack_bins
 from sdtvm.formats.product_map import MOST_THREADS, map_products
 from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
-from sdtvm.machine import open_device
 from sdtvm.matrix import MAX_INDEX, Indices
 from sdtvm.matrix.product import Product, RowAnalysis
 from sdtvm.plan import WARP, Plan, require_count, require_power_of_two
@@ -52,19 +51,19 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
         return not plan.representation.get("atomics")
 
     def require_fit(self, task: SpgemmTask, plan: Plan) -> None:
-        sizing, device = self.sizing(task, plan), open_device(task.target, task.device)
+        sizing = self.sizing(task, plan)
         for accumulators in (self.finders(plan), self.placers(plan)):
             if not (accumulators and accumulators[-1].takes_any_row):
                 raise Refusal(
                     f"{self.name} must list last an accumulator that takes any row, not {accumulators}"
                 )
         if task.target.is_gpu:
-            _require_gpu_fit(task, plan, 4 * sizing.room, device.max_shared_bytes)
+            _require_gpu_fit(task, plan, 4 * sizing.room)
             needed, most = 8 * tile_count(task.pattern.rows), _MOST_WORKSPACE
         elif plan.representation.get("map_threads"):
             raise Refusal(f"a product map needs a GPU, not {task.target}")
         else:
-            needed, most = 4 * sizing.room * device.threads, MOST_CPU_ROOMS
+            needed, most = 4 * sizing.room * task.limits.multiprocessors, MOST_CPU_ROOMS
         if task.memory_limit is not None and needed > task.memory_limit:
             raise Refusal(
                 f"the workspace would take {needed:,} bytes, past memory_limit={task.memory_limit:,}"
@@ -81,9 +80,7 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
         unit = 2 * threads if is_gpu else 2  # each thread's words are even in number, to align float64
         room_bytes = plan.hardware.shared_bytes or 0
         if task.memory_limit is not None and not is_gpu:  # rows that need more then take several passes
-            room_bytes = max(
-                min(room_bytes, task.memory_limit // open_device(task.target).threads), least_bytes
-            )
+            room_bytes = max(min(room_bytes, task.memory_limit // task.limits.multiprocessors), least_bytes)
         room = room_bytes // 4 // unit * unit
         workspace = min(spare_workspace(task), _MOST_WORKSPACE) // 4
         value_words, is_deterministic = task.dtype.itemsize // 4, self.is_deterministic(plan)
@@ -127,8 +124,8 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
         return PhaseKernel(step, accumulators, dtype, True, plan.schedule.threads, plan.hardware.batch)
 
 
-def _require_gpu_fit(task: SpgemmTask, plan: Plan, room_bytes: int, max_shared_bytes: int) -> None:
-    require_launchable(plan)
+def _require_gpu_fit(task: SpgemmTask, plan: Plan, room_bytes: int) -> None:
+    require_launchable(task.limits, plan, room_bytes + staging_bytes(plan.schedule.threads, task.dtype))
     require_power_of_two("batch", plan.hardware.batch, 16)
     if threads := plan.representation.get("map_threads"):
         require_power_of_two("map_threads", threads, MOST_THREADS)
@@ -136,10 +133,6 @@ def _require_gpu_fit(task: SpgemmTask, plan: Plan, room_bytes: int, max_shared_b
             raise Refusal(f"a product map needs a GPU block of {WARP} threads or more, not {threads}")
     if task.B.nnz > MAX_INDEX - SPARE_VALUES:
         raise Refusal(f"B has {task.B.nnz:,} entries, and a GPU's last step would pass 32 bits")
-    if (shared := room_bytes + staging_bytes(plan.schedule.threads, task.dtype)) > max_shared_bytes:
-        raise Refusal(
-            f"the plan needs {shared:,} bytes of shared memory, and a block has {max_shared_bytes:,}"
-        )
 
 
 def _bin_rows(

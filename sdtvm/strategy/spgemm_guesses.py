@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sdtvm.formats.product_map import allowance, expected_bytes
-from sdtvm.machine import open_device
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2
 from sdtvm.runtime.spgemm_packing import tile_count
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
@@ -124,7 +123,7 @@ def _blocks(task: SpgemmTask) -> Regrets:
         window_bytes = int(product.rows.window.max()) * itemsize
         for block, gain in _ROOMY.items():
             regrets[block] = -gain if _USUAL.warp_bytes < window_bytes <= block.warp_bytes else 0.04
-    most = open_device(task.target, task.device).max_shared_bytes
+    most = task.limits.block_shared_bytes
     return {
         block: regret
         for block, regret in regrets.items()
@@ -133,7 +132,7 @@ def _blocks(task: SpgemmTask) -> Regrets:
 
 
 def _cpu_choices(task: SpgemmTask) -> dict[str, Regrets]:
-    threads = open_device(task.target).threads
+    threads = task.limits.multiprocessors
     rooms = {min(4 << 20, MOST_CPU_ROOMS // threads): 0, 256 << 10: 0.05}
     share = max(power_of_two_above(int(task.product.rows.products.sum()) / (64 * _CPU_ROWS * threads)), 4096)
     return {

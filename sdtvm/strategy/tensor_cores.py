@@ -98,7 +98,7 @@ class TensorCores(Structured):
 
     def require_fit(self, task: Task, plan: Plan) -> None:
         self._require_supported(task)
-        require_launchable(plan)
+        require_launchable(task.limits, plan)
         shape = self._shape(plan, task.dtype.name)
         if shape.width != plan.schedule.tile_width:
             raise Refusal(

@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.plan import WARP, Hardware, Tiling
-from sdtvm.strategy.choices import MULTIPROCESSORS, gpu_vector
+from sdtvm.runtime.limits import Limits
+from sdtvm.strategy.choices import gpu_vector
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
 from sdtvm.tensor import LEAST_WIDTH, BlockShape
 
 _OFFERED = 32
-# Of one multiprocessor. Its four quarters have a warp scheduler and registers each.
-_SHARED_BYTES, _MAX_BLOCKS, _QUARTER_REGISTERS = 228 << 10, 32, 512
+_MAX_BLOCKS = 32  # of one multiprocessor
 _RESERVED_BYTES = 1 << 10  # of shared memory, for each block
 _BALANCED_HEIGHT = 64  # at which multiplying a row of X takes about as long as gathering it
 _BASE_REGISTERS = 56  # addresses, counters and fragments, beside those that grow with the totals
@@ -60,7 +60,7 @@ def covering(task: Task, threads: int, width: int) -> Tiling:
 
 
 def blocks_per_tile(task: Task, width: int, per_multiprocessor: int) -> int:
-    return max(MULTIPROCESSORS * per_multiprocessor // -(-task.k // width), 1)
+    return max(task.limits.multiprocessors * per_multiprocessor // -(-task.k // width), 1)
 
 
 def _steps(task: Task, fills: Mapping[Windows, float]) -> Regrets:
@@ -88,7 +88,8 @@ def _guess(
     down, across = max(layout.height // warp_tile[0], 1), max(width // warp_tile[1], 1)
     shape = BlockShape(layout, task.dtype.name, WARP * down * across, width, down, stages)
     tiling = covering(task, shape.threads, width)
-    resident, registers = _occupancy(shape, shape.shared_bytes(beside=partials_bytes(task, tiling)), rest)
+    shared_bytes = shape.shared_bytes(beside=partials_bytes(task, tiling))
+    resident, registers = _occupancy(task.limits, shape, shared_bytes, rest)
     settings = {
         "height": layout.height,
         "depth": layout.depth,
@@ -102,10 +103,12 @@ def _guess(
     return TensorGuess(settings, tiling, Hardware(rest.batch, registers))
 
 
-def _occupancy(shape: BlockShape, shared_bytes: int, rest: Hardware) -> tuple[int, int]:
+def _occupancy(limits: Limits, shape: BlockShape, shared_bytes: int, rest: Hardware) -> tuple[int, int]:
     """The blocks that a multiprocessor holds at once, and the most registers that leave room for them."""
-    warps = shape.threads // WARP
+    # Its four quarters have a warp scheduler and registers each.
+    warps, quarter = shape.threads // WARP, limits.multiprocessor_registers // (4 * WARP)
     needed = -(-max(_BASE_REGISTERS + shape.totals * 3 // 2, rest.max_registers or 0) // 8) * 8
-    by_registers = 4 * (_QUARTER_REGISTERS // needed) // warps
-    resident = max(min(_SHARED_BYTES // (shared_bytes + _RESERVED_BYTES), by_registers, _MAX_BLOCKS), 1)
-    return resident, min(_QUARTER_REGISTERS // -(-resident * warps // 4) // 8 * 8, 255)
+    by_registers = 4 * (quarter // needed) // warps
+    by_memory = limits.multiprocessor_shared_bytes // (shared_bytes + _RESERVED_BYTES)
+    resident = max(min(by_memory, by_registers, _MAX_BLOCKS), 1)
+    return resident, min(quarter // -(-resident * warps // 4) // 8 * 8, 255)

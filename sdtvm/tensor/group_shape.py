@@ -9,7 +9,7 @@ from sdtvm.errors import Refusal
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.formats.windows import BAND
 from sdtvm.plan import WARP, floor_log2
-from sdtvm.runtime.device import HOPPER_SHARED_BYTES
+from sdtvm.runtime.limits import HOPPER
 from sdtvm.tensor.shape import BlockShape
 from sdtvm.tensor.stage import Stage, swizzle
 
@@ -29,7 +29,7 @@ _TRAY_PADDING = 8  # floats; the pairs of 4 adjacent rows then cover all banks
 class GroupShape(BlockShape):
     """`threads` and `warps_down` are those of one warpgroup: one copies, and the other multiplies."""
 
-    most_shared_bytes = HOPPER_SHARED_BYTES
+    most_shared_bytes = HOPPER.block_shared_bytes
 
     def __post_init__(self) -> None:
         if self.width not in GROUP_WIDTHS:

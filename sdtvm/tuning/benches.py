@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,12 +19,15 @@ from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.packing import Packing
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
+from sdtvm.runtime.spgemm_packing import SpgemmPacking
 from sdtvm.strategy.loader import StrategyFile, install
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.target import as_target
 from sdtvm.task import SpgemmTask
 from sdtvm.tuning.check import Checker, CheckSpec
+from sdtvm.tuning.parts import Job
 from sdtvm.tuning.spgemm_check import SpgemmChecker
 from sdtvm.tuning.timer import seconds_by_wall_clock, seconds_per_call
 
@@ -51,27 +54,39 @@ class Bench(ABC):
         self.target, self.dtype = as_target(task["target"]), np.dtype(task["dtype"])
         self.device = open_device(self.target, task["device"])
 
-    def measure(self, file: StrategyFile, plan: Plan, *binaries: Binary) -> dict[str, object]:
+    def measure(self, file: StrategyFile, job: Job) -> dict[str, Any]:
         """`{"seconds": ...}`, or the stage that failed and its message."""
+        try:
+            strategy = install(file)
+            packing = self.pack(strategy, job.plan)
+        except Exception as error:  # a candidate's failure is a result
+            return {"error": f"pack: {error}"}
+        return self.measure_packed(strategy, job, packing)
+
+    def measure_packed(self, strategy: Any, job: Job, packing: Any) -> dict[str, Any]:
+        """The part of `measure` that uses the device."""
         stage = "pack"
         try:
-            executable = self.load(install(file), plan, binaries)
+            executable = self.load(strategy, job, packing)
             stage = "check"
             self.checker.check(executable)
             stage = "measure"
-            seconds = self.time(executable)
+            seconds = self.time(executable, job.cutoff or math.inf)
             self.checker.check_again()
-        except Exception as error:  # a candidate's failure is a result
+        except Exception as error:
             # After a fault on the GPU the whole context is lost, and only a new process gets another.
             return {"error": f"{stage}: {error}", "restart": isinstance(error, DeviceError)}
         return {"seconds": seconds}
 
     @abstractmethod
-    def load(self, strategy: Any, plan: Plan, binaries: Sequence[Binary]) -> Any:
-        """Pack the candidate, and return its executable."""
+    def pack(self, strategy: Any, plan: Plan) -> Any: ...
 
     @abstractmethod
-    def time(self, executable: Any) -> float: ...
+    def load(self, strategy: Any, job: Job, packing: Any) -> Any:
+        """The candidate's executable."""
+
+    @abstractmethod
+    def time(self, executable: Any, cutoff: float) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -96,15 +111,15 @@ class RowWiseBench(Bench):
         spec = CheckSpec(**task["check"])
         self.checker = Checker(self.device, self.patterns["A"], self.dtype, task["k"], spec, self.helpers)
 
-    def load(self, strategy: Any, plan: Plan, binaries: Sequence[Binary]) -> Executable:
-        packing, code = (
-            pack_in_order(strategy, self.patterns["A"], plan),
-            _SentCode(binaries[0], self.helpers["gather"]),
-        )
-        return Executable(self.device, packing, code, plan.schedule, self.dtype, self.checker.k)
+    def pack(self, strategy: Any, plan: Plan) -> Packing:
+        return pack_in_order(strategy, self.patterns["A"], plan)
 
-    def time(self, executable: Executable) -> float:
-        return seconds_per_call(self.device, partial(self.checker.run, executable))
+    def load(self, strategy: Any, job: Job, packing: Packing) -> Executable:
+        code = _SentCode(job.binaries[0], self.helpers["gather"])
+        return Executable(self.device, packing, code, job.plan.schedule, self.dtype, self.checker.k)
+
+    def time(self, executable: Executable, cutoff: float) -> float:
+        return seconds_per_call(self.device, partial(self.checker.run, executable), cutoff)
 
 
 class SpgemmBench(Bench):
@@ -117,11 +132,14 @@ class SpgemmBench(Bench):
         self._task = SpgemmTask(SPGEMM, A, self.dtype, 1, self.target, task["device"], **options)
         self.checker = SpgemmChecker(self.device, self._task, self.helpers)
 
-    def load(self, strategy: Any, plan: Plan, binaries: Sequence[Binary]) -> SpgemmExecutable:
-        code = self.helpers | dict(zip(strategy.steps(plan), binaries, strict=True))
-        return SpgemmExecutable(self.device, strategy.pack(self._task, plan), code.__getitem__, self.dtype)
+    def pack(self, strategy: Any, plan: Plan) -> SpgemmPacking:
+        return strategy.pack(self._task, plan)
 
-    def time(self, executable: SpgemmExecutable) -> float:
+    def load(self, strategy: Any, job: Job, packing: SpgemmPacking) -> SpgemmExecutable:
+        code = self.helpers | dict(zip(strategy.steps(job.plan), job.binaries, strict=True))
+        return SpgemmExecutable(self.device, packing, code.__getitem__, self.dtype)
+
+    def time(self, executable: SpgemmExecutable, cutoff: float) -> float:
         if self._task.mode == "values":
-            return seconds_per_call(self.device, partial(self.checker.run_values, executable))
-        return seconds_by_wall_clock(self.device, partial(self.checker.run_whole, executable))
+            return seconds_per_call(self.device, partial(self.checker.run_values, executable), cutoff)
+        return seconds_by_wall_clock(self.device, partial(self.checker.run_whole, executable), cutoff)

@@ -7,31 +7,26 @@ import os
 import signal
 import sys
 import tempfile
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import tvm_ffi
 from tvm import rpc
 
-from sdtvm.errors import TuningError
-from sdtvm.plan import Plan
+from sdtvm.errors import DeviceError, TuningError
+from sdtvm.machine import limits_of, open_device
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.cpu import Absent
+from sdtvm.runtime.limits import Limits
 from sdtvm.strategy.loader import file_of
+from sdtvm.target import Target, as_target
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning import child
 from sdtvm.tuning.description import describe
-
-
-@dataclass(frozen=True)
-class Trial:
-    """One candidate's outcome: the seconds that a call takes, or why it failed."""
-
-    plan: Plan
-    seconds: float | None = None
-    error: str | None = None
+from sdtvm.tuning.parts import Job, Runner, Trial
 
 
 class _ChildLost(Exception):
@@ -85,8 +80,8 @@ class _Child:
         return "" if ended_by == signal.SIGKILL else signal.Signals(ended_by).name
 
 
-class Runner:
-    """Checks and times candidates, and outlives those that crash or hang. It can serve task after task."""
+class LocalRunner(Runner):
+    """Measures on this machine, one candidate at a time. It can serve task after task."""
 
     def __init__(self, timeout: float | None = None) -> None:
         """`timeout` is the seconds that one candidate may take. By default it grows with the task."""
@@ -95,8 +90,22 @@ class Runner:
         self._child: _Child | None = None
         self._open: Task | None = None
 
-    def measure(self, task: Task, plan: Plan, *binaries: Binary) -> Trial:
-        measurer = self.serve(task)
+    def machine(self, target: Any, device: int) -> tuple[Target, Limits]:
+        machine = as_target(target, device)
+        if isinstance(found := open_device(machine, device), Absent):
+            raise DeviceError(f"tuning measures on the target, but {found.reason}")
+        return machine, limits_of(machine, device)
+
+    def prepare(self, task: Task) -> None:
+        self._serve(task)
+
+    def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
+        for job in jobs:
+            yield self._measure(task, job)
+
+    def _measure(self, task: Task, job: Job) -> Trial:
+        plan = job.plan
+        measurer = self._serve(task)
         file = file_of(plan.strategy)
         try:
             timeout = self._timeout or _patience(task)
@@ -106,7 +115,8 @@ class Runner:
                     file.path,
                     file.text,
                     plan.to_json(),
-                    *map(Binary.to_bytes, binaries),
+                    job.cutoff,
+                    *map(Binary.to_bytes, job.binaries),
                     timeout=timeout,
                 )
             )
@@ -117,7 +127,7 @@ class Runner:
             self._stop()
         return Trial(plan, reply.get("seconds"), reply.get("error"))
 
-    def serve(self, task: Task) -> _Child:
+    def _serve(self, task: Task) -> _Child:
         """The child, started if need be, with this task's operands resident."""
         self._child = self._child or _Child(self._folder.name)
         if self._open is not task:
@@ -137,10 +147,7 @@ class Runner:
         stopped, self._child, self._open = self._child, None, None
         return stopped.stop() if stopped else ""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._stop()
         self._folder.cleanup()
 

@@ -11,8 +11,7 @@ from itertools import islice
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.task import Task
-from sdtvm.tuning.builder import Builder
-from sdtvm.tuning.runner import Runner, Trial
+from sdtvm.tuning.parts import Builder, Job, Runner, Trial
 
 
 def search(
@@ -21,9 +20,9 @@ def search(
     """Yield each plan's trial. After `timeout` seconds none is begun, unless none has succeeded yet."""
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
     has_result, plans = False, iter(plans)
-    while batch := list(islice(plans, 4 * builder.workers)):
+    while batch := list(islice(plans, 32)):
         compiled = builder.submit(task, batch)
-        runner.serve(task)  # while they compile
+        runner.prepare(task)  # while they compile
         if not task.target.is_gpu:  # compilers at work would disturb a timing on the same cores
             wait(compiled)
         for plan, binaries in zip(batch, compiled, strict=True):
@@ -37,4 +36,4 @@ def search(
 def _try(task: Task, plan: Plan, binaries: Future[list[Binary]], runner: Runner) -> Trial:
     if (error := binaries.exception()) is not None:
         return Trial(plan, error=f"compile: {str(error) or type(error).__name__}")
-    return runner.measure(task, plan, *binaries.result())
+    return next(runner.run(task, [Job(plan, binaries.result())]))

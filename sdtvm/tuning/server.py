@@ -17,6 +17,7 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import StrategyFile
 from sdtvm.tuning import child
 from sdtvm.tuning.benches import Bench, open_bench
+from sdtvm.tuning.parts import Job
 
 
 def main() -> None:
@@ -33,9 +34,9 @@ def main() -> None:
             return str(error) or "the machine is out of memory"
         return ""
 
-    def measure(path: str, text: str, plan: str, *binaries: bytes) -> str:
-        file = StrategyFile(str(path), str(text))
-        return json.dumps(benches[0].measure(file, Plan.from_json(plan), *map(Binary.from_bytes, binaries)))
+    def measure(path: str, text: str, plan: str, cutoff: float | None, *binaries: bytes) -> str:
+        job = Job(Plan.from_json(plan), list(map(Binary.from_bytes, binaries)), cutoff)
+        return json.dumps(benches[0].measure(StrategyFile(str(path), str(text)), job))
 
     for name, function in (("pid", os.getpid), ("open_task", open_task), ("measure", measure)):
         tvm_ffi.register_global_func(f"sdtvm.runner.{name}", function)

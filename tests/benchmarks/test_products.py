@@ -10,8 +10,8 @@ import sdtvm
 from benchmarks.product_report import product_report
 from benchmarks.products import Call, ProductContest, ProductResult
 from sdtvm.target import as_target
-from sdtvm.tuning.builder import Builder
-from sdtvm.tuning.runner import Runner
+from sdtvm.tuning.builder import LocalBuilder
+from sdtvm.tuning.runner import LocalRunner
 from tests.support.backends import BACKENDS
 from tests.support.matrices import with_lengths
 from tests.support.products import distinct, product_of
@@ -66,7 +66,7 @@ def test_a_report_of_nothing_but_refusals():
 @pytest.mark.parametrize("name", ["cpu", "real_gpu"])
 def test_a_contest_on_a_rectangular_matrix_and_on_one_too_large(monkeypatch, name):
     target, A = as_target(BACKENDS[name].activate(monkeypatch).target), distinct([4] * 20, 9).sorted_indices()
-    with Builder() as builder, Runner() as runner:
+    with LocalBuilder() as builder, LocalRunner() as runner:
         contest = ProductContest(target, builder, runner, max_trials=1)
         ran, refused = contest.run("tiny", A), contest.run("huge", with_lengths([1] * 50_000, 1))
     assert (ran.products, ran.entries) == ((np.bincount(A.indices) ** 2).sum(), product_of(A, A.T).nnz)

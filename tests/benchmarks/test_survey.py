@@ -16,7 +16,7 @@ from benchmarks.survey_report import survey_report
 from sdtvm.plan import Plan
 from sdtvm.strategy import Strategy, strategies
 from sdtvm.target import as_target
-from sdtvm.tuning.runner import Trial
+from sdtvm.tuning.parts import Trial
 from tests.support.plans import three_parts
 
 ROW_WISE = [strategy.name for strategy in strategies() if isinstance(strategy, Strategy)]

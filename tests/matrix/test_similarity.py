@@ -112,7 +112,7 @@ def test_an_order_that_gains_nothing_is_the_given_one():
 @pytest.mark.parametrize("name", CASES)
 def test_a_label_is_the_lowest_equal_row(name, colliding, monkeypatch):
     if colliding:
-        monkeypatch.setattr(similarity, "_hash", lambda keys: np.zeros(len(keys), np.uint32))
+        monkeypatch.setattr(similarity, "scramble", lambda keys: np.zeros(len(keys), np.uint32))
     pattern = pattern_of(CASES[name]())
     rows = rows_of(pattern)
     expected = np.array([rows.index(row) for row in rows], np.int32)

@@ -101,7 +101,7 @@ def test_a_matrix_that_overflows_l2_is_streamed(monkeypatch):
     assert (
         "load_once((&(diagonals_values" not in sdtvm.build("spmv", A, target=GPU, strategy="diagonals").source
     )
-    monkeypatch.setattr("sdtvm.strategy.choices.L2_SHARE_BYTES", 1 << 20)
+    monkeypatch.setattr("sdtvm.runtime.limits.Limits.cache_share_bytes", 1 << 20)
     assert "load_once((&(diagonals_values" in sdtvm.build("spmv", A, target=GPU, strategy="diagonals").source
     assert "store_once((&(Y" in sdtvm.build("spmv", A, target=GPU).source
     assert not first("diagonals", A, k=32).hardware.streams

@@ -33,7 +33,6 @@ class EmulatedGpu(Cpu):
 
     name = "GPU 0"
     is_gpu = True
-    max_shared_bytes = 227 << 10
     upload = Device.upload
 
     def __init__(self, backwards=False, ordinal=0):

@@ -15,6 +15,7 @@ from sdtvm.strategy.loader import file_of, find
 from sdtvm.task import make_task
 from sdtvm.tuning import benches
 from sdtvm.tuning.description import describe
+from sdtvm.tuning.parts import Job
 from sdtvm.tuning.planner import first_plan
 from tests.support import faulty_strategy
 from tests.support.emulator import EmulatedGpu
@@ -76,7 +77,7 @@ def outcomes(backend, monkeypatch, folder, A, faults, k=4, **options):
         monkeypatch.setattr(benches, "open_device", lambda *_: EmulatedGpu())
     task = make_task("spmm", A, target=backend.target, k=k, **options)[0]
     bench = benches.open_bench(describe(task, folder), folder)
-    monkeypatch.setattr(bench, "time", lambda _: 1.0)
+    monkeypatch.setattr(bench, "time", lambda *_: 1.0)
     faulty = sdtvm.strategy.load(Path(faulty_strategy.__file__))
     try:
         plans = {plan.representation.fault: plan for plan in faulty.plans(task)}
@@ -130,7 +131,9 @@ def test_an_operand_read_from_the_wrong_row_of_a_vector_is_caught(tmp_path):
     func = task.prim_func()
     wrong = func.with_body(ir.substitute(func.body, {func.params[-2]: ir.const(0, "int64")}))
     binary = compile_plan(wrong, find(plan.strategy), plan, task.target, Variant(1, 1))
-    assert bench.measure(file_of(plan.strategy), plan, binary)["error"].startswith("check: on small integers")
+    assert bench.measure(file_of(plan.strategy), Job(plan, [binary]))["error"].startswith(
+        "check: on small integers"
+    )
 
 
 @pytest.mark.parametrize("epilogue", [T.abs, lambda y: y * T.sigmoid(y)], ids=["abs", "silu"])
@@ -139,6 +142,6 @@ def test_tf32_passes_under_an_epilogue_with_a_minimum(emulated, monkeypatch, tmp
     options = {"k": 128, "precision": "tf32", "epilogue": epilogue, "strategy": "tensor_tiles"}
     task = make_task("spmm", sp.csr_array(np.ones((256, 64), "f")), target=emulated.target, **options)[0]
     bench, plan = benches.open_bench(describe(task, tmp_path), tmp_path), first_plan(task)
-    monkeypatch.setattr(bench, "time", lambda _: 1.0)
+    monkeypatch.setattr(bench, "time", lambda *_: 1.0)
     binary = compile_plan(task.prim_func(), find(plan.strategy), plan, task.target, Variant(128, 4))
-    assert bench.measure(file_of(plan.strategy), plan, binary) == {"seconds": 1.0}
+    assert bench.measure(file_of(plan.strategy), Job(plan, [binary])) == {"seconds": 1.0}

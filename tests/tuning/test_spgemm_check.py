@@ -13,6 +13,7 @@ from sdtvm.task import make_task
 from sdtvm.tuning import benches
 from sdtvm.tuning.check import WrongAnswer
 from sdtvm.tuning.description import describe
+from sdtvm.tuning.parts import Job
 from sdtvm.tuning.spgemm_check import Reference
 from tests.support import faulty_spgemm
 from tests.support.emulator import EmulatedGpu
@@ -56,7 +57,7 @@ def binaries(task, plan):
 
 
 def measure(task, bench, plan):
-    return bench.measure(file_of(plan.strategy), plan, *binaries(task, plan))
+    return bench.measure(file_of(plan.strategy), Job(plan, binaries(task, plan)))
 
 
 def test_each_wrong_answer_is_caught_and_named(open_bench, faulty):
@@ -85,7 +86,8 @@ def test_a_sound_plan_passes_on_awkward_pairs(backend, open_bench, mode):
 
 def test_a_result_that_goes_wrong_when_repeated_is_caught(open_bench):
     (task, bench), plan = open_bench(*uneven_pair()), small_plan()
-    executable = bench.load(find(plan.strategy), plan, binaries(task, plan))
+    strategy = find(plan.strategy)
+    executable = bench.load(strategy, Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
     bench.checker.check(executable)
     bench.checker.check_again()
     executable.write_merged_values("a", np.zeros(task.product.A.pattern.nnz, np.float32))

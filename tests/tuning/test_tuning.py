@@ -11,9 +11,10 @@ import sdtvm
 from sdtvm.session import Session
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from sdtvm.tuning.builder import Builder
+from sdtvm.tuning.builder import LocalBuilder
+from sdtvm.tuning.parts import Trial
 from sdtvm.tuning.planner import first_plan
-from sdtvm.tuning.runner import Runner, Trial
+from sdtvm.tuning.runner import LocalRunner
 from sdtvm.tuning.search import search
 from tests.support import faulty_strategy
 from tests.support.backends import BACKENDS
@@ -49,7 +50,7 @@ def test_tune_walks_the_plans_and_leaves_nothing_behind(target):
 def test_each_fault_fails_its_own_trial_and_tuning_goes_on(target, faulty):
     # The last row is so long that one entry of it is lost in the rounding of a test on reals.
     task, _ = make_task("spmm", with_lengths([3, 0, 8, 1_000_000], 50), target=target, k=4)
-    with Builder() as builder, Runner(timeout=8) as runner:
+    with LocalBuilder() as builder, LocalRunner(timeout=8) as runner:
         trials = list(search(task, faulty.plans(task), builder, runner))
     errors = {trial.plan.representation.fault: trial.error for trial in trials}
     assert errors.pop("none") is None
@@ -83,7 +84,7 @@ def test_one_runner_serves_many_tasks_and_opens_no_port(target):
         make_task("spmv", A, target=target, dtype="float64")[0]
         for A in (mixed(), with_lengths([], 0), with_lengths([0], 3))
     ]
-    with Builder() as builder, Runner() as runner:
+    with LocalBuilder() as builder, LocalRunner() as runner:
         for task in tasks:
             plans = [first_plan(task), three_parts(vector=2)]
             assert [trial.error for trial in search(task, plans, builder, runner)] == [None, None], (
@@ -96,7 +97,7 @@ def test_one_runner_serves_many_tasks_and_opens_no_port(target):
 
 def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
     tasks = [make_task("spmm", A, target="llvm")[0] for A in (mixed(), mixed().T)]
-    with Builder() as builder:
+    with LocalBuilder() as builder:
         with monkeypatch.context() as impatient:
             impatient.setattr("sdtvm.tuning.builder._COMPILE_SECONDS", 0)
             assert "no answer" in str(builder.submit(tasks[0], [three_parts()])[0].exception())

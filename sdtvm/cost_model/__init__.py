@@ -1,0 +1,1 @@
+"""Predicting which strategies and plans are fast: the two models, their training and their weights."""

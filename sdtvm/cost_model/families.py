@@ -1,0 +1,70 @@
+"""Generated families of matrices, which cover what a collection of real ones is likely to miss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from scipy.sparse import csr_array
+
+from sdtvm.matrix.generate import (
+    block_sparse,
+    block_stencil,
+    community_graph,
+    mesh,
+    rmat,
+    scattered,
+    shuffled,
+    stencil,
+    two_four,
+)
+
+Loader = Callable[[], csr_array]
+
+FAMILIES: dict[str, dict[str, Loader]] = {
+    "stencils": {
+        **{f"stencil{side}": partial(stencil, side) for side in (12, 30, 64)},
+        "stencil14x4": partial(block_stencil, 14, 4),
+        "stencil30x3": partial(block_stencil, 30, 3),
+    },
+    "meshes": {
+        "mesh60k": partial(mesh, 60_000, 12),
+        "mesh700k": partial(mesh, 700_000, 8),
+        "mesh9kx2": partial(mesh, 9000, 14, 2),
+        "mesh2kx6": partial(mesh, 2000, 10, 6),
+        "mesh30k_shuffled": lambda: shuffled(mesh(30_000, 24)),
+        "mesh6kx3_shuffled": lambda: shuffled(mesh(6000, 12, 3)),
+    },
+    "bands": {
+        "band200k": partial(scattered, (200_000, 200_000), 3, band=1e-4),
+        "band8k": partial(scattered, (8000, 8000), 90, 0.3, band=0.02),
+        "band2m": partial(scattered, (2_000_000, 2_000_000), 4, 0.6, band=1e-3),
+        "band50k": partial(scattered, (50_000, 50_000), 150, 0.2, band=0.02),
+    },
+    "random": {
+        "random300": partial(scattered, (300, 300), 6),
+        "random25k": partial(scattered, (25_000, 25_000), 16),
+        "random_tall": partial(scattered, (300_000, 2000), 2.5),
+        "random_hollow": partial(scattered, (400_000, 400_000), 0.3),
+        "random_wide": partial(scattered, (96, 200_000), 5000),
+        "random_dense": partial(scattered, (1200, 1200), 700),
+    },
+    "power_laws": {
+        **{f"rmat{scale}": partial(rmat, scale) for scale in (10, 14, 16, 19)},
+        "skewed": partial(scattered, (40_000, 100_000), 12, 2.5),
+        "skewed_wide": partial(scattered, (3000, 1_500_000), 2500, 2),
+    },
+    "communities": {
+        "community4k": partial(community_graph, 4000, 300, 2000, 8),
+        "community20k": partial(community_graph, 20_000, 40, 1500, 60),
+        "community90k": partial(community_graph, 90_000, 90, 4000, 41),
+    },
+    "pruned_blocks": {
+        "blocks4": partial(block_sparse, (2048, 2048), 4, 10),
+        "blocks16": partial(block_sparse, (3072, 2048), 16, 15),
+        "blocks32": partial(block_sparse, (2048, 6144), 32, 20),
+        "blocks64": partial(block_sparse, (6144, 3072), 64, 15),
+        "two_four_small": partial(two_four, (1024, 1024)),
+        "two_four_large": partial(two_four, (3072, 3072)),
+    },
+}

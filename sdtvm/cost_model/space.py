@@ -1,0 +1,53 @@
+"""A task's plans, as the models and the search see them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sdtvm.matrix.features import Features
+from sdtvm.plan import Plan
+from sdtvm.runtime.limits import Limits
+
+
+class Branch(NamedTuple):
+    """A strategy, on the rows as given or reordered."""
+
+    strategy: str
+    reorder: bool = False
+
+    @staticmethod
+    def of(plan: Plan) -> Branch:
+        return Branch(plan.strategy, plan.reorder)
+
+    def __str__(self) -> str:
+        return self.strategy + ", reordered" * self.reorder
+
+
+class Space(ABC):
+    """That of a live task works everything out when first asked. A measured one looks it up."""
+
+    operator: str
+    """Which of the energy model's tables applies: "spmv", "spmm", "spgemm" or "spgemm values"."""
+    limits: Limits
+
+    @abstractmethod
+    def branches(self, reorder: bool) -> Sequence[Branch]:
+        """Those that may have plans."""
+
+    @abstractmethod
+    def features(self, reorder: bool) -> Features:
+        """Of the matrix as the strategy sees it."""
+
+    @abstractmethod
+    def promise(self, branch: Branch) -> float:
+        """The strategy's own estimate of its chance."""
+
+    @abstractmethod
+    def offered(self, branch: Branch) -> Mapping[Plan, int]:
+        """The strategy's plans, each with its place in the strategy's own order. Empty if it refuses."""
+
+    @abstractmethod
+    def fits(self, plan: Plan) -> bool:
+        """Whether the plan suits the options, the device and the memory. This may read the whole matrix."""

@@ -1,0 +1,213 @@
+"""The 36 features from which plans are chosen. docs/features.md defines each."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdtvm.matrix.csr import Pattern
+from sdtvm.matrix.grouping import changes
+from sdtvm.matrix.memo import per_pattern
+from sdtvm.matrix.sample import Sample
+from sdtvm.matrix.similarity import scramble
+
+_ROWS = 1 << 15  # whose lengths are read where not all need be
+_SHORT, _LONG = 8, 1024  # entries of a row: what one lane takes, and what one block does
+_SLICE, _DIAGONALS = 32, 31
+_DRAWN_ROWS, _COUNTED_PRODUCTS = 32, 1 << 13  # of a sparse product; counting takes 20 ns for each
+
+
+class PatternFeatures(NamedTuple):
+    rows: float
+    columns: float
+    entries: float
+    density: float
+    mean_row_length: float
+    median_row_length: float
+    max_row_length: float
+    row_length_spread: float
+    empty_row_share: float
+    short_row_share: float
+    long_row_share: float
+    bandwidth: float
+    diagonal_distance: float
+    column_skew: float
+    line_use: float
+    near_reuse: float
+    far_reuse: float
+    equal_row_share: float
+
+
+class RepresentationFeatures(NamedTuple):
+    ell_fill: float
+    sliced_ell_fill: float
+    binned_fill: float
+    diagonal_fill: float
+    bsr_fill: float
+    panel_fill: float
+    window_fill: float
+    tile_fill: float
+
+
+class OperatorFeatures(NamedTuple):
+    width: float
+    value_bytes: float
+    products: float
+    product_spread: float
+    heaviest_row_share: float
+    operand_bytes: float
+    output_bytes: float
+    compression: float
+    accumulator_bytes: float
+    band_fill: float
+
+
+NAMES = (*PatternFeatures._fields, *RepresentationFeatures._fields, *OperatorFeatures._fields)
+
+Features = dict[str, float]
+
+
+def features_of(A: Pattern, itemsize: int, k: int = 1, B: Pattern | None = None) -> Features:
+    """Of `A @ X` for a dense X of `k` columns, or else of `A @ B`."""
+    operator = _dense_product(A, itemsize, k) if B is None else _sparse_product(A, B, itemsize)
+    return dict(zip(NAMES, map(float, (*_of_pattern(A), *operator)), strict=True))
+
+
+@per_pattern
+def _of_pattern(A: Pattern) -> tuple[float, ...]:
+    sample = Sample.of(A)
+    return *_shape(A, sample), *_fills(A, sample)
+
+
+def _shape(A: Pattern, sample: Sample) -> PatternFeatures:
+    lengths, columns = A.lengths, sample.columns
+    spans = sample.by_row(np.maximum, columns) - sample.by_row(np.minimum, columns) + 1
+    return PatternFeatures(
+        rows=A.rows,
+        columns=A.cols,
+        entries=A.nnz,
+        density=_ratio(A.nnz, A.rows * A.cols),
+        mean_row_length=A.mean_length,
+        median_row_length=float(np.median(_some(lengths))) if A.rows else 0,
+        max_row_length=A.max_length,
+        row_length_spread=_spread(lengths),
+        empty_row_share=_ratio(A.rows - np.count_nonzero(lengths), A.rows),
+        short_row_share=_ratio(np.count_nonzero(lengths <= _SHORT), A.rows),
+        long_row_share=_ratio(lengths[lengths > _LONG].sum(), A.nnz),
+        bandwidth=_ratio(spans.sum(), len(spans) * A.cols),
+        diagonal_distance=_ratio(
+            abs(columns - sample.rows * _ratio(A.cols, A.rows)).sum(), len(sample) * A.cols
+        ),
+        column_skew=_column_skew(A),
+        line_use=sample.per_block(1, 32),
+        near_reuse=sample.per_block(8),
+        far_reuse=sample.per_block(192),
+        equal_row_share=_equal_row_share(sample),
+    )
+
+
+def _fills(A: Pattern, sample: Sample) -> RepresentationFeatures:
+    slices = np.maximum.reduceat(A.lengths, np.arange(0, A.rows, _SLICE))
+    lengths = np.clip(_some(A.lengths), 1, _LONG)
+    binned = _SHORT * np.exp2(np.ceil(np.log2(np.ceil(lengths / _SHORT))))
+    return RepresentationFeatures(
+        ell_fill=_ratio(A.nnz, A.rows * A.max_length),
+        sliced_ell_fill=_ratio(A.nnz, slices.sum(dtype=np.int64) * min(_SLICE, A.rows)),
+        binned_fill=_ratio(lengths.sum(), binned.sum()),
+        diagonal_fill=_diagonal_fill(sample),
+        bsr_fill=max(sample.fill(side, side) for side in (2, 3)),
+        panel_fill=sample.fill(4),
+        window_fill=sample.fill(16),
+        tile_fill=sample.fill(64),
+    )
+
+
+def _column_skew(A: Pattern) -> float:
+    """From how often two entries, drawn at random, share a column."""
+    drawn = A.indices if A.nnz <= _ROWS else A.indices[scramble(np.arange(_ROWS)) % np.uint32(A.nnz)]
+    counts = np.unique_counts(drawn).counts
+    redrawn = (A.nnz > _ROWS) / max(A.nnz, 1)  # the chance that the two are one entry
+    return max(_ratio(counts @ (counts - 1), len(drawn) * (len(drawn) - 1)) - redrawn, 0) * A.cols
+
+
+def _equal_row_share(sample: Sample) -> float:
+    _, alike, counts = np.unique(
+        sample.by_row(np.add, scramble(sample.columns).astype(np.int64)),
+        return_inverse=True,
+        return_counts=True,
+    )
+    return _ratio(sample.by_row(np.add, np.ones(len(sample)))[counts[alike] > 1].sum(), len(sample))
+
+
+def _diagonal_fill(sample: Sample) -> float:
+    """The share of the entries on the fullest diagonals, times how full those are."""
+    counts = np.sort(np.unique_counts(sample.columns - sample.rows).counts)[-_DIAGONALS:]
+    return min(_ratio(counts @ counts, len(sample) * np.count_nonzero(changes(sample.rows))), 1.0)
+
+
+def _dense_product(A: Pattern, itemsize: int, k: int) -> OperatorFeatures:
+    return OperatorFeatures(
+        width=k,
+        value_bytes=itemsize,
+        products=A.nnz * k,
+        product_spread=_spread(A.lengths),
+        heaviest_row_share=_ratio(A.max_length, A.nnz),
+        operand_bytes=A.cols * k * itemsize,
+        output_bytes=A.rows * k * itemsize,
+        compression=A.mean_length,
+        accumulator_bytes=k * max(itemsize, 4),
+        band_fill=1,
+    )
+
+
+def _sparse_product(A: Pattern, B: Pattern, itemsize: int) -> OperatorFeatures:
+    """The rows of C are judged by a few, drawn in proportion to their products."""
+    before = np.zeros(A.nnz + 1, np.int64)
+    np.cumsum(B.lengths[A.indices], out=before[1:])
+    starts, total = before[A.indptr], int(before[-1])
+    products = np.diff(starts)
+    strata = (np.arange(_DRAWN_ROWS) + 0.5) * total / _DRAWN_ROWS
+    drawn = np.searchsorted(starts, strata, "right") - 1 if total else np.arange(0)
+    entries, windows = np.reshape([_row_of_product(A, B, before, row) for row in drawn], (-1, 2)).T
+    compression = _ratio(len(drawn), (entries / products[drawn]).sum())
+    return OperatorFeatures(
+        width=B.mean_length,
+        value_bytes=itemsize,
+        products=total,
+        product_spread=_spread(products),
+        heaviest_row_share=_ratio(products.max(initial=0), total),
+        operand_bytes=B.nnz * (4 + itemsize),
+        output_bytes=_ratio(total, compression) * (4 + itemsize),
+        compression=compression,
+        accumulator_bytes=_ratio(entries.sum() * itemsize, len(drawn)),
+        band_fill=_ratio((entries / windows).sum(), len(drawn)),
+    )
+
+
+def _row_of_product(A: Pattern, B: Pattern, before: NDArray[np.int64], row: int) -> tuple[float, int]:
+    """Its entries and the columns that they span. A heavy row's are scaled up from an even part of it."""
+    first, last = before[A.indptr[row]], before[A.indptr[row + 1]]
+    counted = np.arange(first, last, -((first - last) // _COUNTED_PRODUCTS))
+    entry = np.searchsorted(before, counted, "right") - 1
+    columns = np.sort(B.indices[B.indptr[A.indices[entry]] + (counted - before[entry])])
+    window, distinct = int(columns[-1] - columns[0]) + 1, 1 + np.count_nonzero(np.diff(columns))
+    # Columns that repeat within the part are taken to repeat as often in the rest.
+    growth = ((last - first) / len(counted)) ** (distinct / len(counted)) ** 2
+    return min(distinct * growth, window), window
+
+
+def _some(lengths: NDArray[np.integer]) -> NDArray[np.integer]:
+    return lengths[:: len(lengths) // _ROWS | 1]
+
+
+def _spread(counts: NDArray[np.integer]) -> float:
+    """The standard deviation over the mean."""
+    total, squares = float(counts.sum(dtype=np.int64)), float(np.square(counts, dtype=np.float64).sum())
+    return math.sqrt(max(_ratio(squares * len(counts), total**2) - 1, 0))
+
+
+def _ratio(part: float, whole: float) -> float:
+    return float(part) / float(whole) if whole else 0.0

@@ -1,0 +1,154 @@
+"""Collecting measurements to train on."""
+
+from __future__ import annotations
+
+import json
+import random
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import as_completed
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sdtvm.cost_model.families import FAMILIES
+from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
+from sdtvm.cost_model.space import Branch
+from sdtvm.errors import Error, InputError, Refusal
+from sdtvm.matrix import read_matrix
+from sdtvm.runtime.cpu import usable_cores
+from sdtvm.target import Target
+from sdtvm.task import make_task
+from sdtvm.tuning.pool import Pool
+from sdtvm.tuning.space import TaskSpace
+from sdtvm.tuning.sweep import Sweep, sampled_plans
+
+Options = dict[str, Any]
+
+_FINITE, _HALF = {"assume_finite": True}, {"dtype": "float16"}
+_GPU_TASKS: list[Options] = [{"k": k} for k in (1, 8, 32, 128, 256)] + [{"mode": "whole"}, {"mode": "values"}]
+_CPU_TASKS: list[Options] = [{"k": 1}, {"k": 32}, {"mode": "whole"}]
+# Each costs its own binaries, so a matrix gets only some of them, and a sample of their plans.
+_RARER_TASKS: list[Options] = [
+    {"k": 3},
+    {"k": 16},
+    {"k": 64},
+    {"k": 1, "dtype": "float64"},
+    {"k": 32, "dtype": "float64"},
+    {"k": 128, **_HALF},
+]
+_TENSOR_TASKS: list[Options] = [
+    {"k": 32, **_HALF, **_FINITE},
+    {"k": 256, **_HALF, **_FINITE},
+    {"k": 128, "precision": "tf32", **_FINITE},
+]
+_SAMPLED = 6  # plans of each branch
+_MOST_ENTRIES = 4_000_000  # for which all plans are timed
+_MOST_PRODUCTS, _MOST_SAMPLED_PRODUCTS = 100_000_000, 500_000_000  # likewise, and for which any are
+_TASK_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Order:
+    """One task to measure."""
+
+    family: str
+    matrix: str
+    path: Path | None
+    """None for a generated matrix."""
+    options: Options
+    is_exhaustive: bool
+
+
+def orders(folder: Path | None, target: Target, generated: bool = True) -> list[Order]:
+    """For the matrices under `folder`, whose subfolders are their families, and for the generated ones."""
+    files = sorted(folder.rglob("*")) if folder else []
+    named = ((re.fullmatch(r"(.+)\.(npz|mtx(\.gz|\.bz2)?)", path.name), path) for path in files)
+    matrices: list[tuple[str, str, Path | None]] = [
+        (name[1] if path.parent == folder else path.parent.name, name[1], path)
+        for name, path in named
+        if name
+    ]
+    if folder and not matrices:
+        raise InputError(f"{folder} holds no .mtx or .npz file")
+    if generated:
+        matrices += [(family, name, None) for family, members in FAMILIES.items() for name in members]
+    usual, listed = _GPU_TASKS if target.is_gpu else _CPU_TASKS, []
+    for family, name, path in matrices:
+        chance = random.Random(name)
+        some = usual if path else chance.sample(usual, 2 * len(usual) // 3)
+        whole = some if path else some[: len(some) // 2]
+        rarer = chance.sample(_RARER_TASKS, 1)
+        if target.is_gpu:
+            rarer += _TENSOR_TASKS if family == "pruned_blocks" else chance.sample(_TENSOR_TASKS, 1)
+        listed += [Order(family, name, path, options, options in whole) for options in some + rarer]
+    random.Random(0).shuffle(listed)  # so that a run which is cut short has some of everything
+    return listed
+
+
+def collect(
+    wanted: Sequence[Order], target: Target, out: Path, jobs: int | None = None
+) -> Iterator[tuple[Order, MeasuredTask | Error]]:
+    """Append each task to `out` as it ends, but for those that are there already."""
+    done = {_key(task.matrix, task.options) for task in read_measurements(out)} if out.exists() else set()
+    # On the CPU, a process that packs would disturb another's timing.
+    pool = Pool(jobs or (max(usable_cores() - 1, 1) if target.is_gpu else 1), "the measuring process")
+    with tempfile.TemporaryDirectory(prefix="sdtvm-") as scratch, out.open("a") as file:
+        try:
+            started = {
+                pool.submit(partial(_measure, order, target, Path(scratch)), _TASK_SECONDS): order
+                for order in wanted
+                if _key(order.matrix, order.options) not in done
+            }
+            for future in as_completed(started):
+                try:
+                    line = future.result()
+                except Error as error:
+                    yield started[future], error
+                else:
+                    print(line, file=file, flush=True)
+                    yield started[future], MeasuredTask.from_json(line)
+        finally:
+            pool.close()
+
+
+def _key(matrix: str, options: Any) -> str:
+    return json.dumps([matrix, options], sort_keys=True)
+
+
+def space_of(order: Order, target: Target) -> TaskSpace:
+    A = read_matrix(order.path, "float32") if order.path else FAMILIES[order.family][order.matrix]()
+    if "mode" in order.options:
+        B = None if A.shape[0] == A.shape[1] else A.T
+        return TaskSpace(make_task("spgemm", A, B=B, target=target, **order.options)[0])
+    operator = "spmv" if order.options["k"] == 1 else "spmm"
+    return TaskSpace(make_task(operator, A, target=target, **order.options)[0])
+
+
+def _measure(order: Order, target: Target, scratch: Path) -> str:
+    space = space_of(order, target)
+    features = space.features(False)
+    products = features["products"] * ("mode" in order.options) * (1 if target.is_gpu else 10)
+    if products > _MOST_SAMPLED_PRODUCTS:
+        raise Refusal(f"its {features['products']:,.0f} products would take too long")
+    is_exhaustive = (
+        order.is_exhaustive and features["entries"] <= _MOST_ENTRIES and products <= _MOST_PRODUCTS
+    )
+    timings, failures = Sweep(space, scratch).run(sampled_plans(space, None if is_exhaustive else _SAMPLED))
+    if not timings:
+        raise Refusal(f"no plan was timed: {'; '.join(failures[:3])}")
+    branches = dict.fromkeys(map(Branch.of, timings))
+    return MeasuredTask(
+        order.matrix,
+        order.family,
+        space.operator,
+        order.options,
+        space.limits,
+        is_exhaustive,
+        [features, *[space.features(True) for _ in space.branches(True)[:1]]],
+        {branch: space.promise(branch) for branch in branches},
+        timings,
+        failures,
+    ).to_json()

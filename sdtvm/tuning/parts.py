@@ -1,0 +1,94 @@
+"""The replaceable parts of a tuning session, and what passes between them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.limits import Limits
+from sdtvm.target import Target
+
+if TYPE_CHECKING:
+    from sdtvm.task import Task
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One candidate's outcome: the seconds that a call takes, or why it failed."""
+
+    plan: Plan
+    seconds: float | None = None
+    error: str | None = None
+    stopped_early: bool = False
+    """Whether it was so slow that it was timed only once."""
+    spent: float = 0.0
+    """The seconds of tuning that went into it."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A compiled candidate."""
+
+    plan: Plan
+    binaries: Sequence[Binary]
+    cutoff: float | None = None
+    """The seconds a call beyond which it is not worth timing well."""
+
+
+class _Closing:
+    def close(self) -> None:
+        """End every process and connection that this part started."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Builder(_Closing, ABC):
+    """Compiles candidates."""
+
+    @abstractmethod
+    def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
+        """Start compiling each plan. One that does not compile gives its future an exception."""
+
+
+class Runner(_Closing, ABC):
+    """Checks and times candidates, and outlives those that crash or hang."""
+
+    @abstractmethod
+    def machine(self, target: Any, device: int) -> tuple[Target, Limits]:
+        """What the options `target` and `device` mean where it measures. Raises DeviceError if nothing."""
+
+    @property
+    def width(self) -> int:
+        """The candidates that it measures at once."""
+        return 1
+
+    def prepare(self, task: Task) -> None:
+        """Set up the task's operands ahead of `run`, while candidates compile."""
+
+    @abstractmethod
+    def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
+        """Yield each job's trial as it ends. A job is drawn only when it can begin.
+
+        A candidate's failure is a trial. TuningError means that nothing more can be measured.
+        """
+
+
+class Database(_Closing, ABC):
+    """Keeps trials, so that a session can be resumed."""
+
+    @abstractmethod
+    def trials(self, task: Task) -> list[Trial]:
+        """Every trial of this task, in the order in which they ended, and each plan once."""
+
+    @abstractmethod
+    def commit(self, task: Task, trial: Trial) -> None:
+        """Keep the trial. From now on `trials` lists it, whatever becomes of the disk."""

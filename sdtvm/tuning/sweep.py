@@ -1,0 +1,123 @@
+"""Timing all of a task's plans, or a sample, in this process: the work of one collecting process."""
+
+from __future__ import annotations
+
+import fcntl
+import marshal
+import math
+import random
+import statistics
+import tempfile
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sdtvm.cache import cached
+from sdtvm.cost_model.measurements import Timing
+from sdtvm.cost_model.space import Branch
+from sdtvm.errors import CompileError, DeviceError
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
+from sdtvm.strategy.loader import find
+from sdtvm.task import SpgemmTask
+from sdtvm.tuning.benches import open_bench
+from sdtvm.tuning.builder import compilations
+from sdtvm.tuning.description import describe
+from sdtvm.tuning.machine_code import identity, resources
+from sdtvm.tuning.parts import Job
+from sdtvm.tuning.space import TaskSpace
+
+_HOPELESS = 1.3  # times the best so far
+_RETIMED = 8  # the leaders, whose times would else be flattered by luck
+_BATCH, _BATCH_ENTRIES = 32, 40_000_000  # packed ahead of a turn at the device
+
+
+def sampled_plans(space: TaskSpace, per_branch: int | None) -> list[Plan]:
+    """Plans that fit, likely winners first: all, or of each branch its first two and others at random."""
+    chosen: list[Plan] = []
+    for branch in (*space.branches(False), *space.branches(True)):
+        offered = list(space.offered(branch))
+        if per_branch is not None and len(offered) > per_branch:
+            offered[2:] = random.Random(str(space.task.features)).sample(offered[2:], per_branch - 2)
+        chosen += filter(space.fits, offered)
+    return sorted(chosen, key=lambda plan: space.offered(Branch.of(plan))[plan])
+
+
+@dataclass
+class Sweep:
+    """Processes that share `scratch` share their binaries, and take turns at the device."""
+
+    space: TaskSpace
+    scratch: Path
+
+    def run(self, plans: Sequence[Plan]) -> tuple[dict[Plan, Timing], list[str]]:
+        task, self._failures = self.space.task, []
+        jobs = self._compiled(plans)
+        firsts: dict[Hashable, Plan] = {}
+        twins = {plan: firsts.setdefault(identity(plan, jobs[plan]), plan) for plan in jobs}
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            description = describe(task, Path(folder))
+            # A sparse product's reference takes long, and runs on the CPU.
+            with nullcontext() if isinstance(task, SpgemmTask) else self._turn():
+                self._bench = open_bench(description, Path(folder))
+        try:
+            seconds = self._time(list(firsts.values()), jobs)
+            leaders = sorted(seconds, key=seconds.__getitem__)[:_RETIMED]
+            rounds = [seconds, *(self._time(leaders, jobs) for _ in range(2))]
+        finally:
+            with self._turn():
+                del self._bench
+        timings: dict[Plan, Timing] = {}
+        for plan, twin in twins.items():
+            if twin in seconds:
+                median = statistics.median(times[twin] for times in rounds if twin in times)
+                number = None if twin is plan else list(timings).index(twin)
+                place = self.space.offered(Branch.of(plan))[plan]
+                timings[plan] = Timing(place, median * 1e6, *resources(jobs[plan]), number)
+        return timings, self._failures
+
+    def _compiled(self, plans: Sequence[Plan]) -> dict[Plan, list[Binary]]:
+        compiled, pending = {}, list(zip(plans, compilations(self.space.task, plans), strict=True))
+        # At random, or all processes would compile the same plan at the same time.
+        for plan, compilation in random.sample(pending, len(pending)):
+            try:
+                content = cached(
+                    list(map(repr, compilation.args)),
+                    lambda make=compilation: marshal.dumps(list(map(Binary.to_bytes, make()))),  # type: ignore[misc]
+                    self.scratch / "binaries",
+                )
+                compiled[plan] = list(map(Binary.from_bytes, marshal.loads(content)))
+            except CompileError as error:
+                self._failures.append(f"{plan}: compile: {error}")
+        return {plan: compiled[plan] for plan in plans if plan in compiled}
+
+    def _time(self, plans: Sequence[Plan], binaries: dict[Plan, list[Binary]]) -> dict[Plan, float]:
+        seconds: dict[Plan, float] = {}
+        size = max(min(_BATCH, _BATCH_ENTRIES // (self.space.task.pattern.nnz + 1)), 1)
+        for start in range(0, len(plans), size):
+            batch = [
+                (plan, self._bench.pack(find(plan.strategy), plan)) for plan in plans[start : start + size]
+            ]
+            with self._turn():
+                for plan, packing in batch[:1] + batch:  # the first timing of a turn is off
+                    seconds.pop(plan, None)
+                    cutoff = _HOPELESS * min(seconds.values(), default=math.inf)
+                    self._note(plan, Job(plan, binaries[plan], cutoff), packing, seconds)
+        return seconds
+
+    def _note(self, plan: Plan, job: Job, packing: Any, seconds: dict[Plan, float]) -> None:
+        outcome = self._bench.measure_packed(find(plan.strategy), job, packing)
+        if outcome.get("restart"):
+            raise DeviceError(f"{plan}: {outcome['error']}")
+        if "error" in outcome:
+            self._failures.append(f"{plan}: {outcome['error']}")
+        else:
+            seconds[plan] = outcome["seconds"]
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with open(self.scratch / "turn", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
