@@ -17,7 +17,7 @@ from sdtvm.matrix.similarity import scramble
 _ROWS = 1 << 15  # whose lengths are read where not all need be
 _SHORT, _LONG = 8, 1024  # entries of a row: what one lane takes, and what one block does
 _SLICE, _DIAGONALS = 32, 31
-_DRAWN_ROWS, _COUNTED_PRODUCTS = 32, 1 << 13  # of a sparse product; counting takes 20 ns for each
+_DRAWN_ROWS, _COUNTED_PRODUCTS = 32, 1 << 12  # of a sparse product; counting takes 50 ns for each
 
 
 class PatternFeatures(NamedTuple):
@@ -189,9 +189,10 @@ def _sparse_product(A: Pattern, B: Pattern, itemsize: int) -> OperatorFeatures:
 
 def _row_of_product(A: Pattern, B: Pattern, before: NDArray[np.int64], row: int) -> tuple[float, int]:
     """Its entries and the columns that they span. A heavy row's are scaled up from an even part of it."""
-    first, last = before[A.indptr[row]], before[A.indptr[row + 1]]
+    start, stop = A.indptr[row : row + 2]
+    first, last = before[start], before[stop]
     counted = np.arange(first, last, -((first - last) // _COUNTED_PRODUCTS))
-    entry = np.searchsorted(before, counted, "right") - 1
+    entry = start - 1 + np.searchsorted(before[start:stop], counted, "right")
     columns = np.sort(B.indices[B.indptr[A.indices[entry]] + (counted - before[entry])])
     window, distinct = int(columns[-1] - columns[0]) + 1, 1 + np.count_nonzero(np.diff(columns))
     # Columns that repeat within the part are taken to repeat as often in the rest.

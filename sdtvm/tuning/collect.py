@@ -136,9 +136,10 @@ def _measure(order: Order, target: Target, scratch: Path) -> str:
     is_exhaustive = (
         order.is_exhaustive and features["entries"] <= _MOST_ENTRIES and products <= _MOST_PRODUCTS
     )
-    timings, failures = Sweep(space, scratch).run(sampled_plans(space, None if is_exhaustive else _SAMPLED))
+    sweep = Sweep(space, scratch)
+    timings = sweep.run(sampled_plans(space, None if is_exhaustive else _SAMPLED))
     if not timings:
-        raise Refusal(f"no plan was timed: {'; '.join(failures[:3])}")
+        raise Refusal(f"no plan was timed: {'; '.join(sweep.failures[:3])}")
     branches = dict.fromkeys(map(Branch.of, timings))
     return MeasuredTask(
         order.matrix,
@@ -150,5 +151,5 @@ def _measure(order: Order, target: Target, scratch: Path) -> str:
         [features, *[space.features(True) for _ in space.branches(True)[:1]]],
         {branch: space.promise(branch) for branch in branches},
         timings,
-        failures,
+        sweep.failures,
     ).to_json()

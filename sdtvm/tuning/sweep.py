@@ -10,7 +10,6 @@ import statistics
 import tempfile
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -45,38 +44,44 @@ def sampled_plans(space: TaskSpace, per_branch: int | None) -> list[Plan]:
     return sorted(chosen, key=lambda plan: space.offered(Branch.of(plan))[plan])
 
 
-@dataclass
 class Sweep:
     """Processes that share `scratch` share their binaries, and take turns at the device."""
 
-    space: TaskSpace
-    scratch: Path
+    def __init__(self, space: TaskSpace, scratch: Path) -> None:
+        self.space, self.scratch = space, scratch
+        self.failures: list[str] = []
 
-    def run(self, plans: Sequence[Plan]) -> tuple[dict[Plan, Timing], list[str]]:
-        task, self._failures = self.space.task, []
-        jobs = self._compiled(plans)
+    def run(self, plans: Sequence[Plan]) -> dict[Plan, Timing]:
+        binaries = self._compiled(plans)
         firsts: dict[Hashable, Plan] = {}
-        twins = {plan: firsts.setdefault(identity(plan, jobs[plan]), plan) for plan in jobs}
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            description = describe(task, Path(folder))
-            # A sparse product's reference takes long, and runs on the CPU.
-            with nullcontext() if isinstance(task, SpgemmTask) else self._turn():
-                self._bench = open_bench(description, Path(folder))
-        try:
-            seconds = self._time(list(firsts.values()), jobs)
+        twins = {plan: firsts.setdefault(identity(plan, binaries[plan]), plan) for plan in binaries}
+        with self._opened():
+            seconds = self._time(list(firsts.values()), binaries)
             leaders = sorted(seconds, key=seconds.__getitem__)[:_RETIMED]
-            rounds = [seconds, *(self._time(leaders, jobs) for _ in range(2))]
-        finally:
-            with self._turn():
-                del self._bench
+            rounds = [seconds, *(self._time(leaders, binaries) for _ in range(2))]
         timings: dict[Plan, Timing] = {}
         for plan, twin in twins.items():
             if twin in seconds:
                 median = statistics.median(times[twin] for times in rounds if twin in times)
                 number = None if twin is plan else list(timings).index(twin)
                 place = self.space.offered(Branch.of(plan))[plan]
-                timings[plan] = Timing(place, median * 1e6, *resources(jobs[plan]), number)
-        return timings, self._failures
+                timings[plan] = Timing(place, median * 1e6, *resources(binaries[plan]), number)
+        return timings
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        """Allocating and freeing would disturb another's timing too."""
+        task = self.space.task
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            description = describe(task, Path(folder))
+            # A sparse product's reference takes long, and runs on the CPU.
+            with nullcontext() if isinstance(task, SpgemmTask) else self._turn():
+                self._bench = open_bench(description, Path(folder))
+        try:
+            yield
+        finally:
+            with self._turn():
+                del self._bench
 
     def _compiled(self, plans: Sequence[Plan]) -> dict[Plan, list[Binary]]:
         compiled, pending = {}, list(zip(plans, compilations(self.space.task, plans), strict=True))
@@ -90,7 +95,7 @@ class Sweep:
                 )
                 compiled[plan] = list(map(Binary.from_bytes, marshal.loads(content)))
             except CompileError as error:
-                self._failures.append(f"{plan}: compile: {error}")
+                self.failures.append(f"{plan}: compile: {error}")
         return {plan: compiled[plan] for plan in plans if plan in compiled}
 
     def _time(self, plans: Sequence[Plan], binaries: dict[Plan, list[Binary]]) -> dict[Plan, float]:
@@ -112,7 +117,7 @@ class Sweep:
         if outcome.get("restart"):
             raise DeviceError(f"{plan}: {outcome['error']}")
         if "error" in outcome:
-            self._failures.append(f"{plan}: {outcome['error']}")
+            self.failures.append(f"{plan}: {outcome['error']}")
         else:
             seconds[plan] = outcome["seconds"]
 
