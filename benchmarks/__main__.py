@@ -19,10 +19,13 @@ from benchmarks.numerics import DTYPES, Numerics
 from benchmarks.packing import packing
 from benchmarks.product_report import product_report
 from benchmarks.products import ProductContest, ProductResult
+from benchmarks.reach import left_out
+from benchmarks.reach_report import reach_report
 from benchmarks.report import report, table
 from benchmarks.speed import Contest, Result
 from benchmarks.survey import Standings, Survey
 from benchmarks.survey_report import survey_report
+from sdtvm.cost_model.measurements import read_measurements
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.target import Target, as_target
@@ -136,6 +139,20 @@ def spgemm(
             print(f"{matrix}: done", file=sys.stderr)
             text = _write(out, name, setting, list(map(asdict, results)), product_report(results))
     print(text)
+
+
+@app.command()
+def reach(
+    measurements: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="From `sdtvm collect`.")],
+    out: OutOption = Path("results"),
+) -> None:
+    """Replay the searches on stored measurements, with each family in turn left out of training."""
+    tasks = list(read_measurements(measurements))
+    if len({task.family for task in tasks}) < 2 or not any(task.is_exhaustive for task in tasks):
+        raise typer.BadParameter("it needs two families or more, and a task with all its plans timed")
+    scores, setting = list(left_out(tasks)), {"device": tasks[0].limits.identity}
+    name = f"reach_{measurements.name.partition('.')[0]}"
+    print(_write(out, name, setting, list(map(asdict, scores)), reach_report(scores)))
 
 
 @app.command()

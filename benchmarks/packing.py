@@ -16,23 +16,25 @@ from benchmarks import suite
 from benchmarks.costs import Figure
 from benchmarks.numerics import Numerics
 from sdtvm.errors import Refusal
+from sdtvm.matrix import generate
 from sdtvm.plan import Plan
 from sdtvm.strategy import Strategy, strategies
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.target import as_target
 from sdtvm.task import Task
-from sdtvm.tuning.planner import first_plan, require_fit
+from sdtvm.tuning.fit import require_fit
+from sdtvm.tuning.planner import first_plan
 
 _WIDTH = 32
 _WEIGHTS_STEP = 128  # a side of weights is whole blocks of every size
 
 MATRICES: dict[str, Callable[[int], csr_array]] = {
     "power-law graph": suite.tiled_graph,
-    "stencil": lambda nnz: suite.stencil(round(math.cbrt(nnz / 27))),
-    "3x3 blocks": lambda nnz: suite.block_stencil(round(math.cbrt(nnz / 27 / 9))),
-    "block-sparse weights": lambda nnz: suite.block_sparse(_square(4 * nnz), block=32, percent=25),
-    "2:4 weights": lambda nnz: suite.two_four(_square(2 * nnz)),
+    "stencil": lambda nnz: generate.stencil(round(math.cbrt(nnz / 27))),
+    "3x3 blocks": lambda nnz: generate.block_stencil(round(math.cbrt(nnz / 27 / 9))),
+    "block-sparse weights": lambda nnz: generate.block_sparse(_square(4 * nnz), block=32, percent=25),
+    "2:4 weights": lambda nnz: generate.two_four(_square(2 * nnz)),
 }
 """Each has about the entries asked for. A strategy gets the first that it accepts."""
 

@@ -8,7 +8,6 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,10 @@ from sdtvm.kernel import kernel_for
 from sdtvm.session import Session
 from sdtvm.target import Target
 from sdtvm.task import make_task
+from sdtvm.tuning.choice import Choice
 from sdtvm.tuning.parts import Builder, Runner
-from sdtvm.tuning.planner import first_plan, valid_plans
-from sdtvm.tuning.search import search
+from sdtvm.tuning.planner import first_plan
+from sdtvm.tuning.tuner import Budget, Tuner
 
 _AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
 
@@ -96,13 +96,15 @@ class ProductContest:
 
     def _tune(self, task: Any, values: Any) -> tuple[Call, sdtvm.SpgemmKernel]:
         start = time.perf_counter()
-        plans = islice(valid_plans(task), self.max_trials)
-        session = Session(task, values, list(search(task, plans, self.builder, self.runner)))
+        session = Session(task, values)
+        Tuner(self.builder, self.runner).run([session], Budget(self.max_trials))
         tuned_at = time.perf_counter()
         kernels = {session.best: (tuned := session.build())}
         built_at = time.perf_counter()
         compared = session.best, first_plan(task), first_plan(replace(task, deterministic=True))
-        kernels |= {plan: kernel_for(task, values, plan) for plan in compared if plan not in kernels}
+        kernels |= {
+            plan: kernel_for(task, values, Choice.given(task, plan)) for plan in {*compared} - {*kernels}
+        }
         best, untuned, deterministic = (self._time(kernels[plan], task.mode) for plan in compared)
         C = tuned()
         if not all(_agrees(C, *_arrays(kernel())) for kernel in kernels.values()):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from scipy.sparse import csr_array
@@ -18,9 +17,9 @@ from benchmarks.sides import CpuSide, GpuSide
 from sdtvm.kernel import Kernel
 from sdtvm.session import Session
 from sdtvm.target import Target
+from sdtvm.tuning.choice import Choice
 from sdtvm.tuning.parts import Builder, Runner
-from sdtvm.tuning.planner import valid_plans
-from sdtvm.tuning.search import search
+from sdtvm.tuning.tuner import Budget, Tuner
 
 _DIFFERS = "its product differs from sdtvm's"
 
@@ -77,13 +76,13 @@ class Contest:
         for k in widths:
             start = time.perf_counter()
             task, values = numerics.task(A, k, self.target)
-            plans = islice(valid_plans(task), max_trials)
-            session = Session(task, values, list(search(task, plans, self.builder, self.runner)))
+            session = Session(task, values)
+            Tuner(self.builder, self.runner).run([session], Budget(max_trials))
             tuned_at = time.perf_counter()
             tuned = session.build()
             built_at = time.perf_counter()
             first = session.trials[0].plan
-            untuned = tuned if first == session.best else Kernel(task, values, first)
+            untuned = tuned if first == session.best else Kernel(task, values, Choice.given(task, first))
 
             X, Y, opponents = side.operands(k)
             product = tuned(X)

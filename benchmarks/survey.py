@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from operator import attrgetter
@@ -12,16 +11,16 @@ from statistics import median
 from scipy.sparse import csr_array
 
 from benchmarks.numerics import Numerics
-from sdtvm.errors import Refusal
+from sdtvm.cost_model.space import Branch
 from sdtvm.matrix import Pattern
 from sdtvm.plan import Plan
 from sdtvm.strategy import Structured, strategies
 from sdtvm.strategy.reordering import reordering_gains
 from sdtvm.target import Target
 from sdtvm.task import Task
-from sdtvm.tuning.parts import Builder, Job, Runner, Trial
-from sdtvm.tuning.planner import valid_plans
-from sdtvm.tuning.search import search
+from sdtvm.tuning.measuring import measure
+from sdtvm.tuning.parts import Builder, Runner, Trial
+from sdtvm.tuning.space import TaskSpace
 
 
 @dataclass
@@ -82,16 +81,16 @@ class Survey:
             yield Standings(name, A.nnz, k, self._compete(replace(task, pattern=pattern)))
 
     def _compete(self, task: Task) -> list[Entrant]:
-        """Only the listing of plans sees narrowed tasks, so the runner sets up its operands once."""
         entrants = {
             (strategy.name, reorder): Entrant(strategy.name, isinstance(strategy, Structured), reorder)
             for reorder in ((False, True) if reordering_gains(task) else (False,))
             for strategy in strategies()
             if strategy.serves(task)
         }
-        plans = [plan for entrant in entrants.values() for plan in self._plans(task, entrant)]
+        space = TaskSpace(task)
+        plans = [plan for entrant in entrants.values() for plan in self._plans(space, entrant)]
         winners: dict[tuple[str, bool], Trial] = {}
-        for trial in search(task, plans, self.builder, self.runner):
+        for trial in measure(task, plans, self.builder, self.runner):
             key = trial.plan.strategy, trial.plan.reorder
             entrants[key].record(trial)
             if trial.seconds:
@@ -104,28 +103,17 @@ class Survey:
                 entrants[key].record(trial)
         return list(entrants.values())
 
-    def _plans(self, task: Task, entrant: Entrant) -> list[Plan]:
-        alone = replace(task, strategies=(entrant.strategy,), reorder=entrant.is_reordered)
-        try:
-            return list(islice(valid_plans(alone), self.max_trials))
-        except Refusal as refusal:
-            entrant.refusal = str(refusal).removeprefix(f"no plan fits: {entrant.strategy}: ")
-            return []
+    def _plans(self, space: TaskSpace, entrant: Entrant) -> list[Plan]:
+        """In the strategy's own order, so that the models favour none."""
+        branch = Branch(entrant.strategy, entrant.is_reordered)
+        plans = list(islice(filter(space.fits, space.offered(branch)), self.max_trials))
+        entrant.refusal = "" if plans else space.reason(branch)
+        return plans
 
     def _time_afresh(self, task: Task, plans: list[Plan]) -> list[Trial]:
         """The least of many noisy times flatters its plan. Rounds spread a busy moment over all plans."""
-        compiled = self.builder.submit(task, plans)
-        wait(compiled)
-
-        def measure_all() -> Iterator[Trial]:
-            for plan, binaries in zip(plans, compiled, strict=True):
-                if error := binaries.exception():
-                    yield Trial(plan, error=f"compile: {error}")
-                else:
-                    yield next(self.runner.run(task, [Job(plan, binaries.result())]))
-
-        rounds = [list(measure_all()) for _ in range(self.rounds)]
-        return [_typical(trials) for trials in zip(*rounds, strict=True)]
+        trials = [t for _ in range(self.rounds) for t in measure(task, plans, self.builder, self.runner)]
+        return [_typical([trial for trial in trials if trial.plan == plan]) for plan in plans]
 
 
 def _typical(trials: Sequence[Trial]) -> Trial:

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from rich.console import Console
 
 import sdtvm
-from benchmarks import suite, timing
+from benchmarks import timing
+from sdtvm.matrix.generate import rmat
 from sdtvm.target import as_target
 
 _ALLOWED_ERROR = 1e-4  # of an element's summed magnitudes: float32's rounding over a very long row
@@ -25,13 +25,12 @@ def main(
     k: Annotated[int, typer.Option(min=1, help="The columns of X. 1 is SpMV.")] = 32,
     max_trials: int = 32,
 ) -> None:
-    A = sdtvm.read_matrix(matrix, dtype="float32") if matrix else suite.rmat(scale=15)
+    A = sdtvm.read_matrix(matrix, dtype="float32") if matrix else rmat(scale=15)
     op, target = "spmv" if k == 1 else "spmm", as_target(None)
     print(f"matrix    {matrix or 'a generated graph'}: {A.shape[0]:,} x {A.shape[1]:,}, {A.nnz:,} entries")
     print(f"task      {op}, k={k}, float32, on {target}")
 
-    with Console(stderr=True).status(f"measuring up to {max_trials} plans"):
-        session = sdtvm.tune(op, A, target=target, k=k, max_trials=max_trials)
+    session = sdtvm.tune(op, A, target=target, k=k, max_trials=max_trials)
     f = session.build()
     failed = sum(trial.error is not None for trial in session.trials)
     print(f"plan      {f.plan}")

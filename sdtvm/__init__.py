@@ -12,50 +12,74 @@ from sdtvm.plan import Plan
 
 if TYPE_CHECKING:
     from sdtvm import strategy
-    from sdtvm.api import build, plans, tune
+    from sdtvm.api import build, features, plans, tune
+    from sdtvm.cost_model.ranking import CostModel
     from sdtvm.kernel import Kernel, SpgemmKernel
     from sdtvm.matrix import read_matrix
     from sdtvm.ops import Operator
     from sdtvm.runtime.sparse_matrix import SparseMatrix
-    from sdtvm.session import Session
-    from sdtvm.tuning.parts import Trial
+    from sdtvm.session import Session, Workload, tune_all
+    from sdtvm.tuning.builder import LocalBuilder
+    from sdtvm.tuning.parts import Builder, Database, Runner, Trial
+    from sdtvm.tuning.remote import RpcRunner
+    from sdtvm.tuning.runner import LocalRunner
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Builder",
     "CompileError",
+    "CostModel",
+    "Database",
     "DeviceError",
     "Error",
     "InputError",
     "InputTypeError",
     "Kernel",
+    "LocalBuilder",
+    "LocalRunner",
     "Operator",
     "Plan",
     "Refusal",
+    "RpcRunner",
+    "Runner",
     "Session",
     "SparseMatrix",
     "SpgemmKernel",
     "Trial",
     "TuningError",
+    "Workload",
     "build",
+    "features",
     "plans",
     "read_matrix",
     "strategy",
     "tune",
+    "tune_all",
 ]
 
 # Imported on first use: TVM takes seconds to load.
 _MODULES = {
+    "Builder": "tuning.parts",
+    "CostModel": "cost_model.ranking",
+    "Database": "tuning.parts",
     "Kernel": "kernel",
+    "LocalBuilder": "tuning.builder",
+    "LocalRunner": "tuning.runner",
     "Operator": "ops",
+    "RpcRunner": "tuning.remote",
+    "Runner": "tuning.parts",
     "Session": "session",
     "SparseMatrix": "runtime.sparse_matrix",
     "SpgemmKernel": "kernel",
     "Trial": "tuning.parts",
+    "Workload": "session",
     "build": "api",
+    "features": "api",
     "plans": "api",
     "read_matrix": "matrix",
     "tune": "api",
+    "tune_all": "session",
 }
 
 

@@ -1,31 +1,29 @@
-"""build, plans and tune."""
+"""build, plans, features and tune."""
 
 from __future__ import annotations
 
-from itertools import islice
-from numbers import Real
 from typing import Any, Literal, overload
 
-from sdtvm.errors import DeviceError, InputError
 from sdtvm.kernel import Kernel, SpgemmKernel, kernel_for
-from sdtvm.machine import open_device
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
-from sdtvm.runtime.cpu import Absent
-from sdtvm.session import Session
-from sdtvm.task import as_count, make_task
-from sdtvm.tuning.builder import LocalBuilder
+from sdtvm.session import Session, Workload, tune_all
+from sdtvm.task import make_task
+from sdtvm.tuning.choice import choose
 from sdtvm.tuning.planner import valid_plans
-from sdtvm.tuning.runner import LocalRunner
-from sdtvm.tuning.search import search
 
 
 @overload
 def build(op: Literal["spgemm"], A: Any, *, plan: Plan | None = None, **options: Any) -> SpgemmKernel: ...
 @overload
 def build(op: Operator | str, A: Any, *, plan: Plan | None = None, **options: Any) -> Kernel: ...
-def build(op: Operator | str, A: Any, *, plan: Plan | None = None, **options: Any) -> Kernel | SpgemmKernel:
-    """Compile `op` for the sparse matrix `A`, with `plan` or else the best guess. Nothing is measured.
+def build(
+    op: Operator | str, A: Any, *, plan: Plan | None = None, work_dir: Any = None, **options: Any
+) -> Kernel | SpgemmKernel:
+    """Compile `op` for the sparse matrix `A`. Nothing is measured.
+
+    It takes `plan`; else the best that tuning has found for this task, in `work_dir` or in the cache; else
+    the models' pick.
 
     `op` is "spmv", "spmm", "spgemm" or an Operator. `A` is any SciPy, torch or CuPy sparse matrix, or a
     SparseMatrix; it is copied. The options are the same for `plans` and `tune`:
@@ -46,27 +44,31 @@ def build(op: Operator | str, A: Any, *, plan: Plan | None = None, **options: An
     reorder: True or False, to list only plans that do, or do not, bring similar rows together.
     deterministic: whether results must repeat bit for bit. By default they must, except for "spgemm".
     """
-    return kernel_for(*make_task(op, A, **options), plan)
+    task, values = make_task(op, A, **options)
+    return kernel_for(task, values, choose(task, plan, work_dir))
 
 
 def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:
     """Every valid Plan for the task, best guess first. The options are those of `build`."""
-    return list(valid_plans(make_task(op, A, **options)[0]))
+    return valid_plans(make_task(op, A, **options)[0])
 
 
-def tune(
-    op: Operator | str, A: Any, *, max_trials: int = 32, timeout: float | None = None, **options: Any
-) -> Session:
-    """Check and time the first `max_trials` of `plans(op, A, ...)`, stopping early after `timeout` seconds.
+def features(op: Operator | str, A: Any, **options: Any) -> dict[str, float]:
+    """The 36 numbers from which plans are chosen, by name. The options are those of `build`."""
+    return make_task(op, A, **{"target": None if "device" in options else "llvm"} | options)[0].features
 
-    The options are those of `build`. A candidate that is wrong, crashes or hangs is recorded as failed.
+
+def tune(op: Operator | str, A: Any, **options: Any) -> Session:
+    """Check and time the likeliest plans, and record the best for later builds.
+
+    A candidate that is wrong, crashes or hangs is a failed trial. The options are those of `build`, and:
+
+    max_trials: 32 by default. Trials resumed from `work_dir` count.
+    timeout: the seconds after which no candidate is begun.
+    work_dir: a folder that keeps every trial. The same folder resumes.
+    rpc: "host:port/key" of a TVM RPC tracker, whose servers then measure.
+    builder, runner, cost_model, database: a Builder, Runner, CostModel or Database in place of sdtvm's own.
+    callbacks: functions that are called with the session and each new trial.
     """
-    max_trials = as_count("max_trials", max_trials, least=1, most=1 << 30)
-    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
-        raise InputError(f"timeout must be a number of seconds, or None for no limit; got {timeout!r}")
-    task, values = make_task(op, A, **options)
-    if isinstance(device := open_device(task.target, task.device), Absent):
-        raise DeviceError(f"tuning measures on the target, but {device.reason}")
-    with LocalBuilder() as builder, LocalRunner() as runner:
-        trials = list(search(task, islice(valid_plans(task), max_trials), builder, runner, timeout))
-    return Session(task, values, trials)
+    settings = {name: options.pop(name) for name in tune_all.__kwdefaults__ or () if name in options}
+    return tune_all([Workload(op, A, **options)], **settings)[0]

@@ -1,4 +1,4 @@
-"""The disk cache of compiled code and parsed operators."""
+"""The disk cache: compiled code and parsed operators, beside tuning records and trained weights."""
 
 from __future__ import annotations
 
@@ -35,20 +35,22 @@ def cached(key: Sequence[str], make: Callable[[], bytes], folder: str | Path = "
         warnings.warn(f"the cache entry {path} is damaged or foreign; compiling again", stacklevel=2)
     content = make()
     try:
-        _write_atomically(path, _header(content) + content)
+        write_atomically(path, _header(content) + content)
     except OSError as error:
-        warnings.warn(
-            f"cannot write to the cache in {cache_dir()} ({error.strerror}); set SDTVM_CACHE_DIR",
-            stacklevel=2,
-        )
+        warn_unwritable(error)
     return content
+
+
+def warn_unwritable(error: OSError) -> None:
+    message = f"cannot write to the cache in {cache_dir()} ({error.strerror}); set SDTVM_CACHE_DIR"
+    warnings.warn(message, stacklevel=3)
 
 
 def _header(content: bytes) -> bytes:
     return _MAGIC + hashlib.sha256(content).digest()
 
 
-def _write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)

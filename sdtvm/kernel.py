@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -12,29 +13,30 @@ from typing import Any
 from numpy.typing import NDArray
 
 from sdtvm.compiler import PlanCode, compile_spgemm
-from sdtvm.errors import Refusal
+from sdtvm.errors import InputTypeError, Refusal
+from sdtvm.explain import explain
 from sdtvm.formats.format import look_up
 from sdtvm.machine import open_device
 from sdtvm.matrix import transpose
 from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.kernel import RuntimeKernel
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
-from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.planner import first_plan, require_fit
+from sdtvm.task import AnyTask, SpgemmTask, Task, with_matrices
+from sdtvm.tuning.choice import Choice, choose
 
 
 class Kernel(RuntimeKernel):
     """One operator on one sparse matrix, compiled for one machine. Made by `build` or a tuning session."""
 
-    def __init__(self, task: Task, values: NDArray, plan: Plan | None = None) -> None:
-        plan = _settled(task, plan)
-        strategy = find(plan.strategy)
-        code = PlanCode(task.prim_func(), strategy, plan, task.target)
-        packing = pack_in_order(strategy, task.pattern, plan)
+    def __init__(self, task: Task, values: NDArray, choice: Choice, code: PlanCode | None = None) -> None:
+        plan = choice.plan
+        code = code or PlanCode(task.prim_func(), find(plan.strategy), plan, task.target)
+        packing = pack_in_order(code.strategy, task.pattern, plan)
         device = open_device(task.target, task.device)
         executable = Executable(device, packing, code, plan.schedule, task.dtype, task.k)
         executable.write_packed_values(
@@ -45,8 +47,9 @@ class Kernel(RuntimeKernel):
         self.plan = plan
         self.source = code.product(executable.variant(task.k)).source
         """The code for operands of width k: CUDA for a GPU, scheduled TensorIR for the CPU."""
-        # A fresh Pattern, without the arrays that planning cached on the task's.
-        self._task = replace(task, pattern=replace(task.pattern))
+        self._task, self._choice, self._code = _bare(task), choice, code
+        self._twin_code: list[PlanCode] = []
+        """The last transpose's. Kernels that `rebind` made of one another share the list."""
         # Only the kernel built first holds the other: a cycle would keep GPU memory until a collection.
         self._twin: Callable[[], Kernel | None] = lambda: None
         self._twin_lock = threading.Lock()
@@ -66,11 +69,30 @@ class Kernel(RuntimeKernel):
                     self._task, pattern=transpose(self._task.pattern), strategies=None, reorder=None
                 )
                 try:
-                    twin = Kernel(task, self._executable.read_values())
+                    twin = self._transposed(task, self._executable.read_values())
                 except Refusal as refusal:
                     raise Refusal(f"for the transpose, {refusal}") from None
                 self._twin, twin._twin = (lambda: twin), weakref.ref(self)
             return twin
+
+    def _transposed(self, task: Task, values: NDArray) -> Kernel:
+        for code in self._twin_code:
+            with suppress(Refusal):
+                return Kernel(task, values, _rebound(task, code.plan), code)
+        twin = Kernel(task, values, choose(task))
+        self._twin_code[:] = [twin._code]
+        return twin
+
+    def rebind(self, A: Any) -> Kernel:
+        """A kernel for a matrix of any shape, with this one's plan and options. Nothing is compiled."""
+        task, values = with_matrices(self._task, A)
+        kernel = Kernel(task, values, _rebound(task, self.plan), self._code)
+        kernel._twin_code = self._twin_code
+        return kernel
+
+    def explain(self) -> str:
+        """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
+        return explain(_bare(self._task), self._choice)
 
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
@@ -90,11 +112,15 @@ class SpgemmKernel(RuntimeSpgemm):
     """The product of two sparse matrices, compiled for one machine. Made by `build` or a tuning session."""
 
     def __init__(
-        self, task: SpgemmTask, values: tuple[NDArray, NDArray | None], plan: Plan | None = None
+        self,
+        task: SpgemmTask,
+        values: tuple[NDArray, NDArray | None],
+        choice: Choice,
+        code: Callable[[str], Binary] | None = None,
     ) -> None:
-        self.plan = plan = _settled(task, plan)
+        self.plan = plan = choice.plan
         strategy, (a, b), product = find(plan.strategy), values, task.product
-        code = cache(partial(compile_spgemm, strategy, plan, task.target, task.dtype.name))
+        code = code or cache(partial(compile_spgemm, strategy, plan, task.target, task.dtype.name))
         self.source = "\n".join(code(step).source for step in strategy.steps(plan))
         """The code of the count, the columns and the values: CUDA for a GPU, TensorIR for the CPU."""
         device = open_device(task.target, task.device)
@@ -102,7 +128,7 @@ class SpgemmKernel(RuntimeSpgemm):
         executable.write_merged_values("a", product.A.values(a))
         executable.write_merged_values("b", product.B.values(a if b is None else b))
         super().__init__(executable, {"a": task.pattern.nnz, "b": task.B.nnz}, b_follows_a=b is None)
-        self._target = task.target
+        self._task, self._choice, self._code = _bare(task), choice, code
 
     @property
     def nbytes(self) -> int:
@@ -114,18 +140,39 @@ class SpgemmKernel(RuntimeSpgemm):
         """What calls need beside those and C, for each stream. `memory_limit` bounds it."""
         return self._executable.workspace_bytes
 
+    def rebind(self, A: Any, B: Any = None) -> SpgemmKernel:
+        """A kernel for other matrices, with this one's plan and options. Nothing is compiled."""
+        if B is None and not self._b_follows_a:
+            raise InputTypeError("this kernel was built with a B of its own; call rebind(A, B)")
+        task, values = with_matrices(self._task, A, B)
+        return SpgemmKernel(task, values, _rebound(task, self.plan), self._code)
+
+    def explain(self) -> str:
+        """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
+        return explain(_bare(self._task), self._choice)
+
     def __repr__(self) -> str:
         rows, cols = self.shape
-        return f"<sdtvm.SpgemmKernel {rows}x{cols} {self.dtype} for {self._target}: {self.plan}>"
+        return f"<sdtvm.SpgemmKernel {rows}x{cols} {self.dtype} for {self._task.target}: {self.plan}>"
 
 
-def kernel_for(task: Task, values: Any, plan: Plan | None = None) -> Any:
+def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
     """The kind of kernel that the task needs, from what `make_task` gave."""
-    return SpgemmKernel(task, values, plan) if isinstance(task, SpgemmTask) else Kernel(task, values, plan)
+    return (
+        SpgemmKernel(task, values, choice) if isinstance(task, SpgemmTask) else Kernel(task, values, choice)
+    )
 
 
-def _settled(task: Task, plan: Plan | None) -> Plan:
-    if plan is None:
-        return first_plan(task)
-    require_fit(task, plan)
-    return plan
+def _bare(task: AnyTask) -> AnyTask:
+    """With fresh Patterns, without the arrays that planning caches on them."""
+    pattern = replace(task.pattern)
+    if isinstance(task, SpgemmTask):
+        return replace(task, pattern=pattern, B=pattern if task.B is task.pattern else replace(task.B))
+    return replace(task, pattern=pattern)
+
+
+def _rebound(task: Task, plan: Plan) -> Choice:
+    try:
+        return Choice.given(task, plan, "taken over by rebind from a kernel for another matrix")
+    except Refusal as refusal:
+        raise Refusal(f"{plan} does not fit the new matrix: {refusal}; call sdtvm.build for it") from None

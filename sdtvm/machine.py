@@ -38,6 +38,11 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
     return gpu
 
 
+def require_device(target: Target, ordinal: int = 0) -> None:
+    if isinstance(device := open_device(target, ordinal), Absent):
+        raise DeviceError(f"tuning measures on the target, but {device.reason}")
+
+
 def limits_of(target: Target, ordinal: int = 0) -> Limits:
     """The device's own, or for a missing GPU those assumed of its architecture."""
     if not target.is_gpu:

@@ -1,38 +1,140 @@
-"""A finished tuning session."""
+"""Tuning sessions, from their tasks and options to their results."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from numbers import Real
 from typing import Any
 
-from sdtvm.errors import TuningError
+from sdtvm.cost_model.ranking import CostModel
+from sdtvm.errors import InputError, InputTypeError
 from sdtvm.kernel import kernel_for
-from sdtvm.plan import Plan
-from sdtvm.task import Task
-from sdtvm.tuning.parts import Trial
+from sdtvm.ops import Operator
+from sdtvm.task import Task, as_count, make_task
+from sdtvm.tuning.builder import LocalBuilder
+from sdtvm.tuning.choice import Choice
+from sdtvm.tuning.history import History
+from sdtvm.tuning.parts import Builder, Database, Runner, Trial
+from sdtvm.tuning.progress import progress_bar
+from sdtvm.tuning.records import Record, Records
+from sdtvm.tuning.remote import RpcRunner
+from sdtvm.tuning.runner import LocalRunner
+from sdtvm.tuning.stored import task_key
+from sdtvm.tuning.tuner import Budget, Tuner
+from sdtvm.tuning.work_folder import WorkFolder
 
 
-class Session:
-    """What `tune` measured: `trials` in the order they ran, and the `best` Plan with its `best_trial`."""
+class Session(History):
+    """What tuning measured: `trials` in the order they ended, and the `best` Plan with its `best_trial`."""
 
-    def __init__(self, task: Task, values: Any, trials: Sequence[Trial]) -> None:
-        self._task, self._values = task, values
-        self.trials = list(trials)
-        timed = [
-            (trial.seconds, place) for place, trial in enumerate(self.trials) if trial.seconds is not None
-        ]
-        if not timed:
-            failures = "".join(f"\n  {trial.plan}: {trial.error}" for trial in self.trials)
-            raise TuningError(f"all {len(self.trials)} candidates failed:{failures}")
-        self.best_trial = self.trials[min(timed)[1]]
-
-    @property
-    def best(self) -> Plan:
-        return self.best_trial.plan
+    def __init__(self, task: Task, values: Any, trials: Iterable[Trial] = (), calls: float = 1) -> None:
+        super().__init__(task, trials, calls)
+        self._values = values
 
     def build(self) -> Any:
         """The kernel of the best plan, with the values that the matrices had when they were tuned."""
-        return kernel_for(self._task, self._values, self.best)
+        return kernel_for(self.task, self._values, Choice.tuned(Record.of(self)))
 
     def __repr__(self) -> str:
-        return f"<sdtvm.Session of {len(self.trials)} trials, best {self.best}>"
+        return f"<sdtvm.Session of {len(self.trials)} trials, best {self.seconds and self.best}>"
+
+
+class Workload:
+    """One task for `tune_all`: the arguments of `build`, and how often the program `calls` the kernel."""
+
+    def __init__(self, op: Operator | str, A: Any, *, calls: float = 1, **options: Any) -> None:
+        if not (isinstance(calls, Real) and 0 < float(calls) < math.inf):
+            raise InputError(f"calls must be a number above 0, got {calls!r}")
+        self._task, self._values = make_task(op, A, **options)
+        self._calls, self._target = calls, options.get("target")
+
+    def _session(self, runner: Runner) -> Session:
+        return Session(runner.locate(self._task, self._target), self._values, calls=self._calls)
+
+
+def tune_all(
+    workloads: Iterable[Workload],
+    *,
+    max_trials: int | None = None,
+    timeout: float | None = None,
+    work_dir: Any = None,
+    rpc: Any = None,
+    builder: Builder | None = None,
+    runner: Runner | None = None,
+    cost_model: CostModel | None = None,
+    database: Database | None = None,
+    callbacks: Sequence[Callable[[Session, Trial], object]] = (),
+) -> list[Session]:
+    """Tune several tasks on one budget, shared in proportion to `calls` times each one's best time so far.
+
+    The options are those of `tune`. `max_trials` is for all tasks together; by default 32 for each.
+    """
+    workloads = _listed("workloads", workloads, "sdtvm.Workload", lambda item: isinstance(item, Workload))
+    callbacks = _listed("callbacks", callbacks, "functions", callable)
+    if not workloads:
+        raise InputError("there is no workload to tune")
+    budget = _budget(max_trials, timeout, len(workloads))
+    _require_parts(builder=builder, runner=runner, cost_model=cost_model, database=database)
+    for names, given in (("rpc and runner", (rpc, runner)), ("work_dir and database", (work_dir, database))):
+        if all(option is not None for option in given):
+            raise InputError(f"{names} do the same job; leave one of them out")
+
+    with ExitStack() as stack:  # closes the parts made here; the caller's are the caller's to close
+        runner = runner or stack.enter_context(LocalRunner() if rpc is None else RpcRunner(rpc))
+        sessions = [workload._session(runner) for workload in workloads]
+        if len({task_key(session.task) for session in sessions}) < len(sessions):
+            raise InputError("two workloads are the same task; list it once, with their calls added up")
+        if work_dir is not None:
+            database = folder = stack.enter_context(WorkFolder(work_dir))
+            if not folder.claim([session.task for session in sessions], budget.deadline):
+                budget = Budget(0)
+        records = {session: Records(session.task) for session in sessions}
+        for session in sessions:
+            session.trials += database.trials(session.task) if database else []
+            stack.callback(records[session].offer, session)
+
+        def record(session: Session, trial: Trial) -> None:
+            if trial.seconds == session.seconds:
+                records[session].offer(session)
+
+        callbacks = [record, *stack.enter_context(progress_bar(sessions, budget)), *callbacks]
+        builder = builder or stack.enter_context(LocalBuilder())
+        try:
+            Tuner(builder, runner, cost_model, database, callbacks).run(sessions, budget)
+        except KeyboardInterrupt as interrupt:
+            interrupt.sessions = sessions  # type: ignore[attr-defined]
+            interrupt.add_note("the finished trials are in this exception's .sessions, and in any work_dir")
+            raise
+    _report_failures(sessions)
+    return sessions
+
+
+def _budget(max_trials: Any, timeout: Any, tasks: int) -> Budget:
+    trials = 32 * tasks if max_trials is None else as_count("max_trials", max_trials, tasks, most=1 << 30)
+    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
+        raise InputError(f"timeout must be a number of seconds, or None for no limit; got {timeout!r}")
+    return Budget(trials, time.monotonic() + (math.inf if timeout is None else float(timeout)))
+
+
+def _listed(name: str, items: Any, kind: str, is_right: Callable[[Any], bool]) -> list[Any]:
+    if not isinstance(items, Iterable) or not all(map(is_right, items := list(items))):
+        raise InputTypeError(f"{name} must be a list of {kind}")
+    return items
+
+
+def _require_parts(**parts: Any) -> None:
+    for (name, part), kind in zip(parts.items(), (Builder, Runner, CostModel, Database), strict=True):
+        if not isinstance(part, kind | None):
+            raise InputTypeError(f"{name} must be an sdtvm.{kind.__name__}, not {type(part).__name__}")
+
+
+def _report_failures(sessions: Sequence[Session]) -> None:
+    failed = [session for session in sessions if session.seconds is None]
+    if len(failed) == len(sessions):
+        raise failed[0].failure()
+    for session in failed:
+        warnings.warn(f"for workload {sessions.index(session)}, {session.failure()}", stacklevel=3)

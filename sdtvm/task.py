@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from tvm import tirx
@@ -94,6 +94,9 @@ class SpgemmTask(Task):
         return Product(self.pattern, self.B)
 
 
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+
 def make_task(
     op: Operator | str,
     A: Any,
@@ -159,11 +162,24 @@ def make_task(
         raise InputTypeError(
             f'spgemm takes float32 and float64, not {matrix.values.dtype}; pass dtype="float32"'
         )
-    other = (
-        matrix if B is None or B is A else _right_operand(B, matrix.values.dtype, may_round=dtype is not None)
+    return _with_right_operand(
+        SpgemmTask(*fields, B=matrix.pattern, mode=mode or "whole"), matrix, A, B, dtype
     )
+
+
+def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
+    """Like `make_task`, with the options of `task`."""
+    matrix = _matrix(A, task.dtype)
+    task = replace(task, pattern=matrix.pattern)
+    if isinstance(task, SpgemmTask):
+        return _with_right_operand(task, matrix, A, B, task.dtype)
+    return task, matrix.values
+
+
+def _with_right_operand(task: SpgemmTask, matrix: Matrix, A: Any, B: Any, dtype: Any) -> tuple[Any, Any]:
+    other = matrix if B is None or B is A else _right_operand(B, task.dtype, may_round=dtype is not None)
     _require_conformable(matrix.pattern.shape, None if B is None else other.pattern.shape)
-    task = SpgemmTask(*fields, B=other.pattern, mode=mode or "whole")
+    task = replace(task, B=other.pattern)
     _require_countable(task)
     return task, (matrix.values, None if B is None else other.values)
 

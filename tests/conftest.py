@@ -8,10 +8,23 @@ import pytest
 from tests.support.backends import BACKENDS
 
 # Binaries are keyed by their source, so test runs can share them; the user's own cache stays untouched.
-os.environ.setdefault("SDTVM_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "sdtvm"))
+SHARED_CACHE = Path(
+    os.environ.setdefault("SDTVM_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "sdtvm"))
+).absolute()
 # Two threads exercise the division of work, and do not crowd out parallel test processes.
 os.environ.setdefault("TVM_NUM_THREADS", "2")
 os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path_factory):
+    """A cache that shares compiled code with all tests, and records with none."""
+    folder = tmp_path_factory.mktemp("cache")
+    for name in ("binaries", "operators"):
+        (SHARED_CACHE / name).mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(SHARED_CACHE / name)
+    monkeypatch.setenv("SDTVM_CACHE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture(params=BACKENDS)

@@ -53,6 +53,9 @@ class MeasuredTask(Space):
         """As a share of the best plan's."""
         return self.timings[self.best].microseconds / self.timings[plan].microseconds
 
+    def branch_speed(self, branch: Branch) -> float:
+        return max(map(self.speed, self.offered(branch)))
+
     def branches(self, reorder: bool) -> list[Branch]:
         return [branch for branch in self._by_branch if branch.reorder == reorder]
 

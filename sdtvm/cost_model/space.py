@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from sdtvm.errors import Refusal
 from sdtvm.matrix.features import Features
 from sdtvm.plan import Plan
 from sdtvm.runtime.limits import Limits
@@ -51,3 +52,10 @@ class Space(ABC):
     @abstractmethod
     def fits(self, plan: Plan) -> bool:
         """Whether the plan suits the options, the device and the memory. This may read the whole matrix."""
+
+    def has_plans(self, branch: Branch) -> bool:
+        return any(map(self.fits, self.offered(branch)))
+
+    def refusal(self) -> Refusal:
+        """For a task that no plan fits."""
+        return Refusal("no plan fits")

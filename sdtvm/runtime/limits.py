@@ -25,6 +25,10 @@ class Limits:
     multiprocessor_shared_bytes: int = 0
 
     @property
+    def is_gpu(self) -> bool:
+        return self.block_threads > 0
+
+    @property
     def identity(self) -> str:
         """Equal for devices on which a plan takes the same time."""
         return f"{self.model} ({self.arch}, {self.multiprocessors} processors)"

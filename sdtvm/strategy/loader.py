@@ -67,6 +67,15 @@ def file_of(name: str) -> StrategyFile:
     return _entry(name)[1]
 
 
+def stamp(name: str) -> str | None:
+    """What stored plans of the strategy must agree in: its version, and for a user's file the text too."""
+    if name not in _library():
+        return None
+    strategy, file = _entry(name)
+    is_built_in = Path(file.path).parent == LIBRARY
+    return f"{strategy.version}" + ("" if is_built_in else f" {sha256(file.text.encode()).hexdigest()[:16]}")
+
+
 def _entry(name: str) -> tuple[BaseStrategy, StrategyFile]:
     library = _library()
     if name not in library:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from sdtvm.formats.format import offsets
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.memo import per_pattern
 from sdtvm.matrix.similarity import order_by_similarity, reuse
-from sdtvm.plan import LINE_BYTES, Plan
+from sdtvm.plan import Plan
 from sdtvm.runtime.packing import Packing
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.task import Task
@@ -26,13 +25,6 @@ def as_ordered(task: Task, reorder: bool) -> Task:
 def reordering_gains(task: Task) -> bool:
     """Whether neighbouring rows would share clearly more of X."""
     return any(_gain(task.pattern, height) >= _LEAST_GAIN for height in _HEIGHTS)
-
-
-def reordering_promise(task: Task) -> float:
-    """Like a strategy's. Rows that share a block or registers gain more than those that share a cache."""
-    if task.k * task.dtype.itemsize < LINE_BYTES:
-        return 0.2
-    return min(0.3 + 4 * max(math.log(_gain(task.pattern, _HEIGHTS[0])), 0), 4)
 
 
 def pack_in_order(strategy: Strategy, pattern: Pattern, plan: Plan) -> Packing:

@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from sdtvm.matrix import read_matrix
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.target import Target
 from sdtvm.task import make_task
+from sdtvm.tuning.journal import Journal
 from sdtvm.tuning.pool import Pool
 from sdtvm.tuning.space import TaskSpace
 from sdtvm.tuning.sweep import Sweep, sampled_plans
@@ -73,6 +75,8 @@ def orders(folder: Path | None, target: Target, generated: bool = True) -> list[
     ]
     if folder and not matrices:
         raise InputError(f"{folder} holds no .mtx or .npz file")
+    if not (folder or generated):
+        raise InputError("there is no matrix to measure; name a folder, or allow the generated families")
     if generated:
         matrices += [(family, name, None) for family, members in FAMILIES.items() for name in members]
     usual, listed = _GPU_TASKS if target.is_gpu else _CPU_TASKS, []
@@ -89,29 +93,40 @@ def orders(folder: Path | None, target: Target, generated: bool = True) -> list[
 
 
 def collect(
-    wanted: Sequence[Order], target: Target, out: Path, jobs: int | None = None
+    wanted: Sequence[Order], target: Target, out: Path, jobs: int | None = None, timeout: float | None = None
 ) -> Iterator[tuple[Order, MeasuredTask | Error]]:
     """Append each task to `out` as it ends, but for those that are there already."""
+    if out.suffix == ".xz":
+        raise InputError(
+            f"{out} cannot be appended to; collect into a .jsonl file, and compress it afterwards"
+        )
     done = {_key(task.matrix, task.options) for task in read_measurements(out)} if out.exists() else set()
     # On the CPU, a process that packs would disturb another's timing.
     pool = Pool(jobs or (max(usable_cores() - 1, 1) if target.is_gpu else 1), "the measuring process")
-    with tempfile.TemporaryDirectory(prefix="sdtvm-") as scratch, out.open("a") as file:
+    with tempfile.TemporaryDirectory(prefix="sdtvm-") as scratch, suppress(TimeoutError):
         try:
             started = {
                 pool.submit(partial(_measure, order, target, Path(scratch)), _TASK_SECONDS): order
                 for order in wanted
                 if _key(order.matrix, order.options) not in done
             }
-            for future in as_completed(started):
+            for future in as_completed(started, timeout):
                 try:
                     line = future.result()
                 except Error as error:
                     yield started[future], error
                 else:
-                    print(line, file=file, flush=True)
+                    _append(out, line)
                     yield started[future], MeasuredTask.from_json(line)
         finally:
             pool.close()
+
+
+def _append(out: Path, line: str) -> None:
+    try:
+        Journal(out).append(json.loads(line))
+    except OSError as error:
+        raise InputError(f"cannot write the measurements to {out}: {error.strerror}") from error
 
 
 def _key(matrix: str, options: Any) -> str:

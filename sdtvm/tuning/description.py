@@ -20,6 +20,8 @@ from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning import check_kernels
 from sdtvm.tuning.check import CheckSpec
 
+_ANY_CPU = Target("llvm", (("mcpu", "generic"),))
+
 
 def describe(task: Task, folder: Path) -> str:
     """Write the task's patterns and helper kernels to `folder`, and return the rest of it as JSON."""
@@ -68,6 +70,6 @@ def _spgemm_helpers(task: SpgemmTask) -> dict[str, Binary]:
     names = ["merge_values", "scan", "sum_tiles"] if target.is_gpu else ["merge_values", "scan"]
     operator = IRModule({"main": task.operator.prim_func("float64")})
     return {name: compile_spgemm_helper(target, dtype, name) for name in names} | {
-        "reference": compile_module(operator, "sdtvm_reference", Target("llvm")),
+        "reference": compile_module(operator, "sdtvm_reference", _ANY_CPU if task.remote else Target("llvm")),
         "compare_sparse": compile_elementwise(check_kernels.compare_sparse(dtype), target),
     }

@@ -5,12 +5,15 @@ from __future__ import annotations
 import hashlib
 import re
 import struct
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.limits import Limits
+
+_MOST_SPILL_BYTES = 48  # of a thread; no plan with more has been measured within 3% of the best
 
 
 class Resources(NamedTuple):
@@ -26,17 +29,23 @@ def resources(binaries: Sequence[Binary]) -> Resources:
     return Resources(*(max(map(int, found), default=0) for found in counts))
 
 
-def identity(plan: Plan, binaries: Sequence[Binary]) -> Hashable:
+def is_worth_timing(plan: Plan, needs: Resources, limits: Limits) -> bool:
+    """Whether a block's registers are there, and few enough values have spilled from them."""
+    fits = needs.registers * plan.schedule.threads <= limits.block_registers
+    return fits and needs.spill_bytes <= _MOST_SPILL_BYTES
+
+
+def identity(plan: Plan, binaries: Sequence[Binary]) -> str:
     """Equal for plans that run the same instructions on the same packing.
 
     A register cap that is not reached changes a cubin's notes, and none of its instructions.
     """
-    digest = hashlib.sha256()
+    packs_by = replace(plan, hardware=replace(plan.hardware, max_registers=None, ahead=False, streams=False))
+    digest = hashlib.sha256(f"{packs_by} {resources(binaries)}".encode())
     for binary in binaries:
         for code in _instructions(binary.image) if binary.kind == "cubin" else [binary.image]:
             digest.update(code)
-    packs_by = replace(plan.hardware, max_registers=None, ahead=False, streams=False)
-    return replace(plan, hardware=packs_by), resources(binaries), digest.digest()
+    return digest.hexdigest()[:16]
 
 
 def _instructions(elf: bytes) -> Iterator[bytes]:

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.limits import Limits
-from sdtvm.target import Target
 
 if TYPE_CHECKING:
     from sdtvm.task import Task
@@ -28,6 +26,8 @@ class Trial:
     """Whether it was so slow that it was timed only once."""
     spent: float = 0.0
     """The seconds of tuning that went into it."""
+    code: str | None = None
+    """Equal for candidates with the same machine code and packing."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Builder(_Closing, ABC):
 class Runner(_Closing, ABC):
     """Checks and times candidates, and outlives those that crash or hang."""
 
-    @abstractmethod
-    def machine(self, target: Any, device: int) -> tuple[Target, Limits]:
-        """What the options `target` and `device` mean where it measures. Raises DeviceError if nothing."""
+    def locate(self, task: Task, target: Any) -> Task:
+        """The task, for the device that it measures on. `target` is that option as the user gave it."""
+        return task
 
     @property
     def width(self) -> int:
@@ -87,8 +87,8 @@ class Database(_Closing, ABC):
 
     @abstractmethod
     def trials(self, task: Task) -> list[Trial]:
-        """Every trial of this task, in the order in which they ended, and each plan once."""
+        """Every trial of this task, in the order in which they ended."""
 
     @abstractmethod
     def commit(self, task: Task, trial: Trial) -> None:
-        """Keep the trial. From now on `trials` lists it, whatever becomes of the disk."""
+        """Keep a trial that has just ended."""

@@ -1,39 +1,112 @@
-"""The search: walk the plans in order, and measure each."""
+"""The search: which candidates to measure next.
+
+The leading strategies are opened as branches with equal budgets. Those that turn out correct and fast
+then get more, and further ones open as the trials go on. Within a branch the cost model chooses.
+"""
 
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, wait
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
+from sdtvm.cost_model.space import Branch
 from sdtvm.plan import Plan
-from sdtvm.runtime.binary import Binary
-from sdtvm.task import Task
-from sdtvm.tuning.parts import Builder, Job, Runner, Trial
+from sdtvm.tuning.mutation import neighbours
+from sdtvm.tuning.planner import LEADERS, Planner
+
+_TRIALS_PER_BRANCH = 10  # until another opens
+_SHARPNESS = 10  # a branch that is 7% slower gets half the trials
+_TRIALS_PER_MUTANT, _FIRST_MUTANT = 4, 8
+# Ordering the rows takes as long as many trials, so it waits, and the longer for a larger matrix.
+_REORDERING_TURN, _ENTRIES_PER_TURN = 2, 3_000_000
 
 
-def search(
-    task: Task, plans: Iterable[Plan], builder: Builder, runner: Runner, timeout: float | None = None
-) -> Iterator[Trial]:
-    """Yield each plan's trial. After `timeout` seconds none is begun, unless none has succeeded yet."""
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    has_result, plans = False, iter(plans)
-    while batch := list(islice(plans, 32)):
-        compiled = builder.submit(task, batch)
-        runner.prepare(task)  # while they compile
-        if not task.target.is_gpu:  # compilers at work would disturb a timing on the same cores
-            wait(compiled)
-        for plan, binaries in zip(batch, compiled, strict=True):
-            trial = _try(task, plan, binaries, runner)
-            has_result |= trial.seconds is not None
-            yield trial
-            if has_result and time.monotonic() > deadline:
-                return
+@dataclass
+class _Account:
+    """What a branch has been given, and has made of it."""
+
+    given: int = 0
+    failed: int = 0
+    seconds: float = math.inf
 
 
-def _try(task: Task, plan: Plan, binaries: Future[list[Binary]], runner: Runner) -> Trial:
-    if (error := binaries.exception()) is not None:
-        return Trial(plan, error=f"compile: {str(error) or type(error).__name__}")
-    return next(runner.run(task, [Job(plan, binaries.result())]))
+class Search:
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._space = planner, planner.space
+        self._cost_model = planner.cost_model
+        self._accounts: dict[Branch, _Account] = {}
+        self._seen: set[Plan] = set()
+        self._seconds: dict[Plan, float] = {}
+
+    def tell(self, plan: Plan, seconds: float | None) -> None:
+        """A trial's time, or None if it failed."""
+        account = self._charge(plan)
+        if seconds is None:
+            account.failed += 1
+        else:
+            self._seconds[plan], account.seconds = seconds, min(account.seconds, seconds)
+
+    def propose(self, count: int) -> list[Plan]:
+        """Up to `count` plans that fit and are new. The first of all is an untuned build's."""
+        self._cost_model.update(self._space, self._seconds)
+        return list(islice(self._candidates(), count))
+
+    def _candidates(self) -> Iterator[Plan]:
+        turn = _REORDERING_TURN + self._space.features(False)["entries"] / _ENTRIES_PER_TURN
+        reordered, opened = len(self._seen) >= turn, len(self._seen) // _TRIALS_PER_BRANCH + LEADERS
+        first, queues = self._planner.first_plan, dict[Branch, list[Plan]]()
+        plan = first if first not in self._seen else None
+        while plan := (
+            plan
+            or self._mutant()
+            or self._from_branches(opened, reordered, queues)
+            or self._from_branches(opened, True, queues)
+        ):
+            self._charge(plan)
+            yield plan
+            plan = None
+
+    def _from_branches(self, opened: int, reordered: bool, queues: dict[Branch, list[Plan]]) -> Plan | None:
+        """The next plan of the branch that is furthest behind its share."""
+
+        def is_live(branch: Branch) -> bool:
+            if branch not in queues:
+                queues[branch] = self._cost_model.ranked(self._space, list(self._space.offered(branch)))
+            queue = queues[branch]
+            while queue and not self._is_new(queue[0]):
+                queue.pop(0)
+            return bool(queue)
+
+        leading = islice(filter(is_live, self._planner.energies(reordered)), opened)
+        branches = dict.fromkeys([*leading, *filter(is_live, self._accounts)])
+        return queues[min(branches, key=self._used_share)][0] if branches else None
+
+    def _used_share(self, branch: Branch) -> float:
+        account = self._accounts.get(branch, _Account())
+        best = min(self._seconds.values(), default=math.inf)
+        slowness = min(account.seconds / best, 100) if account.seconds < math.inf else 1
+        return account.given * slowness**_SHARPNESS * (1 + account.failed) ** 2
+
+    def _mutant(self) -> Plan | None:
+        """Now and then, the likeliest neighbour of the best plan."""
+        if len(self._seen) < _FIRST_MUTANT or len(self._seen) % _TRIALS_PER_MUTANT or not self._seconds:
+            return None
+        best = min(self._seconds, key=self._seconds.__getitem__)
+        mutants = neighbours(best, self._space.offered(Branch.of(best)))
+        return next(filter(self._is_new, self._cost_model.ranked(self._space, mutants)), None)
+
+    def _is_new(self, plan: Plan) -> bool:
+        return plan not in self._seen and self._space.fits(plan)
+
+    def _charge(self, plan: Plan) -> _Account:
+        account = self._accounts.setdefault(Branch.of(plan), _Account())
+        account.given += plan not in self._seen
+        self._seen.add(plan)
+        return account
+
+
+def round_size(trials: int, width: int = 1) -> int:
+    """The candidates proposed at once. More compile side by side, and fewer are chosen with more known."""
+    return max(4, min(trials // 4, 16), 2 * width)

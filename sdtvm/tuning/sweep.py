@@ -8,7 +8,7 @@ import math
 import random
 import statistics
 import tempfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -53,7 +53,7 @@ class Sweep:
 
     def run(self, plans: Sequence[Plan]) -> dict[Plan, Timing]:
         binaries = self._compiled(plans)
-        firsts: dict[Hashable, Plan] = {}
+        firsts: dict[str, Plan] = {}
         twins = {plan: firsts.setdefault(identity(plan, binaries[plan]), plan) for plan in binaries}
         with self._opened():
             seconds = self._time(list(firsts.values()), binaries)

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import sdtvm
-from benchmarks import bandwidth, suite, timing
+from benchmarks import bandwidth, timing
 from benchmarks.numerics import Numerics, differing_rows
 from benchmarks.opponent import Failure, Opponent
 from benchmarks.sides import CpuSide, GpuSide
 from benchmarks.speed import Result, face, require_agreement
+from sdtvm.matrix import generate
 from sdtvm.strategy.loader import find
 from sdtvm.target import as_target
 
@@ -31,7 +32,7 @@ def test_each_setting_has_its_own_label():
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_agreement_allows_rounding_and_finds_a_wrong_short_row_among_long_ones(dtype):
-    A = suite.rmat(11)
+    A = generate.rmat(11)
     exact = A @ np.random.default_rng(0).uniform(-1, 1, (A.shape[1], 32)).astype(np.float32)
     rounded, slack = exact.astype(dtype).astype(np.float32), Numerics(dtype).row_slack(A)
     assert differing_rows(rounded, exact, slack) == 0
@@ -46,7 +47,7 @@ def test_an_opponent_that_fails_or_disagrees_is_a_failure(monkeypatch):
         raise RuntimeError("not permitted when stream is capturing\nSome advice")
 
     monkeypatch.setattr(CpuSide, "time", staticmethod(one_microsecond))
-    side, result, product = CpuSide(suite.stencil(2), Numerics()), empty_result(), np.ones(8, np.float32)
+    side, result, product = CpuSide(generate.stencil(2), Numerics()), empty_result(), np.ones(8, np.float32)
     opponents = [
         Opponent("broken", refuse_capture, product.copy),
         Opponent("wrong", list, lambda: -product, default=True),
@@ -71,9 +72,9 @@ def test_an_opponent_that_fails_or_disagrees_is_a_failure(monkeypatch):
 @pytest.mark.parametrize(
     ("A", "numerics", "k", "is_semi_structured"),
     [
-        (suite.two_four((64, 64)), Numerics("bfloat16"), 8, True),
-        (suite.two_four((64, 64)), Numerics(precision="tf32"), 1, False),
-        (suite.block_sparse((64, 64), 16, 25), Numerics("float16"), 8, False),
+        (generate.two_four((64, 64)), Numerics("bfloat16"), 8, True),
+        (generate.two_four((64, 64)), Numerics(precision="tf32"), 1, False),
+        (generate.block_sparse((64, 64), 16, 25), Numerics("float16"), 8, False),
     ],
 )
 def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_structured):
@@ -100,7 +101,7 @@ def test_bandwidth_counts_a_copy_twice(monkeypatch):
 
 
 def test_moved_bytes_leave_out_the_value_map():
-    A = suite.rmat(7)
+    A = generate.rmat(7)
     task, values = Numerics("float16").task(A, 1, as_target("llvm"))
     packings = (
         (p, find(p.strategy).pack(task.pattern, p))

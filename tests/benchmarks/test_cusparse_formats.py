@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from benchmarks import suite
+from sdtvm.matrix import generate
 
 torch = pytest.importorskip("torch")
 
@@ -99,7 +99,7 @@ def test_wasteful_formats_are_left_out():
     ],
 )
 def test_which_blocked_formats_compete(dtype, ndim, allows_tf32, is_weights, expected):
-    matrix = on_cpu(suite.block_sparse((128, 256), 64, 25), dtype)
+    matrix = on_cpu(generate.block_sparse((128, 256), 64, 25), dtype)
     names = {name for name, _, pack in matrix.candidates(ndim, allows_tf32, is_weights) if pack() is not None}
     assert {name for name in names if name.endswith(("x16", "x64"))} == expected
 

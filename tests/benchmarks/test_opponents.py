@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from benchmarks import cpu_opponents, suite
+from benchmarks import cpu_opponents
 from benchmarks.numerics import Numerics
 from benchmarks.opponent import Failure, Opponent
 from benchmarks.sides import GpuSide
+from sdtvm.matrix import generate
 
 try:
     import torch
@@ -129,7 +130,7 @@ def test_cusparse_computes_the_product_in_a_graph(dtype, k):
 )
 @pytest.mark.parametrize("k", [1, 32])
 def test_what_weights_meet_agrees_with_the_product(numerics, k):
-    A = suite.two_four((256, 256))
+    A = generate.two_four((256, 256))
     side = GpuSide(A, numerics, is_weights=True)
     X, _, opponents = side.operands(k)
     product = torch.as_tensor(A.toarray(), device="cuda").to(X.dtype).double() @ X.double()

@@ -7,12 +7,12 @@ from concurrent.futures import Future
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks import suite
 from benchmarks.__main__ import app
 from benchmarks.numerics import Numerics
 from benchmarks.packing import packing
 from benchmarks.survey import Entrant, Standings, Survey
 from benchmarks.survey_report import survey_report
+from sdtvm.matrix import generate
 from sdtvm.plan import Plan
 from sdtvm.strategy import Strategy, strategies
 from sdtvm.target import as_target
@@ -72,7 +72,7 @@ def test_winners_are_timed_afresh_on_one_task_and_reordered_where_that_gains():
                 return Trial(plan, error="crashed")
             return Trial(plan, 1e-3 / len(self.plans) if is_new else 1.0)
 
-    bench, blocks = Bench(), suite.block_sparse((512, 512), 16, 10)
+    bench, blocks = Bench(), generate.block_sparse((512, 512), 16, 10)
     shuffled = blocks[np.random.default_rng(0).permutation(512)]
     survey = Survey(as_target("llvm"), Numerics(), bench, bench, max_trials=2, rounds=2)
     (standings,) = survey.run("shuffled", shuffled, [8])
@@ -87,7 +87,7 @@ def test_winners_are_timed_afresh_on_one_task_and_reordered_where_that_gains():
 
 
 def test_the_command_times_or_refuses_every_strategy(tmp_path):
-    sp.save_npz(tmp_path / "graph.npz", suite.rmat(6, 2))
+    sp.save_npz(tmp_path / "graph.npz", generate.rmat(6, 2))
     options = ["-k", "1", "--max-trials", "1", "--rounds", "1", "--target", "llvm", "--out", str(tmp_path)]
     app(["strategies", str(tmp_path), *options], standalone_mode=False)
     (standings,) = json.loads((tmp_path / "strategies_real.json").read_text())["results"]

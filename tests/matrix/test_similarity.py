@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from benchmarks.suite import community_graph, stencil
 from sdtvm.matrix import MAX_INDEX, Pattern, as_matrix, similarity
+from sdtvm.matrix.generate import community_graph, stencil
 from sdtvm.matrix.similarity import equal_rows, order_by_similarity, reuse
 from tests.support.matrices import AWKWARD, with_lengths
 from tests.support.products import with_rows

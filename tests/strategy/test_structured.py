@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from tvm.script import tirx as T
 
 import sdtvm
-from benchmarks import suite
+from sdtvm.matrix import generate
 from sdtvm.strategy import Settings, Strategy, Structured
 from sdtvm.strategy.loader import find
 from tests.support.compare import assert_same, reference
@@ -87,7 +87,7 @@ def test_holes_are_multiplied_only_with_leave_and_only_in_a_sum_of_products(back
         (lambda: in_blocks(4), 128, {"bsr", "equal_rows", "panels"}),
         (lambda: in_blocks(4), 8, set()),
         (lambda: SCATTERED, 128, set()),
-        (lambda: suite.stencil(20), 128, {"diagonals", "panels"}),
+        (lambda: generate.stencil(20), 128, {"diagonals", "panels"}),
     ],
     ids=["blocks", "narrow", "scattered", "stencil"],
 )
@@ -97,7 +97,7 @@ def test_a_default_tune_tries_the_structures_that_could_win(make, k, expected):
 
 
 def test_a_matrix_that_overflows_l2_is_streamed(monkeypatch):
-    A = suite.stencil(20)
+    A = generate.stencil(20)
     assert (
         "load_once((&(diagonals_values" not in sdtvm.build("spmv", A, target=GPU, strategy="diagonals").source
     )

@@ -17,7 +17,7 @@ from sdtvm.strategy import Hardware, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.tensor import hopper
-from sdtvm.tuning.planner import require_fit
+from sdtvm.tuning.fit import require_fit
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand

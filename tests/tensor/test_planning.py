@@ -14,7 +14,8 @@ from sdtvm.formats.shares import share_out
 from sdtvm.formats.swizzled import SwizzledWindows
 from sdtvm.matrix import as_matrix
 from sdtvm.task import make_task
-from sdtvm.tuning.planner import first_plan, require_fit
+from sdtvm.tuning.fit import require_fit
+from sdtvm.tuning.planner import first_plan
 from tests.support.matrices import with_lengths
 from tests.support.tensor_plans import (
     SM_90,

@@ -1,0 +1,3 @@
+from sdtvm.cli import main
+
+main()

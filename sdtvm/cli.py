@@ -1,0 +1,83 @@
+"""The `sdtvm` command. Each command imports the compiler itself, so that --help answers at once."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sdtvm.errors import Error, InputError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+
+
+@app.command()
+def serve(
+    key: Annotated[str, typer.Option(help="What clients ask the tracker for. One for each kind of device.")],
+    tracker: Annotated[str, typer.Option(help="The TVM RPC tracker, as host:port.")] = "127.0.0.1:9190",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 0,
+) -> None:
+    """Measure candidates for tuning sessions elsewhere. Whoever can reach the port can run code here."""
+    from sdtvm.tuning import fleet
+    from sdtvm.tuning import serve as server
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    server.serve(fleet.Address.parse(tracker), key, host, port)
+
+
+@app.command()
+def collect(
+    out: Annotated[Path, typer.Argument(dir_okay=False, help="A .jsonl file. An existing one is resumed.")],
+    matrices: Annotated[
+        Path | None,
+        typer.Option(exists=True, file_okay=False, help=".mtx and .npz files, a subfolder a family."),
+    ] = None,
+    generated: Annotated[bool, typer.Option(help="Measure the generated families too.")] = True,
+    target: Annotated[
+        str | None, typer.Option(help="By default the GPU if there is one, else this CPU.")
+    ] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Processes that compile and pack.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Stop after so many seconds.")] = None,
+) -> None:
+    """Time the plans of many tasks on this machine, to train on."""
+    from sdtvm.machine import require_device
+    from sdtvm.target import as_target
+    from sdtvm.tuning import collect as collector
+
+    require_device(machine := as_target(target))
+    orders = collector.orders(matrices, machine, generated)
+    for order, outcome in collector.collect(orders, machine, out, jobs, timeout):
+        result = f"skipped: {outcome}" if isinstance(outcome, Error) else f"{len(outcome.timings)} plans"
+        print(f"{order.matrix} {order.options}: {result}", flush=True)
+
+
+@app.command()
+def train(
+    measurements: Annotated[list[Path], typer.Argument(help="Files from `collect`, plain or .xz.")],
+    out: Annotated[Path | None, typer.Option(help="By default the cache, where builds find them.")] = None,
+) -> None:
+    """Fit the energy model and the XGBoost model to measurements."""
+    from sdtvm.cost_model import training
+    from sdtvm.cost_model.measurements import read_measurements
+    from sdtvm.cost_model.weights import own_weights_path
+
+    tasks = [task for path in measurements for task in read_measurements(path)]
+    if not tasks:
+        raise InputError("these files hold no measured task; run `sdtvm collect` first")
+    weights, path = training.train(tasks), out or own_weights_path(tasks[0].limits)
+    weights.save(path)
+    print(f"wrote {path}, trained on {weights.trained_on}")
+
+
+def main() -> None:
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # TVM would import it, which takes seconds
+    try:
+        app(prog_name="sdtvm")
+    except Error as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,55 @@
+"""XGBoost's trees as plain arrays, so that a build neither imports XGBoost nor opens a pickle."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """The nodes of all trees. A row goes to `left` if it is below the threshold, else to the node after.
+
+    A leaf is its own `left`, with an infinite threshold.
+    """
+
+    roots: NDArray[np.int32]
+    columns: NDArray[np.int32]
+    thresholds: NDArray[np.float32]
+    left: NDArray[np.int32]
+    values: NDArray[np.float32]
+
+    @staticmethod
+    def of(booster: Any) -> Forest:
+        trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+        sizes = [len(tree["left_children"]) for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+        children, columns, numbers = (
+            np.concatenate([tree[name] for tree in trees])
+            for name in ("left_children", "split_indices", "split_conditions")
+        )
+        is_leaf = children < 0
+        return Forest(
+            roots,
+            columns.astype(np.int32),
+            np.where(is_leaf, np.inf, numbers).astype(np.float32),
+            np.where(is_leaf, np.arange(len(children)), children + np.repeat(roots, sizes)).astype(np.int32),
+            np.where(is_leaf, numbers, 0).astype(np.float32),
+        )
+
+    def leaves(self, table: NDArray[np.float32]) -> NDArray[np.int32]:
+        """For each row, the leaf that it reaches in each tree."""
+        nodes = np.tile(self.roots, (len(table), 1))
+        while True:
+            numbers = np.take_along_axis(table, self.columns[nodes], axis=1)
+            below = self.left[nodes] + (numbers >= self.thresholds[nodes])
+            if np.array_equal(below, nodes):
+                return nodes
+            nodes = below
+
+    def predict(self, table: NDArray[np.float32]) -> NDArray[np.float32]:
+        return self.values[self.leaves(table)].sum(axis=1)

@@ -1,0 +1,106 @@
+"""Fitting both models to measurements.
+
+Both minimise one listwise ranking loss (ListNet's): within a task, the cross-entropy between the
+softmax of the scores and the softmax of the logarithms of the speeds. It cares for the leaders only.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+
+from sdtvm.cost_model.encoding import as_table, describe_plans
+from sdtvm.cost_model.energy import DEGREE, LEVELS, EnergyModel, expand
+from sdtvm.cost_model.forest import Forest
+from sdtvm.cost_model.measurements import MeasuredTask
+from sdtvm.cost_model.ranking import TEMPERATURE
+from sdtvm.cost_model.weights import Weights
+from sdtvm.errors import InputError
+from sdtvm.matrix.features import NAMES
+
+_SAMPLED_WEIGHT = 0.5  # of a task whose best plans may not have been timed
+_WEIGHT_DECAY, _BIAS_DECAY = 1.0, 0.1
+_TREES = 300
+_BOOSTING = {
+    "max_depth": 7,
+    "eta": 0.08,
+    "min_child_weight": 0.2,
+    "lambda": 1.0,
+    "colsample_bynode": 0.3,
+    "max_bin": 32,
+    "base_score": 0,
+}
+
+
+def train(tasks: Sequence[MeasuredTask]) -> Weights:
+    if len(kinds := sorted({task.limits.arch for task in tasks})) > 1:
+        raise InputError(f"the measurements are of {' and '.join(kinds)}; train for one at a time")
+    energy = {
+        operator: _fit_energy([task for task in tasks if task.operator == operator])
+        for operator in sorted({task.operator for task in tasks})
+    }
+    devices = " and ".join(sorted({task.limits.model for task in tasks}))
+    return Weights(f"{len(tasks)} tasks on {devices}", energy, *_fit_forest(tasks))
+
+
+@dataclass(frozen=True)
+class _Lists:
+    """The candidates of all tasks, one task after another."""
+
+    tasks: NDArray[np.intp]
+    weights: NDArray[np.float64]
+    speeds: NDArray[np.float64]
+
+    @staticmethod
+    def of(tasks: Sequence[MeasuredTask], speeds: Sequence[Sequence[float]]) -> _Lists:
+        owners = np.repeat(np.arange(len(tasks)), list(map(len, speeds)))
+        weights = np.where([task.is_exhaustive for task in tasks], 1, _SAMPLED_WEIGHT)
+        return _Lists(owners, weights[owners], np.concatenate(speeds))
+
+    def loss(self, scores: NDArray) -> tuple[float, NDArray, NDArray]:
+        """With its first and second derivatives by each score."""
+        wanted, got = self._softmax(np.log(self.speeds) / TEMPERATURE), self._softmax(scores)
+        loss = -self.weights @ (wanted * np.log(got + 1e-300))
+        return loss, self.weights * (got - wanted), self.weights * got * (1 - got)
+
+    def _softmax(self, scores: NDArray) -> NDArray:
+        starts = np.flatnonzero(np.diff(self.tasks, prepend=-1))
+        powers = np.exp(scores - np.maximum.reduceat(scores, starts)[self.tasks], dtype=np.float64)
+        return powers / np.bincount(self.tasks, powers)[self.tasks]
+
+
+def _fit_energy(tasks: Sequence[MeasuredTask]) -> EnergyModel:
+    """A branch is as fast as its best plan, and has the features of the rows in its own order."""
+    branches = [(task, branch) for task in tasks for branch in task.promises]
+    lists = _Lists.of(tasks, [[task.branch_speed(branch) for branch in task.promises] for task in tasks])
+    strategies, chosen = np.unique([branch.strategy for _, branch in branches], return_inverse=True)
+    quantiles = np.quantile([[task.features(False)[name] for name in NAMES] for task in tasks], LEVELS, 0).T
+    expanded = expand(quantiles, [task.features(branch.reorder) for task, branch in branches])
+    inputs = np.c_[expanded.reshape(len(branches), -1), np.ones(len(branches))]
+    decay = np.r_[np.full(len(NAMES) * DEGREE, _WEIGHT_DECAY), _BIAS_DECAY][:, None]
+    is_chosen = np.eye(len(strategies))[chosen]
+
+    def objective(flat: NDArray) -> tuple[float, NDArray]:
+        table = flat.reshape(len(decay), -1)
+        loss, slopes, _ = lists.loss(-(inputs @ table * is_chosen).sum(axis=1))
+        gradient = decay * table - inputs.T @ (slopes[:, None] * is_chosen)
+        return loss + (decay * table**2).sum() / 2, gradient.ravel()
+
+    start = np.zeros(len(decay) * len(strategies))
+    table = minimize(objective, start, jac=True, method="L-BFGS-B").x.reshape(len(decay), -1)
+    return EnergyModel(strategies, quantiles, table[:-1].reshape(len(NAMES), DEGREE, -1), table[-1])
+
+
+def _fit_forest(tasks: Sequence[MeasuredTask]) -> tuple[list[str], Forest]:
+    rows = [row for task in tasks for row in describe_plans(task, list(task.timings))]
+    columns = sorted(set().union(*rows))
+    lists = _Lists.of(tasks, [list(map(task.speed, task.timings)) for task in tasks])
+    booster = xgboost.train(
+        _BOOSTING, xgboost.DMatrix(as_table(rows, columns)), _TREES, obj=lambda y, _: lists.loss(y)[1:]
+    )
+    return columns, Forest.of(booster)

@@ -1,0 +1,81 @@
+"""Both models for one kind of device, and their file: NumPy's .npz, with nothing pickled."""
+
+from __future__ import annotations
+
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from sdtvm.cache import cache_dir, write_atomically
+from sdtvm.cost_model.energy import EnergyModel
+from sdtvm.cost_model.forest import Forest
+from sdtvm.errors import InputError
+from sdtvm.runtime.limits import Limits
+
+FORMAT = 1
+SHIPPED = Path(__file__).with_name("shipped")
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    trained_on: str
+    energy: Mapping[str, EnergyModel]
+    """By operator."""
+    columns: list[str]
+    """What the forest reads, in order."""
+    forest: Forest
+
+    def save(self, path: Path) -> None:
+        parts = {"forest": self.forest, **self.energy}
+        arrays = {f"{part}.{name}": array for part in parts for name, array in vars(parts[part]).items()}
+        named = {"trained_on": self.trained_on, "columns": self.columns, "operators": list(self.energy)}
+        np.savez_compressed(content := io.BytesIO(), format=FORMAT, **named, **arrays)
+        try:
+            write_atomically(path, content.getvalue())
+        except OSError as error:
+            raise InputError(f"cannot write the weights to {path}: {error.strerror}") from error
+
+    @staticmethod
+    def load(path: Path) -> Weights:
+        try:
+            with np.load(path) as file:
+                if file["format"] > FORMAT:
+                    raise ValueError(f"their format is {file['format']}, and this sdtvm reads up to {FORMAT}")
+
+                def arrays(part: str) -> dict[str, np.ndarray]:
+                    return {key.split(".")[1]: file[key] for key in file if key.startswith(f"{part}.")}
+
+                energy = {name: EnergyModel(**arrays(name)) for name in file["operators"].tolist()}
+                forest = Forest(**arrays("forest"))
+                return Weights(str(file["trained_on"]), energy, file["columns"].tolist(), forest)
+        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"cannot read the weights in {path}: {error}") from error
+
+
+def own_weights_path(limits: Limits) -> Path:
+    """Where weights that the user trained for this architecture lie."""
+    return cache_dir() / "weights" / f"{limits.arch}.npz"
+
+
+def weights_for(limits: Limits) -> Weights:
+    """The user's own, or else the shipped ones. Hopper's serve every GPU."""
+    own = own_weights_path(limits)
+    try:
+        return _loaded(own, own.stat().st_mtime_ns)
+    except OSError:
+        pass
+    except InputError as error:
+        warnings.warn(f"{error}; using the shipped ones", stacklevel=2)
+    return _loaded(SHIPPED / ("hopper.npz" if limits.is_gpu else "cpu.npz"))
+
+
+@lru_cache(maxsize=4)
+def _loaded(path: Path, _modified: int = 0) -> Weights:
+    return Weights.load(path)

@@ -1,0 +1,79 @@
+"""A file of JSON lines that only grows, and that a crash or a full disk cannot spoil."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+Parsed = TypeVar("Parsed")
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.unwritten: list[bytes] = []
+
+    def read(self, parse: Callable[[Any], Parsed]) -> list[Parsed]:
+        """A line that is torn, or that `parse` rejects, is skipped with a warning."""
+        try:
+            with self.path.open("rb") as file:
+                _lock(file, fcntl.LOCK_SH)
+                lines = file.read().splitlines()
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        entries, problems = [], []
+        for number, line in enumerate(lines, 1):
+            try:
+                entries.append(parse(json.loads(line)))
+            except (KeyError, TypeError, ValueError, RecursionError) as error:
+                cause = "it is torn or damaged" if isinstance(error, json.JSONDecodeError) else error
+                problems.append(f"line {number}: {f'it lacks {error}' if type(error) is KeyError else cause}")
+        if problems:
+            count = f"{len(problems)} of the {len(lines)} lines"
+            warnings.warn(f"skipping {count} of {self.path}; {problems[0]}", stacklevel=2)
+        return entries
+
+    def append(self, entry: Any) -> None:
+        """On an OSError the entry waits in `unwritten`, and goes out with the next."""
+        self.unwritten.append(json.dumps(entry, separators=(",", ":")).encode() + b"\n")
+        self.flush()
+
+    def flush(self) -> None:
+        if not self.unwritten:
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with self.path.open("a+b", buffering=0) as file:
+            _lock(file, fcntl.LOCK_EX)
+            _mend_end(file)
+            while self.unwritten:
+                line = self.unwritten[0]
+                while line:
+                    line = line[os.write(file.fileno(), line) :]
+                del self.unwritten[0]
+            os.fsync(file.fileno())
+
+
+def _lock(file: IO[bytes], kind: int) -> None:
+    with suppress(OSError):  # some network file systems have no locks
+        fcntl.flock(file, kind)
+
+
+def _mend_end(file: IO[bytes]) -> None:
+    """End a last line that lacks only its newline, and drop one that was cut short."""
+    size = file.seek(0, os.SEEK_END)
+    if not size or os.pread(file.fileno(), 1, size - 1) == b"\n":
+        return
+    file.seek(0)
+    last = file.read().rpartition(b"\n")[2]
+    try:
+        json.loads(last)
+    except ValueError:
+        file.truncate(size - len(last))
+    else:
+        file.write(b"\n")

@@ -1,0 +1,54 @@
+"""From plans to trials: compile them side by side, weed them, and hand them to the runner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
+from contextlib import closing
+from dataclasses import replace
+
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
+from sdtvm.task import Task
+from sdtvm.tuning.machine_code import identity
+from sdtvm.tuning.parts import Builder, Job, Runner, Trial
+
+_GLANCE_SECONDS = 0.05
+
+Admission = Callable[[Plan, Sequence[Binary]], Job | None]
+
+
+def measure(
+    task: Task,
+    plans: Sequence[Plan],
+    builder: Builder,
+    runner: Runner,
+    admit: Admission = Job,
+    is_over: Callable[[], bool] = lambda: False,
+) -> Iterator[Trial]:
+    """Yield trials as they end. `admit` may turn a compiled plan away. None is begun once `is_over()`."""
+    compiled = builder.submit(task, plans)
+    failures: list[Trial] = []
+    codes: dict[Plan, str] = {}
+
+    def jobs() -> Iterator[Job]:
+        for plan, future in zip(plans, compiled, strict=True):
+            # On the CPU, compilers at work would disturb a timing.
+            awaited = [future] if task.target.is_gpu else compiled
+            while not is_over() and wait(awaited, _GLANCE_SECONDS).not_done:
+                pass
+            if is_over():
+                return
+            if (error := future.exception()) is not None:
+                failures.append(Trial(plan, error=f"compile: {str(error) or type(error).__name__}"))
+            elif job := admit(plan, future.result()):
+                codes[plan] = identity(plan, job.binaries)
+                yield job
+
+    runner.prepare(task)  # while they compile
+    with closing(runner.run(task, jobs())) as trials:
+        for trial in trials:
+            while failures:
+                yield failures.pop(0)
+            yield replace(trial, code=codes.get(trial.plan))
+    yield from failures

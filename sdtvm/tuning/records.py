@@ -1,0 +1,73 @@
+"""Records: the best plan that tuning has found for a task, kept in the cache for later builds."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass
+
+from sdtvm.cache import cache_dir, warn_unwritable
+from sdtvm.task import Task
+from sdtvm.tuning.history import History
+from sdtvm.tuning.journal import Journal
+from sdtvm.tuning.parts import Trial
+from sdtvm.tuning.stored import Fields, read_trial, task_key, trial_entry
+
+
+@dataclass(frozen=True)
+class Record:
+    best: Trial
+    trials: int
+    tuning_seconds: float
+    untuned_seconds: float | None
+    """Of a call of the untuned plan, in the same session."""
+
+    @staticmethod
+    def of(history: History) -> Record:
+        untuned = next((trial.seconds for trial in history.trials if trial.plan == history.untuned), None)
+        spent = sum(trial.spent for trial in history.trials)
+        return Record(history.best_trial, len(history.trials), spent, untuned)
+
+    @property
+    def rank(self) -> tuple[float, int]:
+        """The lowest is the one that builds take."""
+        return self.best.seconds or math.inf, -self.trials
+
+    @property
+    def repaying_calls(self) -> int | None:
+        """The calls after which the time saved exceeds the time spent tuning. None if none is saved."""
+        saved = (self.untuned_seconds or 0) - (self.best.seconds or 0)
+        return math.ceil(self.tuning_seconds / saved) if saved > 0 else None
+
+
+class Records:
+    """Those of one task. They have a file to themselves, so a build reads no other task's."""
+
+    def __init__(self, task: Task) -> None:
+        self._key = task_key(task)
+        self._journal = Journal(cache_dir() / "records" / f"{self._key}.jsonl")
+        try:
+            self.best = min(self._journal.read(self._parse), key=lambda record: record.rank, default=None)
+        except OSError as error:
+            warnings.warn(f"cannot read the records in {self._journal.path}: {error.strerror}", stacklevel=2)
+            self.best = None
+
+    def offer(self, history: History) -> None:
+        """Keep the session's best plan, unless a faster one is known."""
+        if history.seconds is None:
+            return
+        record = Record.of(history)
+        try:
+            if self.best is None or record.rank < self.best.rank:
+                self.best = record
+                figures = {name: value for name, value in vars(record).items() if name != "best"}
+                self._journal.append(trial_entry(self._key, record.best) | figures)
+            self._journal.flush()
+        except OSError as error:
+            warn_unwritable(error)
+
+    def _parse(self, entry: Fields) -> Record:
+        best, untuned = read_trial(entry), entry["untuned_seconds"]
+        if entry["task"] != self._key or best.seconds is None:
+            raise ValueError("it is no record of this task")
+        return Record(best, int(entry["trials"]), float(entry["tuning_seconds"]), untuned and float(untuned))

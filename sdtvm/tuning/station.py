@@ -1,0 +1,121 @@
+"""The tuner's end of a TVM RPC session with one measuring process, on this machine or another."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tvm import rpc
+
+from sdtvm.errors import TuningError
+from sdtvm.runtime.binary import Binary
+from sdtvm.strategy.loader import file_of
+from sdtvm.task import SpgemmTask, Task
+from sdtvm.tuning.description import describe
+from sdtvm.tuning.parts import Job, Trial
+
+Result = TypeVar("Result")
+
+ENTRY_POINT = "sdtvm.runner"
+START_SECONDS = 60
+
+
+class Lost(Exception):
+    """The measuring process has gone: it crashed, or its machine did."""
+
+
+class Hung(Lost):
+    """It gave no answer in time."""
+
+
+def in_background(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """On a thread that does not keep Python from exiting, since TVM's calls cannot be interrupted."""
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:  # the future raises it again
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+class Parcel:
+    """A task as a measuring process needs it: a description, and files in `folder`."""
+
+    def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
+        self.task, self.folder, self.timeout = task, folder, timeout or _patience(task)
+        try:
+            self.description = describe(task, folder)
+        except OSError as error:
+            place = tempfile.gettempdir()
+            raise TuningError(f"cannot write the matrix to {place} ({error.strerror}); set TMPDIR") from error
+
+
+class Station:
+    def __init__(self, session: rpc.RPCSession) -> None:
+        # Kept for good: dropping a remote function is itself a call, which a busy process would block.
+        self._function = session.get_function(ENTRY_POINT)
+        self._call: Future[str | None] | None = None
+        self._open: Parcel | None = None
+        self.is_spent = False
+        """Whether a candidate has left the process unable to use its device."""
+
+    def ask(self, name: str, timeout: float, *arguments: Any) -> dict[str, Any]:
+        """Call a method of the process. The wait lets Ctrl-C through."""
+        self._call = in_background(self._send, name, float(timeout), *arguments)
+        try:
+            reply = self._call.result(timeout)
+        except TimeoutError:
+            raise Hung(f"hung: no answer in {timeout:.0f} s") from None
+        if reply is None:
+            raise Lost("crashed")
+        return json.loads(reply)
+
+    def open(self, parcel: Parcel) -> None:
+        """Make the task's operands resident."""
+        if self._open is not parcel:
+            self._open = None
+            self.deliver(parcel)
+            if problem := self.ask("open_task", 4 * _patience(parcel.task), parcel.description).get("error"):
+                raise TuningError(f"cannot set up the operands for measuring: {problem}")
+            self._open = parcel
+
+    def deliver(self, parcel: Parcel) -> None:
+        """Bring the parcel's files to where the process reads them."""
+
+    def measure(self, parcel: Parcel, job: Job) -> Trial:
+        self.open(parcel)
+        file, binaries = file_of(job.plan.strategy), map(Binary.to_bytes, job.binaries)
+        arguments = file.path, file.text, job.plan.to_json(), job.cutoff, *binaries
+        reply = self.ask("measure", parcel.timeout, *arguments)
+        self.is_spent, seconds = bool(reply.get("restart")), reply.get("seconds")
+        is_hopeless = bool(seconds and job.cutoff and seconds > job.cutoff)
+        return Trial(job.plan, seconds, reply.get("error"), stopped_early=is_hopeless)
+
+    def hang_up(self) -> None:
+        """End the session, once the last call has returned."""
+        if self._call is not None:
+            self._call.exception()
+        self._function = None
+
+    def _send(self, *arguments: Any) -> str | None:
+        try:
+            return str(self._function(*arguments))
+        except RuntimeError:
+            return None
+
+
+def _patience(task: Task) -> float:
+    """Seconds enough to pack a matrix and run a poor plan on a slow, busy machine."""
+    size = task.pattern.nnz + task.pattern.rows
+    if isinstance(task, SpgemmTask):  # the reference runs on the CPU whatever the target
+        return 30 + (size + task.B.nnz) * 1e-6 + int(task.product.rows.products.sum()) * 5e-8
+    return 30 + size * (5e-7 + task.k * (1e-9 if task.target.is_gpu else 5e-8))

@@ -1,0 +1,84 @@
+"""Tasks and trials as work folders and records keep them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from sdtvm.matrix import Pattern
+from sdtvm.matrix.memo import per_pattern
+from sdtvm.plan import Plan
+from sdtvm.strategy.loader import stamp
+from sdtvm.task import SpgemmTask, Task
+from sdtvm.tuning.parts import Trial
+
+FORMAT = 1
+
+Fields = dict[str, Any]
+
+
+def task_fields(task: Task) -> Fields:
+    """All that a trial's outcome depends on, beside its plan and its strategy."""
+    is_plain = task.is_sum_product and task.epilogue is None  # whose IR a later release may write otherwise
+    fields = {
+        "operator": task.operator.name,
+        "formula": None if is_plain else _digest(task.prim_func().script().encode()),
+        "pattern": _pattern_name(task.pattern),
+        "dtype": task.dtype.name,
+        "k": task.k,
+        "target": str(task.target),
+        "device": task.limits.identity,
+        "assume_finite": task.assume_finite,
+        "deterministic": task.deterministic,
+        "memory_limit": task.memory_limit,
+        "precision": "tf32" if task.allows_tf32 else None,
+        "strategy": task.strategies and sorted(set(task.strategies)),
+        "reorder": task.reorder,
+    }
+    if isinstance(task, SpgemmTask):
+        fields |= {"B": _pattern_name(task.B), "mode": task.mode}
+    # So that an option which a later release adds leaves the keys of earlier records as they are.
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def task_key(task: Task) -> str:
+    return key_of(task_fields(task))
+
+
+def key_of(fields: Fields) -> str:
+    return _digest(json.dumps(fields, sort_keys=True).encode())
+
+
+def trial_entry(key: str, trial: Trial) -> Fields:
+    fields = vars(trial) | {"plan": json.loads(trial.plan.to_json())}
+    return {"format": FORMAT, "task": key, "strategy": stamp(trial.plan.strategy), "trial": fields}
+
+
+def read_trial(entry: Fields) -> Trial:
+    """Raises KeyError, TypeError or ValueError unless it is a trial of a strategy as that is now."""
+    if entry["format"] > FORMAT:
+        raise ValueError(f"its format is {entry['format']}, and this sdtvm reads up to {FORMAT}")
+    trial = Trial(**entry["trial"] | {"plan": Plan.from_json(json.dumps(entry["trial"]["plan"]))})
+    has_outcome = isinstance(trial.error, str) if trial.seconds is None else 0 < trial.seconds < math.inf
+    if not (has_outcome and trial.spent >= 0 and isinstance(trial.code, str | None)):
+        raise ValueError("it holds neither a time nor an error")
+    if (current := stamp(name := trial.plan.strategy)) != entry["strategy"] or current is None:
+        raise ValueError(f"its strategy, {name}, {'has changed since' if current else 'is not loaded'}")
+    return trial
+
+
+@per_pattern
+def _pattern_name(pattern: Pattern) -> str:
+    arrays = (np.ascontiguousarray(array, "<i4").data for array in (pattern.indptr, pattern.indices))
+    return f"{pattern.rows}x{pattern.cols}, {pattern.nnz} entries, {_digest(*arrays)}"
+
+
+def _digest(*parts: bytes | memoryview) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()[:32]

@@ -1,0 +1,113 @@
+"""The loop of a session: share one budget among tasks, and keep every trial as it ends."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from sdtvm.cost_model.ranking import CostModel
+from sdtvm.errors import TuningError
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
+from sdtvm.tuning.history import History
+from sdtvm.tuning.machine_code import identity, is_worth_timing, resources
+from sdtvm.tuning.measuring import measure
+from sdtvm.tuning.parts import Builder, Database, Job, Runner, Trial
+from sdtvm.tuning.planner import Planner
+from sdtvm.tuning.search import Search, round_size
+from sdtvm.tuning.space import TaskSpace
+
+Callback = Callable[[Any, Trial], object]
+"""Called with the task's session and each new trial."""
+
+_HOPELESS = 1.5  # times the best so far
+
+
+@dataclass(frozen=True)
+class Budget:
+    trials: int
+    """Of all tasks, with those that were resumed."""
+    deadline: float = math.inf
+    """By `time.monotonic`."""
+
+
+class _Quest:
+    """One task's search."""
+
+    def __init__(self, history: History, cost_model: CostModel | None) -> None:
+        planner = Planner(TaskSpace(history.task), cost_model=cost_model)
+        history.untuned = planner.first_plan
+        self.history, self.search, self.is_exhausted = history, Search(planner), False
+        self._codes = {trial.code for trial in history.trials if trial.seconds}
+        for trial in history.trials:
+            self.search.tell(trial.plan, trial.seconds)
+
+    def admit(self, plan: Plan, binaries: Sequence[Binary]) -> Job | None:
+        """Neither a twin of an earlier candidate nor one that is short of registers costs a trial."""
+        history, code = self.history, identity(plan, binaries)
+        is_sound = plan == history.untuned or is_worth_timing(plan, resources(binaries), history.task.limits)
+        if code in self._codes or not is_sound:
+            return None
+        self._codes.add(code)
+        return Job(plan, binaries, history.seconds and _HOPELESS * history.seconds)
+
+    @property
+    def used_share(self) -> float:
+        """Its trials over its part of the program's time. A task whose candidates all fail comes last."""
+        trials, seconds = len(self.history.trials), self.history.seconds
+        return trials / (self.history.calls * seconds) if seconds else math.inf if trials else 0
+
+
+@dataclass
+class Tuner:
+    builder: Builder
+    runner: Runner
+    cost_model: CostModel | None = None
+    database: Database | None = None
+    callbacks: Sequence[Callback] = ()
+    _last_end: float = field(default=0, init=False)
+
+    def run(self, histories: Sequence[History], budget: Budget) -> None:
+        """Add trials to each history. Whatever the deadline, a task gets one."""
+        self._last_end = time.monotonic()
+        quests = [_Quest(history, self.cost_model) for history in histories]
+
+        def is_over(history: History) -> bool:
+            return history.is_stopped or bool(history.trials and time.monotonic() > budget.deadline)
+
+        while (left := budget.trials - sum(len(history.trials) for history in histories)) > 0:
+            live = [quest for quest in quests if not (quest.is_exhausted or is_over(quest.history))]
+            if not live:
+                return
+            quest = min(live, key=attrgetter("used_share"))
+            history, untried = quest.history, sum(not other.history.trials for other in live)
+            size = round_size(len(history.trials), self.runner.width)
+            size = 1 if time.monotonic() > budget.deadline else max(min(size, left // max(untried, 1)), 1)
+            try:
+                self._round(quest, size, partial(is_over, history))
+            except TuningError as error:
+                if not any(other.seconds for other in histories):
+                    raise
+                warnings.warn(f"tuning stops with the trials that it has: {error}", stacklevel=2)
+                quest.is_exhausted = True
+
+    def _round(self, quest: _Quest, size: int, is_over: Callable[[], bool]) -> None:
+        history, plans = quest.history, quest.search.propose(size)
+        quest.is_exhausted = not plans
+        if not plans:
+            return
+        for trial in measure(history.task, plans, self.builder, self.runner, quest.admit, is_over):
+            started, self._last_end = self._last_end, time.monotonic()
+            trial = replace(trial, spent=self._last_end - started)
+            history.trials.append(trial)
+            if self.database:
+                self.database.commit(history.task, trial)
+            quest.search.tell(trial.plan, trial.seconds)
+            for callback in self.callbacks:
+                callback(history, trial)
