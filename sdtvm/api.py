@@ -55,7 +55,7 @@ def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:
 
 def features(op: Operator | str, A: Any, **options: Any) -> dict[str, float]:
     """The 36 numbers from which plans are chosen, by name. The options are those of `build`."""
-    return make_task(op, A, **{"target": None if "device" in options else "llvm"} | options)[0].features
+    return make_task(op, A, **options)[0].features
 
 
 def tune(op: Operator | str, A: Any, **options: Any) -> Session:

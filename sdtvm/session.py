@@ -46,11 +46,11 @@ class Session(History):
 class Workload:
     """One task for `tune_all`: the arguments of `build`, and how often the program `calls` the kernel."""
 
-    def __init__(self, op: Operator | str, A: Any, *, calls: float = 1, **options: Any) -> None:
+    def __init__(self, op: Operator | str, A: Any, *, calls: Any = 1, **options: Any) -> None:
         if not (isinstance(calls, Real) and 0 < float(calls) < math.inf):
             raise InputError(f"calls must be a number above 0, got {calls!r}")
         self._task, self._values = make_task(op, A, **options)
-        self._calls, self._target = calls, options.get("target")
+        self._calls, self._target = float(calls), options.get("target")
 
     def _session(self, runner: Runner) -> Session:
         return Session(runner.locate(self._task, self._target), self._values, calls=self._calls)
@@ -121,9 +121,9 @@ def _budget(max_trials: Any, timeout: Any, tasks: int) -> Budget:
 
 
 def _listed(name: str, items: Any, kind: str, is_right: Callable[[Any], bool]) -> list[Any]:
-    if not isinstance(items, Iterable) or not all(map(is_right, items := list(items))):
+    if not isinstance(items, Iterable) or not all(map(is_right, listed := list(items))):
         raise InputTypeError(f"{name} must be a list of {kind}")
-    return items
+    return listed
 
 
 def _require_parts(**parts: Any) -> None:

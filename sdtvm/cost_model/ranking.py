@@ -64,7 +64,7 @@ class TreeModel(CostModel):
         scores = values[self._leaves(space, plans)].sum(axis=1, dtype=np.float64)
         is_known = np.array(list(map(self._knows, plans)), bool)
         top = max(scores[is_known], default=0)
-        for number in np.flatnonzero(~is_known):
+        for number in np.flatnonzero(~is_known).tolist():
             offered = space.offered(Branch.of(plans[number]))
             scores[number] = top - _PLACE_STEP * offered.get(plans[number], len(offered))
         return scores

@@ -35,8 +35,8 @@ class Weights:
     def save(self, path: Path) -> None:
         parts = {"forest": self.forest, **self.energy}
         arrays = {f"{part}.{name}": array for part in parts for name, array in vars(parts[part]).items()}
-        named = {"trained_on": self.trained_on, "columns": self.columns, "operators": list(self.energy)}
-        np.savez_compressed(content := io.BytesIO(), format=FORMAT, **named, **arrays)
+        arrays |= {"trained_on": self.trained_on, "columns": self.columns, "operators": list(self.energy)}
+        np.savez_compressed(content := io.BytesIO(), format=FORMAT, **arrays)
         try:
             write_atomically(path, content.getvalue())
         except OSError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -210,5 +210,5 @@ def _spread(counts: NDArray[np.integer]) -> float:
     return math.sqrt(max(_ratio(squares * len(counts), total**2) - 1, 0))
 
 
-def _ratio(part: float, whole: float) -> float:
+def _ratio(part: SupportsFloat, whole: SupportsFloat) -> float:
     return float(part) / float(whole) if whole else 0.0

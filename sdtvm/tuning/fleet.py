@@ -100,7 +100,7 @@ class Fleet:
 
     def close(self) -> None:
         self._closed.set()
-        held = [self._idle, self._joining, self._set_aside]
+        held: list[list[Any]] = [self._idle, self._joining, self._set_aside]
         wait([self._recruiter, *(in_background(servers.clear) for servers in held)], _CONNECT_SECONDS)
 
     def _recruit(self, tracker: Address, key: str) -> None:

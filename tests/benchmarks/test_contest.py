@@ -12,6 +12,7 @@ from benchmarks.speed import Result, face, require_agreement
 from sdtvm.matrix import generate
 from sdtvm.strategy.loader import find
 from sdtvm.target import as_target
+from sdtvm.tuning.choice import choose
 
 
 def empty_result():
@@ -83,7 +84,8 @@ def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_struct
     monkeypatch.setattr(GpuSide, "time", staticmethod(one_microsecond))
     side, result = GpuSide(A, numerics, is_weights=True, device="cpu"), empty_result()
     X, _, references = side.operands(k)
-    product = sdtvm.Kernel(*numerics.task(A, k, as_target("llvm")))(X)
+    task, values = numerics.task(A, k, as_target("llvm"))
+    product = sdtvm.Kernel(task, values, choose(task))(X)
     assert face(result, next(references), product, side) is None
     assert torch.backends.cuda.matmul.allow_tf32 == numerics.allows_tf32
     # The semi-structured product runs only on a GPU.
@@ -108,5 +110,5 @@ def test_moved_bytes_leave_out_the_value_map():
         for p in sdtvm.plans("spmv", A, dtype="float16", target="llvm")
     )
     plan, packing = next(pair for pair in packings if pair[1].value_map is not None)
-    kernel = sdtvm.Kernel(task, values, plan)
+    kernel = sdtvm.Kernel(task, values, choose(task, plan))
     assert bandwidth.moved_bytes(kernel, 1) == kernel.nbytes - packing.value_map.nbytes + 2 * (128 + 128)

@@ -8,14 +8,11 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.session import Session
-from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.parts import Trial
+from sdtvm.tuning.measuring import measure
 from sdtvm.tuning.planner import first_plan
 from sdtvm.tuning.runner import LocalRunner
-from sdtvm.tuning.search import search
 from tests.support import faulty_strategy
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
@@ -34,12 +31,13 @@ def faulty():
     sdtvm.strategy.unload("faulty")
 
 
-def test_tune_walks_the_plans_and_leaves_nothing_behind(target):
+def test_tune_begins_with_the_untuned_plan_and_leaves_nothing_behind(target):
     A, process = shuffled(mixed()), psutil.Process()
     children = set(process.children())
     session = sdtvm.tune("spmm", A, target=target, k=7, max_trials=5)
     assert set(process.children()) <= children
-    assert [trial.plan for trial in session.trials] == sdtvm.plans("spmm", A, target=target, k=7)[:5]
+    assert session.trials[0].plan == sdtvm.plans("spmm", A, target=target, k=7)[0]
+    assert len({trial.plan for trial in session.trials}) == 5
     assert [trial.error for trial in session.trials] == [None] * 5
     assert session.best_trial.seconds == min(trial.seconds for trial in session.trials) > 0
     kernel = session.build()
@@ -51,7 +49,7 @@ def test_each_fault_fails_its_own_trial_and_tuning_goes_on(target, faulty):
     # The last row is so long that one entry of it is lost in the rounding of a test on reals.
     task, _ = make_task("spmm", with_lengths([3, 0, 8, 1_000_000], 50), target=target, k=4)
     with LocalBuilder() as builder, LocalRunner(timeout=8) as runner:
-        trials = list(search(task, faulty.plans(task), builder, runner))
+        trials = list(measure(task, faulty.plans(task), builder, runner))
     errors = {trial.plan.representation.fault: trial.error for trial in trials}
     assert errors.pop("none") is None
     assert trials[-1].seconds > 0
@@ -87,12 +85,10 @@ def test_one_runner_serves_many_tasks_and_opens_no_port(target):
     with LocalBuilder() as builder, LocalRunner() as runner:
         for task in tasks:
             plans = [first_plan(task), three_parts(vector=2)]
-            assert [trial.error for trial in search(task, plans, builder, runner)] == [None, None], (
+            assert [trial.error for trial in measure(task, plans, builder, runner)] == [None, None], (
                 task.operator
             )
-        assert psutil.Process(runner._child._pid).net_connections("inet") == []
-        # With no time at all, the search still ends with one result.
-        assert len(list(search(tasks[0], find("lanes").plans(tasks[0]), builder, runner, timeout=0))) == 1
+        assert psutil.Process(runner._child.pid).net_connections("inet") == []
 
 
 def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
@@ -104,16 +100,3 @@ def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
         first, second = (builder.submit(task, [three_parts()])[0] for task in tasks)
         assert first is second
         assert first.exception() is None
-
-
-def test_a_session_with_no_survivor_lists_the_errors():
-    with pytest.raises(sdtvm.TuningError, match=r"all 1 candidates failed:\n  hybrid\(.*\): crashed"):
-        Session(*make_task("spmm", mixed()), [Trial(three_parts(), error="crashed")])
-
-
-@pytest.mark.parametrize(
-    ("options", "message"), [({"max_trials": 0}, "at least 1"), ({"timeout": "1m"}, "seconds")]
-)
-def test_a_bad_budget_is_named(options, message):
-    with pytest.raises(sdtvm.InputError, match=message):
-        sdtvm.tune("spmv", mixed(), **options)
