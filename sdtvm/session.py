@@ -94,7 +94,7 @@ def tune_all(
                 budget = Budget(0)
         records = {session: Records(session.task) for session in sessions}
         for session in sessions:
-            session.trials += database.trials(session.task) if database else []
+            session.trials += [] if database is None else database.trials(session.task)
             stack.callback(records[session].offer, session)
 
         def record(session: Session, trial: Trial) -> None:

@@ -50,6 +50,3 @@ class Forest:
             if np.array_equal(below, nodes):
                 return nodes
             nodes = below
-
-    def predict(self, table: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.values[self.leaves(table)].sum(axis=1)

@@ -87,7 +87,8 @@ def orders(folder: Path | None, target: Target, generated: bool = True) -> list[
         rarer = chance.sample(_RARER_TASKS, 1)
         if target.is_gpu:
             rarer += _TENSOR_TASKS if family == "pruned_blocks" else chance.sample(_TENSOR_TASKS, 1)
-        listed += [Order(family, name, path, options, options in whole) for options in some + rarer]
+        tasks = some + [options for options in rarer if options not in some]
+        listed += [Order(family, name, path, options, options in whole) for options in tasks]
     random.Random(0).shuffle(listed)  # so that a run which is cut short has some of everything
     return listed
 

@@ -24,7 +24,7 @@ class Planner:
     ) -> None:
         self.space, self.weights = space, weights or weights_for(space.limits)
         self.energy_model = self.weights.energy.get(space.operator)
-        self.cost_model = cost_model or TreeModel(self.weights)
+        self.cost_model = TreeModel(self.weights) if cost_model is None else cost_model
         self._rankings: dict[bool, dict[Branch, float]] = {}
 
     def energies(self, reordered: bool) -> dict[Branch, float]:

@@ -106,7 +106,7 @@ class Tuner:
             started, self._last_end = self._last_end, time.monotonic()
             trial = replace(trial, spent=self._last_end - started)
             history.trials.append(trial)
-            if self.database:
+            if self.database is not None:
                 self.database.commit(history.task, trial)
             quest.search.tell(trial.plan, trial.seconds)
             for callback in self.callbacks:

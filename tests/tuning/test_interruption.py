@@ -3,11 +3,11 @@
 import os
 import signal
 import sys
-import time
-from pathlib import Path
 
 import psutil
 import pytest
+
+from tests.support.processes import ROOT, is_gone, wait_for
 
 SCRIPT = """
 import sys, time, scipy.sparse as sp, sdtvm
@@ -30,20 +30,6 @@ class Hanging(Strategy):
 """
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.mark.parametrize(
     ("moment", "ending"),
     [("starting", signal.SIGINT), ("hanging", signal.SIGINT), ("hanging", signal.SIGKILL)],
@@ -52,7 +38,7 @@ def test_it_ends_and_leaves_no_process_or_folder(tmp_path, moment, ending):
     (tmp_path / "strategy.py").write_text(HANGING)
     command = [sys.executable, "-c", SCRIPT, tmp_path / "strategy.py"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
-    script = psutil.Popen(command, cwd=Path(__file__).parents[2], env=environment, start_new_session=True)
+    script = psutil.Popen(command, cwd=ROOT, env=environment, start_new_session=True)
     try:
         if moment == "hanging":
             wait_for((tmp_path / "hanging").exists)

@@ -1,0 +1,9 @@
+import pytest
+
+from sdtvm.cost_model.measurements import read_measurements
+from tests.support.processes import ROOT
+
+
+@pytest.fixture(scope="session")
+def hopper_tasks():
+    return list(read_measurements(ROOT / "measurements" / "hopper.jsonl.xz"))
