@@ -157,9 +157,10 @@ def reach(
 
 @app.command()
 def costs(target: TargetOption = None, out: OutOption = Path("results")) -> None:
-    """Measure the Python call, the untuned build and packing."""
+    """Measure the Python call, the features, the build, a short tuning and packing."""
     machine = as_target(target)
-    figures = [*cost_measures.call_overhead(machine), *cost_measures.build_time(machine), *packing()]
+    figures = [*cost_measures.call_overhead(machine), *cost_measures.feature_time()]
+    figures += [*cost_measures.build_time(machine), *packing()]
     print(_write(out, "costs", _setting(machine), dict(figures), table(["What", "Figure"], figures) + "\n"))
 
 

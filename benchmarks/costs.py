@@ -1,4 +1,4 @@
-"""What a kernel costs beside its run time: the Python call and the build."""
+"""What a kernel costs beside its run time: the Python call, the features, the build and tuning."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -21,8 +22,11 @@ import sdtvm
 from benchmarks import suite, timing
 from sdtvm.runtime.libraries import library_class
 from sdtvm.target import Target
+from sdtvm.task import make_task
 
 Figure = tuple[str, str]
+
+_ENTRIES = 1_000_000
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
@@ -44,28 +48,49 @@ def call_overhead(target: Target) -> Iterator[Figure]:
         yield f"Python call with out=, {name}", f"{whole - bare:.1f} us over a launch of {bare:.1f} us"
 
 
+def feature_time() -> Iterator[Figure]:
+    """The least of three runs, each on a fresh copy of the pattern."""
+    A = suite.tiled_graph(_ENTRIES)
+    for op in ("spmm", "spgemm"):
+        tasks = [make_task(op, A, target="llvm")[0] for _ in range(3)]
+        seconds = min(_seconds(partial(getattr, task, "features")) for task in tasks)
+        yield f"Features of {op}, {A.nnz:,} entries", f"{seconds * 1e3:.0f} ms"
+
+
 def build_time(target: Target) -> Iterator[Figure]:
-    """The first build of a new process, with an empty cache and then with the binary in it."""
-    with tempfile.TemporaryDirectory() as cache:
-        for state in ("empty cache", "binary cached"):
-            command = [sys.executable, "-m", "benchmarks.costs", str(target)]
-            child = subprocess.run(
-                command, env=os.environ | {"SDTVM_CACHE_DIR": cache}, stdout=subprocess.PIPE, check=True
-            )
-            figures = json.loads(child.stdout)
-            yield f"Untuned build, {figures['nnz']:,} entries, {state}", f"{figures['seconds']:.2f} s"
+    """The first call of a new process. Those that share a list share a cache, which starts empty."""
+    runs = (
+        [("Untuned build, empty cache", "build"), ("Untuned build, binary cached", "build")],
+        [("Tuning with 16 trials, empty cache", "tune"), ("Build from its record", "build")],
+    )
+    for steps in runs:
+        with tempfile.TemporaryDirectory() as cache:
+            for what, call in steps:
+                command = [sys.executable, "-m", "benchmarks.costs", str(target), call]
+                child = subprocess.run(
+                    command, env=os.environ | {"SDTVM_CACHE_DIR": cache}, stdout=subprocess.PIPE, check=True
+                )
+                figures = json.loads(child.stdout)
+                yield f"{what}, {figures['nnz']:,} entries", f"{figures['seconds']:.2f} s"
 
 
-def _time_first_build(target: str) -> dict[str, Any]:
-    A, build = suite.tiled_graph(1_000_000), sdtvm.build
+def _time_first_call(target: str, name: str) -> dict[str, Any]:
+    A, call = (
+        suite.tiled_graph(_ENTRIES),
+        partial(sdtvm.tune, max_trials=16) if name == "tune" else sdtvm.build,
+    )
     # Creating the context is the driver's cost, and any GPU program has paid it.
     if target.startswith("cuda"):
         import_module("torch").zeros(1, device="cuda")
     gc.collect()  # of what the imports left
+    return {"nnz": A.nnz, "seconds": _seconds(lambda: call("spmm", A, target=target, k=32))}
+
+
+def _seconds(run: Callable[[], object]) -> float:
     start = time.perf_counter()
-    build("spmm", A, target=target, k=32)
-    return {"nnz": A.nnz, "seconds": time.perf_counter() - start}
+    run()
+    return time.perf_counter() - start
 
 
 if __name__ == "__main__":
-    print(json.dumps(_time_first_build(sys.argv[1])))
+    print(json.dumps(_time_first_call(*sys.argv[1:])))

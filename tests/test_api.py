@@ -19,7 +19,7 @@ from sdtvm.task import make_task
 from tests.support.backends import has_gpu
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import even, mixed, operand, shuffled, whole_numbers, with_lengths
-from tests.support.plans import STRATEGIES, three_parts
+from tests.support.plans import STRATEGIES, first_guess, three_parts
 
 A = mixed()
 
@@ -59,7 +59,7 @@ def test_build_takes_the_first_listed_plan_and_every_general_strategy_is_listed(
 
 def test_the_first_guess_follows_the_rows():
     def first(lengths, k=256):
-        return sdtvm.plans("spmm", with_lengths(lengths, 5000), target="cuda", k=k)[0]
+        return first_guess("spmm", with_lengths(lengths, 5000), target="cuda", k=k)
 
     assert first([27] * 2000).strategy == "sliced_ell"
     assert first([27] * 2000, k=8).strategy == "padded_bins"

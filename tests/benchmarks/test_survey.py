@@ -16,7 +16,7 @@ from sdtvm.matrix import generate
 from sdtvm.plan import Plan
 from sdtvm.strategy import Strategy, strategies
 from sdtvm.target import as_target
-from sdtvm.tuning.parts import Trial
+from sdtvm.tuning.parts import Runner, Trial
 from tests.support.plans import three_parts
 
 ROW_WISE = [strategy.name for strategy in strategies() if isinstance(strategy, Strategy)]
@@ -50,9 +50,7 @@ def test_each_idea_is_measured_against_the_best_plain_strategy():
 def test_winners_are_timed_afresh_on_one_task_and_reordered_where_that_gains():
     """The runner is a stand-in. Later candidates are faster, and a second measurement takes a second."""
 
-    class Bench:
-        workers = 2
-
+    class Bench(Runner):
         def __init__(self):
             self.tasks, self.plans = set(), []
 
@@ -61,11 +59,11 @@ def test_winners_are_timed_afresh_on_one_task_and_reordered_where_that_gains():
             compiled.set_result([])
             return [compiled] * len(plans)
 
-        def serve(self, task):
+        def run(self, task, jobs):
             self.tasks.add(task)
+            yield from (self.measure(job.plan) for job in jobs)
 
-        def measure(self, task, plan):
-            self.serve(task)
+        def measure(self, plan):
             is_new = plan not in self.plans
             self.plans.append(plan)
             if not is_new and plan.reorder:

@@ -9,18 +9,20 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm.matrix import generate
-from sdtvm.strategy import Settings, Strategy, Structured
+from sdtvm.strategy import LONG_SHOT, Settings, Strategy, Structured
 from sdtvm.strategy.loader import find
+from sdtvm.task import make_task
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import in_blocks, operand, structured
-from tests.support.plans import STRATEGIES
+from tests.support.parts import fake_tune
+from tests.support.plans import STRATEGIES, first_guess
 
 GPU = "cuda -arch=sm_90"
 SCATTERED = sp.random_array((4000, 4000), density=0.002, rng=0, dtype=np.float32, format="csr")
 
 
 def first(strategy, A, op="spmm", **options):
-    return sdtvm.plans(op, A, target=GPU, strategy=strategy, reorder=False, **options)[0]
+    return first_guess(op, A, target=GPU, strategy=strategy, **options)
 
 
 @pytest.mark.parametrize("side", [2, 3, 4, 5, 6, 8])
@@ -43,7 +45,7 @@ def test_the_size_of_the_block_is_detected(strategy, side):
 )
 def test_a_matrix_without_the_structure_is_refused_with_numbers(strategy, message):
     with pytest.raises(sdtvm.Refusal, match=f"{strategy}: {message}"):
-        first(strategy, SCATTERED)
+        sdtvm.build("spmm", SCATTERED, target=GPU, strategy=strategy, reorder=False)
 
 
 def test_a_plan_from_another_matrix_is_refused_before_anything_is_packed(monkeypatch):
@@ -91,9 +93,10 @@ def test_holes_are_multiplied_only_with_leave_and_only_in_a_sum_of_products(back
     ],
     ids=["blocks", "narrow", "scattered", "stencil"],
 )
-def test_a_default_tune_tries_the_structures_that_could_win(make, k, expected):
-    tried = {plan.strategy for plan in sdtvm.plans("spmm", make(), target=GPU, k=k)[:32]}
-    assert {name for name in tried if isinstance(find(name), Structured)} == expected
+def test_the_structures_that_could_win_say_so(make, k, expected):
+    task = make_task("spmm", make(), target=GPU, k=k)[0]
+    looking = [strategy for strategy in map(find, STRATEGIES) if isinstance(strategy, Structured)]
+    assert {strategy.name for strategy in looking if strategy.promise(task) > LONG_SHOT} == expected
 
 
 def test_a_matrix_that_overflows_l2_is_streamed(monkeypatch):
@@ -109,8 +112,9 @@ def test_a_matrix_that_overflows_l2_is_streamed(monkeypatch):
 
 def test_named_strategies_take_equal_turns():
     names = ["sliced_ell", "panels", "equal_rows"]
-    listed = sdtvm.plans("spmm", in_blocks(4), target=GPU, k=128, strategy=names)
-    assert [plan.strategy for plan in listed[:6]] == names * 2
+    options = {"target": GPU, "k": 128, "strategy": names, "reorder": False, "max_trials": 6}
+    trials = fake_tune("spmm", in_blocks(4), lambda *_: 1.0, **options).trials
+    assert sorted(trial.plan.strategy for trial in trials) == sorted(names * 2)
 
 
 @pytest.mark.parametrize("name", [name for name in STRATEGIES if isinstance(find(name), Structured)])

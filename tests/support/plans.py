@@ -6,6 +6,7 @@ from functools import cache
 from sdtvm.strategy import Hardware, Plan, Settings, SpgemmStrategy, Strategy, Structured, Tiling, strategies
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from sdtvm.tuning.space import TaskSpace
 from tests.support.matrices import even, mixed, structured
 from tests.support.tensor_plans import TENSOR_STRATEGIES
 
@@ -33,6 +34,13 @@ def varied_plans(name, target, k, dtype="float32"):
         seen = set().union(*map(_settings, chosen))
         chosen.append(max(offered, key=lambda plan, seen=seen: len(_settings(plan) - seen)))
     return tuple(dict.fromkeys(chosen))
+
+
+def first_guess(op, A, **options):
+    """What the strategies themselves would pick, with no model: the most promising one's first plan."""
+    space = TaskSpace(make_task(op, A, **options)[0])
+    branches = sorted(space.branches(False), key=space.promise, reverse=True)
+    return next(plan for branch in branches for plan in space.offered(branch) if space.fits(plan))
 
 
 def _settings(plan):

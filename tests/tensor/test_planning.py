@@ -17,8 +17,10 @@ from sdtvm.task import make_task
 from sdtvm.tuning.fit import require_fit
 from sdtvm.tuning.planner import first_plan
 from tests.support.matrices import with_lengths
+from tests.support.plans import first_guess
 from tests.support.tensor_plans import (
     SM_90,
+    TENSOR_STRATEGIES,
     allowances,
     block_sparse,
     from_mask,
@@ -56,8 +58,9 @@ def test_a_two_four_matrix_is_detected():
         (lambda: from_mask(two_in_four(256, 512)), {"k": 32}, "two_four"),
     ],
 )
-def test_an_untuned_build_picks_the_one_that_suits(make, options, expected):
-    assert first_plan(make_task("spmm", make(), **USUAL | options)[0]).strategy == expected
+def test_the_one_that_suits_promises_most_and_an_untuned_build_takes_tensor_cores(make, options, expected):
+    assert first_guess("spmm", make(), **USUAL | options).strategy == expected
+    assert first_plan(make_task("spmm", make(), **USUAL | options)[0]).strategy in TENSOR_STRATEGIES
 
 
 SCATTERED = sp.csr_array(with_lengths([20] * 256, 100_000))

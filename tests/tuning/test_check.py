@@ -64,7 +64,7 @@ def test_each_wrong_answer_is_caught_by_its_own_case(task, bench):
         for fault, phrase in expected.items():
             func = task.operator.prim_func(task.dtype.name)
             binary = compile_plan(func, faulty, plans[fault], task.target, Variant(4, 1))
-            outcome = bench.measure(file_of("faulty"), plans[fault], binary)
+            outcome = bench.measure(file_of("faulty"), Job(plans[fault], [binary]))
             assert ("seconds" in outcome) == (fault == "none"), fault
             assert phrase in outcome.get("error", "")
     finally:
@@ -85,7 +85,8 @@ def outcomes(backend, monkeypatch, folder, A, faults, k=4, **options):
             compile_plan(task.prim_func(), faulty, plans[f], task.target, Variant(k, 1)) for f in faults
         ]
         measured = [
-            bench.measure(file_of("faulty"), plans[f], b) for f, b in zip(faults, binaries, strict=True)
+            bench.measure(file_of("faulty"), Job(plans[f], [b]))
+            for f, b in zip(faults, binaries, strict=True)
         ]
     finally:
         sdtvm.strategy.unload("faulty")
