@@ -29,6 +29,8 @@ from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.task import AnyTask, SpgemmTask, Task, with_matrices
 from sdtvm.tuning.choice import Choice, choose
 
+_REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
+
 
 class Kernel(RuntimeKernel):
     """One operator on one sparse matrix, compiled for one machine. Made by `build` or a tuning session."""
@@ -172,6 +174,8 @@ def _bare(task: AnyTask) -> AnyTask:
 
 
 def _rebound(task: Task, plan: Plan) -> Choice:
+    if not isinstance(task, SpgemmTask):
+        task = replace(task, leeway=_REBIND_LEEWAY)
     try:
         return Choice.given(task, plan, "taken over by rebind from a kernel for another matrix")
     except Refusal as refusal:

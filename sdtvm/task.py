@@ -49,6 +49,8 @@ class Task:
     """Whether the listed plans reorder the rows. None lists both kinds."""
     remote: Limits | None = None
     """The device that it is planned for, if that is another machine's."""
+    leeway: float = 1
+    """A factor on the most times its CSR that a kernel may hold."""
 
     @cached_property
     def limits(self) -> Limits:

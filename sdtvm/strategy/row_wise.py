@@ -74,7 +74,7 @@ class Strategy(BaseStrategy[Task]):
                 for array in (pattern.indptr, pattern.indices, pattern.order)
                 if array is not None
             )
-        if needed > (growth := self.max_growth(task, plan)) * task.csr_bytes + _SMALL_BYTES:
+        if needed > (growth := task.leeway * self.max_growth(task, plan)) * task.csr_bytes + _SMALL_BYTES:
             raise Refusal(
                 f"the kernel would hold {needed:,} bytes, {needed / task.csr_bytes:.1f} times its CSR; "
                 f"at most {growth:g} times is allowed"

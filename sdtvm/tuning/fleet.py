@@ -15,7 +15,7 @@ import sdtvm
 from sdtvm.errors import InputError, TuningError
 from sdtvm.tuning.station import START_SECONDS, Lost, Parcel, Station, in_background
 
-_POLL_SECONDS, _CONNECT_SECONDS = 0.2, 5
+_POLL_SECONDS, _CONNECT_SECONDS, _CLOSE_SECONDS = 0.2, 5, 1
 _PIECE_BYTES = 4 << 20
 
 
@@ -66,12 +66,13 @@ class Fleet:
             raise TuningError(
                 f"no tracker answers at {tracker} ({error.strerror or error}); check rpc= and any tunnel"
             ) from error
+        self._members: list[Server] = []
         self._idle: list[Server] = []
         self._joining: list[Future[Server]] = []
         self._set_aside: list[Any] = []
         """Servers of no use. They are held, or the tracker would offer them again at once."""
         self._closed = threading.Event()
-        self._recruiter = in_background(self._recruit, tracker, key)
+        in_background(self._recruit, tracker, key)
 
     def idle(self) -> list[Server]:
         """The caller takes a server from this list, and puts it back."""
@@ -81,7 +82,7 @@ class Fleet:
                 self._idle.append(future.result())
             except TuningError as error:
                 self.set_aside(future, str(error))  # its traceback holds the session
-            except (Lost, RuntimeError):
+            except (Lost, OSError, RuntimeError):
                 self.problem = "a server's measuring process did not start"
         return self._idle
 
@@ -99,18 +100,26 @@ class Fleet:
         self._set_aside.append(server)
 
     def close(self) -> None:
+        """A server that is still busy is given back when it has finished."""
         self._closed.set()
-        held: list[list[Any]] = [self._idle, self._joining, self._set_aside]
-        wait([self._recruiter, *(in_background(servers.clear) for servers in held)], _CONNECT_SECONDS)
+        self._set_aside.clear()
+        self._joining.clear()
+        wait([in_background(server.hang_up) for server in self._members], _CLOSE_SECONDS)
 
     def _recruit(self, tracker: Address, key: str) -> None:
         client = None
-        while not self._closed.wait(_POLL_SECONDS if client else _POLL_SECONDS / 10):
+        while not self._closed.is_set():
             try:
                 client = client or rpc.connect_tracker(*tracker)
                 for _ in range(client.summary()["queue_info"].get(key, {}).get("free", 0)):
-                    self._joining.append(in_background(Server, client.request(key, max_retry=1)))
+                    self._joining.append(in_background(self._enlist, tracker, key))
             except (OSError, RuntimeError) as error:
-                self.problem, client = str(error).splitlines()[-1], None
-                self._closed.wait(_POLL_SECONDS)
-        self._joining.clear()
+                self.problem, client = f"the tracker has gone ({error})", None
+            self._closed.wait(_POLL_SECONDS)
+
+    def _enlist(self, tracker: Address, key: str) -> Server:
+        server = Server(rpc.connect_tracker(*tracker).request(key, max_retry=1))
+        self._members.append(server)
+        if self._closed.is_set():
+            server.hang_up()
+        return server

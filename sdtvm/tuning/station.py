@@ -70,6 +70,8 @@ class Station:
 
     def ask(self, name: str, timeout: float, *arguments: Any) -> dict[str, Any]:
         """Call a method of the process. The wait lets Ctrl-C through."""
+        if self._function is None:
+            raise Lost("was given back")
         self._call = in_background(self._send, name, float(timeout), *arguments)
         try:
             reply = self._call.result(timeout)

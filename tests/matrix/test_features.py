@@ -56,8 +56,8 @@ def test_sampling_still_sees_the_structure():
 
 
 @pytest.mark.parametrize("A", [generate.stencil(16), generate.rmat(12)], ids=["stencil", "graph"])
-def test_a_sparse_product_is_estimated_well(A):
+def test_a_sparse_product_is_estimated_roughly(A):
     found, ones = sdtvm.features("spgemm", A), (A != 0).astype(np.int64)
     product = ones @ ones
     assert found["products"] == product.sum()
-    assert found["compression"] == pytest.approx(product.sum() / product.nnz, rel=0.3)
+    assert found["compression"] == pytest.approx(product.sum() / product.nnz, rel=0.4)

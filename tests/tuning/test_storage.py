@@ -202,7 +202,7 @@ def test_a_newer_or_damaged_folder_is_refused(tmp_path, text, message):
 
 def test_a_record_serves_only_its_own_task(monkeypatch):
     tune(None, 4)
-    moved = mixed()
+    moved = mixed().copy()
     moved.indices[0] = (moved.indices[0] + 1) % moved.shape[1]
     assert is_tuned(A=2 * mixed())
     assert not is_tuned(A=moved)
