@@ -8,7 +8,7 @@ from sdtvm.kernel import Kernel, SpgemmKernel, kernel_for
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
 from sdtvm.session import Session, Workload, tune_all
-from sdtvm.task import make_task
+from sdtvm.task import make_task, require_known
 from sdtvm.tuning.choice import choose
 from sdtvm.tuning.planner import valid_plans
 
@@ -44,6 +44,7 @@ def build(
     reorder: True or False, to list only plans that do, or do not, bring similar rows together.
     deterministic: whether results must repeat bit for bit. By default they must, except for "spgemm".
     """
+    require_known(options, "plan", "work_dir")
     task, values = make_task(op, A, **options)
     return kernel_for(task, values, choose(task, plan, work_dir))
 
@@ -70,5 +71,7 @@ def tune(op: Operator | str, A: Any, **options: Any) -> Session:
     builder, runner, cost_model, database: a Builder, Runner, CostModel or Database in place of sdtvm's own.
     callbacks: functions that are called with the session and each new trial.
     """
-    settings = {name: options.pop(name) for name in tune_all.__kwdefaults__ or () if name in options}
+    own = tune_all.__kwdefaults__ or {}
+    require_known(options, *own)
+    settings = {name: options.pop(name) for name in own if name in options}
     return tune_all([Workload(op, A, **options)], **settings)[0]

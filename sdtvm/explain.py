@@ -28,7 +28,7 @@ def explain(task: Task, choice: Choice) -> str:
             *(_tuning(choice.record) if choice.record else [f"It was {choice.origin}."]),
         ],
         [
-            f"Strategies by energy, the lowest first (trained on {planner.weights.trained_on}):",
+            "Strategies by energy, the lowest first. XGBoost ranks the plans of the leading ones.",
             *(
                 f"  {energies[branch]:6.2f}  {branch}{'  <- this kernel' * (branch == own)}"
                 for branch in ranked
@@ -39,6 +39,7 @@ def explain(task: Task, choice: Choice) -> str:
     if refused := [branch for branch in energies if branch not in ranked]:
         reasons = (f"  {branch}: {space.reason(branch)}" for branch in refused)
         sections.append(["Refused:", *reasons])
+    sections.append([f"The models were trained on {planner.weights.trained_on}."])
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 

@@ -78,13 +78,20 @@ def tune_all(
     if not workloads:
         raise InputError("there is no workload to tune")
     budget = _budget(max_trials, timeout, len(workloads))
-    _require_parts(builder=builder, runner=runner, cost_model=cost_model, database=database)
+    for name, part, kind in (
+        ("builder", builder, Builder),
+        ("runner", runner, Runner),
+        ("cost_model", cost_model, CostModel),
+        ("database", database, Database),
+    ):
+        if not isinstance(part, kind | None):
+            raise InputTypeError(f"{name} must be an sdtvm.{kind.__name__}, not {type(part).__name__}")
     for names, given in (("rpc and runner", (rpc, runner)), ("work_dir and database", (work_dir, database))):
         if all(option is not None for option in given):
             raise InputError(f"{names} do the same job; leave one of them out")
 
     with ExitStack() as stack:  # closes the parts made here; the caller's are the caller's to close
-        runner = runner or stack.enter_context(LocalRunner() if rpc is None else RpcRunner(rpc))
+        runner = runner or stack.enter_context(_own_runner(rpc, budget))
         sessions = [workload._session(runner) for workload in workloads]
         if len({task_key(session.task) for session in sessions}) < len(sessions):
             raise InputError("two workloads are the same task; list it once, with their calls added up")
@@ -113,6 +120,13 @@ def tune_all(
     return sessions
 
 
+def _own_runner(rpc: Any, budget: Budget) -> Runner:
+    if rpc is None:
+        return LocalRunner()
+    # A server needs some seconds to start, whatever the timeout.
+    return RpcRunner(rpc, patience=min(max(budget.deadline - time.monotonic(), 10), 30))
+
+
 def _budget(max_trials: Any, timeout: Any, tasks: int) -> Budget:
     trials = 32 * tasks if max_trials is None else as_count("max_trials", max_trials, tasks, most=1 << 30)
     if timeout is not None and not (isinstance(timeout, Real) and float(timeout) >= 0):
@@ -124,12 +138,6 @@ def _listed(name: str, items: Any, kind: str, is_right: Callable[[Any], bool]) -
     if not isinstance(items, Iterable) or not all(map(is_right, listed := list(items))):
         raise InputTypeError(f"{name} must be a list of {kind}")
     return listed
-
-
-def _require_parts(**parts: Any) -> None:
-    for (name, part), kind in zip(parts.items(), (Builder, Runner, CostModel, Database), strict=True):
-        if not isinstance(part, kind | None):
-            raise InputTypeError(f"{name} must be an sdtvm.{kind.__name__}, not {type(part).__name__}")
 
 
 def _report_failures(sessions: Sequence[Session]) -> None:

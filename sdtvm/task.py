@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -119,9 +119,7 @@ def make_task(
     **unknown: object,
 ) -> tuple[Task, Any]:
     """The task, and A's values in the caller's order. For SpGEMM, A's and B's, which are None without a B."""
-    if unknown:
-        known = ", ".join(make_task.__kwdefaults__ or ())
-        raise InputTypeError(f"unknown option {next(iter(unknown))!r}; the options are {known}")
+    require_known(unknown)
     op = as_operator(op)
     for name, value in (
         {"k": k, "epilogue": epilogue, "reorder": reorder} if op is SPGEMM else {"B": B, "mode": mode}
@@ -167,6 +165,13 @@ def make_task(
     return _with_right_operand(
         SpgemmTask(*fields, B=matrix.pattern, mode=mode or "whole"), matrix, A, B, dtype
     )
+
+
+def require_known(given: Iterable[str], *others: str) -> None:
+    """Refuse an option that is neither a task's nor one of the `others`."""
+    known = [*(make_task.__kwdefaults__ or ()), *others]
+    if unknown := [name for name in given if name not in known]:
+        raise InputTypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
 
 
 def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:

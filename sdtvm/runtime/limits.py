@@ -39,6 +39,7 @@ class Limits:
         return 1 << max(self.cache_bytes - 1, 1).bit_length() - 1
 
 
+ABSENT = "an absent GPU"
 HOPPER = Limits("", "sm_90", 132, 50 << 20, 141 << 30, 1024, 1 << 16, 227 << 10, 2048, 1 << 16, 228 << 10)
 
 
@@ -48,7 +49,7 @@ def assumed_limits(arch: str) -> Limits:
     shared = HOPPER.block_shared_bytes if capability == 90 else 99 << 10 if capability >= 80 else 48 << 10
     return replace(
         HOPPER,
-        model="an absent GPU",
+        model=ABSENT,
         arch=arch,
         block_shared_bytes=shared,
         multiprocessor_shared_bytes=shared + 1024,

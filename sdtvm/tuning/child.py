@@ -14,18 +14,26 @@ import importlib, json, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
 sys.path[:] = json.loads(sys.argv[1])
 sys.modules["torch"] = None  # TVM would import it, which takes seconds
-importlib.import_module(sys.argv[2]).main()
+importlib.import_module(sys.argv[3]).main()
 """
 
 
 def command(module: str) -> list[str]:
     """Runs `module.main()` with this process's import path. Nothing of the user's script is run again."""
-    return [sys.executable, "-P", "-c", _START, json.dumps(list(map(str, sys.path))), module]
+    return [
+        sys.executable,
+        "-P",
+        "-c",
+        _START,
+        json.dumps(list(map(str, sys.path))),
+        str(os.getpid()),
+        module,
+    ]
 
 
 def exit_with_parent(clean_up: Callable[[], None] = lambda: None) -> None:
     """End this process when its parent has gone, even in the middle of a candidate that hangs."""
-    parent = os.getppid()
+    parent = int(sys.argv[2])  # it may have gone during the imports
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -37,7 +37,7 @@ class Choice:
 def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice:
     if plan is not None:
         return Choice.given(task, plan)
-    if record := Records(task).best if work_dir is None else _record_in(WorkFolder(work_dir), task):
+    if record := Records(task).best() if work_dir is None else _record_in(WorkFolder(work_dir), task):
         try:
             require_fit(task, record.best.plan)
             return Choice.tuned(record)
@@ -47,7 +47,6 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
 
 
 def _record_in(folder: WorkFolder, task: Task) -> Record | None:
-    folder.require_task(task)
     history = History(task, folder.trials(task))
     if history.seconds is None:
         warnings.warn(f"{folder.path} holds no successful trial of this task yet", stacklevel=2)

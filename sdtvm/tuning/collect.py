@@ -18,6 +18,7 @@ from sdtvm.cost_model.families import FAMILIES
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import Error, InputError, Refusal
+from sdtvm.machine import limits_of
 from sdtvm.matrix import read_matrix
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.target import Target
@@ -97,11 +98,12 @@ def collect(
     wanted: Sequence[Order], target: Target, out: Path, jobs: int | None = None, timeout: float | None = None
 ) -> Iterator[tuple[Order, MeasuredTask | Error]]:
     """Append each task to `out` as it ends, but for those that are there already."""
-    if out.suffix == ".xz":
-        raise InputError(
-            f"{out} cannot be appended to; collect into a .jsonl file, and compress it afterwards"
-        )
-    done = {_key(task.matrix, task.options) for task in read_measurements(out)} if out.exists() else set()
+    if out.suffix != ".jsonl":
+        raise InputError(f"measurements are collected into a .jsonl file, not {out}; compress it afterwards")
+    earlier, device = list(read_measurements(out)) if out.exists() else [], limits_of(target).identity
+    if others := {task.limits.identity for task in earlier} - {device}:
+        raise InputError(f"{out} holds times of {others.pop()}, and this is {device}; name another file")
+    done = set(map(_key, earlier))
     # On the CPU, a process that packs would disturb another's timing.
     pool = Pool(jobs or (max(usable_cores() - 1, 1) if target.is_gpu else 1), "the measuring process")
     with tempfile.TemporaryDirectory(prefix="sdtvm-") as scratch, suppress(TimeoutError):
@@ -109,7 +111,7 @@ def collect(
             started = {
                 pool.submit(partial(_measure, order, target, Path(scratch)), _TASK_SECONDS): order
                 for order in wanted
-                if _key(order.matrix, order.options) not in done
+                if _key(order) not in done
             }
             for future in as_completed(started, timeout):
                 try:
@@ -130,8 +132,8 @@ def _append(out: Path, line: str) -> None:
         raise InputError(f"cannot write the measurements to {out}: {error.strerror}") from error
 
 
-def _key(matrix: str, options: Any) -> str:
-    return json.dumps([matrix, options], sort_keys=True)
+def _key(task: Order | MeasuredTask) -> str:
+    return json.dumps([task.family, task.matrix, task.options], sort_keys=True)
 
 
 def space_of(order: Order, target: Target) -> TaskSpace:

@@ -74,8 +74,7 @@ class Fleet:
         self._closed = threading.Event()
         in_background(self._recruit, tracker, key)
 
-    def idle(self) -> list[Server]:
-        """The caller takes a server from this list, and puts it back."""
+    def idle_count(self) -> int:
         for future in [future for future in self._joining if future.done()]:
             self._joining.remove(future)
             try:
@@ -84,15 +83,21 @@ class Fleet:
                 self.set_aside(future, str(error))  # its traceback holds the session
             except (Lost, OSError, RuntimeError):
                 self.problem = "a server's measuring process did not start"
-        return self._idle
+        return len(self._idle)
 
-    def wait_for_one(self, seconds: float) -> Server:
+    def take(self, seconds: float) -> Server:
         deadline = time.monotonic() + seconds
-        while not self.idle():
+        while not self.idle_count():
             if time.monotonic() > deadline:
                 raise TuningError(f"no server came in {seconds:.0f} s under {self.name}: {self.problem}")
             time.sleep(_POLL_SECONDS / 4)
-        return self._idle[0]
+        return self._idle.pop(0)
+
+    def give_back(self, server: Server) -> None:
+        if server.is_spent:  # it will join again with a fresh process
+            in_background(server.hang_up)
+        else:
+            self._idle.append(server)
 
     def set_aside(self, server: Any, problem: str) -> None:
         warnings.warn(f"under {self.name}, {problem}; it is left out", stacklevel=2)

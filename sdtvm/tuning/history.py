@@ -16,6 +16,8 @@ class History:
         """`calls` is how often the program runs this task, beside the others that share its budget."""
         self.untuned: Plan | None = None
         """The plan of an untuned build."""
+        self.obstacle: str | None = None
+        """Why no more could be measured."""
         self.is_stopped = False
 
     @property
@@ -35,7 +37,7 @@ class History:
 
     def failure(self) -> TuningError:
         errors = "".join(f"\n  {trial.plan}: {trial.error}" for trial in self.trials)
-        return TuningError(f"all {len(self.trials)} candidates failed:{errors}")
+        return TuningError(f"{self.obstacle or f'all {len(self.trials)} candidates failed:'}{errors}")
 
     def stop(self) -> None:
         """Begin no further candidate of this task. For callbacks."""

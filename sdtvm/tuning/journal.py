@@ -19,7 +19,7 @@ class Journal:
         self.path = path
         self.unwritten: list[bytes] = []
 
-    def read(self, parse: Callable[[Any], Parsed]) -> list[Parsed]:
+    def read(self, parse: Callable[[Any], Parsed], only_last: bool = False) -> list[Parsed]:
         """A line that is torn, or that `parse` rejects, is skipped with a warning."""
         try:
             with self.path.open("rb") as file:
@@ -27,8 +27,11 @@ class Journal:
                 lines = file.read().splitlines()
         except (FileNotFoundError, NotADirectoryError):
             return []
-        entries, problems = [], []
-        for number, line in enumerate(lines, 1):
+        entries: list[Parsed] = []
+        problems: list[str] = []
+        for number, line in reversed(list(enumerate(lines, 1))):
+            if only_last and entries:
+                break
             try:
                 entries.append(parse(json.loads(line)))
             except (KeyError, TypeError, ValueError, RecursionError) as error:
@@ -37,7 +40,7 @@ class Journal:
         if problems:
             count = f"{len(problems)} of the {len(lines)} lines"
             warnings.warn(f"skipping {count} of {self.path}; {problems[0]}", stacklevel=2)
-        return entries
+        return entries[::-1]
 
     def append(self, entry: Any) -> None:
         """On an OSError the entry waits in `unwritten`, and goes out with the next."""

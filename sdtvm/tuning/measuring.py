@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import closing
@@ -28,27 +29,30 @@ def measure(
 ) -> Iterator[Trial]:
     """Yield trials as they end. `admit` may turn a compiled plan away. None is begun once `is_over()`."""
     compiled = builder.submit(task, plans)
+    pending = deque(zip(plans, compiled, strict=True))
     failures: list[Trial] = []
     codes: dict[Plan, str] = {}
 
     def jobs() -> Iterator[Job]:
-        for plan, future in zip(plans, compiled, strict=True):
+        """They break off at a plan that did not compile, so that its trial is yielded at once."""
+        while pending and not failures:
+            plan, future = pending.popleft()
             # On the CPU, compilers at work would disturb a timing.
             awaited = [future] if task.target.is_gpu else compiled
             while not is_over() and wait(awaited, _GLANCE_SECONDS).not_done:
                 pass
             if is_over():
-                return
-            if (error := future.exception()) is not None:
+                pending.clear()
+            elif (error := future.exception()) is not None:
                 failures.append(Trial(plan, error=f"compile: {str(error) or type(error).__name__}"))
             elif job := admit(plan, future.result()):
                 codes[plan] = identity(plan, job.binaries)
                 yield job
 
     runner.prepare(task)  # while they compile
-    with closing(runner.run(task, jobs())) as trials:
-        for trial in trials:
-            while failures:
-                yield failures.pop(0)
-            yield replace(trial, code=codes.get(trial.plan))
-    yield from failures
+    while True:
+        with closing(runner.run(task, jobs())) as trials:
+            yield from (replace(trial, code=codes.get(trial.plan)) for trial in trials)
+        if not failures:
+            return
+        yield failures.pop()

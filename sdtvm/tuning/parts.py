@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from sdtvm.errors import InputError
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 
@@ -28,6 +30,12 @@ class Trial:
     """The seconds of tuning that went into it."""
     code: str | None = None
     """Equal for candidates with the same machine code and packing."""
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None:
+            object.__setattr__(self, "seconds", float(self.seconds))
+        if not (isinstance(self.error, str) if self.seconds is None else 0 < self.seconds < math.inf):
+            raise InputError(f"the trial has neither a time nor an error: {self.seconds!r}, {self.error!r}")
 
 
 @dataclass(frozen=True)

@@ -29,11 +29,6 @@ class Record:
         return Record(history.best_trial, len(history.trials), spent, untuned)
 
     @property
-    def rank(self) -> tuple[float, int]:
-        """The lowest is the one that builds take."""
-        return self.best.seconds or math.inf, -self.trials
-
-    @property
     def repaying_calls(self) -> int | None:
         """The calls after which the time saved exceeds the time spent tuning. None if none is saved."""
         saved = (self.untuned_seconds or 0) - (self.best.seconds or 0)
@@ -41,30 +36,34 @@ class Record:
 
 
 class Records:
-    """Those of one task. They have a file to themselves, so a build reads no other task's."""
+    """Those of one task. They have a file to themselves, whose last sound line counts."""
 
     def __init__(self, task: Task) -> None:
         self._key = task_key(task)
         self._journal = Journal(cache_dir() / "records" / f"{self._key}.jsonl")
+
+    def best(self) -> Record | None:
         try:
-            self.best = min(self._journal.read(self._parse), key=lambda record: record.rank, default=None)
+            return next(iter(self._journal.read(self._parse, only_last=True)), None)
         except OSError as error:
             warnings.warn(f"cannot read the records in {self._journal.path}: {error.strerror}", stacklevel=2)
-            self.best = None
+            return None
 
     def offer(self, history: History) -> None:
-        """Keep the session's best plan, unless a faster one is known."""
+        """Keep the session's best plan, unless a faster one is known that the session has not tried."""
         if history.seconds is None:
             return
-        record = Record.of(history)
-        try:
-            if self.best is None or record.rank < self.best.rank:
-                self.best = record
-                figures = {name: value for name, value in vars(record).items() if name != "best"}
+        record, known = Record.of(history), self.best()
+        if known and not any(trial.plan == known.best.plan for trial in history.trials):
+            is_news = history.seconds < (known.best.seconds or 0)
+        else:
+            is_news = record != known
+        if is_news:
+            figures = {name: value for name, value in vars(record).items() if name != "best"}
+            try:
                 self._journal.append(trial_entry(self._key, record.best) | figures)
-            self._journal.flush()
-        except OSError as error:
-            warn_unwritable(error)
+            except OSError as error:
+                warn_unwritable(error)
 
     def _parse(self, entry: Fields) -> Record:
         best, untuned = read_trial(entry), entry["untuned_seconds"]

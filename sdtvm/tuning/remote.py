@@ -5,7 +5,8 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,20 @@ from sdtvm.target import Target, as_target
 from sdtvm.task import Task
 from sdtvm.tuning.fleet import Address, Fleet, Server
 from sdtvm.tuning.parts import Job, Runner, Trial
-from sdtvm.tuning.station import START_SECONDS, Hung, Lost, Parcel, in_background
+from sdtvm.tuning.station import START_SECONDS, Hung, Lost, Parcel, as_seconds, in_background
 
 _GLANCE_SECONDS = 0.1
+_MOST_LOSSES = 16
 
 
-class _OtherDevice(TuningError):
-    """A server's times could not be compared with the others'."""
+@dataclass
+class _Errand:
+    """A job, and what has become of it on servers that were lost."""
+
+    job: Job
+    losses: int = 0
+    has_run: bool = False
+    has_crashed: bool = False
 
 
 class RpcRunner(Runner):
@@ -31,22 +39,25 @@ class RpcRunner(Runner):
 
         `timeout` is the seconds that one candidate may take, and `patience` those to wait for a server.
         """
-        self._timeout, self._patience = timeout, patience
+        self._timeout = None if timeout is None else as_seconds("timeout", timeout)
+        self._patience = as_seconds("patience", patience)
         self._fleet = Fleet(*_tracker_and_key(rpc))
         self._folder = tempfile.TemporaryDirectory(prefix="sdtvm-")
         self._parcel: tuple[Task, Parcel] | None = None
 
     @property
     def width(self) -> int:
-        return len(self._fleet.idle()) or 1
+        return self._fleet.idle_count() or 1
 
     def locate(self, task: Task, target: Any) -> Task:
         option = target if isinstance(target, str | None) else str(task.target)
-        server = self._fleet.wait_for_one(self._patience)
+        server = self._fleet.take(self._patience)
         try:
             machine, limits = _machine_of(server, option)
         except Lost as lost:
             raise TuningError(f"a server under {self._fleet.name} {lost}") from None
+        finally:
+            self._fleet.give_back(server)
         if not machine.is_gpu and not machine.options and limits.arch != limits_of(machine).arch:
             machine = as_target(f"llvm -mcpu={limits.arch}")
         return replace(task, target=machine, remote=limits)
@@ -55,38 +66,49 @@ class RpcRunner(Runner):
         self._parcel_of(task)
 
     def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
-        """A job whose server is lost is tried once more, since it may have been the server's own fault."""
         fleet, parcel, waiting = self._fleet, self._parcel_of(task), iter(jobs)
-        busy: dict[Future[Trial], tuple[Server, Job]] = {}
-        returned, suspects = list[Job](), list[Job]()
-        job: Job | None = None
-        while True:
-            while (fleet.idle() or not busy) and (job := returned.pop() if returned else next(waiting, None)):
-                server = fleet.wait_for_one(self._patience)
-                fleet.idle().remove(server)
-                busy[in_background(_measure, server, parcel, job)] = server, job
-            if not busy:
-                return
-            for future in wait(busy, _GLANCE_SECONDS, FIRST_COMPLETED).done:
-                server, job = busy.pop(future)
-                try:
-                    trial = future.result()
-                except _OtherDevice as error:
-                    fleet.set_aside(server, str(error))
-                    returned.append(job)
-                except Lost as lost:
-                    in_background(server.hang_up)
-                    if isinstance(lost, Hung) or job in suspects:
-                        yield Trial(job.plan, error=str(lost))
+        busy: dict[Future[Trial], tuple[Server, _Errand]] = {}
+        returned: list[_Errand] = []
+        try:
+            while True:
+                for future in [future for future in busy if future.done()]:
+                    server, errand = busy.pop(future)
+                    if trial := self._settle(server, errand, future):
+                        yield trial
                     else:
-                        suspects.append(job)
-                        returned.append(job)
+                        returned.append(errand)
+                has_room = fleet.idle_count() or not busy
+                if has_room and not returned:
+                    returned += map(_Errand, islice(waiting, 1))
+                if has_room and returned:
+                    server, errand = fleet.take(self._patience), returned.pop()
+                    busy[in_background(_measure, server, parcel, errand)] = server, errand
+                elif busy:
+                    wait(busy, _GLANCE_SECONDS, FIRST_COMPLETED)
                 else:
-                    if server.is_spent:
-                        in_background(server.hang_up)
-                    else:
-                        fleet.idle().append(server)
-                    yield trial
+                    return
+        finally:
+            for server, _ in busy.values():
+                in_background(server.hang_up)
+
+    def _settle(self, server: Server, errand: _Errand, outcome: Future[Trial]) -> Trial | None:
+        """The trial, or None if the job goes to another server. A first crash may be the server's own."""
+        try:
+            trial = outcome.result()
+        except (TuningError, DeviceError) as error:
+            self._fleet.set_aside(server, str(error))
+            return None
+        except Lost as lost:
+            in_background(server.hang_up)
+            errand.losses += 1
+            if errand.has_run and (isinstance(lost, Hung) or errand.has_crashed):
+                return Trial(errand.job.plan, error=str(lost))
+            if errand.losses > _MOST_LOSSES:
+                raise TuningError(f"the servers keep failing to set up the operands: one {lost}") from None
+            errand.has_crashed, errand.has_run = errand.has_crashed or errand.has_run, False
+            return None
+        self._fleet.give_back(server)
+        return trial
 
     def _parcel_of(self, task: Task) -> Parcel:
         if self._parcel is None or self._parcel[0] is not task:
@@ -101,14 +123,13 @@ class RpcRunner(Runner):
         self._folder.cleanup()
 
 
-def _measure(server: Server, parcel: Parcel, job: Job) -> Trial:
-    try:
-        theirs, wanted = _machine_of(server, parcel.task.target.kind)[1].identity, parcel.task.limits.identity
-    except DeviceError as error:
-        raise _OtherDevice(error) from None
+def _measure(server: Server, parcel: Parcel, errand: _Errand) -> Trial:
+    theirs, wanted = _machine_of(server, parcel.task.target.kind)[1].identity, parcel.task.limits.identity
     if theirs != wanted:
-        raise _OtherDevice(f"a server has {theirs}, and the session measures on {wanted}")
-    return server.measure(parcel, job)
+        raise TuningError(f"a server has {theirs}, and the session measures on {wanted}")
+    server.open(parcel)
+    errand.has_run = True
+    return server.measure(parcel, errand.job)
 
 
 def _machine_of(server: Server, target: str | None) -> tuple[Target, Limits]:

@@ -19,7 +19,7 @@ from sdtvm.machine import require_device
 from sdtvm.task import Task
 from sdtvm.tuning import child
 from sdtvm.tuning.parts import Job, Runner, Trial
-from sdtvm.tuning.station import START_SECONDS, Lost, Parcel, Station
+from sdtvm.tuning.station import START_SECONDS, Lost, Parcel, Station, as_seconds
 
 
 class _Child(Station):
@@ -51,7 +51,7 @@ class LocalRunner(Runner):
 
     def __init__(self, timeout: float | None = None) -> None:
         """`timeout` is the seconds that one candidate may take. By default it grows with the task."""
-        self._timeout = timeout
+        self._timeout = None if timeout is None else as_seconds("timeout", timeout)
         self._folder = tempfile.TemporaryDirectory(prefix="sdtvm-")
         self._child: _Child | None = None
         self._parcel: Parcel | None = None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from sdtvm.cost_model.space import Branch
@@ -56,17 +57,13 @@ class Search:
     def _candidates(self) -> Iterator[Plan]:
         turn = _REORDERING_TURN + self._space.features(False)["entries"] / _ENTRIES_PER_TURN
         reordered, opened = len(self._seen) >= turn, len(self._seen) // _TRIALS_PER_BRANCH + LEADERS
-        first, queues = self._planner.first_plan, dict[Branch, list[Plan]]()
-        plan = first if first not in self._seen else None
-        while plan := (
-            plan
-            or self._mutant()
-            or self._from_branches(opened, reordered, queues)
-            or self._from_branches(opened, True, queues)
-        ):
+        from_branches = partial(self._from_branches, opened, queues={})
+        while plan := self._untuned() or self._mutant() or from_branches(reordered) or from_branches(True):
             self._charge(plan)
             yield plan
-            plan = None
+
+    def _untuned(self) -> Plan | None:
+        return None if (plan := self._planner.first_plan) in self._seen else plan
 
     def _from_branches(self, opened: int, reordered: bool, queues: dict[Branch, list[Plan]]) -> Plan | None:
         """The next plan of the branch that is furthest behind its share."""

@@ -7,12 +7,13 @@ import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tvm import rpc
 
-from sdtvm.errors import TuningError
+from sdtvm.errors import InputError, TuningError
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import file_of
 from sdtvm.task import SpgemmTask, Task
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 ENTRY_POINT = "sdtvm.runner"
 START_SECONDS = 60
+_LONGEST_SECONDS = 7 * 24 * 3600
 
 
 class Lost(Exception):
@@ -45,6 +47,12 @@ def in_background(function: Callable[..., Result], *arguments: Any) -> Future[Re
 
     threading.Thread(target=work, daemon=True).start()
     return future
+
+
+def as_seconds(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) <= _LONGEST_SECONDS):
+        raise InputError(f"{name} must be a number of seconds, above 0 and up to a week; got {value!r}")
+    return float(value)
 
 
 class Parcel:

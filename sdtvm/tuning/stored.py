@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def task_fields(task: Task) -> Fields:
         "pattern": _pattern_name(task.pattern),
         "dtype": task.dtype.name,
         "k": task.k,
-        "target": str(task.target),
+        "target": str(task.target).removesuffix(f" -mcpu={task.limits.arch}"),
         "device": task.limits.identity,
         "assume_finite": task.assume_finite,
         "deterministic": task.deterministic,
@@ -63,9 +62,8 @@ def read_trial(entry: Fields) -> Trial:
     if entry["format"] > FORMAT:
         raise ValueError(f"its format is {entry['format']}, and this sdtvm reads up to {FORMAT}")
     trial = Trial(**entry["trial"] | {"plan": Plan.from_json(json.dumps(entry["trial"]["plan"]))})
-    has_outcome = isinstance(trial.error, str) if trial.seconds is None else 0 < trial.seconds < math.inf
-    if not (has_outcome and trial.spent >= 0 and isinstance(trial.code, str | None)):
-        raise ValueError("it holds neither a time nor an error")
+    if not (trial.spent >= 0 and isinstance(trial.code, str | None)):
+        raise ValueError("it is no trial")
     if (current := stamp(name := trial.plan.strategy)) != entry["strategy"] or current is None:
         raise ValueError(f"its strategy, {name}, {'has changed since' if current else 'is not loaded'}")
     return trial

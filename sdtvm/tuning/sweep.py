@@ -28,7 +28,7 @@ from sdtvm.tuning.machine_code import identity, resources
 from sdtvm.tuning.parts import Job
 from sdtvm.tuning.space import TaskSpace
 
-_HOPELESS = 1.3  # times the best so far
+_HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 _RETIMED = 8  # the leaders, whose times would else be flattered by luck
 _BATCH, _BATCH_ENTRIES = 32, 40_000_000  # packed ahead of a turn at the device
 

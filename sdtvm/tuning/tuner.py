@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
@@ -48,7 +48,21 @@ class _Quest:
         for trial in history.trials:
             self.search.tell(trial.plan, trial.seconds)
 
-    def admit(self, plan: Plan, binaries: Sequence[Binary]) -> Job | None:
+    def round(
+        self, size: int, builder: Builder, runner: Runner, is_over: Callable[[], bool]
+    ) -> Iterator[Trial]:
+        plans = self.search.propose(size)
+        self.is_exhausted = not plans
+        try:
+            yield from (
+                measure(self.history.task, plans, builder, runner, self._admit, is_over) if plans else ()
+            )
+        except TuningError as error:
+            self.history.obstacle, self.is_exhausted = str(error), True
+            if self.history.seconds:
+                warnings.warn(f"tuning stops with the trials that it has: {error}", stacklevel=2)
+
+    def _admit(self, plan: Plan, binaries: Sequence[Binary]) -> Job | None:
         """Neither a twin of an earlier candidate nor one that is short of registers costs a trial."""
         history, code = self.history, identity(plan, binaries)
         is_sound = plan == history.untuned or is_worth_timing(plan, resources(binaries), history.task.limits)
@@ -61,7 +75,9 @@ class _Quest:
     def used_share(self) -> float:
         """Its trials over its part of the program's time. A task whose candidates all fail comes last."""
         trials, seconds = len(self.history.trials), self.history.seconds
-        return trials / (self.history.calls * seconds) if seconds else math.inf if trials else 0
+        if seconds is None:
+            return math.inf if trials else 0
+        return trials / (self.history.calls * seconds)
 
 
 @dataclass
@@ -86,28 +102,19 @@ class Tuner:
             if not live:
                 return
             quest = min(live, key=attrgetter("used_share"))
-            history, untried = quest.history, sum(not other.history.trials for other in live)
-            size = round_size(len(history.trials), self.runner.width)
-            size = 1 if time.monotonic() > budget.deadline else max(min(size, left // max(untried, 1)), 1)
-            try:
-                self._round(quest, size, partial(is_over, history))
-            except TuningError as error:
-                if not any(other.seconds for other in histories):
-                    raise
-                warnings.warn(f"tuning stops with the trials that it has: {error}", stacklevel=2)
-                quest.is_exhausted = True
+            # Every task must get its first trial, and after the deadline that alone.
+            untried = sum(not other.history.trials for other in live)
+            most = 1 if time.monotonic() > budget.deadline else max(left // max(untried, 1), 1)
+            size = min(round_size(len(quest.history.trials), self.runner.width), most)
+            for trial in quest.round(size, self.builder, self.runner, partial(is_over, quest.history)):
+                self._keep(quest, trial)
 
-    def _round(self, quest: _Quest, size: int, is_over: Callable[[], bool]) -> None:
-        history, plans = quest.history, quest.search.propose(size)
-        quest.is_exhausted = not plans
-        if not plans:
-            return
-        for trial in measure(history.task, plans, self.builder, self.runner, quest.admit, is_over):
-            started, self._last_end = self._last_end, time.monotonic()
-            trial = replace(trial, spent=self._last_end - started)
-            history.trials.append(trial)
-            if self.database is not None:
-                self.database.commit(history.task, trial)
-            quest.search.tell(trial.plan, trial.seconds)
-            for callback in self.callbacks:
-                callback(history, trial)
+    def _keep(self, quest: _Quest, trial: Trial) -> None:
+        started, self._last_end = self._last_end, time.monotonic()
+        history, trial = quest.history, replace(trial, spent=self._last_end - started)
+        history.trials.append(trial)
+        if self.database is not None:
+            self.database.commit(history.task, trial)
+        quest.search.tell(trial.plan, trial.seconds)
+        for callback in self.callbacks:
+            callback(history, trial)

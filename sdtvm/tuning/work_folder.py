@@ -13,6 +13,7 @@ from typing import Any
 
 from sdtvm.cache import write_atomically
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.runtime.limits import ABSENT
 from sdtvm.task import Task
 from sdtvm.tuning.journal import Journal
 from sdtvm.tuning.parts import Database, Trial
@@ -56,13 +57,8 @@ class WorkFolder(Database):
         self._require_tasks(tasks)
         return True
 
-    def require_task(self, task: Task) -> None:
-        """For a build, which may take any one of the folder's tasks."""
-        if task_fields(task) not in (stored := self._tasks()):
-            self._refuse(task, stored)
-
     def trials(self, task: Task) -> list[Trial]:
-        key, keys = task_key(task), set(map(key_of, self._tasks()))
+        key, keys = self._key_of(task), set(map(key_of, self._tasks()))
 
         def parse(entry: Fields) -> tuple[str, Trial]:
             if entry["task"] not in keys:
@@ -123,14 +119,20 @@ class WorkFolder(Database):
 
     def _require_tasks(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            self.require_task(task)
+            self._key_of(task)
 
-    def _refuse(self, task: Task, stored: list[Fields]) -> None:
+    def _key_of(self, task: Task) -> str:
+        """Refuses a task that is not one of the folder's. With no GPU here, the folder's own is meant."""
         ours = task_fields(task)
+        ignored = {"device"} if task.limits.model == ABSENT else set()
 
         def differences(theirs: Fields) -> list[str]:
-            names = (name for name in theirs | ours if theirs.get(name) != ours.get(name))
+            names = (
+                name for name in theirs | ours if name not in ignored and theirs.get(name) != ours.get(name)
+            )
             return [f"its {name} is {theirs.get(name)!r}, not {ours.get(name)!r}" for name in names]
 
-        nearest = min(map(differences, stored), key=len, default=["it names none"])
-        raise InputError(f"the work folder {self.path} is another task's: {'; '.join(nearest)}; {_REMEDY}")
+        nearest = min(self._tasks(), key=lambda theirs: len(differences(theirs)), default={})
+        if found := differences(nearest):
+            raise InputError(f"the work folder {self.path} is another task's: {'; '.join(found)}; {_REMEDY}")
+        return key_of(nearest)

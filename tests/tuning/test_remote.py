@@ -104,7 +104,7 @@ def test_a_session_that_loses_its_last_server_keeps_its_trials(tracker, start):
             wait_for(lambda: server.poll() and all(map(is_gone, children)))
 
     with sdtvm.RpcRunner(f"127.0.0.1:{tracker.port}/test", patience=0.5) as runner:
-        wait_for(runner._fleet.idle)
+        wait_for(runner._fleet.idle_count)
         with pytest.warns(UserWarning, match="tuning stops with the trials that it has: no server came"):
             session = sdtvm.tune("spmv", mixed(), target="llvm", runner=runner, callbacks=[kill])
     assert [trial.error for trial in session.trials] == [None]

@@ -132,6 +132,18 @@ def test_a_session_with_no_survivor_lists_the_errors():
         fake_tune("spmv", mixed(), lambda *_: None, max_trials=10**6)
 
 
+def test_a_task_that_cannot_be_set_up_says_why_and_spares_the_others():
+    class Cramped(FakeRunner):
+        def prepare(self, task):
+            if task.k > 1:
+                raise sdtvm.TuningError("no room for X")
+
+    workloads = [sdtvm.Workload("spmm", mixed(), k=k, **GPU) for k in (2, 1)]
+    with pytest.warns(UserWarning, match="for workload 0, no room for X"):
+        sessions = sdtvm.tune_all(workloads, max_trials=6, builder=FakeBuilder(), runner=Cramped())
+    assert [len(session.trials) for session in sessions] == [0, 6]
+
+
 def test_tasks_share_a_budget_by_their_part_of_the_time(tmp_path):
     def seconds(task, plan):
         return {1: 1e-5, 2: 1e-5, 3: 4e-5}.get(task.k)
@@ -170,7 +182,7 @@ def test_the_progress_bar_shows_only_on_a_terminal(monkeypatch, capsys, is_termi
         ({"rpc": "127.0.0.1:9190/gpu", "runner": FakeRunner()}, "rpc and runner"),
         ({"builder": print}, "builder must be an sdtvm.Builder"),
         ({"callbacks": print}, "callbacks must be a list of functions"),
-        ({"calls": 0}, "above 0"),
+        ({"max_trial": 3}, "unknown option 'max_trial'.* max_trials"),
     ],
 )
 def test_a_bad_option_is_named(options, message):

@@ -13,6 +13,7 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
+from sdtvm.runtime.limits import HOPPER, assumed_limits
 from sdtvm.strategy.loader import LIBRARY, find
 from sdtvm.task import limits_of
 from tests.support.compare import assert_same, reference
@@ -149,7 +150,7 @@ def test_a_foreign_line_is_skipped_and_the_rest_is_kept(tmp_path, cache, change,
     for path in (tmp_path / "trials.jsonl", *(cache / "records").iterdir()):
         entry = json.loads(path.read_text().splitlines()[0])
         entry["trial"]["seconds"] = 1e-9
-        path.write_text(f"{json.dumps(change(entry))}\n{path.read_text()}")
+        path.write_text(f"{path.read_text()}{json.dumps(change(entry))}\n")
     for options in ({}, {"work_dir": tmp_path}):
         with pytest.warns(UserWarning, match=f"skipping 1 of .*({cause})"):
             text = sdtvm.build("spmv", mixed(), target="llvm", **options).explain()
@@ -230,6 +231,8 @@ def test_a_new_version_of_a_strategy_is_measured_again(tmp_path, monkeypatch):
     with pytest.warns(UserWarning, match="lanes, has changed since"):
         tune(tmp_path, 3, strategy="lanes", runner=(runner := FakeRunner()))
     assert len(runner.jobs) == 3
+    with warnings.catch_warnings(action="error"):
+        assert is_tuned(strategy="lanes")
 
 
 def test_an_edited_strategy_file_is_another_version(tmp_path):
@@ -251,3 +254,24 @@ def test_the_fastest_of_several_sessions_is_kept():
     best = tune(None, 9).best
     assert fake_tune("spmv", mixed(), lambda *job: 2 * arbitrary_seconds(*job), max_trials=1).best != best
     assert sdtvm.build("spmv", mixed(), target="llvm").plan == best
+
+
+def test_a_recorded_plan_that_a_later_session_finds_wrong_is_dropped():
+    wrong = tune(None, 3).best
+    later = fake_tune("spmv", mixed(), lambda _, plan: None if plan == wrong else 1.0, max_trials=3)
+    assert sdtvm.build("spmv", mixed(), target="llvm").plan == later.best != wrong
+
+
+def test_a_machine_with_no_gpu_builds_from_a_folder_that_was_tuned_on_one(tmp_path, monkeypatch):
+    class Elsewhere(FakeRunner):
+        def locate(self, task, target):
+            return replace(task, remote=replace(HOPPER, model="a distant GPU"))
+
+    options = {"target": "cuda -arch=sm_90"}
+    tune(tmp_path, 4, runner=Elsewhere(), **options)
+    monkeypatch.setattr("sdtvm.task.limits_of", lambda *_: assumed_limits("sm_90"))
+    assert is_tuned(work_dir=tmp_path, **options)
+    assert not is_tuned(**options)
+    monkeypatch.setattr("sdtvm.task.limits_of", lambda *_: replace(HOPPER, model="a near GPU"))
+    with pytest.raises(sdtvm.InputError, match="its device is 'a distant GPU"):
+        is_tuned(work_dir=tmp_path, **options)
