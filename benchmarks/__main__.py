@@ -147,7 +147,7 @@ def reach(
     out: OutOption = Path("results"),
 ) -> None:
     """Replay the searches on stored measurements, with each family in turn left out of training."""
-    tasks = list(read_measurements(measurements))
+    tasks = read_measurements(measurements)
     if len({task.family for task in tasks}) < 2 or not any(task.is_exhaustive for task in tasks):
         raise typer.BadParameter("it needs two families or more, and a task with all its plans timed")
     scores, setting = list(left_out(tasks)), {"device": tasks[0].limits.identity}

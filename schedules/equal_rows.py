@@ -1,7 +1,5 @@
 """Rows with one pattern, handled as one."""
 
-import numpy as np
-
 from sdtvm.strategy import LEAST_SHARE, BlockedStrategy, Indices, Pattern, Plan, Refusal, Shape, Task, blocks
 
 _HEIGHTS = (2, 3, 4, 6, 8)
@@ -19,7 +17,7 @@ class EqualRows(BlockedStrategy):
         return blocks.equal_groups(pattern, height)
 
     def shapes(self, task: Task) -> dict[Shape, float]:
-        shares = {Shape(height): self._share(task.pattern, height) for height in _HEIGHTS}
+        shares = {Shape(height): blocks.equal_share(task.pattern, height) for height in _HEIGHTS}
         times = {shape: shape.time(share) for shape, share in shares.items() if share >= LEAST_SHARE}
         if not times:
             raise Refusal(f"{shares[Shape(2)]:.0%} of the entries lie in rows that have an equal")
@@ -27,7 +25,6 @@ class EqualRows(BlockedStrategy):
 
     def misfit(self, pattern: Pattern, plan: Plan) -> str:
         height = plan.representation.height
-        return f"{self._share(pattern, height):.0%} of the entries lie in groups of {height} equal rows"
-
-    def _share(self, pattern: Pattern, height: int) -> float:
-        return float(np.sum(pattern.lengths[self.candidates(pattern, height)]) / max(pattern.nnz, 1))
+        return (
+            f"{blocks.equal_share(pattern, height):.0%} of the entries lie in groups of {height} equal rows"
+        )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import lzma
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import InputError
+from sdtvm.journal import parse_lines
 from sdtvm.matrix.features import NAMES, Features
 from sdtvm.plan import Hardware, Plan, Settings, Tiling
 from sdtvm.runtime.limits import Limits
@@ -78,13 +77,13 @@ class MeasuredTask(Space):
             by_branch.setdefault(Branch.of(plan), {})[plan] = timing.place
         return by_branch
 
-    def to_json(self) -> str:
+    def to_entry(self) -> dict[str, Any]:
         """Plans and their figures stand in separate lists, which compress better."""
         plans = [
             [p.strategy, dict(p.representation), astuple(p.schedule), astuple(p.hardware), p.reorder]
             for p in self.timings
         ]
-        fields = {
+        return {
             "format": FORMAT,
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
             "limits": asdict(self.limits),
@@ -95,11 +94,9 @@ class MeasuredTask(Space):
                 zip(*(t._replace(microseconds=_rounded(t[1])) for t in self.timings.values()), strict=True)
             ),
         }
-        return json.dumps(fields, separators=(",", ":"))
 
     @staticmethod
-    def from_json(line: str | bytes) -> MeasuredTask:
-        fields = json.loads(line)
+    def from_entry(fields: Mapping[str, Any]) -> MeasuredTask:
         if fields["format"] > FORMAT:
             raise InputError(
                 f"its format is {fields['format']}, and this sdtvm reads up to {FORMAT}; upgrade"
@@ -120,20 +117,14 @@ class MeasuredTask(Space):
 _PLAIN_FIELDS = "matrix", "family", "operator", "options", "is_exhaustive", "failures"
 
 
-def read_measurements(path: Path) -> Iterator[MeasuredTask]:
+def read_measurements(path: Path) -> list[MeasuredTask]:
     """A damaged line is skipped with a warning."""
     try:
         content = path.read_bytes()
         lines = (lzma.decompress(content) if path.suffix == ".xz" else content).splitlines()
     except (OSError, lzma.LZMAError) as error:
         raise InputError(f"cannot read the measurements in {path}: {error}") from error
-    for number, line in enumerate(lines, 1):
-        try:
-            yield MeasuredTask.from_json(line)
-        except (KeyError, TypeError, ValueError) as error:
-            warnings.warn(
-                f"skipping line {number} of {path}, which is no measured task: {error}", stacklevel=2
-            )
+    return parse_lines(lines, path, MeasuredTask.from_entry)
 
 
 @cache

@@ -121,6 +121,12 @@ def equal_groups(pattern: Pattern, height: int) -> Indices:
     return groups[np.argsort(groups[:, 0])].ravel()
 
 
+def equal_share(pattern: Pattern, height: int) -> float:
+    """Of the entries, which lie in those groups. It needs no sort."""
+    sizes = np.bincount(_labels(pattern), minlength=pattern.rows)
+    return float(np.sum(sizes // height * height * pattern.lengths) / max(pattern.nnz, 1))
+
+
 def sample_rows(pattern: Pattern, height: int) -> Indices:
     """The rows of some groups of `height` consecutive rows, drawn from all over the matrix."""
     groups = -(-pattern.rows // height)

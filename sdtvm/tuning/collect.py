@@ -18,12 +18,12 @@ from sdtvm.cost_model.families import FAMILIES
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import Error, InputError, Refusal
+from sdtvm.journal import Journal
 from sdtvm.machine import limits_of
 from sdtvm.matrix import read_matrix
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.target import Target
 from sdtvm.task import make_task
-from sdtvm.tuning.journal import Journal
 from sdtvm.tuning.pool import Pool
 from sdtvm.tuning.space import TaskSpace
 from sdtvm.tuning.sweep import Sweep, sampled_plans
@@ -100,7 +100,7 @@ def collect(
     """Append each task to `out` as it ends, but for those that are there already."""
     if out.suffix != ".jsonl":
         raise InputError(f"measurements are collected into a .jsonl file, not {out}; compress it afterwards")
-    earlier, device = list(read_measurements(out)) if out.exists() else [], limits_of(target).identity
+    earlier, device = read_measurements(out) if out.exists() else [], limits_of(target).identity
     if others := {task.limits.identity for task in earlier} - {device}:
         raise InputError(f"{out} holds times of {others.pop()}, and this is {device}; name another file")
     done = set(map(_key, earlier))
@@ -115,19 +115,19 @@ def collect(
             }
             for future in as_completed(started, timeout):
                 try:
-                    line = future.result()
+                    entry = future.result()
                 except Error as error:
                     yield started[future], error
                 else:
-                    _append(out, line)
-                    yield started[future], MeasuredTask.from_json(line)
+                    _append(out, entry)
+                    yield started[future], MeasuredTask.from_entry(entry)
         finally:
             pool.close()
 
 
-def _append(out: Path, line: str) -> None:
+def _append(out: Path, entry: dict[str, Any]) -> None:
     try:
-        Journal(out).append(json.loads(line))
+        Journal(out).append(entry)
     except OSError as error:
         raise InputError(f"cannot write the measurements to {out}: {error.strerror}") from error
 
@@ -145,7 +145,7 @@ def space_of(order: Order, target: Target) -> TaskSpace:
     return TaskSpace(make_task(operator, A, target=target, **order.options)[0])
 
 
-def _measure(order: Order, target: Target, scratch: Path) -> str:
+def _measure(order: Order, target: Target, scratch: Path) -> dict[str, Any]:
     space = space_of(order, target)
     features = space.features(False)
     products = features["products"] * ("mode" in order.options) * (1 if target.is_gpu else 10)
@@ -170,4 +170,4 @@ def _measure(order: Order, target: Target, scratch: Path) -> str:
         {branch: space.promise(branch) for branch in branches},
         timings,
         sweep.failures,
-    ).to_json()
+    ).to_entry()

@@ -7,9 +7,9 @@ import warnings
 from dataclasses import dataclass
 
 from sdtvm.cache import cache_dir, warn_unwritable
+from sdtvm.journal import Journal
 from sdtvm.task import Task
 from sdtvm.tuning.history import History
-from sdtvm.tuning.journal import Journal
 from sdtvm.tuning.parts import Trial
 from sdtvm.tuning.stored import Fields, read_trial, task_key, trial_entry
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from sdtvm.cache import write_atomically
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.journal import Journal
 from sdtvm.runtime.limits import ABSENT
 from sdtvm.task import Task
-from sdtvm.tuning.journal import Journal
 from sdtvm.tuning.parts import Database, Trial
 from sdtvm.tuning.stored import FORMAT, Fields, key_of, read_trial, task_fields, task_key, trial_entry
 

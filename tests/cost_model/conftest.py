@@ -6,4 +6,4 @@ from tests.support.processes import ROOT
 
 @pytest.fixture(scope="session")
 def hopper_tasks():
-    return list(read_measurements(ROOT / "measurements" / "hopper.jsonl.xz"))
+    return read_measurements(ROOT / "measurements" / "hopper.jsonl.xz")

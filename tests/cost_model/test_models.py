@@ -1,3 +1,4 @@
+import json
 import math
 from dataclasses import replace
 from statistics import geometric_mean
@@ -97,8 +98,9 @@ def test_an_unknown_gpu_gets_a_plan_within_its_limits(op):
 
 def test_measurements_survive_the_round_trip_and_a_torn_line(hopper_tasks, tmp_path):
     task = hopper_tasks[0]
-    (tmp_path / "m.jsonl").write_text(f"{task.to_json()}\n{task.to_json()[:99]}")
-    with pytest.warns(UserWarning, match="skipping line 2"):
+    line = json.dumps(task.to_entry())
+    (tmp_path / "m.jsonl").write_text(f"{line}\n{line[:99]}")
+    with pytest.warns(UserWarning, match="skipping 1 of the 2 lines .* line 2: it is torn"):
         (read,) = read_measurements(tmp_path / "m.jsonl")
     assert isinstance(read, MeasuredTask)
     assert (read.timings, read.promises, read.limits) == (task.timings, task.promises, task.limits)

@@ -54,6 +54,7 @@ def test_equal_rows_are_grouped_wherever_they_lie():
     pattern = pattern_of(np.eye(3)[[2, 0, 1, 0, 2, 0, 2, 2]])
     assert blocks.equal_groups(pattern, 2).tolist() == [0, 4, 1, 3, 6, 7]
     assert blocks.equal_groups(pattern, 3).tolist() == [0, 4, 6, 1, 3, 5]
+    assert [blocks.equal_share(pattern, height) for height in (2, 3, 4, 5)] == [6 / 8, 6 / 8, 4 / 8, 0]
 
 
 def test_diagonals_example(monkeypatch):

@@ -6,7 +6,7 @@ import fcntl
 import json
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -20,27 +20,13 @@ class Journal:
         self.unwritten: list[bytes] = []
 
     def read(self, parse: Callable[[Any], Parsed], only_last: bool = False) -> list[Parsed]:
-        """A line that is torn, or that `parse` rejects, is skipped with a warning."""
         try:
             with self.path.open("rb") as file:
                 _lock(file, fcntl.LOCK_SH)
                 lines = file.read().splitlines()
         except (FileNotFoundError, NotADirectoryError):
             return []
-        entries: list[Parsed] = []
-        problems: list[str] = []
-        for number, line in reversed(list(enumerate(lines, 1))):
-            if only_last and entries:
-                break
-            try:
-                entries.append(parse(json.loads(line)))
-            except (KeyError, TypeError, ValueError, RecursionError) as error:
-                cause = "it is torn or damaged" if isinstance(error, json.JSONDecodeError) else error
-                problems.append(f"line {number}: {f'it lacks {error}' if type(error) is KeyError else cause}")
-        if problems:
-            count = f"{len(problems)} of the {len(lines)} lines"
-            warnings.warn(f"skipping {count} of {self.path}; {problems[0]}", stacklevel=2)
-        return entries[::-1]
+        return parse_lines(lines, self.path, parse, only_last)
 
     def append(self, entry: Any) -> None:
         """On an OSError the entry waits in `unwritten`, and goes out with the next."""
@@ -60,6 +46,27 @@ class Journal:
                     line = line[os.write(file.fileno(), line) :]
                 del self.unwritten[0]
             os.fsync(file.fileno())
+
+
+def parse_lines(
+    lines: Sequence[bytes], path: Path, parse: Callable[[Any], Parsed], only_last: bool = False
+) -> list[Parsed]:
+    """A line that is torn, or whose JSON `parse` rejects, is skipped with a warning."""
+    entries: list[Parsed] = []
+    problems: list[str] = []
+    for number, line in reversed(list(enumerate(lines, 1))):
+        if only_last and entries:
+            break
+        try:
+            entries.append(parse(json.loads(line)))
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            cause = "it is torn or damaged" if isinstance(error, json.JSONDecodeError) else error
+            problems.append(f"line {number}: {f'it lacks {error}' if type(error) is KeyError else cause}")
+    if problems:
+        warnings.warn(
+            f"skipping {len(problems)} of the {len(lines)} lines of {path}; {problems[0]}", stacklevel=3
+        )
+    return entries[::-1]
 
 
 def _lock(file: IO[bytes], kind: int) -> None:
