@@ -148,8 +148,8 @@ def reach(
 ) -> None:
     """Replay the searches on stored measurements, with each family in turn left out of training."""
     tasks = read_measurements(measurements)
-    if len({task.family for task in tasks}) < 2 or not any(task.is_exhaustive for task in tasks):
-        raise typer.BadParameter("it needs two families or more, and a task with all its plans timed")
+    if len({task.family for task in tasks}) < 2:
+        raise typer.BadParameter("it needs tasks of two families or more")
     scores, setting = list(left_out(tasks)), {"device": tasks[0].limits.identity}
     name = f"reach_{measurements.name.partition('.')[0]}"
     print(_write(out, name, setting, list(map(asdict, scores)), reach_report(scores)))

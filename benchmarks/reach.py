@@ -1,6 +1,6 @@
 """How near the best plan each way of searching comes, on families that the models have not seen.
 
-The searches are replayed on stored measurements, in which every plan of a task has a time.
+The searches are replayed on stored measurements, which hold the time of every plan of a task, or of a sample.
 """
 
 from __future__ import annotations
@@ -31,12 +31,13 @@ Propose = Callable[[dict[Plan, float], int], Iterable[Plan]]
 
 @dataclass
 class Score:
-    """One task. Speeds are shares of the exhaustive best's."""
+    """One task. Speeds are shares of that of the best plan that was timed."""
 
     matrix: str
     family: str
     operator: str
     options: dict[str, object]
+    is_exhaustive: bool
     speeds: dict[str, list[float]]
     """For each method, after each number of TRIALS."""
     best_is_leader: bool
@@ -46,10 +47,10 @@ class Score:
 
 
 def left_out(tasks: Sequence[MeasuredTask]) -> Iterator[Score]:
-    """Each family's exhaustive tasks, under models trained on all the other families."""
-    for family in sorted({task.family for task in tasks if task.is_exhaustive}):
+    """Each family's tasks, under models trained on all the other families."""
+    for family in sorted({task.family for task in tasks}):
         weights = train([task for task in tasks if task.family != family])
-        yield from (score(task, weights) for task in tasks if task.family == family and task.is_exhaustive)
+        yield from (score(task, weights) for task in tasks if task.family == family)
 
 
 def score(task: MeasuredTask, weights: Weights) -> Score:
@@ -67,7 +68,7 @@ def score(task: MeasuredTask, weights: Weights) -> Score:
     ranking = Planner(task, weights).energies(reordered=True)
     leaders = list(dict.fromkeys(branch.strategy for branch in ranking))[:LEADERS]
     reached = max(task.branch_speed(branch) for branch in ranking if branch.strategy in leaders)
-    names = task.matrix, task.family, task.operator, dict(task.options)
+    names = task.matrix, task.family, task.operator, dict(task.options), task.is_exhaustive
     return Score(*names, speeds, task.best.strategy in leaders, reached)
 
 

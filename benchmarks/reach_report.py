@@ -13,6 +13,14 @@ _NEAR = 0.98
 
 
 def reach_report(scores: Sequence[Score]) -> str:
+    kinds = {"with every plan timed": True, "with a sample of their plans timed": False}
+    groups = {
+        kind: [s for s in scores if s.is_exhaustive == is_exhaustive] for kind, is_exhaustive in kinds.items()
+    }
+    return "\n".join(_section(kind, group) for kind, group in groups.items() if group)
+
+
+def _section(kind: str, scores: Sequence[Score]) -> str:
     methods = [
         [method, *(_spread([score.speeds[method][at] for score in scores]) for at in range(len(TRIALS)))]
         for method in scores[0].speeds
@@ -21,7 +29,7 @@ def reach_report(scores: Sequence[Score]) -> str:
     groups = {name: [score for score in scores if score.operator == name] for name in operators}
     worst = sorted(scores, key=lambda score: score.speeds["both"][0])[:_WORST]
     sections = [
-        f"{len(scores)} tasks. The geometric mean of the speed over the best plan's, and the worst task:",
+        f"{len(scores)} tasks {kind}. The mean speed over the best plan's, and the worst task's:",
         table(["Method", *(f"{trials} trial{'s' * (trials > 1)}" for trials in TRIALS)], methods),
         table(
             [

@@ -13,7 +13,7 @@ from sdtvm.target import Target
 from sdtvm.task import Task
 
 LONG_SHOT = 0.005
-"""The promise of plans that fit but seldom win. They are listed after those of every general strategy."""
+"""The promise of plans that fit but seldom win. A strategy that the models have not seen then comes last."""
 
 TaskType = TypeVar("TaskType", bound=Task)
 
@@ -34,7 +34,7 @@ class BaseStrategy(ABC, Generic[TaskType]):
     def promise(self, task: TaskType) -> float:
         """How likely the strategy is to win: 1 for a good general one. Every build asks, so it must be quick.
 
-        Trials are shared in this proportion, and an untuned build takes the greatest.
+        The models read it, and it ranks a strategy that they have not seen. With 0 it is tried only if named.
         """
         return 0.5
 
