@@ -29,7 +29,8 @@ from sdtvm.tuning.parts import Job
 from sdtvm.tuning.space import TaskSpace
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
-_RETIMED = 8  # the leaders, whose times would else be flattered by luck
+# The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.
+_GPU_RETIMING, _CPU_RETIMING = (8, 2), (24, 4)
 _BATCH, _BATCH_ENTRIES = 32, 40_000_000  # packed ahead of a turn at the device
 
 
@@ -55,10 +56,11 @@ class Sweep:
         binaries = self._compiled(plans)
         firsts: dict[str, Plan] = {}
         twins = {plan: firsts.setdefault(identity(plan, binaries[plan]), plan) for plan in binaries}
+        retimed, again = _GPU_RETIMING if self.space.limits.is_gpu else _CPU_RETIMING
         with self._opened():
             seconds = self._time(list(firsts.values()), binaries)
-            leaders = sorted(seconds, key=seconds.__getitem__)[:_RETIMED]
-            rounds = [seconds, *(self._time(leaders, binaries) for _ in range(2))]
+            leaders = sorted(seconds, key=seconds.__getitem__)[:retimed]
+            rounds = [seconds, *(self._time(leaders, binaries) for _ in range(again))]
         timings: dict[Plan, Timing] = {}
         for plan, twin in twins.items():
             if twin in seconds:
