@@ -50,7 +50,10 @@ def test_training_carries_over_to_families_left_out(hopper_tasks, monkeypatch):
     means = {name: geometric_mean(score.speeds[name][1] for score in scores) for name in scores[0].speeds}
     assert len(scores) == len(tasks)
     assert min(means["energy model"], means["XGBoost"], means["both"]) > 0.9 > means["random"]
-    assert f"{means['both']:.1%}" in reach_report(scores)
+    report = reach_report([*scores, replace(scores[0], is_exhaustive=False)])
+    exhaustive, sampled = report.split("1 tasks with a sample of their plans timed")
+    assert f"{means['both']:.1%}" in exhaustive
+    assert f"{scores[0].speeds['both'][1]:.1%}" in sampled
 
 
 def test_the_trees_learn_from_a_sessions_times(hopper_tasks):
