@@ -1,6 +1,7 @@
 """The fixtures that choose where kernels run."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,11 @@ def emulated(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch):
     return BACKENDS["real_gpu"].activate(monkeypatch)
+
+
+@pytest.fixture
+def ctrl_c():
+    """Ctrl-C works here and in child processes, though a shell's background job starts with it ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -34,7 +34,7 @@ class Hanging(Strategy):
     ("moment", "ending"),
     [("starting", signal.SIGINT), ("hanging", signal.SIGINT), ("hanging", signal.SIGKILL)],
 )
-def test_it_ends_and_leaves_no_process_or_folder(tmp_path, moment, ending):
+def test_it_ends_and_leaves_no_process_or_folder(ctrl_c, tmp_path, moment, ending):
     (tmp_path / "strategy.py").write_text(HANGING)
     command = [sys.executable, "-c", SCRIPT, tmp_path / "strategy.py"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}

@@ -110,7 +110,7 @@ def test_waiting_for_a_folder_ends_with_the_timeout(tmp_path):
             assert [trial.plan.to_json() for trial in tune(tmp_path, 9, timeout=0.2).trials] == [first]
 
 
-def test_ctrl_c_keeps_every_finished_trial(tmp_path):
+def test_ctrl_c_keeps_every_finished_trial(ctrl_c, tmp_path):
     def interrupt(session, _):
         if len(session.trials) == 6:
             os.kill(os.getpid(), signal.SIGINT)
