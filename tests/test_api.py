@@ -12,13 +12,14 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.matrix.awkward import even, mixed, shuffled, whole_numbers, with_lengths
 from sdtvm.strategy import Hardware, Plan, Settings, Structured, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import as_ordered, pack_in_order
 from sdtvm.task import make_task
 from tests.support.backends import has_gpu
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import even, mixed, operand, shuffled, whole_numbers, with_lengths
+from tests.support.matrices import operand
 from tests.support.plans import STRATEGIES, first_guess, three_parts
 
 A = mixed()

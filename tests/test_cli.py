@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 import sdtvm
 from sdtvm.cli import app
 from sdtvm.cost_model.measurements import read_measurements
+from sdtvm.matrix.awkward import even
 from sdtvm.tuning import collect
-from tests.support.matrices import even
 from tests.support.processes import python
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import scipy.io
 
 from examples import galerkin
-from tests.support.matrices import even
+from sdtvm.matrix.awkward import even
 
 
 def demo(*arguments):

@@ -11,9 +11,10 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm import ir, passes
+from sdtvm.matrix.awkward import even, whole_numbers
 from sdtvm.ops import SPMM, Epilogue
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import even, operand, whole_numbers
+from tests.support.matrices import operand
 
 A = even()
 X = operand(A, 8)

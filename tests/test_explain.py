@@ -4,7 +4,7 @@ import re
 import pytest
 
 import sdtvm
-from tests.support.matrices import mixed
+from sdtvm.matrix.awkward import mixed
 from tests.support.parts import fake_tune
 
 

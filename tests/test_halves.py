@@ -9,8 +9,9 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm import ir
 from sdtvm.backends.halves import lower_halves
+from sdtvm.matrix.awkward import even
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import even, operand
+from tests.support.matrices import operand
 
 pytestmark = pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 

@@ -3,9 +3,11 @@ import pytest
 
 import sdtvm
 from sdtvm.matrix import generate
+from sdtvm.matrix.awkward import even, mixed, shuffled, with_lengths
+from sdtvm.matrix.awkward_pairs import square, uneven_pair
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import even, mixed, operand, shuffled, with_lengths
-from tests.support.products import assert_product, product_of, square, uneven_pair
+from tests.support.matrices import operand
+from tests.support.products import assert_product, product_of
 
 
 def forbid_compiling(monkeypatch):

@@ -7,19 +7,13 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.matrix.awkward import with_lengths
+from sdtvm.matrix.awkward_pairs import square, uneven_pair, with_rows, with_values
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
 from tests.support.backends import BACKENDS, has_gpu
-from tests.support.matrices import with_lengths
 from tests.support.plans import three_parts
 from tests.support.product_plans import LEAST_BYTES, small_plan
-from tests.support.products import (
-    assert_product,
-    product_of,
-    square,
-    uneven_pair,
-    with_rows,
-    with_values,
-)
+from tests.support.products import assert_product, product_of
 
 CUDA = "cuda -arch=sm_90"
 A, B = uneven_pair()

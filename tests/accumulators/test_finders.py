@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from sdtvm.accumulators import HashTable, Masks, Merge, SharedMasks, TieredMasks
+from sdtvm.matrix.awkward_pairs import distinct, with_rows
 from tests.support.product_plans import LEAST_BYTES, jobs, skip_unless_gpu, small_plan
-from tests.support.products import assert_multiplies, distinct, product_of, with_rows
+from tests.support.products import assert_multiplies, product_of
 
 
 def run(backend, A, B, plan):

@@ -4,16 +4,10 @@ import numpy as np
 import pytest
 
 from sdtvm.accumulators import Band, Merge, Rank, Search
+from sdtvm.matrix.awkward_pairs import distinct, with_rows
 from sdtvm.plan import WARP_LOG2
 from tests.support.product_plans import LEAST_BYTES, jobs, pack, skip_unless_gpu, small_plan
-from tests.support.products import (
-    assert_multiplies,
-    distinct,
-    product_of,
-    rounding_of,
-    with_reals,
-    with_rows,
-)
+from tests.support.products import assert_multiplies, product_of, rounding_of, with_reals
 
 STRATEGY_OF = {Band: "dense_band", Rank: "column_masks", Search: "hash_sort"}
 

@@ -5,20 +5,17 @@ import pytest
 
 import sdtvm
 from sdtvm.formats.product_map import STEPS
-from tests.support.matrices import whole_numbers, with_lengths
+from sdtvm.matrix.awkward import whole_numbers, with_lengths
+from sdtvm.matrix.awkward_pairs import distinct, uneven_pair, with_rows, with_values
 from tests.support.product_plans import MAP_THREADS, pack, skip_unless_gpu, small_plan
 from tests.support.products import (
     assert_multiplies,
     assert_product,
-    distinct,
     poisoned,
     product_of,
     rounding_of,
     turn_round,
-    uneven_pair,
     with_reals,
-    with_rows,
-    with_values,
 )
 
 TILE = MAP_THREADS * STEPS

@@ -6,9 +6,10 @@ import tvm_ffi
 import sdtvm
 from sdtvm.backends import nvrtc
 from sdtvm.cache import cached
+from sdtvm.matrix.awkward import mixed, with_lengths
 from sdtvm.runtime.binary import Binary
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import mixed, operand, with_lengths
+from tests.support.matrices import operand
 from tests.support.plans import three_parts
 
 SOURCE = 'extern "C" __global__ void fill(float* y) { y[threadIdx.x] = 1; }'

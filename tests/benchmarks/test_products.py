@@ -9,12 +9,13 @@ import pytest
 import sdtvm
 from benchmarks.product_report import product_report
 from benchmarks.products import Call, ProductContest, ProductResult
+from sdtvm.matrix.awkward import with_lengths
+from sdtvm.matrix.awkward_pairs import distinct
 from sdtvm.target import as_target
 from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.runner import LocalRunner
 from tests.support.backends import BACKENDS
-from tests.support.matrices import with_lengths
-from tests.support.products import distinct, product_of
+from tests.support.products import product_of
 
 
 def call(tuned, trials=(), **opponents):

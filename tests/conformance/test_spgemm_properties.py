@@ -3,16 +3,11 @@
 import numpy as np
 import pytest
 
-from tests.support.matrices import shuffled, whole_numbers, with_lengths
+from sdtvm.matrix.awkward import shuffled, whole_numbers, with_lengths
+from sdtvm.matrix.awkward_pairs import with_values
 from tests.support.plans import SPGEMM_STRATEGIES
 from tests.support.product_plans import LEAST_BYTES, small_plan
-from tests.support.products import (
-    assert_multiplies,
-    assert_product,
-    poisoned,
-    product_of,
-    with_values,
-)
+from tests.support.products import assert_multiplies, assert_product, poisoned, product_of
 
 
 def pick(rng, *choices):

@@ -5,24 +5,20 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.runtime.spgemm_packing import TILE_ROWS
-from tests.support.matrices import with_lengths
-from tests.support.plans import SPGEMM_STRATEGIES
-from tests.support.product_plans import LEAST_BYTES, skip_unless_gpu, small_plan
-from tests.support.products import (
+from sdtvm.matrix.awkward import with_lengths
+from sdtvm.matrix.awkward_pairs import (
     AWKWARD_PAIRS,
     MOST_COLUMNS,
-    assert_multiplies,
-    assert_product,
     distinct,
-    product_of,
-    rounding_of,
     square,
     uneven_pair,
-    with_reals,
     with_rows,
     with_values,
 )
+from sdtvm.runtime.spgemm_packing import TILE_ROWS
+from tests.support.plans import SPGEMM_STRATEGIES
+from tests.support.product_plans import LEAST_BYTES, skip_unless_gpu, small_plan
+from tests.support.products import assert_multiplies, assert_product, product_of, rounding_of, with_reals
 
 STYLES = {
     "roomy": {"shared_bytes": 8 * LEAST_BYTES, "atomics": True, "sweep": 0},

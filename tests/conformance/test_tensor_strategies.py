@@ -10,10 +10,11 @@ import tvm_ffi
 from sdtvm import compiler
 from sdtvm.formats.shares import Share
 from sdtvm.matrix import as_matrix
+from sdtvm.matrix.awkward import AWKWARD, shuffled, whole_numbers
 from sdtvm.strategy.loader import find
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import AWKWARD, operand, shuffled, shuffled_rows, whole_numbers
+from tests.support.matrices import operand, shuffled_rows
 from tests.support.tensor_plans import TENSOR_STRATEGIES, allowances, fitted, offered, sample, with_settings
 
 each_strategy = pytest.mark.parametrize("name", TENSOR_STRATEGIES)

@@ -7,9 +7,9 @@ import pytest
 
 from sdtvm.accumulators import HashTable, TieredMasks
 from sdtvm.formats.sizing import table_log2
+from sdtvm.matrix.awkward import mixed, with_lengths
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from tests.support.matrices import mixed, with_lengths
 from tests.support.product_plans import LEAST_BYTES, THREADS, jobs, pack, small_plan
 
 CUDA = "cuda -arch=sm_90"

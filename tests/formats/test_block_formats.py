@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from sdtvm import Refusal
 from sdtvm.formats import AdaptiveBlocks, Blocked, Diagonals, MergePath, adaptive, blocks, diagonals
 from sdtvm.matrix import Pattern, as_matrix
+from sdtvm.matrix.awkward import AWKWARD, structured, with_lengths
 from tests.formats.test_formats import EXAMPLE, all_rows, drawn
-from tests.support.matrices import AWKWARD, structured, with_lengths
 
 STRUCTURED = as_matrix(structured()).pattern
 FORMATS = [

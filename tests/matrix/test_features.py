@@ -8,7 +8,7 @@ from scipy import sparse
 
 import sdtvm
 from sdtvm.matrix import features, generate
-from tests.support.matrices import AWKWARD
+from sdtvm.matrix.awkward import AWKWARD
 
 
 @pytest.mark.parametrize("name", AWKWARD)

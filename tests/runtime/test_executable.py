@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.matrix.awkward import mixed, with_lengths
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.executable import _equal_work_cuts
 from sdtvm.runtime.scratch import Scratch
@@ -16,7 +17,7 @@ from sdtvm.strategy import Plan, Settings, Tiling
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
-from tests.support.matrices import mixed, operand, with_lengths
+from tests.support.matrices import operand
 from tests.support.plans import three_parts
 
 

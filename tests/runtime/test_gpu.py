@@ -7,8 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.matrix.awkward import mixed
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import mixed, operand
+from tests.support.matrices import operand
 from tests.support.plans import three_parts
 
 A = mixed()

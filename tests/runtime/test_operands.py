@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.matrix.awkward import mixed, whole_numbers
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
-from tests.support.matrices import mixed, operand, whole_numbers
+from tests.support.matrices import operand
 from tests.support.plans import three_parts
 
 A = mixed()

@@ -10,11 +10,12 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, uneven_pair
 from sdtvm.runtime.pool import Lease, Pool
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.product_plans import skip_unless_gpu, small_plan
-from tests.support.products import AWKWARD_PAIRS, assert_product, product_of, uneven_pair
+from tests.support.products import assert_product, product_of
 
 A, B = uneven_pair()
 PRODUCT = product_of(A, B)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.matrix.awkward_pairs import uneven_pair
 from tests.support.compare import assert_same
 from tests.support.product_plans import small_plan
-from tests.support.products import assert_product, poisoned, product_of, uneven_pair
+from tests.support.products import assert_product, poisoned, product_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor")
 

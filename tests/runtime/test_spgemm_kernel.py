@@ -8,19 +8,11 @@ import pytest
 
 import sdtvm
 from sdtvm.machine import open_device
+from sdtvm.matrix.awkward import shuffled, whole_numbers
+from sdtvm.matrix.awkward_pairs import distinct, square, uneven_pair, with_rows, with_values
 from tests.support.backends import BACKENDS
-from tests.support.matrices import shuffled, whole_numbers
 from tests.support.product_plans import small_plan
-from tests.support.products import (
-    assert_product,
-    distinct,
-    poisoned,
-    product_of,
-    square,
-    uneven_pair,
-    with_rows,
-    with_values,
-)
+from tests.support.products import assert_product, poisoned, product_of
 
 A, B = uneven_pair()
 PRODUCT = product_of(A, B)

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import sdtvm
+from sdtvm.matrix.awkward import even, mixed
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import even, mixed, operand
+from tests.support.matrices import operand
 
 
 @pytest.fixture

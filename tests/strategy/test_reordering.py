@@ -10,19 +10,11 @@ from tvm.ir import IRModule
 
 import sdtvm
 from sdtvm import passes
+from sdtvm.matrix.awkward import AWKWARD, even, shuffled, whole_numbers, with_lengths
 from sdtvm.ops import SPMM
 from sdtvm.strategy import reordering
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import (
-    AWKWARD,
-    even,
-    in_blocks,
-    operand,
-    shuffled,
-    shuffled_rows,
-    whole_numbers,
-    with_lengths,
-)
+from tests.support.matrices import in_blocks, operand, shuffled_rows
 
 HIDDEN = shuffled_rows(in_blocks(4))
 

@@ -9,11 +9,12 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm.matrix import generate
+from sdtvm.matrix.awkward import structured
 from sdtvm.strategy import LONG_SHOT, Settings, Strategy, Structured
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import in_blocks, operand, structured
+from tests.support.matrices import in_blocks, operand
 from tests.support.parts import fake_tune
 from tests.support.plans import STRATEGIES, first_guess
 

@@ -13,10 +13,10 @@ from sdtvm.formats import TwoFourWindows, Windows
 from sdtvm.formats.shares import share_out
 from sdtvm.formats.swizzled import SwizzledWindows
 from sdtvm.matrix import as_matrix
+from sdtvm.matrix.awkward import with_lengths
 from sdtvm.task import make_task
 from sdtvm.tuning.fit import require_fit
 from sdtvm.tuning.planner import first_plan
-from tests.support.matrices import with_lengths
 from tests.support.plans import first_guess
 from tests.support.tensor_plans import (
     SM_90,

@@ -15,10 +15,10 @@ from tvm.ir import IRModule
 from sdtvm import kernel
 from sdtvm.backends import compile_module
 from sdtvm.emit import Array, do, on_grid, record
+from sdtvm.matrix.awkward import whole_numbers
 from sdtvm.passes.intrinsics import barrier
 from sdtvm.target import as_target
 from sdtvm.tensor import ptx
-from tests.support.matrices import whole_numbers
 
 DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}
 RESULT = 32, 1, 16, 8

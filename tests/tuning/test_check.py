@@ -10,6 +10,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm import ir
 from sdtvm.compiler import compile_plan
+from sdtvm.matrix.awkward import shuffled, with_lengths
 from sdtvm.runtime.binary import Variant
 from sdtvm.strategy.loader import file_of, find
 from sdtvm.task import make_task
@@ -19,7 +20,6 @@ from sdtvm.tuning.parts import Job
 from sdtvm.tuning.planner import first_plan
 from tests.support import faulty_strategy
 from tests.support.emulator import EmulatedGpu
-from tests.support.matrices import shuffled, with_lengths
 
 
 @pytest.fixture(params=["float32", "float64"])

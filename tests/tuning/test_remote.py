@@ -10,15 +10,17 @@ from tvm import rpc
 from tvm.rpc.tracker import Tracker
 
 import sdtvm
+from sdtvm.matrix.awkward import mixed
+from sdtvm.matrix.awkward_pairs import uneven_pair
 from sdtvm.task import make_task
 from sdtvm.tuning import remote
 from sdtvm.tuning.measuring import measure
 from tests.support import faulty_strategy
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import mixed, operand
+from tests.support.matrices import operand
 from tests.support.processes import is_gone, python, wait_for
-from tests.support.products import assert_product, product_of, uneven_pair
+from tests.support.products import assert_product, product_of
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ import pytest
 
 import sdtvm
 from sdtvm.cost_model.encoding import settings_of
+from sdtvm.matrix.awkward import even, mixed
 from sdtvm.task import make_task
 from sdtvm.tuning.builder import compilations
 from sdtvm.tuning.machine_code import identity, resources
 from sdtvm.tuning.mutation import neighbours
-from tests.support.matrices import even, mixed
 from tests.support.parts import FakeBuilder, FakeRunner, arbitrary_seconds, fake_tune
 
 GPU = {"target": "cuda -arch=sm_90", "reorder": False}

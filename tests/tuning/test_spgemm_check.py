@@ -7,6 +7,8 @@ import pytest
 
 import sdtvm
 from sdtvm.compiler import compile_spgemm
+from sdtvm.matrix.awkward import shuffled
+from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_rows
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import file_of, find
 from sdtvm.task import make_task
@@ -17,9 +19,8 @@ from sdtvm.tuning.parts import Job
 from sdtvm.tuning.spgemm_check import Reference
 from tests.support import faulty_spgemm
 from tests.support.emulator import EmulatedGpu
-from tests.support.matrices import shuffled
 from tests.support.product_plans import small_plan
-from tests.support.products import AWKWARD_PAIRS, product_of, square, uneven_pair, with_rows
+from tests.support.products import product_of
 
 FAULTS = {
     "miscounts": "it counts 9 entries, and there are 10",

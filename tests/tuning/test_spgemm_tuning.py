@@ -3,9 +3,10 @@
 import pytest
 
 import sdtvm
+from sdtvm.matrix.awkward import shuffled
+from sdtvm.matrix.awkward_pairs import uneven_pair
 from tests.support.backends import BACKENDS
-from tests.support.matrices import shuffled
-from tests.support.products import assert_product, product_of, uneven_pair
+from tests.support.products import assert_product, product_of
 
 
 @pytest.mark.parametrize(("mode", "dtype"), [("whole", "float32"), ("values", "float64")])

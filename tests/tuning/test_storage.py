@@ -13,17 +13,18 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
+from sdtvm.matrix.awkward import even, mixed
 from sdtvm.runtime.limits import HOPPER, assumed_limits
 from sdtvm.strategy.loader import LIBRARY, find
 from sdtvm.task import limits_of
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import even, mixed, operand
+from tests.support.matrices import operand
 from tests.support.parts import FakeRunner, arbitrary_seconds, fake_tune
 from tests.support.processes import script, wait_for
 
 TUNE = """
 import os, time
-from tests.support.matrices import mixed
+from sdtvm.matrix.awkward import mixed
 from tests.support.parts import fake_tune
 
 def report(session, trial):
@@ -34,7 +35,7 @@ fake_tune("spmv", mixed(), work_dir=sys.argv[1], max_trials=int(sys.argv[2]), ca
 """
 BUILD = """
 import sdtvm, sdtvm.backends.llvm
-from tests.support.matrices import mixed
+from sdtvm.matrix.awkward import mixed
 sdtvm.backends.llvm._generate = sdtvm.LocalRunner.run = None
 print(sdtvm.build("spmv", mixed(), target="llvm").plan.to_json(), "xgboost" in sys.modules, sep="\\n")
 """

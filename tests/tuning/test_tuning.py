@@ -8,6 +8,7 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
+from sdtvm.matrix.awkward import mixed, shuffled, with_lengths
 from sdtvm.task import make_task
 from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.measuring import measure
@@ -16,7 +17,7 @@ from sdtvm.tuning.runner import LocalRunner
 from tests.support import faulty_strategy
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
-from tests.support.matrices import mixed, operand, shuffled, with_lengths
+from tests.support.matrices import operand
 from tests.support.plans import three_parts
 
 
