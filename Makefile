@@ -22,7 +22,7 @@ ON_GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(VENV)/installed-
 demo: $(VENV)/installed-cuda $(ON_GPU)
 	$(VENV)/bin/python -m examples.demo --k "$$K" $${MATRIX:+-- "$$MATRIX"}
 
-test: $(VENV)/installed-cuda $(VENV)/installed-dev
+test: $(VENV)/installed-cuda $(VENV)/installed-llm $(VENV)/installed-dev
 	$(VENV)/bin/python -m pytest -n auto --maxprocesses 8
 
 lint: $(VENV)/installed-dev

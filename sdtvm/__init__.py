@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sdtvm.api import build, features, plans, tune
     from sdtvm.cost_model.ranking import CostModel
     from sdtvm.kernel import Kernel, SpgemmKernel
+    from sdtvm.llm.options import LLM
     from sdtvm.matrix import read_matrix
     from sdtvm.ops import Operator
     from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "LLM",
     "Builder",
     "CompileError",
     "CostModel",
@@ -64,6 +66,7 @@ _MODULES = {
     "CostModel": "cost_model.ranking",
     "Database": "tuning.parts",
     "Kernel": "kernel",
+    "LLM": "llm.options",
     "LocalBuilder": "tuning.builder",
     "LocalRunner": "tuning.runner",
     "Operator": "ops",

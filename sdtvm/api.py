@@ -68,6 +68,7 @@ def tune(op: Operator | str, A: Any, **options: Any) -> Session:
     timeout: the seconds after which no candidate is begun.
     work_dir: a folder that keeps every trial. The same folder resumes.
     rpc: "host:port/key" of a TVM RPC tracker, whose servers then measure.
+    llm: a model's name, or an sdtvm.LLM with limits. When the search stalls, it proposes new strategies.
     builder, runner, cost_model, database: a Builder, Runner, CostModel or Database in place of sdtvm's own.
     callbacks: functions that are called with the session and each new trial.
     """

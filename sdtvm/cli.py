@@ -75,6 +75,16 @@ def train(
     print(f"wrote {path}, trained on {weights.trained_on}")
 
 
+@app.command()
+def adopt(
+    file: Annotated[Path, typer.Argument(help="A strategy file. It is Python, and runs with your rights.")],
+) -> None:
+    """Add a strategy to those that every later session tries."""
+    from sdtvm import strategy
+
+    print(f"adopted as {strategy.adopt(file)}; delete that file to undo it")
+
+
 def main() -> None:
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # TVM would import it, which takes seconds
     try:

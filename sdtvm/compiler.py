@@ -24,6 +24,9 @@ from sdtvm.runtime.spgemm_packing import PHASES
 from sdtvm.strategy import SpgemmStrategy, Strategy
 from sdtvm.target import Target
 
+STEP_PREFIX = "sdtvm_spgemm_"
+"""With a step's name, the symbol of its binary."""
+
 
 def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, variant: Variant) -> IRModule:
     """The operator `func`, scheduled as the plan says for the variant's operands."""
@@ -91,9 +94,7 @@ def _compile_step(
     kernel: PhaseKernel | ReplayKernel, name: str, target: Target, max_registers: int | None
 ) -> Binary:
     """Most plans differ only in their bins, and share their code."""
-    return compile_module(
-        IRModule({"main": kernel.prim_func()}), f"sdtvm_spgemm_{name}", target, max_registers
-    )
+    return compile_module(IRModule({"main": kernel.prim_func()}), STEP_PREFIX + name, target, max_registers)
 
 
 @cache

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from sdtvm.cost_model.energy import EnergyModel
 from sdtvm.cost_model.space import Branch
 from sdtvm.matrix.features import Features
+from sdtvm.strategy.loader import file_of
 from sdtvm.task import Task
 from sdtvm.tuning.choice import Choice
 from sdtvm.tuning.planner import Planner
@@ -46,6 +47,8 @@ def explain(task: Task, choice: Choice) -> str:
 def _tuning(record: Record) -> Iterator[str]:
     spent, call = duration(record.tuning_seconds), duration(record.best.seconds or 0)
     yield f"It was tuned: the best of {record.trials} trials in {spent}, at {call} a call."
+    if record.best.proposal:
+        yield f"Its strategy is model-written: {file_of(record.best.plan.strategy).path}"
     if record.untuned_seconds is None:
         yield "The untuned plan has no time, so the calls that repay the tuning are unknown."
     elif (calls := record.repaying_calls) is None:

@@ -1,15 +1,46 @@
-"""CUDA's votes, shuffles and atomics, by name. All 32 threads of a warp must reach a vote or a shuffle."""
+"""CUDA's votes, shuffles and atomics, by name, and a strategy's own functions in CUDA or C.
+
+All 32 threads of a warp must reach a vote or a shuffle.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from tvm import tirx
+from tvm.backend.cuda.op import cuda_func_call
 from tvm.ir import Expr, TensorLoad
 
 from sdtvm import ir
-from sdtvm.emit import Int, do, let
+from sdtvm.emit import Array, Int, do, let
+from sdtvm.passes.intrinsics import barrier
 from sdtvm.plan import WARP
 
 _WHOLE_WARP = ir.const(0xFFFFFFFF, "uint32")
+
+
+@dataclass(frozen=True)
+class Intrinsic:
+    """A small function that TensorIR cannot say. `source` defines `name`, and may define helpers.
+
+    For a GPU it is CUDA with inline PTX and no headers, as `__forceinline__ __device__ float name(...)`.
+    For a CPU it is C, which may include <immintrin.h>. There it must not be static, and is never inlined.
+    """
+
+    name: str
+    source: str
+
+    def __call__(self, dtype: str, *arguments: Expr | Array | int) -> Expr:
+        """A call that returns `dtype`, or "void". An Array is passed as a pointer, and an int as an int32.
+
+        `tirx.address_of(buffer[index])` gives any other pointer.
+        """
+        passed = (tirx.address_of(a[0]) if isinstance(a, Array) else ir.as_expr(a) for a in arguments)
+        return cuda_func_call(self.name, *passed, source_code=f"\n{self.source}\n", return_type=dtype)
+
+
+def sync_block() -> None:
+    do(barrier())
 
 
 def sync_warp() -> None:

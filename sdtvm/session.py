@@ -13,14 +13,16 @@ from typing import Any
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.kernel import kernel_for
+from sdtvm.llm.conversation import Conversation
+from sdtvm.llm.options import as_llm
 from sdtvm.ops import Operator
 from sdtvm.task import Task, as_count, make_task
 from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.choice import Choice
+from sdtvm.tuning.choice import best_of
 from sdtvm.tuning.history import History
-from sdtvm.tuning.parts import Builder, Database, Runner, Trial
+from sdtvm.tuning.parts import Builder, Database, Proposer, Runner, Trial
 from sdtvm.tuning.progress import progress_bar
-from sdtvm.tuning.records import Record, Records
+from sdtvm.tuning.records import Records
 from sdtvm.tuning.remote import RpcRunner
 from sdtvm.tuning.runner import LocalRunner
 from sdtvm.tuning.stored import task_key
@@ -34,10 +36,12 @@ class Session(History):
     def __init__(self, task: Task, values: Any, trials: Iterable[Trial] = (), calls: float = 1) -> None:
         super().__init__(task, trials, calls)
         self._values = values
+        self.llm: Conversation | None = None
+        """With `llm=`: the model's `rounds`, its `usage`, and the file of its `winner`."""
 
     def build(self) -> Any:
         """The kernel of the best plan, with the values that the matrices had when they were tuned."""
-        return kernel_for(self.task, self._values, Choice.tuned(Record.of(self)))
+        return kernel_for(self.task, self._values, best_of(self))
 
     def __repr__(self) -> str:
         return f"<sdtvm.Session of {len(self.trials)} trials, best {self.seconds and self.best}>"
@@ -63,6 +67,7 @@ def tune_all(
     timeout: float | None = None,
     work_dir: Any = None,
     rpc: Any = None,
+    llm: Any = None,
     builder: Builder | None = None,
     runner: Runner | None = None,
     cost_model: CostModel | None = None,
@@ -77,7 +82,11 @@ def tune_all(
     callbacks = _listed("callbacks", callbacks, "functions", callable)
     if not workloads:
         raise InputError("there is no workload to tune")
-    budget = _budget(max_trials, timeout, len(workloads))
+    budget, llm = _budget(max_trials, timeout, len(workloads)), as_llm(llm)
+    if llm and (rpc is not None or isinstance(runner, RpcRunner)):
+        raise InputError(
+            "llm= tries proposals in a sandbox on this machine, not over rpc; tune on the server"
+        )
     for name, part, kind in (
         ("builder", builder, Builder),
         ("runner", runner, Runner),
@@ -95,14 +104,16 @@ def tune_all(
         sessions = [workload._session(runner) for workload in workloads]
         if len({task_key(session.task) for session in sessions}) < len(sessions):
             raise InputError("two workloads are the same task; list it once, with their calls added up")
-        if work_dir is not None:
-            database = folder = stack.enter_context(WorkFolder(work_dir))
+        folder = None if work_dir is None else WorkFolder(work_dir)
+        if folder is not None:
+            database = stack.enter_context(folder)
             if not folder.claim([session.task for session in sessions], budget.deadline):
                 budget = Budget(0)
         records = {session: Records(session.task) for session in sessions}
         for session in sessions:
             session.trials += [] if database is None else database.trials(session.task)
             stack.callback(records[session].offer, session)
+            session.llm = llm and stack.enter_context(Conversation(llm, session, folder))
 
         def record(session: Session, trial: Trial) -> None:
             if trial.seconds == session.seconds:
@@ -111,12 +122,19 @@ def tune_all(
         callbacks = [record, *stack.enter_context(progress_bar(sessions, budget)), *callbacks]
         builder = builder or stack.enter_context(LocalBuilder())
         try:
-            Tuner(builder, runner, cost_model, database, callbacks).run(sessions, budget)
+            proposers: dict[History, Proposer] = {session: session.llm for session in sessions if session.llm}
+            Tuner(builder, runner, cost_model, database, callbacks, proposers).run(sessions, budget)
         except KeyboardInterrupt as interrupt:
             interrupt.sessions = sessions  # type: ignore[attr-defined]
             interrupt.add_note("the finished trials are in this exception's .sessions, and in any work_dir")
             raise
     _report_failures(sessions)
+    if llm and not any(session.llm and session.llm.has_had_turn for session in sessions):
+        warnings.warn(
+            f"the model was not asked: the session ended before {llm.stall} trials in a row had gained "
+            "nothing; raise max_trials or timeout",
+            stacklevel=3,
+        )
     return sessions
 
 

@@ -62,11 +62,15 @@ def compile_llvm(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
     addresses = {param: Var(param.name, "int64") for param in func.params if tirx.is_buffer_var(param)}
     func = func.with_body(ir.rewrite(func.body, Call, _from_libm))
     body = flatten(func, lambda array: tirx.reinterpret(pointer_to(array).ty, addresses[array])).body
+    body, c_source = _take_intrinsics(body)
+    if c_source and linker is None:
+        raise CompileError("an intrinsic for the CPU needs a C compiler; install one as `cc`")
     lowered = tirx.PrimFunc([addresses.get(param, param) for param in func.params], body)
-    source = lowered.script()
+    source = lowered.script() + c_source
     lowered = lowered.with_attr({"global_symbol": symbol, "target": machine})
     key = [source, symbol, str(machine), f"tvm {tvm.__version__}", "linked" if linker else "jit"]
-    image = cached(key, lambda: _emit(_generate(lowered, symbol, machine), linker))
+    processor = dict(target.options).get("mcpu", "native")
+    image = cached(key, lambda: _emit(_generate(lowered, symbol, machine), linker, c_source, processor))
     return Binary("so" if linker else "ll", image, symbol, parameters_of(func), source)
 
 
@@ -75,6 +79,20 @@ def _from_libm(call: Call) -> Expr:
     if name not in _LIBM_FUNCTIONS:
         return call
     return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *call.args)
+
+
+def _take_intrinsics(body: tirx.Stmt) -> tuple[tirx.Stmt, str]:
+    """The body, with a plain call for each Intrinsic, and the C source of them all."""
+    sources: dict[str, None] = {}
+
+    def call_by_name(call: Call) -> Expr:
+        if call.op.name != "tirx.cuda.func_call":
+            return call
+        name, *arguments, source = call.args
+        sources[source.value] = None
+        return tirx.call_extern(call.ty, name.value, *arguments)
+
+    return ir.rewrite(body, Call, call_by_name), "".join(sources)
 
 
 def _generate(func: tirx.PrimFunc, symbol: str, machine: tvm.target.Target) -> tvm_ffi.Module:
@@ -90,13 +108,15 @@ def _generate(func: tirx.PrimFunc, symbol: str, machine: tvm.target.Target) -> t
     return codegen_build(lowering(IRModule({symbol: func})), machine)
 
 
-def _emit(module: tvm_ffi.Module, linker: str | None) -> bytes:
+def _emit(module: tvm_ffi.Module, linker: str | None, c_source: str, processor: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         code, library = Path(folder, "kernel.o" if linker else "kernel.ll"), Path(folder, "kernel.so")
         module.write_to_file(str(code))
         if linker is None:
             return code.read_bytes()
-        link = subprocess.run([linker, "-shared", "-o", library, code, "-lm"], capture_output=True, text=True)
+        from_c = ["-O3", f"-march={processor}", "-fPIC", "-xc", "-"] if c_source else []
+        command: list[str | Path] = [linker, "-shared", "-o", library, code, *from_c, "-lm"]
+        link = subprocess.run(command, input=c_source, capture_output=True, text=True)
         if link.returncode:
-            raise CompileError(f"{linker} could not link the kernel: {link.stderr.strip()}")
+            raise CompileError(f"{linker} could not build the kernel: {link.stderr.strip()}")
         return library.read_bytes()

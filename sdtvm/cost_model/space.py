@@ -53,6 +53,10 @@ class Space(ABC):
     def fits(self, plan: Plan) -> bool:
         """Whether the plan suits the options, the device and the memory. This may read the whole matrix."""
 
+    def is_unproven(self, branch: Branch) -> bool:
+        """Whether its plans are to be checked on a matrix before they are used on it."""
+        return False
+
     def has_plans(self, branch: Branch) -> bool:
         return any(map(self.fits, self.offered(branch)))
 

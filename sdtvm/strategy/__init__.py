@@ -1,6 +1,6 @@
 """What a strategy file imports. See docs/strategies.md."""
 
-from sdtvm import accumulators, ir, passes
+from sdtvm import accumulators, emit, intrinsics, ir, passes
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
     PADDING,
@@ -20,6 +20,7 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
+from sdtvm.intrinsics import Intrinsic
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.similarity import reuse
 from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
@@ -33,10 +34,12 @@ from sdtvm.strategy.choices import (
     row_skew,
     shallow_choices,
 )
+from sdtvm.strategy.direct import Direct, Frame
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
-from sdtvm.strategy.loader import load, strategies, unload
+from sdtvm.strategy.loader import adopt, load, strategies, unload
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
+from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
@@ -62,17 +65,21 @@ __all__ = [
     "Csr",
     "Cut",
     "Diagonals",
+    "Direct",
     "Format",
+    "Frame",
     "GroupTiles",
     "Guess",
     "Hardware",
     "Indices",
+    "Intrinsic",
     "Leg",
     "MergePath",
     "PaddedBins",
     "Part",
     "Pattern",
     "Plan",
+    "Refinement",
     "Refusal",
     "Scope",
     "Settings",
@@ -92,10 +99,13 @@ __all__ = [
     "Windows",
     "accumulators",
     "adaptive",
+    "adopt",
     "blocks",
     "diagonals",
+    "emit",
     "group_guess",
     "guesses",
+    "intrinsics",
     "ir",
     "is_streamed",
     "load",
@@ -105,6 +115,7 @@ __all__ = [
     "map_to_cores",
     "map_to_grid",
     "passes",
+    "refinement_of",
     "reuse",
     "row_skew",
     "shallow_choices",

@@ -23,6 +23,8 @@ class BaseStrategy(ABC, Generic[TaskType]):
     version: ClassVar[int] = 1
     """Raise it whenever a plan comes to mean other code or another packing."""
     task_type: ClassVar[type[Task]]
+    is_model_written: ClassVar[bool] = False
+    """If so, tuning tries it, and an untuned build, which checks nothing, does not pick it."""
 
     def serves(self, task: Task) -> bool:
         return type(task) is self.task_type

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import warnings
 from dataclasses import dataclass
 from hashlib import sha256
 from inspect import isabstract
@@ -12,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from sdtvm.cache import cache_dir, write_atomically
 from sdtvm.errors import InputError
 from sdtvm.strategy.base import BaseStrategy
 
@@ -27,8 +29,16 @@ class StrategyFile:
     path: str
     text: str
 
+    @property
+    def digest(self) -> str:
+        return sha256(self.text.encode()).hexdigest()[:16]
+
 
 _loaded: dict[str, tuple[BaseStrategy, StrategyFile]] = {}
+_accepted: dict[str, StrategyFile] = {}
+"""Proposals that have passed their trial here. One is run when it is first asked for by name."""
+_unlisted: set[str] = set()
+"""Those of them that have been run, and not adopted."""
 _lock = threading.RLock()
 
 
@@ -38,7 +48,37 @@ def load(path: str | os.PathLike[str]) -> BaseStrategy:
         file = _read(Path(path))
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the strategy file {os.fspath(path)}: {error}") from error
-    return install(file)
+    strategy = install(file)
+    _unlisted.discard(strategy.name)
+    return strategy
+
+
+def adopt(path: str | os.PathLike[str]) -> Path:
+    """Load a strategy file, and copy it to where every later process loads it. Delete the copy to undo it."""
+    strategy = load(path)
+    if not _is_file_name(strategy.name):
+        raise InputError(f"{strategy.name!r} cannot name a file; use only letters, digits and underscores")
+    copy = _adopted_folder() / f"{strategy.name}.py"
+    try:
+        write_atomically(copy, file_of(strategy.name).text.encode())
+    except OSError as error:
+        raise InputError(f"cannot write {copy} ({error.strerror}); set SDTVM_CACHE_DIR") from error
+    return copy
+
+
+def accept(name: str, file: StrategyFile) -> None:
+    """Trust a proposal from now on, without running it. Later processes look in `accepted_folder`."""
+    _accepted[name] = file
+
+
+def accepted_folder() -> Path:
+    return cache_dir() / "accepted"
+
+
+def is_trusted(name: str, digest: str) -> bool:
+    """Whether that very file has been loaded, adopted or accepted here. No accepted file is run to tell."""
+    file = file_of(name) if name in _library() else _accepted_file(name)
+    return file is not None and file.digest == digest
 
 
 def unload(name: str) -> None:
@@ -46,17 +86,19 @@ def unload(name: str) -> None:
     with _lock:
         find(name)
         del _loaded[name]
+        _unlisted.discard(name)
 
 
 def install(file: StrategyFile) -> Any:
     with _lock:
-        known = next((strategy for strategy, source in _library().values() if source == file), None)
-        return known or _add(file)
+        # By its text alone: on another machine the same file has another path.
+        known = (strategy for strategy, source in _library().values() if source.text == file.text)
+        return next(known, None) or _add(file)
 
 
 def strategies() -> list[BaseStrategy]:
-    """The built-in strategies, then the loaded ones."""
-    return [strategy for strategy, _ in _library().values()]
+    """The built-in strategies, then the adopted and the loaded ones."""
+    return [strategy for name, (strategy, _) in _library().items() if name not in _unlisted]
 
 
 def find(name: str) -> Any:
@@ -73,11 +115,14 @@ def stamp(name: str) -> str | None:
         return None
     strategy, file = _entry(name)
     is_built_in = Path(file.path).parent == LIBRARY
-    return f"{strategy.version}" + ("" if is_built_in else f" {sha256(file.text.encode()).hexdigest()[:16]}")
+    return f"{strategy.version}" + ("" if is_built_in else f" {file.digest}")
 
 
 def _entry(name: str) -> tuple[BaseStrategy, StrategyFile]:
-    library = _library()
+    with _lock:
+        library = _library()
+        if name not in library and (file := _accepted_file(name)):
+            _unlisted.add(_add(file).name)
     if name not in library:
         raise InputError(
             f"unknown strategy {name!r}; choose one of {', '.join(library)}, "
@@ -91,7 +136,29 @@ def _library() -> dict[str, tuple[BaseStrategy, StrategyFile]]:
         if not _loaded:
             for path in sorted(LIBRARY.glob("[!_]*.py")):
                 _add(_read(path))
+            for path in sorted(_adopted_folder().glob("*.py")):
+                try:
+                    load(path)
+                except InputError as error:
+                    warnings.warn(f"leaving out an adopted strategy: {error}", stacklevel=2)
         return _loaded
+
+
+def _adopted_folder() -> Path:
+    return cache_dir() / "strategies"
+
+
+def _accepted_file(name: str) -> StrategyFile | None:
+    if name in _accepted or not _is_file_name(name):
+        return _accepted.get(name)
+    try:
+        return _read(accepted_folder() / f"{name}.py")
+    except (OSError, UnicodeError):
+        return None
+
+
+def _is_file_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier()
 
 
 def _read(path: Path) -> StrategyFile:
@@ -120,7 +187,8 @@ def _add(file: StrategyFile) -> BaseStrategy:
             "or of SpgemmStrategy, with name, finders and placers"
         )
     (strategy,) = found
-    if strategy.name in _loaded and _loaded[strategy.name][1].path != file.path:
-        raise InputError(f"{file.path}: the name {strategy.name!r} is taken by {file_of(strategy.name).path}")
+    holder = _loaded[strategy.name][1].path if strategy.name in _loaded else file.path
+    if holder != file.path and Path(holder).parent != _adopted_folder().resolve():
+        raise InputError(f"{file.path}: the name {strategy.name!r} is taken by {holder}")
     _loaded[strategy.name] = strategy, file
     return strategy

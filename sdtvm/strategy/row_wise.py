@@ -85,28 +85,24 @@ class Strategy(BaseStrategy[Task]):
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         """Turn the operator `main`, over CSR, into one scheduled function over the plan's parts."""
-        if target.is_gpu:
-            mod = lower_parts(mod, self.formats(plan), plan, width)
-            steps = [passes.fuse_parts(), passes.anchor_gathers()]
-        else:  # an out-of-order core overlaps loads by itself, and takes a row's lanes in turn
-            mod = map_to_cores(passes.decompose_format(self.formats(plan), width)(mod), plan.schedule)
-            steps = [
-                passes.interleave_totals(plan.hardware.batch),
-                passes.jam_columns(vector_arithmetic=True),
-                passes.balance_threads(),
-            ]
+        mod = lower_parts(mod, self.formats(plan), plan, target, width)
+        steps = (
+            [passes.fuse_parts(), passes.anchor_gathers()] if target.is_gpu else [passes.balance_threads()]
+        )
         return tvm.transform.Sequential(steps)(mod)
 
 
-def lower_parts(mod: IRModule, layouts: Sequence[Format], plan: Plan, width: Expr | int) -> IRModule:
-    """A GPU function for each format, ready to be fused."""
-    mod = map_to_grid(passes.decompose_format(layouts, width)(mod), plan.schedule)
-    steps = [
-        passes.batch_loads(plan.hardware.batch, plan.hardware.ahead),
-        passes.reduce_lanes(),
-        passes.jam_columns(vector_arithmetic=False),
-    ]
-    return tvm.transform.Sequential(steps)(mod)
+def lower_parts(
+    mod: IRModule, layouts: Sequence[Format], plan: Plan, target: Target, width: Expr | int
+) -> IRModule:
+    """A scheduled function for each format, ready to be joined in one launch."""
+    mod, hardware = passes.decompose_format(layouts, width)(mod), plan.hardware
+    if target.is_gpu:
+        mod = map_to_grid(mod, plan.schedule)
+        steps = [passes.batch_loads(hardware.batch, hardware.ahead), passes.reduce_lanes()]
+    else:  # an out-of-order core overlaps loads by itself, and takes a row's lanes in turn
+        mod, steps = map_to_cores(mod, plan.schedule), [passes.interleave_totals(hardware.batch)]
+    return tvm.transform.Sequential([*steps, passes.jam_columns(vector_arithmetic=not target.is_gpu)])(mod)
 
 
 def partials_bytes(task: Task, tiling: Tiling) -> int:

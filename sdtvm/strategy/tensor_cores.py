@@ -112,7 +112,7 @@ class TensorCores(Structured):
         shape = self._shape(plan, str(operator.X.dtype))
         part = self.part(own.name, operator, shape, plan.schedule)
         formats = self.formats(plan)
-        mod = lower_parts(mod, [layout for layout in formats if layout != own], plan, width)
+        mod = lower_parts(mod, [layout for layout in formats if layout != own], plan, target, width)
         mod = passes.insert_part(own.name, part.prim_func(), before=formats[-1].name)(mod)
         return passes.anchor_gathers()(passes.fuse_parts()(mod))
 

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from sdtvm.compiler import STEP_PREFIX
 from sdtvm.errors import DeviceError
 from sdtvm.machine import open_device
 from sdtvm.matrix import Pattern
 from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
+from sdtvm.runtime.device import Device
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.packing import Packing
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
@@ -35,39 +37,39 @@ from sdtvm.tuning.timer import seconds_by_wall_clock, seconds_per_call
 def open_bench(description: str, folder: Path) -> Bench:
     """From what the runner wrote and said of a task."""
     task = json.loads(description)
-    return SpgemmBench(task, folder) if "mode" in task else RowWiseBench(task, folder)
+    patterns = {
+        name: Pattern(tuple(shape), **{array: np.load(folder / f"{name}_{array}.npy") for array in arrays})
+        for name, (shape, arrays) in task["patterns"].items()
+    }
+    helpers = {name: Binary.from_bytes((folder / f"{name}.bin").read_bytes()) for name in task["helpers"]}
+    A, target, dtype = patterns["A"], as_target(task["target"]), np.dtype(task["dtype"])
+    device = open_device(target, task["device"])
+    if "mode" not in task:
+        checker = Checker(device, A, dtype, task["k"], CheckSpec(**task["check"]), helpers)
+        return RowWiseBench(device, checker, A, helpers)
+    options = {"memory_limit": task["memory_limit"], "B": patterns.get("B", A), "mode": task["mode"]}
+    product = SpgemmTask(SPGEMM, A, dtype, 1, target, task["device"], **options)
+    return SpgemmBench(device, SpgemmChecker(device, product, helpers), product, helpers)
 
 
+@dataclass
 class Bench(ABC):
+    device: Device
     checker: Checker | SpgemmChecker
-
-    def __init__(self, task: dict[str, Any], folder: Path) -> None:
-        self.patterns = {
-            name: Pattern(
-                tuple(shape), **{array: np.load(folder / f"{name}_{array}.npy") for array in arrays}
-            )
-            for name, (shape, arrays) in task["patterns"].items()
-        }
-        self.helpers = {
-            name: Binary.from_bytes((folder / f"{name}.bin").read_bytes()) for name in task["helpers"]
-        }
-        self.target, self.dtype = as_target(task["target"]), np.dtype(task["dtype"])
-        self.device = open_device(self.target, task["device"])
 
     def measure(self, file: StrategyFile, job: Job) -> dict[str, Any]:
         """`{"seconds": ...}`, or the stage that failed and its message."""
         try:
-            strategy = install(file)
-            packing = self.pack(strategy, job.plan)
+            packing = self.pack(install(file), job.plan)
         except Exception as error:  # a candidate's failure is a result
             return {"error": f"pack: {error}"}
-        return self.measure_packed(strategy, job, packing)
+        return self.measure_packed(job, packing)
 
-    def measure_packed(self, strategy: Any, job: Job, packing: Any) -> dict[str, Any]:
+    def measure_packed(self, job: Job, packing: Any) -> dict[str, Any]:
         """The part of `measure` that uses the device."""
         stage = "pack"
         try:
-            executable = self.load(strategy, job, packing)
+            executable = self.load(job, packing)
             stage = "check"
             self.checker.check(executable)
             stage = "measure"
@@ -82,7 +84,7 @@ class Bench(ABC):
     def pack(self, strategy: Any, plan: Plan) -> Any: ...
 
     @abstractmethod
-    def load(self, strategy: Any, job: Job, packing: Any) -> Any:
+    def load(self, job: Job, packing: Any) -> Any:
         """The candidate's executable."""
 
     @abstractmethod
@@ -103,43 +105,37 @@ class _SentCode:
         return self.gather_binary
 
 
+@dataclass
 class RowWiseBench(Bench):
     checker: Checker
-
-    def __init__(self, task: dict[str, Any], folder: Path) -> None:
-        super().__init__(task, folder)
-        spec = CheckSpec(**task["check"])
-        self.checker = Checker(self.device, self.patterns["A"], self.dtype, task["k"], spec, self.helpers)
+    pattern: Pattern
+    helpers: dict[str, Binary]
 
     def pack(self, strategy: Any, plan: Plan) -> Packing:
-        return pack_in_order(strategy, self.patterns["A"], plan)
+        return pack_in_order(strategy, self.pattern, plan)
 
-    def load(self, strategy: Any, job: Job, packing: Packing) -> Executable:
+    def load(self, job: Job, packing: Packing) -> Executable:
         code = _SentCode(job.binaries[0], self.helpers["gather"])
-        return Executable(self.device, packing, code, job.plan.schedule, self.dtype, self.checker.k)
+        return Executable(self.device, packing, code, job.plan.schedule, self.checker.dtype, self.checker.k)
 
     def time(self, executable: Executable, cutoff: float) -> float:
         return seconds_per_call(self.device, partial(self.checker.run, executable), cutoff)
 
 
+@dataclass
 class SpgemmBench(Bench):
     checker: SpgemmChecker
-
-    def __init__(self, task: dict[str, Any], folder: Path) -> None:
-        super().__init__(task, folder)
-        A, B = self.patterns["A"], self.patterns.get("B", self.patterns["A"])
-        options = {"memory_limit": task["memory_limit"], "B": B, "mode": task["mode"]}
-        self._task = SpgemmTask(SPGEMM, A, self.dtype, 1, self.target, task["device"], **options)
-        self.checker = SpgemmChecker(self.device, self._task, self.helpers)
+    task: SpgemmTask
+    helpers: dict[str, Binary]
 
     def pack(self, strategy: Any, plan: Plan) -> SpgemmPacking:
-        return strategy.pack(self._task, plan)
+        return strategy.pack(self.task, plan)
 
-    def load(self, strategy: Any, job: Job, packing: SpgemmPacking) -> SpgemmExecutable:
-        code = self.helpers | dict(zip(strategy.steps(job.plan), job.binaries, strict=True))
-        return SpgemmExecutable(self.device, packing, code.__getitem__, self.dtype)
+    def load(self, job: Job, packing: SpgemmPacking) -> SpgemmExecutable:
+        code = self.helpers | {binary.symbol.removeprefix(STEP_PREFIX): binary for binary in job.binaries}
+        return SpgemmExecutable(self.device, packing, code.__getitem__, self.task.dtype)
 
     def time(self, executable: SpgemmExecutable, cutoff: float) -> float:
-        if self._task.mode == "values":
+        if self.task.mode == "values":
             return seconds_per_call(self.device, partial(self.checker.run_values, executable), cutoff)
         return seconds_by_wall_clock(self.device, partial(self.checker.run_whole, executable), cutoff)

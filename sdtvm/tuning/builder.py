@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import tvm
 from tvm import tirx
@@ -24,6 +25,21 @@ _COMPILE_SECONDS = 120
 _REMEMBERED = 4096  # compiled plans, of about 50 kB each: tasks that share a pool share many of them
 
 Compilation = partial[list[Binary]]
+
+
+class Operands(NamedTuple):
+    """What a call is given, which decides the binary that serves it."""
+
+    width: int
+    is_aligned: bool = True
+
+    def variant(self, plan: Plan, tuned_width: int, target: Target) -> Variant:
+        return Variant.serving(
+            *self, vector=plan.schedule.vector, tuned_width=tuned_width, is_gpu=target.is_gpu
+        )
+
+    def __str__(self) -> str:
+        return f"k={self.width}{'' if self.is_aligned else ' with X and Y misaligned'}"
 
 
 class LocalBuilder(Builder):
@@ -49,12 +65,13 @@ class LocalBuilder(Builder):
         self._pool.close()
 
 
-def compilations(task: Task, plans: Sequence[Plan]) -> list[Compilation]:
+def compilations(task: Task, plans: Sequence[Plan], operands: Operands | None = None) -> list[Compilation]:
     """For each plan, a call that any process can make. Its arguments are all that the binaries depend on."""
     if isinstance(task, SpgemmTask):
         compile_one: Callable[..., list[Binary]] = partial(_compile_steps, task.dtype.name, task.target)
     else:
-        compile_one = partial(_compile_row_wise, tvm.ir.save_json(task.prim_func()), task.k, task.target)
+        operator_ir, operands = tvm.ir.save_json(task.prim_func()), operands or Operands(task.k)
+        compile_one = partial(_compile_row_wise, operator_ir, task.k, operands, task.target)
     return [partial(compile_one, file_of(plan.strategy), plan) for plan in plans]
 
 
@@ -64,9 +81,9 @@ def _compile_steps(dtype: str, target: Target, file: StrategyFile, plan: Plan) -
 
 
 def _compile_row_wise(
-    operator_ir: str, k: int, target: Target, file: StrategyFile, plan: Plan
+    operator_ir: str, k: int, operands: Operands, target: Target, file: StrategyFile, plan: Plan
 ) -> list[Binary]:
-    variant = Variant.serving(k, True, vector=plan.schedule.vector, tuned_width=k, is_gpu=target.is_gpu)
+    variant = operands.variant(plan, k, target)
     return [compile_plan(_operator(operator_ir), install(file), plan, target, variant)]
 
 

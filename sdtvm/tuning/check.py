@@ -41,14 +41,17 @@ class CheckSpec:
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     name: str
     X: Memory
     values: Memory
     low: Memory
     high: Memory
-    start: Memory | None
-    """What Y holds before the call, which then adds to it."""
+    start: Memory
+    """What Y holds before a call whose beta is not 0. The call then all but cancels it."""
+    is_whole: bool
+    alpha: float = 1.0
+    beta: float = 0.0
 
 
 class Checker:
@@ -68,7 +71,7 @@ class Checker:
         spec: CheckSpec,
         helpers: dict[str, Binary],
     ) -> None:
-        self.device, self.dtype, self.k, self._helpers = device, dtype, k, helpers
+        self.device, self.dtype, self.k, self._spec, self._helpers = device, dtype, k, spec, helpers
         self._elements = pattern.rows * k
         self.Y, self._wrong = self._allocate(self._elements), device.allocate(8)
         span = max(pattern.rows, k)
@@ -81,52 +84,57 @@ class Checker:
                 *((1, 0) if runs_down(name) or k == 1 else (0, 1)),
             )
         ]
-        csr = {name: device.upload(getattr(pattern, name)) for name in ("indptr", "indices")}
-        csr["order"] = device.upload(pattern.indptr[:1] if pattern.order is None else pattern.order)
-        arguments = {name: memory.address for name, memory in csr.items()}
+        self._csr = {name: device.upload(getattr(pattern, name)) for name in ("indptr", "indices")}
+        self._csr["order"] = device.upload(pattern.indptr[:1] if pattern.order is None else pattern.order)
+        arguments = {name: memory.address for name, memory in self._csr.items()}
         arguments |= {"ordered": int(pattern.order is not None), "k": k}
         arguments |= {"operands": self._operands.address, "span": span}
-        bound = device.bind_elementwise(helpers["bound"], arguments, self._elements, 0)
+        self._bound = device.bind_elementwise(helpers["bound"], arguments, self._elements, 0)
 
-        eps = float(np.finfo(working_dtype(dtype)).eps)
+        # Positive numbers keep a user's logarithm or root defined.
+        integers, reals = (
+            [self._draw(count, whole, spec.is_sum_product) for count in (pattern.cols * k, pattern.nnz)]
+            for whole in (True, False)
+        )
+        self.cases = [self._case("small integers", integers, True), self._case("random reals", reals, False)]
+        if spec.hides_errors:
+            self.cases.insert(1, self._case("cancelled integers", integers, True, beta=1.0))
+        device.synchronize()
+
+    def _case(
+        self, name: str, operands: Sequence[Memory], is_whole: bool, alpha: float = 1.0, beta: float = 0.0
+    ) -> Case:
+        X, values = operands
+        low, high, start = (self._allocate(self._elements * is_used) for is_used in (True, True, beta != 0))
+        return self._settle(Case(name, X, values, low, high, start, is_whole, alpha, beta))
+
+    def _settle(self, case: Case) -> Case:
+        """Queue the working out of the case's bounds, from what its operands hold now."""
+        spec, eps = self._spec, float(np.finfo(working_dtype(self.dtype)).eps)
         rounding = ALLOWED_EPS * eps
         # A user's terms need not cancel or be well-conditioned, so their errors may grow with the row.
         slack = (
             (rounding + _TF32_ROUNDING * spec.allows_tf32, 0.0) if spec.is_sum_product else (0.0, rounding)
         )
         exact_below = math.inf if spec.is_sum_product else 1 / eps if spec.is_exact else 0.0
-
-        def case(name: str, X: Memory, values: Memory, exact_below: float, cancels: bool = False) -> _Case:
-            low, high, start = (self._allocate(self._elements * is_used) for is_used in (True, True, cancels))
-            addresses = (memory.address for memory in (low, high, start, X, values))
-            bound(*addresses, *slack, exact_below, int(cancels))
-            return _Case(name, X, values, low, high, start if cancels else None)
-
-        # Positive numbers keep a user's logarithm or root defined.
-        integers, reals = (
-            (
-                self._draw(pattern.cols * k, whole, spec.is_sum_product),
-                self._draw(pattern.nnz, whole, spec.is_sum_product),
-            )
-            for whole in (True, False)
-        )
-        self.cases = [case("small integers", *integers, exact_below), case("random reals", *reals, 0.0)]
-        if spec.hides_errors:
-            self.cases.insert(1, case("cancelled integers", *integers, exact_below, cancels=True))
-        device.synchronize()
+        addresses = (memory.address for memory in (case.low, case.high, case.start, case.X, case.values))
+        self._bound(*addresses, *slack, exact_below if case.is_whole else 0.0, case.alpha, case.beta)
+        return case
 
     def check(self, executable: Executable) -> None:
         """Raise WrongAnswer unless every case comes out right. The last case's values stay loaded."""
         for case in self.cases:
             self.device.fill(self.Y, POISON)
-            if case.start is not None:
-                unmapped = {"value_map": 0, "mapped": 0}
-                copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
-                copy(case.start.address, self.Y.address)
-            executable.update_values(case.values.address, 0)
-            beta = float(case.start is not None)
-            executable.run(case.X.address, self.Y.address, self.k, 1.0, beta, 0, self._extras)
-            self._compare(case, case.name)
+            self._try(executable, case)
+
+    def _try(self, executable: Executable, case: Case) -> None:
+        if case.beta:
+            unmapped = {"value_map": 0, "mapped": 0}
+            copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
+            copy(case.start.address, self.Y.address)
+        executable.update_values(case.values.address, 0)
+        executable.run(case.X.address, self.Y.address, self.k, case.alpha, case.beta, 0, self._extras)
+        self._compare(case, case.name)
 
     def run(self, executable: Executable, stream: int) -> None:
         """Queue the last case again."""
@@ -136,7 +144,7 @@ class Checker:
         """Check what `run` left: a kernel must not go wrong by being repeated."""
         self._compare(self.cases[-1], "repeated calls")
 
-    def _compare(self, case: _Case, occasion: str) -> None:
+    def _compare(self, case: Case, occasion: str) -> None:
         self.device.fill(self._wrong, 0)
         compare = self.device.bind_elementwise(self._helpers["compare"], {}, self._elements, 0)
         compare(case.low.address, case.high.address, self.Y.address, self._wrong.address)
@@ -155,7 +163,11 @@ class Checker:
         return self.device.allocate(count * self.dtype.itemsize)
 
     def _draw(self, count: int, whole: bool, signed: bool) -> Memory:
-        memory = self._allocate(count)
-        draw = self.device.bind_elementwise(self._helpers["draw"], {}, count, 0)
+        return self._redraw(self._allocate(count), whole, signed)
+
+    def _redraw(self, memory: Memory, whole: bool, signed: bool) -> Memory:
+        draw = self.device.bind_elementwise(
+            self._helpers["draw"], {}, memory.nbytes // self.dtype.itemsize, 0
+        )
         draw(memory.address, secrets.randbits(60), int(whole), int(signed))
         return memory

@@ -51,8 +51,9 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
     """The interval in which each element of Y must lie, from one serial walk of its CSR row.
 
     Its half-width is `per_magnitude * M + per_growth * sqrt(n) * (M + n + |result|)` for n terms whose
-    magnitudes sum to M, and 0 while M is under `exact_below`. With `cancels`, it also writes the `start`
-    that, added to the result, leaves little but at least a half, and the interval is that of the sum.
+    magnitudes sum to M, and 0 while M is under `exact_below`. With a `beta`, it also writes the `start`
+    that, so scaled and added to the result, leaves little but at least a half; the interval is the sum's.
+    `alpha` and `beta` must be powers of two, which round nothing.
 
     An epilogue's result may lie as far to either side as it moves towards the further end, since it may
     turn in between. Where it is seen to, as at a pole, `high` alone is NaN, which allows any result.
@@ -82,7 +83,8 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
         per_magnitude: T.float64,
         per_growth: T.float64,
         exact_below: T.float64,
-        cancels: T.int32,
+        alpha: T.float64,
+        beta: T.float64,
         indptr: T.Buffer((1,), "int32"),
         indices: T.Buffer((1,), "int32"),
         order: T.Buffer((1,), "int32"),
@@ -115,13 +117,14 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
                 slack = per_magnitude * magnitude + per_growth * T.sqrt(terms) * (
                     magnitude + terms + T.abs(total[0])
                 )
-            result: T.float64 = T.Cast("float64", total[0])
-            if cancels != 0:
+            result: T.float64 = alpha * T.Cast("float64", total[0])
+            slack = slack * T.abs(alpha)
+            if beta != 0:
                 remainder: T.float64 = 0.5 + stored_eps * T.abs(result)
                 start[i] = T.Cast(
-                    dtype, T.Select(T.abs(result) < _LARGEST_START, remainder - result, T.float64(0))
+                    dtype, T.Select(T.abs(result) < _LARGEST_START, (remainder - result) / beta, T.float64(0))
                 )
-                result = result + T.Cast("float64", start[i])
+                result = result + beta * T.Cast("float64", start[i])
             if epilogue is None:
                 low[i] = T.Cast(dtype, result - slack)
                 high[i] = T.Cast(dtype, result + slack)

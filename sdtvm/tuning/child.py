@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _START = """
 import importlib, json, signal, sys
@@ -18,14 +18,14 @@ importlib.import_module(sys.argv[3]).main()
 """
 
 
-def command(module: str) -> list[str]:
-    """Runs `module.main()` with this process's import path. Nothing of the user's script is run again."""
+def command(module: str, import_path: Sequence[object] | None = None) -> list[str]:
+    """Runs `module.main()`, by default with this process's import path. The user's script is not rerun."""
     return [
         sys.executable,
         "-P",
         "-c",
         _START,
-        json.dumps(list(map(str, sys.path))),
+        json.dumps(list(map(str, import_path or sys.path))),
         str(os.getpid()),
         module,
     ]

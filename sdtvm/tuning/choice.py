@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sdtvm.errors import Refusal
+from sdtvm.errors import CompileError, InputError, Refusal
 from sdtvm.plan import Plan
 from sdtvm.task import Task
+from sdtvm.tuning.builder import compilations
 from sdtvm.tuning.fit import require_fit
 from sdtvm.tuning.history import History
+from sdtvm.tuning.machine_code import source_digest
 from sdtvm.tuning.planner import first_plan
 from sdtvm.tuning.records import Record, Records
 from sdtvm.tuning.work_folder import WorkFolder
@@ -37,19 +40,45 @@ class Choice:
 def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice:
     if plan is not None:
         return Choice.given(task, plan)
-    if record := Records(task).best() if work_dir is None else _record_in(WorkFolder(work_dir), task):
-        try:
-            require_fit(task, record.best.plan)
+    for record in _in_cache(Records(task)) if work_dir is None else _in_folder(WorkFolder(work_dir), task):
+        if _still_holds(task, record):
             return Choice.tuned(record)
-        except Refusal as refusal:  # the order of the entries, which is no part of the key, takes memory
-            warnings.warn(f"not using the tuned plan: {refusal}", stacklevel=2)
     return Choice(first_plan(task), "picked by the models, with nothing measured")
 
 
-def _record_in(folder: WorkFolder, task: Task) -> Record | None:
+def best_of(history: History) -> Choice:
+    """What a session found. Should its model-written winner not hold, the library's best."""
+    record = Record.of(history)
+    if record.best.proposal and not _still_holds(history.task, record):
+        record = Record.of(history.of_library())
+    return Choice.tuned(record)
+
+
+def _still_holds(task: Task, record: Record) -> bool:
+    best = record.best
+    try:
+        require_fit(task, best.plan)  # the order of the entries, which is no part of the key, takes memory
+        if best.proposal and source_digest(compilations(task, [best.plan])[0]()) != best.code:
+            raise Refusal(f"{best.plan.strategy} no longer gives the code that was checked; tune again")
+    except (InputError, CompileError) as error:
+        warnings.warn(f"not using the tuned plan: {error}", stacklevel=3)
+        return False
+    return True
+
+
+def _in_cache(records: Records) -> Iterator[Record]:
+    if best := records.best():
+        yield best
+        if best.best.proposal and (runner_up := records.best(of_library=True)):
+            yield runner_up
+
+
+def _in_folder(folder: WorkFolder, task: Task) -> Iterator[Record]:
     history = History(task, folder.trials(task))
     if history.seconds is None:
         warnings.warn(f"{folder.path} holds no successful trial of this task yet", stacklevel=2)
-        return None
+        return
     history.untuned = first_plan(task)
-    return Record.of(history)
+    yield Record.of(history)
+    if history.best_trial.proposal and history.of_library().seconds:
+        yield Record.of(history.of_library())

@@ -30,21 +30,28 @@ def describe(task: Task, folder: Path) -> str:
     if isinstance(task, SpgemmTask):
         patterns |= {} if task.B is task.pattern else {"B": task.B}
         fields |= {"mode": task.mode, "memory_limit": task.memory_limit}
-        helpers = _spgemm_helpers(task)
     else:
-        spec = CheckSpec(
-            task.is_sum_product,
-            task.operator.algebra.is_exact(task.working_dtype.name),
-            task.allows_tf32,
-            hides_errors=task.epilogue is not None or task.dtype != task.working_dtype,
-            operand_names=task.operand_names,
-        )
-        fields |= {"k": task.k, "check": asdict(spec)}
-        helpers = _row_wise_helpers(task)
+        fields |= {"k": task.k, "check": asdict(check_spec(task))}
+    helpers = check_helpers(task)
     for name, binary in helpers.items():
         (folder / f"{name}.bin").write_bytes(binary.to_bytes())
     saved = {name: (pattern.shape, _save(pattern, name, folder)) for name, pattern in patterns.items()}
     return json.dumps(fields | {"patterns": saved, "helpers": list(helpers)})
+
+
+def check_spec(task: Task) -> CheckSpec:
+    return CheckSpec(
+        task.is_sum_product,
+        task.operator.algebra.is_exact(task.working_dtype.name),
+        task.allows_tf32,
+        hides_errors=task.epilogue is not None or task.dtype != task.working_dtype,
+        operand_names=task.operand_names,
+    )
+
+
+def check_helpers(task: Task) -> dict[str, Binary]:
+    """The kernels that the task's checker runs. They serve any pattern and width."""
+    return _spgemm_helpers(task) if isinstance(task, SpgemmTask) else _row_wise_helpers(task)
 
 
 def _save(pattern: Pattern, name: str, folder: Path) -> list[str]:

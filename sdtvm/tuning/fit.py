@@ -17,7 +17,7 @@ def require_fit(task: Task, plan: Plan) -> None:
             f"plan must be an sdtvm.Plan, not {type(plan).__name__}; take one from sdtvm.plans"
         )
     strategy = serving(task, plan.strategy)
-    if task.strategies is not None and plan.strategy not in task.strategies:
+    if task.strategies is not None and plan.strategy not in task.strategies and not strategy.is_model_written:
         raise Refusal(f"the plan is {plan.strategy}'s, which strategy= rules out; leave one of them out")
     if task.reorder is not None and plan.reorder != task.reorder:
         raise Refusal(f"the plan has reorder={plan.reorder}, unlike the option; leave one of them out")

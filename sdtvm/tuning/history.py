@@ -23,17 +23,23 @@ class History:
     @property
     def seconds(self) -> float | None:
         """Of one call of the best plan. None until a trial has succeeded."""
-        return min((trial.seconds for trial in self.trials if trial.seconds is not None), default=None)
+        return min((trial.seconds or 0 for trial in self.trials if trial.can_win), default=None)
 
     @property
     def best_trial(self) -> Trial:
         if (seconds := self.seconds) is None:
             raise self.failure()
-        return next(trial for trial in self.trials if trial.seconds == seconds)
+        return next(trial for trial in self.trials if trial.can_win and trial.seconds == seconds)
 
     @property
     def best(self) -> Plan:
         return self.best_trial.plan
+
+    def of_library(self) -> History:
+        """As it would be without any proposal."""
+        history = History(self.task, (trial for trial in self.trials if trial.proposal is None), self.calls)
+        history.untuned = self.untuned
+        return history
 
     def failure(self) -> TuningError:
         errors = "".join(f"\n  {trial.plan}: {trial.error}" for trial in self.trials)

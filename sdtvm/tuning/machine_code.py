@@ -48,6 +48,11 @@ def identity(plan: Plan, binaries: Sequence[Binary]) -> str:
     return digest.hexdigest()[:16]
 
 
+def source_digest(binaries: Sequence[Binary]) -> str:
+    """Equal for the same generated code, whichever compiler took it further."""
+    return hashlib.sha256("".join(binary.source for binary in binaries).encode()).hexdigest()[:16]
+
+
 def _instructions(elf: bytes) -> Iterator[bytes]:
     """The executable sections of a 64-bit ELF file."""
     table, size, count = struct.unpack_from("<Q10xHH", elf, 0x28)

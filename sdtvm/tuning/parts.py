@@ -29,13 +29,21 @@ class Trial:
     spent: float = 0.0
     """The seconds of tuning that went into it."""
     code: str | None = None
-    """Equal for candidates with the same machine code and packing."""
+    """Equal for candidates with the same machine code and packing. For a proposal, with the same source."""
+    proposal: str | None = None
+    """If a model wrote its strategy, the digest of that file."""
+    is_accepted: bool = False
+    """Whether that proposal passed the strict check and was clearly the fastest so far."""
 
     def __post_init__(self) -> None:
         if self.seconds is not None:
             object.__setattr__(self, "seconds", float(self.seconds))
         if not (isinstance(self.error, str) if self.seconds is None else 0 < self.seconds < math.inf):
             raise InputError(f"the trial has neither a time nor an error: {self.seconds!r}, {self.error!r}")
+
+    @property
+    def can_win(self) -> bool:
+        return self.seconds is not None and (self.proposal is None or self.is_accepted)
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,17 @@ class Runner(_Closing, ABC):
 
         A candidate's failure is a trial. TuningError means that nothing more can be measured.
         """
+
+
+class Proposer(ABC):
+    """The free branch of one task's search, which looks beyond the library of strategies."""
+
+    patience: int
+    """The trials in a row without a gain, after which the search counts as stalled."""
+
+    @abstractmethod
+    def propose(self, deadline: float) -> Trial | None:
+        """Come up with a candidate and try it. None means that there will be no more."""
 
 
 class Database(_Closing, ABC):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 
 from sdtvm.cost_model.ranking import CostModel, TreeModel
 from sdtvm.cost_model.space import Branch, Space
@@ -40,7 +40,8 @@ class Planner:
     def first_plan(self) -> Plan:
         """What an untuned build takes. If no plan fits, a Refusal gives each strategy's reason."""
         for reordered in (False, True):
-            energies = self.energies(reordered)
+            ranking = self.energies(reordered)
+            energies = {branch: ranking[branch] for branch in filterfalse(self.space.is_unproven, ranking)}
             if leader := next(filter(self.space.has_plans, energies), None):
                 close = [branch for branch in energies if energies[branch] <= energies[leader] + _OUTSIDER]
                 return next(self._ranked(islice(filter(self.space.has_plans, close), LEADERS)))

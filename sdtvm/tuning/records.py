@@ -11,7 +11,7 @@ from sdtvm.journal import Journal
 from sdtvm.task import Task
 from sdtvm.tuning.history import History
 from sdtvm.tuning.parts import Trial
-from sdtvm.tuning.stored import Fields, read_trial, task_key, trial_entry
+from sdtvm.tuning.stored import Fields, is_foreign, read_trial, task_key, trial_entry
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,13 @@ class Records:
         self._key = task_key(task)
         self._journal = Journal(cache_dir() / "records" / f"{self._key}.jsonl")
 
-    def best(self) -> Record | None:
+    def best(self, of_library: bool = False) -> Record | None:
         try:
-            return next(iter(self._journal.read(self._parse, only_last=True)), None)
+            records = self._journal.read(self._parse, only_last=not of_library)
         except OSError as error:
             warnings.warn(f"cannot read the records in {self._journal.path}: {error.strerror}", stacklevel=2)
             return None
+        return next((record for record in records[::-1] if not (of_library and record.best.proposal)), None)
 
     def offer(self, history: History) -> None:
         """Keep the session's best plan, unless a faster one is known that the session has not tried."""
@@ -67,6 +68,8 @@ class Records:
 
     def _parse(self, entry: Fields) -> Record:
         best, untuned = read_trial(entry), entry["untuned_seconds"]
-        if entry["task"] != self._key or best.seconds is None:
+        if entry["task"] != self._key or not best.can_win:
             raise ValueError("it is no record of this task")
+        if is_foreign(best):
+            raise ValueError(f"the file of its strategy, {best.plan.strategy}, is gone or has changed")
         return Record(best, int(entry["trials"]), float(entry["tuning_seconds"]), untuned and float(untuned))

@@ -2,6 +2,7 @@
 
 The leading strategies are opened as branches with equal budgets. Those that turn out correct and fast
 then get more, and further ones open as the trials go on. Within a branch the cost model chooses.
+One branch is free: it opens when the search stalls, and a proposer fills it.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 
 from sdtvm.cost_model.space import Branch
 from sdtvm.plan import Plan
@@ -22,6 +24,8 @@ _SHARPNESS = 10  # a branch that is 7% slower gets half the trials
 _TRIALS_PER_MUTANT, _FIRST_MUTANT = 4, 8
 # Ordering the rows takes as long as many trials, so it waits, and the longer for a larger matrix.
 _REORDERING_TURN, _ENTRIES_PER_TURN = 2, 3_000_000
+_GAIN = 0.02  # less is noise, and does not end a stall
+_FREE_OPENING = 4  # trials, before the free branch must earn more: a first proposal seldom works
 
 
 @dataclass
@@ -32,6 +36,10 @@ class _Account:
     failed: int = 0
     seconds: float = math.inf
 
+    def note(self, seconds: float | None) -> None:
+        self.failed += seconds is None
+        self.seconds = min(self.seconds, seconds or math.inf)
+
 
 class Search:
     def __init__(self, planner: Planner) -> None:
@@ -40,14 +48,31 @@ class Search:
         self._accounts: dict[Branch, _Account] = {}
         self._seen: set[Plan] = set()
         self._seconds: dict[Plan, float] = {}
+        self._free, self._fruitless = _Account(), 0
 
     def tell(self, plan: Plan, seconds: float | None) -> None:
         """A trial's time, or None if it failed."""
-        account = self._charge(plan)
-        if seconds is None:
-            account.failed += 1
-        else:
-            self._seconds[plan], account.seconds = seconds, min(account.seconds, seconds)
+        is_gain = seconds is not None and seconds < (1 - _GAIN) * self._best_seconds
+        self._fruitless = 0 if is_gain else self._fruitless + 1
+        self._charge(plan).note(seconds)
+        if seconds is not None:
+            self._seconds[plan] = seconds
+
+    def tell_free(self, seconds: float | None) -> None:
+        """The same, for a trial of the free branch."""
+        self._free.given += 1
+        self._free.note(seconds)
+
+    def is_free_turn(self, patience: int) -> bool:
+        """Whether so many trials in a row have gained nothing, and the free branch is behind its share."""
+        if self._fruitless < patience or not self._seconds:
+            return False
+        leader = min(self._accounts.values(), key=attrgetter("seconds"))
+        return self._free.given < _FREE_OPENING or self._used_share(self._free) <= self._used_share(leader)
+
+    @property
+    def _best_seconds(self) -> float:
+        return min(self._seconds.values(), default=math.inf)
 
     def propose(self, count: int) -> list[Plan]:
         """Up to `count` plans that fit and are new. The first of all is an untuned build's."""
@@ -76,14 +101,14 @@ class Search:
                 queue.pop(0)
             return bool(queue)
 
-        leading = islice(filter(is_live, self._planner.energies(reordered)), opened)
-        branches = dict.fromkeys([*leading, *filter(is_live, self._accounts)])
-        return queues[min(branches, key=self._used_share)][0] if branches else None
+        ranked = self._planner.energies(reordered)
+        leading, adopted = islice(filter(is_live, ranked), opened), filter(self._space.is_unproven, ranked)
+        branches = dict.fromkeys([*leading, *filter(is_live, [*adopted, *self._accounts])])
+        shares = {branch: self._used_share(self._accounts.get(branch, _Account())) for branch in branches}
+        return queues[min(shares, key=shares.__getitem__)][0] if branches else None
 
-    def _used_share(self, branch: Branch) -> float:
-        account = self._accounts.get(branch, _Account())
-        best = min(self._seconds.values(), default=math.inf)
-        slowness = min(account.seconds / best, 100) if account.seconds < math.inf else 1
+    def _used_share(self, account: _Account) -> float:
+        slowness = min(account.seconds / self._best_seconds, 100) if account.seconds < math.inf else 1
         return account.given * slowness**_SHARPNESS * (1 + account.failed) ** 2
 
     def _mutant(self) -> Plan | None:

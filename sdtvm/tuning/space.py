@@ -62,6 +62,9 @@ class TaskSpace(Space):
                 self._fits[plan] = False
         return self._fits[plan]
 
+    def is_unproven(self, branch: Branch) -> bool:
+        return self.task.strategies is None and find(branch.strategy).is_model_written
+
     def reason(self, branch: Branch) -> str:
         """Why a branch has no plan."""
         return self._reasons.get(branch, "it offers no plan")

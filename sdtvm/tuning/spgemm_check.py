@@ -83,14 +83,14 @@ class SpgemmChecker:
         self.device, self._dtype, self._compare = device, task.dtype, helpers["compare_sparse"]
         reference = Reference(task.pattern, task.B, helpers["reference"])
         indptr = reference.count()
-        self._entries = int(indptr[-1])
-        require_countable(self._entries, task.dtype)
+        self.entries = int(indptr[-1])
+        require_countable(self.entries, task.dtype)
         self._indptr = indptr.astype(np.int32)
-        sizes = self._indptr.nbytes, 4 * self._entries, task.dtype.itemsize * self._entries
-        needed, free = sum(sizes) + 28 * self._entries, min(device.free_bytes(), Cpu().free_bytes())
+        sizes = self._indptr.nbytes, 4 * self.entries, task.dtype.itemsize * self.entries
+        needed, free = sum(sizes) + 28 * self.entries, min(device.free_bytes(), Cpu().free_bytes())
         if needed > free:
             raise MemoryError(
-                f"the product has {self._entries:,} entries, and checking them takes {needed:,} bytes of "
+                f"the product has {self.entries:,} entries, and checking them takes {needed:,} bytes of "
                 f"{free:,} free; tune a slice of A's rows, and build the whole with its plan"
             )
         self._C, self._wrong = CsrMemory(*map(device.allocate, sizes)), device.allocate(8)
@@ -105,10 +105,13 @@ class SpgemmChecker:
         self._check_entries(None, "")
         for case in self._cases:
             self.device.fill(self._C.values, POISON)
-            executable.update_values("a", case.a.address, 0)
-            executable.update_values("b", case.b.address, 0)
+            self._load(executable, case)
             self.run_values(executable, 0)
             self._check_entries(case, f"on {case.name}, ")
+
+    def _load(self, executable: SpgemmExecutable, case: _Case) -> None:
+        executable.update_values("a", case.a.address, 0)
+        executable.update_values("b", case.b.address, 0)
 
     def run_values(self, executable: SpgemmExecutable, stream: int) -> None:
         executable.write("values", self._C, stream)
@@ -122,7 +125,7 @@ class SpgemmChecker:
 
     def check_again(self) -> None:
         """Check what the last run left: a kernel must not go wrong by being repeated."""
-        self._check_count(self._entries)
+        self._check_count(self.entries)
         self._check_entries(self._cases[-1], "on repeated calls, ")
 
     def _draw_cases(self, task: SpgemmTask, reference: Reference) -> Iterator[_Case]:
@@ -143,8 +146,8 @@ class SpgemmChecker:
     def _check_count(self, entries: int) -> None:
         self.device.synchronize()
         indptr = self.device.download(self._C.indptr, np.int32)
-        if entries != self._entries:
-            raise WrongAnswer(f"it counts {entries:,} entries, and there are {self._entries:,}")
+        if entries != self.entries:
+            raise WrongAnswer(f"it counts {entries:,} entries, and there are {self.entries:,}")
         if len(wrong := np.flatnonzero(indptr != self._indptr)):
             raise WrongAnswer(
                 f"indptr[{wrong[0]}] is {indptr[wrong[0]]} and should be {self._indptr[wrong[0]]}"
@@ -158,7 +161,7 @@ class SpgemmChecker:
         )
         self.device.fill(self._wrong, 0)
         compare = self.device.bind_elementwise(
-            self._compare, {"rows": len(self._indptr) - 1}, self._entries, 0
+            self._compare, {"rows": len(self._indptr) - 1}, self.entries, 0
         )
         compare(*(memory.address for memory in arrays), *known)
         self.device.synchronize()

@@ -59,7 +59,7 @@ class Parcel:
     """A task as a measuring process needs it: a description, and files in `folder`."""
 
     def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
-        self.task, self.folder, self.timeout = task, folder, timeout or _patience(task)
+        self.task, self.folder, self.timeout = task, folder, timeout or patience_with(task)
         try:
             self.description = describe(task, folder)
         except OSError as error:
@@ -94,7 +94,9 @@ class Station:
         if self._open is not parcel:
             self._open = None
             self.deliver(parcel)
-            if problem := self.ask("open_task", 4 * _patience(parcel.task), parcel.description).get("error"):
+            if problem := self.ask("open_task", 4 * patience_with(parcel.task), parcel.description).get(
+                "error"
+            ):
                 raise TuningError(f"cannot set up the operands for measuring: {problem}")
             self._open = parcel
 
@@ -123,7 +125,7 @@ class Station:
             return None
 
 
-def _patience(task: Task) -> float:
+def patience_with(task: Task) -> float:
     """Seconds enough to pack a matrix and run a poor plan on a slow, busy machine."""
     size = task.pattern.nnz + task.pattern.rows
     if isinstance(task, SpgemmTask):  # the reference runs on the CPU whatever the target

@@ -11,7 +11,7 @@ import numpy as np
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import per_pattern
 from sdtvm.plan import Plan
-from sdtvm.strategy.loader import stamp
+from sdtvm.strategy.loader import is_trusted, stamp
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.parts import Trial
 
@@ -54,16 +54,28 @@ def key_of(fields: Fields) -> str:
 
 def trial_entry(key: str, trial: Trial) -> Fields:
     fields = vars(trial) | {"plan": json.loads(trial.plan.to_json())}
-    return {"format": FORMAT, "task": key, "strategy": stamp(trial.plan.strategy), "trial": fields}
+    version = None if trial.proposal else stamp(trial.plan.strategy)
+    return {"format": FORMAT, "task": key, "strategy": version, "trial": fields}
+
+
+def is_foreign(trial: Trial) -> bool:
+    """Whether it is a winning proposal whose file has been neither accepted nor loaded here."""
+    return trial.is_accepted and not is_trusted(trial.plan.strategy, str(trial.proposal))
+
+
+def require_format(entry: Fields) -> None:
+    if entry["format"] > FORMAT:
+        raise ValueError(f"its format is {entry['format']}, and this sdtvm reads up to {FORMAT}")
 
 
 def read_trial(entry: Fields) -> Trial:
     """Raises KeyError, TypeError or ValueError unless it is a trial of a strategy as that is now."""
-    if entry["format"] > FORMAT:
-        raise ValueError(f"its format is {entry['format']}, and this sdtvm reads up to {FORMAT}")
+    require_format(entry)
     trial = Trial(**entry["trial"] | {"plan": Plan.from_json(json.dumps(entry["trial"]["plan"]))})
     if not (trial.spent >= 0 and isinstance(trial.code, str | None)):
         raise ValueError("it is no trial")
+    if trial.proposal is not None:  # its file is not run to be asked for its version
+        return trial
     if (current := stamp(name := trial.plan.strategy)) != entry["strategy"] or current is None:
         raise ValueError(f"its strategy, {name}, {'has changed since' if current else 'is not loaded'}")
     return trial

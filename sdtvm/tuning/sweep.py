@@ -115,7 +115,7 @@ class Sweep:
         return seconds
 
     def _note(self, plan: Plan, job: Job, packing: Any, seconds: dict[Plan, float]) -> None:
-        outcome = self._bench.measure_packed(find(plan.strategy), job, packing)
+        outcome = self._bench.measure_packed(job, packing)
         if outcome.get("restart"):
             raise DeviceError(f"{plan}: {outcome['error']}")
         if "error" in outcome:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
@@ -18,7 +18,7 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.tuning.history import History
 from sdtvm.tuning.machine_code import identity, is_worth_timing, resources
 from sdtvm.tuning.measuring import measure
-from sdtvm.tuning.parts import Builder, Database, Job, Runner, Trial
+from sdtvm.tuning.parts import Builder, Database, Job, Proposer, Runner, Trial
 from sdtvm.tuning.planner import Planner
 from sdtvm.tuning.search import Search, round_size
 from sdtvm.tuning.space import TaskSpace
@@ -40,25 +40,47 @@ class Budget:
 class _Quest:
     """One task's search."""
 
-    def __init__(self, history: History, cost_model: CostModel | None) -> None:
+    def __init__(self, history: History, cost_model: CostModel | None, proposer: Proposer | None) -> None:
         planner = Planner(TaskSpace(history.task), cost_model=cost_model)
         history.untuned = planner.first_plan
-        self.history, self.search, self.is_exhausted = history, Search(planner), False
+        self.history, self._search, self._proposer = history, Search(planner), proposer
+        self._has_plans = True
         self._codes = {trial.code for trial in history.trials if trial.seconds}
         for trial in history.trials:
-            self.search.tell(trial.plan, trial.seconds)
+            self.tell(trial)
+
+    def tell(self, trial: Trial) -> None:
+        if trial.proposal is None:
+            self._search.tell(trial.plan, trial.seconds)
+        else:
+            self._search.tell_free(trial.seconds)
+
+    @property
+    def is_exhausted(self) -> bool:
+        return bool(self.history.obstacle) or not (self._has_plans or self._proposer)
+
+    @property
+    def is_free_turn(self) -> bool:
+        proposer = self._proposer
+        return proposer is not None and (not self._has_plans or self._search.is_free_turn(proposer.patience))
+
+    def free_round(self, deadline: float) -> Iterator[Trial]:
+        if self._proposer and (trial := self._proposer.propose(deadline)):
+            yield trial
+        else:
+            self._proposer = None
 
     def round(
         self, size: int, builder: Builder, runner: Runner, is_over: Callable[[], bool]
     ) -> Iterator[Trial]:
-        plans = self.search.propose(size)
-        self.is_exhausted = not plans
+        plans = self._search.propose(size)
+        self._has_plans = bool(plans)
         try:
             yield from (
                 measure(self.history.task, plans, builder, runner, self._admit, is_over) if plans else ()
             )
         except TuningError as error:
-            self.history.obstacle, self.is_exhausted = str(error), True
+            self.history.obstacle = str(error) or "the runner gave up"
             if self.history.seconds:
                 warnings.warn(f"tuning stops with the trials that it has: {error}", stacklevel=2)
 
@@ -87,12 +109,13 @@ class Tuner:
     cost_model: CostModel | None = None
     database: Database | None = None
     callbacks: Sequence[Callback] = ()
+    proposers: Mapping[History, Proposer] = field(default_factory=dict)
     _last_end: float = field(default=0, init=False)
 
     def run(self, histories: Sequence[History], budget: Budget) -> None:
         """Add trials to each history. Whatever the deadline, a task gets one."""
         self._last_end = time.monotonic()
-        quests = [_Quest(history, self.cost_model) for history in histories]
+        quests = [_Quest(history, self.cost_model, self.proposers.get(history)) for history in histories]
 
         def is_over(history: History) -> bool:
             return history.is_stopped or bool(history.trials and time.monotonic() > budget.deadline)
@@ -106,7 +129,11 @@ class Tuner:
             untried = sum(not other.history.trials for other in live)
             most = 1 if time.monotonic() > budget.deadline else max(left // max(untried, 1), 1)
             size = min(round_size(len(quest.history.trials), self.runner.width), most)
-            for trial in quest.round(size, self.builder, self.runner, partial(is_over, quest.history)):
+            if quest.is_free_turn:
+                trials = quest.free_round(budget.deadline)
+            else:
+                trials = quest.round(size, self.builder, self.runner, partial(is_over, quest.history))
+            for trial in trials:
                 self._keep(quest, trial)
 
     def _keep(self, quest: _Quest, trial: Trial) -> None:
@@ -115,6 +142,6 @@ class Tuner:
         history.trials.append(trial)
         if self.database is not None:
             self.database.commit(history.task, trial)
-        quest.search.tell(trial.plan, trial.seconds)
+        quest.tell(trial)
         for callback in self.callbacks:
             callback(history, trial)

@@ -8,6 +8,7 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,19 @@ from sdtvm.journal import Journal
 from sdtvm.runtime.limits import ABSENT
 from sdtvm.task import Task
 from sdtvm.tuning.parts import Database, Trial
-from sdtvm.tuning.stored import FORMAT, Fields, key_of, read_trial, task_fields, task_key, trial_entry
+from sdtvm.tuning.stored import (
+    FORMAT,
+    Fields,
+    is_foreign,
+    key_of,
+    read_trial,
+    task_fields,
+    task_key,
+    trial_entry,
+)
+
+WINNERS = "strategies"
+"""The subfolder of accepted proposals."""
 
 _REMEDY = "pass another work_dir"
 
@@ -69,7 +82,18 @@ class WorkFolder(Database):
             found = [trial for owner, trial in self._journal.read(parse) if owner == key]
         except OSError as error:
             raise InputError(f"cannot read {self._journal.path}: {error.strerror}") from error
-        return list({trial.plan: trial for trial in found}.values())
+        return list({trial.plan: self._trusted(trial) for trial in found}.values())
+
+    def _trusted(self, trial: Trial) -> Trial:
+        """Opening a folder runs none of its files, so a proposal that won elsewhere does not count."""
+        if not is_foreign(trial):
+            return trial
+        warnings.warn(
+            f"not using the model-written strategy {trial.plan.strategy!r}, which was not accepted on this "
+            f"machine; read its file in {self.path / WINNERS}, and if you trust it call sdtvm.strategy.load",
+            stacklevel=4,
+        )
+        return replace(trial, is_accepted=False)
 
     def commit(self, task: Task, trial: Trial) -> None:
         was_writable = not self._journal.unwritten

@@ -88,7 +88,7 @@ def test_a_sound_plan_passes_on_awkward_pairs(backend, open_bench, mode):
 def test_a_result_that_goes_wrong_when_repeated_is_caught(open_bench):
     (task, bench), plan = open_bench(*uneven_pair()), small_plan()
     strategy = find(plan.strategy)
-    executable = bench.load(strategy, Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
+    executable = bench.load(Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
     bench.checker.check(executable)
     bench.checker.check_again()
     executable.write_merged_values("a", np.zeros(task.product.A.pattern.nnz, np.float32))

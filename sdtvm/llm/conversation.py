@@ -1,0 +1,194 @@
+"""The closed loop: ask, try the proposal, tell the model what came of it, and keep a winner."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from dataclasses import asdict
+from operator import attrgetter
+from pathlib import Path
+from typing import Self
+
+from sdtvm.cache import write_atomically
+from sdtvm.errors import Error
+from sdtvm.llm import isolation
+from sdtvm.llm.client import Client, NoReply, Reply, estimate_tokens
+from sdtvm.llm.court import Court, Verdict
+from sdtvm.llm.ncu import ncu_figures
+from sdtvm.llm.options import LLM
+from sdtvm.llm.prompt import feedback, opening_prompt
+from sdtvm.llm.proposal import BadReply, Proposal
+from sdtvm.llm.sandbox import Failure
+from sdtvm.llm.transcript import Round, Transcript, Usage, read_replies
+from sdtvm.plan import Plan, Settings, Tiling
+from sdtvm.strategy import loader
+from sdtvm.tuning.history import History
+from sdtvm.tuning.parts import Proposer, Trial
+from sdtvm.tuning.stored import task_key
+from sdtvm.tuning.work_folder import WINNERS, WorkFolder
+
+# By which a proposal must beat the best so far. Within that it may be luck, and the library is better tested.
+_GPU_MARGIN, _CPU_MARGIN = 0.03, 0.05
+_LEAST_REPLY_TOKENS = 500
+_NCU_SECONDS = 60
+
+
+class Conversation(Proposer):
+    """With a model, about one task. With a work `folder` it is kept there, and taken up again from there."""
+
+    def __init__(self, options: LLM, history: History, folder: WorkFolder | None) -> None:
+        self.patience, self._options, self._history = options.stall, options, history
+        self._folder = folder.path if folder else None
+        key = task_key(history.task)
+        self._transcript = Transcript(key, self._folder and self._folder / "transcript.jsonl")
+        self._replies = None if options.replay is None else read_replies(options.replay, key)
+        self._client = Client(options.model or "", self._warn)
+        self._court: Court | None = None
+        self._warned: set[str] = set()
+        self.has_had_turn = bool(self.rounds)
+
+    @property
+    def rounds(self) -> list[Round]:
+        return self._transcript.rounds
+
+    @property
+    def usage(self) -> Usage:
+        """The rounds, tokens and seconds so far. Tokens are the server's count, or else an estimate."""
+        return self._transcript.usage
+
+    @property
+    def winner(self) -> Path | None:
+        """The file of the session's best strategy, if a model wrote it."""
+        if not (self._history.seconds and (best := self._history.best_trial).proposal):
+            return None
+        return self._winner_folders()[0] / f"{best.plan.strategy}.py"
+
+    def propose(self, deadline: float) -> Trial | None:
+        self.has_had_turn, started, options = True, time.monotonic(), self._options
+        correct = (trial for trial in self._history.of_library().trials if trial.seconds)
+        ranked = sorted(correct, key=attrgetter("seconds"))
+        if not ranked or len(self.rounds) >= options.rounds or self.usage.seconds >= options.seconds:
+            return None
+        deadline = min(deadline, started + options.seconds - self.usage.seconds)
+        try:
+            court = self._convene(ranked, deadline)
+            reply = self._ask(deadline)
+            return self._judge(reply, court, ranked, started, deadline) if reply else None
+        except NoReply as fault:
+            self._warn("server", f"{fault}; tuning goes on without the model")
+        except (Failure, Error, OSError) as error:
+            self._warn("sandbox", f"proposals cannot be tried here, so the model is not asked: {error}")
+        return None
+
+    def _convene(self, ranked: list[Trial], deadline: float) -> Court:
+        """The court, with the library's best as its rival. A sandbox must work before any token is spent."""
+        task, is_new = self._history.task, self._court is None
+        court = self._court = self._court or Court(task, self._options)
+        (binaries,) = court.rival(ranked[0].plan).binaries.values()
+        if is_new:
+            if gaps := " or ".join(isolation.gaps()):
+                self._warn("gaps", f"nothing here keeps a proposal from {gaps}; install bubblewrap")
+            profile = court.profile()
+            if not (self._transcript.prompt and self.rounds):
+                seconds = min(_NCU_SECONDS, deadline - time.monotonic()) if task.target.is_gpu else 0
+                ncu = ncu_figures(binaries, court.opening, seconds)
+                self._transcript.open_with(opening_prompt(task, ranked, binaries, profile, ncu))
+        return court
+
+    def _ask(self, deadline: float) -> Reply | None:
+        if self._replies is not None:
+            return next(iter(self._replies[len(self.rounds) :]), None)
+        messages, usage, options = self._transcript.messages, self.usage, self._options
+        needed = estimate_tokens(*(message["content"] for message in messages))
+        left = options.tokens - usage.prompt_tokens - usage.reply_tokens - needed
+        if left >= min(_LEAST_REPLY_TOKENS, options.reply_tokens):
+            return self._client.ask(messages, min(left, options.reply_tokens), deadline)
+        if not self.rounds:
+            self._warn("tokens", f"the model is not asked: the prompt alone takes about {needed:,} tokens")
+        return None
+
+    def _judge(
+        self, reply: Reply, court: Court, ranked: list[Trial], started: float, deadline: float
+    ) -> Trial:
+        try:
+            proposal: Proposal | None = (heard := self._proposal_in(reply))
+        except BadReply as flaw:
+            self._warn(" ".join(str(flaw).split()[:2]), f"the model's reply {flaw}; it is told so")
+            proposal, verdict = None, Verdict(error=f"reply: it {flaw}")
+        else:
+            verdict = court.hear(heard, [trial.plan for trial in ranked], deadline)
+        margin = _GPU_MARGIN if self._history.task.target.is_gpu else _CPU_MARGIN
+        trial = self._trial(proposal, verdict, ranked[0], margin)
+        round_ = Round(
+            reply=reply.text,
+            feedback=feedback(verdict, trial.is_accepted, margin),
+            strategy=proposal.name if proposal else None,
+            kind=proposal.kind if proposal else None,
+            error=verdict.error,
+            speedup=None if verdict.error else verdict.timings[-1].speedup,
+            is_accepted=trial.is_accepted,
+            timings=list(map(asdict, verdict.timings)),
+            seconds=time.monotonic() - started,
+            **{name: value for name, value in asdict(reply).items() if name != "text"},
+        )
+        self._transcript.add(round_)
+        if proposal and trial.is_accepted:
+            self._keep(proposal)
+        return trial
+
+    def _proposal_in(self, reply: Reply) -> Proposal:
+        if reply.defect:
+            raise BadReply(reply.defect)
+        proposal = Proposal.parse(reply.text, reply.model)
+        if any(trial.plan.strategy == proposal.name for trial in self._history.trials if trial.proposal):
+            raise BadReply("repeats an earlier one")
+        return proposal
+
+    def _trial(self, proposal: Proposal | None, verdict: Verdict, rival: Trial, margin: float) -> Trial:
+        """Its time is the rival's in this session over the speedup, so that drift favours neither."""
+        name = proposal.name if proposal else "no_proposal"
+        digest = loader.StrategyFile("", proposal.file_text if proposal else "").digest
+        if verdict.error:
+            placeholder = Plan(name, Settings(round=len(self.rounds) + 1), Tiling(1))
+            return Trial(placeholder, error=verdict.error, proposal=digest)
+        final = verdict.timings[-1]
+        seconds = (rival.seconds or 0) / final.speedup
+        wins = seconds * (1 + margin) < (self._history.seconds or 0)
+        return Trial(Plan.from_json(final.plan), seconds, code=final.code, proposal=digest, is_accepted=wins)
+
+    def _keep(self, proposal: Proposal) -> None:
+        """In the cache, which later builds trust, and in the work folder."""
+        files = {".py": proposal.file_text.encode(), ".jsonl": self._transcript.to_bytes()}
+        path = loader.accepted_folder().resolve() / f"{proposal.name}.py"
+        loader.accept(proposal.name, loader.StrategyFile(str(path), proposal.file_text))
+        for folder in self._winner_folders():
+            try:
+                for suffix, content in files.items():
+                    write_atomically(folder / f"{proposal.name}{suffix}", content)
+            except OSError as error:
+                self._warn(str(folder), f"cannot save the winning proposal in {folder} ({error.strerror})")
+
+    def _winner_folders(self) -> list[Path]:
+        return [*([self._folder / WINNERS] if self._folder else []), loader.accepted_folder()]
+
+    def _warn(self, kind: str, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            warnings.warn(message, stacklevel=2)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+        if self._court is not None:
+            self._court.close()
+        self._court = None
+
+    def __repr__(self) -> str:
+        valid = sum(round_.error is None for round_ in self.rounds)
+        usage, accepted = self.usage, sum(round_.is_accepted for round_ in self.rounds)
+        return (
+            f"<{usage.rounds} rounds with a model: {valid} valid, {accepted} accepted; "
+            f"{usage.prompt_tokens:,} tokens sent and {usage.reply_tokens:,} received, {usage.seconds:.0f} s>"
+        )

@@ -1,0 +1,153 @@
+"""A proposal's trial: load, lower, compile, pack, check, measure.
+
+Its Python runs in one sandbox and its machine code in another, so that it cannot patch its own check.
+"""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from sdtvm.llm.examiner import Examiner, Timing
+from sdtvm.llm.handover import OWN, Build, Setting
+from sdtvm.llm.options import LLM
+from sdtvm.llm.proposal import Proposal
+from sdtvm.llm.samples import sample_tasks
+from sdtvm.llm.sandbox import Allowance, Failure, Sandbox
+from sdtvm.llm.workshop import MOST_PLANS, Workshop, make_build
+from sdtvm.plan import Plan
+from sdtvm.strategy.loader import file_of, strategies
+from sdtvm.task import Task
+from sdtvm.tuning.builder import Operands
+from sdtvm.tuning.description import check_helpers
+from sdtvm.tuning.station import START_SECONDS, patience_with
+
+_HEAT_TURNS, _FINAL_TURNS = 3, 9  # the fastest is timed anew, since luck has a part in being the fastest
+_MOST_INHERITED = 64  # measured plans that the workshop is told of
+
+
+@dataclass
+class Verdict:
+    timings: list[Timing] = field(default_factory=list)
+    """Of each plan; then, of a valid proposal, the fastest one's again."""
+    error: str | None = None
+    matrices: tuple[int, int] = (0, 0)
+    """Those on which it was checked, and those that it was offered."""
+
+
+class Court:
+    """Tries the proposals for one task against `rival`, the library's best."""
+
+    def __init__(self, task: Task, options: LLM) -> None:
+        self._task, self._options = task, options
+        self._folder = tempfile.TemporaryDirectory(prefix="sdtvm-", ignore_cleanup_errors=True)
+        self._root = Path(self._folder.name).resolve()
+        self._given = self._root / "given"
+        self._given.mkdir()
+        library = [file_of(strategy.name) for strategy in strategies()]
+        self._tasks = sample_tasks(task)
+        Setting(self._tasks, check_helpers(task), library).save(self._given / "setting")
+        self._rival: tuple[Plan, Build] | None = None
+
+    def rival(self, plan: Plan) -> Build:
+        """Make this plan of the library the one to beat."""
+        if self._rival is None or self._rival[0] != plan:
+            self._rival = plan, make_build(plan, {OWN: self._tasks[OWN]}, [Operands(self._task.k)])
+            self._rival[1].save(self._given / "rival")
+        return self._rival[1]
+
+    @property
+    def opening(self) -> list[str]:
+        """The arguments of `Examiner.open`."""
+        assert self._rival is not None
+        return [str(self._given / "setting"), self._rival[0].to_json(), str(self._given / "rival")]
+
+    def profile(self) -> dict[str, float]:
+        """The rival's. A Failure here means that no proposal could be tried."""
+        with self._sandboxes(Examiner) as (_, examiner):
+            examiner.ask("open", *self.opening, seconds=self._opening_seconds)
+            return examiner.ask("profile", seconds=self._opening_seconds)
+
+    def hear(self, proposal: Proposal, measured: Sequence[Plan], deadline: float) -> Verdict:
+        """After the deadline no further plan is begun. One wrong plan fails the whole proposal."""
+        verdict, file = Verdict(), self._given / f"{proposal.name}.py"
+        file.write_text(proposal.file_text, encoding="utf-8")
+        try:
+            with self._sandboxes(Workshop, Examiner) as (scratch, workshop, examiner):
+                build = str(scratch / Workshop.__name__ / "build")
+
+                def attempt(plan: str, in_full: bool) -> None:
+                    workshop.ask("build", plan, build, in_full)
+                    outcome = examiner.ask("examine", plan, build, _FINAL_TURNS if in_full else _HEAT_TURNS)
+                    verdict.timings.append(_timing(plan, outcome))
+                    verdict.matrices = int(outcome["matrices"]), len(self._tasks)
+
+                workshop.ask("open", self.opening[0], seconds=self._opening_seconds)
+                examiner.ask("open", *self.opening, seconds=self._opening_seconds)
+                inherited = [plan.to_json() for plan in measured[:_MOST_INHERITED]]
+                for plan in _plans(workshop.ask("load", str(file), proposal.kind, inherited), proposal.name):
+                    if not verdict.timings or time.monotonic() < deadline:
+                        attempt(plan, in_full=False)
+                attempt(max(verdict.timings, key=attrgetter("speedup")).plan, in_full=True)
+        except Failure as failure:
+            verdict.error = str(failure)
+        finally:
+            file.unlink()
+        return verdict
+
+    @property
+    def _opening_seconds(self) -> float:
+        return START_SECONDS + 4 * patience_with(self._task)
+
+    @contextmanager
+    def _sandboxes(self, *services: type) -> Iterator[tuple[Any, ...]]:
+        """A scratch folder, and a new sandbox for each service. Only the examiner gets the GPU."""
+        options, free = self._options, psutil.virtual_memory().available
+        allowance = Allowance(
+            options.step_seconds or 2 * patience_with(self._task), options.memory_bytes or free // 3
+        )
+        with ExitStack() as stack:
+            scratch = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True))
+            )
+
+            def start(service: type) -> Sandbox:
+                has_gpu = service is Examiner and self._task.target.is_gpu
+                sandbox = Sandbox(service, self._root, scratch / service.__name__, allowance, has_gpu)
+                return stack.enter_context(closing(sandbox))
+
+            yield scratch, *map(start, services)
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+
+def _plans(answer: Any, name: str) -> list[str]:
+    """The workshop's word is checked: a plan that named another strategy would be run as that one."""
+    try:
+        plans = [Plan.from_json(text) for text in answer[:MOST_PLANS]]
+    except (LookupError, TypeError, ValueError) as error:
+        raise Failure("load: a plan's settings must be integers, booleans or strings") from error
+    if not plans or any(plan.strategy != name for plan in plans):
+        raise Failure("load: the file's strategy must be the class Proposed")
+    return [plan.to_json() for plan in plans]
+
+
+def _timing(plan: str, outcome: Any) -> Timing:
+    try:
+        timing = Timing(**outcome["timing"] | {"plan": plan})
+        figures = timing.seconds, timing.library_seconds, timing.speedup, 1 + int(outcome["matrices"])
+        if all(0 < figure < math.inf for figure in figures) and isinstance(timing.code, str):
+            return timing
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise Failure("measure: its process garbled an answer")

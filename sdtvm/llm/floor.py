@@ -1,0 +1,37 @@
+"""The bound that a kernel is held against: the time it takes only to stream its bytes."""
+
+from __future__ import annotations
+
+import math
+from functools import cache, reduce
+from operator import xor
+
+from tvm import tirx
+from tvm.ir import Var
+
+from sdtvm import ir
+from sdtvm.backends import compile_elementwise
+from sdtvm.runtime.device import Device
+from sdtvm.target import Target
+from sdtvm.tuning.timer import seconds_per_call
+
+_READS = 8  # words for each one written: enough loads in flight to fill a GPU's bus
+
+
+def streaming_seconds(device: Device, target: Target, nbytes: int) -> float:
+    """Timed as a candidate is, so it includes the launch, and gains from any cache that holds the bytes."""
+    words, count = ir.buffer("words", (1,), "int64"), Var("count", "int64")
+    step = Var("step", "int64")
+    folded = reduce(xor, (words[step + count * stream] for stream in range(1, _READS + 1)))
+    body = tirx.For(
+        step, ir.const(0, "int64"), count, tirx.ForKind.SERIAL, tirx.BufferStore(words, folded, [step])
+    )
+    binary = compile_elementwise(
+        tirx.PrimFunc([words, count], body).with_attr("global_symbol", "stream"), target
+    )
+
+    steps = math.ceil(nbytes / 8 / (_READS + 1))
+    memory = device.allocate(steps * 8 * (_READS + 1))
+    device.fill(memory, 1)
+    launches = cache(lambda stream: device.bind_elementwise(binary, {}, steps, stream))
+    return min(seconds_per_call(device, lambda stream: launches(stream)(memory.address)) for _ in range(3))

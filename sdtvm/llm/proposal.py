@@ -1,0 +1,74 @@
+"""A model's proposal: the shape of its reply, and the strategy file that it becomes."""
+
+from __future__ import annotations
+
+import json
+import re
+import textwrap
+from dataclasses import astuple, dataclass
+from hashlib import sha256
+
+from sdtvm.llm.text import one_line
+
+KINDS = ("primitive", "intrinsic", "strategy")
+_FIELDS = ["idea", "kind", "name", "code"]
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "idea": {"type": "string"},
+        "kind": {"type": "string", "enum": list(KINDS)},
+        "name": {"type": "string"},
+        "code": {"type": "string"},
+    },
+    "required": _FIELDS,
+    "additionalProperties": False,
+}
+
+_MOST_CODE = 200_000  # characters
+
+
+class BadReply(Exception):
+    """A reply holds no proposal. The message says what it is instead: "is empty"."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    model: str
+    idea: str
+    kind: str
+    title: str
+    code: str
+
+    @staticmethod
+    def parse(reply: str, model: str) -> Proposal:
+        """A server that enforces no schema may let words or a fence stand round the JSON."""
+        if not reply.strip():
+            raise BadReply("is empty")
+        start = re.search(r'\{\s*"(idea|kind|name|code)"', reply)
+        try:
+            fields, _ = json.JSONDecoder(strict=False).raw_decode(reply, start.start() if start else 0)
+        except (ValueError, RecursionError) as error:
+            raise BadReply(f"is not valid JSON ({error})") from None
+        texts = [fields.get(name) if isinstance(fields, dict) else None for name in _FIELDS]
+        if not all(isinstance(text, str) for text in texts) or fields["kind"] not in KINDS:
+            raise BadReply(f"lacks one of the strings idea, kind ({', '.join(KINDS)}), name and code")
+        if len(fields["code"]) > _MOST_CODE:
+            raise BadReply(f"has {len(fields['code']):,} characters of code; {_MOST_CODE:,} are allowed")
+        # What is tried must be what a saved file reads back as.
+        code = re.sub(r"\r\n?", "\n", fields["code"]).encode(errors="replace").decode()
+        return Proposal(
+            one_line(model, 100), one_line(fields["idea"], 2000), fields["kind"], fields["name"], code
+        )
+
+    @property
+    def name(self) -> str:
+        """The strategy's and its file's. Proposals that differ never share it."""
+        words = "_".join(re.findall(r"[a-z][a-z0-9]*", self.title.lower()))[:40] or "proposal"
+        return f"{words}_{sha256(json.dumps(astuple(self)).encode()).hexdigest()[:8]}"
+
+    @property
+    def file_text(self) -> str:
+        header = [f"Model-written {self.kind}, proposed by {self.model}.", ""]
+        comments = "".join(f"# {line}".rstrip() + "\n" for line in header + textwrap.wrap(self.idea, 108))
+        footer = f'Proposed.name = "{self.name}"\nProposed.is_model_written = True\n'
+        return f"{comments}\n{self.code.strip()}\n\n\n{footer}"

@@ -1,0 +1,71 @@
+"""The matrices and operands, beside the task's own, on which a proposal must be right."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from sdtvm.llm.handover import OWN
+from sdtvm.matrix import Pattern, as_matrix
+from sdtvm.matrix.awkward import AWKWARD, shuffled, with_lengths
+from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS
+from sdtvm.plan import Plan
+from sdtvm.task import SpgemmTask, Task
+from sdtvm.tuning.builder import Operands
+
+_PIECE_ENTRIES = 50_000
+_ROOMY_BYTES = 1 << 24  # a small sample may be padded far beyond what a build allows, and so gets tried
+_MOST_ELEMENTS = 1 << 26  # of X and Y, at a width that is not the task's own
+
+
+def sample_tasks(task: Task) -> dict[str, Task]:
+    """A narrow strategy refuses most awkward matrices, so pieces of the task's own are among them."""
+    own = replace(task, remote=task.limits, strategies=None)  # which can be planned with no device
+    pieces = {name: _pattern(A) for name, A in _pieces(task.pattern).items()}
+    if isinstance(own, SpgemmTask):
+        pairs = {name: map(_pattern, make()) for name, make in AWKWARD_PAIRS.items()}
+        products = {name: replace(own, pattern=A, B=B) for name, (A, B) in pairs.items()}
+        return {OWN: own, **{name: replace(own, pattern=A) for name, A in pieces.items()}, **products}
+    awkward = {name: make() for name, make in AWKWARD.items()}
+    awkward["a row of 70,000 entries"] = with_lengths([2, 70_000, 0, 3], 1000)
+    patterns = pieces | {name: _pattern(A) for name, A in awkward.items()}
+    others = {name: replace(own, pattern=pattern) for name, pattern in patterns.items()}
+    roomy = {name: replace(t, leeway=max(_ROOMY_BYTES / t.csr_bytes, 4)) for name, t in others.items()}
+    return {OWN: own, **roomy}
+
+
+def sample_operands(task: Task, plan: Plan) -> list[Operands]:
+    """The task's own first. Together they reach each of the plan's binaries."""
+    if isinstance(task, SpgemmTask):
+        return [Operands(task.k)]
+    widths = (11 * plan.schedule.vector, 47, 1) if 2 in task.operator.ranks else ()
+    return list(dict.fromkeys([Operands(task.k), Operands(task.k, is_aligned=False), *map(Operands, widths)]))
+
+
+def is_affordable(sample: Task, own: Task, width: int) -> bool:
+    elements = sum(sample.pattern.shape) * width
+    return isinstance(own, SpgemmTask) or elements <= max(_MOST_ELEMENTS, sum(own.pattern.shape) * own.k)
+
+
+def _pieces(pattern: Pattern) -> dict[str, sp.sparray]:
+    """The count of rows is odd, so that it fills no block."""
+    rows = min(int(np.searchsorted(pattern.indptr, _PIECE_ENTRIES)), pattern.rows)
+    rows -= rows > 0 and rows % 2 == 0
+    entries = np.arange(pattern.indptr[rows])
+    row = np.repeat(np.arange(rows), pattern.lengths[:rows])
+
+    def of(chosen: np.ndarray) -> sp.coo_array:
+        places = row[chosen], pattern.indices[chosen]
+        return sp.coo_array((np.ones(len(chosen), np.float32), places), shape=(rows, pattern.cols))
+
+    return {
+        "its first rows": of(entries),
+        "its first rows, some emptied": of(entries[(row % 7 > 0) & (row < rows - 1)]),
+        "its first rows, shuffled and with repeats": shuffled(of(np.append(entries, entries[::50]))),
+    }
+
+
+def _pattern(A: sp.sparray) -> Pattern:
+    return as_matrix(A).pattern

@@ -1,0 +1,131 @@
+"""The check of a proposal's kernel, which may be wrong in ways that no built-in pass can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from sdtvm.llm.guards import GuardedDevice
+from sdtvm.llm.handover import Build
+from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.device import Memory
+from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.spgemm_executable import SpgemmExecutable
+from sdtvm.task import SpgemmTask, Task
+from sdtvm.tuning.check import POISON, Case, Checker, WrongAnswer
+from sdtvm.tuning.description import check_spec
+from sdtvm.tuning.spgemm_check import Reference, SpgemmChecker
+
+_REPEATS = 3
+_UNDRAWN = 4  # a small integer that no drawn one equals
+
+
+class StrictChecker(Checker):
+    """Every run has new operands, at the addresses of the old ones."""
+
+    device: GuardedDevice
+
+    def __init__(self, device: GuardedDevice, task: Task, k: int, helpers: dict[str, Binary]) -> None:
+        super().__init__(device, task.pattern, task.dtype, k, check_spec(task), helpers)
+        self._pattern, self._random, integers = task.pattern, np.random.default_rng(), self.cases[0]
+        scaled = "integers with alpha=-0.5 and beta=2"
+        self.cases.insert(-1, self._case(scaled, (integers.X, integers.values), True, -0.5, 2.0))
+        device.seal(self._operands)
+
+    def check_strictly(self, executable: Executable, build: Build) -> None:
+        """The last case's values stay loaded, as after `check`."""
+        integers, spec = self.cases[0], self._spec
+        for case in self.cases:
+            self._try_afresh(executable, case)
+        self._try_on_old_results(executable, integers)
+        if spec.is_sum_product and not build.needs_finite:  # padding that is multiplied gives NaN
+            self._redraw(integers.values, whole=True, signed=False)
+            self._try_on_constant(
+                executable, replace(integers, name="positive values and an X of inf"), np.inf
+            )
+        if spec.is_sum_product and not (spec.hides_errors or spec.allows_tf32):
+            tiny = np.finfo(self.dtype).smallest_subnormal
+            self._try_on_constant(executable, replace(integers, name="an X of denormals"), tiny)
+        self._try_afresh(executable, self.cases[-1])
+        if build.is_deterministic:
+            _require_repeats(self.device, self.Y, lambda: self.run(executable, 0))
+        self.device.require_constants_unchanged()
+
+    def _try_afresh(self, executable: Executable, case: Case) -> None:
+        for memory in (case.X, case.values):
+            self._redraw(memory, case.is_whole, self._spec.is_sum_product)
+        self.device.synchronize()
+        self.device.fill(self.Y, POISON)
+        self._try(executable, case)
+
+    def _try_on_old_results(self, executable: Executable, case: Case) -> None:
+        """Y keeps the last result, and as little changes as would be enough for a cache to go stale."""
+        self._try_afresh(executable, case)
+        for name, memory in (("X", case.X), ("A's values", case.values)):
+            self._redraw(memory, True, self._spec.is_sum_product)
+            self._try(executable, replace(case, name=f"a further call with new {name}"))
+        if self._pattern.nnz:
+            entry, column = self._random.integers([self._pattern.nnz, self.k])
+            element = int(self._pattern.indices[entry]) * self.k + int(column)
+            for name, memory, place in (("X", case.X, element), ("A", case.values, int(entry))):
+                size = self.dtype.itemsize
+                self.device.write(
+                    Memory(memory.address + place * size, size), np.full(1, _UNDRAWN, self.dtype)
+                )
+                self._try(executable, replace(case, name=f"a further call with one new element of {name}"))
+
+    def _try_on_constant(self, executable: Executable, case: Case, number: float) -> None:
+        self.device.write(case.X, np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype))
+        self.device.fill(self.Y, POISON)
+        self._try(executable, case)
+
+    def _try(self, executable: Executable, case: Case) -> None:
+        before = self.device.checksum(self._settle(case).X)
+        try:
+            super()._try(executable, case)
+        finally:  # these faults explain a wrong result better than the result does
+            self.device.require_in_bounds({self.Y: "Y", case.X: "X"})
+            if self.device.checksum(case.X) != before:
+                raise WrongAnswer("it changes its input X")
+            if executable.read_values().tobytes() != self.device.download(case.values, self.dtype).tobytes():
+                raise WrongAnswer("it changes A's values, or its packing does not hold each entry")
+
+
+class StrictSpgemmChecker(SpgemmChecker):
+    device: GuardedDevice
+
+    def __init__(self, device: GuardedDevice, task: SpgemmTask, helpers: dict[str, Binary]) -> None:
+        super().__init__(device, task, helpers)
+        self._task, self._operator = task, Reference(task.pattern, task.B, helpers["reference"])
+
+    def check_strictly(self, executable: SpgemmExecutable, build: Build) -> None:
+        try:
+            self._try_afresh(executable, build.is_deterministic)
+        finally:
+            self.device.require_in_bounds(
+                dict(zip(self._C, ("C.indptr", "C.indices", "C.data"), strict=True))
+            )
+            self.device.require_constants_unchanged()
+
+    def _try_afresh(self, executable: SpgemmExecutable, is_deterministic: bool) -> None:
+        self._cases.clear()
+        self._cases += self._draw_cases(self._task, self._operator)
+        self.check(executable)
+        for case in self._cases:  # C keeps the last result
+            self._load(executable, case)
+            for _ in range(2):  # the second call would meet values that the first has changed
+                self.run_values(executable, 0)
+                self._check_entries(case, f"on a further call with {case.name}, ")
+        if is_deterministic:
+            _require_repeats(self.device, self._C.values, lambda: self.run_whole(executable, 0))
+
+
+def _require_repeats(device: GuardedDevice, result: Memory, run: Callable[[], None]) -> None:
+    first = device.checksum(result)
+    for _ in range(_REPEATS):
+        device.fill(result, POISON)
+        run()
+        if device.checksum(result) != first:
+            raise WrongAnswer("the same call gives other bits when it is repeated")

@@ -1,0 +1,15 @@
+"""Making a server's, a model's or a proposal's words fit to show."""
+
+from __future__ import annotations
+
+
+def printable(text: object, most: int) -> str:
+    """With nothing that a terminal would obey. A long text loses its middle."""
+    whole = str(text).strip()
+    if len(whole) > most:
+        whole = f"{whole[: most // 2]}\n[...]\n{whole[-most // 2 :]}"
+    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in whole)
+
+
+def one_line(text: object, most: int) -> str:
+    return " ".join(printable(text, most).split())

@@ -1,0 +1,129 @@
+"""The one process that runs a proposal's Python. It turns plans into binaries and packed arrays."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from sdtvm.compiler import lower
+from sdtvm.errors import InputError, Refusal
+from sdtvm.llm.handover import OWN, Build, Setting
+from sdtvm.llm.samples import sample_operands
+from sdtvm.llm.sandbox import Announce
+from sdtvm.passes import walk_of
+from sdtvm.plan import Plan
+from sdtvm.strategy import Refinement, loader
+from sdtvm.strategy.reordering import as_ordered, pack_in_order
+from sdtvm.task import SpgemmTask, Task
+from sdtvm.tuning.builder import Operands, compilations
+from sdtvm.tuning.fit import require_fit, serving
+
+MOST_PLANS = 6
+
+_MOST_LISTED = 200  # plans, among which those that fit are sought
+
+
+class Workshop:
+    def __init__(self, announce: Announce) -> None:
+        self._announce = announce
+
+    def open(self, setting: str) -> None:
+        self._setting = Setting.load(Path(setting))
+        for file in self._setting.library:
+            loader.install(file)
+        self._definitions = _definitions()
+
+    def load(self, path: str, kind: str, measured: list[str]) -> list[str]:
+        """The plans to try. `measured` are the library's, best first. All take the best one's row order."""
+        self._announce("load")
+        task, fitting, refusal = self._setting.tasks[OWN], list[Plan](), Refusal("its plans() lists no plan")
+        strategy = serving(task, loader.load(path).name)
+        if kind == "primitive" and not isinstance(strategy, Refinement):
+            raise InputError("a primitive is the rewrite of a class that derives from refinement_of(...)")
+        for plan in islice(_plans(strategy, task, list(map(Plan.from_json, measured))), _MOST_LISTED):
+            try:
+                require_fit(task, plan)
+            except Refusal as error:
+                refusal = error
+            else:
+                fitting += [plan] * (plan not in fitting)
+            if len(fitting) == MOST_PLANS:
+                break
+        self._require_sdtvm_unchanged()
+        if not fitting:
+            raise refusal
+        return [plan.to_json() for plan in fitting]
+
+    def build(self, text: str, path: str, in_full: bool) -> None:
+        """For the task alone, or in full: for every sample and width."""
+        plan, tasks = Plan.from_json(text), self._setting.tasks
+        operands = sample_operands(tasks[OWN], plan)
+        if not in_full:
+            tasks, operands = {OWN: tasks[OWN]}, operands[:1]
+        make_build(plan, tasks, operands, self._announce).save(Path(path))
+        self._require_sdtvm_unchanged()
+
+    def _require_sdtvm_unchanged(self) -> None:
+        """A winner runs later beside other kernels, which it must not alter."""
+        now, known = _definitions(), self._definitions
+        classes = {owner for owner, _ in known if isinstance(owner, type)}
+        for owner, name in known.keys() | {key for key in now if key[0] in classes}:
+            if now.get((owner, name)) is not known.get((owner, name)):
+                self._announce("load")
+                raise InputError(f"it changes sdtvm's own {owner.__name__}.{name}; subclass or copy instead")
+
+
+def make_build(
+    plan: Plan, tasks: Mapping[str, Task], operands: list[Operands], announce: Announce = lambda *_: None
+) -> Build:
+    own, strategy = tasks[OWN], loader.find(plan.strategy)
+    binaries, packings = {}, {}
+    for served in operands:
+        announce("lower", place := f"{plan}, for {served}")
+        _lower(own, strategy, plan, served)
+        announce("compile", place)
+        binaries[served] = compilations(own, [plan], served)[0]()
+    for name, task in tasks.items():
+        announce("pack", f"{plan}, on {name!r}")
+        try:
+            require_fit(task, plan)
+            is_product = isinstance(task, SpgemmTask)
+            packings[name] = (
+                strategy.pack(task, plan) if is_product else pack_in_order(strategy, task.pattern, plan)
+            )
+        except Refusal:
+            if name == OWN:
+                raise
+    return Build(binaries, packings, bool(strategy.is_deterministic(plan)), bool(strategy.needs_finite(plan)))
+
+
+def _lower(task: Task, strategy: Any, plan: Plan, operands: Operands) -> None:
+    """Only so that a failure here is told from one of the compiler."""
+    if isinstance(task, SpgemmTask):
+        for step in strategy.steps(plan):
+            strategy.lower(step, plan, task.target, task.dtype.name).prim_func()
+    else:
+        lower(task.prim_func(), strategy, plan, task.target, operands.variant(plan, task.k, task.target))
+
+
+def _plans(strategy: Any, task: Task, measured: list[Plan]) -> Iterator[Plan]:
+    """A refinement that lists no plans of its own starts from its base's fastest."""
+    reorder, inherited = measured[0].reorder, list[Plan]()
+    if isinstance(strategy, Refinement) and "plans" not in vars(type(strategy)):
+        inherited = [plan for plan in measured if plan.strategy == strategy.base]
+    for plan in chain(inherited, strategy.plans(as_ordered(task, reorder))):
+        yield replace(plan, strategy=strategy.name, reorder=reorder)
+
+
+def _definitions() -> dict[tuple[Any, str], object]:
+    """What sdtvm's modules and classes hold, and the walk of each of its formats."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("sdtvm")]
+    values = (value for module in modules for value in vars(module).values())
+    classes = {value for value in values if isinstance(value, type) and value.__module__.startswith("sdtvm")}
+    held = {(owner, name): value for owner in [*modules, *classes] for name, value in vars(owner).items()}
+    held |= {(layout, "walk"): walk for layout, walk in walk_of.registry.items()}
+    return {key: value for key, value in held.items() if not key[1].startswith("__")}

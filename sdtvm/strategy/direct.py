@@ -1,0 +1,113 @@
+"""Strategies that write a block's code themselves, where a walk cannot say what they want."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cache, partial
+
+from tvm import tirx
+from tvm.ir import Expr, IRModule, TensorLoad, Var
+
+from sdtvm import emit, ir, passes
+from sdtvm.emit import Array, Int
+from sdtvm.ops.row_wise import RowWise
+from sdtvm.passes import Scope, nest
+from sdtvm.plan import Plan
+from sdtvm.strategy.row_wise import Strategy, lower_parts
+from sdtvm.target import Target
+
+
+class Frame:
+    """What the code of one block may name. It works on one tile of the dense columns."""
+
+    block: Expr
+    """From 0 to `len(Part.work)`."""
+    tile: Expr
+    """The columns of a tile start at `tile * plan.schedule.tile_width`. The last tile may pass `width`."""
+    slot: Expr
+    """On a GPU, threadIdx.y: from 0 to `plan.schedule.slots`. On a CPU, where one thread runs a block, 0."""
+    column_lane: Expr
+    """On a GPU, threadIdx.x: from 0 to `plan.schedule.column_lanes`. On a CPU, 0."""
+    width: Expr
+    """The columns of X and Y: a constant in the binary for the tuned width, and a variable in the others."""
+    X: Var
+    """Row-major, and read as `X[row, column]`. A vector is one column."""
+    values: Array
+    """A's values, at the positions that `Part.entries` gave them. Padding holds 0."""
+    identity: Expr
+    """What a total starts from, in the dtype of totals."""
+
+    def __init__(self, operator: RowWise, part: str, is_gpu: bool) -> None:
+        scope = Scope(part)
+        self._operator, self._array, self._size = operator, cache(scope.array), cache(scope.size)
+        self.block, self.tile = scope.block, Var("tile", "int32")
+        self.slot, self.column_lane = (
+            Var(name, "int32") if is_gpu else ir.const(0) for name in ("slot", "column_lane")
+        )
+        self.X, self.width = operator.X, operator.X.shape[1]
+        self.values = self.array("values", operator.values.dtype)
+        self.identity = operator.reducer.identity_element[0]
+
+    def array(self, name: str, dtype: str = "int32") -> Array:
+        """One of `Part.arrays`."""
+        return Array(self._array(name, dtype))
+
+    def size(self, name: str) -> Expr:
+        """One of `Part.sizes`."""
+        return self._size(name)
+
+    def fold(self, total: Expr, value: Expr, x: Expr) -> Expr:
+        """The total with one more entry: `total + value * x`, in the operator's own arithmetic."""
+        operator = self._operator
+        given = {operator.total: total, operator.values: value, operator.X: x}
+        return ir.rewrite(operator.update.value, TensorLoad, lambda load: given.get(load.source, load))
+
+    def combine(self, left: Expr, right: Expr) -> Expr:
+        """Two totals of one row, joined."""
+        return nest.fold(self._operator.reducer, left, right)
+
+    def store(self, row: Int, column: Int, total: Expr) -> None:
+        """Emit the write of `Y[row, column]`, with alpha, beta and the epilogue. Do it once an element."""
+        operator, total = self._operator, emit.let("result", total)
+        place = {operator.row: emit.let("row", row), operator.column: emit.let("column", column)}
+        store = ir.rewrite(
+            operator.store, TensorLoad, lambda load: total if load.source.same_as(operator.total) else load
+        )
+        emit.do(ir.substitute(store, place))
+
+
+class Direct(Strategy):
+    """Its first format needs no walk, since `write_block` gives that part's code.
+
+    Any further formats, each with another name, take the standard passes and share the launch.
+    """
+
+    wins_by_padding = True
+
+    @abstractmethod
+    def write_block(self, frame: Frame, plan: Plan, target: Target) -> None:
+        """Emit the work of one block with `emit`. Every element of its rows must get a `frame.store`."""
+
+    def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
+        (own, *others), operator = self.formats(plan), RowWise.of(mod["main"], width)
+        frame = Frame(operator, own.name, target.is_gpu)
+        body = emit.record(partial(self.write_block, frame, plan, target))
+        part = tirx.PrimFunc(operator.operands, _over_blocks(body, frame, plan, target))
+        if others:
+            rest = lower_parts(mod, others, plan, target, width)
+            mod = passes.insert_part(own.name, part, before=others[0].name)(rest)
+        else:
+            mod = nest.ordered_module([(own.name, part.with_attr(nest.OPERANDS, len(part.params)))])
+        return (passes.fuse_parts() if target.is_gpu else passes.balance_threads())(mod)
+
+
+def _over_blocks(body: tirx.Stmt, frame: Frame, plan: Plan, target: Target) -> tirx.For:
+    tiling, blocks = plan.schedule, frame.size("blocks")
+    tiles = tirx.ceildiv(frame.width, tiling.tile_width)
+    if not target.is_gpu:
+        body = ir.loop("tile", tiles, lambda tile: ir.substitute(body, {frame.tile: tile}))
+        return tirx.For(frame.block, ir.const(0), blocks, tirx.ForKind.PARALLEL, body)
+    body = ir.bound_loop(frame.column_lane, tiling.column_lanes, "threadIdx.x", body)
+    body = ir.bound_loop(frame.slot, tiling.slots, "threadIdx.y", body)
+    body = ir.bound_loop(frame.tile, tiles, "blockIdx.y", body)
+    return ir.bound_loop(frame.block, blocks, "blockIdx.x", body)
