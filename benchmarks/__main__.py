@@ -19,6 +19,7 @@ from benchmarks.numerics import DTYPES, Numerics
 from benchmarks.packing import packing
 from benchmarks.product_report import product_report
 from benchmarks.products import ProductContest, ProductResult
+from benchmarks.proposals import converse, proposal_report
 from benchmarks.reach import left_out
 from benchmarks.reach_report import reach_report
 from benchmarks.report import report, table
@@ -162,6 +163,37 @@ def costs(target: TargetOption = None, out: OutOption = Path("results")) -> None
     figures = [*cost_measures.call_overhead(machine), *cost_measures.feature_time()]
     figures += [*cost_measures.build_time(machine), *packing()]
     print(_write(out, "costs", _setting(machine), dict(figures), table(["What", "Figure"], figures) + "\n"))
+
+
+@app.command()
+def proposals(
+    folder: FolderArgument,
+    task: Annotated[
+        list[str], typer.Option(help="matrix:1 for SpMV, matrix:k or matrix:spgemm; repeatable.")
+    ],
+    model: Annotated[
+        str | None, typer.Option(help="By default each task's replies.jsonl is replayed.")
+    ] = None,
+    max_trials: int = 64,
+    rounds: int = 4,
+    target: TargetOption = None,
+    out: OutOption = Path("results"),
+) -> None:
+    """Search the library on each task, and then try a model's proposals against its best."""
+    machine, conversations = as_target(target), {}
+    for name in task:
+        matrix, _, width = name.rpartition(":")
+        if not (width == "spgemm" or width.isdecimal()):
+            raise typer.BadParameter(f"a task is matrix:k or matrix:spgemm, not {name!r}")
+        op = {"spgemm": "spgemm", "1": "spmv"}.get(width, "spmm")
+        (load,) = _suite(folder, False, False, [matrix])[1].values()
+        options = {"target": machine, "k": int(width) if op == "spmm" else None}
+        work_dir = out / "proposals" / f"{matrix}-{width}"
+        conversations[name] = converse(op, load(), work_dir, model, max_trials, rounds, **options)
+    results = {name: list(map(asdict, own)) for name, own in conversations.items()}
+    print(
+        _write(out, f"{machine.kind}-proposals", _machine(machine), results, proposal_report(conversations))
+    )
 
 
 def _suite(folder: Path | None, large: bool, weights: bool, only: list[str] | None) -> tuple[str, Loaders]:

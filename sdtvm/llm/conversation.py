@@ -12,7 +12,7 @@ from typing import Self
 from sdtvm.cache import write_atomically
 from sdtvm.errors import Error
 from sdtvm.llm import isolation
-from sdtvm.llm.client import Client, NoReply, Reply, estimate_tokens
+from sdtvm.llm.client import Client, Message, NoReply, Reply, estimate_tokens
 from sdtvm.llm.court import Court, Verdict
 from sdtvm.llm.ncu import ncu_figures
 from sdtvm.llm.options import LLM
@@ -50,6 +50,11 @@ class Conversation(Proposer):
     @property
     def rounds(self) -> list[Round]:
         return self._transcript.rounds
+
+    @property
+    def messages(self) -> list[Message]:
+        """The prompt, then each reply with its feedback: what the next request would hold."""
+        return self._transcript.messages
 
     @property
     def usage(self) -> Usage:
@@ -98,7 +103,7 @@ class Conversation(Proposer):
     def _ask(self, deadline: float) -> Reply | None:
         if self._replies is not None:
             return next(iter(self._replies[len(self.rounds) :]), None)
-        messages, usage, options = self._transcript.messages, self.usage, self._options
+        messages, usage, options = self.messages, self.usage, self._options
         needed = estimate_tokens(*(message["content"] for message in messages))
         left = options.tokens - usage.prompt_tokens - usage.reply_tokens - needed
         if left >= min(_LEAST_REPLY_TOKENS, options.reply_tokens):

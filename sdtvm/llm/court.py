@@ -31,7 +31,7 @@ from sdtvm.tuning.builder import Operands
 from sdtvm.tuning.description import check_helpers
 from sdtvm.tuning.station import START_SECONDS, patience_with
 
-_HEAT_TURNS, _FINAL_TURNS = 3, 9  # the fastest is timed anew, since luck has a part in being the fastest
+_HEAT_TURNS, _FINAL_TURNS = 3, 15  # the fastest is timed anew, since luck has a part in being the fastest
 _MOST_INHERITED = 64  # measured plans that the workshop is told of
 
 

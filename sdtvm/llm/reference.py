@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ _OF_ROW_WISE = (
     "mapping",
 )
 _OF_TENSOR_CORES = ("tensor", "tiles", "windows", "two_four")
+_OF_GPU = ("intrinsics.sync", "intrinsics.ballot", "intrinsics.any", "intrinsics.from", "intrinsics.atomic")
 _OF_NO_USE = ("loader", "ops", "errors.input", "features")
 
 
@@ -38,7 +40,7 @@ def reference(is_spgemm: bool, is_gpu: bool) -> str:
         module = value.__name__ if isinstance(value, ModuleType) else value.__module__
         name = f"{module}.{value.__name__}".lower()
         of_spgemm, of_row_wise = (any(word in name for word in words) for words in (_OF_SPGEMM, _OF_ROW_WISE))
-        unwanted = _OF_NO_USE + (() if is_gpu else (*_OF_TENSOR_CORES, "gpu_team"))
+        unwanted = [*_OF_NO_USE, *_OF_GPU * (not is_gpu), *_OF_TENSOR_CORES * (is_spgemm or not is_gpu)]
         is_others = of_row_wise and not of_spgemm if is_spgemm else of_spgemm
         return module.startswith("sdtvm") and not is_others and not any(word in name for word in unwanted)
 
@@ -47,7 +49,7 @@ def reference(is_spgemm: bool, is_gpu: bool) -> str:
     def add(section: str, value: Any) -> None:
         if value not in seen and is_wanted(value):
             seen.add(value)
-            sections.setdefault(section, []).append(ast.unparse(_stub(value)))
+            sections.setdefault(section, []).append(_compact(ast.unparse(_stub(value))))
 
     for name in strategy.__all__:
         if isinstance(value := getattr(strategy, name), int | float):
@@ -63,7 +65,11 @@ def reference(is_spgemm: bool, is_gpu: bool) -> str:
     ):
         add("Classes that the above hand you, or derive from", value)
     parts = (f"# ---- {title}\n\n" + "\n\n".join(stubs) for title, stubs in sections.items())
-    return "\n".join(constants) + "\n\n" + "\n\n".join(parts).replace("\n\n    def ", "\n    def ")
+    return "\n".join(constants) + "\n\n" + "\n\n".join(parts)
+
+
+def _compact(stub: str) -> str:
+    return re.sub(r":\n +\.\.\.$", ": ...", re.sub(r"\n\n(?= +(def |@))", "\n", stub), flags=re.MULTILINE)
 
 
 def _members(module: ModuleType) -> Iterator[Any]:

@@ -73,7 +73,6 @@ class Transcript:
 
     @property
     def messages(self) -> list[Message]:
-        """What the next request holds."""
         exchanges = ((("assistant", r.reply or "(nothing)"), ("user", r.feedback)) for r in self.rounds)
         return self.prompt + [{"role": role, "content": text} for pair in exchanges for role, text in pair]
 

@@ -16,6 +16,18 @@ from sdtvm.formats import Format
 class Scope:
     """What a walk may name: its loop variables, the packed arrays and sizes, and values that it binds."""
 
+    block: Var
+    member: Var
+    """The row, or group of rows, within the block: from 0 to `slots >> Walk.shift`."""
+    lane: Var
+    """From 0 to `1 << Walk.shift`."""
+    step: Var
+    """From 0 to `Leg.steps`."""
+    item: Var
+    """From 0 to `Leg.run`."""
+    fellow: Var
+    """From 0 to `Walk.height`."""
+
     def __init__(self, part: str) -> None:
         self.part = part
         self.block, self.member, self.lane, self.step, self.item, self.fellow = (
