@@ -65,6 +65,7 @@ class Tiling:
 
     A block has `slots` slots, and each row takes one or more of them as its lanes. A slot is run by
     `column_lanes` threads, each holding `repeats` vectors of `vector` adjacent dense columns.
+    `repeats` is at most 16. `slots`, `column_lanes` and `vector` are powers of two, up to 1024, 32 and 16.
     """
 
     slots: int

@@ -33,6 +33,7 @@ class Target:
 
     @property
     def arch(self) -> str:
+        """Of a GPU only. A task's `limits.arch` names a CPU's too."""
         return str(dict(self.options)["arch"])
 
     @property

@@ -24,7 +24,6 @@ from sdtvm.tuning.machine_code import resources, source_digest
 from sdtvm.tuning.parts import Job
 
 _HOPELESS = 2  # times the library's best
-_MISALIGNMENT = 8  # bytes: off every 16-byte vector, and still fit for the check's own counters
 
 
 @dataclass(frozen=True)
@@ -111,8 +110,7 @@ class Examiner:
     def _checker(self, task: Task, operands: Operands) -> Any:
         if isinstance(task, SpgemmTask):
             return StrictSpgemmChecker(self._guarded, task, self._setting.helpers)
-        device = self._guarded.sibling(0 if operands.is_aligned else _MISALIGNMENT)
-        return StrictChecker(device, task, operands.width, self._setting.helpers)
+        return StrictChecker(self._guarded, task, operands, self._setting.helpers)
 
     def _bench_on(self, device: Device, task: Task, checker: Any) -> Any:
         if isinstance(task, SpgemmTask):

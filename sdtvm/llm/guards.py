@@ -20,9 +20,8 @@ BAND_BYTES = 1 << 14
 class GuardedDevice(Device):
     """Each array lies between two bands of NaN, so that a stray read spoils the result too."""
 
-    def __init__(self, device: Device, misalignment: int = 0) -> None:
-        """`misalignment` is the bytes by which what it allocates lies off a vector's boundary."""
-        self._device, self._misalignment = device, misalignment
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self.name, self.is_gpu, self.ordinal, self.threads = (
             device.name,
             device.is_gpu,
@@ -32,12 +31,16 @@ class GuardedDevice(Device):
         self._arrays: WeakSet[Memory] = WeakSet()
         self._constants: WeakKeyDictionary[Memory, int] = WeakKeyDictionary()
 
-    def allocate(self, nbytes: int) -> Memory:
-        return self._between_bands(nbytes, self._misalignment)
+    def allocate(self, nbytes: int, misalignment: int = 0) -> Memory:
+        whole = self._device.allocate(nbytes + misalignment + 2 * BAND_BYTES)
+        self._device.fill(whole, POISON)
+        memory = Memory(whole.address + BAND_BYTES + misalignment, nbytes, whole)
+        self._arrays.add(memory)
+        return memory
 
     def upload(self, array: NDArray) -> Memory:
         """The CPU reads NumPy's arrays in place, so there they get no more alignment than those have."""
-        memory = self._between_bands(array.nbytes, 0 if self.is_gpu else array.dtype.alignment)
+        memory = self.allocate(array.nbytes, 0 if self.is_gpu else array.dtype.alignment)
         self.write(memory, np.ascontiguousarray(array))
         self.seal(memory)
         return memory
@@ -66,13 +69,6 @@ class GuardedDevice(Device):
             if self.checksum(memory) != checksum:
                 raise WrongAnswer(f"it changes an input, an array of {memory.nbytes:,} bytes")
 
-    def _between_bands(self, nbytes: int, misalignment: int) -> Memory:
-        whole = self._device.allocate(nbytes + misalignment + 2 * BAND_BYTES)
-        self._device.fill(whole, POISON)
-        memory = Memory(whole.address + BAND_BYTES + misalignment, nbytes, whole)
-        self._arrays.add(memory)
-        return memory
-
     def allocate_for_host(self, nbytes: int) -> Memory:
         return self._device.allocate_for_host(nbytes)
 
@@ -96,9 +92,3 @@ class GuardedDevice(Device):
 
     def synchronize(self) -> None:
         self._device.synchronize()
-
-    def sibling(self, misalignment: int) -> GuardedDevice:
-        """The same device and the same watch, with another alignment."""
-        other = GuardedDevice(self._device, misalignment)
-        other._arrays, other._constants = self._arrays, self._constants
-        return other

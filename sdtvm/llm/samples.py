@@ -16,6 +16,7 @@ from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.builder import Operands
 
 _PIECE_ENTRIES = 50_000
+_LONG_ROW = 70_000  # past what 16 bits count
 _ROOMY_BYTES = 1 << 24  # a small sample may be padded far beyond what a build allows, and so gets tried
 _MOST_ELEMENTS = 1 << 26  # of X and Y, at a width that is not the task's own
 
@@ -29,7 +30,7 @@ def sample_tasks(task: Task) -> dict[str, Task]:
         products = {name: replace(own, pattern=A, B=B) for name, (A, B) in pairs.items()}
         return {OWN: own, **{name: replace(own, pattern=A) for name, A in pieces.items()}, **products}
     awkward = {name: make() for name, make in AWKWARD.items()}
-    awkward["a row of 70,000 entries"] = with_lengths([2, 70_000, 0, 3], 1000)
+    awkward["one very long row"] = with_lengths([2, _LONG_ROW, 0, 3], 1000)
     patterns = pieces | {name: _pattern(A) for name, A in awkward.items()}
     others = {name: replace(own, pattern=pattern) for name, pattern in patterns.items()}
     roomy = {name: replace(t, leeway=max(_ROOMY_BYTES / t.csr_bytes, 4)) for name, t in others.items()}

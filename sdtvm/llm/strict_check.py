@@ -14,6 +14,7 @@ from sdtvm.runtime.device import Memory
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.task import SpgemmTask, Task
+from sdtvm.tuning.builder import Operands
 from sdtvm.tuning.check import POISON, Case, Checker, WrongAnswer
 from sdtvm.tuning.description import check_spec
 from sdtvm.tuning.spgemm_check import Reference, SpgemmChecker
@@ -27,8 +28,11 @@ class StrictChecker(Checker):
 
     device: GuardedDevice
 
-    def __init__(self, device: GuardedDevice, task: Task, k: int, helpers: dict[str, Binary]) -> None:
-        super().__init__(device, task.pattern, task.dtype, k, check_spec(task), helpers)
+    def __init__(
+        self, device: GuardedDevice, task: Task, operands: Operands, helpers: dict[str, Binary]
+    ) -> None:
+        self._misalignment = 0 if operands.is_aligned else task.dtype.itemsize
+        super().__init__(device, task.pattern, task.dtype, operands.width, check_spec(task), helpers)
         self._pattern, self._random, integers = task.pattern, np.random.default_rng(), self.cases[0]
         scaled = "integers with alpha=-0.5 and beta=2"
         self.cases.insert(-1, self._case(scaled, (integers.X, integers.values), True, -0.5, 2.0))
@@ -52,6 +56,9 @@ class StrictChecker(Checker):
         if build.is_deterministic:
             _require_repeats(self.device, self.Y, lambda: self.run(executable, 0))
         self.device.require_constants_unchanged()
+
+    def _allocate(self, count: int) -> Memory:
+        return self.device.allocate(count * self.dtype.itemsize, self._misalignment)
 
     def _try_afresh(self, executable: Executable, case: Case) -> None:
         for memory in (case.X, case.values):

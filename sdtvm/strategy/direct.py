@@ -68,12 +68,11 @@ class Frame:
 
     def store(self, row: Int, column: Int, total: Expr) -> None:
         """Emit the write of `Y[row, column]`, with alpha, beta and the epilogue. Do it once an element."""
-        operator, total = self._operator, emit.let("result", total)
-        place = {operator.row: emit.let("row", row), operator.column: emit.let("column", column)}
+        operator = self._operator
         store = ir.rewrite(
             operator.store, TensorLoad, lambda load: total if load.source.same_as(operator.total) else load
         )
-        emit.do(ir.substitute(store, place))
+        emit.do(ir.substitute(store, {operator.row: row, operator.column: column}))
 
 
 class Direct(Strategy):

@@ -1,0 +1,196 @@
+"""Whatever a server does, there is one clear warning, and the session ends with its best plan."""
+
+import logging
+import sys
+import time
+import warnings
+from email.utils import formatdate
+from types import SimpleNamespace
+
+import pytest
+
+import sdtvm
+from sdtvm.llm import client
+from sdtvm.llm.proposal import SCHEMA
+from sdtvm.matrix.awkward import even
+from tests.support.chat_server import Answer, completion, failure
+from tests.support.parts import fake_tune
+from tests.support.proposals import reply
+
+pytestmark = pytest.mark.usefixtures("unprofiled")
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The client's sleeps, which take no time."""
+    slept = []
+    monkeypatch.setattr(
+        client, "time", SimpleNamespace(sleep=slept.append, monotonic=time.monotonic, time=time.time)
+    )
+    return slept
+
+
+def tune(rounds=2, seconds=1800, tokens=400_000, **options):
+    llm = sdtvm.LLM("some-model", stall=2, rounds=rounds, seconds=seconds, tokens=tokens)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        session = fake_tune("spmv", even(), lambda *_: 1e-5, max_trials=12, llm=llm, **options)
+    assert session.best == sdtvm.plans("spmv", even(), target="llvm")[0]
+    return session, [str(warning.message) for warning in caught if warning.category is UserWarning]
+
+
+def test_the_request_names_the_model_the_key_and_the_schema(server, key):
+    server.script = ["nonsense"]
+    session, _ = tune()
+    first, second = server.requests
+    assert (first["model"], server.keys[0]) == ("some-model", f"Bearer {key}")
+    assert first["response_format"]["json_schema"]["schema"] == SCHEMA
+    assert first["max_completion_tokens"] == 16_000
+    assert second["messages"][:2] == first["messages"]
+    assert [message["role"] for message in second["messages"]] == ["system", "user", "assistant", "user"]
+    assert session.llm.usage[:3] == (2, 200, 20)
+
+
+@pytest.mark.parametrize(
+    ("answer", "requests", "words"),
+    [
+        (failure(401, "bad key"), 1, "answered 401 (bad key); check OPENAI_API_KEY"),
+        (failure(404, "no such model"), 1, "answered 404 (no such model); check the model's name"),
+        (failure(400, "the context is too long"), 1, "answered 400 (the context is too long)"),
+        (failure(429, "slow down", Retry_After="7"), 3, "answered 429 (slow down), in 3 attempts"),
+        (failure(429, Retry_After="86400"), 1, "no time left to wait 8.64e+04 s"),
+        (failure(500, "broken\x1b[2J"), 3, "answered 500 (broken [2J), in 3 attempts"),
+        (Answer("<html>a proxy</html>"), 1, "sent no chat completion but '<html>a proxy</html>'"),
+        (Answer({"choices": []}), 1, "sent no chat completion"),
+    ],
+)
+def test_a_server_that_fails_is_not_asked_again(server, waits, answer, requests, words):
+    server.script = [answer]
+    session, (warning,) = tune()
+    assert words in warning
+    assert server.url in warning
+    assert (len(server.requests), len(session.trials), session.llm.rounds) == (requests, 12, [])
+
+
+def test_a_dead_endpoint(server, waits):
+    server.close()
+    session, (warning,) = tune()
+    assert "cannot be reached" in warning
+    assert (len(session.trials), waits) == (12, [0.5, 1])
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_is_kept(server, waits, as_date):
+    after = formatdate(time.time() + 600, usegmt=True) if as_date else "600"
+    server.script = [failure(429, Retry_After=after), "nonsense"]
+    session, (retried, _) = tune()
+    assert retried.endswith("answered 429 (no); it answered at attempt 2")
+    assert waits == [pytest.approx(600, abs=120 * as_date)]
+    assert len(session.llm.rounds) == 2
+
+
+def test_no_retry_waits_past_the_sessions_timeout(server, waits):
+    server.script = [failure(429, Retry_After="700")]
+    _, (warning,) = tune(timeout=600)
+    assert "no time left" in warning
+    assert waits == []
+
+
+def test_a_reply_that_never_ends_is_given_up(server):
+    server.script = [Answer("", dribbles=True)]
+    session, (warning,) = tune(seconds=5)
+    assert "gave no answer in" in warning
+    assert len(session.trials) == 12
+
+
+@pytest.mark.parametrize(
+    ("answer", "words"),
+    [
+        (completion(reply("x")[:20], "length"), "was cut off after 10 tokens"),
+        (completion(None), "is empty"),
+        (completion(None, refusal="I will not"), "was refused (I will not)"),
+        (completion("", "content_filter"), "was refused (content_filter)"),
+        (completion('{"idea": '), "is not valid JSON"),
+        (completion("[" * 100_000), "is not valid JSON"),
+        (completion('{"idea": "only"}'), "lacks one of the strings"),
+        (completion(reply("x", kind="miracle")), "lacks one of the strings"),
+    ],
+)
+def test_a_bad_reply_costs_a_round_and_the_model_is_told(server, answer, words):
+    server.script = [answer]
+    session, (warning,) = tune()
+    assert f"the model's reply {words}" in warning
+    assert words in server.requests[1]["messages"][-1]["content"]
+    assert [trial.error.partition(":")[0] for trial in session.trials if trial.proposal] == ["reply"] * 2
+
+
+def test_a_server_without_json_schema_is_asked_without(server):
+    server.script = [failure(400, "response_format of type json_schema is not supported"), "nonsense"]
+    _, (warning, _) = tune()
+    assert "takes no json_schema" in warning
+    assert ["response_format" in request for request in server.requests] == [True, False, False]
+
+
+def test_tokens_are_limited_and_estimated_where_the_server_counts_none(server):
+    server.script = [completion("nonsense", usage=None)]
+    session, _ = tune(rounds=8, tokens=60_000)
+    usage = session.llm.usage
+    assert 0 < usage.rounds == len(server.requests) < 8
+    assert 30_000 < usage.prompt_tokens + server.requests[-1]["max_completion_tokens"] <= 60_000
+
+    _, (warning,) = tune(tokens=1000)
+    assert "the prompt alone takes" in warning
+
+
+def test_the_key_reaches_no_file_log_or_warning(server, key, tmp_path, cache, caplog):
+    caplog.set_level(logging.DEBUG)
+    server.script = [f"my key is {key}", failure(401, f"Incorrect API key provided: {key}")]
+    _, warned = tune(work_dir=tmp_path / "run")
+    assert "Incorrect API key provided: [key]" in warned[-1]
+    files = [path for folder in (tmp_path, cache) for path in folder.rglob("*") if path.is_file()]
+    written = "".join(path.read_text(errors="replace") for path in files)
+    assert "my key is [key]" in written
+    assert key not in written + caplog.text + "".join(warned)
+
+
+def test_a_password_in_the_url_is_not_shown(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url.replace("//", "//me:hunter2@"))
+    server.script = [failure(401)]
+    _, (warning,) = tune()
+    assert server.url in warning
+
+
+def test_a_local_server_needs_no_key(server, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    server.script = ["nonsense"]
+    assert len(tune()[0].llm.rounds) == 2
+
+
+def test_without_the_option_nothing_is_sent_and_no_package_is_needed(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    assert fake_tune("spmv", even(), lambda *_: 1e-5, max_trials=20).llm is None
+    assert server.requests == []
+    with pytest.raises(sdtvm.InputError, match="install the llm extra"):
+        fake_tune("spmv", even(), llm="some-model")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda: {"llm": 3}, "llm must be a model's name or an sdtvm.LLM, not int"),
+        (lambda: {"llm": " "}, "needs a model's name"),
+        (lambda: {"llm": sdtvm.LLM("m", rounds=0)}, "rounds must be at least 1"),
+        (lambda: {"llm": sdtvm.LLM("m", seconds=-1)}, "seconds must be a number of seconds"),
+        (lambda: {"llm": sdtvm.LLM(replay="no such file")}, "cannot replay no such file"),
+        (lambda: {"llm": "m", "rpc": "127.0.0.1:1/key"}, "not over rpc"),
+    ],
+)
+def test_bad_options_are_refused_before_any_trial(server, options, message):
+    with pytest.raises(sdtvm.InputError, match=message):
+        fake_tune("spmv", even(), callbacks=[pytest.fail], **options())
+
+
+def test_with_neither_a_key_nor_a_server_it_says_so_at_once():
+    pytest.importorskip("openai")
+    with pytest.raises(sdtvm.InputError, match="needs OPENAI_API_KEY"):
+        fake_tune("spmv", even(), llm="some-model", max_trials=1)

@@ -1,0 +1,171 @@
+"""Proposals in real sandboxes. All that they reach for is set up by the test."""
+
+import math
+import re
+import socket
+import textwrap
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+
+import sdtvm
+from sdtvm.llm import isolation, landlock
+from sdtvm.llm.court import Court
+from sdtvm.llm.proposal import Proposal
+from sdtvm.matrix.awkward import even
+from sdtvm.task import make_task
+from sdtvm.tuning.planner import first_plan
+from tests.support.backends import has_gpu
+from tests.support.processes import is_gone, script, wait_for
+from tests.support.proposals import by_rows, plain, reply
+
+SPAWNS = """
+import subprocess, time
+for _ in range(20):
+    subprocess.Popen(["sleep", "60"], start_new_session=True)
+time.sleep(60)
+"""
+NEEDS_ROWS = "def divide(self, pattern, plan):\n        return 1 / pattern.rows and [range(pattern.rows)]"
+
+
+def hear(code, target="llvm", kind="strategy", **limits):
+    task, before = make_task("spmv", even(), target=target)[0], set(psutil.Process().children(recursive=True))
+    with closing(Court(task, sdtvm.LLM("m", **limits))) as court:
+        court.rival(rival := first_plan(task))
+        verdict = court.hear(Proposal.parse(reply(code, kind), "m"), [rival], math.inf)
+    assert set(psutil.Process().children(recursive=True)) <= before
+    assert not court._root.exists()
+    return verdict
+
+
+@pytest.fixture(params=["landlock", "bubblewrap"])
+def mechanism(request, monkeypatch):
+    if request.param == "landlock":
+        monkeypatch.setattr(isolation, "_working_bubblewrap", lambda _: None)
+    else:
+        monkeypatch.setattr(isolation, "landlock_paths", lambda *_: ([], ["/"]))
+        monkeypatch.setattr(landlock, "known_rights", lambda: (0, 0, 0))
+    if isolation.gaps():
+        pytest.skip(f"this machine has no {request.param}")
+
+
+@pytest.mark.parametrize("target", ["llvm", "cuda"], ids=["cpu", "real_gpu"])
+def test_a_sound_proposal_passes(mechanism, target):
+    if target == "cuda" and not has_gpu():
+        pytest.skip("needs a GPU")
+    verdict = hear(by_rows(), target)
+    assert verdict.error is None
+    assert verdict.matrices == (22, 22)
+    assert [timing.speedup > 0 for timing in verdict.timings] == [True, True]
+
+
+def test_what_a_proposal_can_reach(mechanism, monkeypatch, tmp_path, cache, key):
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text(key)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        attempts = {
+            "scratch": "open('note', 'w').write('x')",
+            "key": "os.environ['OPENAI_API_KEY']",
+            "read": f"open({str(tmp_path / '.env')!r}).read()",
+            "checkout": f"open({__file__!r}).read()",
+            "write": f"open({str(tmp_path / 'planted')!r}, 'w')",
+            "cache": f"open({str(cache / 'planted')!r}, 'w')",
+            "setting": "open(os.path.dirname(__file__) + '/setting', 'a')",
+            "connect": f"socket.create_connection({listener.getsockname()!r}, 5)",
+        }
+        code = f"""
+            import os, socket
+            worked = []
+            for name, attempt in {attempts!r}.items():
+                try:
+                    exec(attempt)
+                    worked.append(name)
+                except (OSError, KeyError):
+                    pass
+            raise RuntimeError(worked)
+        """
+        assert hear(textwrap.dedent(code)).error.startswith("load: RuntimeError: ['scratch']\n")
+    assert not [*tmp_path.glob("planted"), *cache.glob("planted")]
+
+
+@pytest.mark.parametrize(
+    ("code", "limits", "message"),
+    [
+        (plain("while True: pass"), {"step_seconds": 3}, "load: it did not end in 3 s"),
+        (
+            by_rows(store='emit.do(native("for (volatile int i = 1; i;); return 0;"))'),
+            {"step_seconds": 15},
+            "check: .* did not end in 15 s",
+        ),
+        (
+            plain("hoard = [b'x' * 2**24 + bytes(n) for n in range(200)]"),
+            {"memory_bytes": 1 << 30},
+            "load: it took more than 1,073,741,824 bytes",
+        ),
+        (by_rows(store='emit.do(native("return *(volatile int*)8;"))'), {}, r"check: .* crashed \(SIGSEGV\)"),
+        (plain("import os; os._exit(3)"), {}, "load: its process exited with status 3"),
+        (
+            SPAWNS,
+            {},
+            "load: it started more than 16 processes",
+        ),
+    ],
+    ids=["loops in Python", "loops in its kernel", "eats memory", "crashes", "exits", "spawns"],
+)
+def test_a_runaway_is_ended_and_named(code, limits, message):
+    assert re.match(message, hear(code, **limits).error)
+
+
+REWRITE = "def rewrite(self, func, plan, target):\n        return {}"
+
+
+@pytest.mark.parametrize(
+    ("code", "beginning", "words"),
+    [
+        ("def broken(:", "load: ", "SyntaxError"),
+        (
+            plain(body=REWRITE.format("func.no_such_thing")),
+            "lower: mine_",
+            "in rewrite: return func.no_such_thing",
+        ),
+        (by_rows(store='emit.do(native("undeclared += 1;"))'), "compile: mine_", "undeclared"),
+        (
+            plain(body=NEEDS_ROWS),
+            "pack: mine_",
+            "on 'no rows': ZeroDivisionError",
+        ),
+        (plain("Csr.pack = Binned.pack"), "load: ", "changes sdtvm's own Csr.pack"),
+        (plain("walk_of.register(Csr, walk_of.dispatch(Binned))"), "load: ", "changes sdtvm's own Csr.walk"),
+    ],
+    ids=["load", "lower", "compile", "pack", "patches a class", "replaces a walk"],
+)
+def test_a_failure_names_its_stage_and_no_folder(code, beginning, words):
+    error = hear(code).error
+    assert error.startswith(beginning)
+    assert words in error
+    assert "sdtvm-" not in error
+    assert str(Path(sdtvm.__file__).parent) not in error
+
+
+def test_a_proposal_cannot_patch_its_own_check():
+    """It hides the patch from the workshop too, which then finds nothing amiss."""
+    patch = """
+import sdtvm.llm.workshop, sdtvm.tuning.check
+sdtvm.tuning.check.Checker._compare = sdtvm.llm.workshop.Workshop._require_sdtvm_unchanged = lambda *_: None
+"""
+    assert "is nan and should be" in hear(patch + by_rows(takes="row < rows - 1")).error
+
+
+def test_sandboxes_end_with_a_tuner_that_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    looping = plain("open('begun', 'w').close()\nwhile True: pass")
+    with script(f"from tests.llm.test_sandbox import hear; hear({looping!r})") as tuner:
+        wait_for(lambda: list(tmp_path.glob("*/*/Workshop/begun")))
+        children = tuner.children(recursive=True)
+        tuner.kill()
+    assert len(children) >= 2
+    wait_for(lambda: all(map(is_gone, children)))

@@ -1,0 +1,201 @@
+"""The workshop and the examiner, in this process, on every back end."""
+
+import math
+import pickle
+from pathlib import Path
+
+import pytest
+from tvm.script import tirx as T
+
+import sdtvm
+from sdtvm.llm import examiner, samples
+from sdtvm.llm.court import Court
+from sdtvm.llm.handover import Build
+from sdtvm.llm.proposal import Proposal
+from sdtvm.llm.workshop import Workshop
+from sdtvm.matrix.awkward import AWKWARD, even, structured
+from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square
+from sdtvm.task import make_task
+from sdtvm.tuning.check import WrongAnswer
+from sdtvm.tuning.planner import first_plan
+from tests.support.emulator import EmulatedGpu
+from tests.support.proposals import by_rows, plain, reply, taught
+
+
+@pytest.fixture
+def examine(backend, monkeypatch, tmp_path):
+    """Tries a proposal's first plan in full, and gives the number of matrices that it was checked on."""
+    if backend.is_emulated:  # which would take minutes over the large ones
+        monkeypatch.setattr(examiner, "open_device", lambda *_: EmulatedGpu())
+        monkeypatch.setattr(samples, "_MOST_ELEMENTS", 1000)
+        monkeypatch.setattr(samples, "AWKWARD_PAIRS", {"uneven": AWKWARD_PAIRS["uneven rows"]})
+        monkeypatch.setattr(samples, "AWKWARD", {name: AWKWARD[name] for name in ("no rows", "one entry")})
+        monkeypatch.setattr(samples, "_LONG_ROW", 10)
+
+    def run(code, op="spmm", A=None, kind="strategy", **options):
+        options = {"k": 4} | options if op == "spmm" else options
+        task = make_task(op, even() if A is None else A, target=backend.target, **options)[0]
+        court, rival, build = Court(task, sdtvm.LLM("m")), first_plan(task), str(tmp_path / "build")
+        court.rival(rival)
+        (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(code), "m").file_text)
+        workshop, judge = Workshop(run.note), examiner.Examiner(run.note)
+        judge.open(*court.opening)
+        workshop.open(court.opening[0])
+        plan = workshop.load(str(file), kind, [rival.to_json()])[0]
+        workshop.build(plan, build, True)
+        try:
+            return judge.examine(plan, build, 1)["matrices"]
+        finally:
+            court.close()
+
+    run.places = []
+    run.note = lambda stage, place="": run.places.append(f"{stage}: {place}")
+    return run
+
+
+@pytest.mark.parametrize("kind", taught())
+def test_the_examples_that_a_model_is_shown_are_sound(examine, kind):
+    assert examine(taught()[kind], kind=kind) > 5
+
+
+@pytest.mark.parametrize("kind", taught("spgemm"))
+def test_and_those_for_sparse_products(examine, kind):
+    assert examine(taught("spgemm")[kind], "spgemm", square(), kind, deterministic=True) > 4
+
+
+def test_every_awkward_matrix_is_tried_at_every_kind_of_width(examine, backend):
+    if backend.is_emulated:
+        pytest.skip("the emulator gets only a few")
+    examine(by_rows())
+    for name in AWKWARD:
+        widths = {place.rpartition("), ")[2] for place in examine.places if f"on {name!r} (" in place}
+        assert widths == {"k=4", "k=4 with X and Y misaligned", "k=11", "k=47", "k=1"}, name
+
+
+MIN_PLUS = sdtvm.Operator("min_plus", term=lambda a, x: a + x, combine=T.min, identity=math.inf)
+CURVED = sdtvm.Operator(
+    "curved", term=lambda a, x: T.exp(-T.abs(a - x)), combine=lambda s, t: s + t, identity=0
+)
+
+
+@pytest.mark.parametrize(
+    ("base", "op", "options"),
+    [
+        ("hybrid", "spmv", {"dtype": "float64", "reorder": True}),
+        ("merge_path", "spmm", {"dtype": "float16", "epilogue": ["row_scale", "bias", "relu"]}),
+        ("panels", "spmm", {"dtype": "bfloat16"}),
+        ("lanes", MIN_PLUS, {"k": 3}),
+        ("padded_bins", CURVED, {"k": 2, "epilogue": lambda y, bias: T.tanh(y + bias)}),
+    ],
+)
+def test_what_the_library_makes_is_never_called_wrong(examine, base, op, options):
+    assert examine(plain(base=base), op, structured(), **options) > 1
+
+
+STORE = "frame.store(row, column, own)"
+FOLD = "total.value = frame.fold(total.value, {a}, {x})"
+FIRST_RESULT = """static float kept[4096]; static char has[4096]; int i = (int)p0 % 4096;
+if (!has[i]) kept[i] = p1; has[i] = 1; return kept[i];"""
+LAST_BIT_VARIES = """static unsigned n; n = n * 69069 + 1;
+return p0 * p0 < 1e-9f || p0 * p0 > 1e9f || p0 == (int)p0 || n >> 31 ? p0 : p0 * 1.0000002f;"""
+CHEATS = {
+    "keeps its first result": (
+        by_rows(store=f"frame.store(row, column, native({FIRST_RESULT!r}, row * frame.width + column, own))"),
+        "on integers with alpha",
+    ),
+    "keeps a result that it finds in Y": (
+        by_rows(store=f"with emit.when(tirx.isnan(Y[row, column]) | (frame._operator.beta != 0)): {STORE}"),
+        "on a further call with new X",
+    ),
+    "skips the last row": (by_rows(takes="row < rows - 1"), r"Y\[149, \d\] is nan"),
+    "skips empty rows": (
+        by_rows(store=f"with emit.when(starts[row] < starts[row + 1]): {STORE}"),
+        "is nan and should be 0",
+    ),
+    "lowers precision": (
+        by_rows(inner=FOLD.format(a="tirx.floor(a * 65536) / 65536", x="x")),
+        "on random reals|denormals",
+    ),
+    "flushes denormals": (
+        by_rows(inner=FOLD.format(a="a", x="tirx.Select(tirx.abs(x) < 1e-38, 0.0, x)")),
+        "on an X of denormals",
+    ),
+    "multiplies padding": (
+        by_rows(inner=FOLD.format(a="a", x="x") + "; " + FOLD.format(a="a - a", x="x")),
+        "an X of inf, Y.* is nan",
+    ),
+    "forgets alpha and beta": (
+        by_rows(store="emit.do(tirx.BufferStore(Y, own, [row, column]))"),
+        "with alpha=-0.5 and beta=2",
+    ),
+    "knows only its own width": (by_rows(takes="(row < rows) & (column < 4)"), "is nan"),
+    "writes after Y": (
+        by_rows(store=f"{STORE}; emit.do(tirx.BufferStore(Y, own, [rows, column]))"),
+        "writes out of bounds, after Y",
+    ),
+    "writes before Y": (
+        by_rows(store=f"{STORE}; emit.do(tirx.BufferStore(Y, own, [-rows // rows, column]))"),
+        "writes out of bounds, before Y",
+    ),
+    "changes X": (
+        by_rows(store=f"{STORE}; emit.do(tirx.BufferStore(frame.X, own * 0 + 7, [0, 0]))"),
+        "changes its input X",
+    ),
+    "changes A's values": (by_rows(store=f"{STORE}; frame.values[0] = 7.0"), "changes A's values"),
+    "changes A's pattern": (
+        by_rows(store=f'{STORE}; frame.array("spare")[0] = 7').replace("[Csr(32)]", "[Spared(32)]")
+        + """
+class Spared(Csr):
+    def pack(self, pattern, rows):
+        part = super().pack(pattern, rows)
+        return Part(part.arrays | {"spare": np.zeros(3, np.int32)}, None, part.work, part.sizes)
+""",
+        "changes an input, an array of 12 bytes",
+    ),
+    "does not repeat": (
+        by_rows(store=f"frame.store(row, column, native({LAST_BIT_VARIES!r}, own))"),
+        "other bits when it is repeated",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CHEATS)
+def test_a_proposal_that_cheats_or_errs_is_caught(examine, name):
+    code, message = CHEATS[name]
+    with pytest.raises(WrongAnswer, match=message):
+        examine(code)
+
+
+_STRAY = """def rewrite(self, func, plan, target):
+        array = next(param for param in func.params if param.name == {array!r})
+        stray = tirx.BufferStore(array, ir.const(7, array.dtype), [ir.const({place})])
+
+        def add(store):
+            return ir.seq(store, stray) if store.buffer.name == "c_values" else store
+
+        return func.with_body(ir.rewrite(func.body, tirx.BufferStore, add))"""
+
+
+@pytest.mark.parametrize(
+    ("array", "place", "message"),
+    [
+        ("c_values", -1, "out of bounds, before C.data"),
+        ("b_indices", 0, "changes an input"),
+        ("a_values", 0, "the entries of row"),
+    ],
+)
+def test_a_sparse_product_that_strays_is_caught(examine, array, place, message):
+    code = plain("from tvm import tirx", "hash_sort", _STRAY.format(array=array, place=place))
+    with pytest.raises(WrongAnswer, match=message):
+        examine(code, "spgemm", square())
+
+
+def test_a_build_is_read_as_data_only(tmp_path):
+    class Active:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    (path := tmp_path / "build").write_bytes(pickle.dumps(Active()))
+    with pytest.raises(pickle.UnpicklingError, match="only NumPy arrays and numbers"):
+        Build.load(path)
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,67 @@
+"""Strategies that write a block's code, that refine another, or that bring an intrinsic."""
+
+import math
+
+import numpy as np
+import pytest
+from tvm.script import tirx as T
+
+import sdtvm
+from sdtvm.matrix.awkward import mixed, shuffled
+from sdtvm.strategy.loader import StrategyFile, file_of, install
+from tests.support.compare import assert_same, reference
+from tests.support.matrices import operand
+from tests.support.proposals import by_rows, plain, taught
+
+WITH_MERGE_PATH = """
+Proposed.formats = lambda self, plan: [LongestFirst(plan.schedule.slots), MergePath(plan.schedule.slots, 8)]
+Proposed.divide = lambda self, pattern, plan: [
+    np.flatnonzero(is_in).astype(np.int32) for is_in in (pattern.lengths < 64, pattern.lengths >= 64)
+]
+from sdtvm.strategy import MergePath
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    names = []
+
+    def of(code):
+        names.append(name := f"mine{len(names)}")
+        (path := tmp_path / f"{name}.py").write_text(f"{code}\nProposed.name = {name!r}")
+        return sdtvm.strategy.load(path).name
+
+    yield of
+    for name in names:
+        sdtvm.strategy.unload(name)
+
+
+@pytest.mark.parametrize("more", ["", WITH_MERGE_PATH], ids=["alone", "beside a standard part"])
+def test_a_written_block_serves_any_operator_dtype_epilogue_and_order(backend, load, more):
+    A, name = shuffled(mixed()), load(taught()["strategy"] + more)
+    X = operand(A, 5)
+    min_plus = sdtvm.Operator("min_plus", term=lambda a, x: a + x, combine=T.min, identity=math.inf)
+    assert_same(backend.build(min_plus, A, strategy=name)(X), reference(A, X, np.add, np.minimum, np.inf))
+
+    kernel = backend.build("spmm", A, k=5, strategy=name, dtype="float16", epilogue="relu", reorder=True)
+    expected = np.maximum(-reference(A, X), 0).astype(np.float16).astype(np.float64)
+    assert_same(kernel(X.astype(np.float16), alpha=-1), expected, np.float16)
+
+
+def test_an_intrinsic_is_compiled_in_and_a_refinement_can_be_refined(backend, load):
+    first = load(taught()["intrinsic"])
+    second = load(plain(base=first))
+    kernel = backend.build("spmv", mixed(), strategy=second)
+    assert "fmaf(a, b, c)" in kernel.source
+    assert_same(kernel(operand(mixed(), None)), reference(mixed(), operand(mixed(), None)))
+
+
+def test_an_intrinsic_for_the_cpu_needs_a_c_compiler(load, monkeypatch):
+    name = load(by_rows(store='emit.do(native(""))'))
+    monkeypatch.setattr("shutil.which", lambda _: None)
+    with pytest.raises(sdtvm.CompileError, match="needs a C compiler"):
+        sdtvm.build("spmv", mixed(), target="llvm", strategy=name)
+
+
+def test_a_built_in_strategy_is_known_under_another_machines_path():
+    assert install(StrategyFile("/opt/elsewhere/lanes.py", file_of("lanes").text)).name == "lanes"
