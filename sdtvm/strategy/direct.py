@@ -13,6 +13,7 @@ from sdtvm.emit import Array, Int
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import Scope, nest
 from sdtvm.plan import Plan
+from sdtvm.runtime.packing import ROW_ORDER
 from sdtvm.strategy.row_wise import Strategy, lower_parts
 from sdtvm.target import Target
 
@@ -32,6 +33,12 @@ class Frame:
     """The columns of X and Y: a constant in the binary for the tuned width, and a variable in the others."""
     X: Var
     """Row-major, and read as `X[row, column]`. A vector is one column."""
+    Y: Var
+    alpha: Var
+    beta: Var
+    """For an intrinsic that stores by itself. It must ignore Y if beta is 0, and applies no epilogue."""
+    row_order: Array | None
+    """If the plan reorders the rows: each one's row in Y. `store` looks it up by itself."""
     values: Array
     """A's values, at the positions that `Part.entries` gave them. Padding holds 0."""
     identity: Expr
@@ -45,6 +52,8 @@ class Frame:
             Var(name, "int32") if is_gpu else ir.const(0) for name in ("slot", "column_lane")
         )
         self.X, self.width = operator.X, operator.X.shape[1]
+        self.Y, self.alpha, self.beta = operator.Y, operator.alpha, operator.beta
+        self.row_order = next((Array(extra) for extra in operator.extras if extra.name == ROW_ORDER), None)
         self.values = self.array("values", operator.values.dtype)
         self.identity = operator.reducer.identity_element[0]
 
@@ -67,7 +76,10 @@ class Frame:
         return nest.fold(self._operator.reducer, left, right)
 
     def store(self, row: Int, column: Int, total: Expr) -> None:
-        """Emit the write of `Y[row, column]`, with alpha, beta and the epilogue. Do it once an element."""
+        """Emit the write of `Y[row, column]`, with alpha, beta and the epilogue. Do it once an element.
+
+        Inside `ir.vectorized`, adjacent columns are stored as one vector, which a GPU needs aligned.
+        """
         operator = self._operator
         store = ir.rewrite(
             operator.store, TensorLoad, lambda load: total if load.source.same_as(operator.total) else load

@@ -104,7 +104,7 @@ CHEATS = {
         "on integers with alpha",
     ),
     "keeps a result that it finds in Y": (
-        by_rows(store=f"with emit.when(tirx.isnan(Y[row, column]) | (frame._operator.beta != 0)): {STORE}"),
+        by_rows(store=f"with emit.when(tirx.isnan(Y[row, column]) | (frame.beta != 0)): {STORE}"),
         "on a further call with new X",
     ),
     "skips the last row": (by_rows(takes="row < rows - 1"), r"Y\[149, \d\] is nan"),

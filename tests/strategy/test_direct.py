@@ -48,6 +48,20 @@ def test_a_written_block_serves_any_operator_dtype_epilogue_and_order(backend, l
     assert_same(kernel(X.astype(np.float16), alpha=-1), expected, np.float16)
 
 
+IN_PAIRS = """pair = emit.Array.allocate("pair", 2, "float32"); pair[0] = own; pair[1] = own
+                with emit.when(column == 0):
+                    store = lambda v: emit.record(lambda: frame.store(row, v, pair[v]))
+                    emit.do(ir.vectorized("v", 2, store))"""
+BY_ITSELF = "emit.do(tirx.BufferStore(Y, frame.alpha * own, [frame.row_order[row], column]))"
+
+
+@pytest.mark.parametrize("store", [IN_PAIRS, BY_ITSELF], ids=["as a vector", "by itself"])
+def test_the_ways_in_which_a_block_may_store(backend, load, store):
+    X = np.repeat(operand(mixed(), 1), 2, axis=1)
+    kernel = backend.build("spmm", mixed(), k=2, strategy=load(by_rows(store=store)), reorder=True)
+    assert_same(kernel(X, alpha=3), 3 * reference(mixed(), X))
+
+
 def test_an_intrinsic_is_compiled_in_and_a_refinement_can_be_refined(backend, load):
     first = load(taught()["intrinsic"])
     second = load(plain(base=first))

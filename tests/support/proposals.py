@@ -60,7 +60,7 @@ class Proposed(Direct):
                 for entry in emit.loop("entry", starts[row], starts[row + 1]):
                     a, x = frame.values[entry], frame.X[columns[entry], column]
                     {inner}
-                Y, own = frame._operator.Y, total.value
+                Y, own = frame.Y, total.value
                 {store}
 """
 
