@@ -12,7 +12,8 @@ from sdtvm import emit, ir, passes
 from sdtvm.emit import Array, Int
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import Scope, nest
-from sdtvm.plan import Plan
+from sdtvm.passes.intrinsics import last_to_arrive
+from sdtvm.plan import Plan, Tiling
 from sdtvm.runtime.packing import ROW_ORDER
 from sdtvm.strategy.row_wise import Strategy, lower_parts
 from sdtvm.target import Target
@@ -44,7 +45,7 @@ class Frame:
     identity: Expr
     """What a total starts from, in the dtype of totals."""
 
-    def __init__(self, operator: RowWise, part: str, is_gpu: bool) -> None:
+    def __init__(self, operator: RowWise, part: str, tiling: Tiling, is_gpu: bool) -> None:
         scope = Scope(part)
         self._operator, self._array, self._size = operator, cache(scope.array), cache(scope.size)
         self.block, self.tile = scope.block, Var("tile", "int32")
@@ -56,6 +57,7 @@ class Frame:
         self.row_order = next((Array(extra) for extra in operator.extras if extra.name == ROW_ORDER), None)
         self.values = self.array("values", operator.values.dtype)
         self.identity = operator.reducer.identity_element[0]
+        self._tile_width, self._tiles = tiling.tile_width, tirx.ceildiv(self.width, tiling.tile_width)
 
     def array(self, name: str, dtype: str = "int32") -> Array:
         """One of `Part.arrays`."""
@@ -86,6 +88,24 @@ class Frame:
         )
         emit.do(ir.substitute(store, {operator.row: row, operator.column: column}))
 
+    def carry(self, piece: Int) -> Array:
+        """Scratch for the totals of this tile's columns, from the tile's first. Each call has its own.
+
+        It lets a GPU's blocks share a row. There are `Part.carry_rows` pieces, which any block may use.
+        """
+        return self.array("carry", self.identity.ty.dtype).from_(self._place(piece) * self._tile_width)
+
+    def is_last_to_arrive(self, piece: Int, blocks: Int) -> Expr:
+        """True in the last of so many GPU blocks to name this piece, which then sees what they all carry.
+
+        All threads of a block must get here.
+        """
+        counter = self.array("arrivals")[self._place(piece)]
+        return emit.let("is_last", last_to_arrive(counter, ir.as_expr(blocks)))
+
+    def _place(self, piece: Int) -> Expr:
+        return ir.as_expr(piece).astype("int64") * self._tiles + self.tile
+
 
 class Direct(Strategy):
     """Its first format needs no walk, since `write_block` gives that part's code.
@@ -101,7 +121,7 @@ class Direct(Strategy):
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         (own, *others), operator = self.formats(plan), RowWise.of(mod["main"], width)
-        frame = Frame(operator, own.name, target.is_gpu)
+        frame = Frame(operator, own.name, plan.schedule, target.is_gpu)
         body = emit.record(partial(self.write_block, frame, plan, target))
         part = tirx.PrimFunc(operator.operands, _over_blocks(body, frame, plan, target))
         if others:

@@ -7,7 +7,7 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, shuffled
+from sdtvm.matrix.awkward import even, mixed, shuffled
 from sdtvm.strategy.loader import StrategyFile, file_of, install
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -60,6 +60,45 @@ def test_the_ways_in_which_a_block_may_store(backend, load, store):
     X = np.repeat(operand(mixed(), 1), 2, axis=1)
     kernel = backend.build("spmm", mixed(), k=2, strategy=load(by_rows(store=store)), reorder=True)
     assert_same(kernel(X, alpha=3), 3 * reference(mixed(), X))
+
+
+IN_THIRDS = """
+import numpy as np
+from sdtvm.strategy import *
+
+class Thirds(Csr):
+    def pack(self, pattern, rows):
+        blocks = 3 * len(rows)
+        return Part(super().pack(pattern, rows).arrays, None, np.ones(blocks, int), carry_rows=blocks)
+
+class Proposed(Direct):
+    def plans(self, task):
+        return [Plan(self.name, Settings(), Tiling(1, column_lanes=32))]
+
+    def formats(self, plan):
+        return [Thirds(1)]
+
+    def write_block(self, frame, plan, target):
+        starts, columns, lane = frame.array("starts"), frame.array("columns"), frame.column_lane
+        row, column, total = frame.block // 3, frame.tile * 32 + lane, emit.Variable("total", frame.identity)
+        for entry in emit.loop("entry", starts[row], starts[row + 1]):
+            with emit.when((entry % 3 == frame.block % 3) & (column < frame.width)):
+                total.value = frame.fold(total.value, frame.values[entry], frame.X[columns[entry], column])
+        frame.carry(frame.block)[lane] = total.value
+        with emit.when(frame.is_last_to_arrive(3 * row, 3) & (column < frame.width)):
+            first, second, third = (frame.carry(3 * row + piece)[lane] for piece in range(3))
+            frame.store(row, column, frame.combine(frame.combine(first, second), third))
+"""
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("backend", ["emulated", "real_gpu"], indirect=True)
+def test_a_gpus_blocks_may_share_a_row(backend, load, dtype):
+    A = even().astype(dtype)
+    kernel = backend.build("spmm", A, k=40, strategy=load(IN_THIRDS))
+    for X in (operand(A, width).astype(dtype) for width in (40, 67)):
+        for Y in backend.results(kernel, X):
+            assert_same(Y, reference(A, X), dtype)
 
 
 def test_an_intrinsic_is_compiled_in_and_a_refinement_can_be_refined(backend, load):
