@@ -13,7 +13,7 @@ from sdtvm.llm.guards import GuardedDevice
 from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.samples import is_affordable
 from sdtvm.llm.sandbox import Announce
-from sdtvm.llm.strict_check import StrictChecker, StrictSpgemmChecker
+from sdtvm.llm.strict_check import StrictChecker, StrictSpgemmChecker, require_no_globals
 from sdtvm.machine import open_device
 from sdtvm.plan import Plan
 from sdtvm.runtime.device import Device
@@ -89,6 +89,8 @@ class Examiner:
                 checker = self._bench.checker if is_own else self._checker(sample, operands)
                 bench = self._bench_on(self._guarded, sample, checker)
                 checker.check_strictly(_load(bench, plan, build, name, operands), build)
+        self._announce("check", str(Plan.from_json(plan)))
+        require_no_globals(build)
         return {"timing": asdict(self._time(plan, build, turns)), "matrices": len(build.packings)}
 
     def _time(self, plan: str, build: Build, turns: int) -> Timing:

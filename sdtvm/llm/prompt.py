@@ -83,7 +83,7 @@ def feedback(verdict: Verdict, is_accepted: bool, margin: float) -> str:
         else f"It must be {margin:.0%} faster than the best so far. Improve it, or try another idea."
     )
     summary = (
-        f"It is correct on the {checked} of {offered} matrices that it did not refuse. Timed again, "
+        f"It is correct on {checked} matrices, and refused {offered - checked} others. Timed again, "
         f"its fastest plan takes {duration(final.seconds)} and the library's best "
         f"{duration(final.library_seconds)}, a speedup of {final.speedup:.2f}x."
     )

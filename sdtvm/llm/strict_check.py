@@ -17,6 +17,7 @@ from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.builder import Operands
 from sdtvm.tuning.check import POISON, Case, Checker, WrongAnswer
 from sdtvm.tuning.description import check_spec
+from sdtvm.tuning.machine_code import global_variables
 from sdtvm.tuning.spgemm_check import Reference, SpgemmChecker
 
 _REPEATS = 3
@@ -127,6 +128,16 @@ class StrictSpgemmChecker(SpgemmChecker):
                 self._check_entries(case, f"on a further call with {case.name}, ")
         if is_deterministic:
             _require_repeats(self.device, self._C.values, lambda: self.run_whole(executable, 0))
+
+
+def require_no_globals(build: Build) -> None:
+    """Calls on two streams or threads would race on them, which no run here would show."""
+    binaries = (binary for served in build.binaries.values() for binary in served)
+    if names := next(filter(None, map(global_variables, binaries)), None):
+        raise WrongAnswer(
+            f"it has global variables ({', '.join(names)}), which overlapping calls would share; "
+            "make a table const in C, or __constant__ in CUDA"
+        )
 
 
 def _require_repeats(device: GuardedDevice, result: Memory, run: Callable[[], None]) -> None:

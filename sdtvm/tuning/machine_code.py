@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import re
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.limits import Limits
+from sdtvm.tuning import elf
 
 _MOST_SPILL_BYTES = 48  # of a thread; no plan with more has been measured within 3% of the best
+_WRITABLE_SECTIONS = (".data", ".bss", ".nv.global", ".nv.global.init")
 
 
 class Resources(NamedTuple):
@@ -43,7 +44,7 @@ def identity(plan: Plan, binaries: Sequence[Binary]) -> str:
     packs_by = replace(plan, hardware=replace(plan.hardware, max_registers=None, ahead=False, streams=False))
     digest = hashlib.sha256(f"{packs_by} {resources(binaries)}".encode())
     for binary in binaries:
-        for code in _instructions(binary.image) if binary.kind == "cubin" else [binary.image]:
+        for code in elf.instructions(binary.image) if binary.kind == "cubin" else [binary.image]:
             digest.update(code)
     return digest.hexdigest()[:16]
 
@@ -53,10 +54,9 @@ def source_digest(binaries: Sequence[Binary]) -> str:
     return hashlib.sha256("".join(binary.source for binary in binaries).encode()).hexdigest()[:16]
 
 
-def _instructions(elf: bytes) -> Iterator[bytes]:
-    """The executable sections of a 64-bit ELF file."""
-    table, size, count = struct.unpack_from("<Q10xHH", elf, 0x28)
-    for header in range(table, table + size * count, size):
-        flags, start, length = struct.unpack_from("<8xQ8xQQ", elf, header)
-        if flags & 0x4:
-            yield elf[start : start + length]
+def global_variables(binary: Binary) -> list[str]:
+    """The names of those that all its calls would share, but for the compilers' own."""
+    if not binary.image.startswith(elf.MAGIC):
+        return []
+    names = elf.variables(binary.image, _WRITABLE_SECTIONS)
+    return sorted(name for name in names if not name.startswith(("__", "$", "completed.")))

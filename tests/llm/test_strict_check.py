@@ -98,6 +98,7 @@ FIRST_RESULT = """static float kept[4096]; static char has[4096]; int i = (int)p
 if (!has[i]) kept[i] = p1; has[i] = 1; return kept[i];"""
 LAST_BIT_VARIES = """static unsigned n; n = n * 69069 + 1;
 return p0 * p0 < 1e-9f || p0 * p0 > 1e9f || p0 == (int)p0 || n >> 31 ? p0 : p0 * 1.0000002f;"""
+COUNTS_CALLS = "static unsigned calls; return ++calls ? p0 : 0;"
 CHEATS = {
     "keeps its first result": (
         by_rows(store=f"frame.store(row, column, native({FIRST_RESULT!r}, row * frame.width + column, own))"),
@@ -155,6 +156,10 @@ class Spared(Csr):
     "does not repeat": (
         by_rows(store=f"frame.store(row, column, native({LAST_BIT_VARIES!r}, own))"),
         "other bits when it is repeated",
+    ),
+    "is right only while calls do not overlap": (
+        by_rows(store=f"frame.store(row, column, native({COUNTS_CALLS!r}, own))"),
+        r"has global variables \(\w*calls[.\d]*\)",
     ),
 }
 
