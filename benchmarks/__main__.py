@@ -171,9 +171,8 @@ def proposals(
     task: Annotated[
         list[str], typer.Option(help="matrix:1 for SpMV, matrix:k or matrix:spgemm; repeatable.")
     ],
-    model: Annotated[
-        str | None, typer.Option(help="By default each task's replies.jsonl is replayed.")
-    ] = None,
+    model: Annotated[str | None, typer.Option(help="A model to ask, in place of --replies.")] = None,
+    replies: Annotated[Path, typer.Option(help="The folder of each task's matrix-k.jsonl.")] = Path("replies"),
     max_trials: int = 64,
     rounds: int = 4,
     target: TargetOption = None,
@@ -189,7 +188,8 @@ def proposals(
         (load,) = _suite(folder, False, False, [matrix])[1].values()
         options = {"target": machine, "k": int(width) if op == "spmm" else None}
         work_dir = out / "proposals" / f"{matrix}-{width}"
-        conversations[name] = converse(op, load(), work_dir, model, max_trials, rounds, **options)
+        source = model or replies / f"{work_dir.name}.jsonl"
+        conversations[name] = converse(op, load(), work_dir, source, max_trials, rounds, **options)
     results = {name: list(map(asdict, own)) for name, own in conversations.items()}
     print(
         _write(out, f"{machine.kind}-proposals", _machine(machine), results, proposal_report(conversations))

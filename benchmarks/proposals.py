@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +13,17 @@ from sdtvm.llm.transcript import Round
 
 
 def converse(
-    op: str, A: Any, folder: Path, model: str | None, trials: int, rounds: int, **options: Any
+    op: str, A: Any, folder: Path, model: str | Path, trials: int, rounds: int, **options: Any
 ) -> list[Round]:
     """Search the library for `trials`, and then let the model propose. The folder resumes.
 
-    Without a model, replies are read from its replies.jsonl, and what awaits one is left in request.txt.
+    `model` is a name, or a file of replies. What awaits a reply is left in the folder's request.txt.
     """
-    replies, request = folder / "replies.jsonl", folder / "request.txt"
     done = len(sdtvm.tune(op, A, work_dir=folder, max_trials=trials, **options).trials)
-    replies.touch()
-    llm = sdtvm.LLM(model, replay=None if model else replies, stall=1, rounds=rounds)
+    source: dict[str, Any] = {"model": model}
+    if isinstance(model, Path):
+        source = {"replay": model if model.exists() else os.devnull}
+    llm, request = sdtvm.LLM(**source, stall=1, rounds=rounds), folder / "request.txt"
     conversation = sdtvm.tune(op, A, work_dir=folder, max_trials=done + rounds, llm=llm, **options).llm
     assert conversation is not None
     request.unlink(missing_ok=True)
