@@ -172,7 +172,9 @@ def proposals(
         list[str], typer.Option(help="matrix:1 for SpMV, matrix:k or matrix:spgemm; repeatable.")
     ],
     model: Annotated[str | None, typer.Option(help="A model to ask, in place of --replies.")] = None,
-    replies: Annotated[Path, typer.Option(help="The folder of each task's matrix-k.jsonl.")] = Path("replies"),
+    replies: Annotated[Path, typer.Option(help="The folder of each task's matrix-k.jsonl.")] = Path(
+        "replies"
+    ),
     max_trials: int = 64,
     rounds: int = 4,
     target: TargetOption = None,

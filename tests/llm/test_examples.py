@@ -1,0 +1,39 @@
+"""The model-written examples. Their code needs AVX-512."""
+
+import ast
+import json
+from pathlib import Path
+
+import pytest
+
+import sdtvm
+from sdtvm.llm.proposal import KINDS, Proposal
+from sdtvm.matrix.awkward import mixed, structured
+from tests.support.compare import assert_same, reference
+from tests.support.matrices import operand
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples" / "proposals"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_example_is_a_kept_reply_and_differs_only_in_layout(kind):
+    files = (ROOT / "measurements" / "replies").glob("*.jsonl")
+    lines = (json.loads(line) for file in files for line in file.read_text().splitlines())
+    proposals = (Proposal.parse(line["reply"], line["model"]) for line in lines)
+    written = [ast.dump(ast.parse(one.file_text)) for one in proposals if one.kind == kind]
+    assert ast.dump(ast.parse((EXAMPLES / f"{kind}.py").read_text())) in written
+
+
+@pytest.mark.parametrize("matrix", [mixed, structured])
+@pytest.mark.parametrize(("kind", "k"), [("primitive", 32), ("intrinsic", None), ("strategy", None)])
+def test_an_example_is_right_on_other_matrices(kind, k, matrix):
+    A, strategy = matrix(), sdtvm.strategy.load(EXAMPLES / f"{kind}.py")
+    try:
+        kernel = sdtvm.build("spmm" if k else "spmv", A, target="llvm", k=k, strategy=strategy.name)
+    except sdtvm.Error as error:
+        if "AVX-512" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert kernel.plan.strategy == strategy.name
+    assert_same(kernel(operand(A, k)), reference(A, operand(A, k)))
