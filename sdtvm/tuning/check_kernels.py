@@ -53,7 +53,8 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
     Its half-width is `per_magnitude * M + per_growth * sqrt(n) * (M + n + |result|)` for n terms whose
     magnitudes sum to M, and 0 while M is under `exact_below`. With a `beta`, it also writes the `start`
     that, so scaled and added to the result, leaves little but at least a half; the interval is the sum's.
-    `alpha` and `beta` must be powers of two, which round nothing.
+    `alpha` and `beta` must be powers of two, and what is left is whole eighths, so that integers round
+    nowhere, whether the start is added first or last.
 
     An epilogue's result may lie as far to either side as it moves towards the further end, since it may
     turn in between. Where it is seen to, as at a pole, `high` alone is NaN, which allows any result.
@@ -120,7 +121,7 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
             result: T.float64 = alpha * T.Cast("float64", total[0])
             slack = slack * T.abs(alpha)
             if beta != 0:
-                remainder: T.float64 = 0.5 + stored_eps * T.abs(result)
+                remainder: T.float64 = 0.5 + T.ceil(8.0 * stored_eps * T.abs(result)) / 8.0
                 start[i] = T.Cast(
                     dtype, T.Select(T.abs(result) < _LARGEST_START, (remainder - result) / beta, T.float64(0))
                 )

@@ -92,6 +92,16 @@ def test_what_the_library_makes_is_never_called_wrong(examine, base, op, options
     assert examine(plain(base=base), op, structured(), **options) > 1
 
 
+def test_a_kernel_may_scale_y_first_and_add_its_terms_to_it(examine):
+    steps = [
+        "total.value = tirx.Select(frame.beta == 0, frame.identity, frame.beta * Y[row, column])",
+        'for entry in emit.loop("entry", starts[row], starts[row + 1]):',
+        "    total.value += frame.alpha * frame.values[entry] * frame.X[columns[entry], column]",
+        "emit.do(tirx.BufferStore(Y, total.value, [row, column]))",
+    ]
+    assert examine(by_rows(inner="pass", store=f"\n{' ' * 16}".join(steps))) > 1
+
+
 STORE = "frame.store(row, column, own)"
 FOLD = "total.value = frame.fold(total.value, {a}, {x})"
 FIRST_RESULT = """static float kept[4096]; static char has[4096]; int i = (int)p0 % 4096;
