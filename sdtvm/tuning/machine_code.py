@@ -15,6 +15,7 @@ from sdtvm.tuning import elf
 
 _MOST_SPILL_BYTES = 48  # of a thread; no plan with more has been measured within 3% of the best
 _WRITABLE_SECTIONS = (".data", ".bss", ".nv.global", ".nv.global.init")
+_COMPILERS_OWN = re.compile(r"(_Z+N?\d+)?__|\$|completed\.")  # a reserved name, mangled or not
 
 
 class Resources(NamedTuple):
@@ -59,4 +60,4 @@ def global_variables(binary: Binary) -> list[str]:
     if not binary.image.startswith(elf.MAGIC):
         return []
     names = elf.variables(binary.image, _WRITABLE_SECTIONS)
-    return sorted(name for name in names if not name.startswith(("__", "$", "completed.")))
+    return sorted(name for name in names if not _COMPILERS_OWN.match(name))
