@@ -38,24 +38,22 @@ class Workshop:
         self._definitions = _definitions()
 
     def load(self, path: str, kind: str, measured: list[str]) -> list[str]:
-        """The plans to try. `measured` are the library's, best first. All take the best one's row order."""
+        """The plans to try. `measured` are the library's, best first.
+
+        They reorder the rows if the best one does, unless the proposal refuses that.
+        """
         self._announce("load")
-        task, fitting, refusal = self._setting.tasks[OWN], list[Plan](), Refusal("its plans() lists no plan")
+        task, known = self._setting.tasks[OWN], list(map(Plan.from_json, measured))
         strategy = serving(task, loader.load(path).name)
         if kind == "primitive" and not isinstance(strategy, Refinement):
             raise InputError("a primitive is the rewrite of a class that derives from refinement_of(...)")
-        for plan in islice(_plans(strategy, task, list(map(Plan.from_json, measured))), _MOST_LISTED):
-            try:
-                require_fit(task, plan)
-            except Refusal as error:
-                refusal = error
-            else:
-                fitting += [plan] * (plan not in fitting)
-            if len(fitting) == MOST_PLANS:
-                break
+        try:
+            fitting = _fitting(task, _plans(strategy, task, known, known[0].reorder))
+        except Refusal:
+            if task.reorder or not known[0].reorder:
+                raise
+            fitting = _fitting(task, _plans(strategy, task, known, reorder=False))
         self._require_sdtvm_unchanged()
-        if not fitting:
-            raise refusal
         return [plan.to_json() for plan in fitting]
 
     def build(self, text: str, path: str, in_full: bool) -> None:
@@ -110,9 +108,26 @@ def _lower(task: Task, strategy: Any, plan: Plan, operands: Operands) -> None:
         lower(task.prim_func(), strategy, plan, task.target, operands.variant(plan, task.k, task.target))
 
 
-def _plans(strategy: Any, task: Task, measured: list[Plan]) -> Iterator[Plan]:
+def _fitting(task: Task, plans: Iterator[Plan]) -> list[Plan]:
+    """The first that fit. If none does, the last one's Refusal is raised."""
+    fitting, refusal = list[Plan](), Refusal("its plans() lists no plan")
+    for plan in islice(plans, _MOST_LISTED):
+        try:
+            require_fit(task, plan)
+        except Refusal as error:
+            refusal = error
+        else:
+            fitting += [plan] * (plan not in fitting)
+        if len(fitting) == MOST_PLANS:
+            break
+    if not fitting:
+        raise refusal
+    return fitting
+
+
+def _plans(strategy: Any, task: Task, measured: list[Plan], reorder: bool) -> Iterator[Plan]:
     """A refinement that lists no plans of its own starts from its base's fastest."""
-    reorder, inherited = measured[0].reorder, list[Plan]()
+    inherited = list[Plan]()
     if isinstance(strategy, Refinement) and "plans" not in vars(type(strategy)):
         inherited = [plan for plan in measured if plan.strategy == strategy.base]
     for plan in chain(inherited, strategy.plans(as_ordered(task, reorder))):

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm.llm import examiner, samples
 from sdtvm.llm.court import Court
-from sdtvm.llm.handover import Build
+from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.proposal import Proposal
 from sdtvm.llm.workshop import Workshop
 from sdtvm.matrix.awkward import AWKWARD, even, structured
@@ -90,6 +91,22 @@ CURVED = sdtvm.Operator(
 )
 def test_what_the_library_makes_is_never_called_wrong(examine, base, op, options):
     assert examine(plain(base=base), op, structured(), **options) > 1
+
+
+KEEPS_ITS_ORDER = """def require_fit(self, task, plan):
+        if plan.reorder:
+            raise Refusal("not reordered")"""
+
+
+@pytest.mark.parametrize(("body", "reorders"), [("pass", True), (KEEPS_ITS_ORDER, False)])
+def test_a_proposal_takes_the_best_row_order_unless_it_refuses(tmp_path, body, reorders):
+    task = make_task("spmv", even(), target="llvm")[0]
+    Setting({OWN: task}, {}, []).save(tmp_path / "setting")
+    (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(plain(body=body)), "m").file_text)
+    workshop = Workshop(lambda *_: None)
+    workshop.open(str(tmp_path / "setting"))
+    (plan,) = workshop.load(str(file), "strategy", [replace(first_plan(task), reorder=True).to_json()])
+    assert sdtvm.Plan.from_json(plan).reorder == reorders
 
 
 def test_a_kernel_may_scale_y_first_and_add_its_terms_to_it(examine):
