@@ -1,12 +1,12 @@
 # Model-written intrinsic, proposed by Claude.
 #
-# The best kernel is scalar and bound by instructions and branches: rows have about 5 entries, and each pays
-# for loop setup, a padding test per entry and a mispredicted exit. An AVX-512 intrinsic does a whole window
-# of rows per call. Rows are sorted by length within the window and run 16 at a time, one a lane, in jagged
-# lines with a mask each, so there is no padding and one branch per 16 entries. Columns are 16-bit offsets
-# from the window's base, or 32-bit where the window spans too much. Totals go to a stack buffer and are put
-# back in order there, so Y is written in contiguous vectors. The variants compare hardware gathers with
-# scalar loads and inserts, which are often faster on Zen, and window sizes.
+# Rows hold about 5 entries, so the best kernel is limited by per-row overhead, mispredicted loop exits, a
+# padding test per entry and scalar arithmetic, not by bandwidth. An AVX2 intrinsic handles a window of some
+# thousand rows, sorted by length into slices of 8. Runs of equally long slices use unrolled code with no
+# masks or row pointers, and only the few mixed or long slices are masked. Columns are 16-bit offsets (32-bit
+# where a window needs it). Totals go to a small stack buffer and are permuted back, so Y is written with
+# contiguous vector stores. Windows have equal work. The variants try the window size and three ways to
+# gather.
 
 from dataclasses import dataclass
 
@@ -15,295 +15,325 @@ from tvm import tirx
 
 from sdtvm.strategy import Direct, Format, Intrinsic, Part, Plan, Refusal, Settings, Tiling, emit
 
-ARCHS = (
-    "znver4",
-    "znver5",
-    "znver6",
-    "skylake-avx512",
-    "cascadelake",
-    "cooperlake",
-    "icelake-client",
-    "icelake-server",
-    "tigerlake",
-    "sapphirerapids",
-    "emeraldrapids",
-    "graniterapids",
-    "x86-64-v4",
-)
+LONG = 64
 
-SOURCE = r"""
+SOURCE = """
 #include <immintrin.h>
+#include <stddef.h>
 #include <stdint.h>
 
-#define JW_TARGET __attribute__((target("avx2,fma,popcnt,avx512f,avx512bw,avx512vl,avx512dq")))
-#define JW_INLINE static inline __attribute__((always_inline)) JW_TARGET
+#define SR_TARGET __attribute__((target("avx2,fma")))
+#define SR_INLINE static inline __attribute__((always_inline)) SR_TARGET
 
-JW_INLINE __m128 jw_four(const float* x, const uint16_t* c) {
-#if JW_MODE == 2
-    uint64_t w;
-    __builtin_memcpy(&w, c, 8);
-    uint32_t lo = (uint32_t)w, hi = (uint32_t)(w >> 32);
-    uint64_t i0 = lo & 65535u, i1 = lo >> 16, i2 = hi & 65535u, i3 = w >> 48;
+SR_INLINE __m256 sr_gather16(const float* x, const uint16_t* c) {
+#if SR_MODE == 0
+  return _mm256_setr_ps(x[c[0]], x[c[1]], x[c[2]], x[c[3]], x[c[4]], x[c[5]], x[c[6]], x[c[7]]);
+#elif SR_MODE == 1
+  uint32_t p, q, r, s;
+  __builtin_memcpy(&p, c, 4);
+  __builtin_memcpy(&q, c + 2, 4);
+  __builtin_memcpy(&r, c + 4, 4);
+  __builtin_memcpy(&s, c + 6, 4);
+  return _mm256_setr_ps(x[p & 65535u], x[p >> 16], x[q & 65535u], x[q >> 16],
+                        x[r & 65535u], x[r >> 16], x[s & 65535u], x[s >> 16]);
 #else
-    uint64_t i0 = c[0], i1 = c[1], i2 = c[2], i3 = c[3];
-#endif
-    __m128 r = _mm_load_ss(x + i0);
-    r = _mm_insert_ps(r, _mm_load_ss(x + i1), 0x10);
-    r = _mm_insert_ps(r, _mm_load_ss(x + i2), 0x20);
-    r = _mm_insert_ps(r, _mm_load_ss(x + i3), 0x30);
-    return r;
-}
-
-/* All 16 offsets are valid, whatever the mask. */
-JW_INLINE __m512 jw_gather(const float* x, const uint16_t* c, __mmask16 k) {
-#if JW_MODE == 0
-    __m512i index = _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)c));
-    return _mm512_mask_i32gather_ps(_mm512_setzero_ps(), k, index, x, 4);
-#else
-    (void)k;
-    __m256 a = _mm256_insertf128_ps(_mm256_castps128_ps256(jw_four(x, c)), jw_four(x, c + 4), 1);
-    __m256 b = _mm256_insertf128_ps(_mm256_castps128_ps256(jw_four(x, c + 8)), jw_four(x, c + 12), 1);
-    return _mm512_insertf32x8(_mm512_castps256_ps512(a), b, 1);
+  return _mm256_i32gather_ps(x, _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)c)), 4);
 #endif
 }
 
-JW_TARGET void jagged_window(const int32_t* heads, const int32_t* steps, const uint16_t* masks,
-                             const uint16_t* narrow, const int32_t* wide, const uint16_t* places,
-                             const float* values, const float* X, float* Y, float alpha, float beta,
-                             int32_t block, int32_t column, int32_t width) {
-    float totals[JW_WINDOW] __attribute__((aligned(64)));
-    const int32_t* head = heads + (int64_t)block * 5;
-    const float* v = values + head[0];
-    const uint16_t* m = masks + head[1];
-    const int32_t base = head[2], first = head[3], count = head[4];
-    const int32_t slices = (count + 15) >> 4;
-    const int64_t row0 = (int64_t)block * JW_WINDOW;
-    steps += row0 >> 4;
-    places += row0;
+SR_INLINE __m256 sr_gather32(const float* x, const int32_t* c) {
+  return _mm256_setr_ps(x[c[0]], x[c[1]], x[c[2]], x[c[3]], x[c[4]], x[c[5]], x[c[6]], x[c[7]]);
+}
 
-    if (__builtin_expect(width != 1, 0)) {
-        int64_t p = 0;
-        for (int32_t s = 0; s < slices; ++s) {
-            float* t = totals + 16 * s;
-            _mm512_store_ps(t, _mm512_setzero_ps());
-            for (int32_t j = 0; j < steps[s]; ++j) {
-                int n = __builtin_popcount(*m++);
-                for (int l = 0; l < n; ++l, ++p) {
-                    int64_t c = base >= 0 ? base + narrow[first + p] : wide[first + p];
-                    t[l] += v[p] * X[c * width + column];
-                }
-            }
-        }
-        for (int32_t i = 0; i < count; ++i) {
-            float* y = Y + (row0 + i) * width + column;
-            float r = alpha * totals[places[i]];
-            if (beta != 0.0f) r += beta * *y;
-            *y = r;
-        }
-        return;
-    }
+SR_INLINE __m256 sr_lengths_above(const uint16_t* lengths, int j) {
+  __m256i l = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)lengths));
+  return _mm256_castsi256_ps(_mm256_cmpgt_epi32(l, _mm256_set1_epi32(j)));
+}
 
-    if (base >= 0) {
-        const float* x = X + base;
-        const uint16_t* c = narrow + first;
-        for (int32_t s = 0; s < slices; ++s) {
-            __m512 total = _mm512_setzero_ps();
-            const uint16_t* end = m + steps[s];
+#define SR_STEP(j) if (n > j) a = _mm256_fmadd_ps(_mm256_loadu_ps(v + 8 * j), sr_gather16(x, c + 8 * j), a);
+
+SR_INLINE void sr_uniform(const int n, int count, const float* x, const uint16_t* c, const float* v, float* t) {
+  float* end = t + 8 * (size_t)count;
 #pragma GCC unroll 1
-            for (; m != end; ++m) {
-                uint32_t bits = *m;
-                __mmask16 k = (__mmask16)bits;
-#if JW_AHEAD
-                __builtin_prefetch(v + JW_AHEAD, 0, 3);
-                __builtin_prefetch(c + JW_AHEAD, 0, 3);
-#endif
-                __m512 g = jw_gather(x, c, k);
-                total = _mm512_mask3_fmadd_ps(_mm512_maskz_loadu_ps(k, v), g, total, k);
-                uint64_t n = (uint64_t)__builtin_popcount(bits);
-                v += n;
-                c += n;
-            }
-            _mm512_store_ps(totals + 16 * s, total);
+  for (; t != end; t += 8, c += 8 * n, v += 8 * n) {
+    __m256 a = _mm256_setzero_ps();
+    SR_STEP(0) SR_STEP(1) SR_STEP(2) SR_STEP(3) SR_STEP(4) SR_STEP(5) SR_STEP(6) SR_STEP(7)
+    _mm256_storeu_ps(t, a);
+  }
+}
+
+#define SR_CASE(n) case n: sr_uniform(n, count, x, c, v, t); break;
+
+SR_TARGET void slice_runs(int32_t block, const int32_t* heads, const int32_t* runs, const uint16_t* lengths,
+                          const uint16_t* places, const uint16_t* columns, const int32_t* wide,
+                          const int32_t* longs, const float* values, const float* X, float* Y,
+                          float alpha, float beta) {
+  float totals[SR_ROWS] __attribute__((aligned(64)));
+  const int32_t* h = heads + 8 * (size_t)block;
+  const int first = h[0], rows = h[8] - h[0];
+  const float* v = values + h[2];
+  const uint16_t* c = columns + h[2];
+  const float* x = X + h[3];
+  const int is_wide = h[4] >= 0;
+  const int32_t* w = wide + (is_wide ? h[4] : 0);
+  const uint16_t* len = lengths + first;
+  float* t = totals;
+
+  for (int r = h[1]; r < h[9]; ++r) {
+    const int32_t* run = runs + 3 * (size_t)r;
+    const int count = run[0], lo = run[1], hi = run[2];
+    if (is_wide) {
+      for (int s = 0; s < count; ++s) {
+        __m256 a = _mm256_setzero_ps();
+        for (int j = 0; j < hi; ++j, v += 8, w += 8) {
+          __m256 g = _mm256_and_ps(sr_gather32(X, w), sr_lengths_above(len + 8 * s, j));
+          a = _mm256_fmadd_ps(_mm256_loadu_ps(v), g, a);
         }
+        _mm256_storeu_ps(t + 8 * s, a);
+      }
+    } else if (lo == hi && hi <= 8) {
+      switch (hi) {
+        SR_CASE(0) SR_CASE(1) SR_CASE(2) SR_CASE(3) SR_CASE(4) SR_CASE(5) SR_CASE(6) SR_CASE(7) SR_CASE(8)
+      }
+      c += (size_t)count * hi * 8;
+      v += (size_t)count * hi * 8;
     } else {
-        const int32_t* c = wide + first;
-        for (int32_t s = 0; s < slices; ++s) {
-            __m512 total = _mm512_setzero_ps();
-            const uint16_t* end = m + steps[s];
+      for (int s = 0; s < count; ++s) {
+        __m256 a = _mm256_setzero_ps();
 #pragma GCC unroll 1
-            for (; m != end; ++m) {
-                uint32_t bits = *m;
-                __mmask16 k = (__mmask16)bits;
-                __m512i index = _mm512_loadu_si512((const void*)c);
-                __m512 g = _mm512_mask_i32gather_ps(_mm512_setzero_ps(), k, index, X, 4);
-                total = _mm512_mask3_fmadd_ps(_mm512_maskz_loadu_ps(k, v), g, total, k);
-                uint64_t n = (uint64_t)__builtin_popcount(bits);
-                v += n;
-                c += n;
-            }
-            _mm512_store_ps(totals + 16 * s, total);
+        for (int j = 0; j < hi; ++j, v += 8, c += 8) {
+          __m256 g = _mm256_and_ps(sr_gather16(x, c), sr_lengths_above(len + 8 * s, j));
+          a = _mm256_fmadd_ps(_mm256_loadu_ps(v), g, a);
         }
+        _mm256_storeu_ps(t + 8 * s, a);
+      }
     }
+    t += 8 * count;
+    len += 8 * count;
+  }
 
-    float* y = Y + row0;
-    const __m512 va = _mm512_set1_ps(alpha), vb = _mm512_set1_ps(beta);
-    int64_t i = 0;
-    if (beta == 0.0f) {
-        for (; i + 16 <= count; i += 16)
-            _mm512_storeu_ps(y + i, _mm512_mul_ps(va, jw_gather(totals, places + i, (__mmask16)0xFFFF)));
+  for (int r = h[5]; r < h[13]; ++r) {
+    const int32_t* row = longs + 4 * (size_t)r;
+    const float* lv = values + row[1];
+    const int32_t* lc = wide + row[2];
+    double sum = 0.0;
+    for (int j = 0; j < row[3]; ++j) sum += (double)lv[j] * (double)X[lc[j]];
+    totals[row[0]] = (float)sum;
+  }
+
+  const uint16_t* p = places + first;
+  float* y = Y + first;
+  const __m256 va = _mm256_set1_ps(alpha), vb = _mm256_set1_ps(beta);
+  ptrdiff_t i = 0;
+  if (beta == 0.0f) {
+    for (; i + 8 <= rows; i += 8) _mm256_storeu_ps(y + i, _mm256_mul_ps(va, sr_gather16(totals, p + i)));
+    for (; i < rows; ++i) y[i] = alpha * totals[p[i]];
+  } else {
+    for (; i + 8 <= rows; i += 8) {
+      __m256 old = _mm256_mul_ps(vb, _mm256_loadu_ps(y + i));
+      _mm256_storeu_ps(y + i, _mm256_add_ps(_mm256_mul_ps(va, sr_gather16(totals, p + i)), old));
     }
-    for (; i < count; i += 16) {
-        __mmask16 k = (__mmask16)(count - i >= 16 ? 0xFFFFu : (1u << (count - i)) - 1u);
-        __m512 r = _mm512_mul_ps(va, jw_gather(totals, places + i, k));
-        if (beta != 0.0f) r = _mm512_fmadd_ps(vb, _mm512_maskz_loadu_ps(k, y + i), r);
-        _mm512_mask_storeu_ps(y + i, k, r);
-    }
+    for (; i < rows; ++i) y[i] = alpha * totals[p[i]] + beta * y[i];
+  }
 }
 """
 
 
-def starts_of(counts):
+def offsets(counts):
     out = np.zeros(len(counts) + 1, np.int64)
     out[1:] = np.cumsum(counts, dtype=np.int64)
     return out
 
 
-@dataclass(frozen=True)
-class Jagged(Format):
-    # Windows of rows sorted by length, in slices of 16. A line holds only its live lanes.
-    name = "jagged"
-    window: int = 1024
+def spare(array, dtype):
+    # Flat, and never empty.
+    return np.concatenate([np.asarray(array).ravel().astype(dtype), np.zeros(2, dtype)])
 
-    def _survey(self, pattern, rows):
-        n = len(rows)
-        if n != pattern.rows or not np.array_equal(rows, np.arange(n)):
-            raise Refusal(f"jagged needs all {pattern.rows} rows in their order, got {n}")
-        lengths = pattern.lengths.astype(np.int64)
-        order = np.lexsort((-lengths, np.arange(n) // self.window))
-        firsts = np.arange(0, n, self.window, dtype=np.int64)
-        ends = np.minimum(firsts + self.window, n)
-        row_starts = starts_of(lengths)
-        begins = row_starts[firsts]
-        counts = row_starts[ends] - begins
-        low = np.zeros(len(firsts), np.int64)
-        high = np.zeros(len(firsts), np.int64)
-        used = counts > 0
-        if used.any():
-            low[used] = np.minimum.reduceat(pattern.indices, begins[used])
-            high[used] = np.maximum.reduceat(pattern.indices, begins[used])
-        return order, lengths[order], firsts, ends, begins, counts, low, high - low > 65535
+
+def arrange(pattern, window):
+    # Windows of equal work, each of at most 8 * window / 3 + 40 rows, sorted by length.
+    n = pattern.rows
+    padded = -(-n // 8) * 8
+    full = pattern.lengths.astype(np.int64)
+    short = np.zeros(padded, np.int64)
+    short[:n] = np.where(full > LONG, 0, full)
+    weight = offsets(short[:n] + 3)
+    total = int(weight[-1])
+    count = 2 * max(1, -(-total // (16 * window)))
+    cuts = np.searchsorted(weight, np.arange(count, dtype=np.int64) * total // count) // 16 * 16
+    bounds = np.unique(np.append(cuts, n)).astype(np.int64)
+    padded_bounds = bounds.copy()
+    padded_bounds[-1] = padded
+    block = np.repeat(np.arange(len(bounds) - 1, dtype=np.int64), np.diff(padded_bounds))
+    order = np.argsort(block * (2 * LONG) + (LONG - short), kind="stable")
+    slices = short[order].reshape(-1, 8)
+    lines = offsets(slices[:, 0])
+    starts = lines[padded_bounds // 8] * 8
+    low, high = pattern.column_bounds
+    low = np.minimum.reduceat(low, bounds[:-1]).astype(np.int64)
+    high = np.maximum.reduceat(high, bounds[:-1]).astype(np.int64)
+    base = np.minimum(low, high)
+    is_wide = high - base > 65535
+    return full, short, bounds, padded_bounds, block, order, slices, lines, starts, base, is_wide
+
+
+@dataclass(frozen=True)
+class SliceRuns(Format):
+    name = "sliceruns"
+    window: int = 2048
 
     def nbytes(self, pattern, rows, itemsize):
-        order, lengths, firsts, ends, begins, counts, low, is_wide = self._survey(pattern, rows)
-        nnz = int(counts.sum())
-        self.require_addressable("positions", nnz + 16 * len(firsts) + 16)
-        steps = lengths[::16]
+        if len(rows) != pattern.rows:
+            raise Refusal("slice runs must hold all rows")
+        if pattern.rows == 0:
+            return 0
+        full, short, bounds, _, _, _, slices, _, starts, _, is_wide = arrange(pattern, self.window)
+        sliced = int(starts[-1])
+        long_lengths = full[full > LONG]
+        in_long = int(long_lengths.sum())
+        self.require_addressable("positions", sliced + in_long + 16)
+        in_wide = int(np.diff(starts)[is_wide].sum())
+        run_count = min(len(slices), (len(bounds) - 1) * (2 * LONG + 2))
         return (
-            nnz * (itemsize + 6)
-            + 2 * int(counts[is_wide].sum())
-            + 2 * int(steps.sum())
-            + 36 * len(steps)
-            + 52 * len(firsts)
-            + 68
+            sliced * (6 + itemsize)
+            + in_long * (8 + itemsize)
+            + 4 * in_wide
+            + 4 * len(short)
+            + 12 * run_count
+            + 32 * len(bounds)
+            + 16 * len(long_lengths)
+            + 44
         )
 
     def pack(self, pattern, rows):
-        order, lengths, firsts, ends, begins, counts, low, is_wide = self._survey(pattern, rows)
-        n, nnz = len(rows), int(counts.sum())
-        steps = lengths[::16]
-        line_starts = starts_of(steps)
-        place = np.repeat(np.arange(n, dtype=np.int64), lengths)
-        step = np.arange(nnz, dtype=np.int64) - starts_of(lengths)[place]
-        line = line_starts[place >> 4] + step
-        live = np.bincount(line, minlength=int(line_starts[-1]) + 1).astype(np.int64)
-        entries = np.zeros(nnz, np.int32)
-        entries[starts_of(live)[line] + (place & 15)] = pattern.indptr[order[place]] + step
-        columns = pattern.indices[entries].astype(np.int64)
-
-        owner = np.repeat(np.arange(len(firsts), dtype=np.int64), counts)
-        within = np.arange(nnz, dtype=np.int64) - begins[owner]
-        narrow_starts = starts_of(np.where(is_wide, 0, counts + 16))
-        wide_starts = starts_of(np.where(is_wide, counts, 0))
-        far = is_wide[owner]
-        near = ~far
-        narrow = np.zeros(int(narrow_starts[-1]) + 1, np.uint16)
-        narrow[(narrow_starts[owner] + within)[near]] = (columns - low[owner])[near].astype(np.uint16)
-        wide = np.zeros(int(wide_starts[-1]) + 16, np.int32)
-        wide[: int(wide_starts[-1])] = columns[far]
-
-        places = np.zeros(16 * len(steps), np.uint16)
-        places[order] = (np.arange(n) % self.window).astype(np.uint16)
-        first_lines = line_starts[firsts // 16]
-        heads = np.stack(
-            [
-                begins,
-                first_lines,
-                np.where(is_wide, -1, low),
-                np.where(is_wide, wide_starts[:-1], narrow_starts[:-1]),
-                ends - firsts,
-            ],
-            axis=1,
+        n = pattern.rows
+        if n == 0:
+            arrays = {name: np.zeros(2, np.int32) for name in ("heads", "runs", "wide", "longs")}
+            arrays.update({name: np.zeros(2, np.uint16) for name in ("lengths", "places", "columns")})
+            return Part(arrays, np.zeros(0, np.int32), np.zeros(0, np.int64))
+        full, short, bounds, padded_bounds, block, order, slices, lines, starts, base, is_wide = arrange(
+            pattern, self.window
         )
-        work = 16 * (line_starts[(ends + 15) // 16] - first_lines) + (ends - firsts) + 16
+        padded = len(short)
+        slot = np.empty(padded, np.int64)
+        slot[order] = np.arange(padded)
+        places = slot - bounds[block]
+
+        row = np.repeat(np.arange(padded, dtype=np.int64), short)
+        step = np.arange(len(row), dtype=np.int64) - offsets(short)[row]
+        position = (lines[slot[row] >> 3] + step) * 8 + (slot[row] & 7)
+        entry = pattern.indptr[row].astype(np.int64) + step
+        sliced = int(starts[-1])
+        entries = np.full(sliced, -1, np.int32)
+        entries[position] = entry
+        sizes = np.diff(starts)
+        bases = np.repeat(base, sizes)
+        absolute = bases.copy()
+        absolute[position] = pattern.indices[entry]
+        columns = (absolute - bases) & 65535
+        wide = absolute[np.repeat(is_wide, sizes)]
+        wide_starts = offsets(np.where(is_wide, sizes, 0))
+
+        long_rows = np.flatnonzero(full > LONG)
+        long_lengths = full[long_rows]
+        long_starts = offsets(long_lengths)
+        long_entries = np.arange(int(long_starts[-1]), dtype=np.int64) + np.repeat(
+            pattern.indptr[long_rows].astype(np.int64) - long_starts[:-1], long_lengths
+        )
+        longs = np.stack(
+            [places[long_rows], sliced + long_starts[:-1], len(wide) + long_starts[:-1], long_lengths], axis=1
+        )
+        wide = np.concatenate([wide, pattern.indices[long_entries].astype(np.int64)])
+        entries = np.concatenate([entries, long_entries.astype(np.int32)])
+
+        hi, lo, owner = slices[:, 0], slices[:, 7], block[::8]
+        is_new = np.ones(len(hi), bool)
+        is_new[1:] = (hi[1:] != hi[:-1]) | (lo[1:] != lo[:-1]) | (owner[1:] != owner[:-1])
+        firsts = np.flatnonzero(is_new)
+        runs = np.stack([np.diff(np.append(firsts, len(hi))), lo[firsts], hi[firsts]], axis=1)
+
+        first_long = np.searchsorted(long_rows, bounds)
+        heads = np.zeros((len(bounds), 8), np.int64)
+        heads[:, 0] = bounds
+        heads[:, 1] = np.searchsorted(firsts, padded_bounds // 8)
+        heads[:, 2] = starts
+        heads[:-1, 3] = base
+        heads[:-1, 4] = np.where(is_wide, wide_starts[:-1], -1)
+        heads[:, 5] = first_long
+
+        work = sizes + 3 * np.diff(bounds) + 3 * np.diff(long_starts[first_long])
         arrays = {
-            "heads": heads.astype(np.int32).ravel(),
-            "steps": steps.astype(np.int32),
-            "masks": (np.left_shift(np.int64(1), live) - 1).astype(np.uint16),
-            "narrow": narrow,
-            "wide": wide,
-            "places": places,
+            "heads": spare(heads, np.int32),
+            "runs": spare(runs, np.int32),
+            "lengths": spare(slices, np.uint16),
+            "places": spare(places, np.uint16),
+            "columns": spare(columns, np.uint16),
+            "wide": spare(wide, np.int32),
+            "longs": spare(longs, np.int32),
         }
         return Part(arrays, entries, work)
 
 
 class Proposed(Direct):
     def plans(self, task):
-        if task.target.is_gpu or task.limits.arch not in ARCHS:
-            raise Refusal("needs a CPU with AVX-512")
-        if task.dtype != np.float32 or task.k != 1 or not task.is_sum_product or task.epilogue is not None:
-            raise Refusal("needs the plain float32 product with 1 column and no epilogue")
-        variants = ((1, 1024, 0), (2, 1024, 0), (0, 1024, 0), (1, 1024, 256), (2, 2048, 256), (0, 2048, 256))
+        if task.target.is_gpu:
+            raise Refusal("slice runs need a CPU")
+        known = (
+            "znver",
+            "haswell",
+            "broadwell",
+            "skylake",
+            "cascadelake",
+            "icelake",
+            "sapphirerapids",
+            "alderlake",
+        )
+        if not task.limits.arch.startswith(known):
+            raise Refusal("slice runs need AVX2 and FMA")
+        if np.dtype(task.dtype) != np.float32 or task.k != 1 or getattr(task.operator, "name", "") == "spmm":
+            raise Refusal("slice runs need a float32 SpMV")
+        if not task.is_sum_product or task.epilogue is not None:
+            raise Refusal("slice runs need the plain product, with no epilogue")
+        variants = ((2048, 0), (2048, 1), (1024, 0), (4096, 1), (2048, 2), (512, 1))
         return [
-            Plan(self.name, Settings(mode=mode, window=window, ahead=ahead), Tiling(32))
-            for mode, window, ahead in variants
+            Plan(self.name, Settings(window=window, gather=gather), Tiling(32)) for window, gather in variants
         ]
 
     def require_fit(self, task, plan):
         if plan.reorder:
-            raise Refusal("the intrinsic stores rows in their own order")
+            raise Refusal("slice runs store Y in its own order")
         super().require_fit(task, plan)
 
     def formats(self, plan):
-        return [Jagged(plan.schedule.slots, plan.representation["window"])]
+        return [SliceRuns(plan.schedule.slots, plan.representation.window)]
 
     def write_block(self, frame, plan, target):
-        chosen = plan.representation
-        defines = "#define JW_MODE %d\n#define JW_WINDOW %d\n#define JW_AHEAD %d\n" % (
-            chosen["mode"],
-            chosen["window"],
-            chosen["ahead"],
-        )
-        kernel = Intrinsic("jagged_window", defines + SOURCE)
+        settings = plan.representation
+        lines = [
+            "#define SR_MODE %d" % settings.gather,
+            "#define SR_ROWS %d" % (3 * settings.window + 64),
+            SOURCE,
+        ]
+        kernel = Intrinsic("slice_runs", chr(10).join(lines))
         emit.do(
             kernel(
                 "void",
+                frame.block,
                 frame.array("heads"),
-                frame.array("steps"),
-                frame.array("masks", "uint16"),
-                frame.array("narrow", "uint16"),
-                frame.array("wide"),
+                frame.array("runs"),
+                frame.array("lengths", "uint16"),
                 frame.array("places", "uint16"),
+                frame.array("columns", "uint16"),
+                frame.array("wide"),
+                frame.array("longs"),
                 frame.values,
                 tirx.address_of(frame.X[0, 0]),
                 tirx.address_of(frame.Y[0, 0]),
                 frame.alpha,
                 frame.beta,
-                frame.block,
-                frame.tile,
-                frame.width,
             )
         )
 
 
-Proposed.name = "jagged_avx512_windows_4b730c5f"
+Proposed.name = "avx2_sorted_slice_runs_65a89924"
 Proposed.is_model_written = True

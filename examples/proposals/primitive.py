@@ -1,11 +1,12 @@
 # Model-written primitive, proposed by Claude.
 #
-# X (5 MB) overflows L2, so the kernel most likely waits for gathers from L3 and for scattered lines of Y,
-# with two FMA chains and a needless padding test per entry. The rewrite replaces sliced_ell's row loop by an
-# AVX-512 loop, unrolled by 4 with four totals, that never splits a cache line when it loads X and that
-# prefetches Y and X across row ends: either every gather, or only the quarter with the longest reuse
-# distance. The layout stays sliced ELL, but rows can first be clustered spectrally, so that a community's
-# rows of X stay in L2. The variants separate the effects of prefetching, clustering and the window.
+# X (5 MB) misses L2, so the best kernel probably waits on L3 gathers, and each mispredicted row end drains
+# the loads in flight. It also tests every entry for padding that height 1 never has, and has only four FMA
+# chains. The rewrite replaces each thread's block loop of sliced_ell with one software-pipelined pass: it
+# prefetches X across row ends, drops the padding test, keeps two sets of totals, and avoids split loads when
+# X is 16 bytes off alignment. The ELL row table is filled so that rows sharing columns are adjacent (more L2
+# hits), and is sorted by length in small windows (predictable loop exits). Other widths keep the standard
+# code.
 
 from dataclasses import dataclass, replace
 
@@ -17,262 +18,242 @@ from sdtvm.strategy import Intrinsic, Plan, Refusal, Settings, SlicedEll, Tiling
 
 TAIL = 64
 
-SOURCE = r"""
+SOURCE = """
 #include <immintrin.h>
+#include <stddef.h>
 #include <stdint.h>
 
-#define ROW_OF(p) (ORDERED ? order[rows[p]] : rows[p])
-#define AT(c) (base + (uintptr_t)(uint32_t)(c) * 128)
-#define FETCH(c) do { const char* q_ = (const char*)AT(c); \
-    __builtin_prefetch(q_, 0, 3); __builtin_prefetch(q_ + 64, 0, 3); \
-    if (skewed) __builtin_prefetch(q_ + 128, 0, 3); } while (0)
-#define STEP(i, s0, s1) do { const float* x_ = (const float*)AT(columns[i]); \
-    __m512 v_ = _mm512_set1_ps(values[i]); __m512 h_; \
-    if (MODE == 1) FETCH(columns[(i) + 20]); \
-    if (skewed) h_ = _mm512_mask_loadu_ps(_mm512_maskz_loadu_ps(high, x_), low, x_ + 32); \
-    else h_ = _mm512_loadu_ps(x_); \
-    s0 = _mm512_fmadd_ps(v_, h_, s0); \
-    s1 = _mm512_fmadd_ps(v_, _mm512_loadu_ps(x_ + 16), s1); } while (0)
+#define PE_AHEAD @AHEAD@
+#define PE_INLINE static inline __attribute__((always_inline, target("avx2,fma")))
 
-static inline __attribute__((always_inline, target("avx512f,fma")))
-void KERNEL_body(const int skewed, const float* X, float* Y, const int* slices, const int* rows,
-                 const int* order, const int* columns, const float* values,
-                 int64_t first, int64_t count, float alpha, float beta) {
-    const int shift = skewed ? (int)(((uintptr_t)X & 63) >> 2) : 0;
-    const uintptr_t base = (uintptr_t)X - 4 * (uintptr_t)shift;
-    const __mmask16 low = (__mmask16)((1u << shift) - 1);
-    const __mmask16 high = (__mmask16)~low;
-    const __m512i turn = _mm512_add_epi32(_mm512_set1_epi32(shift),
-        _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
-    const __m512 va = _mm512_set1_ps(alpha), vb = _mm512_set1_ps(beta);
-    const int* cold = columns + slices[2 * count] + 12;
-    const int64_t last = first + 32 < count ? first + 32 : count;
-    for (int64_t p = first; p < last; ++p) {
-        int64_t e = slices[2 * p];
-        const int64_t end = slices[2 * p + 2];
-        if (p + 4 < count) {
-            const char* next = (const char*)(Y + (int64_t)ROW_OF(p + 4) * 32);
-            __builtin_prefetch(next, 1, 3);
-            __builtin_prefetch(next + 64, 1, 3);
-            __builtin_prefetch(next + 124, 1, 3);
-        }
-        float* y = Y + (int64_t)ROW_OF(p) * 32;
-        __m512 a0 = _mm512_setzero_ps(), a1 = a0, b0 = a0, b1 = a0;
-        _Pragma("GCC unroll 1")
-        for (; e + 4 <= end; e += 4) {
-            if (MODE == 2) FETCH(cold[e >> 2]);
-            STEP(e, a0, a1);
-            STEP(e + 1, b0, b1);
-            STEP(e + 2, a0, a1);
-            STEP(e + 3, b0, b1);
-        }
-        if (e < end) {
-            if (MODE == 2) FETCH(cold[e >> 2]);
-            STEP(e, a0, a1);
-            if (e + 1 < end) {
-                STEP(e + 1, b0, b1);
-                if (e + 2 < end) STEP(e + 2, a0, a1);
-            }
-        }
-        a0 = _mm512_add_ps(a0, b0);
-        a1 = _mm512_add_ps(a1, b1);
-        if (skewed) {
-            b0 = _mm512_permutex2var_ps(a0, turn, a1);
-            a1 = _mm512_permutex2var_ps(a1, turn, a0);
-            a0 = b0;
-        }
-        a0 = _mm512_mul_ps(va, a0);
-        a1 = _mm512_mul_ps(va, a1);
-        if (beta != 0.0f) {
-            a0 = _mm512_fmadd_ps(vb, _mm512_loadu_ps(y), a0);
-            a1 = _mm512_fmadd_ps(vb, _mm512_loadu_ps(y + 16), a1);
-        }
-        _mm512_storeu_ps(y, a0);
-        _mm512_storeu_ps(y + 16, a1);
+PE_INLINE void pe_fetch(const int mode, const float* X, size_t column) {
+    const float* p = X + column * 32;
+    __builtin_prefetch(p, 0, 3);
+    __builtin_prefetch(p + 16, 0, 3);
+    if (mode != 0) __builtin_prefetch(p + 31, 0, 3);
+}
+
+PE_INLINE void pe_add(const int mode, const float* x, float value,
+                      __m256* a, __m256* b, __m256* c, __m256* d, __m128* h, __m128* t) {
+    __m256 v = _mm256_set1_ps(value);
+    if (mode == 1) {
+        __m128 w = _mm256_castps256_ps128(v);
+        *h = _mm_fmadd_ps(w, _mm_loadu_ps(x), *h);
+        *a = _mm256_fmadd_ps(v, _mm256_loadu_ps(x + 4), *a);
+        *b = _mm256_fmadd_ps(v, _mm256_loadu_ps(x + 12), *b);
+        *c = _mm256_fmadd_ps(v, _mm256_loadu_ps(x + 20), *c);
+        *t = _mm_fmadd_ps(w, _mm_loadu_ps(x + 28), *t);
+    } else {
+        *a = _mm256_fmadd_ps(v, _mm256_loadu_ps(x), *a);
+        *b = _mm256_fmadd_ps(v, _mm256_loadu_ps(x + 8), *b);
+        *c = _mm256_fmadd_ps(v, _mm256_loadu_ps(x + 16), *c);
+        *d = _mm256_fmadd_ps(v, _mm256_loadu_ps(x + 24), *d);
     }
 }
 
-__attribute__((target("avx512f,fma")))
-void KERNEL(const float* X, float* Y, const int* slices, const int* rows, const int* order,
-            const int* columns, const float* values, int first, int count, float alpha, float beta) {
-    if (first >= count) return;
-    if ((uintptr_t)X & 63)
-        KERNEL_body(1, X, Y, slices, rows, order, columns, values, first, count, alpha, beta);
-    else
-        KERNEL_body(0, X, Y, slices, rows, order, columns, values, first, count, alpha, beta);
+PE_INLINE void pe_put8(float* y, __m256 total, float alpha, float beta) {
+    total = _mm256_mul_ps(total, _mm256_set1_ps(alpha));
+    if (beta != 0.0f) total = _mm256_fmadd_ps(_mm256_set1_ps(beta), _mm256_loadu_ps(y), total);
+    _mm256_storeu_ps(y, total);
+}
+
+PE_INLINE void pe_put4(float* y, __m128 total, float alpha, float beta) {
+    total = _mm_mul_ps(total, _mm_set1_ps(alpha));
+    if (beta != 0.0f) total = _mm_fmadd_ps(_mm_set1_ps(beta), _mm_loadu_ps(y), total);
+    _mm_storeu_ps(y, total);
+}
+
+PE_INLINE void pe_run(const int mode, const int32_t* slices, const int32_t* rows, const uint16_t* columns,
+                      const float* values, const float* X, float* Y, float alpha, float beta,
+                      ptrdiff_t first, ptrdiff_t end) {
+    for (ptrdiff_t i = first; i < end; ++i) {
+        ptrdiff_t row = rows[i];
+        if (row < 0) continue;
+        if (i + 2 < end && rows[i + 2] >= 0) {
+            float* next = Y + (ptrdiff_t)rows[i + 2] * 32;
+            __builtin_prefetch(next, 1, 3);
+            __builtin_prefetch(next + 16, 1, 3);
+            __builtin_prefetch(next + 31, 1, 3);
+        }
+        ptrdiff_t p = slices[2 * i], stop = slices[2 * i + 2];
+        __m256 a0 = _mm256_setzero_ps(), b0 = a0, c0 = a0, d0 = a0, a1 = a0, b1 = a0, c1 = a0, d1 = a0;
+        __m128 h0 = _mm_setzero_ps(), t0 = h0, h1 = h0, t1 = h0;
+        for (; p + 1 < stop; p += 2) {
+            if (PE_AHEAD) pe_fetch(mode, X, columns[p + PE_AHEAD]);
+            pe_add(mode, X + (size_t)columns[p] * 32, values[p], &a0, &b0, &c0, &d0, &h0, &t0);
+            if (PE_AHEAD) pe_fetch(mode, X, columns[p + PE_AHEAD + 1]);
+            pe_add(mode, X + (size_t)columns[p + 1] * 32, values[p + 1], &a1, &b1, &c1, &d1, &h1, &t1);
+        }
+        if (p < stop) {
+            if (PE_AHEAD) pe_fetch(mode, X, columns[p + PE_AHEAD]);
+            pe_add(mode, X + (size_t)columns[p] * 32, values[p], &a0, &b0, &c0, &d0, &h0, &t0);
+        }
+        float* y = Y + row * 32;
+        if (mode == 1) {
+            pe_put4(y, _mm_add_ps(h0, h1), alpha, beta);
+            pe_put8(y + 4, _mm256_add_ps(a0, a1), alpha, beta);
+            pe_put8(y + 12, _mm256_add_ps(b0, b1), alpha, beta);
+            pe_put8(y + 20, _mm256_add_ps(c0, c1), alpha, beta);
+            pe_put4(y + 28, _mm_add_ps(t0, t1), alpha, beta);
+        } else {
+            pe_put8(y, _mm256_add_ps(a0, a1), alpha, beta);
+            pe_put8(y + 8, _mm256_add_ps(b0, b1), alpha, beta);
+            pe_put8(y + 16, _mm256_add_ps(c0, c1), alpha, beta);
+            pe_put8(y + 24, _mm256_add_ps(d0, d1), alpha, beta);
+        }
+    }
+}
+
+__attribute__((target("avx2,fma")))
+void @NAME@(const int32_t* slices, const int32_t* rows, const uint16_t* columns, const float* values,
+            const float* X, float* Y, float alpha, float beta, int32_t first, int32_t end) {
+    uintptr_t offset = (uintptr_t)X & 63;
+    if (offset == 0) pe_run(0, slices, rows, columns, values, X, Y, alpha, beta, first, end);
+    else if ((offset & 31) == 16) pe_run(1, slices, rows, columns, values, X, Y, alpha, beta, first, end);
+    else pe_run(2, slices, rows, columns, values, X, Y, alpha, beta, first, end);
 }
 """
 
 
-def clustered(pattern, rows):
-    # Embed the rows spectrally, and order them by recursive 2-means.
-    n = len(rows)
-    if n < 2048 or n > 500000:
+def similar_order(pattern, rows):
+    # Smooth random vectors over the row-column graph, then bisect the rows in that space.
+    count = len(rows)
+    if count < 2048 or pattern.nnz < count or pattern.cols < 2:
         return rows
     lengths = pattern.lengths[rows].astype(np.int64)
-    if int(lengths.sum()) < n:
-        return rows
-    _, cols, counts = np.unique(
-        pattern.indices[pattern.entries_of(rows)], return_inverse=True, return_counts=True
-    )
-    if len(counts) < 2048:
-        return rows
-    data = (1.0 / np.sqrt(np.repeat(lengths, lengths) * counts[cols].astype(np.float64))).astype(np.float32)
-    B = sp.csr_matrix((data, cols, np.append(0, np.cumsum(lengths))), shape=(n, len(counts)))
-    Bt = B.T.tocsr()
-    E = np.random.default_rng(1).standard_normal((n, 48)).astype(np.float32)
-    for _ in range(4):
-        D = E.astype(np.float64)
-        w, V = np.linalg.eigh(D.T @ D)
-        E = (D @ (V / np.sqrt(np.maximum(w, w[-1] * 1e-8 + 1e-30)))).astype(np.float32)
-        for _ in range(4):
-            E = B @ (Bt @ E)
-    E = E.astype(np.float64)
-    E /= np.sqrt((E * E).sum(axis=1, keepdims=True)) + 1e-20
+    columns = np.array(pattern.indices[pattern.entries_of(rows)], dtype=np.int32)
+    row_root = np.sqrt(np.maximum(lengths, 1))
+    column_root = np.sqrt(np.maximum(np.bincount(columns, minlength=pattern.cols), 1))
+    weights = (1.0 / (np.repeat(row_root, lengths) * column_root[columns])).astype(np.float32)
+    starts = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    graph = sp.csr_matrix((weights, columns, starts), shape=(count, pattern.cols))
+    points = np.random.RandomState(1).standard_normal((count, 48)).astype(np.float32)
+    trivial = (row_root / np.sqrt((row_root**2).sum())).astype(np.float32)[:, None]
+    for _ in range(6):
+        points = points - trivial * (trivial * points).sum(axis=0)
+        points = graph @ (graph.T @ points)
+    points = points.astype(np.float64)
+    points /= np.sqrt((points * points).sum(axis=1))[:, None] + 1e-30
 
-    leaves, stack, previous = [], [np.arange(n)], None
+    leaves, stack = [], [np.arange(count)]
     while stack:
-        ids = stack.pop()
-        P, m = E[ids], len(ids)
-        mean = P.mean(axis=0)
-        if m <= 128:
-            leaves.append(ids)
-            previous = mean
+        members = stack.pop()
+        size = len(members)
+        if size <= 64:
+            leaves.append(members)
             continue
-        C = P - mean
-        score = C @ np.linalg.eigh(C.T @ C)[1][:, -1]
-        for _ in range(5):
+        local = points[members]
+        local -= local.mean(axis=0)
+        covariance = local.T @ local
+        axis = covariance[int(np.argmax(np.diag(covariance)))].copy()
+        for _ in range(16):
+            axis = covariance @ axis
+            axis /= np.sqrt(axis @ axis) + 1e-30
+        score = local @ axis
+        for _ in range(4):
             side = score > 0
-            k = int(side.sum())
-            if k == 0 or k == m:
+            if not 0 < int(side.sum()) < size:
                 break
-            total = side.astype(np.float64) @ C
-            one, other = total / k, -total / (m - k)
-            score = C @ (one - other) - 0.5 * (one @ one - other @ other)
-        cut = min(max(int((score <= 0).sum()), m // 16), m - m // 16)
-        ids = ids[np.argsort(score, kind="stable")]
-        a, b = ids[:cut], ids[cut:]
-        if previous is not None and E[b].mean(axis=0) @ previous > E[a].mean(axis=0) @ previous:
-            a, b = b, a
-        stack += [b, a]
+            high, low = local[side].mean(axis=0), local[~side].mean(axis=0)
+            score = local @ (high - low) - 0.5 * (high @ high - low @ low)
+        cut = min(max(int((score <= 0).sum()), size // 16), size - size // 16)
+        members = members[np.argsort(score, kind="stable")]
+        stack.append(members[cut:])
+        stack.append(members[:cut])
     return rows[np.concatenate(leaves)]
 
 
-def coldest(columns):
-    # Of every 32 entries, the 8 columns that were last used longest ago.
-    n = len(columns)
-    if n == 0:
-        return np.zeros(0, np.int32)
-    size = -(-n // 32) * 32
-    gap = np.full(size, -1, np.int64)
-    gap[:n] = n
-    order = np.argsort(columns, kind="stable")
-    same = columns[order[1:]] == columns[order[:-1]]
-    gap[order[1:][same]] = np.diff(order)[same]
-    padded = np.zeros(size, np.int32)
-    padded[:n] = columns
-    pick = np.sort(np.argsort(-gap.reshape(-1, 32), axis=1, kind="stable")[:, :8], axis=1)
-    return np.take_along_axis(padded.reshape(-1, 32), pick, axis=1).ravel()
-
-
 @dataclass(frozen=True)
-class HintedEll(SlicedEll):
-    cluster: int = 0
-    mode: int = 0
+class StreamEll(SlicedEll):
+    # Height 1, absolute 16-bit columns, and a tail of columns for the look-ahead to read.
+    cluster: int = 1
 
     def nbytes(self, pattern, rows, itemsize):
-        n = int(pattern.lengths[rows].sum())
-        extra = (TAIL if self.mode else 0) + (-(-n // 32) * 8 if self.mode == 2 else 0)
-        return SlicedEll.nbytes(self, pattern, rows, itemsize) + 4 * extra
+        if pattern.cols > 65535:
+            raise Refusal(f"{pattern.cols} columns do not fit 16 bits")
+        return SlicedEll.nbytes(self, pattern, rows, itemsize) + 2 * TAIL
 
     def pack(self, pattern, rows):
         if self.cluster:
-            rows = clustered(pattern, rows)
+            rows = similar_order(pattern, rows)
         part = SlicedEll.pack(self, pattern, rows)
-        if not self.mode:
-            return part
-        columns = part.arrays["columns"]
-        pieces = [columns] + ([coldest(columns)] if self.mode == 2 else []) + [np.zeros(TAIL, np.int32)]
-        return replace(part, arrays={**part.arrays, "columns": np.concatenate(pieces).astype(np.int32)})
+        arrays = dict(part.arrays)
+        slices = np.array(arrays["slices"], dtype=np.int32, order="C")
+        slices[:, 1] = 0
+        columns = np.zeros(len(part.entries) + TAIL, np.uint16)
+        columns[: len(part.entries)] = pattern.indices[part.entries]
+        arrays["slices"], arrays["columns"] = slices, columns
+        return replace(part, arrays=arrays)
 
 
-def is_plain(plan):
-    s = dict(plan.representation)
-    shape = (s["height"], s["lanes"], s["run"], s["index_bits"], plan.schedule.slots)
-    return shape == (1, 1, 1, 32, 32) and s["window"] > 1
+def name_of(var):
+    return str(getattr(var, "name", None) or getattr(var, "name_hint", ""))
 
 
 class Proposed(refinement_of("sliced_ell")):
-    wins_by_padding = True
-
     def plans(self, task):
-        if (
-            task.target.is_gpu
-            or task.dtype != np.float32
-            or not task.is_sum_product
-            or task.epilogue is not None
-        ):
-            raise Refusal("only the plain float32 product on a CPU")
-        if task.limits.arch not in ("znver4", "znver5"):
-            raise Refusal("needs the AVX-512 of znver4 or znver5")
-        variants = ((1, 2, 256), (1, 0, 256), (1, 1, 256), (1, 2, 1024), (1, 0, 1024), (0, 1, 256))
+        if task.target.is_gpu or not str(task.limits.arch).startswith("znver"):
+            raise Refusal("needs an AMD Zen CPU")
+        if task.dtype != np.dtype("float32") or task.k != 32:
+            raise Refusal("needs float32 and k = 32")
+        if not task.is_sum_product or task.epilogue is not None:
+            raise Refusal("needs the plain product")
+        variants = [(16, 64, 1), (0, 128, 1), (8, 256, 1), (32, 128, 1), (16, 512, 1), (16, 256, 0)]
         return [
-            Plan(
-                self.name,
-                Settings(height=1, lanes=1, window=window, run=1, index_bits=32, cluster=cluster, mode=mode),
-                Tiling(32, 1, 16, 2),
-            )
-            for cluster, mode, window in variants
+            Plan(self.name, Settings(distance=distance, sort=sort, cluster=cluster), Tiling(32, 1, 8, 4))
+            for distance, sort, cluster in variants
         ]
 
     def formats(self, plan):
-        settings = dict(plan.representation)
-        if not is_plain(plan):
-            return [SlicedEll(plan.schedule.slots, **settings)]
-        return [HintedEll(plan.schedule.slots, **{"cluster": 1, "mode": 2, **settings})]
+        chosen = dict(plan.representation)
+        return [
+            StreamEll(
+                plan.schedule.slots,
+                height=1,
+                lanes=1,
+                window=chosen.get("sort", 64),
+                run=1,
+                index_bits=16,
+                cluster=chosen.get("cluster", 1),
+            )
+        ]
 
     def rewrite(self, func, plan, target):
-        if target.is_gpu or not is_plain(plan) or plan.schedule.tile_width != 32:
+        if target.is_gpu or plan.reorder:
             return func
-        named = {str(p.name): p for p in func.params}
-        X = named["X"]
-        shape = X.shape if hasattr(X, "shape") else X.ty.shape
+        params = {name_of(param): param for param in func.params}
+        X, Y = params["X"], params["Y"]
+        shape = getattr(X, "shape", None)
+        if shape is None:
+            shape = X.ty.shape
         if len(shape) != 2 or ir.constant_of(shape[1]) != 32:
             return func
 
-        mode = dict(plan.representation).get("mode", 2)
-        ordered = int("row_order" in named)
-        name = f"ell_rows32_m{mode}_o{ordered}"
-        source = SOURCE.replace("KERNEL", name).replace("MODE", str(mode)).replace("ORDERED", str(ordered))
-        kernel = Intrinsic(name, source)
+        distance = dict(plan.representation).get("distance", 16)
+        name = f"pipelined_rows_{distance}"
+        stretch = Intrinsic(name, SOURCE.replace("@AHEAD@", str(distance)).replace("@NAME@", name))
+        slots = plan.schedule.slots
 
-        def swap(loop):
-            if loop.annotations.get("sdtvm.role") != "rows":
+        def pipeline(loop):
+            if not ir.uses(loop.min, [params["ell_cuts"]]):
                 return loop
-            places = [b for b in ir.find(loop.body, tirx.Bind) if str(b.var.name).endswith("place")]
-            if places:
-                first = ir.substitute(places[0].value, {loop.loop_var: 0})
-            else:
-                blocks = [f for f in ir.find(func.body, tirx.For) if str(f.loop_var.name) == "block"]
-                first = blocks[0].loop_var * 32
-            call = kernel(
+            call = stretch(
                 "void",
+                tirx.address_of(params["ell_slices"][0, 0]),
+                tirx.address_of(params["ell_rows"][0]),
+                tirx.address_of(params["ell_columns"][0]),
+                tirx.address_of(params["ell_values"][0]),
                 tirx.address_of(X[0, 0]),
-                tirx.address_of(named["Y"][0, 0]),
-                tirx.address_of(named["ell_slices"][0, 0]),
-                tirx.address_of(named["ell_rows"][0]),
-                tirx.address_of(named["row_order" if ordered else "ell_rows"][0]),
-                tirx.address_of(named["ell_columns"][0]),
-                tirx.address_of(named["ell_values"][0]),
-                first,
-                named["ell_row_count"],
-                named["alpha"],
-                named["beta"],
+                tirx.address_of(Y[0, 0]),
+                params["alpha"],
+                params["beta"],
+                loop.min * slots,
+                (loop.min + loop.extent) * slots,
             )
             return emit.record(lambda: emit.do(call))
 
-        return func.with_body(ir.rewrite(func.body, tirx.For, swap))
+        return func.with_body(ir.rewrite(func.body, tirx.For, pipeline))
 
 
-Proposed.name = "clustered_prefetched_rows_fd325dc8"
+Proposed.name = "pipelined_clustered_ell_5aa3c7af"
 Proposed.is_model_written = True

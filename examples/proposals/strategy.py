@@ -1,11 +1,11 @@
 # Model-written strategy, proposed by Claude.
 #
-# The best kernel is scalar: a column load, a branch and a gather for every entry, though the matrix is a
-# 7-point stencil. I give each block of consecutive rows its own short list of diagonals, and store its values
-# in aligned slices of 16 rows with one 16-bit mask a diagonal. An AVX-512 intrinsic then does one masked
-# contiguous load of X and one FMA for 16 positions, and stores Y as vectors. No column indices are read, so
-# only about 2.3 MB of A is streamed. Blocks that are not diagonal, or have repeats, use a CSR loop. The
-# variants differ in block height and prefetch distance.
+# The best kernel is scalar and limited by instructions: an index load, a test and a gather for each entry, in
+# loops of 7 steps. The matrix is a 7-point stencil, so store up to 8 diagonals with no column indices and one
+# mask byte a row, and do 8 rows at once in AVX2. Each diagonal costs one contiguous masked load of X and one
+# FMA, fully unrolled, and Y is stored as a vector. Padding is masked, so inf is safe, and A's traffic halves.
+# Entries off those diagonals, and repeats, go to a scalar list for each block. Variants try one stream of
+# values or a plane for each diagonal, software prefetch, and blends in place of masked loads.
 
 from dataclasses import dataclass
 
@@ -14,220 +14,234 @@ from tvm import tirx
 
 from sdtvm.strategy import Direct, Format, Intrinsic, Part, Plan, Refusal, Settings, Tiling, emit
 
-ARCHS = (
-    "znver4",
-    "znver5",
-    "skylake-avx512",
-    "cascadelake",
-    "cooperlake",
-    "icelake-server",
-    "sapphirerapids",
-    "emeraldrapids",
-    "graniterapids",
-    "x86-64-v4",
-)
-
-SOURCE = """
+SOURCE = r"""
 #include <immintrin.h>
 #include <stdint.h>
-#define BD_HEIGHT @HEIGHT@
-#define BD_AHEAD @AHEAD@
 
-static inline __attribute__((always_inline, target("avx512f")))
-__m512 bd_slice(const int nd, const intptr_t *off, const uint16_t *m, const float *v, uintptr_t x) {
-    __m512 t = _mm512_setzero_ps();
-#pragma GCC unroll 8
-    for (int d = 0; d < nd; ++d) {
-        if (BD_AHEAD) __builtin_prefetch((const void *)((uintptr_t)(v + 16 * d) + BD_AHEAD), 0, 3);
-        __m512 g = _mm512_maskz_loadu_ps((__mmask16)m[d], (const void *)(x + off[d]));
-        t = _mm512_fmadd_ps(_mm512_loadu_ps(v + 16 * d), g, t);
-    }
-    return t;
+#define DIA_INLINE static inline __attribute__((always_inline, target("avx2,fma")))
+
+#define DIA_STEP(d, acc) if (D > d) { \
+    __m256 xv; \
+    if (inside) xv = _mm256_blendv_ps(zero, _mm256_loadu_ps(x + o[d]), _mm256_castsi256_ps(m)); \
+    else xv = _mm256_maskload_ps(x + o[d], m); \
+    acc = _mm256_fmadd_ps(_mm256_loadu_ps(v + d * step), xv, acc); \
+    m = _mm256_add_epi32(m, m); \
 }
 
-static inline __attribute__((always_inline, target("avx512f")))
-void bd_run(const int nd, const int32_t *offsets, const uint16_t *m, const float *v,
-            uintptr_t x, float *y, int n, float alpha, float beta) {
-    intptr_t off[32];
-#pragma GCC unroll 8
-    for (int d = 0; d < nd; ++d) off[d] = (intptr_t)offsets[d] * 4;
-    const __m512 a = _mm512_set1_ps(alpha);
+DIA_INLINE __m256 dia_group(const int D, const int inside, const float* v, int64_t step,
+                            const unsigned char* mask, const float* x, const int64_t* o) {
+    const __m256 zero = _mm256_setzero_ps();
+    __m256 a = zero, b = zero;
+    __m256i m = _mm256_slli_epi32(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)mask)), 24);
+    DIA_STEP(0, a)
+    DIA_STEP(1, b)
+    DIA_STEP(2, a)
+    DIA_STEP(3, b)
+    DIA_STEP(4, a)
+    DIA_STEP(5, b)
+    DIA_STEP(6, a)
+    DIA_STEP(7, b)
+    return _mm256_add_ps(a, b);
+}
+
+DIA_INLINE void dia_rows(const int D, const int inside, const float* values, int64_t plane,
+                         const unsigned char* masks, const float* X, float* Y, const int* offsets,
+                         int64_t first, int64_t end, float alpha, float beta) {
+    const int64_t o[8] = {offsets[0], offsets[1], offsets[2], offsets[3],
+                          offsets[4], offsets[5], offsets[6], offsets[7]};
+    const int64_t step = DIA_PLANAR ? plane : 8;
+    const int64_t per_row = DIA_PLANAR ? 1 : D;
+    const float* v = values + first * per_row;
+    const __m256 va = _mm256_set1_ps(alpha), vb = _mm256_set1_ps(beta);
+    int64_t r = first;
     if (beta == 0.0f) {
-        for (; n >= 16; n -= 16, m += nd, v += 16 * nd, x += 64, y += 16)
-            _mm512_storeu_ps(y, _mm512_mul_ps(a, bd_slice(nd, off, m, v, x)));
+        for (; r + 8 <= end; r += 8, v += 8 * per_row) {
+            if (DIA_AHEAD) {
+                const char* p = (const char*)v + DIA_AHEAD;
+                __builtin_prefetch(p, 0, 3);
+                if (D > 2) __builtin_prefetch(p + 64, 0, 3);
+                if (D > 4) __builtin_prefetch(p + 128, 0, 3);
+                if (D > 6) __builtin_prefetch(p + 192, 0, 3);
+            }
+            __m256 t = dia_group(D, inside, v, step, masks + r, X + r, o);
+            _mm256_storeu_ps(Y + r, _mm256_mul_ps(va, t));
+        }
+    } else {
+        for (; r + 8 <= end; r += 8, v += 8 * per_row) {
+            __m256 t = dia_group(D, inside, v, step, masks + r, X + r, o);
+            _mm256_storeu_ps(Y + r, _mm256_fmadd_ps(va, t, _mm256_mul_ps(vb, _mm256_loadu_ps(Y + r))));
+        }
     }
-    for (; n > 0; n -= 16, m += nd, v += 16 * nd, x += 64, y += 16) {
-        __mmask16 live = (__mmask16)(n >= 16 ? 0xffffu : (1u << n) - 1u);
-        __m512 t = _mm512_mul_ps(a, bd_slice(nd, off, m, v, x));
-        if (beta != 0.0f) t = _mm512_fmadd_ps(_mm512_set1_ps(beta), _mm512_maskz_loadu_ps(live, y), t);
-        _mm512_mask_storeu_ps(y, live, t);
+    for (int lane = 0; r < end; ++r, ++lane) {
+        float t = 0.0f;
+        for (int d = 0; d < D; ++d)
+            if (masks[r] & (128 >> d)) t += v[d * step + lane] * X[r + offsets[d]];
+        if (beta == 0.0f) Y[r] = alpha * t;
+        else Y[r] = alpha * t + beta * Y[r];
     }
 }
 
-__attribute__((target("avx512f")))
-void bd_block(const int32_t *heads, const int32_t *offsets, const int32_t *masks,
-              const int32_t *lengths, const int32_t *columns, const float *values,
-              const float *X, float *Y, int block, int rows, int width, int tile,
-              float alpha, float beta) {
-    const int32_t *h = heads + 4 * (intptr_t)block;
-    const intptr_t first = (intptr_t)block * BD_HEIGHT;
-    const int n = rows - first < BD_HEIGHT ? (int)(rows - first) : BD_HEIGHT;
-    const int nd = h[1];
-    const float *v = values + h[0];
-    const uint16_t *m = (const uint16_t *)masks + (h[0] >> 4);
-    if (nd > 0 && width == 1) {
-        const int32_t *o = offsets + h[2];
-        const uintptr_t x = (uintptr_t)X + 4 * first;
-        float *y = Y + first;
-        switch (nd) {
-        case 5: bd_run(5, o, m, v, x, y, n, alpha, beta); break;
-        case 6: bd_run(6, o, m, v, x, y, n, alpha, beta); break;
-        case 7: bd_run(7, o, m, v, x, y, n, alpha, beta); break;
-        default: bd_run(nd, o, m, v, x, y, n, alpha, beta); break;
-        }
-        return;
+#define DIA_CASE(n) case n: \
+    if (DIA_BLEND && inside) dia_rows(n, 1, values, plane, masks, X, Y, offsets, first, end, alpha, beta); \
+    else dia_rows(n, 0, values, plane, masks, X, Y, offsets, first, end, alpha, beta); \
+    break;
+
+__attribute__((target("avx2,fma")))
+void dia_block(const float* values, const int* mask_words, const int* offsets, const int* rest_starts,
+               const int* rest_rows, const int* rest_columns, const float* X, float* Y,
+               float alpha, float beta, int block, int rows, int cols, int count, int plane) {
+    const unsigned char* masks = (const unsigned char*)mask_words;
+    const int64_t first = (int64_t)block * DIA_SLOTS;
+    const int64_t end = first + DIA_SLOTS < rows ? first + DIA_SLOTS : rows;
+    const int inside = count > 0 && first + offsets[0] >= 0 && end + offsets[count - 1] <= cols;
+    switch (count) {
+        DIA_CASE(0)
+        DIA_CASE(1)
+        DIA_CASE(2)
+        DIA_CASE(3)
+        DIA_CASE(4)
+        DIA_CASE(5)
+        DIA_CASE(6)
+        DIA_CASE(7)
+        DIA_CASE(8)
+        default: break;
     }
-    const int32_t *c = columns + h[3];
-    for (int r = 0; r < n; ++r) {
-        float t = 0.0f;
-        if (nd > 0) {
-            for (int d = 0; d < nd; ++d) {
-                int step = (r >> 4) * nd + d;
-                if ((m[step] >> (r & 15)) & 1)
-                    t += v[step * 16 + (r & 15)] * X[(first + r + offsets[h[2] + d]) * width + tile];
-            }
-        } else {
-            const int count = lengths[h[2] + r];
-            for (int e = 0; e < count; ++e) t += v[e] * X[(intptr_t)c[e] * width + tile];
-            v += count;
-            c += count;
-        }
-        float *y = Y + (first + r) * width + tile;
-        if (beta == 0.0f) *y = alpha * t;
-        else *y = alpha * t + beta * *y;
+    const float* rest = values + (int64_t)count * plane;
+    int e = rest_starts[block];
+    const int stop = rest_starts[block + 1];
+    while (e < stop) {
+        const int row = rest_rows[e];
+        double t = 0.0;
+        for (; e < stop && rest_rows[e] == row; ++e) t += (double)rest[e] * (double)X[rest_columns[e]];
+        Y[row] = (float)((double)Y[row] + (double)alpha * t);
     }
 }
 """
 
-
-def starts_of(counts):
-    out = np.zeros(len(counts) + 1, np.int64)
-    out[1:] = np.cumsum(counts)
-    return out
+AVX2 = ("znver", "haswell", "broadwell", "skylake", "cascadelake", "icelake", "sapphirerapids", "alderlake")
 
 
-def closed(array):
+def analyse(pattern):
+    # The diagonals, the entries on them with their rows and diagonals, and the other entries.
+    row_of = np.repeat(np.arange(pattern.rows, dtype=np.int64), pattern.lengths)
+    distance = pattern.indices.astype(np.int64) - row_of
+    found, counts = np.unique(distance, return_counts=True)
+    best = np.argsort(-counts, kind="stable")[:8]
+    offsets = np.sort(found[best[counts[best] * 2 >= pattern.rows]])
+    on = np.flatnonzero(np.isin(distance, offsets))
+    keys = row_of[on] * 8 + np.searchsorted(offsets, distance[on])
+    keys, firsts = np.unique(keys, return_index=True)
+    on = on[firsts]
+    is_rest = np.ones(len(row_of), dtype=bool)
+    is_rest[on] = False
+    rest = np.flatnonzero(is_rest)
+    return offsets, on, keys >> 3, keys & 7, rest, row_of[rest]
+
+
+def padded(array):
     return np.append(array, 0).astype(np.int32)
 
 
-def survey(pattern, height):
-    n = int(pattern.rows)
-    blocks = -(-n // height)
-    row = np.repeat(np.arange(n, dtype=np.int64), pattern.lengths)
-    block = row // height
-    span = n + int(pattern.cols) + 1
-    keys, which = np.unique(block * span + (pattern.indices.astype(np.int64) - row + n), return_inverse=True)
-    which = which.astype(np.int64).ravel()
-    owner = keys // span
-    nd = np.bincount(owner, minlength=blocks).astype(np.int64)
-    count = np.bincount(block, minlength=blocks).astype(np.int64)
-    tall = np.minimum(height, n - np.arange(blocks, dtype=np.int64) * height)
-    padded = -(-tall // 16) * 16 * nd
-    good = (nd > 0) & (nd <= 32) & (padded <= 2 * count)
-    cells = np.sort(which * height + row % height)
-    repeats = cells[1:][cells[1:] == cells[:-1]]
-    good[owner[repeats // height]] = False
-    size = np.where(good, padded, -(-count // 16) * 16)
-    offsets = (keys % span - n)[good[owner]]
-    return row, block, which, offsets, nd, count, tall, good, size
-
-
 @dataclass(frozen=True)
-class BlockDiagonals(Format):
-    name = "blockdia"
+class MaskedDiagonals(Format):
+    name = "vdia"
+    planar: int = 0
 
     def nbytes(self, pattern, rows, itemsize):
-        if not np.array_equal(rows, np.arange(pattern.rows)):
-            raise Refusal("block diagonals need all rows, in order")
-        _, _, _, offsets, nd, count, tall, good, size = survey(pattern, self.slots)
-        positions = int(size.sum())
+        if len(rows) != pattern.rows:
+            raise Refusal("the format must hold all rows")
+        offsets, _, _, _, rest, _ = analyse(pattern)
+        plane = -(-pattern.rows // 16) * 16
+        positions = plane * len(offsets) + len(rest)
         self.require_addressable("positions", positions)
-        words = 4 * len(nd) + len(offsets) + int(tall[~good].sum()) + int(count[~good].sum())
-        return positions * (4 + itemsize) + 4 * (words + positions // 32 + 5)
+        self.require_addressable("rows", plane)
+        blocks = -(-pattern.rows // self.slots)
+        return positions * (itemsize + 4) + 8 * len(rest) + plane + 4 * blocks + 48
 
     def pack(self, pattern, rows):
-        height = self.slots
-        row, block, which, offsets, nd, count, tall, good, size = survey(pattern, height)
-        start = starts_of(size)
-        positions = int(start[-1])
-        local = row % height
-        number = np.arange(len(row), dtype=np.int64)
-        on_diagonal = good[block]
-        step = (local // 16) * nd[block] + which - starts_of(nd)[block]
-        place = start[block] + np.where(on_diagonal, step * 16 + local % 16, number - starts_of(count)[block])
-        entries = np.full(positions, -1, np.int32)
-        entries[place] = number
-        bits = np.zeros((positions // 32 + 1) * 32, np.uint8)
-        bits[place] = 1
-        masks = np.packbits(bits, bitorder="little").view(np.int32).copy()
-        heads = np.stack(
-            [
-                start[:-1],
-                np.where(good, nd, 0),
-                np.where(good, starts_of(nd * good)[:-1], starts_of(tall * ~good)[:-1]),
-                starts_of(count * ~good)[:-1],
-            ],
-            axis=1,
-        )
+        offsets, on, row, diagonal, rest, rest_rows = analyse(pattern)
+        n, count = int(pattern.rows), len(offsets)
+        plane = -(-n // 16) * 16
+        entries = np.full(plane * count + len(rest), -1, dtype=np.int32)
+        if self.planar:
+            entries[diagonal * plane + row] = on
+        else:
+            entries[((row >> 3) * count + diagonal) * 8 + (row & 7)] = on
+        entries[plane * count :] = rest
+        masks = np.zeros(plane + 4, dtype=np.uint8)
+        for d in range(count):
+            masks[row[diagonal == d]] |= np.uint8(128 >> d)
+        table = np.zeros(8, dtype=np.int32)
+        table[:count] = offsets
+        blocks = -(-n // self.slots)
+        bounds = np.minimum(np.arange(blocks + 1, dtype=np.int64) * self.slots, n)
+        starts = np.searchsorted(rest_rows, bounds).astype(np.int64)
+        work = np.diff(bounds) * (count + 2) + 8 * np.diff(starts)
         arrays = {
-            "heads": closed(heads.ravel()),
-            "offsets": closed(offsets),
-            "masks": masks,
-            "lengths": closed(pattern.lengths[np.repeat(~good, tall)]),
-            "columns": closed(pattern.indices[~on_diagonal]),
+            "masks": masks.view(np.int32).copy(),
+            "offsets": table,
+            "rest_starts": starts.astype(np.int32),
+            "rest_rows": padded(rest_rows),
+            "rest_columns": padded(pattern.indices[rest]),
         }
-        work = np.where(good, size, 8 * count) + 2 * tall
-        return Part(arrays, entries, work, sizes={"row_count": int(pattern.rows)})
+        sizes = {"row_count": n, "column_count": int(pattern.cols), "diagonal_count": count, "plane": plane}
+        return Part(arrays, entries, work, sizes=sizes)
 
 
 class Proposed(Direct):
     def plans(self, task):
-        if task.target.is_gpu or task.limits.arch not in ARCHS:
-            raise Refusal("needs a CPU with AVX-512")
+        if task.target.is_gpu or not str(task.limits.arch).startswith(AVX2):
+            raise Refusal("needs a CPU with AVX2 and FMA")
         if task.dtype != np.float32 or task.k != 1 or not task.is_sum_product or task.epilogue is not None:
-            raise Refusal("only the plain float32 product with one column")
-        variants = ((512, 0), (512, 2048), (512, 1024), (512, 4096), (1024, 0), (256, 512))
-        return [Plan(self.name, Settings(prefetch=ahead), Tiling(slots)) for slots, ahead in variants]
+            raise Refusal("only the plain float32 product with one vector")
+        variants = (
+            (512, 0, 0, 0),
+            (512, 0, 1024, 0),
+            (512, 1, 0, 0),
+            (512, 0, 0, 1),
+            (512, 0, 3072, 1),
+            (512, 1, 0, 1),
+        )
+        return [
+            Plan(self.name, Settings(planar=planar, prefetch=prefetch, blend=blend), Tiling(slots))
+            for slots, planar, prefetch, blend in variants
+        ]
 
     def require_fit(self, task, plan):
         if plan.reorder:
-            raise Refusal("the rows must keep their order")
+            raise Refusal("diagonals need the rows in their own order")
         super().require_fit(task, plan)
 
     def formats(self, plan):
-        return [BlockDiagonals(plan.schedule.slots)]
+        return [MaskedDiagonals(plan.schedule.slots, plan.representation["planar"])]
 
     def write_block(self, frame, plan, target):
-        source = SOURCE.replace("@HEIGHT@", str(plan.schedule.slots))
-        source = source.replace("@AHEAD@", str(plan.representation["prefetch"]))
-        kernel = Intrinsic("bd_block", source)
-        arrays = [frame.array(name) for name in ("heads", "offsets", "masks", "lengths", "columns")]
+        settings = plan.representation
+        head = "#define DIA_SLOTS %d\n#define DIA_PLANAR %d\n#define DIA_AHEAD %d\n#define DIA_BLEND %d\n" % (
+            plan.schedule.slots,
+            settings["planar"],
+            settings["prefetch"],
+            settings["blend"],
+        )
+        kernel = Intrinsic("dia_block", head + SOURCE)
+        arrays = [
+            frame.array(name) for name in ("masks", "offsets", "rest_starts", "rest_rows", "rest_columns")
+        ]
+        sizes = [frame.size(name) for name in ("row_count", "column_count", "diagonal_count", "plane")]
         emit.do(
             kernel(
                 "void",
-                *arrays,
                 frame.values,
+                *arrays,
                 tirx.address_of(frame.X[0, 0]),
                 tirx.address_of(frame.Y[0, 0]),
-                frame.block,
-                frame.size("row_count"),
-                frame.width,
-                frame.tile,
                 frame.alpha,
                 frame.beta,
+                frame.block,
+                *sizes,
             )
         )
 
 
-Proposed.name = "masked_block_diagonals_avx512_4c02a42f"
+Proposed.name = "avx2_masked_diagonals_8b188f49"
 Proposed.is_model_written = True

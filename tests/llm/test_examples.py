@@ -1,7 +1,8 @@
-"""The model-written examples. Their code needs AVX-512."""
+"""The model-written examples. Their code needs AVX2, and the primitive refuses all but AMD's Zen."""
 
 import ast
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def test_an_example_is_right_on_other_matrices(kind, k, matrix):
     try:
         kernel = sdtvm.build("spmm" if k else "spmv", A, target="llvm", k=k, strategy=strategy.name)
     except sdtvm.Error as error:
-        if "AVX-512" not in str(error):
+        if not re.search("AVX2|Zen", str(error)):
             raise
         pytest.skip(str(error))
     assert kernel.plan.strategy == strategy.name
