@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -105,8 +104,8 @@ class Examiner:
         self._announce("check", f"{shown}, after being timed")
         bench.checker.check_again()
         bench.checker.check_strictly(candidate, build)
-        seconds, library = map(statistics.median, zip(*pairs, strict=True))
-        speedup, binaries = statistics.median(theirs / ours for ours, theirs in pairs), build.binaries[own]
+        seconds, library = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+        speedup, binaries = library / seconds, build.binaries[own]
         return Timing(plan, seconds, library, speedup, *resources(binaries), source_digest(binaries))
 
     def _checker(self, task: Task, operands: Operands) -> Any:

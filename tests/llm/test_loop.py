@@ -145,7 +145,8 @@ def test_from_a_wrong_proposal_to_a_winner_that_lasts(server, slow, tmp_path, mo
         "# Model-written strategy, proposed by some-model.\n#\n# One import this\n"
     )
     *_, last = map(json.loads, winner.with_suffix(".jsonl").read_text().splitlines())
-    assert last["timings"][-1]["library_seconds"] > last["timings"][-1]["seconds"]
+    final = last["timings"][-1]
+    assert final["library_seconds"] / final["seconds"] == final["speedup"] > 1
 
     kernel = session.build()
     assert (kernel.plan, mark.exists()) == (session.best, True)
