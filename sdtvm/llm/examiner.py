@@ -33,7 +33,7 @@ class Timing:
     seconds: float
     library_seconds: float
     speedup: float
-    """The median of the turns' ratios."""
+    """Of the turn with the median speedup, as both times are."""
     registers: int
     spill_bytes: int
     code: str
