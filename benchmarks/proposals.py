@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +21,19 @@ def converse(
 
     `model` is a name, or a file of replies. What awaits a reply is left in the folder's request.txt.
     """
-    done = len(sdtvm.tune(op, A, work_dir=folder, max_trials=trials, **options).trials)
+    tune = partial(sdtvm.tune, op, A, work_dir=folder, **options)
+    session = tune(max_trials=trials)
     source: dict[str, Any] = {"model": model}
     if isinstance(model, Path):
         source = {"replay": model if model.exists() else os.devnull}
     llm, request = sdtvm.LLM(**source, stall=1, rounds=rounds), folder / "request.txt"
-    conversation = sdtvm.tune(op, A, work_dir=folder, max_trials=done + rounds, llm=llm, **options).llm
-    assert conversation is not None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the model was not asked")
+        while not (
+            session.llm and session.llm.has_had_turn
+        ):  # while its last trial gains, it has not stalled
+            session = tune(max_trials=len(session.trials) + rounds, llm=llm)
+    conversation = session.llm
     request.unlink(missing_ok=True)
     if len(conversation.rounds) < rounds:
         said = (

@@ -1,14 +1,16 @@
 """The benchmark of a model's proposals."""
 
 import json
+from itertools import chain, repeat
 
 import pytest
 import scipy.sparse as sp
 
 from benchmarks.__main__ import app
-from benchmarks.proposals import proposal_report
+from benchmarks.proposals import converse, proposal_report
 from sdtvm.llm.transcript import Round
 from sdtvm.matrix.awkward import even
+from tests.support.parts import FakeBuilder, FakeRunner
 
 
 def test_the_report_has_a_column_for_each_round():
@@ -20,6 +22,13 @@ def test_the_report_has_a_column_for_each_round():
         "| a:1 | failed to check | intrinsic, 1.50x, accepted |",
         "| b:8 | strategy, 0.90x |  |",
     ]
+
+
+def test_a_search_that_still_gains_goes_on_until_it_stalls(tmp_path):
+    times = chain([8e-5, 4e-5, 2e-5, 1e-5], repeat(1e-5))
+    parts = {"builder": FakeBuilder(), "runner": FakeRunner(lambda *_: next(times))}
+    converse("spmv", even(), tmp_path / "run", tmp_path / "none.jsonl", 2, 1, target="llvm", **parts)
+    assert "===== system =====" in (tmp_path / "run" / "request.txt").read_text()
 
 
 def test_a_request_is_left_until_the_last_reply_is_in(tmp_path, capsys):
