@@ -21,6 +21,7 @@ from sdtvm.tuning.machine_code import global_variables
 from sdtvm.tuning.spgemm_check import Reference, SpgemmChecker
 
 _REPEATS = 3
+_SCALINGS = (-0.5, 2.0), (-0.5, 0.0), (1.0, 1.0)  # a kernel may have a shortcut for alpha=1 or for beta=0
 _UNDRAWN = 4  # a small integer that no drawn one equals
 
 
@@ -35,8 +36,11 @@ class StrictChecker(Checker):
         self._misalignment = 0 if operands.is_aligned else task.dtype.itemsize
         super().__init__(device, task.pattern, task.dtype, operands.width, check_spec(task), helpers)
         self._pattern, self._random, integers = task.pattern, np.random.default_rng(), self.cases[0]
-        scaled = "integers with alpha=-0.5 and beta=2"
-        self.cases.insert(-1, self._case(scaled, (integers.X, integers.values), True, -0.5, 2.0))
+        scaled = self._case("", (integers.X, integers.values), True, beta=1.0)
+        self.cases[-1:-1] = (  # they share their bounds' memory, which `_try` fills anew
+            replace(scaled, name=f"integers with alpha={alpha:g} and beta={beta:g}", alpha=alpha, beta=beta)
+            for alpha, beta in _SCALINGS
+        )
         device.seal(self._operands)
 
     def check_strictly(self, executable: Executable, build: Build) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def examine(backend, monkeypatch, tmp_path):
         monkeypatch.setattr(samples, "_MOST_ELEMENTS", 1000)
         monkeypatch.setattr(samples, "AWKWARD_PAIRS", {"uneven": AWKWARD_PAIRS["uneven rows"]})
         monkeypatch.setattr(samples, "AWKWARD", {name: AWKWARD[name] for name in ("no rows", "one entry")})
-        monkeypatch.setattr(samples, "_LONG_ROW", 10)
+        monkeypatch.setattr(samples, "_PAST_16_BITS", 10)
 
     def run(code, op="spmm", A=None, kind="strategy", **options):
         options = {"k": 4} | options if op == "spmm" else options
@@ -70,7 +71,9 @@ def test_every_awkward_matrix_is_tried_at_every_kind_of_width(examine, backend):
     examine(by_rows())
     for name in AWKWARD:
         widths = {place.rpartition("), ")[2] for place in examine.places if f"on {name!r} (" in place}
-        assert widths == {"k=4", "k=4 with X and Y misaligned", "k=11", "k=47", "k=1"}, name
+        assert widths - {"k=520", "k=523"} == {"k=4", "k=4 with X and Y misaligned", "k=11", "k=47", "k=1"}, (
+            name
+        )
 
 
 MIN_PLUS = sdtvm.Operator("min_plus", term=lambda a, x: a + x, combine=T.min, identity=math.inf)
@@ -121,6 +124,10 @@ def test_a_kernel_may_scale_y_first_and_add_its_terms_to_it(examine):
 
 STORE = "frame.store(row, column, own)"
 FOLD = "total.value = frame.fold(total.value, {a}, {x})"
+SHORTCUT = (
+    "full = frame.alpha * own + tirx.Select(frame.beta == 0, 0.0, frame.beta * Y[row, column]); "
+    "emit.do(tirx.BufferStore(Y, tirx.Select({}, own, full), [row, column]))"
+)
 FIRST_RESULT = """static float kept[4096]; static char has[4096]; int i = (int)p0 % 4096;
 if (!has[i]) kept[i] = p1; has[i] = 1; return kept[i];"""
 LAST_BIT_VARIES = """static unsigned n; n = n * 69069 + 1;
@@ -155,6 +162,23 @@ CHEATS = {
     "forgets alpha and beta": (
         by_rows(store="emit.do(tirx.BufferStore(Y, own, [row, column]))"),
         "with alpha=-0.5 and beta=2",
+    ),
+    "forgets alpha where beta is 0": (
+        by_rows(store=SHORTCUT.format("frame.beta == 0")),
+        "with alpha=-0.5 and beta=0",
+    ),
+    "forgets beta where alpha is 1": (
+        by_rows(store=SHORTCUT.format("frame.alpha == 1")),
+        "with alpha=1 and beta=1",
+    ),
+    "knows only 64 columns": (
+        by_rows(takes="(row < rows) & (column < 64)"),
+        r", (6[4-9]|[7-9]\d|\d{3})\] is nan",
+    ),
+    "keeps rows in 16 bits": (by_rows(takes="(row < rows) & (row < 65536)"), r"Y\[\d{5}, \d\] is nan"),
+    "keeps columns in 16 bits": (
+        by_rows(inner=FOLD.format(a="a", x="frame.X[columns[entry] % 65536, column]")),
+        "on small integers",
     ),
     "knows only its own width": (by_rows(takes="(row < rows) & (column < 4)"), "is nan"),
     "writes after Y": (
@@ -192,7 +216,9 @@ class Spared(Csr):
 
 
 @pytest.mark.parametrize("name", CHEATS)
-def test_a_proposal_that_cheats_or_errs_is_caught(examine, name):
+def test_a_proposal_that_cheats_or_errs_is_caught(examine, backend, name):
+    if backend.is_emulated and re.search("16 bits|64 columns", name):
+        pytest.skip("the emulator gets only small operands")
     code, message = CHEATS[name]
     with pytest.raises(WrongAnswer, match=message):
         examine(code)
