@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 import warnings
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
@@ -29,6 +31,7 @@ from sdtvm.tuning.work_folder import WINNERS, WorkFolder
 
 # By which a proposal must beat the best so far. Within that it may be luck, and the library is better tested.
 _GPU_MARGIN, _CPU_MARGIN = 0.03, 0.05
+_LEAST_WON = 0.8  # of the turns; an equal plan wins 12 of 15 about once in 50 trials
 _LEAST_REPLY_TOKENS = 500
 _NCU_SECONDS = 60
 
@@ -102,14 +105,23 @@ class Conversation(Proposer):
 
     def _ask(self, deadline: float) -> Reply | None:
         if self._replies is not None:
-            return next(iter(self._replies[len(self.rounds) :]), None)
+            return self._unheard(self._replies)
         messages, usage, options = self.messages, self.usage, self._options
         needed = estimate_tokens(*(message["content"] for message in messages))
         left = options.tokens - usage.prompt_tokens - usage.reply_tokens - needed
         if left >= min(_LEAST_REPLY_TOKENS, options.reply_tokens):
-            return self._client.ask(messages, min(left, options.reply_tokens), deadline)
+            return self._client.ask(messages, int(min(left, options.reply_tokens)), deadline)
         if not self.rounds:
             self._warn("tokens", f"the model is not asked: the prompt alone takes about {needed:,} tokens")
+        return None
+
+    def _unheard(self, replies: Sequence[Reply]) -> Reply | None:
+        """The first that is not among the rounds, which may have come from elsewhere."""
+        heard = Counter(round_.reply for round_ in self.rounds)
+        for reply in replies:
+            heard[reply.text] -= 1
+            if heard[reply.text] < 0:
+                return reply
         return None
 
     def _judge(
@@ -158,7 +170,7 @@ class Conversation(Proposer):
             return Trial(placeholder, error=verdict.error, proposal=digest)
         final = verdict.timings[-1]
         seconds = (rival.seconds or 0) / final.speedup
-        wins = seconds * (1 + margin) < (self._history.seconds or 0)
+        wins = final.won >= _LEAST_WON and seconds * (1 + margin) < (self._history.seconds or 0)
         return Trial(Plan.from_json(final.plan), seconds, code=final.code, proposal=digest, is_accepted=wins)
 
     def _keep(self, proposal: Proposal) -> None:

@@ -34,6 +34,8 @@ class Timing:
     library_seconds: float
     speedup: float
     """Of the turn with the median speedup, as both times are."""
+    won: float
+    """The share of the turns in which it was the faster."""
     registers: int
     spill_bytes: int
     code: str
@@ -106,7 +108,8 @@ class Examiner:
         bench.checker.check_strictly(candidate, build)
         seconds, library = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
         speedup, binaries = library / seconds, build.binaries[own]
-        return Timing(plan, seconds, library, speedup, *resources(binaries), source_digest(binaries))
+        won = sum(ours < theirs for ours, theirs in pairs) / len(pairs)
+        return Timing(plan, seconds, library, speedup, won, *resources(binaries), source_digest(binaries))
 
     def _checker(self, task: Task, operands: Operands) -> Any:
         if isinstance(task, SpgemmTask):

@@ -80,7 +80,8 @@ def feedback(verdict: Verdict, is_accepted: bool, margin: float) -> str:
     outcome = (
         "It is accepted. Now try to beat it."
         if is_accepted
-        else f"It must be {margin:.0%} faster than the best so far. Improve it, or try another idea."
+        else f"It won {final.won:.0%} of its turns. It must win nearly all, and be {margin:.0%} faster than "
+        "the best so far. Improve it, or try another idea."
     )
     summary = (
         f"It is correct on {checked} matrices, and refused {offered - checked} others. Timed again, "

@@ -8,7 +8,7 @@ import textwrap
 from dataclasses import astuple, dataclass
 from hashlib import sha256
 
-from sdtvm.llm.text import one_line
+from sdtvm.llm.text import encodable, one_line
 
 KINDS = ("primitive", "intrinsic", "strategy")
 _FIELDS = ["idea", "kind", "name", "code"]
@@ -55,7 +55,7 @@ class Proposal:
         if len(fields["code"]) > _MOST_CODE:
             raise BadReply(f"has {len(fields['code']):,} characters of code; {_MOST_CODE:,} are allowed")
         # What is tried must be what a saved file reads back as.
-        code = re.sub(r"\r\n?", "\n", fields["code"]).encode(errors="replace").decode()
+        code = encodable(re.sub(r"\r\n?", "\n", fields["code"]))
         return Proposal(
             one_line(model, 100), one_line(fields["idea"], 2000), fields["kind"], fields["name"], code
         )

@@ -13,3 +13,8 @@ def printable(text: object, most: int) -> str:
 
 def one_line(text: object, most: int) -> str:
     return " ".join(printable(text, most).split())
+
+
+def encodable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()

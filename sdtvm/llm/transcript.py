@@ -13,6 +13,7 @@ from typing import NamedTuple, get_type_hints
 from sdtvm.errors import InputError
 from sdtvm.journal import Journal
 from sdtvm.llm.client import Message, Reply
+from sdtvm.llm.text import encodable
 from sdtvm.tuning.stored import FORMAT, Fields, require_format
 
 
@@ -73,7 +74,9 @@ class Transcript:
 
     @property
     def messages(self) -> list[Message]:
-        exchanges = ((("assistant", r.reply or "(nothing)"), ("user", r.feedback)) for r in self.rounds)
+        exchanges = (
+            (("assistant", encodable(r.reply) or "(nothing)"), ("user", r.feedback)) for r in self.rounds
+        )
         return self.prompt + [{"role": role, "content": text} for pair in exchanges for role, text in pair]
 
     def open_with(self, prompt: list[Message]) -> None:
@@ -105,6 +108,8 @@ def read_replies(path: str | os.PathLike[str], task_key: str) -> Sequence[Reply]
     """Those of this task, or all if the transcript is another task's. A line needs no more than `reply`."""
 
     def parse(entry: Fields) -> tuple[object, Reply | None]:
+        if not isinstance(entry, dict):
+            raise TypeError("it is no JSON object")
         require_format({"format": FORMAT} | entry)
         if "prompt" in entry:
             return None, None

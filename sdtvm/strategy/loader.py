@@ -178,13 +178,15 @@ def _add(file: StrategyFile) -> BaseStrategy:
             and issubclass(value, BaseStrategy)
             and value.__module__ == module.__name__
         ]
-        found = [strategy_class() for strategy_class in classes if not isabstract(strategy_class)]
+        helpers = {base for strategy_class in classes for base in strategy_class.__bases__}
+        found = [own() for own in dict.fromkeys(classes) if own not in helpers and not isabstract(own)]
     except Exception as error:  # the file may raise anything
         raise InputError(f"the strategy file {file.path} failed to load: {error!r}") from error
     if len(found) != 1 or not isinstance(getattr(found[0], "name", None), str):
+        too_many = f"; it has {len(found)}" if len(found) > 1 else ""
         raise InputError(
             f"{file.path} must define one subclass of Strategy, with name, plans and formats, "
-            "or of SpgemmStrategy, with name, finders and placers"
+            f"or of SpgemmStrategy, with name, finders and placers{too_many}"
         )
     (strategy,) = found
     holder = _loaded[strategy.name][1].path if strategy.name in _loaded else file.path

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import Refusal
@@ -12,6 +14,8 @@ from sdtvm.strategy.loader import find, strategies
 from sdtvm.strategy.reordering import as_ordered, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.fit import require_fit, serving
+
+Answer = TypeVar("Answer")
 
 
 class TaskSpace(Space):
@@ -44,22 +48,23 @@ class TaskSpace(Space):
 
     def promise(self, branch: Branch) -> float:
         if branch not in self._promises:
-            self._promises[branch] = find(branch.strategy).promise(self._view(branch.reorder))
+            view = self._view(branch.reorder)
+            self._promises[branch] = self._ask(branch, lambda: find(branch.strategy).promise(view)) or 0.0
         return self._promises[branch]
 
     def offered(self, branch: Branch) -> dict[Plan, int]:
         if branch not in self._offered:
-            self._offered[branch] = {plan: place for place, plan in enumerate(self._ask(branch))}
+            plans = self._ask(branch, lambda: self._plans(branch)) or []
+            self._offered[branch] = {plan: place for place, plan in enumerate(plans)}
         return self._offered[branch]
 
     def fits(self, plan: Plan) -> bool:
+        def fit() -> bool:
+            require_fit(self.task, plan)
+            return True
+
         if plan not in self._fits:
-            try:
-                require_fit(self.task, plan)
-                self._fits[plan] = True
-            except Refusal as refusal:
-                self._reasons.setdefault(Branch.of(plan), str(refusal))
-                self._fits[plan] = False
+            self._fits[plan] = bool(self._ask(Branch.of(plan), fit))
         return self._fits[plan]
 
     def is_unproven(self, branch: Branch) -> bool:
@@ -73,13 +78,21 @@ class TaskSpace(Space):
         branches = self.branches(False) or self.branches(True)
         return Refusal("no plan fits: " + "; ".join(f"{b.strategy}: {self.reason(b)}" for b in branches))
 
-    def _ask(self, branch: Branch) -> list[Plan]:
+    def _plans(self, branch: Branch) -> list[Plan]:
+        plans = find(branch.strategy).plans(self._view(branch.reorder))
+        return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
+
+    def _ask(self, branch: Branch, question: Callable[[], Answer]) -> Answer | None:
+        """None if the strategy refuses. One that a model wrote knew only one task, so any error counts."""
         try:
-            plans = find(branch.strategy).plans(self._view(branch.reorder))
-            return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
+            return question()
         except Refusal as refusal:
             self._reasons.setdefault(branch, str(refusal))
-            return []
+        except Exception as error:
+            if not find(branch.strategy).is_model_written:
+                raise
+            self._reasons.setdefault(branch, f"it raised {error!r}")
+        return None
 
     def _view(self, reorder: bool) -> Task:
         if reorder not in self._views:

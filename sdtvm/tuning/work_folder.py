@@ -90,7 +90,8 @@ class WorkFolder(Database):
             return trial
         warnings.warn(
             f"not using the model-written strategy {trial.plan.strategy!r}, which was not accepted on this "
-            f"machine; read its file in {self.path / WINNERS}, and if you trust it call sdtvm.strategy.load",
+            f"machine; read its file in {self.path / WINNERS}, and if you trust it call sdtvm.strategy.load "
+            "on it, unedited",
             stacklevel=4,
         )
         return replace(trial, is_accepted=False)

@@ -7,6 +7,7 @@ import warnings
 from email.utils import formatdate
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import sdtvm
@@ -30,8 +31,10 @@ def waits(monkeypatch):
     return slept
 
 
-def tune(rounds=2, seconds=1800, tokens=400_000, **options):
-    llm = sdtvm.LLM("some-model", stall=2, rounds=rounds, seconds=seconds, tokens=tokens)
+def tune(rounds=2, seconds=1800, tokens=400_000, reply_tokens=16_000, **options):
+    llm = sdtvm.LLM(
+        "some-model", stall=2, rounds=rounds, seconds=seconds, tokens=tokens, reply_tokens=reply_tokens
+    )
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         session = fake_tune("spmv", even(), lambda *_: 1e-5, max_trials=12, llm=llm, **options)
@@ -70,6 +73,13 @@ def test_a_server_that_fails_is_not_asked_again(server, waits, answer, requests,
     assert words in warning
     assert server.url in warning
     assert (len(server.requests), len(session.trials), session.llm.rounds) == (requests, 12, [])
+
+
+def test_half_a_surrogate_pair_and_a_numpy_count_can_be_sent(server):
+    server.script = ["nonsense \ud83d"]
+    tune(reply_tokens=np.int64(900))
+    assert server.requests[1]["messages"][2]["content"] == "nonsense ?"
+    assert server.requests[1]["max_completion_tokens"] == 900
 
 
 def test_a_dead_endpoint(server, waits):

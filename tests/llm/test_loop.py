@@ -11,6 +11,7 @@ import pytest
 import sdtvm
 from sdtvm.llm.court import Court, Verdict
 from sdtvm.llm.examiner import Timing
+from sdtvm.llm.proposal import Proposal
 from sdtvm.matrix.awkward import even, mixed
 from sdtvm.strategy import loader
 from tests.support.compare import assert_same, reference
@@ -24,11 +25,12 @@ TASK = {"target": "llvm", "k": 4, "strategy": "slow"}
 
 @pytest.fixture
 def judged(monkeypatch, unprofiled):
-    """In place of a trial: a proposal's code is its speedup."""
+    """In place of a trial: a proposal's code is its speedup, and maybe the share of turns that it won."""
 
     def hear(self, proposal, measured, deadline):
         plan = measured[0].to_json().replace(measured[0].strategy, proposal.name)
-        return Verdict([Timing(plan, 1, 1, float(proposal.code), 0, 0, "")] * 2)
+        speedup, _, won = proposal.code.partition(" ")
+        return Verdict([Timing(plan, 1, 1, float(speedup), float(won or 1), 0, 0, "")] * 2)
 
     monkeypatch.setattr(Court, "hear", hear)
 
@@ -73,6 +75,36 @@ def test_a_gain_within_noise_wins_nothing(server, judged, slow, cache):
     assert [round_.is_accepted for round_ in session.llm.rounds] == [False, True, False]
     assert session.best_trial is session.trials[2]
     assert list(cache.glob("accepted/*.py")) == [session.llm.winner]
+
+
+def test_nor_does_a_gain_in_too_few_turns(server, judged, slow):
+    server.script = speedups(f"1.3 {11 / 15}", f"1.3 {12 / 15}")
+    session = fake_tune("spmm", even(), llm=sdtvm.LLM("m", rounds=2), **TASK)
+    assert [round_.is_accepted for round_ in session.llm.rounds] == [False, True]
+    assert "won 73% of its turns" in session.llm.rounds[0].feedback
+
+
+def test_a_replay_into_a_used_folder_tries_what_is_new(judged, slow, tmp_path):
+    first, second, third = (json.dumps({"reply": text}) for text in speedups(0.5, 0.6, 0.7))
+    for lines in ([first, second], [third, first]):
+        (replies := tmp_path / "replies.jsonl").write_text("\n".join(lines))
+        session = fake_tune("spmm", even(), llm=sdtvm.LLM(replay=replies), work_dir=tmp_path / "run", **TASK)
+    assert [round_.speedup for round_ in session.llm.rounds] == [0.5, 0.6, 0.7]
+
+
+def test_a_replayed_line_must_be_an_object(judged, slow, tmp_path):
+    (replies := tmp_path / "replies.jsonl").write_text("5\n")
+    with pytest.warns(UserWarning, match="line 1: it is no JSON object"):
+        fake_tune("spmm", even(), llm=sdtvm.LLM(replay=replies), **TASK)
+
+
+@pytest.mark.parametrize("method", ["promise", "plans", "require_fit"])
+def test_a_model_written_strategy_that_raises_has_only_refused(tmp_path, method):
+    code = plain(body=f"def {method}(self, *_): assert False")
+    (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(code), "m").file_text)
+    name = sdtvm.strategy.load(file).name
+    assert name not in {plan.strategy for plan in sdtvm.plans("spmv", even(), target="llvm")}
+    assert sdtvm.build("spmv", even(), target="llvm").plan.strategy != name
 
 
 def test_a_work_folder_resumes_the_conversation(server, judged, slow, tmp_path):

@@ -30,6 +30,15 @@ def test_the_manuals_strategy_is_listed_and_runs(backend, documented):
     assert_same(backend.build("spmm", A, k=8, plan=plan)(operand(A, 8)), reference(A, operand(A, 8)))
 
 
+def test_a_file_may_have_a_base_of_its_own_but_not_two_strategies(tmp_path):
+    base = "from sdtvm.strategy import *\nclass Base(refinement_of('row_split')): pass\n"
+    (file := tmp_path / "mine.py").write_text(one := base + "class One(Base): name = 'one'\n")
+    sdtvm.strategy.unload(sdtvm.strategy.load(file).name)
+    file.write_text(one + "class Two(Base): name = 'two'\n")
+    with pytest.raises(sdtvm.InputError, match=r"must define one .*; it has 2"):
+        sdtvm.strategy.load(file)
+
+
 def test_a_strategy_that_refuses_is_passed_over(documented):
     assert documented.name not in {plan.strategy for plan in sdtvm.plans("spmv", mixed(), target="llvm")}
 
