@@ -31,7 +31,7 @@ from sdtvm.tuning.work_folder import WINNERS, WorkFolder
 
 # By which a proposal must beat the best so far. Within that it may be luck, and the library is better tested.
 _GPU_MARGIN, _CPU_MARGIN = 0.03, 0.05
-_LEAST_WON = 0.8  # of the turns; an equal plan wins 12 of 15 about once in 50 trials
+_LEAST_WON = 0.8  # of the turns, since noise alone can carry their median past the margin
 _LEAST_REPLY_TOKENS = 500
 _NCU_SECONDS = 60
 
