@@ -92,6 +92,7 @@ class StrictChecker(Checker):
         self.device.write(case.X, np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype))
         self.device.fill(self.Y, POISON)
         self._try(executable, case)
+        self._redraw(case.X, case.is_whole, signed=True)  # for later checks, which expect integers
 
     def _try(self, executable: Executable, case: Case) -> None:
         before = self.device.checksum(self._settle(case).X)

@@ -57,7 +57,7 @@ def test_a_sound_proposal_passes(mechanism, target):
         pytest.skip("needs a GPU")
     verdict = hear(by_rows(), target)
     assert verdict.error is None
-    assert verdict.matrices == (22, 22)
+    assert verdict.matrices == (24, 24)
     assert [timing.speedup > 0 for timing in verdict.timings] == [True, True]
 
 
