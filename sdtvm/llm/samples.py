@@ -19,7 +19,7 @@ _PIECE_ENTRIES = 50_000
 _PAST_16_BITS = 70_000
 _WIDE = 520, 523  # more than any tile of columns, with and without vectors
 _ROOMY_BYTES = 1 << 24  # a small sample may be padded far beyond what a build allows, and so gets tried
-_MOST_ELEMENTS = 1 << 26  # of X, Y and the terms, beyond those of the task itself
+_MOST_ELEMENTS = 1 << 26  # of X and Y, at a width that is not the task's own
 _WIDE_SHARE = 1 / 16  # of that, since a small matrix shows a missed column as well as a large one
 
 
@@ -49,10 +49,13 @@ def sample_operands(task: Task, plan: Plan) -> list[Operands]:
 
 
 def is_affordable(sample: Task, own: Task, width: int) -> bool:
-    def elements(task: Task, k: int) -> int:
-        return (sum(task.pattern.shape) + task.pattern.nnz) * k
+    """At the widest operands it is time that runs out, so there the terms count too."""
+    is_wide = width in _WIDE
 
-    most = _MOST_ELEMENTS * (_WIDE_SHARE if width in _WIDE else 1)
+    def elements(task: Task, k: int) -> int:
+        return (sum(task.pattern.shape) + task.pattern.nnz * is_wide) * k
+
+    most = _MOST_ELEMENTS * (_WIDE_SHARE if is_wide else 1)
     return isinstance(own, SpgemmTask) or elements(sample, width) <= max(most, elements(own, own.k))
 
 

@@ -71,9 +71,8 @@ def test_every_awkward_matrix_is_tried_at_every_kind_of_width(examine, backend):
     examine(by_rows())
     for name in AWKWARD:
         widths = {place.rpartition("), ")[2] for place in examine.places if f"on {name!r} (" in place}
-        assert widths - {"k=520", "k=523"} == {"k=4", "k=4 with X and Y misaligned", "k=11", "k=47", "k=1"}, (
-            name
-        )
+        wide = set() if name.startswith(("high columns", "mixed rows", "structured")) else {"k=520", "k=523"}
+        assert widths == {"k=4", "k=4 with X and Y misaligned", "k=11", "k=47", "k=1"} | wide, name
 
 
 MIN_PLUS = sdtvm.Operator("min_plus", term=lambda a, x: a + x, combine=T.min, identity=math.inf)
