@@ -29,9 +29,8 @@ def converse(
     llm, request = sdtvm.LLM(**source, stall=1, rounds=rounds), folder / "request.txt"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the model was not asked")
-        while not (
-            session.llm and session.llm.has_had_turn
-        ):  # while its last trial gains, it has not stalled
+        # While its last trial gains, the search has not stalled.
+        while not (session.llm and session.llm.has_had_turn):
             session = tune(max_trials=len(session.trials) + rounds, llm=llm)
     conversation = session.llm
     request.unlink(missing_ok=True)

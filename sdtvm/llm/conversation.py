@@ -110,7 +110,7 @@ class Conversation(Proposer):
         needed = estimate_tokens(*(message["content"] for message in messages))
         left = options.tokens - usage.prompt_tokens - usage.reply_tokens - needed
         if left >= min(_LEAST_REPLY_TOKENS, options.reply_tokens):
-            return self._client.ask(messages, int(min(left, options.reply_tokens)), deadline)
+            return self._client.ask(messages, min(left, options.reply_tokens), deadline)
         if not self.rounds:
             self._warn("tokens", f"the model is not asked: the prompt alone takes about {needed:,} tokens")
         return None

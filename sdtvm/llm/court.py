@@ -145,14 +145,9 @@ def _plans(answer: Any, name: str) -> list[str]:
 def _timing(plan: str, outcome: Any) -> Timing:
     try:
         timing = Timing(**outcome["timing"] | {"plan": plan})
-        figures = (
-            timing.seconds,
-            timing.library_seconds,
-            timing.speedup,
-            1 + int(outcome["matrices"]),
-            1 + timing.won,
-        )
-        if all(0 < figure < math.inf for figure in figures) and isinstance(timing.code, str):
+        figures = timing.seconds, timing.library_seconds, timing.speedup, 1 + int(outcome["matrices"])
+        are_positive = all(0 < figure < math.inf for figure in figures)
+        if are_positive and 0 <= timing.won <= 1 and isinstance(timing.code, str):
             return timing
     except (LookupError, TypeError, ValueError):
         pass

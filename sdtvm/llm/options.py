@@ -42,12 +42,16 @@ class LLM:
         if self.replay is None and not (isinstance(self.model, str) and self.model.strip()):
             raise InputError(f"an LLM needs a model's name, or a transcript to replay; got {self.model!r}")
         for name in ("stall", "rounds", "tokens", "reply_tokens"):
-            as_count(name, getattr(self, name), least=1)
+            self._keep_as_count(name)
         as_seconds("seconds", self.seconds)
         if self.step_seconds is not None:
             as_seconds("step_seconds", self.step_seconds)
         if self.memory_bytes is not None:
-            as_count("memory_bytes", self.memory_bytes, least=1)
+            self._keep_as_count("memory_bytes")
+
+    def _keep_as_count(self, name: str) -> None:
+        """As a plain int, since JSON takes none of NumPy's."""
+        object.__setattr__(self, name, as_count(name, getattr(self, name), least=1))
 
 
 def as_llm(option: Any) -> LLM | None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
 
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import Refusal
@@ -14,8 +14,6 @@ from sdtvm.strategy.loader import find, strategies
 from sdtvm.strategy.reordering import as_ordered, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.fit import require_fit, serving
-
-Answer = TypeVar("Answer")
 
 
 class TaskSpace(Space):
@@ -48,23 +46,24 @@ class TaskSpace(Space):
 
     def promise(self, branch: Branch) -> float:
         if branch not in self._promises:
-            view = self._view(branch.reorder)
-            self._promises[branch] = self._ask(branch, lambda: find(branch.strategy).promise(view)) or 0.0
+            view, promise = self._view(branch.reorder), 0.0
+            with self._noting_refusal(branch):
+                promise = find(branch.strategy).promise(view)
+            self._promises[branch] = promise
         return self._promises[branch]
 
     def offered(self, branch: Branch) -> dict[Plan, int]:
         if branch not in self._offered:
-            plans = self._ask(branch, lambda: self._plans(branch)) or []
-            self._offered[branch] = {plan: place for place, plan in enumerate(plans)}
+            self._offered[branch] = {plan: place for place, plan in enumerate(self._ask(branch))}
         return self._offered[branch]
 
     def fits(self, plan: Plan) -> bool:
-        def fit() -> bool:
-            require_fit(self.task, plan)
-            return True
-
         if plan not in self._fits:
-            self._fits[plan] = bool(self._ask(Branch.of(plan), fit))
+            fits = False
+            with self._noting_refusal(Branch.of(plan)):
+                require_fit(self.task, plan)
+                fits = True
+            self._fits[plan] = fits
         return self._fits[plan]
 
     def is_unproven(self, branch: Branch) -> bool:
@@ -78,21 +77,23 @@ class TaskSpace(Space):
         branches = self.branches(False) or self.branches(True)
         return Refusal("no plan fits: " + "; ".join(f"{b.strategy}: {self.reason(b)}" for b in branches))
 
-    def _plans(self, branch: Branch) -> list[Plan]:
-        plans = find(branch.strategy).plans(self._view(branch.reorder))
-        return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
+    def _ask(self, branch: Branch) -> list[Plan]:
+        with self._noting_refusal(branch):
+            plans = find(branch.strategy).plans(self._view(branch.reorder))
+            return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
+        return []
 
-    def _ask(self, branch: Branch, question: Callable[[], Answer]) -> Answer | None:
-        """None if the strategy refuses. One that a model wrote knew only one task, so any error counts."""
+    @contextmanager
+    def _noting_refusal(self, branch: Branch) -> Iterator[None]:
+        """A refusal ends the block. A model wrote its strategy for one task, so any error of that counts."""
         try:
-            return question()
+            yield
         except Refusal as refusal:
             self._reasons.setdefault(branch, str(refusal))
         except Exception as error:
             if not find(branch.strategy).is_model_written:
                 raise
             self._reasons.setdefault(branch, f"it raised {error!r}")
-        return None
 
     def _view(self, reorder: bool) -> Task:
         if reorder not in self._views:
