@@ -55,7 +55,8 @@ def software() -> list[str]:
     ]
     folders = (Path(path) for path in [*_SYSTEM, *own, *tools, *libraries] if os.path.isabs(path))
     # Python or a compiler may be installed straight under the home folder, or the root.
-    return list(dict.fromkeys(str(path) for path in folders if not Path.home().is_relative_to(path)))
+    home = Path.home().resolve()
+    return list(dict.fromkeys(str(path) for path in folders if not home.is_relative_to(path.resolve())))
 
 
 def gpu_devices() -> list[str]:
@@ -72,10 +73,16 @@ def bubblewrap(readable: Sequence[str], scratch: Path, has_gpu: bool) -> list[st
     """What to put before a command. It is nothing where bubblewrap is missing or not allowed."""
     if not (program := _working_bubblewrap(shutil.which("bwrap"))):
         return []
-    mounts = [("--ro-bind-try", path) for path in readable] + [("--bind", str(scratch))]
+    mounts = [("--ro-bind-try", path) for path in _outermost(readable)] + [("--bind", str(scratch))]
     mounts += [("--dev-bind-try", device) for device in gpu_devices() if has_gpu]
     binds = [word for how, path in mounts for word in (how, path, path)]
     return [program, *_BUBBLEWRAP, *binds, "--remount-ro", "/dev", "--remount-ro", "/", "--"]
+
+
+def _outermost(paths: Sequence[str]) -> list[str]:
+    """Nothing can be mounted on a link inside another mount, so the link's target is mounted instead."""
+    named = dict.fromkeys(form for path in map(Path, paths) for form in (path, path.resolve()))
+    return [str(path) for path in named if named.keys().isdisjoint(path.parents)]
 
 
 def gaps() -> list[str]:

@@ -61,6 +61,26 @@ def test_a_sound_proposal_passes(mechanism, target):
     assert [timing.speedup > 0 for timing in verdict.timings] == [True, True]
 
 
+def test_a_toolkit_may_be_a_link_in_a_folder_that_is_visible_too(mechanism, monkeypatch, tmp_path):
+    """As /usr/local/cuda is on Debian."""
+    for folder in ("usr", "cuda-13"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "cuda-13" / "version").write_text("13")
+    (tmp_path / "usr" / "cuda").symlink_to(tmp_path / "cuda-13")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "usr"), prepend=":")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "usr" / "cuda"))
+    code = "import os\nraise RuntimeError(open(os.environ['CUDA_HOME'] + '/version').read())"
+    assert hear(code).error.startswith("load: RuntimeError: 13\n")
+
+
+def test_a_link_to_the_home_folder_is_not_taken_for_software(monkeypatch, tmp_path):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "cuda").symlink_to(tmp_path / "home")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
+    assert str(tmp_path / "cuda") not in isolation.software()
+
+
 def test_what_a_proposal_can_reach(mechanism, monkeypatch, tmp_path, cache, key):
     monkeypatch.setenv("OPENAI_API_KEY", key)
     monkeypatch.syspath_prepend(tmp_path)
