@@ -4,6 +4,7 @@ import math
 import pickle
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from sdtvm.llm.proposal import Proposal
 from sdtvm.llm.workshop import Workshop
 from sdtvm.matrix.awkward import AWKWARD, even, structured
 from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square
+from sdtvm.runtime.cpu import Cpu
 from sdtvm.task import make_task
 from sdtvm.tuning.check import WrongAnswer
 from sdtvm.tuning.planner import first_plan
@@ -221,6 +223,31 @@ def test_a_proposal_that_cheats_or_errs_is_caught(examine, backend, name):
     code, message = CHEATS[name]
     with pytest.raises(WrongAnswer, match=message):
         examine(code)
+
+
+class Queueing(Cpu):
+    """As on a busy GPU, a launch waits in a queue, and copies overtake it."""
+
+    def __init__(self):
+        super().__init__()
+        self._queued = []
+
+    def bind(self, *arguments, **named):
+        launch = super().bind(*arguments, **named)
+        return lambda *leading: self._queued.append(partial(launch, *leading))
+
+    def synchronize(self):
+        while self._queued:
+            self._queued.pop(0)()
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_the_check_does_not_race_with_its_own_launches(examine, monkeypatch):
+    monkeypatch.setattr(examiner, "open_device", lambda *_: Queueing())
+    monkeypatch.setattr("sdtvm.tuning.benches.seconds_per_call", lambda *_: 1.0)
+    code, message = CHEATS["flushes denormals"]
+    with pytest.raises(WrongAnswer, match=message):
+        examine(code, "spmv")
 
 
 _STRAY = """def rewrite(self, func, plan, target):
