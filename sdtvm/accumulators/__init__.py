@@ -6,10 +6,12 @@ from sdtvm.accumulators.masks import Masks, TieredMasks
 from sdtvm.accumulators.merge import Merge
 from sdtvm.accumulators.placers import Band, Rank, Search
 from sdtvm.accumulators.shares import SharedMasks
+from sdtvm.formats.sizing import Demand
 
 __all__ = [
     "Accumulator",
     "Band",
+    "Demand",
     "Finder",
     "HashTable",
     "Masks",

@@ -89,3 +89,9 @@ def test_the_reference_covers_the_interface():
         assert start + name in text
     assert sdtvm.strategy.Frame.store.__doc__ in text
     assert "class SpgemmStrategy" not in reference(False, True)
+
+
+def test_what_an_accumulator_returns_is_among_the_names_to_import():
+    importable = reference(True, True).partition("# ---- Classes that")[0]
+    assert "-> Demand" in importable
+    assert "class Demand" in importable
