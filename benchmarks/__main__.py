@@ -181,7 +181,7 @@ def proposals(
     out: OutOption = Path("results"),
 ) -> None:
     """Search the library on each task, and then try a model's proposals against its best."""
-    machine, conversations = as_target(target), {}
+    machine, outcomes = as_target(target), {}
     for name in task:
         matrix, _, width = name.rpartition(":")
         if not (width == "spgemm" or width.isdecimal()):
@@ -191,11 +191,9 @@ def proposals(
         options = {"target": machine, "k": int(width) if op == "spmm" else None}
         work_dir = out / "proposals" / f"{matrix}-{width}"
         source = model or replies / f"{work_dir.name}.jsonl"
-        conversations[name] = converse(op, load(), work_dir, source, max_trials, rounds, **options)
-    results = {name: list(map(asdict, own)) for name, own in conversations.items()}
-    print(
-        _write(out, f"{machine.kind}-proposals", _machine(machine), results, proposal_report(conversations))
-    )
+        outcomes[name] = converse(op, load(), work_dir, source, max_trials, rounds, **options)
+    results = {name: asdict(outcome) for name, outcome in outcomes.items()}
+    print(_write(out, f"{machine.kind}-proposals", _machine(machine), results, proposal_report(outcomes)))
 
 
 def _suite(folder: Path | None, large: bool, weights: bool, only: list[str] | None) -> tuple[str, Loaders]:

@@ -5,18 +5,43 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import sdtvm
+from benchmarks.numerics import Numerics
+from benchmarks.opponent import Opponent
 from benchmarks.report import table
+from benchmarks.sides import side_for
+from sdtvm.kernel import Kernel
 from sdtvm.llm.transcript import Round
+from sdtvm.task import SpgemmTask
+from sdtvm.tuning.choice import Choice
+
+_BUILDS = 5  # of each plan, since a short kernel's time depends on where its arrays lie
+
+
+@dataclass(frozen=True)
+class Rematch:
+    """Microseconds a call, outside the sandbox."""
+
+    proposal: float
+    library: float
+    opponent: float
+
+
+@dataclass(frozen=True)
+class Outcome:
+    rounds: Sequence[Round]
+    rematch: Rematch | None = None
 
 
 def converse(
     op: str, A: Any, folder: Path, model: str | Path, trials: int, rounds: int, **options: Any
-) -> list[Round]:
+) -> Outcome:
     """Search the library for `trials`, and then let the model propose. The folder resumes.
 
     `model` is a name, or a file of replies. What awaits a reply is left in the folder's request.txt.
@@ -39,17 +64,46 @@ def converse(
             f"===== {message['role']} =====\n\n{message['content']}\n" for message in conversation.messages
         )
         request.write_text("\n".join(said))
-    return conversation.rounds
+    has_rematch = conversation.winner and not isinstance(session.task, SpgemmTask)
+    return Outcome(conversation.rounds, rematch(session, A) if has_rematch else None)
 
 
-def proposal_report(conversations: Mapping[str, Sequence[Round]]) -> str:
+def rematch(session: sdtvm.Session, A: Any) -> Rematch:
+    """Time the winner and the library's best afresh, beside the fastest opponent that agrees with it."""
+    target, k, numerics = session.task.target, session.task.k, Numerics()
+    task, values = numerics.task(A, k, target)
+    plans = session.best, session.of_library().best
+    builds = [[Kernel(task, values, Choice.given(task, plan)) for plan in plans] for _ in range(_BUILDS)]
+    side = side_for(A, numerics, target)
+    X, Y, opponents = side.operands(k)
+    times = [[side.time(partial(kernel, X, out=Y)) for kernel in pair] for pair in builds]
+    product, theirs = builds[0][0](X), []
+    for opponent in opponents:
+        if isinstance(opponent, Opponent):
+            microseconds = side.time(opponent.run)
+            theirs += [] if side.differing_rows(opponent.result(), product) else [microseconds]
+    if not theirs:
+        raise RuntimeError(f"no opponent agrees with {session.best}")
+    proposal, library = map(median, zip(*times, strict=True))
+    return Rematch(proposal, library, min(theirs))
+
+
+def proposal_report(outcomes: Mapping[str, Outcome]) -> str:
     def cell(round_: Round) -> str:
         if round_.error:
             return f"failed to {round_.error.partition(':')[0]}"
         return f"{round_.kind}, {round_.speedup:.2f}x{', accepted' * round_.is_accepted}"
 
-    most = max(map(len, conversations.values()))
+    most = max(len(outcome.rounds) for outcome in outcomes.values())
     rows = (
-        [task, *map(cell, rounds), *[""] * (most - len(rounds))] for task, rounds in conversations.items()
+        [task, *map(cell, own.rounds), *[""] * (most - len(own.rounds))] for task, own in outcomes.items()
     )
-    return table(["Task", *(f"Round {number + 1}" for number in range(most))], rows) + "\n"
+    tables = [table(["Task", *(f"Round {number + 1}" for number in range(most))], rows)]
+    if winners := [_rematch_row(task, own.rematch) for task, own in outcomes.items() if own.rematch]:
+        tables.append(table(["Winner", "us", "Over the library", "Over the best opponent"], winners))
+    return "\n\n".join(tables) + "\n"
+
+
+def _rematch_row(task: str, times: Rematch) -> list[str]:
+    speedups = (f"{other / times.proposal:.2f}x" for other in (times.library, times.opponent))
+    return [task, f"{times.proposal:.1f}", *speedups]

@@ -13,6 +13,7 @@ from benchmarks import cpu_opponents, timing
 from benchmarks.numerics import Numerics, differing_rows
 from benchmarks.opponent import Failure, Opponent
 from sdtvm.runtime.cpu import Cpu
+from sdtvm.target import Target
 
 Operands = tuple[Any, Any, Iterator[Opponent | Failure]]
 """X and Y for sdtvm, and the opponents that multiply by the same numbers."""
@@ -69,3 +70,7 @@ class CpuSide:
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         return differing_rows(theirs, ours.astype(np.float32, copy=False), self._row_slack)
+
+
+def side_for(A: csr_array, numerics: Numerics, target: Target, is_weights: bool = False) -> GpuSide | CpuSide:
+    return GpuSide(A, numerics, is_weights) if target.is_gpu else CpuSide(A, numerics)

@@ -13,7 +13,7 @@ from benchmarks import timing
 from benchmarks.bandwidth import moved_bytes
 from benchmarks.numerics import Numerics
 from benchmarks.opponent import Failure, Opponent
-from benchmarks.sides import CpuSide, GpuSide
+from benchmarks.sides import CpuSide, GpuSide, side_for
 from sdtvm.kernel import Kernel
 from sdtvm.session import Session
 from sdtvm.target import Target
@@ -72,7 +72,7 @@ class Contest:
         self, suite: str, name: str, A: csr_array, widths: Iterable[int], max_trials: int
     ) -> Iterator[Result]:
         numerics = self.numerics
-        side = GpuSide(A, numerics, suite == "weights") if self.target.is_gpu else CpuSide(A, numerics)
+        side = side_for(A, numerics, self.target, suite == "weights")
         for k in widths:
             start = time.perf_counter()
             task, values = numerics.task(A, k, self.target)

@@ -102,7 +102,7 @@ class SpgemmChecker:
             self.device.fill(memory, POISON)
         self._check_count(executable.count(self._C.indptr, 0))
         executable.write("columns", self._C, 0)
-        self._check_entries(None, "")
+        self._check_entries(None, "after the columns step, ")
         for case in self._cases:
             self.device.fill(self._C.values, POISON)
             self._load(executable, case)

@@ -6,22 +6,42 @@ from itertools import chain, repeat
 import pytest
 import scipy.sparse as sp
 
+import sdtvm
 from benchmarks.__main__ import app
-from benchmarks.proposals import converse, proposal_report
+from benchmarks.proposals import Outcome, Rematch, converse, proposal_report, rematch
 from sdtvm.llm.transcript import Round
 from sdtvm.matrix.awkward import even
-from tests.support.parts import FakeBuilder, FakeRunner
+from tests.support.parts import FakeBuilder, FakeRunner, fake_tune
+from tests.support.proposals import SLOW
 
 
 def test_the_report_has_a_column_for_each_round():
     won = Round("m", "", "", kind="intrinsic", speedup=1.5, is_accepted=True)
     lost, failed = Round("m", "", "", kind="strategy", speedup=0.9), Round("m", "", "", error="check: wrong")
-    lines = proposal_report({"a:1": [failed, won], "b:8": [lost]}).splitlines()
+    lines = proposal_report(
+        {"a:1": Outcome([failed, won], Rematch(2, 3, 5)), "b:8": Outcome([lost])}
+    ).splitlines()
     assert lines[0] == "| Task | Round 1 | Round 2 |"
-    assert lines[2:] == [
+    assert lines[-1] == "| a:1 | 2.0 | 1.50x | 2.50x |"
+    assert lines[2:4] == [
         "| a:1 | failed to check | intrinsic, 1.50x, accepted |",
         "| b:8 | strategy, 0.90x |  |",
     ]
+
+
+def test_a_rematch_times_the_winner_and_the_librarys_best(tmp_path):
+    (path := tmp_path / "slow.py").write_text(SLOW)
+    A, slow = even().sorted_indices(), sdtvm.strategy.load(path).name
+    A.sum_duplicates()
+    try:
+        session = fake_tune("spmv", A, strategy=slow)
+        winner = sdtvm.plans("spmv", A, target="llvm", strategy="row_split")[0]
+        session.trials.append(sdtvm.Trial(winner, 1e-9, proposal="digest", is_accepted=True))
+        times = rematch(session, A)
+    finally:
+        sdtvm.strategy.unload(slow)
+    assert times.library >= 20_000  # its nap
+    assert min(times.proposal, times.opponent) > 0
 
 
 def test_a_search_that_still_gains_goes_on_until_it_stalls(tmp_path):

@@ -1,4 +1,4 @@
-"""The model-written examples. Their code needs AVX2, and the primitive refuses all but AMD's Zen."""
+"""The model-written examples. Those for the CPU need AVX2, and the primitive refuses all but AMD's Zen."""
 
 import ast
 import json
@@ -9,7 +9,10 @@ import pytest
 
 import sdtvm
 from sdtvm.llm.proposal import KINDS, Proposal
-from sdtvm.matrix.awkward import mixed, structured
+from sdtvm.matrix.awkward import even, mixed, structured
+from sdtvm.task import make_task
+from sdtvm.tuning.builder import compilations
+from sdtvm.tuning.planner import first_plan
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 
@@ -17,13 +20,13 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "proposals"
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_an_example_is_a_kept_reply_and_differs_only_in_layout(kind):
-    files = (ROOT / "measurements" / "replies").glob("*.jsonl")
+@pytest.mark.parametrize("name", [*KINDS, "cuda_strategy"])
+def test_an_example_is_a_kept_reply_and_differs_only_in_layout(name):
+    files = (ROOT / "measurements" / "replies").glob("*/*.jsonl")
     lines = (json.loads(line) for file in files for line in file.read_text().splitlines())
     proposals = (Proposal.parse(line["reply"], line["model"]) for line in lines)
-    written = [ast.dump(ast.parse(one.file_text)) for one in proposals if one.kind == kind]
-    assert ast.dump(ast.parse((EXAMPLES / f"{kind}.py").read_text())) in written
+    written = [ast.dump(ast.parse(one.file_text)) for one in proposals if name.endswith(one.kind)]
+    assert ast.dump(ast.parse((EXAMPLES / f"{name}.py").read_text())) in written
 
 
 @pytest.mark.parametrize("matrix", [mixed, structured])
@@ -38,3 +41,16 @@ def test_an_example_is_right_on_other_matrices(kind, k, matrix):
         pytest.skip(str(error))
     assert kernel.plan.strategy == strategy.name
     assert_same(kernel(operand(A, k)), reference(A, operand(A, k)))
+
+
+def test_the_cuda_example_compiles_without_a_gpu():
+    name = sdtvm.strategy.load(EXAMPLES / "cuda_strategy.py").name
+    task = make_task("spmm", even(), target="cuda -arch=sm_90", strategy=name)[0]
+    (binary,) = compilations(task, [first_plan(task)])[0]()
+    assert "cp.async" in binary.source
+
+
+@pytest.mark.parametrize("k", [32, 7])
+def test_the_cuda_example_is_right_on_a_real_gpu(gpu, k):
+    A, name = even(), sdtvm.strategy.load(EXAMPLES / "cuda_strategy.py").name
+    assert_same(gpu.build("spmm", A, strategy=name)(operand(A, k)), reference(A, operand(A, k)))

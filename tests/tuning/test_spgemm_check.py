@@ -74,7 +74,7 @@ def test_each_wrong_answer_is_caught_and_named(open_bench, faulty):
 def test_columns_that_are_all_there_but_out_of_order_are_caught(open_bench, faulty):
     task, bench = open_bench(with_rows([[0]], 1), with_rows([[4, 6]], 9))
     error = measure(task, bench, small_plan(faulty.name, fault="does not sort"))["error"]
-    assert error == "check: the entries of row 0 are not in ascending order"
+    assert error == "check: after the columns step, the entries of row 0 are not in ascending order"
 
 
 @pytest.mark.parametrize("mode", ["whole", "values"])
