@@ -1,4 +1,4 @@
-"""What a kernel costs beside its run time: the Python call, the features, the build and tuning."""
+"""What a kernel costs beside its run time: the Python call, the features, the build, tuning and export."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from scipy.sparse import eye_array
 
 import sdtvm
 from benchmarks import suite, timing
+from sdtvm.cache import cache_dir
 from sdtvm.runtime.libraries import library_class
 from sdtvm.target import Target
 from sdtvm.task import make_task
@@ -62,6 +63,7 @@ def build_time(target: Target) -> Iterator[Figure]:
     runs = (
         [("Untuned build, empty cache", "build"), ("Untuned build, binary cached", "build")],
         [("Tuning with 16 trials, empty cache", "tune"), ("Build from its record", "build")],
+        [("Export, empty cache", "export"), ("Loading it, with its first call", "load")],
     )
     for steps in runs:
         with tempfile.TemporaryDirectory() as cache:
@@ -75,15 +77,20 @@ def build_time(target: Target) -> Iterator[Figure]:
 
 
 def _time_first_call(target: str, name: str) -> dict[str, Any]:
-    A, call = (
-        suite.tiled_graph(_ENTRIES),
-        partial(sdtvm.tune, max_trials=16) if name == "tune" else sdtvm.build,
-    )
+    A, path = suite.tiled_graph(_ENTRIES), cache_dir() / "export"
+    task, X = {"op": "spmm", "A": A, "target": target, "k": 32}, np.ones((A.shape[1], 32), np.float32)
+    build = partial(sdtvm.build, **task)
+    calls: dict[str, Callable[[], object]] = {
+        "build": build,
+        "tune": partial(sdtvm.tune, **task, max_trials=16),
+        "load": lambda: sdtvm.load(path)(X),
+    }
     # Creating the context is the driver's cost, and any GPU program has paid it.
     if target.startswith("cuda"):
         import_module("torch").zeros(1, device="cuda")
+    call = partial(build().export, path) if name == "export" else calls[name]
     gc.collect()  # of what the imports left
-    return {"nnz": A.nnz, "seconds": _seconds(lambda: call("spmm", A, target=target, k=32))}
+    return {"nnz": A.nnz, "seconds": _seconds(call)}
 
 
 def _seconds(run: Callable[[], object]) -> float:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sdtvm.llm.options import LLM
     from sdtvm.matrix import read_matrix
     from sdtvm.ops import Operator
+    from sdtvm.runtime.loaded import load
     from sdtvm.runtime.sparse_matrix import SparseMatrix
     from sdtvm.session import Session, Workload, tune_all
     from sdtvm.tuning.builder import LocalBuilder
@@ -53,6 +54,7 @@ __all__ = [
     "Workload",
     "build",
     "features",
+    "load",
     "plans",
     "read_matrix",
     "strategy",
@@ -79,6 +81,7 @@ _MODULES = {
     "Workload": "session",
     "build": "api",
     "features": "api",
+    "load": "runtime.loaded",
     "plans": "api",
     "read_matrix": "matrix",
     "tune": "api",

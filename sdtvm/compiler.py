@@ -97,6 +97,11 @@ def _compile_step(
     return compile_module(IRModule({"main": kernel.prim_func()}), STEP_PREFIX + name, target, max_registers)
 
 
+def spgemm_helpers(target: Target) -> list[str]:
+    """The names of the binaries that all plans share."""
+    return ["merge_values", "scan", "sum_tiles"] if target.is_gpu else ["merge_values", "scan"]
+
+
 @cache
 def compile_spgemm_helper(target: Target, dtype: str, name: str) -> Binary:
     if name == "merge_values":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,16 +13,20 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from sdtvm.arguments import as_path
 from sdtvm.compiler import PlanCode, compile_spgemm
 from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.explain import explain
+from sdtvm.export import row_wise_manifest, side_manifest, spgemm_manifest
 from sdtvm.formats.format import look_up
 from sdtvm.machine import open_device
 from sdtvm.matrix import transpose
 from sdtvm.plan import Plan
+from sdtvm.runtime import container
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.kernel import RuntimeKernel
+from sdtvm.runtime.packing import Packing
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
 from sdtvm.strategy.loader import find
@@ -41,9 +46,7 @@ class Kernel(RuntimeKernel):
         packing = pack_in_order(code.strategy, task.pattern, plan)
         device = open_device(task.target, task.device)
         executable = Executable(device, packing, code, plan.schedule, task.dtype, task.k)
-        executable.write_packed_values(
-            values if packing.value_map is None else look_up(values, packing.value_map, 0)
-        )
+        executable.write_packed_values(_packed(values, packing))
         super().__init__(task.operator.name, task.operator.ranks, executable, task.operand_names)
 
         self.plan = plan
@@ -55,11 +58,6 @@ class Kernel(RuntimeKernel):
         # Only the kernel built first holds the other: a cycle would keep GPU memory until a collection.
         self._twin: Callable[[], Kernel | None] = lambda: None
         self._twin_lock = threading.Lock()
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes of the packed arrays, values and value map on the kernel's device."""
-        return self._executable.nbytes
 
     @property
     def T(self) -> Kernel:
@@ -96,6 +94,18 @@ class Kernel(RuntimeKernel):
         """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
         return explain(_bare(self._task), self._choice)
 
+    def export(self, path: str | os.PathLike[str], *, transpose: bool = False) -> None:
+        """Write one file for `sdtvm.load`, with the current values. With `transpose` it holds `T` too."""
+        file, kernels = as_path("path", path), [self, self.T] if transpose else [self]
+        values = self._executable.read_values()
+        container.write(file, row_wise_manifest(self._task, [kernel._side(values) for kernel in kernels]))
+
+    def _side(self, values: NDArray) -> container.Manifest:
+        """It is packed again, since a GPU's kernel keeps no copy on the host."""
+        task, code = _bare(self._task), self._code
+        packing = pack_in_order(code.strategy, task.pattern, self.plan)
+        return side_manifest(task, code, self._executable, packing, _packed(values, packing))
+
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
             super().update_values(values)
@@ -130,17 +140,7 @@ class SpgemmKernel(RuntimeSpgemm):
         executable.write_merged_values("a", product.A.values(a))
         executable.write_merged_values("b", product.B.values(a if b is None else b))
         super().__init__(executable, {"a": task.pattern.nnz, "b": task.B.nnz}, b_follows_a=b is None)
-        self._task, self._choice, self._code = _bare(task), choice, code
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes of A, B, B's masks and the bins on the kernel's device."""
-        return self._executable.nbytes
-
-    @property
-    def workspace_bytes(self) -> int:
-        """What calls need beside those and C, for each stream. `memory_limit` bounds it."""
-        return self._executable.workspace_bytes
+        self._task, self._choice, self._code, self._strategy = _bare(task), choice, code, strategy
 
     def rebind(self, A: Any, B: Any = None) -> SpgemmKernel:
         """A kernel for other matrices, with this one's plan and options. Nothing is compiled."""
@@ -153,6 +153,17 @@ class SpgemmKernel(RuntimeSpgemm):
         """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
         return explain(_bare(self._task), self._choice)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `sdtvm.load`, with the current values."""
+        file, manifest = (
+            as_path("path", path),
+            spgemm_manifest(_bare(self._task), self._strategy, self.plan, self._code),
+        )
+        values = {operand: self._executable.read_merged_values(operand) for operand in self._entries}
+        container.write(
+            file, manifest | {"values": values, "entries": self._entries, "b_follows_a": self._b_follows_a}
+        )
+
     def __repr__(self) -> str:
         rows, cols = self.shape
         return f"<sdtvm.SpgemmKernel {rows}x{cols} {self.dtype} for {self._task.target}: {self.plan}>"
@@ -163,6 +174,10 @@ def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
     return (
         SpgemmKernel(task, values, choice) if isinstance(task, SpgemmTask) else Kernel(task, values, choice)
     )
+
+
+def _packed(values: NDArray, packing: Packing) -> NDArray:
+    return values if packing.value_map is None else look_up(values, packing.value_map, 0)
 
 
 def _bare(task: AnyTask) -> AnyTask:

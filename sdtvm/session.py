@@ -10,13 +10,14 @@ from contextlib import ExitStack
 from numbers import Real
 from typing import Any
 
+from sdtvm.arguments import as_count
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.kernel import kernel_for
 from sdtvm.llm.conversation import Conversation
 from sdtvm.llm.options import as_llm
 from sdtvm.ops import Operator
-from sdtvm.task import Task, as_count, make_task
+from sdtvm.task import Task, make_task
 from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.choice import best_of
 from sdtvm.tuning.history import History

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +11,7 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import IRModule
 
+from sdtvm.arguments import as_count, as_ordinal
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.machine import limits_of
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
@@ -134,7 +134,7 @@ def make_task(
         raise InputError(f'mode must be "whole" or "values", got {mode!r}')
     if memory_limit is not None:
         memory_limit = as_count("memory_limit", memory_limit, least=0)
-    ordinal = _ordinal(device)
+    ordinal = as_ordinal(device)
     machine = as_target("cuda" if target is None and device is not None else target, ordinal)
     if device is not None and not machine.is_gpu:
         raise InputError(f"device={device!r} names a GPU, but the target is {machine}; leave one of them out")
@@ -244,30 +244,3 @@ def _require_countable(task: SpgemmTask) -> None:
     """Refuse at once a product that is sure to be too large. A call refuses the rest, by their count."""
     if task.product.rows.column_bound.sum() > MAX_INDEX:
         require_countable(task.product.fewest_entries(), task.dtype, is_exact=False)
-
-
-def as_count(name: str, value: Any, least: int, most: int = 2**63) -> int:
-    """An integer argument, checked."""
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise InputTypeError(f"{name} must be an integer, got {value!r}") from None
-    if not least <= count <= most:
-        raise InputError(
-            f"{name} must be {f'at least {least}' if count < least else f'at most {most:,}'}, got {count}"
-        )
-    return count
-
-
-def _ordinal(device: Any) -> int:
-    """The number of the GPU named by an integer, "cuda:1", or torch's or CuPy's device object."""
-    if device is None:
-        return 0
-    if hasattr(device, "__index__") or hasattr(device, "id"):
-        return as_count("device", getattr(device, "id", device), least=0)
-    kind, _, number = str(device).partition(":")
-    if kind != "cuda" or not (number or "0").isdecimal():
-        raise InputError(
-            f'device must name a GPU, as 0 or "cuda:0", got {device!r}; for the CPU pass target="llvm"'
-        )
-    return int(number or 0)

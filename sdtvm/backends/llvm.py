@@ -45,15 +45,19 @@ def vector_bytes(target: Target) -> int:
     return 64 if has_feature("avx512f", machine) else 32 if has_feature("avx", machine) else 16
 
 
+def instruction_sets(target: Target) -> list[str]:
+    """The vector instructions that the target's code may use."""
+    features = map(str, tvm_ffi.get_global_func("target.llvm_get_cpu_features")(tvm_target(target)))
+    return sorted(filter(_INSTRUCTION_SETS.fullmatch, features))
+
+
 def missing_features(target: Target) -> list[str]:
-    """The vector instructions that the target's code may use and this processor lacks."""
+    """Those of its instruction sets that this processor lacks."""
     if not target.options:
         return []
     has_feature = tvm_ffi.get_global_func("target.llvm_cpu_has_feature")
-    wanted, here = tvm_target(target), tvm_target(Target("llvm"))
-    features = map(str, tvm_ffi.get_global_func("target.llvm_get_cpu_features")(wanted))
-    instructions = sorted(filter(_INSTRUCTION_SETS.fullmatch, features))
-    return [feature for feature in instructions if not has_feature(feature, here)]
+    here = tvm_target(Target("llvm"))
+    return [feature for feature in instruction_sets(target) if not has_feature(feature, here)]
 
 
 def compile_llvm(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:

@@ -7,8 +7,8 @@ from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
 from typing import Any
 
+from sdtvm.arguments import as_count
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.task import as_count
 from sdtvm.tuning.station import as_seconds
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Literal
+from typing import Any, Literal
 
 MAX_GRID_X = 2**31 - 1
 MAX_GRID_Y = 65535
@@ -32,19 +32,25 @@ class Binary:
     shared_bytes: int = 0
     """The dynamic shared memory that the code declares."""
 
+    @property
+    def header(self) -> dict[str, Any]:
+        """All but the image."""
+        return {name: value for name, value in asdict(self).items() if name != "image"}
+
+    @classmethod
+    def of(cls, header: dict[str, Any], image: bytes) -> Binary:
+        """From a header that has been through JSON."""
+        fields: dict[str, Any] = header | {"image": image, "block": tuple(header["block"])}
+        fields["parameters"] = tuple(map(tuple, header["parameters"]))
+        return cls(**fields)
+
     def to_bytes(self) -> bytes:
-        header = {name: value for name, value in asdict(self).items() if name != "image"}
-        return json.dumps(header).encode() + b"\n" + self.image
+        return json.dumps(self.header).encode() + b"\n" + self.image
 
     @classmethod
     def from_bytes(cls, blob: bytes) -> Binary:
         header, _, image = bytes(blob).partition(b"\n")
-        fields = json.loads(header)
-        fields["parameters"], fields["block"] = (
-            tuple(map(tuple, fields["parameters"])),
-            tuple(fields["block"]),
-        )
-        return cls(image=image, **fields)
+        return cls.of(json.loads(header), image)
 
 
 @dataclass(frozen=True)

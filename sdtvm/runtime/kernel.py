@@ -31,6 +31,11 @@ class RuntimeKernel(OperandTaker):
         self._shapes: dict[tuple[int, ...], tuple[int, tuple[int, ...], int, int]] = {}
         """For recent shapes of X: the width, the result's shape, and the bytes of X and of the result."""
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the packed arrays, values and value map on the kernel's device."""
+        return self._executable.nbytes
+
     def __call__(
         self,
         X: Any,

@@ -25,7 +25,7 @@ class OperandTaker:
 
     def __reduce__(self) -> NoReturn:
         raise InputTypeError(
-            "a kernel cannot be copied or pickled; build another with plan=f.plan, which is quick"
+            "a kernel cannot be copied or pickled; export and load it, or build another with plan=f.plan"
         )
 
     def _require_device(self) -> None:

@@ -110,6 +110,10 @@ class SpgemmExecutable:
     def write_merged_values(self, operand: str, merged: NDArray) -> None:
         self.device.write(self._values[operand], merged)
 
+    def read_merged_values(self, operand: str) -> NDArray:
+        self.device.synchronize()
+        return self.device.download(self._values[operand], self.dtype)
+
     def _upload(self, array: NDArray | None) -> int:
         """An array that A and B share, or two phases, goes once."""
         if array is None:

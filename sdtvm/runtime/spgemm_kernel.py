@@ -26,6 +26,16 @@ class RuntimeSpgemm(OperandTaker):
         self.shape = executable.shape
         self._pool, self._structure = Pool(), object()
 
+    @property
+    def nbytes(self) -> int:
+        """The bytes of A, B, B's masks and the bins on the kernel's device."""
+        return self._executable.nbytes
+
+    @property
+    def workspace_bytes(self) -> int:
+        """What calls need beside those and C, for each stream. `memory_limit` bounds it."""
+        return self._executable.workspace_bytes
+
     def __call__(self, *, out: SparseMatrix | None = None) -> SparseMatrix:
         """A @ B as a new matrix. With `out`, an earlier result, only the values are computed, into it.
 

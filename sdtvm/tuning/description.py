@@ -11,7 +11,7 @@ import numpy as np
 from tvm.ir import IRModule
 
 from sdtvm.backends import compile_elementwise, compile_module
-from sdtvm.compiler import compile_spgemm_helper
+from sdtvm.compiler import compile_spgemm_helper, spgemm_helpers
 from sdtvm.matrix import Pattern
 from sdtvm.ops.gather import gather_values
 from sdtvm.runtime.binary import Binary
@@ -74,9 +74,8 @@ def _row_wise_helpers(task: Task) -> dict[str, Binary]:
 
 def _spgemm_helpers(task: SpgemmTask) -> dict[str, Binary]:
     target, dtype = task.target, task.dtype.name
-    names = ["merge_values", "scan", "sum_tiles"] if target.is_gpu else ["merge_values", "scan"]
     operator = IRModule({"main": task.operator.prim_func("float64")})
-    return {name: compile_spgemm_helper(target, dtype, name) for name in names} | {
+    return {name: compile_spgemm_helper(target, dtype, name) for name in spgemm_helpers(target)} | {
         "reference": compile_module(operator, "sdtvm_reference", _ANY_CPU if task.remote else Target("llvm")),
         "compare_sparse": compile_elementwise(check_kernels.compare_sparse(dtype), target),
     }

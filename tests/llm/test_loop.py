@@ -194,18 +194,21 @@ sys.modules["openai"] = None
 import sdtvm
 from sdtvm.matrix.awkward import even
 sdtvm.strategy.load({str(slow)!r})
-print(sdtvm.build("spmm", even(), **{TASK!r}).plan.strategy)
+sdtvm.build("spmm", even(), **{TASK!r}).export({str(tmp_path / "winner.sdtvm")!r})
 """
     with script(later) as process:
-        assert process.communicate()[0].strip() == name
+        assert process.wait() == 0
 
-    # On another machine, the folder runs nothing until its file is loaded.
+    # On another machine, the folder runs nothing until its file is loaded, and an export no Python at all.
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path / "elsewhere"))
     forget()
     mark.unlink()
     for opening in (sdtvm.build, lambda *given, **named: sdtvm.tune(*given, **named).build()):
         with pytest.warns(UserWarning, match=f"not using the model-written strategy '{name}'"):
             assert opening("spmm", A, work_dir=run, **TASK).plan.strategy == "slow"
+    exported = sdtvm.load(tmp_path / "winner.sdtvm")
+    assert exported.plan == session.best
+    assert_same(exported(X), reference(A, X))
     assert not mark.exists()
     sdtvm.strategy.load(winner)
     assert sdtvm.build("spmm", A, work_dir=run, **TASK).plan == session.best

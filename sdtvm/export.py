@@ -1,0 +1,102 @@
+"""Describing a kernel in full, so that `sdtvm.load` can run it with no compiler."""
+
+from __future__ import annotations
+
+import json
+import platform
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdtvm.backends.llvm import instruction_sets
+from sdtvm.backends.nvrtc import compile_ptx
+from sdtvm.compiler import PlanCode, spgemm_helpers
+from sdtvm.errors import CompileError
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.container import Manifest, as_bytes
+from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.loaded import GATHER, name_of
+from sdtvm.runtime.needs import Needs, missing_here
+from sdtvm.runtime.packing import Packing
+from sdtvm.strategy import SpgemmStrategy
+from sdtvm.target import Target
+from sdtvm.task import SpgemmTask, Task
+
+
+def row_wise_manifest(task: Task, sides: list[Manifest]) -> Manifest:
+    """`sides` describe the matrix, and then its transpose if that is wanted."""
+    operator = {"operator": task.operator.name, "ranks": task.operator.ranks, "operands": task.operand_names}
+    return {"kind": "row_wise", **operator, "sides": sides}
+
+
+def side_manifest(
+    task: Task, code: PlanCode, executable: Executable, packing: Packing, values: NDArray
+) -> Manifest:
+    # Whatever the tuned width, these hold another that the vector fits, and one that it does not.
+    others = (1, 3, (task.k + 1) * code.plan.schedule.vector) if 2 in task.operator.ranks else ()
+    variants = (
+        executable.variant(width, aligned) for width in (task.k, *others) for aligned in (True, False)
+    )
+    binaries = {name_of(variant): code.product(variant) for variant in variants} | {GATHER: code.gather()}
+    shared_bytes = max(binary.shared_bytes for binary in binaries.values())
+    compiled = _compiled(code.plan, code.strategy.compiled_for(task.target), binaries, shared_bytes)
+    return compiled | {
+        "dtype": task.dtype.name,
+        "k": task.k,
+        "packing": _plain(packing),
+        "values": as_bytes(values),
+    }
+
+
+def spgemm_manifest(
+    task: SpgemmTask,
+    strategy: SpgemmStrategy,
+    plan: Plan,
+    code: Callable[[str], Binary],
+) -> Manifest:
+    """All but what a kernel holds of the caller's values."""
+    packing = strategy.pack(task, plan)
+    binaries = {name: code(name) for name in (*strategy.steps(plan), *spgemm_helpers(task.target))}
+    rooms = ((packing.finding, "count"), (packing.finding, "columns"), (packing.placing, "values"))
+    shared_bytes = max(4 * bins.room_words * binaries[phase].block[0] for bins, phase in rooms)
+    compiled = _compiled(plan, task.target, binaries, shared_bytes)
+    return {"kind": "spgemm", **compiled, "dtype": task.dtype.name, "packing": _plain(packing)}
+
+
+def _compiled(plan: Plan, target: Target, binaries: Mapping[str, Binary], shared_bytes: int) -> Manifest:
+    if any(binary.kind == "ll" for binary in binaries.values()):
+        raise CompileError(
+            "exporting a CPU kernel needs a linker; install a C compiler as `cc`, and build again"
+        )
+    needs = Needs(target.arch, shared_bytes=shared_bytes) if target.is_gpu else _processor_needs(target)
+    portable = binaries if needs.is_portable else {}
+    return {
+        "plan": json.loads(plan.to_json()),
+        "needs": asdict(needs),
+        "code": {name: binary.header for name, binary in binaries.items()},
+        "images": {name: np.frombuffer(binary.image, np.uint8) for name, binary in binaries.items()},
+        "ptx": {
+            name: np.frombuffer(compile_ptx(own.source, target.arch), np.uint8)
+            for name, own in portable.items()
+        },
+    }
+
+
+def _processor_needs(target: Target) -> Needs:
+    """LLVM goes by this processor's model, and a virtual machine may hide some of that model's features."""
+    features = instruction_sets(target)
+    hidden = [] if target.options else missing_here(features)
+    return Needs(platform.machine(), [feature for feature in features if feature not in hidden])
+
+
+def _plain(value: Any) -> Any:
+    """As `asdict`, which would copy the arrays."""
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, tuple | list) else value

@@ -1,0 +1,122 @@
+"""The file that holds an export: a header, a manifest in JSON, and the arrays that it names.
+
+docs/export.md gives the layout.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import zlib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.typing import NDArray
+
+from sdtvm.cache import write_atomically
+from sdtvm.errors import InputError
+
+FORMAT = 1
+
+_MAGIC = b"sdtvm\r\n\x1a"  # a transfer in text mode would change it
+_HEADER = struct.Struct("<8sIIQQ")  # the magic, the format, a checksum, the manifest's bytes and the file's
+_CHECKED_FROM = 16
+_ALIGNMENT = 64
+
+Manifest = dict[str, Any]
+"""What JSON can hold, and NumPy arrays."""
+
+
+def write(path: Path, manifest: Manifest) -> None:
+    """An array that the manifest holds twice is stored once, and is one array again when read."""
+    pieces: list[bytes | memoryview] = []
+    stored: dict[int, tuple[NDArray, Manifest]] = {}  # the array too, so that its id is not reused
+
+    def store(value: NDArray | np.generic) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if id(value) not in stored:
+            place = {"offset": sum(map(len, pieces)), "bytes": value.nbytes}
+            stored[id(value)] = value, {"$array": len(stored), **place, **_type_of(value)}
+            pieces.extend([as_bytes(value).data, _padding(value.nbytes)])
+        return stored[id(value)][1]
+
+    text = json.dumps(manifest, default=store).encode()
+    pieces[:0] = text, _padding(_HEADER.size + len(text))
+    sizes = len(text), _HEADER.size + sum(map(len, pieces))
+    checksum = zlib.crc32(_HEADER.pack(_MAGIC, FORMAT, 0, *sizes)[_CHECKED_FROM:])
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    try:
+        write_atomically(path, _HEADER.pack(_MAGIC, FORMAT, checksum, *sizes), *pieces)
+    except OSError as error:
+        raise InputError(f"cannot write the export {path}: {error.strerror}") from error
+
+
+def read(path: Path) -> Manifest:
+    """Each array owns its memory, so that keeping one does not keep the whole file."""
+    content, text_bytes = _verified(path)
+    text_end = _HEADER.size + text_bytes
+    arrays = content[text_end + len(_padding(text_end)) :]
+
+    @cache
+    def memory(_number: int, offset: int, nbytes: int, kind: str) -> NDArray:
+        dtype, shape = json.loads(kind)
+        return arrays[offset : offset + nbytes].copy().view(descr_to_dtype(dtype)).reshape(shape)
+
+    def restore(entry: Manifest) -> Any:
+        if "$array" not in entry:
+            return entry
+        kind = json.dumps([entry["dtype"], entry["shape"]])
+        return memory(entry["$array"], entry["offset"], entry["bytes"], kind)
+
+    return json.loads(content[_HEADER.size : text_end].tobytes(), object_hook=restore)
+
+
+def as_bytes(array: NDArray) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _type_of(array: NDArray) -> Manifest:
+    return {"dtype": dtype_to_descr(array.dtype), "shape": array.shape}
+
+
+def _padding(nbytes: int) -> bytes:
+    return bytes(-nbytes % _ALIGNMENT)
+
+
+def _verified(path: Path) -> tuple[NDArray[np.uint8], int]:
+    """The whole file, and the length of its manifest. Nothing large is read on the header's word alone."""
+    try:
+        with path.open("rb") as file:
+            checksum, text_bytes = _checked_header(path, file.read(_HEADER.size), os.fstat(file.fileno()))
+            file.seek(0)
+            content = np.fromfile(file, np.uint8)
+    except OSError as error:
+        raise InputError(f"cannot read the export {path}: {error.strerror}") from error
+    if zlib.crc32(content[_CHECKED_FROM:].data) != checksum:
+        raise damaged(path, "its checksum does not match")
+    return content, text_bytes
+
+
+def _checked_header(path: Path, header: bytes, status: os.stat_result) -> tuple[int, int]:
+    if not header.startswith(_MAGIC):
+        raise InputError(f"{path} is not an sdtvm export; pass a file that a kernel's export() wrote")
+    if len(header) < _HEADER.size:
+        raise damaged(path, "it ends within its header")
+    _, version, checksum, text_bytes, file_bytes = _HEADER.unpack(header)
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, and this sdtvm reads up to {FORMAT}; upgrade sdtvm")
+    if version < 1:
+        raise damaged(path, "it names no format")
+    if file_bytes != status.st_size:
+        raise damaged(path, f"it has {status.st_size:,} bytes, and should have {file_bytes:,}")
+    return checksum, text_bytes
+
+
+def damaged(path: Path, sign: str) -> InputError:
+    return InputError(f"the export {path} is damaged: {sign}; copy or export it again")

@@ -1,0 +1,152 @@
+"""Kernels from an exported file. They need no compiler, and no strategy."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sdtvm.arguments import as_ordinal, as_path
+from sdtvm.errors import DeviceError, Error, InputError
+from sdtvm.matrix.canonical import Canonical
+from sdtvm.matrix.csr import Pattern
+from sdtvm.plan import Plan
+from sdtvm.runtime import container
+from sdtvm.runtime.binary import Binary, Variant
+from sdtvm.runtime.container import Manifest
+from sdtvm.runtime.device import Device
+from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.kernel import RuntimeKernel
+from sdtvm.runtime.needs import Needs
+from sdtvm.runtime.packing import PackedPart, Packing
+from sdtvm.runtime.spgemm_executable import SpgemmExecutable
+from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
+from sdtvm.runtime.spgemm_packing import Bins, ProductMap, SpgemmPacking
+
+GATHER = "gather"
+
+
+def load(path: str | os.PathLike[str], *, device: Any = None) -> Any:
+    """The kernel that `export` wrote to `path`, on the GPU `device` if it was compiled for one.
+
+    The file holds native code, so load it only from a source that you trust.
+    """
+    file, ordinal = as_path("path", path), as_ordinal(device)
+    try:
+        manifest = container.read(file)
+        if manifest["kind"] == "spgemm":
+            return LoadedSpgemm(manifest, ordinal)
+        if manifest["kind"] != "row_wise":
+            raise InputError(f"{file} holds a kernel of the kind {manifest['kind']!r}; upgrade sdtvm")
+        sides = [_Side.of(fields, ordinal) for fields in manifest["sides"]]
+        return LoadedKernel(
+            manifest["operator"], tuple(manifest["ranks"]), tuple(manifest["operands"]), sides
+        )
+    except DeviceError as error:
+        raise DeviceError(f"cannot run the export {file}: {error}") from error
+    except Error:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
+        raise container.damaged(file, f"its manifest is malformed ({error!r})") from error
+
+
+def name_of(variant: Variant) -> str:
+    """By which an export keeps the variant's binary."""
+    return f"width_{variant.width or 'any'}_vector_{variant.vector}"
+
+
+@dataclass(frozen=True)
+class _Code:
+    binaries: Mapping[str, Binary]
+
+    def product(self, variant: Variant) -> Binary:
+        return self.binaries[name_of(variant)]
+
+    def gather(self) -> Binary:
+        return self.binaries[GATHER]
+
+
+@dataclass(frozen=True)
+class _Side:
+    """A row-wise kernel's matrix, or its transpose."""
+
+    plan: Plan
+    executable: Executable
+
+    @staticmethod
+    def of(fields: Manifest, ordinal: int) -> _Side:
+        (device, binaries), plan, stored = _opened(fields, ordinal), _plan(fields), fields["packing"]
+        parts = tuple(PackedPart(**part) for part in stored["parts"])
+        packing = Packing(**stored | {"shape": tuple(stored["shape"]), "parts": parts})
+        dtype = np.dtype(fields["dtype"])
+        executable = Executable(device, packing, _Code(binaries), plan.schedule, dtype, fields["k"])
+        executable.write_packed_values(fields["values"])
+        return _Side(plan, executable)
+
+
+class LoadedKernel(RuntimeKernel):
+    """A row-wise kernel from `load`. It is called as the one that was exported."""
+
+    def __init__(
+        self, name: str, ranks: tuple[int, ...], operand_names: tuple[str, ...], sides: list[_Side]
+    ) -> None:
+        super().__init__(name, ranks, sides[0].executable, operand_names)
+        self.plan, self._sides = sides[0].plan, sides
+
+    @cached_property
+    def T(self) -> LoadedKernel:
+        """The kernel of the transpose, if it was exported too. The two share their values."""
+        if len(self._sides) < 2:
+            raise InputError("this export holds no transpose; write it with export(path, transpose=True)")
+        return LoadedKernel(self._name, self._ranks, self._operand_names, self._sides[::-1])
+
+    def update_values(self, values: Any) -> None:
+        with self._reading(*self._values_operand("values", values, self.nnz)) as (address, stream):
+            for side in self._sides:
+                side.executable.update_values(address, stream)
+
+    def __repr__(self) -> str:
+        rows, cols = self.shape
+        return f"<loaded sdtvm kernel {self._name} {rows}x{cols} {self.dtype}: {self.plan}>"
+
+
+class LoadedSpgemm(RuntimeSpgemm):
+    """A sparse product from `load`. It is called as the one that was exported."""
+
+    def __init__(self, fields: Manifest, ordinal: int) -> None:
+        device, binaries = _opened(fields, ordinal)
+        packing = _product_packing(fields["packing"])
+        executable = SpgemmExecutable(device, packing, binaries.__getitem__, np.dtype(fields["dtype"]))
+        for operand, values in fields["values"].items():
+            executable.write_merged_values(operand, values)
+        super().__init__(executable, fields["entries"], fields["b_follows_a"])
+        self.plan = _plan(fields)
+
+    def __repr__(self) -> str:
+        rows, cols = self.shape
+        return f"<loaded sdtvm kernel spgemm {rows}x{cols} {self.dtype}: {self.plan}>"
+
+
+def _opened(fields: Manifest, ordinal: int) -> tuple[Device, dict[str, Binary]]:
+    """The device, and the binaries in the form that it takes."""
+    device, takes_ptx = Needs(**fields["needs"]).open(ordinal)
+    images = fields["ptx" if takes_ptx else "images"]
+    return device, {
+        name: Binary.of(header, images[name].tobytes()) for name, header in fields["code"].items()
+    }
+
+
+def _plan(fields: Manifest) -> Plan:
+    return Plan.from_json(json.dumps(fields["plan"]))
+
+
+def _product_packing(stored: Manifest) -> SpgemmPacking:
+    A, B = (Canonical(**stored[name] | {"pattern": Pattern(**stored[name]["pattern"])}) for name in "AB")
+    finding, placing = Bins(**stored["finding"]), Bins(**stored["placing"])
+    product_map = stored["product_map"] and ProductMap(**stored["product_map"])
+    return SpgemmPacking(tuple(stored["shape"]), A, B, stored["arrays"], finding, placing, product_map)

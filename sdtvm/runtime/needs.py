@@ -1,0 +1,72 @@
+"""What exported code needs of a machine, as can be checked without the compiler."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdtvm.errors import DeviceError
+from sdtvm.runtime.cpu import Cpu
+from sdtvm.runtime.device import Device
+from sdtvm.runtime.gpu import open_gpu
+
+_CPU_INFO = Path("/proc/cpuinfo")
+_LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1"}
+_NEVER_LISTED = ("avx10", "avxifma", "avxneconvert", "avxvnniint")
+_REMEDY = "export it again for this machine"
+
+
+@dataclass(frozen=True)
+class Needs:
+    arch: str
+    """A GPU's, as "sm_90", or a processor's, as "x86_64"."""
+    features: Sequence[str] = ()
+    """A processor's instruction sets, by LLVM's names."""
+    shared_bytes: int = 0
+    """The most dynamic shared memory of a GPU block."""
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.arch.startswith("sm_")
+
+    @property
+    def is_portable(self) -> bool:
+        """Whether later GPUs can compile the code from its PTX."""
+        return self.is_gpu and self.arch[-1].isdigit()
+
+    def open(self, ordinal: int) -> tuple[Device, bool]:
+        """The device, and whether it takes the PTX in place of the machine code."""
+        return self._open_gpu(ordinal) if self.is_gpu else (self._open_cpu(), False)
+
+    def _open_cpu(self) -> Cpu:
+        if self.arch != platform.machine():
+            raise DeviceError(f"its code is for {self.arch}, and this is {platform.machine()}; {_REMEDY}")
+        if missing := missing_here(self.features):
+            raise DeviceError(f"its code uses {', '.join(missing)}, which this CPU lacks; {_REMEDY}")
+        return Cpu()
+
+    def _open_gpu(self, ordinal: int) -> tuple[Device, bool]:
+        gpu = open_gpu(ordinal)
+        is_later = self.is_portable and gpu.capability > divmod(int(self.arch[3:]), 10)
+        if not (gpu.runs(self.arch) or is_later):
+            raise DeviceError(f"its code is for {self.arch}, and {gpu.name} is {gpu.arch}; {_REMEDY}")
+        if self.shared_bytes > (most := gpu.limits.block_shared_bytes):
+            raise DeviceError(
+                f"its blocks take {self.shared_bytes:,} bytes of shared memory, "
+                f"and {gpu.name} allows {most:,}; {_REMEDY}"
+            )
+        return gpu, not gpu.runs(self.arch)
+
+
+def missing_here(features: Sequence[str]) -> list[str]:
+    """Those that Linux does not list for this processor. It and LLVM punctuate the names differently."""
+    listed: list[str] = []
+    with suppress(OSError):
+        listed = re.findall(r"^(?:flags|Features)\s*:(.*)", _CPU_INFO.read_text(), re.MULTILINE)
+    here = {flag.replace("_", "") for line in listed[:1] for flag in line.split()}
+    checkable = (name for name in features if not name.startswith(_NEVER_LISTED))
+    return [name for name in checkable if _LINUX_NAMES.get(name, name.replace(".", "")) not in here]

@@ -1,0 +1,67 @@
+"""The file of an export."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sdtvm
+from sdtvm.runtime import container
+
+
+@pytest.fixture
+def path(tmp_path):
+    container.write(path := tmp_path / "file", {"name": "x", "array": np.arange(5)})
+    return path
+
+
+def test_arrays_come_back_with_their_types_and_their_sharing(path):
+    table, none = np.array([(1, 2.5)], [("a", "i4"), ("b", "f8")]), np.zeros(0, np.int32)
+    arrays = [table, none, np.zeros(0, np.int32), np.arange(12, dtype=np.int16).reshape(3, 4).T, table]
+    container.write(path, {"arrays": arrays, "count": np.int64(3)})
+    read = container.read(path)
+    for got, given in zip(read["arrays"], arrays, strict=True):
+        assert got.dtype == given.dtype
+        assert np.array_equal(got, given)
+    assert len(set(map(id, read["arrays"]))) == 4
+    assert read["count"] == 3
+
+
+def test_every_cut_and_every_changed_bit_is_refused(path):
+    whole = path.read_bytes()
+    flips = (
+        whole[:place] + bytes([whole[place] ^ 1 << bit]) + whole[place + 1 :]
+        for place in range(len(whole))
+        for bit in range(8)
+    )
+    for content in [*flips, *(whole[:end] for end in range(len(whole))), whole + b"\0"]:
+        path.write_bytes(content)
+        with pytest.raises(sdtvm.InputError, match=r"is damaged|not an sdtvm export|upgrade sdtvm"):
+            container.read(path)
+
+
+def test_a_newer_format_is_named(path, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(container, "FORMAT", 2)
+        container.write(path, {})
+    with pytest.raises(sdtvm.InputError, match="has format 2, and this sdtvm reads up to 1"):
+        container.read(path)
+
+
+def test_a_file_that_cannot_be_read_or_written_is_named(path):
+    with pytest.raises(sdtvm.InputError, match=r"cannot read the export .*missing: No such file"):
+        container.read(path.with_name("missing"))
+    with pytest.raises(sdtvm.InputError, match=r"cannot write the export .*: Is a directory"):
+        container.write(path.parent, {})
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "replace", fail)
+    with pytest.raises(sdtvm.InputError, match="No space left"):
+        container.write(path, {"name": "y"})
+    assert container.read(path)["name"] == "x"
+    assert list(path.parent.iterdir()) == [path]
