@@ -40,4 +40,7 @@ def as_ordinal(device: Any) -> int:
 def as_path(name: str, path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"{name} must be a string or a Path, not {type(path).__name__}")
-    return Path(path).expanduser()
+    text = os.fsdecode(path)
+    if "\0" in text or not os.path.basename(text):
+        raise InputError(f"{name} must name a file, got {text!r}")
+    return Path(os.path.expanduser(text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Sequence
@@ -50,10 +51,16 @@ def _header(content: bytes) -> bytes:
     return _MAGIC + hashlib.sha256(content).digest()
 
 
-def write_atomically(path: Path, *pieces: bytes | memoryview) -> None:
+def write_atomically(path: Path, *pieces: bytes | memoryview, is_durable: bool = False) -> None:
+    """A durable file is whole after a power cut too, at the cost of waiting for the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)
         with draft.open("wb") as file:
             file.writelines(pieces)
+            if is_durable:
+                file.flush()
+                os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import platform
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,7 @@ def side_manifest(
         executable.variant(width, aligned) for width in (task.k, *others) for aligned in (True, False)
     )
     binaries = {name_of(variant): code.product(variant) for variant in variants} | {GATHER: code.gather()}
-    shared_bytes = max(binary.shared_bytes for binary in binaries.values())
-    compiled = _compiled(code.plan, code.strategy.compiled_for(task.target), binaries, shared_bytes)
+    compiled = _compiled(code.plan, code.strategy.compiled_for(task.target), binaries, rooms={})
     return compiled | {
         "dtype": task.dtype.name,
         "k": task.k,
@@ -61,17 +61,20 @@ def spgemm_manifest(
     """All but what a kernel holds of the caller's values."""
     packing = strategy.pack(task, plan)
     binaries = {name: code(name) for name in (*strategy.steps(plan), *spgemm_helpers(task.target))}
-    rooms = ((packing.finding, "count"), (packing.finding, "columns"), (packing.placing, "values"))
-    shared_bytes = max(4 * bins.room_words * binaries[phase].block[0] for bins, phase in rooms)
-    compiled = _compiled(plan, task.target, binaries, shared_bytes)
+    rooms = {phase: bins.room_bytes(binaries[phase].block[0]) for phase, bins in packing.bins.items()}
+    compiled = _compiled(plan, task.target, binaries, rooms)
     return {"kind": "spgemm", **compiled, "dtype": task.dtype.name, "packing": _plain(packing)}
 
 
-def _compiled(plan: Plan, target: Target, binaries: Mapping[str, Binary], shared_bytes: int) -> Manifest:
+def _compiled(
+    plan: Plan, target: Target, binaries: Mapping[str, Binary], rooms: Mapping[str, int]
+) -> Manifest:
+    """`rooms` is the shared memory that some binaries are launched with, beside what they declare."""
     if any(binary.kind == "ll" for binary in binaries.values()):
         raise CompileError(
             "exporting a CPU kernel needs a linker; install a C compiler as `cc`, and build again"
         )
+    shared_bytes = max(_declared_shared_bytes(own) + rooms.get(name, 0) for name, own in binaries.items())
     needs = Needs(target.arch, shared_bytes=shared_bytes) if target.is_gpu else _processor_needs(target)
     portable = binaries if needs.is_portable else {}
     return {
@@ -86,11 +89,19 @@ def _compiled(plan: Plan, target: Target, binaries: Mapping[str, Binary], shared
     }
 
 
+def _declared_shared_bytes(binary: Binary) -> int:
+    return binary.shared_bytes + max(map(int, re.findall(r"(\d+) bytes smem", binary.log)), default=0)
+
+
 def _processor_needs(target: Target) -> Needs:
-    """LLVM goes by this processor's model, and a virtual machine may hide some of that model's features."""
-    features = instruction_sets(target)
-    hidden = [] if target.options else missing_here(features)
-    return Needs(platform.machine(), [feature for feature in features if feature not in hidden])
+    """An intrinsic is compiled for the whole processor, whatever `mattr` takes away.
+
+    LLVM knows this processor by its model, some of whose features a virtual machine may hide.
+    """
+    processor = replace(target, options=tuple(option for option in target.options if option[0] == "mcpu"))
+    features = set(instruction_sets(processor))
+    hidden = set() if processor.options else set(missing_here(sorted(features)))
+    return Needs(platform.machine(), sorted((features | set(instruction_sets(target))) - hidden))
 
 
 def _plain(value: Any) -> Any:

@@ -97,7 +97,8 @@ class Kernel(RuntimeKernel):
     def export(self, path: str | os.PathLike[str], *, transpose: bool = False) -> None:
         """Write one file for `sdtvm.load`, with the current values. With `transpose` it holds `T` too."""
         file, kernels = as_path("path", path), [self, self.T] if transpose else [self]
-        values = self._executable.read_values()
+        with self._twin_lock:  # which an update holds
+            values = self._executable.read_values()
         container.write(file, row_wise_manifest(self._task, [kernel._side(values) for kernel in kernels]))
 
     def _side(self, values: NDArray) -> container.Manifest:

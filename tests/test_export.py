@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -117,8 +118,10 @@ def test_it_holds_the_current_values_and_shares_new_ones_with_its_transpose(back
     loaded.T.update_values(later.data)
     assert_same(loaded(x), reference(later, x))
     assert_same(loaded.T(y), reference(later.T, y))
+    alone = through_file(built)
+    assert not hasattr(alone, "T")
     with pytest.raises(sdtvm.InputError, match="transpose=True"):
-        _ = through_file(built).T
+        _ = alone.T
 
 
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
@@ -220,7 +223,7 @@ def test_so_is_an_earlier_gpu_or_none(install, path):
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="it names x86 processors")
 def test_and_a_cpu_without_its_instructions(monkeypatch, tmp_path, path):
-    sdtvm.build("spmv", even(), target="llvm -mcpu=x86-64-v3").export(path)
+    sdtvm.build("spmv", even(), target="llvm -mcpu=x86-64-v3 -mattr=-fma").export(path)
     (info := tmp_path / "cpuinfo").write_text(
         "flags\t: sse sse2 pni ssse3 sse4_1 sse4_2 avx f16c bmi1 bmi2\n"
     )
@@ -246,3 +249,36 @@ def test_a_path_must_be_one():
     for call in (sdtvm.load, sdtvm.build("spmv", even(), target="llvm").export):
         with pytest.raises(sdtvm.InputTypeError, match="path must be a string or a Path, not int"):
             call(3)
+        for text in ("", "folder/", "a\0b"):
+            with pytest.raises(sdtvm.InputError, match="path must name a file"):
+                call(text)
+
+
+def test_a_cpus_export_takes_no_gpu(path):
+    sdtvm.build("spmv", even(), target="llvm").export(path)
+    with pytest.raises(sdtvm.InputError, match="is for the CPU, so device=1 cannot apply"):
+        sdtvm.load(path, device=1)
+
+
+def test_an_update_of_both_sides_is_not_interleaved_with_another(path):
+    A, ones = even(), np.ones(even().nnz, np.float32)
+    sdtvm.build("spmv", A, target="llvm").export(path, transpose=True)
+    loaded = sdtvm.load(path)
+    rival, second = threading.Thread(target=loaded.T.update_values, args=[2 * ones]), loaded.T._executable
+
+    def update_after_the_rival(*arguments):
+        del second.update_values
+        rival.start()
+        rival.join(0.2)
+        second.update_values(*arguments)
+
+    second.update_values = update_after_the_rival
+    loaded.update_values(ones)
+    rival.join()
+    assert loaded(ones[: A.shape[1]]).sum() == loaded.T(ones[: A.shape[0]]).sum() == 2 * A.nnz
+
+
+def test_a_sparse_products_shared_memory_counts_its_rooms_and_its_own_arrays(path):
+    (built := sdtvm.build("spgemm", square(), target=SM_90, plan=small_plan())).export(path)
+    bins, binary = built._executable._bins["values"], built._code("values")
+    assert container.read(path)["needs"]["shared_bytes"] > bins.room_bytes(binary.block[0]) > 0

@@ -52,7 +52,9 @@ def write(path: Path, manifest: Manifest) -> None:
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
     try:
-        write_atomically(path, _HEADER.pack(_MAGIC, FORMAT, checksum, *sizes), *pieces)
+        _require_regular(path)
+        header = _HEADER.pack(_MAGIC, FORMAT, checksum, *sizes)
+        write_atomically(Path(os.path.realpath(path)), header, *pieces, is_durable=True)
     except OSError as error:
         raise InputError(f"cannot write the export {path}: {error.strerror}") from error
 
@@ -89,9 +91,15 @@ def _padding(nbytes: int) -> bytes:
     return bytes(-nbytes % _ALIGNMENT)
 
 
+def _require_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder, a pipe or a device; an export is an ordinary file")
+
+
 def _verified(path: Path) -> tuple[NDArray[np.uint8], int]:
     """The whole file, and the length of its manifest. Nothing large is read on the header's word alone."""
     try:
+        _require_regular(path)
         with path.open("rb") as file:
             checksum, text_bytes = _checked_header(path, file.read(_HEADER.size), os.fstat(file.fileno()))
             file.seek(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sdtvm.arguments import as_ordinal, as_path
+from sdtvm.arguments import as_path
 from sdtvm.errors import DeviceError, Error, InputError
 from sdtvm.matrix.canonical import Canonical
 from sdtvm.matrix.csr import Pattern
@@ -36,14 +37,14 @@ def load(path: str | os.PathLike[str], *, device: Any = None) -> Any:
 
     The file holds native code, so load it only from a source that you trust.
     """
-    file, ordinal = as_path("path", path), as_ordinal(device)
+    file = as_path("path", path)
     try:
         manifest = container.read(file)
         if manifest["kind"] == "spgemm":
-            return LoadedSpgemm(manifest, ordinal)
+            return LoadedSpgemm(manifest, device)
         if manifest["kind"] != "row_wise":
             raise InputError(f"{file} holds a kernel of the kind {manifest['kind']!r}; upgrade sdtvm")
-        sides = [_Side.of(fields, ordinal) for fields in manifest["sides"]]
+        sides = [_Side.of(fields, device) for fields in manifest["sides"]]
         return LoadedKernel(
             manifest["operator"], tuple(manifest["ranks"]), tuple(manifest["operands"]), sides
         )
@@ -79,14 +80,18 @@ class _Side:
     executable: Executable
 
     @staticmethod
-    def of(fields: Manifest, ordinal: int) -> _Side:
-        (device, binaries), plan, stored = _opened(fields, ordinal), _plan(fields), fields["packing"]
+    def of(fields: Manifest, wanted: object) -> _Side:
+        (device, binaries), plan, stored = _opened(fields, wanted), _plan(fields), fields["packing"]
         parts = tuple(PackedPart(**part) for part in stored["parts"])
         packing = Packing(**stored | {"shape": tuple(stored["shape"]), "parts": parts})
         dtype = np.dtype(fields["dtype"])
         executable = Executable(device, packing, _Code(binaries), plan.schedule, dtype, fields["k"])
         executable.write_packed_values(fields["values"])
         return _Side(plan, executable)
+
+
+class _NoTranspose(InputError, AttributeError):
+    """So that `hasattr` can tell."""
 
 
 class LoadedKernel(RuntimeKernel):
@@ -96,17 +101,20 @@ class LoadedKernel(RuntimeKernel):
         self, name: str, ranks: tuple[int, ...], operand_names: tuple[str, ...], sides: list[_Side]
     ) -> None:
         super().__init__(name, ranks, sides[0].executable, operand_names)
-        self.plan, self._sides = sides[0].plan, sides
+        self.plan, self._sides, self._lock = sides[0].plan, sides, threading.Lock()
 
     @cached_property
     def T(self) -> LoadedKernel:
         """The kernel of the transpose, if it was exported too. The two share their values."""
         if len(self._sides) < 2:
-            raise InputError("this export holds no transpose; write it with export(path, transpose=True)")
-        return LoadedKernel(self._name, self._ranks, self._operand_names, self._sides[::-1])
+            raise _NoTranspose("this export holds no transpose; write it with export(path, transpose=True)")
+        twin = LoadedKernel(self._name, self._ranks, self._operand_names, self._sides[::-1])
+        twin._lock = self._lock
+        return twin
 
     def update_values(self, values: Any) -> None:
-        with self._reading(*self._values_operand("values", values, self.nnz)) as (address, stream):
+        operand = self._values_operand("values", values, self.nnz)
+        with self._lock, self._reading(*operand) as (address, stream):
             for side in self._sides:
                 side.executable.update_values(address, stream)
 
@@ -118,8 +126,8 @@ class LoadedKernel(RuntimeKernel):
 class LoadedSpgemm(RuntimeSpgemm):
     """A sparse product from `load`. It is called as the one that was exported."""
 
-    def __init__(self, fields: Manifest, ordinal: int) -> None:
-        device, binaries = _opened(fields, ordinal)
+    def __init__(self, fields: Manifest, wanted: object) -> None:
+        device, binaries = _opened(fields, wanted)
         packing = _product_packing(fields["packing"])
         executable = SpgemmExecutable(device, packing, binaries.__getitem__, np.dtype(fields["dtype"]))
         for operand, values in fields["values"].items():
@@ -132,9 +140,9 @@ class LoadedSpgemm(RuntimeSpgemm):
         return f"<loaded sdtvm kernel spgemm {rows}x{cols} {self.dtype}: {self.plan}>"
 
 
-def _opened(fields: Manifest, ordinal: int) -> tuple[Device, dict[str, Binary]]:
+def _opened(fields: Manifest, wanted: object) -> tuple[Device, dict[str, Binary]]:
     """The device, and the binaries in the form that it takes."""
-    device, takes_ptx = Needs(**fields["needs"]).open(ordinal)
+    device, takes_ptx = Needs(**fields["needs"]).open(wanted)
     images = fields["ptx" if takes_ptx else "images"]
     return device, {
         name: Binary.of(header, images[name].tobytes()) for name, header in fields["code"].items()

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdtvm.errors import DeviceError
+from sdtvm.arguments import as_ordinal
+from sdtvm.errors import DeviceError, InputError
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.gpu import open_gpu
@@ -27,7 +28,7 @@ class Needs:
     features: Sequence[str] = ()
     """A processor's instruction sets, by LLVM's names."""
     shared_bytes: int = 0
-    """The most dynamic shared memory of a GPU block."""
+    """The most shared memory of a GPU block."""
 
     @property
     def is_gpu(self) -> bool:
@@ -38,9 +39,13 @@ class Needs:
         """Whether later GPUs can compile the code from its PTX."""
         return self.is_gpu and self.arch[-1].isdigit()
 
-    def open(self, ordinal: int) -> tuple[Device, bool]:
+    def open(self, device: object) -> tuple[Device, bool]:
         """The device, and whether it takes the PTX in place of the machine code."""
-        return self._open_gpu(ordinal) if self.is_gpu else (self._open_cpu(), False)
+        if self.is_gpu:
+            return self._open_gpu(as_ordinal(device))
+        if device not in (None, "cpu"):
+            raise InputError(f"the export is for the CPU, so device={device!r} cannot apply; leave it out")
+        return self._open_cpu(), False
 
     def _open_cpu(self) -> Cpu:
         if self.arch != platform.machine():

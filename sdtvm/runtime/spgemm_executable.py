@@ -48,7 +48,7 @@ class SpgemmExecutable:
         self._merges: dict[str, dict[str, float]] = {}
         for name, operand in (("a", packing.A), ("b", packing.B)):
             self._place(name, operand)
-        self._bins = {"count": packing.finding, "columns": packing.finding, "values": packing.placing}
+        self._bins = packing.bins
         self._tables = {
             phase: {"rows": self._upload(bins.rows), "blocks": self._upload(bins.blocks)}
             for phase, bins in self._bins.items()
@@ -150,7 +150,7 @@ class SpgemmExecutable:
             "map_workspace": self._pieces_bytes,
         }
         arguments |= {name: self._scratch_for(queue, name, nbytes) for name, nbytes in scratch.items()}
-        bind, shared_bytes = self.device.bind, 4 * bins.room_words * binary.block[0]
+        bind, shared_bytes = self.device.bind, bins.room_bytes(binary.block[0])
         launches = []
         for first, stop in pairwise(bins.cuts):
             blocks = {"first_block": first, "block_count": stop - first}

@@ -32,6 +32,9 @@ class Bins:
     """The fast memory of one thread."""
     workspace_words: int
 
+    def room_bytes(self, threads: int) -> int:
+        return 4 * self.room_words * threads
+
 
 @dataclass(frozen=True, eq=False)
 class ProductMap:
@@ -63,6 +66,11 @@ class SpgemmPacking:
     placing: Bins
     """For the values of the rows that are not mapped."""
     product_map: ProductMap | None = None
+
+    @property
+    def bins(self) -> dict[str, Bins]:
+        """For each phase."""
+        return {"count": self.finding, "columns": self.finding, "values": self.placing}
 
 
 def tile_count(rows: int) -> int:

@@ -1,6 +1,8 @@
 """The file of an export."""
 
 import errno
+import os
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +54,27 @@ def test_a_newer_format_is_named(path, monkeypatch):
 def test_a_file_that_cannot_be_read_or_written_is_named(path):
     with pytest.raises(sdtvm.InputError, match=r"cannot read the export .*missing: No such file"):
         container.read(path.with_name("missing"))
-    with pytest.raises(sdtvm.InputError, match=r"cannot write the export .*: Is a directory"):
-        container.write(path.parent, {})
+    with pytest.raises(sdtvm.InputError, match=r"cannot write the export .*: File exists"):
+        container.write(path / "below a file", {})
+
+
+def test_only_an_ordinary_file_is_read_or_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to(tmp_path)
+    for name, call in product(["pipe", "link"], [container.read, lambda path: container.write(path, {})]):
+        with pytest.raises(sdtvm.InputError, match="is a folder, a pipe or a device"):
+            call(tmp_path / name)
+
+
+def test_a_link_stays_a_link_and_a_private_file_private(path):
+    path.chmod(0o600)
+    (link := path.with_name("link")).symlink_to(path)
+    container.write(link, {"name": "y"})
+    assert (link.is_symlink(), container.read(path), path.stat().st_mode & 0o777) == (
+        True,
+        {"name": "y"},
+        0o600,
+    )
 
 
 def test_a_write_that_fails_leaves_the_old_file_and_nothing_else(path, monkeypatch):
