@@ -53,10 +53,7 @@ def side_manifest(
 
 
 def spgemm_manifest(
-    task: SpgemmTask,
-    strategy: SpgemmStrategy,
-    plan: Plan,
-    code: Callable[[str], Binary],
+    task: SpgemmTask, strategy: SpgemmStrategy, plan: Plan, code: Callable[[str], Binary]
 ) -> Manifest:
     """All but what a kernel holds of the caller's values."""
     packing = strategy.pack(task, plan)

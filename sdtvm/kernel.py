@@ -156,14 +156,10 @@ class SpgemmKernel(RuntimeSpgemm):
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `sdtvm.load`, with the current values."""
-        file, manifest = (
-            as_path("path", path),
-            spgemm_manifest(_bare(self._task), self._strategy, self.plan, self._code),
-        )
-        values = {operand: self._executable.read_merged_values(operand) for operand in self._entries}
-        container.write(
-            file, manifest | {"values": values, "entries": self._entries, "b_follows_a": self._b_follows_a}
-        )
+        file = as_path("path", path)
+        manifest = spgemm_manifest(_bare(self._task), self._strategy, self.plan, self._code)
+        manifest["values"] = {name: self._executable.read_merged_values(name) for name in self._entries}
+        container.write(file, manifest | {"entries": self._entries, "b_follows_a": self._b_follows_a})
 
     def __repr__(self) -> str:
         rows, cols = self.shape
