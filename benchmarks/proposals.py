@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from benchmarks.numerics import Numerics
 from benchmarks.opponent import Opponent
 from benchmarks.report import table
 from benchmarks.sides import side_for
+from benchmarks.speed import checked_time
 from sdtvm.kernel import Kernel
 from sdtvm.llm.transcript import Round
 from sdtvm.task import SpgemmTask
@@ -80,8 +82,8 @@ def rematch(session: sdtvm.Session, A: Any) -> Rematch:
     product, theirs = builds[0][0](X), []
     for opponent in opponents:
         if isinstance(opponent, Opponent):
-            microseconds = side.time(opponent.run)
-            theirs += [] if side.differing_rows(opponent.result(), product) else [microseconds]
+            with suppress(RuntimeError):
+                theirs.append(checked_time(opponent, product, side))
     if not theirs:
         raise RuntimeError(f"no opponent agrees with {session.best}")
     proposal, library = map(median, zip(*times, strict=True))

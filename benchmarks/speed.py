@@ -119,9 +119,7 @@ def face(result: Result, opponent: Opponent, product: Any, side: GpuSide | CpuSi
     """Add the opponent's times to the result, unless it fails or disagrees with sdtvm's checked product."""
     name, needs_cold = opponent.name, result.cold is not None and not opponent.is_reference
     try:
-        microseconds = side.time(opponent.run)
-        if rows := side.differing_rows(opponent.result(), product):
-            return Failure(name, f"{_DIFFERS} in {rows:,} of {len(product):,} rows")
+        microseconds = checked_time(opponent, product, side)
         if needs_cold:
             result.opponents_cold[name] = timing.cold_us(opponent.run)
     except RuntimeError as error:  # Some algorithms run, but cannot be captured in a graph.
@@ -130,6 +128,14 @@ def face(result: Result, opponent: Opponent, product: Any, side: GpuSide | CpuSi
     if opponent.default:
         result.default = name
     return None
+
+
+def checked_time(opponent: Opponent, product: Any, side: GpuSide | CpuSide) -> float:
+    """Raises RuntimeError if the opponent fails, or gives another product."""
+    microseconds = side.time(opponent.run)
+    if rows := side.differing_rows(opponent.result(), product):
+        raise RuntimeError(f"{_DIFFERS} in {rows:,} of {len(product):,} rows")
+    return microseconds
 
 
 def require_agreement(result: Result) -> None:

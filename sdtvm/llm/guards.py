@@ -18,7 +18,10 @@ BAND_BYTES = 1 << 14
 
 
 class GuardedDevice(Device):
-    """Each array lies between two bands of NaN, so that a stray read spoils the result too."""
+    """Each array lies between two bands of NaN, so that a stray read spoils the result too.
+
+    A fill or a write waits for queued launches, which on a GPU it could overtake.
+    """
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -76,9 +79,11 @@ class GuardedDevice(Device):
         return self._device.free_bytes()
 
     def fill(self, memory: Memory, byte: int) -> None:
+        self.synchronize()
         self._device.fill(memory, byte)
 
     def write(self, memory: Memory, array: NDArray) -> None:
+        self.synchronize()
         self._device.write(memory, array)
 
     def read_into(self, array: NDArray, memory: Memory) -> None:

@@ -68,7 +68,6 @@ class StrictChecker(Checker):
     def _try_afresh(self, executable: Executable, case: Case) -> None:
         for memory in (case.X, case.values):
             self._redraw(memory, case.is_whole, self._spec.is_sum_product)
-        self.device.synchronize()
         self.device.fill(self.Y, POISON)
         self._try(executable, case)
 
@@ -89,7 +88,6 @@ class StrictChecker(Checker):
                 self._try(executable, replace(case, name=f"a further call with one new element of {name}"))
 
     def _try_on_constant(self, executable: Executable, case: Case, number: float) -> None:
-        self.device.synchronize()  # or the copy might overtake a draw of X that is still queued
         self.device.write(case.X, np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype))
         self.device.fill(self.Y, POISON)
         self._try(executable, case)

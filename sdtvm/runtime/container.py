@@ -9,7 +9,6 @@ import json
 import os
 import struct
 import zlib
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,16 +33,17 @@ Manifest = dict[str, Any]
 def write(path: Path, manifest: Manifest) -> None:
     """An array that the manifest holds twice is stored once, and is one array again when read."""
     pieces: list[bytes | memoryview] = []
-    stored: dict[int, tuple[NDArray, Manifest]] = {}  # the array too, so that its id is not reused
+    stored: dict[int, Manifest] = {}
 
     def store(value: NDArray | np.generic) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         if id(value) not in stored:
             place = {"offset": sum(map(len, pieces)), "bytes": value.nbytes}
-            stored[id(value)] = value, {"$array": len(stored), **place, **_type_of(value)}
+            kind = {"dtype": dtype_to_descr(value.dtype), "shape": value.shape}
+            stored[id(value)] = {"$array": len(stored), **place, **kind}
             pieces.extend([as_bytes(value).data, _padding(value.nbytes)])
-        return stored[id(value)][1]
+        return stored[id(value)]
 
     text = json.dumps(manifest, default=store).encode()
     pieces[:0] = text, _padding(_HEADER.size + len(text))
@@ -64,27 +64,21 @@ def read(path: Path) -> Manifest:
     content, text_bytes = _verified(path)
     text_end = _HEADER.size + text_bytes
     arrays = content[text_end + len(_padding(text_end)) :]
-
-    @cache
-    def memory(_number: int, offset: int, nbytes: int, kind: str) -> NDArray:
-        dtype, shape = json.loads(kind)
-        return arrays[offset : offset + nbytes].copy().view(descr_to_dtype(dtype)).reshape(shape)
+    restored: dict[int, NDArray] = {}
 
     def restore(entry: Manifest) -> Any:
         if "$array" not in entry:
             return entry
-        kind = json.dumps([entry["dtype"], entry["shape"]])
-        return memory(entry["$array"], entry["offset"], entry["bytes"], kind)
+        if (number := entry["$array"]) not in restored:
+            memory = arrays[entry["offset"] :][: entry["bytes"]].copy()
+            restored[number] = memory.view(descr_to_dtype(entry["dtype"])).reshape(entry["shape"])
+        return restored[number]
 
     return json.loads(content[_HEADER.size : text_end].tobytes(), object_hook=restore)
 
 
 def as_bytes(array: NDArray) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def _type_of(array: NDArray) -> Manifest:
-    return {"dtype": dtype_to_descr(array.dtype), "shape": array.shape}
 
 
 def _padding(nbytes: int) -> bytes:

@@ -54,7 +54,7 @@ class SpgemmExecutable:
             for phase, bins in self._bins.items()
         }
         self._shares_bytes = 4 * max(bins.workspace_words for bins in self._bins.values())
-        self._room_bytes = 4 * max(bins.room_words for bins in self._bins.values())
+        self._room_bytes = max(bins.room_bytes(device.threads) for bins in self._bins.values())
         mapped = packing.product_map.arrays if packing.product_map else {}
         self._pieces_bytes = 4 * packing.product_map.workspace_words if packing.product_map else 0
         self._map = {name: device.upload(array) for name, array in mapped.items()}
@@ -75,7 +75,7 @@ class SpgemmExecutable:
         if self.device.is_gpu:
             map_bytes = self._pieces_bytes + sum(memory.nbytes for memory in self._map.values())
             return map_bytes + self._shares_bytes + 8 * tile_count(self.shape[0])
-        return self._room_bytes * self.device.threads
+        return self._room_bytes
 
     def count(self, indptr: Memory, stream: int) -> int:
         """Write C's row pointers, wait for them, and return the number of entries. It may pass 2**31."""

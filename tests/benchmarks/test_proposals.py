@@ -22,10 +22,13 @@ def test_the_report_has_a_column_for_each_round():
         {"a:1": Outcome([failed, won], Rematch(2, 3, 5)), "b:8": Outcome([lost])}
     ).splitlines()
     assert lines[0] == "| Task | Round 1 | Round 2 |"
-    assert lines[-1] == "| a:1 | 2.0 | 1.50x | 2.50x |"
-    assert lines[2:4] == [
+    assert lines[2:] == [
         "| a:1 | failed to check | intrinsic, 1.50x, accepted |",
         "| b:8 | strategy, 0.90x |  |",
+        "",
+        "| Winner | us | Over the library | Over the best opponent |",
+        "| --- | --- | --- | --- |",
+        "| a:1 | 2.0 | 1.50x | 2.50x |",
     ]
 
 
