@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sdtvm import strategy
     from sdtvm.api import build, features, plans, tune
     from sdtvm.cost_model.ranking import CostModel
-    from sdtvm.kernel import Kernel, SpgemmKernel
+    from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
     from sdtvm.llm.options import LLM
     from sdtvm.matrix import read_matrix
     from sdtvm.ops import Operator
@@ -46,6 +46,7 @@ __all__ = [
     "Refusal",
     "RpcRunner",
     "Runner",
+    "SddmmKernel",
     "Session",
     "SparseMatrix",
     "SpgemmKernel",
@@ -74,6 +75,7 @@ _MODULES = {
     "Operator": "ops",
     "RpcRunner": "tuning.remote",
     "Runner": "tuning.parts",
+    "SddmmKernel": "kernel",
     "Session": "session",
     "SparseMatrix": "runtime.sparse_matrix",
     "SpgemmKernel": "kernel",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, overload
 
-from sdtvm.kernel import Kernel, SpgemmKernel, kernel_for
+from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel, kernel_for
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
 from sdtvm.session import Session, Workload, tune_all
@@ -16,24 +16,27 @@ from sdtvm.tuning.planner import valid_plans
 @overload
 def build(op: Literal["spgemm"], A: Any, *, plan: Plan | None = None, **options: Any) -> SpgemmKernel: ...
 @overload
+def build(op: Literal["sddmm"], A: Any, *, plan: Plan | None = None, **options: Any) -> SddmmKernel: ...
+@overload
 def build(op: Operator | str, A: Any, *, plan: Plan | None = None, **options: Any) -> Kernel: ...
 def build(
     op: Operator | str, A: Any, *, plan: Plan | None = None, work_dir: Any = None, **options: Any
-) -> Kernel | SpgemmKernel:
+) -> Kernel | SddmmKernel | SpgemmKernel:
     """Compile `op` for the sparse matrix `A`. Nothing is measured.
 
     It takes `plan`; else the best that tuning has found for this task, in `work_dir` or in the cache; else
     the models' pick.
 
-    `op` is "spmv", "spmm", "spgemm" or an Operator. `A` is any SciPy, torch or CuPy sparse matrix, or a
-    SparseMatrix; it is copied. The options are the same for `plans` and `tune`:
+    `op` is "spmv", "spmm", "spgemm", "sddmm" or an Operator. `A` is any SciPy, torch or CuPy sparse matrix,
+    or a SparseMatrix; it is copied. The options are the same for `plans` and `tune`:
 
     target: "cuda -arch=sm_90", "cuda", "llvm", a dict or a TVM Target. By default the GPU, else the CPU.
-    k: the width of X to tune for; other widths work too. By default 32 for "spmm", else 1.
+    k: the dense width to tune for; other widths work too. By default 32 for "spmm" and "sddmm", else 1.
     B: for "spgemm", the right operand. By default A.
     mode: for "spgemm", the call to tune for: "whole" for `g()`, the default, or "values" for `g(out=C)`.
     dtype: "float32", "float64", or "float16" or "bfloat16", which are added up in float32 and do not serve
         "spgemm". By default A's; integers and booleans become float32.
+    reduce: for "spmv" and "spmm", "sum", "mean", "max" or "min" of a row's terms. An empty row gives 0.
     epilogue: what the same launch does to each result: "bias", "relu", "row_scale", a function such as
         `lambda y, bias: T.tanh(y + bias)`, or a list of these. Calls pass its operands by name.
     precision: "tf32" lets plans round float32 to TF32, for tensor cores.

@@ -16,12 +16,14 @@ from sdtvm.accumulators.kernel import PhaseKernel
 from sdtvm.accumulators.replay import REPLAY_REGISTERS, ReplayKernel
 from sdtvm.backends import compile_elementwise, compile_module
 from sdtvm.errors import CompileError, Error
+from sdtvm.ops import is_entry_wise
 from sdtvm.ops.gather import gather_values, merge_values
 from sdtvm.passes import mark_streams, restore_rows
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.runtime.spgemm_packing import PHASES
 from sdtvm.strategy import SpgemmStrategy, Strategy
+from sdtvm.strategy.sddmm import lower_sddmm
 from sdtvm.target import Target
 
 STEP_PREFIX = "sdtvm_spgemm_"
@@ -33,9 +35,13 @@ def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, v
     width = Var("k", "int32") if variant.width is None else variant.width
     if variant.width is None and target.is_gpu:
         width = width // variant.vector * variant.vector  # tells TVM that every vector is aligned
-    plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
     mod = IRModule({"main": func})
-    mod = strategy.lower(restore_rows()(mod) if plan.reorder else mod, plan, target, width)
+    mod = restore_rows()(mod) if plan.reorder else mod
+    if is_entry_wise(func):
+        mod = lower_sddmm(mod, strategy.formats(plan), plan, target, width, in_vectors=variant.vector > 1)
+    else:
+        plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
+        mod = strategy.lower(mod, plan, target, width)
     return mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
 
 

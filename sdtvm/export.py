@@ -31,7 +31,11 @@ from sdtvm.task import SpgemmTask, Task
 def row_wise_manifest(task: Task, sides: list[Manifest]) -> Manifest:
     """`sides` describe the matrix, and then its transpose if that is wanted."""
     operator = {"operator": task.operator.name, "ranks": task.operator.ranks, "operands": task.operand_names}
-    return {"kind": "row_wise", **operator, "sides": sides}
+    return {"kind": "row_wise", **operator, "linear": task.is_linear, "sides": sides}
+
+
+def sddmm_manifest(side: Manifest) -> Manifest:
+    return {"kind": "sddmm", "sides": [side]}
 
 
 def side_manifest(

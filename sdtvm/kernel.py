@@ -17,42 +17,81 @@ from sdtvm.arguments import as_path
 from sdtvm.compiler import PlanCode, compile_spgemm
 from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.explain import explain
-from sdtvm.export import row_wise_manifest, side_manifest, spgemm_manifest
+from sdtvm.export import row_wise_manifest, sddmm_manifest, side_manifest, spgemm_manifest
 from sdtvm.formats.format import look_up
 from sdtvm.machine import open_device
 from sdtvm.matrix import transpose
 from sdtvm.plan import Plan
 from sdtvm.runtime import container
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.executable import Executable, SddmmExecutable
 from sdtvm.runtime.kernel import RuntimeKernel
 from sdtvm.runtime.packing import Packing
+from sdtvm.runtime.sddmm_kernel import RuntimeSddmm
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
-from sdtvm.task import AnyTask, SpgemmTask, Task, with_matrices
+from sdtvm.task import AnyTask, SddmmTask, SpgemmTask, Task, with_matrices
 from sdtvm.tuning.choice import Choice, choose
 
 _REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
 
 
-class Kernel(RuntimeKernel):
+class _Built:
+    """What a kernel keeps of its build."""
+
+    plan: Plan
+    _task: Task
+    _choice: Choice
+
+    def explain(self) -> str:
+        """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
+        return explain(_bare(self._task), self._choice)
+
+
+class _BuiltOnFormats(_Built):
+    """And what one does whose strategy packs the matrix in formats."""
+
+    _executable: Executable
+
+    def _build(
+        self, kind: type[Executable], task: Task, values: NDArray, choice: Choice, code: PlanCode | None
+    ) -> Executable:
+        self.plan = plan = choice.plan
+        self._task, self._choice = _bare(task), choice
+        self._code = code = code or PlanCode(task.prim_func(), find(plan.strategy), plan, task.target)
+        packing, device = self._pack(task), open_device(task.target, task.device)
+        executable = kind(device, packing, code, plan.schedule, task.dtype, task.k)
+        executable.write_packed_values(_packed(values, packing))
+        self.source = code.product(executable.variant(task.k)).source
+        """The code for operands of width k: CUDA for a GPU, scheduled TensorIR for the CPU."""
+        return executable
+
+    def _pack(self, task: Task) -> Packing:
+        packing = pack_in_order(self._code.strategy, task.pattern, self.plan)
+        return replace(packing, row_lengths=task.pattern.lengths) if task.operator.reduction else packing
+
+    def _side(self, values: NDArray) -> container.Manifest:
+        """It is packed again, since a GPU's kernel keeps no copy on the host."""
+        task = _bare(self._task)
+        packing = self._pack(task)
+        return side_manifest(task, self._code, self._executable, packing, _packed(values, packing))
+
+    def __repr__(self) -> str:
+        task, (rows, cols) = self._task, self._task.pattern.shape
+        what = f"{task.operator.name} {rows}x{cols} {task.dtype}"
+        return f"<sdtvm.{type(self).__name__} {what} for {task.target}: {self.plan}>"
+
+
+class Kernel(_BuiltOnFormats, RuntimeKernel):
     """One operator on one sparse matrix, compiled for one machine. Made by `build` or a tuning session."""
 
     def __init__(self, task: Task, values: NDArray, choice: Choice, code: PlanCode | None = None) -> None:
-        plan = choice.plan
-        code = code or PlanCode(task.prim_func(), find(plan.strategy), plan, task.target)
-        packing = pack_in_order(code.strategy, task.pattern, plan)
-        device = open_device(task.target, task.device)
-        executable = Executable(device, packing, code, plan.schedule, task.dtype, task.k)
-        executable.write_packed_values(_packed(values, packing))
-        super().__init__(task.operator.name, task.operator.ranks, executable, task.operand_names)
-
-        self.plan = plan
-        self.source = code.product(executable.variant(task.k)).source
-        """The code for operands of width k: CUDA for a GPU, scheduled TensorIR for the CPU."""
-        self._task, self._choice, self._code = _bare(task), choice, code
+        executable = self._build(Executable, task, values, choice, code)
+        super().__init__(
+            task.operator.name, task.operator.ranks, executable, task.operand_names, is_linear=task.is_linear
+        )
         self._twin_code: list[PlanCode] = []
         """The last transpose's. Kernels that `rebind` made of one another share the list."""
         # Only the kernel built first holds the other: a cycle would keep GPU memory until a collection.
@@ -90,10 +129,6 @@ class Kernel(RuntimeKernel):
         kernel._twin_code = self._twin_code
         return kernel
 
-    def explain(self) -> str:
-        """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
-        return explain(_bare(self._task), self._choice)
-
     def export(self, path: str | os.PathLike[str], *, transpose: bool = False) -> None:
         """Write one file for `sdtvm.load`, with the current values. With `transpose` it holds `T` too."""
         file, kernels = as_path("path", path), [self, self.T] if transpose else [self]
@@ -101,28 +136,36 @@ class Kernel(RuntimeKernel):
             values = self._executable.read_values()
         container.write(file, row_wise_manifest(self._task, [kernel._side(values) for kernel in kernels]))
 
-    def _side(self, values: NDArray) -> container.Manifest:
-        """It is packed again, since a GPU's kernel keeps no copy on the host."""
-        task, code = _bare(self._task), self._code
-        packing = pack_in_order(code.strategy, task.pattern, self.plan)
-        return side_manifest(task, code, self._executable, packing, _packed(values, packing))
-
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
             super().update_values(values)
             if (twin := self._twin()) is not None:
                 RuntimeKernel.update_values(twin, values)
 
-    def __repr__(self) -> str:
-        task = self._task
-        rows, cols = self.shape
-        return (
-            f"<sdtvm.Kernel {task.operator.name} {rows}x{cols} {self.dtype} for {task.target}: {self.plan}>"
-        )
+
+class SddmmKernel(_BuiltOnFormats, RuntimeSddmm):
+    """A dense product at one sparse matrix's entries, compiled for one machine. Made as a Kernel is."""
+
+    def __init__(self, task: Task, values: NDArray, choice: Choice, code: PlanCode | None = None) -> None:
+        super().__init__(self._build(SddmmExecutable, task, values, choice, code))
+
+    def rebind(self, A: Any) -> SddmmKernel:
+        """A kernel for a matrix of any shape, with this one's plan and options. Nothing is compiled."""
+        task, values = with_matrices(self._task, A)
+        return SddmmKernel(task, values, _rebound(task, self.plan), self._code)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write one file for `sdtvm.load`, with the current values."""
+        container.write(as_path("path", path), sddmm_manifest(self._side(self._executable.read_values())))
+
+    def _pack(self, task: Task) -> Packing:
+        return super()._pack(task).without_carries()
 
 
-class SpgemmKernel(RuntimeSpgemm):
+class SpgemmKernel(_Built, RuntimeSpgemm):
     """The product of two sparse matrices, compiled for one machine. Made by `build` or a tuning session."""
+
+    _task: SpgemmTask
 
     def __init__(
         self,
@@ -150,10 +193,6 @@ class SpgemmKernel(RuntimeSpgemm):
         task, values = with_matrices(self._task, A, B)
         return SpgemmKernel(task, values, _rebound(task, self.plan), self._code)
 
-    def explain(self) -> str:
-        """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""
-        return explain(_bare(self._task), self._choice)
-
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write one file for `sdtvm.load`, with the current values."""
         file = as_path("path", path)
@@ -168,9 +207,9 @@ class SpgemmKernel(RuntimeSpgemm):
 
 def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
     """The kind of kernel that the task needs, from what `make_task` gave."""
-    return (
-        SpgemmKernel(task, values, choice) if isinstance(task, SpgemmTask) else Kernel(task, values, choice)
-    )
+    if isinstance(task, SpgemmTask):
+        return SpgemmKernel(task, values, choice)
+    return (SddmmKernel if isinstance(task, SddmmTask) else Kernel)(task, values, choice)
 
 
 def _packed(values: NDArray, packing: Packing) -> NDArray:

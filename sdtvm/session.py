@@ -17,7 +17,7 @@ from sdtvm.kernel import kernel_for
 from sdtvm.llm.conversation import Conversation
 from sdtvm.llm.options import as_llm
 from sdtvm.ops import Operator
-from sdtvm.task import Task, make_task
+from sdtvm.task import SddmmTask, Task, make_task
 from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.choice import best_of
 from sdtvm.tuning.history import History
@@ -88,6 +88,8 @@ def tune_all(
         raise InputError(
             "llm= tries proposals in a sandbox on this machine, not over rpc; tune on the server"
         )
+    if llm and any(isinstance(workload._task, SddmmTask) for workload in workloads):
+        raise InputError("a model cannot propose kernels for sddmm; tune it without llm=")
     for name, part, kind in (
         ("builder", builder, Builder),
         ("runner", runner, Runner),

@@ -18,9 +18,9 @@ from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
 from sdtvm.matrix.dtypes import HALF, dtype_name, working_dtype
 from sdtvm.matrix.features import Features, features_of
 from sdtvm.matrix.product import Product
-from sdtvm.ops import SPGEMM, Epilogue, Operator, as_operator
+from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT
-from sdtvm.passes import fuse_epilogue
+from sdtvm.passes import finish_rows, fuse_epilogue
 from sdtvm.runtime.executable import MAX_WIDTH
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -70,6 +70,11 @@ class Task:
         return self.operator.algebra is SUM_PRODUCT
 
     @property
+    def is_linear(self) -> bool:
+        """Whether a call computes the matrix product itself."""
+        return self.is_sum_product and self.epilogue is None
+
+    @property
     def operand_names(self) -> tuple[str, ...]:
         """Of the arrays that a call passes to the epilogue."""
         return self.epilogue.operand_names if self.epilogue else ()
@@ -77,11 +82,16 @@ class Task:
     def prim_func(self) -> tirx.PrimFunc:
         """What a call computes, in TensorIR over CSR."""
         mod = IRModule({"main": self.operator.prim_func(self.dtype.name)})
-        return (fuse_epilogue(self.epilogue)(mod) if self.epilogue else mod)["main"]
+        mod = fuse_epilogue(self.epilogue)(mod) if self.epilogue else mod
+        return (finish_rows(self.operator.reduction)(mod) if self.operator.reduction else mod)["main"]
 
     @property
     def csr_bytes(self) -> int:
         return self.pattern.indptr.nbytes + self.pattern.nnz * (4 + self.dtype.itemsize)
+
+
+class SddmmTask(Task):
+    """A dot product of `k` terms for each of the pattern's entries."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,6 +118,7 @@ def make_task(
     B: Any = None,
     mode: str | None = None,
     dtype: Any = None,
+    reduce: str | None = None,
     epilogue: Any = None,
     precision: str | None = None,
     device: Any = None,
@@ -120,13 +131,13 @@ def make_task(
 ) -> tuple[Task, Any]:
     """The task, and A's values in the caller's order. For SpGEMM, A's and B's, which are None without a B."""
     require_known(unknown)
-    op = as_operator(op)
-    for name, value in (
-        {"k": k, "epilogue": epilogue, "reorder": reorder} if op is SPGEMM else {"B": B, "mode": mode}
-    ).items():
-        if value is not None:
-            taker = "spmm" if op is SPGEMM else "spgemm"
-            raise InputTypeError(f'{op.name} takes no option {name}; leave it out, or build "{taker}"')
+    op = reducing(as_operator(op), reduce)
+    if op is SPGEMM:
+        _refuse_options(op, "spmm", k=k, epilogue=epilogue, reorder=reorder)
+    else:
+        _refuse_options(op, "spgemm", B=B, mode=mode)
+    if op is SDDMM:
+        _refuse_options(op, "spmm", epilogue=epilogue)
     k = op.default_width if k is None else as_count("k", k, least=0, most=MAX_WIDTH)
     if op.ranks == (1,) and k != 1:
         raise InputError(f'{op.name} takes one vector, but k={k}; leave k out, or build "spmm"')
@@ -153,7 +164,7 @@ def make_task(
         _strategy_names(strategy),
     )
     if op is not SPGEMM:
-        return Task(
+        return (SddmmTask if op is SDDMM else Task)(
             *fields,
             Epilogue.of(epilogue, working_dtype(matrix.values.dtype)),
             None if reorder is None else bool(reorder),
@@ -172,6 +183,12 @@ def require_known(given: Iterable[str], *others: str) -> None:
     known = [*(make_task.__kwdefaults__ or ()), *others]
     if unknown := [name for name in given if name not in known]:
         raise InputTypeError(f"unknown option {unknown[0]!r}; the options are {', '.join(known)}")
+
+
+def _refuse_options(op: Operator, taker: str, **options: object) -> None:
+    for name, value in options.items():
+        if value is not None:
+            raise InputTypeError(f'{op.name} takes no option {name}; leave it out, or build "{taker}"')
 
 
 def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:

@@ -45,7 +45,7 @@ class StrictChecker(Checker):
 
     def check_strictly(self, executable: Executable, build: Build) -> None:
         """The last case's values stay loaded, as after `check`."""
-        integers, spec = self.cases[0], self._spec
+        integers, spec = self.cases[0], self.spec
         for case in self.cases:
             self._try_afresh(executable, case)
         self._try_on_old_results(executable, integers)
@@ -67,7 +67,7 @@ class StrictChecker(Checker):
 
     def _try_afresh(self, executable: Executable, case: Case) -> None:
         for memory in (case.X, case.values):
-            self._redraw(memory, case.is_whole, self._spec.is_sum_product)
+            self._redraw(memory, case.is_whole, self.spec.is_sum_product)
         self.device.fill(self.Y, POISON)
         self._try(executable, case)
 
@@ -75,7 +75,7 @@ class StrictChecker(Checker):
         """Y keeps the last result, and as little changes as would be enough for a cache to go stale."""
         self._try_afresh(executable, case)
         for name, memory in (("X", case.X), ("A's values", case.values)):
-            self._redraw(memory, True, self._spec.is_sum_product)
+            self._redraw(memory, True, self.spec.is_sum_product)
             self._try(executable, replace(case, name=f"a further call with new {name}"))
         if self._pattern.nnz:
             entry, column = self._random.integers([self._pattern.nnz, self.k])

@@ -18,6 +18,8 @@ from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.ops.algebra import SUM_PRODUCT, Algebra, Formula
 from sdtvm.ops.extract import extract_algebra
 from sdtvm.ops.laws import lawful
+from sdtvm.ops.reductions import REDUCTIONS, Reduction
+from sdtvm.ops.sddmm import sddmm
 from sdtvm.ops.spgemm import spgemm
 from sdtvm.ops.spmm import spmm
 from sdtvm.ops.spmv import spmv
@@ -38,6 +40,8 @@ class Operator:
     ranks: tuple[int, ...] = (1, 2)
     """The numbers of dimensions that X may have."""
     default_width = 1
+    reduction: Reduction | None = None
+    """What `reduce=` chose, unless it is the sum."""
 
     def __init__(
         self,
@@ -72,10 +76,21 @@ class Operator:
 
 
 class _Product(Operator):
-    """The ordinary product, with a vector or with a matrix."""
+    """The product with a vector or with a matrix: the ordinary one, or with another reduction."""
 
-    def __init__(self, name: str, rank: int, default_width: int) -> None:
-        self.name, self.algebra, self.ranks, self.default_width = name, SUM_PRODUCT, (rank,), default_width
+    def __init__(self, name: str, rank: int, default_width: int, reduction: Reduction | None = None) -> None:
+        self.name, self.ranks, self.default_width, self.reduction = name, (rank,), default_width, reduction
+        self.algebra = reduction.algebra if reduction else SUM_PRODUCT
+
+
+class _SampledProduct(Operator):
+    """The product of two dense matrices, at the entries of the sparse one."""
+
+    def __init__(self) -> None:
+        self.name, self.algebra, self.ranks, self.default_width = "sddmm", SUM_PRODUCT, (2,), 32
+
+    def prim_func(self, dtype: str = "float32") -> tirx.PrimFunc:
+        return _trace(sddmm, self.algebra, dtype)
 
 
 class _SparseProduct(Operator):
@@ -102,16 +117,29 @@ def _trace(loops: Callable[[Algebra, str], tirx.PrimFunc], algebra: Algebra, dty
 SPMV = _Product("spmv", rank=1, default_width=1)
 SPMM = _Product("spmm", rank=2, default_width=32)
 SPGEMM = _SparseProduct()
+SDDMM = _SampledProduct()
 
 
 def as_operator(op: object) -> Operator:
     if isinstance(op, Operator):
         return op
-    for known in (SPMV, SPMM, SPGEMM):
+    for known in (SPMV, SPMM, SPGEMM, SDDMM):
         if isinstance(op, str) and op == known.name:
             return known
     error = InputError if isinstance(op, str) else InputTypeError
     shown = repr(op) if isinstance(op, str) else f"of type {type(op).__name__}"
     raise error(
-        f'unknown operator {shown}; pass "spmv", "spmm", "spgemm" or an sdtvm.Operator as the first argument'
+        f'unknown operator {shown}; pass "spmv", "spmm", "spgemm", "sddmm" or an sdtvm.Operator '
+        "as the first argument"
     )
+
+
+def reducing(op: Operator, reduce: object) -> Operator:
+    """The operator, under the option `reduce`."""
+    if reduce is None or (isinstance(reduce, str) and reduce == "sum" and op.algebra is SUM_PRODUCT):
+        return op
+    if op not in (SPMV, SPMM):
+        raise InputTypeError(f'{op.name} takes no option reduce; leave it out, or build "spmm"')
+    if not (isinstance(reduce, str) and reduce in REDUCTIONS):
+        raise InputError(f'reduce must be "sum", "mean", "max" or "min", got {reduce!r}')
+    return _Product(op.name, op.ranks[0], op.default_width, REDUCTIONS[reduce])

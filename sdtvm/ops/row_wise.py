@@ -75,6 +75,6 @@ def rewrite_store(
     func: tirx.PrimFunc, replace: Callable[[tirx.Stmt], tirx.Stmt], extras: Sequence[Var]
 ) -> tirx.PrimFunc:
     """The operator with its store replaced, and with the parameters that the new one needs."""
-    store = row_block(func).body.seq[-1]
+    store = ir.statements_of(row_block(func).body)[-1]
     body = ir.rewrite(func.body, type(store), lambda node: replace(node) if node.same_as(store) else node)
     return tirx.PrimFunc([*func.params, *extras], body, attrs=func.attrs)

@@ -3,8 +3,11 @@
 from sdtvm.passes import block_walks, row_walks  # noqa: F401 (they register the built-in walks)
 from sdtvm.passes.anchor_gathers import anchor_gathers
 from sdtvm.passes.balance_threads import balance_threads
+from sdtvm.passes.batch_dots import batch_dots
 from sdtvm.passes.batch_loads import batch_loads
 from sdtvm.passes.decompose_format import decompose_format
+from sdtvm.passes.decompose_samples import decompose_samples
+from sdtvm.passes.finish_rows import finish_rows
 from sdtvm.passes.fuse_epilogue import fuse_epilogue
 from sdtvm.passes.fuse_parts import fuse_parts
 from sdtvm.passes.insert_part import insert_part
@@ -14,6 +17,8 @@ from sdtvm.passes.mark_streams import mark_streams
 from sdtvm.passes.reduce_lanes import reduce_lanes
 from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.spread_loop import spread_loop
+from sdtvm.passes.spread_slots import spread_slots
+from sdtvm.passes.vectorize_dots import vectorize_dots
 from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
 
 __all__ = [
@@ -23,8 +28,11 @@ __all__ = [
     "Walk",
     "anchor_gathers",
     "balance_threads",
+    "batch_dots",
     "batch_loads",
     "decompose_format",
+    "decompose_samples",
+    "finish_rows",
     "fuse_epilogue",
     "fuse_parts",
     "insert_part",
@@ -34,5 +42,7 @@ __all__ = [
     "reduce_lanes",
     "restore_rows",
     "spread_loop",
+    "spread_slots",
+    "vectorize_dots",
     "walk_of",
 ]

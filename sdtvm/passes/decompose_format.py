@@ -82,23 +82,22 @@ class _PartBuilder:
 
     def _entries(self, leg: Leg) -> tirx.For:
         """The operator's update for each entry of the leg, reading the part's arrays in place of CSR's."""
-        operator, scope = self.operator, self.scope
+        operator = self.operator
         moved = {operator.values: self.values[leg.position], operator.indices: leg.column}
         update = ir.rewrite(operator.update, TensorLoad, lambda load: moved.get(load.source, load))
-        update = self._for_fellows(update if leg.is_own is None else ir.when(leg.is_own, update))
-        guarded = update if leg.is_entry is None else ir.when(leg.is_entry, update)
-        run, step = unrolled_role(Role.RUN, scope.item, leg.run, guarded), Var("step", "int32")
-        return role_loop(Role.ENTRIES, step, leg.steps, ir.substitute(run, {scope.step: step}))
+        return nest.entries_loop(leg, self.scope, self.walk.height, self._on_own_total(update))
 
     def _for_fellows(self, statement: tirx.Stmt) -> tirx.Stmt:
-        """One of the operator's statements for each row of the group, on that row's total."""
+        """One of the operator's statements for each row of the group."""
+        return unrolled_role(Role.FELLOWS, self.scope.fellow, self.walk.height, self._on_own_total(statement))
+
+    def _on_own_total(self, statement: tirx.Stmt) -> tirx.Stmt:
 
         def own(access: ir.Access) -> ir.Access:
             is_total = ir.accessed(access).same_as(self.operator.total)
             return ir.redirect(access, self.totals, [self.scope.fellow]) if is_total else access
 
-        owned = ir.rewrite(statement, (TensorLoad, tirx.BufferStore), own)
-        return unrolled_role(Role.FELLOWS, self.scope.fellow, self.walk.height, owned)
+        return ir.rewrite(statement, (TensorLoad, tirx.BufferStore), own)
 
     def _finish(self, cut: Cut, carry: Var, store: tirx.Stmt) -> tirx.Stmt:
         """One block of a cut row combines the pieces, in an order that depends on nothing but the plan."""

@@ -15,6 +15,8 @@ lies in an unrolled loop over the FELLOWS of the group. A RUN or FELLOWS loop of
 
 `shift` may differ between blocks, never within one. A module has one such function for each part.
 A part that cuts rows into pieces has a second one, its finisher, which combines the pieces.
+
+SDDMM's nest has the same roles, but its loop over dense COLUMNS is the innermost; see `decompose_samples`.
 """
 
 from __future__ import annotations
@@ -28,6 +30,7 @@ from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
 from sdtvm.ops.algebra import REDUCER
+from sdtvm.passes.walk import Leg, Scope
 
 ORDER = "sdtvm.order"
 """Function attribute: its place in the sequence in which the module's functions run."""
@@ -49,6 +52,7 @@ class Role(StrEnum):
     ENTRIES = "entries"
     RUN = "run"
     FELLOWS = "fellows"
+    COLUMNS = "columns"
 
 
 def role_loop(role: Role, var: Var, extent: Expr | int, body: tirx.Stmt) -> tirx.For:
@@ -62,6 +66,15 @@ def unrolled_role(role: Role, var: Var, extent: int, body: tirx.Stmt) -> tirx.St
     if extent == 1:
         return loop
     return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body, None, {_ROLE: role.value})
+
+
+def entries_loop(leg: Leg, scope: Scope, height: int, body: tirx.Stmt) -> tirx.For:
+    """`body` for each entry that a lane has in this leg, in a group of `height` rows."""
+    body = body if leg.is_own is None else ir.when(leg.is_own, body)
+    body = unrolled_role(Role.FELLOWS, scope.fellow, height, body)
+    body = body if leg.is_entry is None else ir.when(leg.is_entry, body)
+    run, step = unrolled_role(Role.RUN, scope.item, leg.run, body), Var("step", "int32")
+    return role_loop(Role.ENTRIES, step, leg.steps, ir.substitute(run, {scope.step: step}))
 
 
 def has_role(node: tirx.Stmt, role: Role) -> bool:

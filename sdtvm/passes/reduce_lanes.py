@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.passes import intrinsics, nest
+from sdtvm.passes.spread_slots import on_slot
 from sdtvm.plan import WARP, floor_log2
 
 
@@ -66,22 +66,11 @@ class _LaneReducer:
         statements = ir.statements_of(rows.body)
         place = next(place for place, node in enumerate(statements) if nest.has_role(node, nest.Role.LANES))
         before, store = statements[:place], statements[place + 1 :]
-        lane, count = self.lanes.loop_var, self.lanes.extent
-        fixed = ir.constant_of(count)
-        shift = count.b if fixed is None else floor_log2(fixed)
-        # An address that needs only the slot must not wait for the shift.
-        slot = (rows.loop_var << shift) + lane
-        entries = ir.rewrite(
-            self.lanes.body, tirx.Add, lambda old: self.slot if tvm_ffi.structural_equal(old, slot) else old
-        )
         return ir.seq(
-            tirx.Bind(rows.loop_var, self.slot >> shift),
-            tirx.Bind(lane, self.slot & (count - 1)),
-            *before,
-            entries,
+            on_slot(self.slot, rows, before, self.lanes),
             self._within_warps(),
             self._across_warps(),
-            ir.when(tirx.EQ(lane, 0), ir.seq(*store)),
+            ir.when(tirx.EQ(self.lanes.loop_var, 0), ir.seq(*store)),
         )
 
     def _absorb(self, fellow: Expr, other: Expr) -> tirx.Stmt:

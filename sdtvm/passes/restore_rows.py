@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tvm
+from tvm import tirx
 from tvm.ir import IRModule
 
 from sdtvm import ir
@@ -21,15 +22,19 @@ def restore_rows() -> tvm.transform.Pass:
         Y[row_order[row], column] = alpha * total + beta * Y[row_order[row], column]
 
     An epilogue's operands follow, so it must be fused first. Formats and strategies see only the
-    reordered matrix, and need to know nothing of this.
+    reordered matrix, and need to know nothing of this. In SDDMM it is U that is read by the caller's rows.
     """
 
     def transform(mod: IRModule) -> IRModule:
         func = mod["main"]
-        row, rows = row_block(func).iter_vars[0].var, func.params[4].shape[0]
-        order = ir.buffer(ROW_ORDER, (rows,), "int32")
-        return IRModule(
-            {"main": rewrite_store(func, lambda store: ir.substitute(store, {row: order[row]}), [order])}
-        )
+        rows = row_block(func).iter_vars[0]
+        row, order = rows.var, ir.buffer(ROW_ORDER, (rows.dom.extent,), "int32")
+
+        def restore(store: tirx.Stmt) -> tirx.Stmt:
+            if isinstance(store, tirx.For):  # SDDMM's loop over entries, whose bounds are the matrix's own
+                return ir.with_body(store, restore(store.body))
+            return ir.substitute(store, {row: order[row]})
+
+        return IRModule({"main": rewrite_store(func, restore, [order])})
 
     return nest.module_pass("restore_rows", transform)

@@ -14,7 +14,7 @@ from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.plan import Tiling
 from sdtvm.runtime.binary import MAX_GRID_X, Binary, Variant
 from sdtvm.runtime.device import Device, Launch, Memory
-from sdtvm.runtime.packing import ROW_ORDER, PackedPart, Packing
+from sdtvm.runtime.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, PackedPart, Packing
 from sdtvm.runtime.scratch import Scratch
 
 MAX_WIDTH = 1 << 30  # columns are counted in 32 bits, up to the end of the last tile
@@ -48,8 +48,9 @@ class Executable:
         self._carry_rows = {part.name: part.carry_rows for part in packing.parts}
         for part in packing.parts:
             self._place(part)
-        if packing.row_order is not None:
-            self._arguments[ROW_ORDER] = self._hold(device.upload(packing.row_order)).address
+        for name, array in ((ROW_ORDER, packing.row_order), (ROW_LENGTHS, packing.row_lengths)):
+            if array is not None:
+                self._arguments[name] = self._hold(device.upload(array)).address
         self._value_map = None if packing.value_map is None else self._hold(device.upload(packing.value_map))
         self._values = self._hold(device.allocate(packing.positions * dtype.itemsize))
         self._misalignment = tiling.vector * dtype.itemsize - 1
@@ -77,7 +78,7 @@ class Executable:
         """
         # Asking the driver about captures takes a microsecond, and only scratch memory needs the answer.
         queue = self.device.queue(stream) if self._has_carry else None
-        key = width, not (x | y) & self._misalignment, stream, queue, False
+        key = width, self._is_aligned(x, y, extras), stream, queue, False
         launch = self._launches.get(key) or self._prepare(*key)
         launch(x, y, alpha, beta, *extras)
 
@@ -93,7 +94,7 @@ class Executable:
         extras: Sequence[int] = (),
     ) -> None:
         """Like `run`, with the caller's values at the address `values` for this call only."""
-        key = width, not (x | y) & self._misalignment, stream, self.device.queue(stream), True
+        key = width, self._is_aligned(x, y, extras), stream, self.device.queue(stream), True
         with self._lock:  # or another thread's gather on this stream could come between the two launches
             launch = self._launches.get(key) or self._prepare(*key)
             self._gather(values, self._scratch.address(key[3], "values", self._values.nbytes), stream)
@@ -116,6 +117,12 @@ class Executable:
         values[self.device.download(self._value_map, np.int32)] = packed
         return values[:-1]
 
+    def _is_aligned(self, x: int, y: int, extras: Sequence[int]) -> bool:
+        return not (x | y) & self._misalignment
+
+    def _tiles(self, width: int, variant: Variant) -> int:
+        return -(-width // (self.tiling.tile_width // self.tiling.vector * variant.vector))
+
     def _hold(self, memory: Memory) -> Memory:
         self._held.append(memory)
         return memory
@@ -133,10 +140,10 @@ class Executable:
             raise InputError(
                 f"{width:,} columns are too many for one call; pass X in slices of {MAX_WIDTH:,}"
             )
-        if width == 0 or self._blocks == 0:
-            return lambda *_: None
         variant = self.variant(width, aligned)
-        tiles = -(-width // (self.tiling.tile_width // self.tiling.vector * variant.vector))
+        tiles = self._tiles(width, variant)
+        if tiles == 0 or self._blocks == 0:
+            return lambda *_: None
         carried = width + -width % self.tiling.tile_width  # tensor cores save whole tiles
         with self._lock:
             scratch = self._scratch.address
@@ -158,7 +165,7 @@ class Executable:
             value_map = self._value_map
             arguments = {
                 "value_map": value_map.address if value_map else 0,
-                "mapped": int(value_map is not None),
+                MAPPED: int(value_map is not None),
             }
             count = self._values.nbytes // self.dtype.itemsize
             launch = self.device.bind_elementwise(self.code.gather(), arguments, count, stream)
@@ -170,6 +177,28 @@ class Executable:
             self._launches.clear()
         self._launches[key] = launch
         return launch
+
+
+class SddmmExecutable(Executable):
+    """Its X is V, its Y holds a result for each entry, and its one extra is the address of U."""
+
+    def __init__(
+        self, device: Device, packing: Packing, code: Code, tiling: Tiling, dtype: np.dtype, tuned_width: int
+    ) -> None:
+        super().__init__(device, packing.without_carries(), code, tiling, dtype, tuned_width)
+        value_map = self._value_map
+        self._arguments[MAPPED] = int(value_map is not None)
+        for part in packing.parts:
+            self._arguments[f"{part.name}_places"] = (
+                value_map.address + 4 * part.value_offset if value_map else 0
+            )
+
+    def _is_aligned(self, x: int, y: int, extras: Sequence[int]) -> bool:
+        return not (x | extras[0]) & self._misalignment
+
+    def _tiles(self, width: int, variant: Variant) -> int:
+        """A block goes through the whole width. If that is 0, each result is an empty sum."""
+        return int(self.nnz > 0)
 
 
 def _equal_work_cuts(work: NDArray[np.integer], threads: int) -> NDArray[np.int32]:

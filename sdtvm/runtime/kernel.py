@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-from numbers import Real
-from typing import Any, NoReturn
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.runtime.broadcast import broadcast_strides, require_broadcast
 from sdtvm.runtime.executable import Executable
-from sdtvm.runtime.libraries import Library, overlap
-from sdtvm.runtime.operands import Operand, OperandTaker
+from sdtvm.runtime.libraries import Library
+from sdtvm.runtime.operands import Operand
+from sdtvm.runtime.packed_kernel import Call, PackedKernel, as_scalars
+
+if TYPE_CHECKING:
+    from sdtvm.integrations.solvers import KernelOperator
 
 _RECENT_SHAPES = 64
 
 
-class RuntimeKernel(OperandTaker):
+class RuntimeKernel(PackedKernel):
     """Checks operands, brings them where the executable can read them, and runs it."""
 
-    __array_ufunc__ = None  # so that `X @ f` is an error, not an array of objects
-
     def __init__(
-        self, name: str, ranks: tuple[int, ...], executable: Executable, operand_names: tuple[str, ...] = ()
+        self,
+        name: str,
+        ranks: tuple[int, ...],
+        executable: Executable,
+        operand_names: tuple[str, ...] = (),
+        *,
+        is_linear: bool = False,
     ) -> None:
-        super().__init__(name, executable.device, executable.dtype)
-        self._operand_names = operand_names
-        self._ranks, self._executable, self.nnz = ranks, executable, executable.nnz
-        self._rows, self._cols = self.shape = executable.shape
+        super().__init__(name, executable)
+        self._operand_names, self._is_linear = operand_names, is_linear
+        self._ranks = ranks
         self._shapes: dict[tuple[int, ...], tuple[int, tuple[int, ...], int, int]] = {}
         """For recent shapes of X: the width, the result's shape, and the bytes of X and of the result."""
-
-    @property
-    def nbytes(self) -> int:
-        """The bytes of the packed arrays, values and value map on the kernel's device."""
-        return self._executable.nbytes
 
     def __call__(
         self,
@@ -51,10 +50,7 @@ class RuntimeKernel(OperandTaker):
         `values` replaces A's values for this call only, in the caller's entry order.
         `operands` are the epilogue's, such as `bias=`. Each is broadcast to the result's shape.
         """
-        if type(alpha) is not float or type(beta) is not float:
-            alpha, beta = _real("alpha", alpha), _real("beta", beta)
-        if out is None and beta:
-            raise InputError(f"beta={beta} scales the old contents of out, but no out was given; pass out=")
+        alpha, beta = as_scalars(alpha, beta, out)
 
         # The short path, for usable operands of a known type and shape. It never refuses.
         library = self._libraries.get(type(X))
@@ -78,13 +74,16 @@ class RuntimeKernel(OperandTaker):
     def __matmul__(self, X: Any) -> Any:
         return self(X)
 
-    def update_values(self, values: Any) -> None:
-        """Replace A's values, given in the caller's entry order. The pattern and all addresses stay.
+    def as_linear_operator(self) -> KernelOperator:
+        """A for the solvers of SciPy and CuPy. It calls this kernel, so it sees `update_values`."""
+        from sdtvm.integrations.solvers import KernelOperator
 
-        Values on the GPU are read on the caller's stream. Values on the host wait for the GPU to be idle.
-        """
-        with self._reading(*self._values_operand("values", values, self.nnz)) as (address, stream):
-            self._executable.update_values(address, stream)
+        if not self._is_linear:
+            raise InputError(
+                f"a solver needs the plain product A @ X, and this {self._name} kernel has an operator of "
+                'your own, an epilogue, or a reduce other than "sum"; build "spmv" or "spmm" without them'
+            )
+        return KernelOperator(self, takes_vectors=1 in self._ranks)
 
     def _extras_in_place(
         self, library: Library, operands: dict[str, Any], result: Any, y: int, y_end: int
@@ -105,44 +104,13 @@ class RuntimeKernel(OperandTaker):
     def _call_in_full(
         self, X: Any, out: Any, alpha: float, beta: float, values: Any, operands: dict[str, Any]
     ) -> Any:
-        library, X = operand = self._operand("X", X)
-        width, shape = self._result_shape(X.shape)
+        operand = self._operand("X", X)
+        width, shape = self._result_shape(operand[1].shape)
         others = self._epilogue_operands(operands)
         strides = {name: require_broadcast(name, array.shape, shape) for name, (_, array) in others.items()}
-        if values is not None:
-            others["values"] = self._values_operand("values", values, self.nnz)
-        if out is None:
-            result = out = library.empty(shape, X)
-        else:
-            result, out = out, self._out_operand(out, shape, operand, others)
-        for role, other in others.items():
-            if other[0].gpu_of(other[1]) is not None and not _alike(other, operand):
-                raise InputTypeError(
-                    f"{role} is {_describe(other)} and X is {_describe(operand)}; pass them alike"
-                )
-
-        # The copies must live until the work that reads them is queued, or done if sdtvm allocated them.
-        on_host = self._is_elsewhere(library, X)
-        stream = 0 if on_host else library.stream()
-        must_wait = on_host or any(self._is_elsewhere(*other) for other in others.values())
-        if must_wait:
-            self._device.synchronize()
-        (x, _x_copy), (y, y_copy) = self._reach(library, X), self._reach(library, out, keep=bool(beta))
-        reached = {role: self._reach(*other) for role, other in others.items()}
-        extras = [number for name in strides for number in (reached[name][0], *strides[name])]
-        if values is None:
-            self._executable.run(x, y, width, alpha, beta, stream, extras)
-        else:
-            self._executable.run_with(reached["values"][0], x, y, width, alpha, beta, stream, extras)
-        if must_wait:
-            self._device.synchronize()
-        if on_host:
-            library.on_host(out)[...] = self._device.download(y_copy, self.dtype).reshape(shape)
-        elif y_copy is not out:
-            out[...] = y_copy
-        if library.note_written:
-            library.note_written(out)
-        return result
+        return self._run_in_full(
+            Call({"X": operand, **others}, strides, width, shape, alpha, beta), out, values
+        )
 
     def _epilogue_operands(self, given: dict[str, Any]) -> dict[str, Operand]:
         names = self._operand_names
@@ -155,22 +123,6 @@ class RuntimeKernel(OperandTaker):
         if missing := [name for name in names if given.get(name) is None]:
             raise InputTypeError(f"the epilogue needs {missing[0]}; call f(X, {missing[0]}=...)")
         return {name: self._operand(name, given[name]) for name in names}
-
-    def _out_operand(self, out: Any, shape: tuple[int, ...], X: Operand, others: dict[str, Operand]) -> Any:
-        library, out = operand = self._operand("out", out)
-        if not _alike(operand, X):
-            raise InputTypeError(f"out is {_describe(operand)} and X is {_describe(X)}; pass them alike")
-        if tuple(out.shape) != shape:
-            raise InputError(
-                f"{self._name} expects out of shape {shape}, got {tuple(out.shape)}; allocate it so"
-            )
-        library.check_writable(out)
-        for role, other in {"X": X, **others}.items():
-            if overlap(operand, other):
-                raise InputError(
-                    f"out overlaps {role}, which is read while out is written; pass a separate array"
-                )
-        return out
 
     def _result_shape(self, shape: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
         """The width of an X of this shape, and the shape of its result. The short path remembers them."""
@@ -198,18 +150,3 @@ class RuntimeKernel(OperandTaker):
         else:
             remedy = 'build "spmm" for a matrix' if len(shape) == 2 else "reshape X"
         raise InputError(f"{self._name} expects X of shape {expected}, got {shape}; {remedy}")
-
-
-def _alike(first: Operand, second: Operand) -> bool:
-    return first[0].name == second[0].name and first[0].gpu_of(first[1]) == second[0].gpu_of(second[1])
-
-
-def _describe(operand: Operand) -> str:
-    gpu = operand[0].gpu_of(operand[1])
-    return f"a {operand[0].name} array on {'the host' if gpu is None else f'GPU {gpu}'}"
-
-
-def _real(name: str, number: object) -> float:
-    if not isinstance(number, Real | np.bool_):
-        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
-    return float(number)

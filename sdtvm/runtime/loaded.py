@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 import threading
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,17 @@ from sdtvm.arguments import as_path
 from sdtvm.errors import DeviceError, Error, InputError
 from sdtvm.matrix.canonical import Canonical
 from sdtvm.matrix.csr import Pattern
+from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.plan import Plan
 from sdtvm.runtime import container
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.runtime.container import Manifest
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.executable import Executable, SddmmExecutable
 from sdtvm.runtime.kernel import RuntimeKernel
 from sdtvm.runtime.needs import Needs
 from sdtvm.runtime.packing import PackedPart, Packing
+from sdtvm.runtime.sddmm_kernel import RuntimeSddmm
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
 from sdtvm.runtime.spgemm_packing import Bins, ProductMap, SpgemmPacking
@@ -42,11 +44,17 @@ def load(path: str | os.PathLike[str], *, device: Any = None) -> Any:
         manifest = container.read(file)
         if manifest["kind"] == "spgemm":
             return LoadedSpgemm(manifest, device)
+        if manifest["kind"] == "sddmm":
+            return LoadedSddmm(_Side.of(manifest["sides"][0], device, SddmmExecutable))
         if manifest["kind"] != "row_wise":
             raise InputError(f"{file} holds a kernel of the kind {manifest['kind']!r}; upgrade sdtvm")
         sides = [_Side.of(fields, device) for fields in manifest["sides"]]
         return LoadedKernel(
-            manifest["operator"], tuple(manifest["ranks"]), tuple(manifest["operands"]), sides
+            manifest["operator"],
+            tuple(manifest["ranks"]),
+            tuple(manifest["operands"]),
+            manifest["linear"],
+            sides,
         )
     except DeviceError as error:
         raise DeviceError(f"cannot run the export {file}: {error}") from error
@@ -74,18 +82,18 @@ class _Code:
 
 @dataclass(frozen=True)
 class _Side:
-    """A row-wise kernel's matrix, or its transpose."""
+    """A packed matrix with its code: a kernel's own, or its transpose."""
 
     plan: Plan
     executable: Executable
 
     @staticmethod
-    def of(fields: Manifest, wanted: object) -> _Side:
+    def of(fields: Manifest, wanted: object, kind: type[Executable] = Executable) -> _Side:
         (device, binaries), plan, stored = _opened(fields, wanted), _plan(fields), fields["packing"]
         parts = tuple(PackedPart(**part) for part in stored["parts"])
         packing = Packing(**stored | {"shape": tuple(stored["shape"]), "parts": parts})
-        dtype = np.dtype(fields["dtype"])
-        executable = Executable(device, packing, _Code(binaries), plan.schedule, dtype, fields["k"])
+        dtype = numpy_dtype(fields["dtype"])
+        executable = kind(device, packing, _Code(binaries), plan.schedule, dtype, fields["k"])
         executable.write_packed_values(fields["values"])
         return _Side(plan, executable)
 
@@ -98,19 +106,29 @@ class LoadedKernel(RuntimeKernel):
     """A row-wise kernel from `load`. It is called as the one that was exported."""
 
     def __init__(
-        self, name: str, ranks: tuple[int, ...], operand_names: tuple[str, ...], sides: list[_Side]
+        self,
+        name: str,
+        ranks: tuple[int, ...],
+        operand_names: tuple[str, ...],
+        linear: bool,
+        sides: list[_Side],
     ) -> None:
-        super().__init__(name, ranks, sides[0].executable, operand_names)
+        super().__init__(name, ranks, sides[0].executable, operand_names, is_linear=linear)
         self.plan, self._sides, self._lock = sides[0].plan, sides, threading.Lock()
+        # Only the kernel made first holds the other: a cycle would keep GPU memory until a collection.
+        self._twin: Callable[[], LoadedKernel | None] = lambda: None
 
-    @cached_property
+    @property
     def T(self) -> LoadedKernel:
         """The kernel of the transpose, if it was exported too. The two share their values."""
         if len(self._sides) < 2:
             raise _NoTranspose("this export holds no transpose; write it with export(path, transpose=True)")
-        twin = LoadedKernel(self._name, self._ranks, self._operand_names, self._sides[::-1])
-        twin._lock = self._lock
-        return twin
+        with self._lock:
+            if (twin := self._twin()) is None:
+                sides = self._sides[::-1]
+                twin = LoadedKernel(self._name, self._ranks, self._operand_names, self._is_linear, sides)
+                self._twin, twin._twin, twin._lock = (lambda: twin), weakref.ref(self), self._lock
+            return twin
 
     def update_values(self, values: Any) -> None:
         operand = self._values_operand("values", values, self.nnz)
@@ -119,8 +137,18 @@ class LoadedKernel(RuntimeKernel):
                 side.executable.update_values(address, stream)
 
     def __repr__(self) -> str:
-        rows, cols = self.shape
-        return f"<loaded sdtvm kernel {self._name} {rows}x{cols} {self.dtype}: {self.plan}>"
+        return _described(self)
+
+
+class LoadedSddmm(RuntimeSddmm):
+    """An SDDMM from `load`. It is called as the one that was exported."""
+
+    def __init__(self, side: _Side) -> None:
+        super().__init__(side.executable)
+        self.plan = side.plan
+
+    def __repr__(self) -> str:
+        return _described(self)
 
 
 class LoadedSpgemm(RuntimeSpgemm):
@@ -136,8 +164,12 @@ class LoadedSpgemm(RuntimeSpgemm):
         self.plan = _plan(fields)
 
     def __repr__(self) -> str:
-        rows, cols = self.shape
-        return f"<loaded sdtvm kernel spgemm {rows}x{cols} {self.dtype}: {self.plan}>"
+        return _described(self)
+
+
+def _described(kernel: LoadedKernel | LoadedSddmm | LoadedSpgemm) -> str:
+    rows, cols = kernel.shape
+    return f"<loaded sdtvm kernel {kernel._name} {rows}x{cols} {kernel.dtype}: {kernel.plan}>"
 
 
 def _opened(fields: Manifest, wanted: object) -> tuple[Device, dict[str, Binary]]:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 ROW_ORDER = "row_order"
 """The name by which a kernel knows `Packing.row_order`."""
+ROW_LENGTHS = "row_lengths"
+"""And `Packing.row_lengths`."""
+MAPPED = "mapped"
+"""The parameter that tells a kernel whether there is a `Packing.value_map`."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,14 @@ class Packing:
     """For each packed value, its place in the caller's order, or -1 for padding. None if they agree."""
     row_order: NDArray[np.int32] | None = None
     """For each row as the parts number it, the caller's row. None if they agree."""
+    row_lengths: NDArray[np.int32] | None = None
+    """The entries in each of the caller's rows, if the operator's reduction needs them."""
 
     @property
     def positions(self) -> int:
         """The number of packed values."""
         return self.nnz if self.value_map is None else len(self.value_map)
+
+    def without_carries(self) -> Packing:
+        """For a kernel that has nothing to combine where a row is cut."""
+        return replace(self, parts=tuple(replace(part, carry_rows=0) for part in self.parts))

@@ -20,7 +20,7 @@ from sdtvm.runtime.packing import Packing
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
 from sdtvm.target import Target
-from sdtvm.task import Task
+from sdtvm.task import SddmmTask, Task
 
 MAX_GROWTH = 4.0
 """A kernel holds at most this many times the bytes of its CSR."""
@@ -34,6 +34,10 @@ class Strategy(BaseStrategy[Task]):
     task_type = Task
     wins_by_padding: ClassVar[bool] = False
     """Whether its padding buys something, so that it may take all of MAX_GROWTH."""
+
+    def serves(self, task: Task) -> bool:
+        """SDDMM has passes of its own for any format, so it takes every strategy that has no lowering."""
+        return type(self).lower is Strategy.lower if isinstance(task, SddmmTask) else super().serves(task)
 
     @abstractmethod
     def formats(self, plan: Plan) -> Sequence[Format]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.executable import Executable, SddmmExecutable
 from sdtvm.runtime.packing import Packing
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_packing import SpgemmPacking
@@ -28,7 +28,7 @@ from sdtvm.strategy.loader import StrategyFile, install
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.target import as_target
 from sdtvm.task import SpgemmTask
-from sdtvm.tuning.check import Checker, CheckSpec
+from sdtvm.tuning.check import Checker, CheckSpec, SddmmChecker
 from sdtvm.tuning.parts import Job
 from sdtvm.tuning.spgemm_check import SpgemmChecker
 from sdtvm.tuning.timer import seconds_by_wall_clock, seconds_per_call
@@ -45,7 +45,8 @@ def open_bench(description: str, folder: Path) -> Bench:
     A, target, dtype = patterns["A"], as_target(task["target"]), np.dtype(task["dtype"])
     device = open_device(target, task["device"])
     if "mode" not in task:
-        checker = Checker(device, A, dtype, task["k"], CheckSpec(**task["check"]), helpers)
+        spec = CheckSpec(**task["check"])
+        checker = (SddmmChecker if spec.is_sddmm else Checker)(device, A, dtype, task["k"], spec, helpers)
         return RowWiseBench(device, checker, A, helpers)
     options = {"memory_limit": task["memory_limit"], "B": patterns.get("B", A), "mode": task["mode"]}
     product = SpgemmTask(SPGEMM, A, dtype, 1, target, task["device"], **options)
@@ -115,8 +116,11 @@ class RowWiseBench(Bench):
         return pack_in_order(strategy, self.pattern, plan)
 
     def load(self, job: Job, packing: Packing) -> Executable:
-        code = _SentCode(job.binaries[0], self.helpers["gather"])
-        return Executable(self.device, packing, code, job.plan.schedule, self.checker.dtype, self.checker.k)
+        code, checker = _SentCode(job.binaries[0], self.helpers["gather"]), self.checker
+        if checker.spec.needs_row_lengths:
+            packing = replace(packing, row_lengths=self.pattern.lengths)
+        kind = SddmmExecutable if checker.spec.is_sddmm else Executable
+        return kind(self.device, packing, code, job.plan.schedule, checker.dtype, checker.k)
 
     def time(self, executable: Executable, cutoff: float) -> float:
         return seconds_per_call(self.device, partial(self.checker.run, executable), cutoff)

@@ -38,6 +38,8 @@ class CheckSpec:
     hides_errors: bool = False
     """Whether rounding to half precision, or an epilogue, could hide a small error in a large total."""
     operand_names: Sequence[str] = ()
+    needs_row_lengths: bool = False
+    is_sddmm: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ class Checker:
         spec: CheckSpec,
         helpers: dict[str, Binary],
     ) -> None:
-        self.device, self.dtype, self.k, self._spec, self._helpers = device, dtype, k, spec, helpers
-        self._elements = pattern.rows * k
+        self.device, self.dtype, self.k, self.spec, self._helpers = device, dtype, k, spec, helpers
+        x_elements, self._elements = self._sizes(pattern)
         self.Y, self._wrong = self._allocate(self._elements), device.allocate(8)
         span = max(pattern.rows, k)
         self._operands = self._draw(span * len(spec.operand_names), whole=True, signed=False)
@@ -87,19 +89,34 @@ class Checker:
         self._csr = {name: device.upload(getattr(pattern, name)) for name in ("indptr", "indices")}
         self._csr["order"] = device.upload(pattern.indptr[:1] if pattern.order is None else pattern.order)
         arguments = {name: memory.address for name, memory in self._csr.items()}
-        arguments |= {"ordered": int(pattern.order is not None), "k": k}
+        arguments |= {
+            "ordered": int(pattern.order is not None),
+            "k": k,
+            "rows": pattern.rows,
+            "cols": pattern.cols,
+        }
         arguments |= {"operands": self._operands.address, "span": span}
         self._bound = device.bind_elementwise(helpers["bound"], arguments, self._elements, 0)
 
         # Positive numbers keep a user's logarithm or root defined.
         integers, reals = (
-            [self._draw(count, whole, spec.is_sum_product) for count in (pattern.cols * k, pattern.nnz)]
+            [self._draw(count, whole, spec.is_sum_product) for count in (x_elements, pattern.nnz)]
             for whole in (True, False)
         )
         self.cases = [self._case("small integers", integers, True), self._case("random reals", reals, False)]
         if spec.hides_errors:
             self.cases.insert(1, self._case("cancelled integers", integers, True, beta=1.0))
         device.synchronize()
+
+    def _sizes(self, pattern: Pattern) -> tuple[int, int]:
+        """The elements of X and of Y."""
+        return pattern.cols * self.k, pattern.rows * self.k
+
+    def _extras_of(self, case: Case) -> Sequence[int]:
+        return self._extras
+
+    def _element_name(self, place: int) -> str:
+        return "Y[{}, {}]".format(*divmod(place, self.k))
 
     def _case(
         self, name: str, operands: Sequence[Memory], is_whole: bool, alpha: float = 1.0, beta: float = 0.0
@@ -110,7 +127,7 @@ class Checker:
 
     def _settle(self, case: Case) -> Case:
         """Queue the working out of the case's bounds, from what its operands hold now."""
-        spec, eps = self._spec, float(np.finfo(working_dtype(self.dtype)).eps)
+        spec, eps = self.spec, float(np.finfo(working_dtype(self.dtype)).eps)
         rounding = ALLOWED_EPS * eps
         # A user's terms need not cancel or be well-conditioned, so their errors may grow with the row.
         slack = (
@@ -133,12 +150,16 @@ class Checker:
             copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
             copy(case.start.address, self.Y.address)
         executable.update_values(case.values.address, 0)
-        executable.run(case.X.address, self.Y.address, self.k, case.alpha, case.beta, 0, self._extras)
+        self._run(executable, case, 0)
         self._compare(case, case.name)
 
     def run(self, executable: Executable, stream: int) -> None:
         """Queue the last case again."""
-        executable.run(self.cases[-1].X.address, self.Y.address, self.k, 1.0, 0.0, stream, self._extras)
+        self._run(executable, self.cases[-1], stream)
+
+    def _run(self, executable: Executable, case: Case, stream: int) -> None:
+        extras = self._extras_of(case)
+        executable.run(case.X.address, self.Y.address, self.k, case.alpha, case.beta, stream, extras)
 
     def check_again(self) -> None:
         """Check what `run` left: a kernel must not go wrong by being repeated."""
@@ -151,9 +172,10 @@ class Checker:
         self.device.synchronize()
         if place := int(self.device.download(self._wrong, np.int64)[0]):
             got, low, high = (self._element(memory, place - 1) for memory in (self.Y, case.low, case.high))
-            row, column = divmod(place - 1, self.k)
             expected = low if low == high else f"between {low} and {high}"
-            raise WrongAnswer(f"on {occasion}, Y[{row}, {column}] is {got} and should be {expected}")
+            raise WrongAnswer(
+                f"on {occasion}, {self._element_name(place - 1)} is {got} and should be {expected}"
+            )
 
     def _element(self, memory: Memory, place: int) -> float:
         size = self.dtype.itemsize
@@ -171,3 +193,17 @@ class Checker:
         )
         draw(memory.address, secrets.randbits(60), int(whole), int(signed))
         return memory
+
+
+class SddmmChecker(Checker):
+    """A case's X holds V, and after it U."""
+
+    def _sizes(self, pattern: Pattern) -> tuple[int, int]:
+        self._v_bytes = pattern.cols * self.k * self.dtype.itemsize
+        return sum(pattern.shape) * self.k, pattern.nnz
+
+    def _extras_of(self, case: Case) -> Sequence[int]:
+        return [case.X.address + self._v_bytes]
+
+    def _element_name(self, place: int) -> str:
+        return f"the result of entry {place}"

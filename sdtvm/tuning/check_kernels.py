@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 
 from sdtvm.ir import const
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.ops import Epilogue
+from sdtvm.ops import Epilogue, Reduction
 from sdtvm.ops.algebra import Algebra
 from sdtvm.runtime.broadcast import runs_down
 from sdtvm.tuning.check import ALLOWED_EPS
@@ -47,7 +47,9 @@ def draw(dtype: str) -> tirx.PrimFunc:
 
 
 @lru_cache(maxsize=16)
-def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimFunc:
+def bound(
+    algebra: Algebra, reduction: Reduction | None, epilogue: Epilogue | None, dtype: str
+) -> tirx.PrimFunc:
     """The interval in which each element of Y must lie, from one serial walk of its CSR row.
 
     Its half-width is `per_magnitude * M + per_growth * sqrt(n) * (M + n + |result|)` for n terms whose
@@ -62,7 +64,6 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
     wide, working = algebra.widest_dtype, working_dtype(dtype)
     identity = const(algebra.identity, wide)
     rounding = const(ALLOWED_EPS * float(np.finfo(working).eps), working)
-    stored_eps = const(float(ml_dtypes.finfo(dtype).eps), "float64")
 
     def finish(result: Expr, operands: Var, span: Expr, element: Expr, k: Expr) -> Expr:
         assert epilogue is not None
@@ -118,13 +119,13 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
                 slack = per_magnitude * magnitude + per_growth * T.sqrt(terms) * (
                     magnitude + terms + T.abs(total[0])
                 )
+            if reduction is not None:
+                total[0] = T.Cast(wide, T.Cast(working, reduction.finish(total[0], length)))
+                slack = reduction.finish(slack, length)
             result: T.float64 = alpha * T.Cast("float64", total[0])
             slack = slack * T.abs(alpha)
             if beta != 0:
-                remainder: T.float64 = 0.5 + T.ceil(8.0 * stored_eps * T.abs(result)) / 8.0
-                start[i] = T.Cast(
-                    dtype, T.Select(T.abs(result) < _LARGEST_START, (remainder - result) / beta, T.float64(0))
-                )
+                start[i] = _cancelling(result, beta, dtype)
                 result = result + beta * T.Cast("float64", start[i])
             if epilogue is None:
                 low[i] = T.Cast(dtype, result - slack)
@@ -149,6 +150,76 @@ def bound(algebra: Algebra, epilogue: Epilogue | None, dtype: str) -> tirx.PrimF
                     high[i] = T.Cast(dtype, T.float32(math.nan))
 
     return bound
+
+
+@cache
+def bound_samples(dtype: str) -> tirx.PrimFunc:
+    """As `bound`, for each result of an SDDMM. X holds V, and after it U."""
+
+    @T.prim_func
+    def bound_samples(
+        low: T.Buffer((1,), dtype),
+        high: T.Buffer((1,), dtype),
+        start: T.Buffer((1,), dtype),
+        X: T.Buffer((1,), dtype),
+        values: T.Buffer((1,), dtype),
+        per_magnitude: T.float64,
+        per_growth: T.float64,
+        exact_below: T.float64,
+        alpha: T.float64,
+        beta: T.float64,
+        indptr: T.Buffer((1,), "int32"),
+        indices: T.Buffer((1,), "int32"),
+        order: T.Buffer((1,), "int32"),
+        ordered: T.int32,
+        rows: T.int32,
+        cols: T.int64,
+        k: T.int64,
+        count: T.int64,
+    ) -> None:
+        for i in range(count):
+            row: T.int32 = 0
+            _last_at_most(row, rows, indptr, T.Cast("int32", i))
+            place: T.int64 = i
+            if ordered != 0:
+                place = T.Cast("int64", order[i])
+            total: T.float64 = 0.0
+            magnitude: T.float64 = 0.0
+            for column in range(k):
+                term: T.float64 = T.Cast("float64", X[(cols + row) * k + column]) * T.Cast(
+                    "float64", X[T.Cast("int64", indices[i]) * k + column]
+                )
+                total += term
+                magnitude += T.abs(term)
+            factor: T.float64 = alpha * T.Cast("float64", values[place])
+            result: T.float64 = factor * total
+            slack: T.float64 = 0.0
+            if magnitude >= exact_below:
+                slack = per_magnitude * magnitude * T.abs(factor)
+            if beta != 0:
+                start[place] = _cancelling(result, beta, dtype)
+                result = result + beta * T.Cast("float64", start[place])
+            low[place] = T.Cast(dtype, result - slack)
+            high[place] = T.Cast(dtype, result + slack)
+
+    return bound_samples
+
+
+def _cancelling(result: Expr, beta: Expr, dtype: str) -> Expr:
+    """A `start`, as `bound` describes it."""
+    eighths = tirx.ceil(tirx.abs(result) * const(8 * float(ml_dtypes.finfo(dtype).eps), "float64"))
+    start = (0.5 + eighths / 8.0 - result) / beta
+    return tirx.Select(tirx.abs(result) < _LARGEST_START, start, const(0, "float64")).astype(dtype)
+
+
+@T.inline
+def _last_at_most(place: Expr, count: Expr, array: Var, wanted: Expr) -> None:
+    """Move `place` to the last of the `count` ascending elements from there on that is at most `wanted`."""
+    left: T.int32 = count
+    while left > 1:
+        if array[place + (left >> 1)] <= wanted:
+            T.buffer_store(place.source, place + (left >> 1), [0])
+        left -= left >> 1
 
 
 @cache
@@ -198,17 +269,9 @@ def compare_sparse(dtype: str) -> tirx.PrimFunc:
         for i in range(count):
             entry: T.int32 = T.Cast("int32", i)
             row: T.int32 = 0
-            left: T.int32 = rows
-            while left > 1:
-                if indptr[row + (left >> 1)] <= entry:
-                    row += left >> 1
-                left -= left >> 1
+            _last_at_most(row, rows, indptr, entry)
             place: T.int32 = indptr[row]
-            left = indptr[row + 1] - place
-            while left > 1:
-                if c_indices[place + (left >> 1)] <= indices[i]:
-                    place += left >> 1
-                left -= left >> 1
+            _last_at_most(place, indptr[row + 1] - place, c_indices, indices[i])
             if entry > indptr[row] and c_indices[T.max(entry - 1, 0)] >= c_indices[i]:
                 wrong[0] = 3 * i + 1
             elif c_indices[place] != indices[i]:

@@ -16,7 +16,7 @@ from sdtvm.matrix import Pattern
 from sdtvm.ops.gather import gather_values
 from sdtvm.runtime.binary import Binary
 from sdtvm.target import Target
-from sdtvm.task import SpgemmTask, Task
+from sdtvm.task import SddmmTask, SpgemmTask, Task
 from sdtvm.tuning import check_kernels
 from sdtvm.tuning.check import CheckSpec
 
@@ -46,6 +46,8 @@ def check_spec(task: Task) -> CheckSpec:
         task.allows_tf32,
         hides_errors=task.epilogue is not None or task.dtype != task.working_dtype,
         operand_names=task.operand_names,
+        needs_row_lengths=task.operator.reduction is not None,
+        is_sddmm=isinstance(task, SddmmTask),
     )
 
 
@@ -62,11 +64,15 @@ def _save(pattern: Pattern, name: str, folder: Path) -> list[str]:
 
 
 def _row_wise_helpers(task: Task) -> dict[str, Binary]:
-    algebra, dtype = task.operator.algebra, task.dtype.name
+    operator, dtype = task.operator, task.dtype.name
+    if isinstance(task, SddmmTask):
+        bound = check_kernels.bound_samples(dtype)
+    else:
+        bound = check_kernels.bound(operator.algebra, operator.reduction, task.epilogue, dtype)
     helpers = {
         "gather": gather_values(dtype),
         "draw": check_kernels.draw(dtype),
-        "bound": check_kernels.bound(algebra, task.epilogue, dtype),
+        "bound": bound,
         "compare": check_kernels.compare(dtype),
     }
     return {name: compile_elementwise(func, task.target) for name, func in helpers.items()}

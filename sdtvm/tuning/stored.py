@@ -22,9 +22,12 @@ Fields = dict[str, Any]
 
 def task_fields(task: Task) -> Fields:
     """All that a trial's outcome depends on, beside its plan and its strategy."""
-    is_plain = task.is_sum_product and task.epilogue is None  # whose IR a later release may write otherwise
+    reduction = task.operator.reduction
+    # A later release may write the IR of a built-in operator otherwise.
+    is_plain = (task.is_sum_product or reduction) and task.epilogue is None
     fields = {
         "operator": task.operator.name,
+        "reduce": reduction and reduction.name,
         "formula": None if is_plain else _digest(task.prim_func().script().encode()),
         "pattern": _pattern_name(task.pattern),
         "dtype": task.dtype.name,
