@@ -23,7 +23,7 @@ def as_count(name: str, value: Any, least: int, most: int = 2**63) -> int:
     return count
 
 
-def as_ordinal(device: Any) -> int:
+def as_ordinal(device: Any, remedy: str = 'for the CPU pass target="llvm"') -> int:
     """The number of the GPU named by an integer, "cuda:1", or torch's or CuPy's device object."""
     if device is None:
         return 0
@@ -31,9 +31,7 @@ def as_ordinal(device: Any) -> int:
         return as_count("device", getattr(device, "id", device), least=0)
     kind, _, number = str(device).partition(":")
     if kind != "cuda" or not (number or "0").isdecimal():
-        raise InputError(
-            f'device must name a GPU, as 0 or "cuda:0", got {device!r}; for the CPU pass target="llvm"'
-        )
+        raise InputError(f'device must name a GPU, as 0 or "cuda:0", got {device!r}; {remedy}')
     return int(number or 0)
 
 

@@ -1,8 +1,22 @@
 """Sparse matrices: reading them, checking them, and the one form that the compiler sees."""
 
-from sdtvm.matrix.convert import as_matrix
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from sdtvm.matrix.csr import MAX_INDEX, Indices, Matrix, Pattern
-from sdtvm.matrix.grouping import transpose
-from sdtvm.matrix.read import read_matrix
+
+if TYPE_CHECKING:
+    from sdtvm.matrix.convert import as_matrix
+    from sdtvm.matrix.grouping import transpose
+    from sdtvm.matrix.read import read_matrix
 
 __all__ = ["MAX_INDEX", "Indices", "Matrix", "Pattern", "as_matrix", "read_matrix", "transpose"]
+
+# Imported on first use: they need SciPy, and a loaded export does not.
+_MODULES = {"as_matrix": "convert", "read_matrix": "read", "transpose": "grouping"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +14,11 @@ from sdtvm.errors import InputError, InputTypeError
 FULL = ("float32", "float64")
 HALF = ("float16", "bfloat16")
 """These are only stored. Arithmetic on them is done in float32."""
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    """NumPy's bfloat16 comes from ml_dtypes, which is slow to import."""
+    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
 
 
 def working_dtype(stored: Any) -> str:
@@ -54,7 +58,7 @@ def value_dtype(stored: Any, requested: Any) -> np.dtype:
         raise InputTypeError(
             f'dtype {name} is not supported, only {", ".join(FULL + HALF)}; pass dtype="float32"'
         )
-    return np.dtype(name)
+    return numpy_dtype(name)
 
 
 def cast(values: NDArray, dtype: np.dtype) -> NDArray:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-import tempfile
 import threading
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import psutil
-import tvm_ffi
 from numpy.typing import NDArray
-from tvm_ffi.libinfo import load_lib_ctypes
 
 from sdtvm.errors import DeviceError
+from sdtvm.runtime import tvm_runtime
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
 
@@ -76,9 +72,8 @@ class Cpu(Device):
         stream: int,
         shared_bytes: int = 0,
     ) -> Launch:
-        function = _load(binary.kind, binary.image)[binary.symbol]
         _, fixed = split_parameters(binary, arguments)
-        return lambda *leading: function(*leading, *fixed)
+        return tvm_runtime.bind(binary, fixed)
 
     def queue(self, stream: int) -> Hashable:
         return threading.get_ident()
@@ -102,23 +97,3 @@ class Absent(Cpu):
         shared_bytes: int = 0,
     ) -> Launch:
         raise DeviceError(self.reason)
-
-
-@cache
-def _load(kind: str, image: bytes) -> tvm_ffi.Module:
-    _load_thread_pool()
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, f"kernel.{kind}")
-        path.write_bytes(image)
-        return tvm_ffi.load_module(str(path))
-
-
-@cache
-def _load_thread_pool() -> None:
-    """A kernel's parallel loop calls into TVM's runtime library, which loads without the compiler."""
-    spec = find_spec("tvm")
-    if spec is None or spec.origin is None:
-        raise DeviceError("a CPU kernel needs TVM's runtime library; install apache-tvm")
-    load_lib_ctypes("tvm", "tvm_runtime", "RTLD_GLOBAL", extra_lib_paths=[Path(spec.origin).parent / "lib"])
-    # The pool's threads do not survive a fork. Asked for one thread, TVM leaves the pool alone.
-    os.register_at_fork(after_in_child=lambda: os.environ.update(TVM_NUM_THREADS="1"))

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.matrix.dtypes import BFLOAT16, FULL, HALF, dtype_name
+from sdtvm.matrix.dtypes import FULL, HALF, dtype_name
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 
@@ -29,6 +29,7 @@ class Library(ABC):
 
     def __init__(self, dtype: np.dtype, ordinal: int | None) -> None:
         self.dtype, self.ordinal = dtype, ordinal
+        self._is_bfloat16 = dtype.name == "bfloat16"
         self.stream: Callable[[], int] = lambda: 0
         """The caller's current stream."""
 
@@ -77,7 +78,7 @@ class NumPy(Library):
     def address(self, array: Any) -> int | None:
         if self.ordinal is not None or array.dtype != self.dtype:
             return None
-        if self.dtype is BFLOAT16:  # the buffer protocol has no name for it
+        if self._is_bfloat16:  # the buffer protocol has no name for it
             array = array.view(np.uint16)
         try:  # three times as fast as array.ctypes.data, and it refuses what is strided or read-only
             address = ctypes.addressof(ctypes.c_char.from_buffer(array))
@@ -149,9 +150,7 @@ class Torch(Library):
 
     def on_host(self, array: Any) -> NDArray:
         array = array.detach().resolve_neg()
-        return (
-            array.view(self._torch.int16).numpy().view(BFLOAT16) if self.dtype is BFLOAT16 else array.numpy()
-        )
+        return array.view(self._torch.int16).numpy().view(self.dtype) if self._is_bfloat16 else array.numpy()
 
     def check(self, role: str, array: Any) -> None:
         if array.layout != self._torch.strided or array.device.type not in ("cpu", "cuda"):

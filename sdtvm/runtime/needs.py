@@ -42,7 +42,8 @@ class Needs:
     def open(self, device: object) -> tuple[Device, bool]:
         """The device, and whether it takes the PTX in place of the machine code."""
         if self.is_gpu:
-            return self._open_gpu(as_ordinal(device))
+            remedy = f'the export is for {self.arch}, and the CPU needs one of a kernel for target="llvm"'
+            return self._open_gpu(as_ordinal(device, remedy))
         if device not in (None, "cpu"):
             raise InputError(f"the export is for the CPU, so device={device!r} cannot apply; leave it out")
         return self._open_cpu(), False

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-import scipy.sparse
 
 from sdtvm.errors import Error, InputTypeError
 from sdtvm.runtime.device import Memory
 from sdtvm.runtime.device_array import DeviceArray, HostView
 from sdtvm.runtime.pool import Lease
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _INDEX = np.dtype(np.int32)
 
@@ -52,10 +54,12 @@ class SparseMatrix:
     def data(self) -> Any:
         return self._array(self._lease.memory.values, self.dtype)
 
-    def to_scipy(self) -> scipy.sparse.csr_array:
+    def to_scipy(self) -> csr_array:
         """A copy on the host."""
+        from scipy.sparse import csr_array
+
         to_host = np.array if self._lease.device.ordinal is None else np.asarray
-        return scipy.sparse.csr_array(tuple(map(to_host, self._arrays()[::-1])), self.shape)
+        return csr_array(tuple(map(to_host, self._arrays()[::-1])), self.shape)
 
     def to_torch(self) -> Any:
         """A CSR tensor on the same device. It shares this matrix's memory."""
