@@ -1,0 +1,143 @@
+#include "cpu_function.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <system_error>
+
+#include "error.hpp"
+#include "thread_pool.hpp"
+
+namespace sdtvm {
+namespace {
+
+// A binary imports one function from TVM, by which it reports arguments of the wrong number or type.
+// To export that name would intercept a real TVM in the same process, so the import is renamed instead.
+constexpr char kTheirRaise[] = "TVMFFIErrorSetRaisedFromCStrParts";
+constexpr char kOurRaise[sizeof kTheirRaise] = "sdtvm_private_raise";
+
+thread_local char raised[256];
+
+extern "C" void sdtvm_private_raise(const char* /*kind*/, const char** parts, int32_t count) {
+  for (int32_t i = 0; i < count; ++i) {
+    if (parts[i]) std::strncat(raised, parts[i], sizeof raised - 1 - std::strlen(raised));
+  }
+}
+
+std::string with_our_raise(std::string image) {
+  std::string_view theirs(kTheirRaise, sizeof kTheirRaise);
+  for (size_t at; (at = image.find(theirs)) != std::string::npos;) {
+    image.replace(at, theirs.size(), kOurRaise, sizeof kOurRaise);
+  }
+  return image;
+}
+
+// It finds TVM's other services through pointers that its loader fills.
+int launch_parallel(Task task, void* closure, int /*tasks*/) {
+  return ThreadPool::shared().run(task, closure);
+}
+
+void* allocate_workspace(int /*device_type*/, int /*device*/, uint64_t bytes, int /*code*/, int /*bits*/) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, 64, bytes) ? nullptr : memory;
+}
+
+int free_workspace(int /*device_type*/, int /*device*/, void* memory) {
+  std::free(memory);
+  return 0;
+}
+
+// A binary sees only global symbols, and this library may have been opened with RTLD_LOCAL.
+void publish_our_symbols() {
+  Dl_info self;
+  if (!dladdr(reinterpret_cast<void*>(&launch_parallel), &self)) return;
+  if (void* handle = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL)) dlclose(handle);
+}
+
+// dlopen takes only a path, and knows a library by it. So no two have the same, even after one is removed.
+class TemporaryFile {
+ public:
+  TemporaryFile() {
+    static std::atomic<uint64_t> serial{0};
+    const char* folder = std::getenv("TMPDIR");
+    path_ = text(folder && *folder ? folder : "/tmp", "/sdtvm-", serial++, "-XXXXXX");
+    int descriptor = mkstemp(path_.data());
+    if (descriptor < 0) throw unwritable();
+    close(descriptor);
+  }
+  TemporaryFile(const TemporaryFile&) = delete;
+  ~TemporaryFile() { unlink(path_.c_str()); }
+
+  const char* path() const { return path_.c_str(); }
+
+  void write(const std::string& content) const {
+    std::ofstream file(path_, std::ios::binary);
+    if (!file.write(content.data(), content.size()).flush()) throw unwritable();
+  }
+
+ private:
+  DeviceError unwritable() const {
+    return DeviceError("its code cannot be written to ", path_, " (", std::generic_category().message(errno),
+                       "); set TMPDIR to a writable folder");
+  }
+
+  std::string path_;
+};
+
+class CpuFunction : public Function {
+ public:
+  explicit CpuFunction(const Binary& binary) : count_(binary.parameters.size()) {
+    TemporaryFile file;
+    file.write(with_our_raise(std::string(binary.image)));
+    publish_our_symbols();
+    library_.reset(dlopen(file.path(), RTLD_NOW | RTLD_LOCAL));
+    if (!library_) {
+      throw DeviceError(
+          "its code does not load (", dlerror(),
+          "); set TMPDIR to a folder that allows programs, or export it again for this machine");
+    }
+    entry_ = reinterpret_cast<Entry>(dlsym(library_.get(), ("__tvm_ffi_" + binary.symbol).c_str()));
+    if (!entry_) throw Damage("its code lacks the function ", binary.symbol);
+    provide("__TVMBackendParallelLaunch", launch_parallel);
+    provide("__TVMBackendAllocWorkspace", allocate_workspace);
+    provide("__TVMBackendFreeWorkspace", free_workspace);
+  }
+
+  void launch(Argument* arguments, const Grid&, Stream) const override {
+    Argument result{};
+    raised[0] = '\0';
+    if (entry_(nullptr, arguments, count_, &result)) {
+      throw Error(SDTVM_ERROR_INTERNAL, text("the kernel's code failed", *raised ? ": " : "", raised));
+    }
+  }
+
+ private:
+  using Entry = int (*)(void* self, const Argument* arguments, int32_t count, Argument* result);
+
+  struct CloseLibrary {
+    void operator()(void* library) const { dlclose(library); }
+  };
+
+  template <typename Service>
+  void provide(const char* name, Service* service) {
+    if (void* pointer = dlsym(library_.get(), name)) *static_cast<Service**>(pointer) = service;
+  }
+
+  std::unique_ptr<void, CloseLibrary> library_;
+  Entry entry_;
+  int32_t count_;
+};
+
+}  // namespace
+
+std::unique_ptr<Function> load_cpu_function(const Binary& binary) {
+  return std::make_unique<CpuFunction>(binary);
+}
+
+}  // namespace sdtvm

@@ -1,0 +1,173 @@
+#include "gpu.hpp"
+
+#include <algorithm>
+
+#include "error.hpp"
+
+namespace sdtvm {
+namespace {
+
+using cuda::check;
+using cuda::driver;
+using cuda::Handle;
+using Owned = std::shared_ptr<void>;
+
+constexpr int64_t kMaxGridY = 65535;  // tiles past it go on along z
+
+// Makes the context current for a scope. If that fails, so does the driver call that needs it.
+class InContext {
+ public:
+  explicit InContext(const Owned& context) {
+    Handle current = nullptr;
+    driver().cuCtxGetCurrent(&current);
+    is_pushed_ = current != context.get() && driver().cuCtxPushCurrent_v2(context.get()) == 0;
+  }
+  InContext(const InContext&) = delete;
+  ~InContext() {
+    if (Handle popped; is_pushed_) driver().cuCtxPopCurrent_v2(&popped);
+  }
+
+ private:
+  bool is_pushed_;
+};
+
+// Also allows allocating and copying while the caller captures a CUDA graph.
+class BesideCaptures : InContext {
+ public:
+  explicit BesideCaptures(const Owned& context) : InContext(context) {
+    driver().cuThreadExchangeStreamCaptureMode(&mode_);
+  }
+  ~BesideCaptures() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  int mode_ = cuda::kCaptureModeRelaxed;
+};
+
+// The context lasts as long as anything that was made in it.
+Owned own(Handle handle, cuda::Result (*release)(Handle), const Owned& context) {
+  return Owned(handle, [release, context](Handle handle) {
+    BesideCaptures scope(context);
+    release(handle);
+  });
+}
+
+class GpuFunction : public Function {
+ public:
+  GpuFunction(const Binary& binary, const Owned& context, int block_shared_bytes)
+      : context_(context), block_x_(binary.block_x), block_y_(binary.block_y) {
+    for (const Parameter& parameter : binary.parameters) codes_ += parameter.code;
+    BesideCaptures scope(context_);
+    Handle module;
+    check(driver().cuModuleLoadData(&module, binary.image.data()));
+    module_ = own(module, driver().cuModuleUnload, context_);
+    check(driver().cuModuleGetFunction(&function_, module, binary.symbol.c_str()));
+    int declared;
+    check(driver().cuFuncGetAttribute(&declared, cuda::kStaticSharedBytes, function_));
+    check(
+        driver().cuFuncSetAttribute(function_, cuda::kMaxDynamicSharedBytes, block_shared_bytes - declared));
+  }
+
+  void launch(Argument* arguments, const Grid& grid, Stream stream) const override {
+    void* pointers[kMaxParameters];
+    for (size_t i = 0; i < codes_.size(); ++i) {
+      if (codes_[i] == 'f') arguments[i].single = static_cast<float>(arguments[i].real);
+      pointers[i] = &arguments[i].integer;  // an int32 is the start of an int64
+    }
+    InContext scope(context_);
+    check(driver().cuLaunchKernel(function_, grid.blocks, std::min(grid.tiles, kMaxGridY),
+                                  ceil_div(grid.tiles, kMaxGridY), block_x_, block_y_, 1, grid.shared_bytes,
+                                  stream, pointers, nullptr));
+  }
+
+ private:
+  Owned context_, module_;
+  Handle function_;
+  unsigned block_x_, block_y_;
+  std::string codes_;
+};
+
+}  // namespace
+
+Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
+  int count;
+  check(driver().cuDeviceGetCount(&count));
+  if (ordinal >= count) {
+    throw DeviceError("there is no GPU ", ordinal, ": this machine has ", count,
+                      "; pass a device below that");
+  }
+  check(driver().cuDeviceGet(&handle_, ordinal));
+  Handle context, stream;
+  check(driver().cuDevicePrimaryCtxRetain(&context, handle_));
+  context_.reset(context, [device = handle_](Handle) { driver().cuDevicePrimaryCtxRelease_v2(device); });
+  BesideCaptures scope(context_);
+  check(driver().cuStreamCreate(&stream, cuda::kStreamNonBlocking));
+  copy_stream_ = own(stream, driver().cuStreamDestroy_v2, context_);
+}
+
+int Gpu::attribute(int which) const {
+  int value;
+  check(driver().cuDeviceGetAttribute(&value, which, handle_));
+  return value;
+}
+
+std::pair<int, int> Gpu::capability() const {
+  return {attribute(cuda::kCapabilityMajor), attribute(cuda::kCapabilityMinor)};
+}
+
+int Gpu::block_shared_bytes() const { return attribute(cuda::kMaxSharedBytesOptIn); }
+
+Memory Gpu::allocate(int64_t bytes) {
+  BesideCaptures scope(context_);
+  cuda::Pointer memory;
+  cuda::Result result = driver().cuMemAlloc_v2(&memory, std::max<int64_t>(bytes, 1));
+  if (size_t free, total; result == cuda::kOutOfMemory && driver().cuMemGetInfo_v2(&free, &total) == 0) {
+    throw MemoryError("GPU ", ordinal_, " has ", free, " bytes free, and ", bytes, " are needed; free some");
+  }
+  check(result);
+  return own(memory, driver().cuMemFree_v2, context_);
+}
+
+Memory Gpu::allocate_for_host(int64_t bytes) {
+  BesideCaptures scope(context_);
+  void* memory;
+  check(driver().cuMemAllocHost_v2(&memory, bytes));
+  return own(memory, driver().cuMemFreeHost, context_);
+}
+
+void Gpu::clear(const Memory& memory, int64_t bytes) {
+  BesideCaptures scope(context_);
+  check(driver().cuMemsetD8Async(memory.get(), 0, bytes, copy_stream_.get()));
+  wait(copy_stream_.get());
+}
+
+void Gpu::write(const Memory& memory, std::string_view bytes) {
+  if (bytes.empty()) return;
+  BesideCaptures scope(context_);
+  check(driver().cuMemcpyHtoDAsync_v2(memory.get(), bytes.data(), bytes.size(), copy_stream_.get()));
+  wait(copy_stream_.get());
+}
+
+std::unique_ptr<Function> Gpu::load(const Binary& binary) {
+  return std::make_unique<GpuFunction>(binary, context_, block_shared_bytes());
+}
+
+Queue Gpu::queue(Stream stream) const {
+  Queue queue;
+  if (!stream) return queue;
+  queue.stream = address_of(stream);
+  if (queue.stream == cuda::kPerThreadStream) queue.thread = std::this_thread::get_id();
+  // A graph may be replayed on any stream, beside other graphs, so each capture is a queue of its own.
+  InContext scope(context_);
+  int status;
+  uint64_t capture = 0;
+  check(driver().cuStreamGetCaptureInfo_v2(stream, &status, &capture, nullptr, nullptr, nullptr));
+  if (status) queue.capture = capture;
+  return queue;
+}
+
+void Gpu::wait(Stream stream) const {
+  InContext scope(context_);
+  check(driver().cuStreamSynchronize(stream));
+}
+
+}  // namespace sdtvm

@@ -1,0 +1,126 @@
+#include "tensor.hpp"
+
+#include <cstring>
+
+namespace sdtvm {
+namespace {
+
+constexpr int kMaxRank = 64;
+
+// A caller's DLPack may know more types than the enum that this library was built with.
+int32_t type_of(const DLDevice& device) {
+  int32_t type;
+  std::memcpy(&type, &device.device_type, sizeof type);
+  return type;
+}
+
+std::string name_of(const DLDevice& device) {
+  switch (type_of(device)) {
+    case kDLCPU:
+    case kDLCUDAHost:
+      return "the CPU";
+    case kDLCUDA:
+    case kDLCUDAManaged:
+      return text("GPU ", device.device_id);
+    default:
+      return text("a device of DLPack's type ", type_of(device));
+  }
+}
+
+std::string name_of(DLDataType dtype) {
+  constexpr const char* kFamilies[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  std::string name = dtype.code < std::size(kFamilies) ? text(kFamilies[dtype.code], +dtype.bits)
+                                                       : text("DLPack's type ", +dtype.code);
+  return dtype.lanes == 1 ? name : text(name, "x", dtype.lanes);
+}
+
+bool lies_on(const DLDevice& given, const DLDevice& wanted) {
+  int32_t type = type_of(given);
+  if (wanted.device_type == kDLCPU) return type == kDLCPU || type == kDLCUDAHost;
+  return type == kDLCUDAManaged || (type == kDLCUDA && given.device_id == wanted.device_id);
+}
+
+bool is_same(DLDataType first, DLDataType second) {
+  return first.code == second.code && first.bits == second.bits && first.lanes == second.lanes;
+}
+
+// -1 if no array has this shape.
+int64_t size_in_bytes(const Shape& shape, int64_t bytes) {
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    if (shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis], &bytes)) return -1;
+  }
+  return bytes;
+}
+
+bool is_contiguous(const Shape& shape, const int64_t* strides) {
+  int64_t step = 1;
+  for (int axis = shape.rank - 1; strides && axis >= 0; step *= shape[axis--]) {
+    if (shape[axis] > 1 && strides[axis] != step) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+DLDataType dtype_named(const Field& name) {
+  for (DLDataType dtype :
+       {DLDataType{kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, {kDLFloat, 32, 1}, {kDLFloat, 64, 1}}) {
+    if (name.string() == name_of(dtype)) return dtype;
+  }
+  throw name.malformed("is not a dtype of sdtvm's");
+}
+
+std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
+  stream << "(";
+  for (int axis = 0; axis < shape.rank; ++axis) stream << (axis ? ", " : "") << shape[axis];
+  return stream << (shape.rank == 1 ? ",)" : ")");
+}
+
+Tensor::Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel) : role(role) {
+  auto refusal = [&](const auto&... how) { return ArgumentError(kernel.name, " expects ", role, how...); };
+  if (!given) throw refusal(" to be a tensor, got NULL");
+  if (!lies_on(given->device, kernel.device)) {
+    throw refusal(" on ", name_of(kernel.device), ", got it on ", name_of(given->device), "; copy it there");
+  }
+  if (!is_same(given->dtype, kernel.dtype)) {
+    throw refusal(" of dtype ", name_of(kernel.dtype), ", got ", name_of(given->dtype), "; convert it");
+  }
+  if (given->ndim < 0 || given->ndim > kMaxRank) throw refusal(" to have a rank, got ndim ", given->ndim);
+  if (given->ndim > 0 && !given->shape) throw refusal(" to have a shape, got NULL");
+
+  shape = {given->shape, given->ndim};
+  address = reinterpret_cast<uintptr_t>(given->data) + given->byte_offset;
+  bytes = size_in_bytes(shape, bytes_of(kernel.dtype));
+  if (bytes < 0) throw refusal(" to have a possible shape, got ", shape);
+  if (bytes == 0) return;
+  if (!given->data) throw refusal(" to have data, got NULL");
+  if (!is_contiguous(shape, given->strides)) {
+    throw refusal(" contiguous and in row-major order, got shape ", shape, " with strides ",
+                  Shape{given->strides, shape.rank}, "; pass a contiguous copy");
+  }
+  if (address % bytes_of(kernel.dtype)) {
+    throw refusal(" at a multiple of ", bytes_of(kernel.dtype), " bytes, got the address ",
+                  reinterpret_cast<const void*>(address), "; pass an aligned copy");
+  }
+}
+
+Tensor entry_vector(const char* role, const DLTensor* given, int64_t entries, const sdtvm_info& kernel) {
+  Tensor vector(role, given, kernel);
+  if (Shape expected{&entries, 1}; !(vector.shape == expected)) {
+    throw ArgumentError(kernel.name, " expects ", role, " of shape ", expected, ", got ", vector.shape,
+                        "; pass one element for each stored entry");
+  }
+  return vector;
+}
+
+void require_apart(const Tensor& out, const Tensor& input) {
+  auto starts_in = [](const Tensor& inner, const Tensor& outer) {
+    return inner.bytes > 0 && uint64_t(inner.address) - uint64_t(outer.address) < uint64_t(outer.bytes);
+  };
+  if (starts_in(out, input) || starts_in(input, out)) {
+    throw ArgumentError("out overlaps ", input.role,
+                        ", which is read while out is written; pass a separate tensor");
+  }
+}
+
+}  // namespace sdtvm

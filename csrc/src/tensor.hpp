@@ -1,0 +1,45 @@
+// Checking a caller's tensors.
+#pragma once
+
+#include <algorithm>
+#include <ostream>
+
+#include "device.hpp"
+#include "manifest.hpp"
+
+namespace sdtvm {
+
+DLDataType dtype_named(const Field& name);
+inline int64_t bytes_of(DLDataType dtype) { return dtype.bits / 8; }
+
+// A view of extents that lie elsewhere.
+struct Shape {
+  const int64_t* extents;
+  int rank;
+
+  int64_t operator[](int axis) const { return extents[axis]; }
+  bool operator==(const Shape& other) const {
+    return std::equal(extents, extents + rank, other.extents, other.extents + other.rank);
+  }
+};
+
+// As Python prints a tuple.
+std::ostream& operator<<(std::ostream& stream, const Shape& shape);
+
+// A tensor that a kernel can use in place.
+struct Tensor {
+  // `role` names it in refusals.
+  Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel);
+
+  const char* role;
+  Shape shape;
+  Address address;
+  int64_t bytes;
+};
+
+// A tensor with one element for each of a matrix's entries.
+Tensor entry_vector(const char* role, const DLTensor* given, int64_t entries, const sdtvm_info& kernel);
+
+void require_apart(const Tensor& out, const Tensor& input);
+
+}  // namespace sdtvm
