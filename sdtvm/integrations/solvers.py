@@ -56,10 +56,10 @@ class KernelOperator(LinearOperator):
         X = _as_array(other)
         return self.matvec(X) if X.ndim < 2 else self.matmat(X)
 
-    def _rdot(self, other: Any) -> Any:
-        """What `other @ self` does."""
+    def __rmul__(self, other: Any) -> Any:
+        """What `other @ self` does too."""
         if isinstance(other, LinearOperator) or np.isscalar(other):
-            return super()._rdot(other)
+            return super().__rmul__(other)
         return self._transposed.dot(_as_array(other).T).T
 
     def _transpose(self) -> KernelOperator:
