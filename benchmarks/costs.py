@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,25 @@ from sdtvm.task import make_task
 Figure = tuple[str, str]
 
 _ENTRIES = 1_000_000
+_EXPORT = "export"
+
+# A program of its own, since this module's imports would already have paid for the load's.
+_LOADING = """
+import json, sys, time
+
+started = time.perf_counter()
+import numpy, sdtvm
+load = sdtvm.load
+imported = time.perf_counter()
+if sys.argv[2] == "gpu":
+    from sdtvm.runtime.gpu import open_gpu
+    open_gpu(0).synchronize()
+opened = time.perf_counter()
+kernel = load(sys.argv[1])
+kernel(numpy.ones((kernel.shape[1], 32), numpy.float32))
+whole = time.perf_counter() - started
+print(json.dumps([kernel.nnz, whole, imported - started, opened - imported]))
+"""
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
@@ -63,7 +83,7 @@ def build_time(target: Target) -> Iterator[Figure]:
     runs = (
         [("Untuned build, empty cache", "build"), ("Untuned build, binary cached", "build")],
         [("Tuning with 16 trials, empty cache", "tune"), ("Build from its record", "build")],
-        [("Export, empty cache", "export"), ("Loading it, with its first call", "load")],
+        [("Export, empty cache", "export")],
     )
     for steps in runs:
         with tempfile.TemporaryDirectory() as cache:
@@ -74,16 +94,28 @@ def build_time(target: Target) -> Iterator[Figure]:
                 )
                 figures = json.loads(child.stdout)
                 yield f"{what}, {figures['nnz']:,} entries", f"{figures['seconds']:.2f} s"
+            if (export := Path(cache, _EXPORT)).exists():
+                yield load_time(export, target)
+
+
+def load_time(export: Path, target: Target) -> Figure:
+    """A new process, from its first import to the result of its first call."""
+    command = [sys.executable, "-c", _LOADING, str(export), "gpu" if target.is_gpu else "cpu"]
+    nnz, whole, imports, context = json.loads(subprocess.check_output(command))
+    shares = f"{imports:.2f} s for imports" + f" and {context:.2f} s to start the driver" * target.is_gpu
+    return (
+        f"Loading it in a new process, with its first call, {nnz:,} entries",
+        f"{whole:.2f} s, with {shares}",
+    )
 
 
 def _time_first_call(target: str, name: str) -> dict[str, Any]:
-    A, path = suite.tiled_graph(_ENTRIES), cache_dir() / "export"
-    task, X = {"op": "spmm", "A": A, "target": target, "k": 32}, np.ones((A.shape[1], 32), np.float32)
+    A, path = suite.tiled_graph(_ENTRIES), cache_dir() / _EXPORT
+    task = {"op": "spmm", "A": A, "target": target, "k": 32}
     build = partial(sdtvm.build, **task)
     calls: dict[str, Callable[[], object]] = {
         "build": build,
         "tune": partial(sdtvm.tune, **task, max_trials=16),
-        "load": lambda: sdtvm.load(path)(X),
     }
     # Creating the context is the driver's cost, and any GPU program has paid it.
     if target.startswith("cuda"):

@@ -1,9 +1,12 @@
 """Exported kernels, loaded again."""
 
+import gc
 import json
 import math
 import os
+import subprocess
 import threading
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +25,7 @@ from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
 from tests.support.matrices import operand
 from tests.support.plans import SPGEMM_STRATEGIES, STRATEGIES, samples, three_parts
-from tests.support.processes import script
+from tests.support.processes import python, script
 from tests.support.product_plans import small_plan
 from tests.support.products import assert_product, product_of
 from tests.support.tensor_plans import SM_90, TENSOR_STRATEGIES, allowances, sample
@@ -180,6 +183,70 @@ print(json.dumps([*results, sorted(compilers & set(sys.modules))]))
     assert imported == []
 
 
+IMPORTS_OF_A_CALL = """
+import json, sys, numpy, sdtvm
+if sys.argv[2] == "True":
+    from sdtvm.runtime import limits, needs
+    from tests.support.emulator import EmulatedGpu
+    gpu = EmulatedGpu()
+    gpu.capability, gpu.limits, gpu.runs, needs.open_gpu = (9, 0), limits.HOPPER, bool, lambda _: gpu
+f = sdtvm.load(sys.argv[1])
+result = f().data if "spgemm" in repr(f) else f(numpy.ones(f.shape[1], f.dtype))
+print(json.dumps([numpy.asarray(result).astype(float).tolist(), list(sys.modules)]))
+"""
+SLOW_IMPORTS = {"cupy", "ml_dtypes", "torch", "tvm", "tvm_ffi", "xgboost"}
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("spmv", "float32"), ("spmv", "bfloat16"), ("spgemm", "float32")])
+def test_a_new_process_imports_only_what_the_export_needs(backend, path, op, dtype):
+    A = sp.diags_array([1.0, 2.0, 3.0], format="csr")
+    backend.build(op, A, dtype=dtype).export(path)
+    with python("-c", IMPORTS_OF_A_CALL, path, backend.is_emulated, stdout=subprocess.PIPE) as process:
+        result, modules = json.loads(process.communicate()[0])
+    assert result == ([1, 4, 9] if op == "spgemm" else [1, 2, 3])
+    assert SLOW_IMPORTS.intersection(modules) == ({"ml_dtypes"} if dtype == "bfloat16" else set())
+
+
+def test_the_compiler_can_be_imported_after_a_load(path):
+    sdtvm.build("spmv", sp.eye_array(3), target="llvm").export(path)
+    program = """
+import sys, numpy, scipy.sparse, sdtvm
+f = sdtvm.load(sys.argv[1])
+x = f(numpy.ones(3))
+print(f(sdtvm.build("spmv", 2 * scipy.sparse.eye_array(3), target="llvm")(x)))
+"""
+    with python("-c", program, path, stdout=subprocess.PIPE) as process:
+        assert process.communicate()[0] == "[2. 2. 2.]\n"
+
+
+def test_code_that_does_not_load_is_reported(path):
+    sdtvm.build("spmv", even(), target="llvm").export(path)
+    manifest = container.read(path)
+    for image in manifest["sides"][0]["images"].values():
+        image[:4] = 0
+    container.write(path, manifest)
+    with pytest.raises(sdtvm.DeviceError, match=r"failed on a CPU kernel: .*kernel\.so"):
+        sdtvm.load(path)(operand(even(), None))
+
+
+def test_the_transpose_leads_back_without_a_cycle(path):
+    A = even()
+    sdtvm.build("spmv", A, target="llvm").export(path, transpose=True)
+    loaded = sdtvm.load(path)
+    twin, executable = loaded.T, weakref.ref(loaded._executable)
+    assert loaded.T is twin
+    assert twin.T is loaded
+    gc.disable()
+    try:
+        del loaded
+        assert twin.T.T is twin
+        assert_same(twin.T(operand(A, None)), reference(A, operand(A, None)))
+        del twin
+        assert executable() is None
+    finally:
+        gc.enable()
+
+
 @pytest.mark.parametrize(("capability", "begins"), [((9, 0), b"\x7fELF"), ((10, 0), b"//")])
 def test_a_later_gpu_gets_the_ptx(install, path, capability, begins):
     sdtvm.build("spmv", even(), target=SM_90).export(path)
@@ -258,6 +325,14 @@ def test_a_cpus_export_takes_no_gpu(path):
     sdtvm.build("spmv", even(), target="llvm").export(path)
     with pytest.raises(sdtvm.InputError, match="is for the CPU, so device=1 cannot apply"):
         sdtvm.load(path, device=1)
+
+
+def test_nor_a_gpus_the_cpu(path):
+    sdtvm.build("spmv", even(), target=SM_90).export(path)
+    with pytest.raises(
+        sdtvm.InputError, match="got 'cpu'; the export is for sm_90, and the CPU needs one of"
+    ):
+        sdtvm.load(path, device="cpu")
 
 
 def test_an_update_of_both_sides_is_not_interleaved_with_another(path):

@@ -97,7 +97,9 @@ def _call_global(name: bytes, *arguments: _Any | bytes) -> _Any:
 
 def _cell(argument: _Any | bytes) -> _Any:
     """A text's cell only points to it."""
-    return argument if isinstance(argument, _Any) else _Any(_TEXT, 0, ctypes.cast(argument, ctypes.c_void_p))
+    if isinstance(argument, _Any):
+        return argument
+    return _Any(_TEXT, 0, ctypes.cast(ctypes.c_char_p(argument), ctypes.c_void_p))
 
 
 def _failure() -> DeviceError:
