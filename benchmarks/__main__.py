@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -35,7 +35,7 @@ from sdtvm.tuning.runner import LocalRunner
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
-WIDTHS = (1, 8, 32, 128, 256)
+WIDTHS, SDDMM_WIDTHS = (1, 8, 32, 128, 256), (32, 128)
 
 Loaders = dict[str, suite.Loader]
 
@@ -75,13 +75,40 @@ def speed(
     setting = _setting(machine) | asdict(numerics) | {"max_trials": max_trials}
     if numerics.is_half and not machine.is_gpu:
         setting["opponents"] = "in float32 on the same values"
-    rates = bandwidth.measure() if large and machine.is_gpu else {}
+    _run_contest(machine, numerics, name, loaders, k or WIDTHS, max_trials, setting, out)
+
+
+@app.command()
+def sddmm(
+    folder: FolderArgument,
+    only: OnlyOption = None,
+    k: WidthsOption = None,
+    max_trials: int = 32,
+    out: OutOption = Path("results"),
+) -> None:
+    """Tune each matrix's SDDMM on the GPU, and time it beside cuSPARSE's."""
+    machine, loaders = _gpu(), _loaders(folder, None, only)
+    setting = _setting(machine) | {"max_trials": max_trials}
+    _run_contest(machine, Numerics(), "sddmm", loaders, k or SDDMM_WIDTHS, max_trials, setting, out)
+
+
+def _run_contest(
+    machine: Target,
+    numerics: Numerics,
+    name: str,
+    loaders: Loaders,
+    widths: Sequence[int],
+    max_trials: int,
+    setting: dict[str, Any],
+    out: Path,
+) -> None:
+    rates = bandwidth.measure() if name == "large" and machine.is_gpu else {}
     setting |= {f"{kind} GB/s": rate for kind, rate in rates.items()}
     results: list[Result] = []
     with LocalBuilder() as builder, LocalRunner() as runner:
         contest = Contest(machine, numerics, builder, runner)
         for matrix, load in loaders.items():
-            for result in contest.run(name, matrix, load(), k or WIDTHS, max_trials):
+            for result in contest.run(name, matrix, load(), widths, max_trials):
                 results.append(result)
                 print(f"{matrix} k={result.k}: {result.verdict}", file=sys.stderr)
                 # After every task, so that an interrupted run keeps what it measured.
@@ -218,6 +245,12 @@ def _chosen(loaders: Loaders, only: list[str] | None) -> Loaders:
     if not chosen:
         raise typer.BadParameter(f"no matrix to run; --only takes one of {', '.join(loaders)}")
     return chosen
+
+
+def _gpu() -> Target:
+    """For a benchmark that has no opponent on the CPU. A DeviceError says what is missing."""
+    open_gpu(0)
+    return as_target("cuda")
 
 
 def _setting(target: Target) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""cuSPARSE's SpMV and SpMM, called directly: torch and CuPy neither preprocess nor offer every algorithm.
+"""cuSPARSE's products, called directly: torch and CuPy neither preprocess nor offer every algorithm.
 
 In float32, Blocked-ELL is an opponent only where TF32 is allowed: its kernels all round their inputs to that.
 """
@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from ctypes import byref, c_int, c_size_t
+from ctypes import byref, c_int
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,13 +18,14 @@ from scipy.sparse import csr_array
 from benchmarks.cusparse_formats import pack_blocked_ell, pack_blocks, pack_sliced_ell
 from benchmarks.cusparse_library import (
     NON_TRANSPOSE,
+    TRANSPOSE,
     Packed,
     alpha_and_beta,
     compute_type,
     describe_dense,
     describe_sparse,
     load_library,
-    open_handle,
+    prepared,
 )
 from benchmarks.opponent import Failure, Opponent, Refusal, check_operands
 from benchmarks.suite import WEIGHT_BLOCKS
@@ -33,9 +35,10 @@ SPARE_ROWS = max(*BLOCK_SIZES, *WEIGHT_BLOCKS)
 
 # From cusparse.h.
 _SPMV_CSR = {"ALG_DEFAULT": 0, "CSR_ALG1": 2, "CSR_ALG2": 3}
-_SPMM_CSR = {"ALG_DEFAULT": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}
+SPMM_CSR = {"ALG_DEFAULT": 0, "CSR_ALG1": 4, "CSR_ALG2": 6, "CSR_ALG3": 12}
 _SPMV_SELL_ALG1, _SPMV_BSR_ALG1 = 5, 6
 _SPMM_BLOCKED_ELL_ALG1, _SPMM_BSR_ALG1 = 13, 14
+_SDDMM_ALG_DEFAULT = 0
 
 _Candidate = tuple[str, int, Callable[[], Packed | None]]
 """A name, an algorithm, and how to get the matrix in its format."""
@@ -102,9 +105,32 @@ class DeviceMatrix:
                     outcome = Failure.of(name, error)
                 yield outcome
 
+    def sddmm_opponents(
+        self, U: torch.Tensor, V: torch.Tensor, E: torch.Tensor
+    ) -> Iterator[Opponent | Failure]:
+        """As `opponents`, for U @ V.T at A's entries, whose values it leaves out.
+
+        There is one algorithm, and two ways to describe the same memory of V to it.
+        """
+        result, (alpha, beta) = replace(self.csr, values=E), alpha_and_beta(E.dtype)
+        for name, op, right in (("ALG_DEFAULT", TRANSPOSE, V), ("column-major", NON_TRANSPOSE, V.T)):
+            with ExitStack() as cleanup:
+                outcome: Opponent | Failure
+                try:
+                    u, v = (describe_dense(dense, cleanup) for dense in (U, right))
+                    operands = alpha, u, v, beta, describe_sparse(result, cleanup), compute_type(E.dtype)
+                    run = prepared(
+                        "SDDMM", (NON_TRANSPOSE, op, *operands, _SDDMM_ALG_DEFAULT), result, cleanup
+                    )
+                    E.zero_()
+                    outcome = Opponent(name, run, lambda: E, default=name == "ALG_DEFAULT")
+                except RuntimeError as error:
+                    outcome = Failure.of(name, error)
+                yield outcome
+
     def candidates(self, ndim: int, allows_tf32: bool, is_weights: bool) -> Iterator[_Candidate]:
         csr, is_vector = self.csr, ndim == 1
-        for name, algorithm in (_SPMV_CSR if is_vector else _SPMM_CSR).items():
+        for name, algorithm in (_SPMV_CSR if is_vector else SPMM_CSR).items():
             yield name, algorithm, lambda: csr
         if is_vector:
             yield "SELL_ALG1", _SPMV_SELL_ALG1, partial(pack_sliced_ell, csr)
@@ -126,32 +152,12 @@ def _set_up(
     A: Packed, algorithm: int, X: torch.Tensor, Y: torch.Tensor, cleanup: ExitStack
 ) -> Callable[[], None]:
     """Describe the operands, preprocess, and return the product alone."""
-    library, handle = load_library(), open_handle(X.device)
     product, transposes = ("SpMV", [NON_TRANSPOSE]) if X.ndim == 1 else ("SpMM", [NON_TRANSPOSE] * 2)
     alpha, beta = alpha_and_beta(X.dtype)
     a = describe_sparse(A, cleanup)
     x = describe_dense(_extend(X, A.shape[1]), cleanup)
     y = describe_dense(_extend(Y, A.shape[0]), cleanup)
-    arguments = (handle, *transposes, alpha, a, x, beta, y, compute_type(X.dtype), algorithm)
-    multiply = getattr(library, f"cusparse{product}")
-
-    def follow_stream() -> None:
-        library.cusparseSetStream(handle, torch.cuda.current_stream().cuda_stream)
-
-    def run() -> None:
-        follow_stream()
-        multiply(*arguments, buffer_address)
-
-    follow_stream()
-    size = c_size_t()
-    getattr(library, f"cusparse{product}_bufferSize")(*arguments, byref(size))
-    buffer = torch.empty(max(size.value, 1), dtype=torch.uint8, device=X.device)
-    buffer_address = buffer.data_ptr()
-    # Runs on other streams must end before torch reuses the memory, which this callback keeps until then.
-    cleanup.callback(lambda *_: torch.cuda.synchronize(), A, buffer)
-    if A.format == "Csr":  # The other formats have nothing to preprocess.
-        getattr(library, f"cusparse{product}_preprocess")(*arguments, buffer_address)
-    run()  # Some refusals come only now, and kernels are better loaded outside a capture.
+    run = prepared(product, (*transposes, alpha, a, x, beta, y, compute_type(X.dtype), algorithm), A, cleanup)
     Y.zero_()
     torch.cuda.synchronize()
     return run

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from contextlib import ExitStack
-from ctypes import byref, c_double, c_float, c_int, c_int64, c_void_p
+from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,7 +15,7 @@ import torch
 from benchmarks.opponent import Refusal
 
 # From cusparse.h and library_types.h.
-NON_TRANSPOSE, _BASE_ZERO, _INDEX_32I, _ORDER_ROW = 0, 0, 2, 2
+NON_TRANSPOSE, TRANSPOSE, _BASE_ZERO, _INDEX_32I, _ORDER_COLUMN, _ORDER_ROW = 0, 1, 0, 2, 1, 2
 DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 14}
 
 _SPMV = [c_void_p, c_int, *[c_void_p] * 5, c_int, c_int, c_void_p]
@@ -36,7 +37,8 @@ _SIGNATURES: dict[str, list[Any]] = {
     "SpMatGetSize": [c_void_p] * 4,
     "CsrSetPointers": [c_void_p] * 4,
     **{f"SpMV{step}": _SPMV for step in ("", "_bufferSize", "_preprocess")},
-    **{f"SpMM{step}": _SPMM for step in ("", "_bufferSize", "_preprocess")},
+    **{f"{name}{step}": _SPMM for name in ("SpMM", "SDDMM") for step in ("", "_bufferSize", "_preprocess")},
+    "DnMatSetValues": [c_void_p] * 2,
     "SpGEMM_createDescr": [c_void_p],
     "SpGEMM_destroyDescr": [c_void_p],
     "SpGEMM_workEstimation": [*_SPGEMM_VALUES, *_SIZE_AND_BUFFER],
@@ -97,11 +99,37 @@ def describe_sparse(A: Packed, cleanup: ExitStack) -> c_void_p:
 
 
 def describe_dense(dense: torch.Tensor, cleanup: ExitStack) -> c_void_p:
+    """It must be contiguous, or the transpose of one that is."""
     data = dense.data_ptr(), DATA_TYPES[dense.dtype]
     if dense.ndim == 1:
         return _describe("DnVec", "DnVec", cleanup, len(dense), *data)
-    rows, k = dense.shape
-    return _describe("DnMat", "DnMat", cleanup, rows, k, k, *data, _ORDER_ROW)
+    pitch, order = (dense.shape[1], _ORDER_ROW) if dense.is_contiguous() else (len(dense), _ORDER_COLUMN)
+    return _describe("DnMat", "DnMat", cleanup, *dense.shape, pitch, *data, order)
+
+
+def prepared(product: str, arguments: tuple[Any, ...], A: Packed, cleanup: ExitStack) -> Callable[[], None]:
+    """Give a product its buffer, preprocess it, and return the product alone, on torch's current stream."""
+    library, handle = load_library(), open_handle(A.values.device)
+    multiply = getattr(library, f"cusparse{product}")
+
+    def follow_stream() -> None:
+        library.cusparseSetStream(handle, torch.cuda.current_stream().cuda_stream)
+
+    def run() -> None:
+        follow_stream()
+        multiply(handle, *arguments, buffer_address)
+
+    follow_stream()
+    size = c_size_t()
+    getattr(library, f"cusparse{product}_bufferSize")(handle, *arguments, byref(size))
+    buffer = torch.empty(max(size.value, 1), dtype=torch.uint8, device=A.values.device)
+    buffer_address = buffer.data_ptr()
+    # Runs on other streams must end before torch reuses the memory, which this callback keeps until then.
+    cleanup.callback(lambda *_: torch.cuda.synchronize(), A, buffer)
+    if A.format == "Csr":  # The other formats have nothing to preprocess.
+        getattr(library, f"cusparse{product}_preprocess")(handle, *arguments, buffer_address)
+    run()  # Some refusals come only now, and kernels are better loaded outside a capture.
+    return run
 
 
 def _describe(create: str, destroy: str, cleanup: ExitStack, *arguments: int) -> c_void_p:

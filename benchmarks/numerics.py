@@ -48,9 +48,9 @@ class Numerics:
         words = name, self.is_half and self.dtype, self.precision, self.assume_finite and "finite"
         return "_".join(word for word in words if word)
 
-    def task(self, A: csr_array, k: int, target: Target) -> tuple[Task, Any]:
-        """SpMV if `k` is 1 and otherwise SpMM, and A's values in the dtype."""
-        return make_task("spmv" if k == 1 else "spmm", A, k=k, target=target, **asdict(self))
+    def task(self, A: csr_array, k: int, target: Target, op: str | None = None) -> tuple[Task, Any]:
+        """By default SpMV if `k` is 1 and otherwise SpMM; and A's values in the dtype."""
+        return make_task(op or ("spmv" if k == 1 else "spmm"), A, k=k, target=target, **asdict(self))
 
     def row_slack(self, A: csr_array) -> NDArray[np.float32]:
         """How far rounding to less than float32 may move each row of A @ X, for X uniform in [-1, 1).

@@ -49,6 +49,23 @@ class GpuSide:
         return differing_rows(theirs, ours.float(), self._row_slack)
 
 
+class SddmmSide(GpuSide):
+    """Its X is the pair of U and V."""
+
+    def operands(self, k: int) -> Operands:
+        values = self._matrix.csr.values
+        U, V = (
+            values.new_empty(rows, k).uniform_(-1, 1, generator=self._generator)
+            for rows in self._matrix.csr.shape
+        )
+        E = values.new_zeros(len(values))
+        return (U, V), E, self._matrix.sddmm_opponents(U, V, E)
+
+    def differing_rows(self, theirs: Any, ours: Any) -> int:
+        """Each entry counts as a row."""
+        return differing_rows(theirs * self._matrix.csr.values, ours, ours.new_zeros(1))
+
+
 class CpuSide:
     """SciPy and MKL have no 16-bit sparse product, so they get the rounded numbers as float32."""
 

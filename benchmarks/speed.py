@@ -13,8 +13,8 @@ from benchmarks import timing
 from benchmarks.bandwidth import moved_bytes
 from benchmarks.numerics import Numerics
 from benchmarks.opponent import Failure, Opponent
-from benchmarks.sides import CpuSide, GpuSide, side_for
-from sdtvm.kernel import Kernel
+from benchmarks.sides import CpuSide, GpuSide, SddmmSide, side_for
+from sdtvm.kernel import kernel_for
 from sdtvm.session import Session
 from sdtvm.target import Target
 from sdtvm.tuning.choice import Choice
@@ -48,7 +48,7 @@ class Result:
     python_call: float | None = None
     references: dict[str, float] = field(default_factory=dict)
     moved_bytes: int = 0
-    """The least that the tuned kernel reads and writes."""
+    """The least that the tuned kernel reads and writes, if it is a row-wise one."""
 
     @property
     def best(self) -> float:
@@ -72,20 +72,21 @@ class Contest:
         self, suite: str, name: str, A: csr_array, widths: Iterable[int], max_trials: int
     ) -> Iterator[Result]:
         numerics = self.numerics
-        side = side_for(A, numerics, self.target, suite == "weights")
+        op = "sddmm" if suite == "sddmm" else None
+        side = SddmmSide(A, numerics, False) if op else side_for(A, numerics, self.target, suite == "weights")
         for k in widths:
             start = time.perf_counter()
-            task, values = numerics.task(A, k, self.target)
+            task, values = numerics.task(A, k, self.target, op)
             session = Session(task, values)
             Tuner(self.builder, self.runner).run([session], Budget(max_trials))
             tuned_at = time.perf_counter()
             tuned = session.build()
             built_at = time.perf_counter()
             first = session.trials[0].plan
-            untuned = tuned if first == session.best else Kernel(task, values, Choice.given(task, first))
+            untuned = tuned if first == session.best else kernel_for(task, values, Choice.given(task, first))
 
             X, Y, opponents = side.operands(k)
-            product = tuned(X)
+            product = _call(tuned, X, None)()
             result = Result(
                 suite,
                 name,
@@ -100,7 +101,7 @@ class Contest:
                 trials=[
                     (t.plan.to_json(), t.seconds * 1e6 if t.seconds else t.error) for t in session.trials
                 ],
-                moved_bytes=moved_bytes(tuned, k),
+                moved_bytes=0 if op else moved_bytes(tuned, k),
             )
             if self.target.is_gpu:
                 result.cold = timing.cold_us(_call(tuned, X, Y))
@@ -146,5 +147,6 @@ def require_agreement(result: Result) -> None:
         )
 
 
-def _call(kernel: Kernel, X: Any, Y: Any) -> timing.Run:
-    return lambda: kernel(X, out=Y)
+def _call(kernel: Any, X: Any, Y: Any) -> timing.Run:
+    inputs = X if isinstance(X, tuple) else (X,)
+    return lambda: kernel(*inputs, out=Y)

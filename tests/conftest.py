@@ -45,6 +45,13 @@ def gpu(monkeypatch):
 
 
 @pytest.fixture
+def any_padding(monkeypatch):
+    """The limits would keep formats away from exactly the matrices that are hard for them."""
+    monkeypatch.setattr("sdtvm.strategy.structured.LEAST_SHARE", 0)
+    monkeypatch.setattr("sdtvm.strategy.row_wise.MAX_GROWTH", 1e6)
+
+
+@pytest.fixture
 def ctrl_c():
     """Ctrl-C works here and in child processes, though a shell's background job starts with it ignored."""
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -31,7 +31,7 @@ def batch_dots(tiling: Tiling, hardware: Hardware, *, in_vectors: bool) -> tvm.t
             for t in unroll(batch): v[t] = V[column[t], the lane's columns]
             for t in unroll(batch): dots[t] = sum(u * v[t])
             for distance in 1, 2, 4, ...:
-                keep half of the dots, hand the others to the lane at that distance, and add what it hands over
+                keep half of the dots, swap the others with the lane at that distance, and add
             E[place(round + column_lane)] = value(round + column_lane) * dots[0]
 
     Halving takes about one shuffle an entry, where a butterfly for each would take up to five, and leaves

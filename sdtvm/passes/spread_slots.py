@@ -15,7 +15,7 @@ from sdtvm.plan import floor_log2
 
 
 def spread_slots(column_lanes: int) -> tvm.transform.Pass:
-    """Put each of SDDMM's parts on the four axes that `fuse_parts` takes. It has one tile, whatever the width.
+    """Put each of SDDMM's parts on the four axes that `fuse_parts` takes, with one tile for any width.
 
     Before:
         for block in parallel(blocks):

@@ -18,7 +18,7 @@ class RuntimeSddmm(PackedKernel):
     def __call__(
         self, U: Any, V: Any, *, out: Any = None, alpha: float = 1.0, beta: float = 0.0, values: Any = None
     ) -> Any:
-        """`alpha * A.data[n] * dot(U[row], V[column]) + beta * out[n]` for each entry n, in the caller's order.
+        """`alpha * A.data[n] * dot(U[row], V[column]) + beta * out[n]` for each n of the caller's order.
 
         It is written to `out`, or to a fresh array of V's kind. `values` replaces A's for this call only.
         """

@@ -16,7 +16,7 @@ from sdtvm.target import Target
 def lower_sddmm(
     mod: IRModule, layouts: Sequence[Format], plan: Plan, target: Target, width: Expr | int, in_vectors: bool
 ) -> IRModule:
-    """The plan's vector sets the order of a sum, so it holds even where operands cannot be read `in_vectors`."""
+    """The plan's vector sets the order of a sum, so it holds even if nothing is read `in_vectors`."""
     tiling = plan.schedule
     if target.is_gpu:
         steps = [

@@ -14,11 +14,11 @@ from sdtvm.matrix import as_matrix
 from sdtvm.matrix.awkward import AWKWARD, shuffled, structured, whole_numbers, with_lengths
 from sdtvm.strategy import Structured
 from sdtvm.strategy.loader import find
-from tests.support.compare import assert_same, reference, rounding
+from tests.support.compare import assert_same, reduced, reference, rounding
 from tests.support.matrices import million_row, operand, shuffled_rows
 from tests.support.plans import STRATEGIES, samples, varied_plans
 
-pytestmark = pytest.mark.parametrize("strategy", STRATEGIES)
+pytestmark = [pytest.mark.parametrize("strategy", STRATEGIES), pytest.mark.usefixtures("any_padding")]
 
 USER_OPERATORS = {
     "min-plus": (
@@ -37,13 +37,6 @@ USER_OPERATORS = {
         (lambda a, x: np.exp(-np.abs(a - x)), np.add, 0.0),
     ),
 }
-
-
-@pytest.fixture(autouse=True)
-def _allow_any_padding(monkeypatch):
-    """The limits would keep formats away from exactly the matrices that are hard for them."""
-    monkeypatch.setattr("sdtvm.strategy.structured.LEAST_SHARE", 0)
-    monkeypatch.setattr("sdtvm.strategy.row_wise.MAX_GROWTH", 1e6)
 
 
 def build(backend, strategy, A, k, op=None, dtype="float32", choice=0, reorder=False, **options):
@@ -166,6 +159,15 @@ def test_a_users_operator(backend, strategy, A, name, k):
     expected = reference(A, X, *algebra)
     slack = 1e-4 * expected if name == "non-linear" else None
     assert_conforms(backend, build(backend, strategy, A, k, op), X, expected, slack=slack)
+
+
+@pytest.mark.parametrize(("reduce", "k", "reorder"), [("mean", 32, True), ("max", 7, False), ("min", None, False)])
+def test_reductions(backend, strategy, A, reduce, k, reorder):
+    for B in (shuffled(A), AWKWARD["empty rows at both ends"]()):
+        X = operand(B, k)
+        X[3], X[4] = np.nan, -np.inf
+        kernel = build(backend, strategy, B, k, reduce=reduce, reorder=reorder)
+        assert_conforms(backend, kernel, X, reduced(B, X, reduce).astype(np.float32).astype(np.float64))
 
 
 @pytest.mark.parametrize(

@@ -30,12 +30,12 @@ class Backend:
     def build(self, op, A, **options):
         return sdtvm.build(op, A, target=self.target, **options)
 
-    def results(self, kernel, X):
+    def results(self, kernel, *operands):
         """The product twice over. The emulator runs the second with blocks and threads in reverse order."""
-        first = kernel(X)
+        first = kernel(*operands)
         if self.is_emulated:
             kernel._device.backwards = not kernel._device.backwards
-        return first, kernel(X)
+        return first, kernel(*operands)
 
 
 BACKENDS = {

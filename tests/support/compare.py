@@ -21,6 +21,22 @@ def reference(A, X, term=np.multiply, combine=np.add, identity=0.0):
     return result
 
 
+def reduced(A, X, reduce):
+    """The product under `reduce=`."""
+    lengths = np.bincount(A.tocoo().row, minlength=A.shape[0]).reshape(-1, *[1] * (X.ndim - 1))
+    if reduce == "mean":
+        return reference(A, X) / np.maximum(lengths, 1)
+    combine, identity = (np.maximum, -np.inf) if reduce == "max" else (np.minimum, np.inf)
+    return np.where(lengths > 0, reference(A, X, np.multiply, combine, identity), 0)
+
+
+def sampled(A, U, V):
+    """SDDMM in float64, in the caller's entry order."""
+    coo = A.tocoo()
+    with np.errstate(invalid="ignore"):
+        return coo.data * (U[coo.row].astype(np.float64) * V[coo.col].astype(np.float64)).sum(axis=1)
+
+
 def assert_same(got, expected, dtype=np.float32, slack=None, note=""):
     """Same shape, the right dtype, NaN in the same places, and equal exactly or within `slack`."""
     assert isinstance(got, np.ndarray), note

@@ -25,9 +25,9 @@ def samples(name):
 
 
 @cache
-def varied_plans(name, target, k, dtype="float32"):
+def varied_plans(name, target, k, dtype="float32", op="spmm"):
     """The strategy's first plan, then the two that add most settings not yet seen."""
-    tasks = [make_task("spmm", A, target=target, k=k, dtype=dtype)[0] for A in samples(name)]
+    tasks = [make_task(op, A, target=target, k=k, dtype=dtype)[0] for A in samples(name)]
     offered = [plan for task in tasks for plan in find(name).plans(task)]
     chosen = offered[:1]
     for _ in range(2):
