@@ -194,7 +194,7 @@ f = sdtvm.load(sys.argv[1])
 result = f().data if "spgemm" in repr(f) else f(numpy.ones(f.shape[1], f.dtype))
 print(json.dumps([numpy.asarray(result).astype(float).tolist(), list(sys.modules)]))
 """
-SLOW_IMPORTS = {"cupy", "ml_dtypes", "torch", "tvm", "tvm_ffi", "xgboost"}
+SLOW_IMPORTS = {"cupy", "ml_dtypes", "scipy", "torch", "tvm", "tvm_ffi", "xgboost"}
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("spmv", "float32"), ("spmv", "bfloat16"), ("spgemm", "float32")])

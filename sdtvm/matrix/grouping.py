@@ -7,7 +7,6 @@ SciPy's CSC to CSR conversion is a stable counting sort that neither merges repe
 from __future__ import annotations
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from sdtvm.matrix.csr import Indices, Pattern
@@ -62,7 +61,9 @@ def ranks(is_first: NDArray[np.bool_]) -> Indices:
 def _sort_by_row(
     shape: tuple[int, int], indptr: Indices, row: Indices, payload: Indices
 ) -> tuple[Indices, Indices, Indices]:
-    result = scipy.sparse.csc_array((payload, row, indptr), shape=shape).tocsr()
+    from scipy.sparse import csc_array  # here, since a loaded export imports this module and never sorts
+
+    result = csc_array((payload, row, indptr), shape=shape).tocsr()
     return (
         result.indptr.astype(np.int32, copy=False),
         result.indices.astype(np.int32, copy=False),
