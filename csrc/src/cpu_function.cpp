@@ -11,6 +11,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "elf_image.hpp"
 #include "error.hpp"
 #include "thread_pool.hpp"
 
@@ -18,24 +19,15 @@ namespace sdtvm {
 namespace {
 
 // A binary imports one function from TVM, by which it reports arguments of the wrong number or type.
-// To export that name would intercept a real TVM in the same process, so the import is renamed instead.
-constexpr char kTheirRaise[] = "TVMFFIErrorSetRaisedFromCStrParts";
-constexpr char kOurRaise[sizeof kTheirRaise] = "sdtvm_private_raise";
+// To export that name would intercept a real TVM in the same process, so it is bound in the image.
+constexpr char kRaise[] = "TVMFFIErrorSetRaisedFromCStrParts";
 
 thread_local char raised[256];
 
-extern "C" void sdtvm_private_raise(const char* /*kind*/, const char** parts, int32_t count) {
+void note_raised(const char* /*kind*/, const char** parts, int32_t count) {
   for (int32_t i = 0; i < count; ++i) {
     if (parts[i]) std::strncat(raised, parts[i], sizeof raised - 1 - std::strlen(raised));
   }
-}
-
-std::string with_our_raise(std::string image) {
-  std::string_view theirs(kTheirRaise, sizeof kTheirRaise);
-  for (size_t at; (at = image.find(theirs)) != std::string::npos;) {
-    image.replace(at, theirs.size(), kOurRaise, sizeof kOurRaise);
-  }
-  return image;
 }
 
 // It finds TVM's other services through pointers that its loader fills.
@@ -51,13 +43,6 @@ void* allocate_workspace(int /*device_type*/, int /*device*/, uint64_t bytes, in
 int free_workspace(int /*device_type*/, int /*device*/, void* memory) {
   std::free(memory);
   return 0;
-}
-
-// A binary sees only global symbols, and this library may have been opened with RTLD_LOCAL.
-void publish_our_symbols() {
-  Dl_info self;
-  if (!dladdr(reinterpret_cast<void*>(&launch_parallel), &self)) return;
-  if (void* handle = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL)) dlclose(handle);
 }
 
 // dlopen takes only a path, and knows a library by it. So no two have the same, even after one is removed.
@@ -94,8 +79,7 @@ class CpuFunction : public Function {
  public:
   explicit CpuFunction(const Binary& binary) : count_(binary.parameters.size()) {
     TemporaryFile file;
-    file.write(with_our_raise(std::string(binary.image)));
-    publish_our_symbols();
+    file.write(with_import_bound(binary.image, kRaise, reinterpret_cast<void*>(note_raised)));
     library_.reset(dlopen(file.path(), RTLD_NOW | RTLD_LOCAL));
     if (!library_) {
       throw DeviceError(

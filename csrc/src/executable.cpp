@@ -73,8 +73,9 @@ Fixed Executable::place(const Field& packing, const Field& values) {
 void Executable::place_part(const Field& part, Address value_map, Fixed& fixed) {
   std::string prefix = part["name"].string() + "_";
   std::vector<double> work = part["work"].numbers();
-  int64_t carry_rows = part["carry_rows"].integer(),
-          first_value = part["value_offset"].integer(0, positions_);
+  int64_t first_value = part["value_offset"].integer(0, positions_);
+  // SDDMM has nothing to combine where a row is cut.
+  int64_t carry_rows = info_.kind == SDTVM_SDDMM ? 0 : part["carry_rows"].integer();
   if ((blocks_ += work.size()) > kMaxIndex) throw part.malformed("has more blocks than a grid holds");
 
   for (const auto& [name, size] : part["sizes"].members())
@@ -126,8 +127,9 @@ void Executable::run(Arguments& arguments, int64_t width, Address addresses, Str
   }
   Variant variant = serving(width, (addresses & (vector_ * bytes_of(info_.dtype) - 1)) == 0);
   // A block of SDDMM takes every column, and writes its entries even if there are none.
-  int64_t tiles =
-      info_.kind == SDTVM_SDDMM ? 1 : ceil_div(width, tile_vectors_ * (variant.has_vectors ? vector_ : 1));
+  int64_t tiles = info_.kind == SDTVM_SDDMM
+                      ? info_.nnz > 0
+                      : ceil_div(width, tile_vectors_ * (variant.has_vectors ? vector_ : 1));
   if (tiles == 0 || blocks_ == 0) return;
   const std::optional<Launch>& product = products_[variant.has_tuned_width][variant.has_vectors];
   if (!product) throw FileError("the export holds no code for the width ", width, "; export it again");

@@ -133,6 +133,9 @@ std::vector<double> Field::numbers() const {
   throw malformed("is not an array of numbers");
 }
 
-std::string Field::json() const { return value_->dump(); }
+std::string Field::json() const {
+  if (!value_->is_object()) throw malformed("is not an object");
+  return value_->dump();
+}
 
 }  // namespace sdtvm

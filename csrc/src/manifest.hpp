@@ -44,6 +44,7 @@ class Field {
   Array indices() const;
   // An array of any plain dtype, converted.
   std::vector<double> numbers() const;
+  // An object, as text.
   std::string json() const;
 
   template <typename... Pieces>
