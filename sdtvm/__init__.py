@@ -92,8 +92,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "strategy":
-        return import_module("sdtvm.strategy")
+    if name in ("strategy", "torch"):  # the latter is not in __all__, where it would hide torch itself
+        return import_module(f"sdtvm.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sdtvm' has no attribute {name!r}")
     return getattr(import_module(f"sdtvm.{_MODULES[name]}"), name)

@@ -1,0 +1,75 @@
+"""The products as functions. A is a SparseMM or a torch sparse tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sdtvm.api import build
+from sdtvm.errors import InputError, InputTypeError
+from sdtvm.integrations.torch.kernels import target_options
+from sdtvm.integrations.torch.module import SparseMM
+from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
+
+_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit")
+
+
+def spmm(
+    A: SparseMM | Tensor,
+    X: Tensor,
+    values: Tensor | None = None,
+    *,
+    reduce: str | None = None,
+    **options: Any,
+) -> Tensor:
+    """`A @ X`, with gradients for X and for the values. X is (..., cols, k), or a vector.
+
+    `values` (..., nnz) replace A's for this call. `reduce` is by default a module's own, else "sum".
+    For a sparse tensor the options are SparseMM's k, trials, precision, assume_finite and memory_limit.
+    """
+    module, values = _resolve(A, values, options)
+    return module(X, values, reduce=reduce)
+
+
+def sddmm(A: SparseMM | Tensor, U: Tensor, V: Tensor, values: Tensor | None = None, **options: Any) -> Tensor:
+    """`values[n] * dot(U[row], V[col])` for each entry, in entry order, with gradients for all three.
+
+    U is (..., rows, k) and V is (..., cols, k). The values are A's by default.
+    """
+    module, values = _resolve(A, values, options)
+    return module.sddmm(U, V, values)
+
+
+def softmax(A: SparseMM | Tensor, scores: Tensor) -> Tensor:
+    """The softmax of scores (..., nnz) over the entries of each of A's rows. A's values take no part."""
+    return _resolve(A, scores, {})[0].softmax(scores)
+
+
+@torch.compiler.disable
+def spgemm(A: Tensor, B: Tensor | None = None, **options: Any) -> Tensor:
+    """The product of two sparse tensors, as CSR. It has no gradient. The options are those of `build`."""
+    for role, matrix in {"A": A, "B": A if B is None else B}.items():
+        require_sparse(role, matrix, "a torch sparse tensor")
+        if matrix.requires_grad and torch.is_grad_enabled():
+            raise InputError(f"{role} requires a gradient, and spgemm has none; pass {role}.detach()")
+    if B is not None and B.device != A.device:
+        raise InputError(f"expected B on {A.device}, where A is, got it on {B.device}; move one with .to")
+    if B is not None and B.dtype != A.dtype:
+        raise InputTypeError(f"expected B of dtype {A.dtype}, that of A, got {B.dtype}; convert one with .to")
+    return build("spgemm", A, B=B, **target_options(A.device) | options)().to_torch()
+
+
+def _resolve(A: Any, values: Tensor | None, options: dict[str, Any]) -> tuple[SparseMM, Tensor | None]:
+    """The module to call, and the values to call it with."""
+    is_module = isinstance(A, SparseMM)
+    for name in options:
+        if is_module:
+            raise InputTypeError(f"a SparseMM has its options already; pass {name} when you make it")
+        if name not in _OPTIONS:
+            raise InputTypeError(f"unknown option {name!r}; the options are {', '.join(_OPTIONS)}")
+    if is_module:
+        return A, values
+    module, own = module_and_values(A, options, needs_values=values is None)
+    return module, own if values is None else values

@@ -1,0 +1,191 @@
+"""The kernels of one matrix: one for each operator, direction, width, dtype and device that is called."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sdtvm.errors import InputError
+from sdtvm.kernel import kernel_for
+from sdtvm.matrix import Indices, Matrix, Pattern, transpose
+from sdtvm.matrix.dtypes import cast
+from sdtvm.matrix.grouping import expand
+from sdtvm.session import Workload, tune_all
+from sdtvm.task import Task, make_task
+from sdtvm.tuning.choice import Choice, best_of, choose
+from sdtvm.tuning.records import Records
+
+SAMPLE = "sample"
+"""In place of a reduction's name, the kernel that takes a dot product at each entry."""
+
+# A kernel is fastest at its own width, but holds its own copy of the matrix. So a large matrix gets two
+# widths, as a network's hidden and last layers need, and a small one as many as fit in these entries.
+_FEWEST_WIDTHS, _MOST_WIDTHS, _SPARE_ENTRIES = 2, 8, 1 << 25
+
+_ARRAYS: dict[str, Callable[[Matrix], NDArray]] = {
+    "values": lambda matrix: matrix.values,
+    "lengths": lambda matrix: matrix.pattern.lengths,
+    "coordinates": lambda matrix: coordinates(matrix.pattern),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How kernels are built. `widths` are sure to get their own."""
+
+    widths: tuple[int, ...] = ()
+    trials: int = 0
+    precision: str | None = None
+    assume_finite: bool = False
+    memory_limit: int | None = None
+
+
+class Role(NamedTuple):
+    """What a kernel does, at whatever width."""
+
+    kind: str
+    """A reduction's name, or SAMPLE."""
+    transposed: bool
+    dtype: torch.dtype
+    device: torch.device
+
+
+class Kernels:
+    """The matrix stays on the host, out of the caller's reach, so no kernel's values can fall behind it."""
+
+    def __init__(self, matrix: Matrix, settings: Settings) -> None:
+        self.matrix, self.settings = matrix, settings
+        self.built: dict[Role, dict[int, Any]] = {}
+        """For each role, its kernels by the width that they were built for."""
+        self._serving: dict[tuple[Any, ...], Any] = {}
+        """A width keeps the kernel that first served it, since another might round differently."""
+        self._arrays: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kernels, (self.matrix, self.settings)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Kernels:
+        return Kernels(self.matrix, self.settings)  # nothing writes to a Matrix
+
+    def serving(self, kind: str, transposed: bool, X: Tensor) -> Any:
+        """The kernel for operands like the matrix X. This is on the path of every call."""
+        key = kind, transposed, X.dtype, X.device, X.shape[1]
+        kernel = self._serving.get(key)
+        if kernel is None:
+            with self._lock:
+                kernel = self._serving.get(key) or self._assign(Role(*key[:-1]), max(key[-1], 1))
+                self._serving[key] = kernel
+        return kernel
+
+    def array(self, name: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """One of the _ARRAYS, kept on the device. Do not write to it."""
+        with self._lock:
+            if (name, dtype, device) not in self._arrays:
+                with torch.inference_mode(False):
+                    host = torch.from_numpy(_ARRAYS[name](self.matrix))
+                    self._arrays[name, dtype, device] = host.to(device, dtype, copy=True)
+            return self._arrays[name, dtype, device]
+
+    def update_values(self, values: NDArray) -> None:
+        """Addresses stay, so captured CUDA graphs see the change."""
+        with self._lock:
+            holders = [
+                kernel
+                for role, built in self.built.items()
+                if role.kind != SAMPLE
+                for kernel in built.values()
+            ]
+            rounded = {dtype: cast(values, dtype) for dtype in {kernel.dtype for kernel in holders}}
+            self.matrix = replace(self.matrix, values=values)  # only now, so that a refusal changes nothing
+            for kernel in holders:
+                kernel.update_values(rounded[kernel.dtype])
+            for (name, _, _), array in self._arrays.items():
+                if name == "values":
+                    array.copy_(torch.from_numpy(values))
+
+    def _assign(self, role: Role, width: int) -> Any:
+        built = self.built.get(role, {})
+        if width not in built:
+            if not self._has_room(width, set(built)):
+                width = min({*built, *self.settings.widths}, key=lambda other: _mismatch(width, other))
+            if width not in built:
+                built = self.built[role] = built | {width: self._build(role, width)}
+        return built[width]
+
+    def _has_room(self, width: int, built: set[int]) -> bool:
+        """Vectors always have room, so that a softmax takes none from the products."""
+        room = np.clip(_SPARE_ENTRIES // max(self.matrix.pattern.nnz, 1), _FEWEST_WIDTHS, _MOST_WIDTHS)
+        return (
+            width == 1 or width in self.settings.widths or len({*built, *self.settings.widths} - {1}) < room
+        )
+
+    def _build(self, role: Role, width: int) -> Any:
+        # The copy of the pattern keeps the arrays that planning caches on it from outliving the build.
+        pattern = replace(self._transposed if role.transposed else self.matrix.pattern)
+        task = replace(empty_task(role, width, self.settings), pattern=pattern)
+        values = self.matrix.values
+        if role.kind == SAMPLE:
+            values = np.ones(pattern.nnz, task.dtype)
+        elif values.dtype != task.dtype:
+            values = cast(values, task.dtype)
+        is_tuned = width in self.settings.widths or not self.settings.widths
+        return kernel_for(task, values, _choose(task, self.settings.trials if is_tuned else 0))
+
+    @cached_property
+    def _transposed(self) -> Pattern:
+        return transpose(self.matrix.pattern)
+
+
+def empty_task(role: Role, width: int, settings: Settings) -> Task:
+    """The task for a matrix with no entries. Given the real one, `make_task` would copy it."""
+    options: dict[str, Any] = {"k": width, "dtype": role.dtype, "memory_limit": settings.memory_limit}
+    options |= target_options(role.device)
+    if role.kind == "sum" and width > 1:
+        options["assume_finite"] = settings.assume_finite
+        options["precision"] = settings.precision if role.dtype is torch.float32 else None
+    if role.kind != SAMPLE:
+        options["reduce"] = role.kind
+    return make_task("sddmm" if role.kind == SAMPLE else "spmm", scipy.sparse.csr_array((1, 1)), **options)[0]
+
+
+def target_options(device: torch.device) -> dict[str, Any]:
+    """The options with which `build` compiles for a device of torch's."""
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"sdtvm runs on cpu and cuda, not on {device}; move the tensors there")
+    return {"target": "llvm"} if device.type == "cpu" else {"target": "cuda", "device": device.index}
+
+
+def coordinates(pattern: Pattern) -> Indices:
+    """The row and the column of each entry, in the caller's order."""
+    result = np.empty((2, pattern.nnz), np.int32)
+    places = slice(None) if pattern.order is None else pattern.order
+    result[0, places], result[1, places] = expand(pattern.indptr), pattern.indices
+    return result
+
+
+def _mismatch(width: int, built_for: int) -> tuple[bool, int]:
+    """Idle lanes cost less than further passes over the matrix, so a wider kernel is preferred."""
+    return built_for < width, abs(built_for - width)
+
+
+def _choose(task: Task, trials: int) -> Choice:
+    """Tune, unless the record is from as many trials. So copies and later runs take the same plan."""
+    record = Records(task).best() if trials else None
+    if trials > (record.trials if record else 0):
+        return best_of(tune_all([_TaskWorkload(task)], max_trials=trials)[0])
+    return choose(task)
+
+
+class _TaskWorkload(Workload):
+    def __init__(self, task: Task) -> None:
+        self._task, self._values, self._calls, self._target = task, None, 1.0, None

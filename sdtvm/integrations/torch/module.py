@@ -1,0 +1,257 @@
+"""SparseMM: a sparse matrix as a torch module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from sdtvm.arguments import as_count
+from sdtvm.errors import InputError, InputTypeError
+from sdtvm.integrations.torch.batches import batched_product, batched_sample
+from sdtvm.integrations.torch.edges import adjacency
+from sdtvm.integrations.torch.handles import handle_for
+from sdtvm.integrations.torch.kernels import Kernels, Role, Settings, coordinates, empty_task
+from sdtvm.integrations.torch.operands import DTYPES, require_broadcast, require_shape, taken, working_dtype
+from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
+from sdtvm.matrix import Matrix, as_matrix
+from sdtvm.matrix.dtypes import working_dtype as host_dtype
+from sdtvm.runtime.sparse_matrix import SparseMatrix
+
+
+class SparseMM(nn.Module):
+    """`A @ X` with gradients. A is any matrix that `sdtvm.build` takes, and is copied.
+
+    Kernels are built by the first call that needs them, for its device, dtype and width.
+
+    k: the width, or widths, to build and tune for. By default those of the first calls.
+    trials: how many plans to measure for each kernel. With 0 a plan is chosen as by `build`.
+    reduce: "sum", "mean", "max" or "min", over the terms `a * x` of a row's entries.
+    trainable: whether the values are the parameter `values`. If not, `values` is None, and only
+        `update_values` and `load_state_dict` change them.
+    dtype, precision, assume_finite, memory_limit: as for `build`.
+    """
+
+    values: nn.Parameter | None
+    _placement: Tensor
+    """It holds nothing, and is moved and cast as the fixed values would be."""
+
+    def __init__(
+        self,
+        A: Any,
+        *,
+        k: int | Sequence[int] | None = None,
+        trials: int = 0,
+        reduce: str = "sum",
+        trainable: bool = False,
+        dtype: Any = None,
+        precision: str | None = None,
+        assume_finite: bool = False,
+        memory_limit: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.reduce = _checked_reduce(reduce)
+        settings = Settings(_widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit)
+        empty_task(Role("sum", False, torch.float32, torch.device("cpu")), 2, settings)  # to refuse them now
+        if getattr(A, "requires_grad", False) and not trainable:
+            raise InputError(
+                "the values require a gradient, which a copy would not pass on; detach them, and then "
+                "pass values= in each call, or trainable=True for a parameter of the module's own"
+            )
+        matrix = as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype)
+        self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
+        device = A.device if isinstance(A, Tensor) else "cpu"
+        placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)
+        values = matrix.values.astype(host_dtype(matrix.values.dtype), copy=False)
+        self.register_buffer("_placement", placement, persistent=False)
+        self.register_parameter(
+            "values", nn.Parameter(torch.from_numpy(values).to(placement, copy=True)) if trainable else None
+        )
+        self._adopt(Kernels(replace(matrix, values=values), settings))
+
+    @classmethod
+    def from_edge_index(
+        cls,
+        edge_index: Tensor,
+        edge_weight: Tensor | None = None,
+        num_nodes: int | tuple[int, int] | None = None,
+        **options: Any,
+    ) -> SparseMM:
+        """For PyG's edges, along which messages go from `edge_index[0]` to `edge_index[1]`.
+
+        `num_nodes` is by default one more than the highest index. For a bipartite graph it is
+        (sources, targets). Each edge is an entry, in the order given, and weighs 1 by default.
+        """
+        return cls(adjacency(edge_index, edge_weight, num_nodes), **options).to(edge_index.device)
+
+    def forward(self, X: Tensor, values: Tensor | None = None, *, reduce: str | None = None) -> Tensor:
+        """X is (..., cols, k), or a vector. `values` (..., nnz) replace the matrix's for this call."""
+        (rows, cols), own = self.shape, self.values
+        like = self._placement if own is None else own
+        reduce = self.reduce if reduce is None else _checked_reduce(reduce)
+        X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix")
+        values = own if values is None else values
+        if values is not None:
+            values = taken("values", values, like.device, X.dtype, "X")
+        handle, shape = self._handle, X.shape
+        if len(shape) == 2 and shape[0] == cols and (values is None or values.shape == (self.nnz,)):
+            return product(values, X, handle, rows, False, reduce)
+
+        is_vector = len(shape) == 1
+        require_shape("X", X, *((cols,) if is_vector else (cols, "k")))
+        if values is not None:
+            require_shape("values", values, self.nnz)
+            require_broadcast("values and X", values.shape[:-1], shape[:-2])
+        X = X[:, None] if is_vector else X
+        Y = batched_product(product, values, X, handle, rows, False, reduce)
+        return Y.squeeze(-1) if is_vector else Y
+
+    def sddmm(self, U: Tensor, V: Tensor, values: Tensor | None = None) -> Tensor:
+        """`values[n] * dot(U[row], V[col])` for each entry. U is (..., rows, k) and V is (..., cols, k)."""
+        like, handle = self._like(), self._handle
+        U = taken("U", U, like.device, like.dtype if values is None else None, "the matrix")
+        V = taken("V", V, like.device, U.dtype, "U")
+        require_shape("U", U, self.shape[0], "k")
+        require_shape("V", V, self.shape[1], U.shape[-1])
+        require_broadcast("U and V", U.shape[:-2], V.shape[:-2])
+        values = self.values if values is None else values
+        if values is None:
+            values = stored(handle, "values", self.nnz, U.dtype, U.device)
+        values = taken("values", values, like.device, U.dtype, "U")
+        require_shape("values", values, self.nnz)
+        dots = batched_sample(sample, U, V, handle, self.nnz)
+        require_broadcast("values and the dot products", values.shape[:-1], dots.shape[:-1])
+        return values * dots
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Of scores (..., nnz), over the entries of each row. It is computed in at least float32."""
+        device, handle, (rows, cols) = self._like().device, self._handle, self.shape
+        taken("scores", scores, device, None, "")
+        require_shape("scores", scores, self.nnz)
+        dtype, scores = scores.dtype, scores.to(working_dtype(scores.dtype))
+        ones = scores.new_ones(cols, 1)
+
+        def over_own_row(terms: Tensor, reduce: str) -> Tensor:
+            """For each entry, the reduction of its row's terms."""
+            totals = batched_product(product, terms, ones, handle, rows, False, reduce)
+            return batched_sample(sample, totals, ones, handle, self.nnz)
+
+        weights = (scores - over_own_row(scores.detach(), "max")).exp()
+        return (weights / over_own_row(weights, "sum")).to(dtype)
+
+    def update_values(self, values: Tensor) -> None:
+        """Replace the values, given in entry order, in place. They may be of any dtype and on any device."""
+        if not isinstance(values, Tensor) or values.shape != (self.nnz,):
+            found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+            raise InputError(f"expected values to be a tensor of shape ({self.nnz},), got {found}")
+        if values.requires_grad and torch.is_grad_enabled():
+            raise InputError(
+                "values require a gradient, which an update would not pass on; "
+                "pass values= in each call, or detach them"
+            )
+        if self.values is None:
+            self._kernels.update_values(_on_host(values, self._placement.dtype))
+            torch.autograd.graph.increment_version(self._handle)  # so that a pending backward pass refuses
+        else:
+            with torch.no_grad():
+                self.values.copy_(values)
+
+    def extra_repr(self) -> str:
+        return (
+            f"shape={self.shape}, nnz={self.nnz}, reduce={self.reduce}, trainable={self.values is not None}"
+        )
+
+    def _like(self) -> Tensor:
+        """A tensor with the matrix's device and dtype."""
+        return self._placement if self.values is None else self.values
+
+    def _adopt(self, kernels: Kernels) -> None:
+        self._kernels, self._handle = kernels, handle_for(kernels)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> SparseMM:
+        """Behind `.to`, `.double` and the like. The old kernels go once no backward pass needs them."""
+        old = self._placement
+        old_device, old_dtype, new = old.device, old.dtype, fn(old)
+        if new.dtype not in DTYPES:
+            raise InputTypeError(f"expected one of the dtypes {DTYPES}, got {new.dtype}")
+        super()._apply(fn, recurse)
+        matrix = self._kernels.matrix
+        if new.dtype != old_dtype:
+            matrix = Matrix(matrix.pattern, _on_host(torch.from_numpy(matrix.values), new.dtype))
+        if (new.device, new.dtype) != (old_device, old_dtype):
+            self._adopt(Kernels(matrix, self._kernels.settings))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_handle"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._adopt(self._kernels)
+
+    def _pattern_state(self) -> dict[str, Tensor]:
+        pattern = self._kernels.matrix.pattern
+        return {
+            "shape": torch.tensor(pattern.shape, device="cpu"),
+            "indices": torch.from_numpy(coordinates(pattern)),
+        }
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        state = self._pattern_state()
+        if self.values is None:
+            state["values"] = torch.from_numpy(self._kernels.matrix.values).to(
+                self._placement.dtype, copy=True
+            )
+        destination.update({prefix + name: tensor for name, tensor in state.items()})
+
+    def _load_from_state_dict(
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        """Values for another pattern would land on the wrong entries, so that is refused."""
+        pattern = self._pattern_state()
+        own_keys = [prefix + name for name in (*pattern, *(["values"] if self.values is None else []))]
+        missing += [key for key in own_keys if key not in state]
+        for name, own in pattern.items():
+            theirs = state.get(prefix + name, own)
+            if not torch.equal(theirs.cpu().to(own.dtype), own):
+                errors.append(
+                    f"{prefix}{name} is of another pattern or entry order than this SparseMM, which is "
+                    f"{self.shape} with {self.nnz} entries; make the module from the saved one, "
+                    "torch.sparse_coo_tensor(indices, values, shape.tolist())"
+                )
+                return
+        if self.values is None and prefix + "values" in state:
+            try:
+                self.update_values(state[prefix + "values"].detach())
+            except InputError as error:
+                errors.append(f"{prefix}values: {error}")
+        rest = {key: tensor for key, tensor in state.items() if key not in own_keys}
+        super()._load_from_state_dict(rest, prefix, metadata, strict, missing, unexpected, errors)
+
+
+def _checked_reduce(reduce: str) -> str:
+    if reduce not in REDUCTIONS:
+        raise InputError(f"expected reduce to be one of {REDUCTIONS}, got {reduce!r}")
+    return reduce
+
+
+def _widths(k: int | Sequence[int] | None) -> tuple[int, ...]:
+    widths = () if k is None else k if isinstance(k, Sequence) else (k,)
+    return tuple(as_count("k", width, least=1) for width in widths)
+
+
+def _on_host(values: Tensor, dtype: torch.dtype) -> NDArray:
+    """A private copy, rounded to the dtype. Half precision is held in float32, which both libraries have."""
+    return values.detach().to("cpu", dtype, copy=True).to(working_dtype(dtype)).contiguous().numpy()

@@ -1,0 +1,213 @@
+"""The two products and their derivatives.
+
+    product:  Y[row] += values[n] * X[col]        sample:  dots[n] = dot(U[row], V[col])
+
+Both are bilinear, and the derivatives of each are made of the two, so they exist to any order.
+Operands are checked by now, and have no batch dimensions. `values=None` means the matrix's own.
+The handle never comes first, since torch.compile places an operator on the device of its first tensor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from sdtvm.errors import InputError
+from sdtvm.integrations.torch import extrema
+from sdtvm.integrations.torch.batches import batched_product, batched_sample
+from sdtvm.integrations.torch.handles import kernels_of
+from sdtvm.integrations.torch.kernels import SAMPLE
+from sdtvm.integrations.torch.operands import working_dtype
+from sdtvm.integrations.torch.primitive import primitive
+
+Dims = tuple[int | None, ...]
+
+EXTREMA = ("max", "min")
+REDUCTIONS = ("sum", "mean", *EXTREMA)
+
+
+class Product:
+    """A @ X, or A.T @ X. `rows` are the result's, which a tracer cannot read from the handle."""
+
+    schema = "(Tensor? values, Tensor X, Tensor handle, SymInt rows, bool transposed, str reduce) -> Tensor"
+
+    @staticmethod
+    def run(
+        values: Tensor | None, X: Tensor, handle: Tensor, rows: int, transposed: bool, reduce: str
+    ) -> Tensor:
+        kernel = kernels_of(handle).serving(reduce, transposed, X)
+        return kernel(_bare(X)) if values is None else kernel(_bare(X), values=_bare(values))
+
+    @staticmethod
+    def fake(values: Tensor | None, X: Tensor, handle: Tensor, rows: int, *_: Any) -> Tensor:
+        return X.new_empty(rows, X.shape[1])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        values, X, handle, ctx.rows, ctx.transposed, ctx.reduce = inputs
+        ctx.cols, ctx.nnz = X.shape[0], None if values is None else values.shape[0]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(values, X, handle)
+        if ctx.reduce in EXTREMA:
+            ctx.save_for_backward(values, X, handle, output)
+        else:
+            for_values, for_x = ctx.needs_input_grad[:2]
+            ctx.save_for_backward(values if for_x else None, X if for_values else None, handle, None)
+
+    @staticmethod
+    def backward(ctx: Any, G: Tensor | None) -> tuple[Tensor | None, ...]:
+        if G is None:
+            return (None,) * 6
+        values, X, handle, Y = ctx.saved_tensors
+        for_values, for_x = ctx.needs_input_grad[:2]
+        grad_values = grad_x = None
+        if ctx.reduce in EXTREMA:
+            grad_values, grad_x = extremum_gradients(values, X, Y, G, handle)
+            return grad_values if for_values else None, grad_x if for_x else None, None, None, None, None
+        if ctx.reduce == "mean":
+            lengths = stored(handle, "lengths", ctx.rows, working_dtype(G.dtype), G.device)
+            G = (G / lengths.clamp(min=1)[:, None]).to(G.dtype)
+        if for_values:
+            U, V = (X, G) if ctx.transposed else (G, X)
+            grad_values = sample(U, V, handle, ctx.nnz)
+        if for_x:
+            grad_x = product(values, G, handle, ctx.cols, not ctx.transposed, "sum")
+        return grad_values, grad_x, None, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, values_tangent: Tensor | None, x_tangent: Tensor | None, *_: None) -> Tensor:
+        if ctx.reduce in EXTREMA:
+            raise InputError(f'reduce="{ctx.reduce}" has no forward-mode derivative; use backward')
+        values, X, handle = ctx.saved_tensors
+        rest = handle, ctx.rows, ctx.transposed, ctx.reduce
+        return _total(
+            None if values_tangent is None else product(values_tangent, X, *rest),
+            None if x_tangent is None else product(values, x_tangent, *rest),
+        )
+
+    @staticmethod
+    def batch(
+        apply: Callable[..., Tensor], dims: Dims, values: Tensor | None, X: Tensor, *rest: Any
+    ) -> Tensor:
+        return batched_product(apply, _batch_first(values, dims[0]), _batch_first(X, dims[1]), *rest)
+
+
+class Sample:
+    """U @ V.T at A's `nnz` entries. A's values take no part."""
+
+    schema = "(Tensor U, Tensor V, Tensor handle, SymInt nnz) -> Tensor"
+
+    @staticmethod
+    def run(U: Tensor, V: Tensor, handle: Tensor, nnz: int) -> Tensor:
+        return kernels_of(handle).serving(SAMPLE, False, U)(_bare(U), _bare(V))
+
+    @staticmethod
+    def fake(U: Tensor, V: Tensor, handle: Tensor, nnz: int) -> Tensor:
+        return U.new_empty(nnz)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        U, V, handle, ctx.nnz = inputs
+        ctx.rows, ctx.cols = U.shape[0], V.shape[0]
+        for_u, for_v = ctx.needs_input_grad[:2]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(U, V, handle)
+        ctx.save_for_backward(U if for_v else None, V if for_u else None, handle)
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor | None) -> tuple[Tensor | None, ...]:
+        if g is None:
+            return (None,) * 4
+        U, V, handle = ctx.saved_tensors
+        for_u, for_v = ctx.needs_input_grad[:2]
+        grad_u = product(g, V, handle, ctx.rows, False, "sum") if for_u else None
+        grad_v = product(g, U, handle, ctx.cols, True, "sum") if for_v else None
+        return grad_u, grad_v, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, u_tangent: Tensor | None, v_tangent: Tensor | None, *_: None) -> Tensor:
+        U, V, handle = ctx.saved_tensors
+        return _total(
+            None if u_tangent is None else sample(u_tangent, V, handle, ctx.nnz),
+            None if v_tangent is None else sample(U, v_tangent, handle, ctx.nnz),
+        )
+
+    @staticmethod
+    def batch(apply: Callable[..., Tensor], dims: Dims, U: Tensor, V: Tensor, *rest: Any) -> Tensor:
+        return batched_sample(apply, _batch_first(U, dims[0]), _batch_first(V, dims[1]), *rest)
+
+
+class Terminal:
+    """The rules of an operation that has no derivative and no batches."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Nothing is saved."""
+
+    @staticmethod
+    def backward(*_: Any) -> NoReturn:
+        raise InputError('reduce="max" and "min" have no second derivative; only "sum" and "mean" do')
+
+    jvp = backward
+
+    @staticmethod
+    def batch(*_: Any) -> NoReturn:
+        raise InputError('vmap cannot run over the gradient of reduce="max" or "min"; use a loop')
+
+
+class ExtremumGradients(Terminal):
+    """Of the values and of X, for the maximum or minimum Y and its gradient G."""
+
+    schema = "(Tensor? values, Tensor X, Tensor Y, Tensor G, Tensor handle) -> (Tensor, Tensor)"
+
+    @staticmethod
+    def run(values: Tensor | None, X: Tensor, Y: Tensor, G: Tensor, handle: Tensor) -> tuple[Tensor, Tensor]:
+        kernels = kernels_of(handle)
+        row, col = kernels.array("coordinates", torch.int32, X.device)
+        weights = kernels.array("values", X.dtype, X.device) if values is None else values
+        return extrema.gradients(row, col, weights, X, Y, G, for_values=values is not None)
+
+    @staticmethod
+    def fake(values: Tensor | None, X: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
+        return X.new_empty(0 if values is None else values.shape), X.new_empty(X.shape)
+
+
+class CopyStored(Terminal):
+    """One of the matrix's arrays, with the dtype and device of `like`."""
+
+    schema = "(Tensor like, Tensor handle, str name, SymInt size) -> Tensor"
+
+    @staticmethod
+    def run(like: Tensor, handle: Tensor, name: str, size: int) -> Tensor:
+        return kernels_of(handle).array(name, like.dtype, like.device).clone()
+
+    @staticmethod
+    def fake(like: Tensor, handle: Tensor, name: str, size: int) -> Tensor:
+        return like.new_empty(size)
+
+
+product = primitive("product", Product)
+sample = primitive("sample", Sample)
+extremum_gradients = primitive("extremum_gradients", ExtremumGradients)
+copy_stored = primitive("copy_stored", CopyStored)
+
+
+def stored(handle: Tensor, name: str, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A copy of the matrix's "values", or of its row "lengths"."""
+    return copy_stored(torch.empty(0, dtype=dtype, device=device), handle, name, size)
+
+
+def _bare(tensor: Tensor) -> Tensor:
+    """As a kernel's shortest path wants it."""
+    return (tensor.detach() if tensor.requires_grad else tensor).contiguous()
+
+
+def _batch_first(tensor: Tensor | None, dim: int | None) -> Any:
+    return tensor if tensor is None or dim is None else tensor.movedim(dim, 0)
+
+
+def _total(first: Tensor | None, second: Tensor | None) -> Any:
+    return second if first is None else first if second is None else first + second
