@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse  # which loads csgraph when it is first used: that would slow every start
@@ -15,6 +18,9 @@ Integers = NDArray[np.integer]
 
 _GOLDEN = 0x9E3779B1  # A prime close to 2**32 over the golden ratio, so its multiples spread evenly.
 _REUSE_SAMPLE = 60_000  # Rows and entries that `reuse` reads: more are steadier and slower.
+_STRETCH_ENTRIES = 1 << 16
+# What thinning leaves at least: in all, in the mean row, and of the columns. More find fainter likeness.
+_ORDERED_ENTRIES, _ORDERED_LENGTH, _ORDERED_COLUMNS = 1 << 22, 64, 1024
 _JUDGED_ENTRIES, _JUDGED_COLUMNS = 400_000, 8  # Fewer are quicker, but let one long column pick the order.
 _HEIGHTS = (4, 8, 64, 1024)  # Orders are judged as much by sharing in registers as by sharing in caches.
 _TOLERANCE = 1.05  # The growth in loads at the least height that a gain at the others may cost.
@@ -44,10 +50,7 @@ def reuse(pattern: Pattern, height: int) -> float:
 
 def equal_rows(pattern: Pattern) -> Indices:
     """For each row, the lowest row that stores the same sequence of columns."""
-    places = np.arange(pattern.nnz, dtype=np.int32) - np.repeat(pattern.indptr[:-1], pattern.lengths)
-    sums = np.zeros(pattern.nnz + 1, np.uint32)
-    np.cumsum(scramble(scramble(places) ^ pattern.indices.view(np.uint32)), out=sums[1:])
-    hashes = np.diff(sums[pattern.indptr])
+    hashes = np.concatenate([_row_hashes(*stretch) for stretch in _stretches(pattern)])
     labels = np.arange(pattern.rows, dtype=np.int32)
     rows = _argsort(hashes)
     # Each row is compared with the lowest of its hash. Those that only collided with it go round again.
@@ -63,6 +66,13 @@ def equal_rows(pattern: Pattern) -> Indices:
     return labels
 
 
+def _row_hashes(starts: Indices, columns: Indices) -> NDArray[np.uint32]:
+    places = np.arange(len(columns), dtype=np.int32) - np.repeat(starts[:-1], np.diff(starts))
+    sums = np.zeros(len(columns) + 1, np.uint32)
+    np.cumsum(scramble(scramble(places) ^ columns.view(np.uint32)), out=sums[1:])
+    return np.diff(sums[starts])
+
+
 def order_by_similarity(pattern: Pattern) -> Indices:
     """A permutation of the rows that puts those which share columns next to each other.
 
@@ -70,7 +80,7 @@ def order_by_similarity(pattern: Pattern) -> Indices:
     each tree level by level, for meshes; each tree branch by branch, for chains and road maps;
     and each community level by level, for graphs in which a single tree soon reaches everything.
     """
-    given = np.arange(pattern.rows, dtype=np.int32)
+    given, pattern = np.arange(pattern.rows, dtype=np.int32), _thinned(pattern)
     # SciPy's searches number their edges in 32 bits.
     if not pattern.nnz or 2 * (pattern.nnz + pattern.rows) > MAX_INDEX:
         return given
@@ -91,6 +101,28 @@ def order_by_similarity(pattern: Pattern) -> Indices:
     rows = filled[rows]
     orders = [given, *(np.concatenate([rows[walk], empty]) for walk in walks)]
     return _best_order(pattern, orders)
+
+
+def _thinned(pattern: Pattern) -> Pattern:
+    """Of a large matrix with long rows, a sample of the columns. Rows that shared many still share some."""
+    share = max(_ORDERED_ENTRIES, _ORDERED_LENGTH * pattern.rows) / max(pattern.nnz, 1)
+    if share >= 0.5 or share * pattern.cols < _ORDERED_COLUMNS:
+        return pattern
+    lengths, indices = [], []
+    for starts, columns in _stretches(pattern):
+        kept = np.flatnonzero(scramble(columns) < int(share * 2**32))
+        lengths.append(np.diff(np.searchsorted(kept, starts)))
+        indices.append(columns[kept])
+    indptr = np.cumsum(np.concatenate([[0], *lengths]), dtype=np.int32)
+    return Pattern(pattern.shape, indptr, np.concatenate(indices))
+
+
+def _stretches(pattern: Pattern) -> Iterator[tuple[Indices, Indices]]:
+    """Consecutive rows, few enough for temporary arrays to stay in the cache: their starts and columns."""
+    cuts = np.flatnonzero(np.diff(pattern.indptr[:-1] // _STRETCH_ENTRIES)) + 1
+    for first, end in pairwise([0, *cuts, pattern.rows]):
+        starts = pattern.indptr[first : end + 1]
+        yield starts - starts[0], pattern.indices[starts[0] : starts[-1]]
 
 
 def _best_order(pattern: Pattern, orders: list[Indices]) -> Indices:

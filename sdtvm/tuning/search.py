@@ -22,8 +22,9 @@ from sdtvm.tuning.planner import LEADERS, Planner
 _TRIALS_PER_BRANCH = 10  # until another opens
 _SHARPNESS = 10  # a branch that is 7% slower gets half the trials
 _TRIALS_PER_MUTANT, _FIRST_MUTANT = 4, 8
-# Ordering the rows takes as long as many trials, so it waits, and the longer for a larger matrix.
-_REORDERING_TURN, _ENTRIES_PER_TURN = 2, 3_000_000
+# Ordering the rows takes as long as many trials, so it waits, and the longer for a larger matrix,
+# up to the size from which packing makes a trial as much dearer.
+_REORDERING_TURN, _LATEST_REORDERING_TURN, _ENTRIES_PER_TURN = 2, 5, 3_000_000
 _GAIN = 0.02  # less is noise, and does not end a stall
 _FREE_OPENING = 4  # trials, before the free branch must earn more: a first proposal seldom works
 
@@ -81,7 +82,8 @@ class Search:
 
     def _candidates(self) -> Iterator[Plan]:
         turn = _REORDERING_TURN + self._space.features(False)["entries"] / _ENTRIES_PER_TURN
-        reordered, opened = len(self._seen) >= turn, len(self._seen) // _TRIALS_PER_BRANCH + LEADERS
+        reordered = len(self._seen) >= min(turn, _LATEST_REORDERING_TURN)
+        opened = len(self._seen) // _TRIALS_PER_BRANCH + LEADERS
         from_branches = partial(self._from_branches, opened, queues={})
         while plan := self._untuned() or self._mutant() or from_branches(reordered) or from_branches(True):
             self._charge(plan)

@@ -98,6 +98,18 @@ def test_communities_come_together():
     assert exact_reuse(pattern, 128, order) > 1.6 * exact_reuse(pattern, 128)
 
 
+def test_a_sample_of_the_columns_orders_long_rows_nearly_as_well(monkeypatch):
+    A = community_graph(4000, mean_degree=200, max_degree=900, communities=8)
+    pattern = as_matrix(A).pattern
+    whole = order_by_similarity(pattern)
+    monkeypatch.setattr("sdtvm.matrix.similarity._ORDERED_ENTRIES", 0)
+    thinned = order_by_similarity(pattern)
+    assert not np.array_equal(thinned, whole)
+    assert np.array_equal(np.sort(thinned), np.arange(4000))
+    given, best, reached = (reuse(as_matrix(B).pattern, 64) for B in (A, A[whole], A[thinned]))
+    assert reached - given > 0.5 * (best - given) > 0
+
+
 def test_a_tall_matrix_with_few_columns_is_ordered(monkeypatch):
     monkeypatch.setattr(similarity, "_JUDGED_ENTRIES", 1)  # As if the matrix were huge.
     pattern = pattern_of(with_lengths(np.full(1600, 1), 20))
