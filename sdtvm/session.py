@@ -83,13 +83,13 @@ def tune_all(
     callbacks = _listed("callbacks", callbacks, "functions", callable)
     if not workloads:
         raise InputError("there is no workload to tune")
+    if llm is not None and any(isinstance(workload._task, SddmmTask) for workload in workloads):
+        raise InputError("a model cannot propose kernels for sddmm; tune it without llm=")
     budget, llm = _budget(max_trials, timeout, len(workloads)), as_llm(llm)
     if llm and (rpc is not None or isinstance(runner, RpcRunner)):
         raise InputError(
             "llm= tries proposals in a sandbox on this machine, not over rpc; tune on the server"
         )
-    if llm and any(isinstance(workload._task, SddmmTask) for workload in workloads):
-        raise InputError("a model cannot propose kernels for sddmm; tune it without llm=")
     for name, part, kind in (
         ("builder", builder, Builder),
         ("runner", runner, Runner),

@@ -11,7 +11,7 @@ import math
 from sdtvm.backends.llvm import vector_bytes
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
 from sdtvm.strategy.regret import Regrets, power_of_two_above
-from sdtvm.task import Task
+from sdtvm.task import SddmmTask, Task
 
 CPU_TOTALS = 8
 """Vector registers for totals, of the 16 that AVX2 has."""
@@ -26,6 +26,8 @@ def gpu_choices(task: Task) -> dict[str, Regrets]:
     is_short = mean_length < 6  # runs would be mostly padding
     if is_vector and entries >= 8 and not is_short:
         in_flight = {8: 0, 4: 0.02}
+    elif isinstance(task, SddmmTask):  # a batch shares its shuffles, and its stores fill a sector
+        in_flight = {8: 0, 4: 0.03}
     elif task.pattern.rows * task.k > _MANY_OUTPUTS and mean_length < 16:  # more warps beat deeper batches
         in_flight = {2: 0, 4: 0.015}
     else:

@@ -7,7 +7,7 @@ import pytest
 
 from sdtvm.matrix.awkward import AWKWARD, shuffled, whole_numbers
 from tests.support.compare import assert_same, sampled
-from tests.support.matrices import million_row, shuffled_rows
+from tests.support.matrices import factors, million_row, shuffled_rows
 from tests.support.plans import STRATEGIES, samples, varied_plans
 
 pytestmark = [pytest.mark.parametrize("strategy", STRATEGIES), pytest.mark.usefixtures("any_padding")]
@@ -17,10 +17,6 @@ def build(backend, strategy, A, k, dtype="float32", choice=0, reorder=False):
     plans = varied_plans(strategy, backend.target, k, dtype, "sddmm")
     plan = replace(plans[choice % len(plans)], reorder=reorder)
     return backend.build("sddmm", A, k=k, dtype=dtype, plan=plan)
-
-
-def factors(A, k, dtype=np.float32):
-    return [whole_numbers((rows, k), seed=seed).astype(dtype) for seed, rows in enumerate(A.shape)]
 
 
 @pytest.fixture

@@ -161,7 +161,9 @@ def test_a_users_operator(backend, strategy, A, name, k):
     assert_conforms(backend, build(backend, strategy, A, k, op), X, expected, slack=slack)
 
 
-@pytest.mark.parametrize(("reduce", "k", "reorder"), [("mean", 32, True), ("max", 7, False), ("min", None, False)])
+@pytest.mark.parametrize(
+    ("reduce", "k", "reorder"), [("mean", 32, True), ("max", 7, False), ("min", None, False)]
+)
 def test_reductions(backend, strategy, A, reduce, k, reorder):
     for B in (shuffled(A), AWKWARD["empty rows at both ends"]()):
         X = operand(B, k)

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 import tvm
 from tvm import s_tir, tirx
-from tvm.ir import Call, IRModule, TensorLoad, Var
+from tvm.ir import IRModule, TensorLoad, Var
 
 import sdtvm
 from sdtvm import ir, passes
 from sdtvm.formats import AdaptiveBlocks, Binned, Blocked, Csr, Format, MergePath, PaddedBins, SlicedEll
 from sdtvm.matrix.awkward import mixed
-from sdtvm.ops import SPMM, SPMV
+from sdtvm.ops import SPMM, SPMV, RowWise, reducing
 from sdtvm.passes import nest
 from sdtvm.passes.mark_streams import STREAMS
 from sdtvm.strategy import Tiling, map_to_cores, map_to_grid
@@ -21,6 +21,7 @@ from sdtvm.strategy.loader import find
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts
+from tests.support.programs import apply, calls, loads_of, loops
 
 A = mixed()
 X = operand(A, 8)
@@ -33,25 +34,9 @@ def decomposed(formats=PARTS, width=8, op=SPMM):
     return passes.decompose_format(formats, width)(IRModule({"main": op.prim_func()}))
 
 
-def apply(mod, *steps):
-    return tvm.transform.Sequential(list(steps))(mod)
-
-
 def before_fusion(formats=PARTS, width=8, tiling=TILING):
     mod = map_to_grid(decomposed(formats, width), tiling)
     return apply(mod, passes.reduce_lanes(), passes.jam_columns(vector_arithmetic=False))
-
-
-def loads_of(node, name):
-    return [load for load in ir.find(node, TensorLoad) if load.source.name == name]
-
-
-def loops(node, role):
-    return [loop for loop in ir.find(node, tirx.For) if nest.has_role(loop, role)]
-
-
-def calls(node, name):
-    return [call for call in ir.find(node, Call) if name in call.op.name or name in str(call.args[0])]
 
 
 @pytest.fixture
@@ -78,6 +63,15 @@ def test_an_operator_runs_unscheduled(op, operand_of):
     function = tvm.compile(op.prim_func(), target="llvm")["main"]
     function(A.indptr.astype(np.int32), A.indices.astype(np.int32), A.data.copy(), given, out, 2.0, 3.0)
     assert_same(out, 2 * reference(A, given) + 3)
+
+
+def test_finishing_rows_changes_only_the_store():
+    mean = reducing(SPMM, "mean")
+    func = passes.finish_rows(mean.reduction)(IRModule({"main": mean.prim_func()}))["main"]
+    operator = RowWise.of(func, 8)
+    assert [extra.name for extra in operator.extras] == ["row_lengths"]
+    assert loads_of(operator.store, "row_lengths")
+    assert not loads_of(operator.update, "row_lengths")
 
 
 class TestDecomposeFormat:

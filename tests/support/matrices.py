@@ -13,6 +13,11 @@ def operand(A, k, dtype=np.float32):
     return whole_numbers(A.shape[1] if k is None else (A.shape[1], k), dtype, seed=1)
 
 
+def factors(A, k):
+    """SDDMM's U and V."""
+    return [whole_numbers((rows, k), seed=seed) for seed, rows in enumerate(A.shape)]
+
+
 def shuffled_rows(A):
     return A[np.random.default_rng(2).permutation(A.shape[0])]
 
