@@ -27,6 +27,7 @@ from benchmarks.speed import Contest, Result
 from benchmarks.survey import Standings, Survey
 from benchmarks.survey_report import survey_report
 from sdtvm.cost_model.measurements import read_measurements
+from sdtvm.matrix.generate import community_graph
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.target import Target, as_target
@@ -35,7 +36,7 @@ from sdtvm.tuning.runner import LocalRunner
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
-WIDTHS, SDDMM_WIDTHS = (1, 8, 32, 128, 256), (32, 128)
+WIDTHS, SDDMM_WIDTHS, HIDDEN_WIDTHS = (1, 8, 32, 128, 256), (32, 128), (8, 256)
 
 Loaders = dict[str, suite.Loader]
 
@@ -170,6 +171,45 @@ def spgemm(
 
 
 @app.command()
+def gcn(
+    folder: FolderArgument = None,
+    only: OnlyOption = None,
+    hidden: Annotated[list[int] | None, typer.Option(help="A hidden width; repeatable.")] = None,
+    max_trials: Annotated[int, typer.Option(help="For each kernel of the hidden width; 0 tunes none.")] = 12,
+    out: OutOption = Path("results"),
+) -> None:
+    """Train a two-layer GCN on the GPU: on the folder's graphs, or without one on a Reddit-shaped graph."""
+    setting, results = _setting(_gpu()) | {"max_trials": max_trials}, []
+    from benchmarks.gcn import gcn_report, train_all
+
+    loaders = _loaders(folder, None, only) if folder else {"reddit_like": community_graph}
+    for graph, load in loaders.items():
+        for result in train_all(graph, load(), hidden or HIDDEN_WIDTHS, max_trials):
+            results.append(result)
+            print(result.summary, file=sys.stderr)
+            text = _write(
+                out,
+                "gcn" if folder else "gcn_large",
+                setting,
+                list(map(asdict, results)),
+                gcn_report(results),
+            )
+    print(text)
+
+
+@app.command()
+def cg(
+    side: Annotated[int, typer.Option(min=2, help="Of the grid.")] = 100, out: OutOption = Path("results")
+) -> None:
+    """Solve a 27-point stencil in float64 by CuPy's conjugate gradients, on its matrix and on a kernel."""
+    setting = _setting(_gpu())
+    from benchmarks.cg import cg_report, solve_both
+
+    results = solve_both(side)
+    print(_write(out, "cg", setting, list(map(asdict, results)), cg_report(results)))
+
+
+@app.command()
 def reach(
     measurements: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="From `sdtvm collect`.")],
     out: OutOption = Path("results"),
@@ -184,12 +224,27 @@ def reach(
 
 
 @app.command()
-def costs(target: TargetOption = None, out: OutOption = Path("results")) -> None:
+def costs(
+    large: Annotated[bool, typer.Option(help="Measure the build for a Reddit-shaped graph instead.")] = False,
+    target: TargetOption = None,
+    out: OutOption = Path("results"),
+) -> None:
     """Measure the Python call, the features, the build, a short tuning and packing."""
     machine = as_target(target)
-    figures = [*cost_measures.call_overhead(machine), *cost_measures.feature_time()]
-    figures += [*cost_measures.build_time(machine), *packing()]
-    print(_write(out, "costs", _setting(machine), dict(figures), table(["What", "Figure"], figures) + "\n"))
+    if large:
+        figures = list(cost_measures.large_build(machine))
+    else:
+        figures = [*cost_measures.call_overhead(machine), *cost_measures.feature_time()]
+        figures += [*cost_measures.build_time(machine), *packing()]
+    print(
+        _write(
+            out,
+            "costs" + "_large" * large,
+            _setting(machine),
+            dict(figures),
+            table(["What", "Figure"], figures) + "\n",
+        )
+    )
 
 
 @app.command()

@@ -5,23 +5,29 @@ from __future__ import annotations
 import gc
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import psutil
 from scipy.sparse import eye_array
 
 import sdtvm
 from benchmarks import suite, timing
 from sdtvm.cache import cache_dir
+from sdtvm.machine import open_device
+from sdtvm.matrix.generate import community_graph
 from sdtvm.runtime.libraries import library_class
 from sdtvm.target import Target
 from sdtvm.task import make_task
@@ -48,6 +54,13 @@ kernel(numpy.ones((kernel.shape[1], 32), numpy.float32))
 whole = time.perf_counter() - started
 print(json.dumps([kernel.nnz, whole, imported - started, opened - imported]))
 """
+
+
+@contextmanager
+def empty_cache() -> Iterator[str]:
+    """For this process and its children, a cache folder with no binary and no record."""
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, SDTVM_CACHE_DIR=folder):
+        yield folder
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
@@ -86,16 +99,34 @@ def build_time(target: Target) -> Iterator[Figure]:
         [("Export, empty cache", "export")],
     )
     for steps in runs:
-        with tempfile.TemporaryDirectory() as cache:
+        with empty_cache() as folder:
             for what, call in steps:
                 command = [sys.executable, "-m", "benchmarks.costs", str(target), call]
-                child = subprocess.run(
-                    command, env=os.environ | {"SDTVM_CACHE_DIR": cache}, stdout=subprocess.PIPE, check=True
-                )
-                figures = json.loads(child.stdout)
+                figures = json.loads(subprocess.check_output(command))
                 yield f"{what}, {figures['nnz']:,} entries", f"{figures['seconds']:.2f} s"
-            if (export := Path(cache, _EXPORT)).exists():
+            if (export := Path(folder, _EXPORT)).exists():
                 yield load_time(export, target)
+
+
+def large_build(target: Target) -> Iterator[Figure]:
+    """The untuned kernel of a Reddit-shaped graph, and then its transpose's, from an empty cache.
+
+    Memory is the growth of the process's peak over what it holds with the graph and the compiler loaded.
+    """
+    A = community_graph()
+    csr_bytes = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
+    build = sdtvm.build  # which imports the compiler
+    kernel = cache(lambda: build("spmm", A, target=target, k=32))
+    open_device(target, 0).synchronize()
+    held = psutil.Process().memory_info().rss
+    with empty_cache():
+        for what, step in (
+            (f"Untuned build, {A.nnz:,} entries", kernel),
+            ("Its transpose", lambda: kernel().T),
+        ):
+            seconds = _seconds(step)
+            growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - held
+            yield what, f"{seconds:.1f} s, and {growth / csr_bytes:.1f}x the CSR's {csr_bytes / 1e6:,.0f} MB"
 
 
 def load_time(export: Path, target: Target) -> Figure:

@@ -1,0 +1,190 @@
+"""A whole training epoch of a two-layer GCN: one model, trained on each contender's sparse product."""
+
+from __future__ import annotations
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, eye_array
+from torch import Tensor, nn
+
+from benchmarks import aggregators
+from benchmarks.aggregators import Aggregate
+from benchmarks.costs import empty_cache
+from benchmarks.opponent import Failure
+from benchmarks.report import table
+
+FEATURES, CLASSES = 602, 41
+"""Reddit's."""
+
+OPPONENT, BEST = "torch.sparse", "cuSPARSE"
+
+_EPOCHS, _WARM_UP = 20, 3
+_LOSS_AGREEMENT = 1e-3  # Adam magnifies rounding, though not nearly as much as it would a wrong gradient
+
+
+@dataclass
+class Training:
+    """One contender on one graph at one hidden width."""
+
+    graph: str
+    hidden: int
+    contender: str
+    failure: str | None = None
+    epoch_ms: float = 0
+    set_up_seconds: float = 0
+    """From the matrix on the host to the end of the first epoch, with an empty cache."""
+    peak_bytes: int = 0
+    """On the GPU, with the features: torch's peak, and all that is held past torch's allocator."""
+    losses: list[float] = field(default_factory=list)
+    loss_deviation: float = 0
+    """The most, relatively, by which they differ from the opponent's."""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.graph}, {self.hidden}, {self.contender}: {self.failure or f'{self.epoch_ms:.2f} ms'}"
+
+
+class Gcn(nn.Module):
+    """Each layer aggregates on its narrower side."""
+
+    def __init__(self, aggregate: Aggregate, hidden: int) -> None:
+        super().__init__()
+        self.aggregate = aggregate
+        self.layers = nn.ModuleList([nn.Linear(FEATURES, hidden), nn.Linear(hidden, CLASSES)])
+
+    def forward(self, X: Tensor) -> Tensor:
+        return self._convolve(self.layers[1], self._convolve(self.layers[0], X).relu())
+
+    def _convolve(self, layer: nn.Linear, X: Tensor) -> Tensor:
+        if layer.in_features <= layer.out_features:
+            return layer(self.aggregate(X))
+        return self.aggregate(X @ layer.weight.T) + layer.bias
+
+
+def normalised(A: csr_array) -> csr_array:
+    """The pattern with self-loops, each entry divided by the roots of its row's and its column's length."""
+    pattern = csr_array((np.ones(A.nnz, np.float32), A.indices, A.indptr), A.shape)
+    A = csr_array(pattern + eye_array(A.shape[0], dtype=np.float32, format="csr"))
+    lengths = np.diff(A.indptr)
+    A.data = np.repeat(lengths.astype(np.float32) ** -0.5, lengths)
+    A.data *= (np.bincount(A.indices).astype(np.float32) ** -0.5)[A.indices]
+    return A
+
+
+def train_all(
+    graph: str, A: csr_array, hidden_widths: Sequence[int], trials: int, device: str = "cuda"
+) -> Iterator[Training]:
+    """The opponent comes first at each width. A contender whose losses stray from its own stops the run."""
+    if A.shape[0] != A.shape[1]:
+        raise ValueError(f"{graph} has the shape {A.shape}, and a graph's is square; choose with --only")
+    A = normalised(A)
+    data = _data(A, device)
+    for hidden in hidden_widths:
+        expected: list[float] = []
+        for name, set_up in _contenders(A, hidden, trials, device).items():
+            result = Training(graph, hidden, name)
+            try:
+                with empty_cache():
+                    _train(result, set_up, *data)
+            except torch.OutOfMemoryError as error:
+                result.failure = Failure.of(name, error).reason.partition(".")[0]
+            else:
+                expected = expected or result.losses
+                result.loss_deviation = float(np.abs(np.divide(result.losses, expected) - 1).max())
+            if not result.loss_deviation < _LOSS_AGREEMENT:
+                raise RuntimeError(f"on {graph}, {name} has the losses {result.losses}, not {expected}")
+            yield result
+
+
+def _contenders(
+    A: csr_array, hidden: int, trials: int, device: str
+) -> dict[str, Callable[[ExitStack], Aggregate]]:
+    contenders: dict[str, Callable[[ExitStack], Aggregate]] = {
+        OPPONENT: lambda _: aggregators.by_torch_sparse(A, device)
+    }
+    if device != "cpu":
+        contenders[BEST] = partial(aggregators.by_cusparse, A, {hidden, min(hidden, CLASSES)})
+    if find_spec("torch_geometric"):
+        contenders["PyG, messages"] = lambda _: aggregators.by_pyg_messages(A, device)
+        contenders["PyG, EdgeIndex"] = lambda _: aggregators.by_pyg_edge_index(A, device)
+    contenders["sdtvm, untuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, 0)
+    if trials:
+        contenders["sdtvm, tuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, trials)
+    return contenders
+
+
+def _data(A: csr_array, device: str) -> tuple[Tensor, Tensor]:
+    """Random features, and labels that a node's neighbours give away, so that the loss falls."""
+    random = torch.Generator(device).manual_seed(0)
+    X = torch.randn(A.shape[0], FEATURES, generator=random, device=device)
+    aggregate = aggregators.by_torch_sparse(A, device)
+    return X, aggregate(aggregate(X[:, :CLASSES].contiguous())).argmax(dim=1)
+
+
+def _train(result: Training, set_up: Callable[[ExitStack], Aggregate], X: Tensor, labels: Tensor) -> None:
+    foreign_before, seconds = _restart_peak(X), []
+    with ExitStack() as cleanup:
+        start = time.perf_counter()
+        aggregate = set_up(cleanup)
+        torch.manual_seed(0)
+        model = Gcn(aggregate, result.hidden).to(X.device)
+        optimiser = torch.optim.Adam(model.parameters(), lr=0.01, fused=True)
+        for epoch in range(_EPOCHS):
+            optimiser.zero_grad()
+            loss = nn.functional.cross_entropy(model(X), labels)
+            loss.backward()
+            optimiser.step()
+            result.losses.append(loss.item())  # which waits for the whole epoch
+            seconds.append(time.perf_counter() - start)
+            if epoch == 0:
+                _restart_peak(X)  # what choosing an algorithm took is no part of training
+            start = time.perf_counter()
+        if X.is_cuda:
+            result.peak_bytes = torch.cuda.max_memory_allocated() + max(_foreign_bytes() - foreign_before, 0)
+    result.set_up_seconds, result.epoch_ms = seconds[0], statistics.median(seconds[_WARM_UP:]) * 1e3
+
+
+def _restart_peak(X: Tensor) -> int:
+    """Returns the bytes that are held past torch's allocator."""
+    if not X.is_cuda:
+        return 0
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return _foreign_bytes()
+
+
+def _foreign_bytes() -> int:
+    free, total = torch.cuda.mem_get_info()
+    return total - free - torch.cuda.memory_reserved()
+
+
+def gcn_report(results: Sequence[Training]) -> str:
+    epochs = {(r.graph, r.hidden, r.contender): r.epoch_ms for r in results if not r.failure}
+
+    def row(own: Training) -> list[str]:
+        task = [own.graph, str(own.hidden), own.contender]
+        if own.failure:
+            return [*task, own.failure, *[""] * 6]
+        rivals = (epochs.get((own.graph, own.hidden, name)) for name in (OPPONENT, BEST))
+        return [
+            *task,
+            f"{own.epoch_ms:.2f}",
+            *(f"{theirs / own.epoch_ms:.2f}x" if theirs else "" for theirs in rivals),
+            f"{own.peak_bytes / 1e6:,.0f}",
+            f"{own.set_up_seconds:.1f}",
+            f"{own.losses[0]:.4f} to {own.losses[-1]:.4f}",
+            f"{own.loss_deviation:.0e}",
+        ]
+
+    header = ["Graph", "Hidden", "Product", "Epoch, ms", f"Over {OPPONENT}", f"Over {BEST}", "Peak, MB"]
+    return table([*header, "Set-up, s", "Loss", "Loss off by"], map(row, results)) + "\n"
