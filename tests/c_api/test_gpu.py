@@ -32,6 +32,7 @@ def blank(place, *shape):
 @pytest.fixture
 def torch(backend):
     torch = pytest.importorskip("torch")
+    torch.cuda.init()
     torch.cuda._sleep(1)  # loads its code now, which would wait for the GPU later
     return torch
 
