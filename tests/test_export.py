@@ -7,7 +7,6 @@ import os
 import subprocess
 import threading
 import weakref
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,32 +17,15 @@ import sdtvm
 from sdtvm.matrix.awkward import AWKWARD, even, mixed, shuffled, whole_numbers
 from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_values
 from sdtvm.runtime import container, needs
-from sdtvm.runtime.gpu import Gpu
-from sdtvm.runtime.limits import HOPPER
 from tests.support.backends import has_gpu
 from tests.support.compare import assert_same, reference
-from tests.support.emulator import EmulatedGpu
+from tests.support.emulator import ModelGpu
 from tests.support.matrices import operand
 from tests.support.plans import SPGEMM_STRATEGIES, STRATEGIES, samples, three_parts
 from tests.support.processes import python, script
 from tests.support.product_plans import small_plan
 from tests.support.products import assert_product, product_of
 from tests.support.tensor_plans import SM_90, TENSOR_STRATEGIES, allowances, sample
-
-
-class Model(EmulatedGpu):
-    """An emulated GPU of a given generation, which notes the images that it is handed."""
-
-    runs = Gpu.runs
-
-    def __init__(self, capability=(9, 0), shared_bytes=HOPPER.block_shared_bytes):
-        super().__init__()
-        self.capability, self.arch, self.images = capability, "sm_{}{}".format(*capability), []
-        self.limits = replace(HOPPER, block_shared_bytes=shared_bytes)
-
-    def bind(self, binary, *arguments, **named):
-        self.images.append(binary.image)
-        return super().bind(binary, *arguments, **named)
 
 
 @pytest.fixture
@@ -63,7 +45,7 @@ def install(monkeypatch):
 @pytest.fixture
 def through_file(backend, install, path):
     if backend.is_emulated:
-        install(Model())
+        install(ModelGpu())
 
     def through_file(kernel, **options):
         kernel.export(path, **options)
@@ -187,7 +169,7 @@ IMPORTS_OF_A_CALL = """
 import json, sys, numpy, sdtvm
 if sys.argv[2] == "True":
     from sdtvm.runtime import limits, needs
-    from tests.support.emulator import EmulatedGpu
+    from tests.support.emulator import ModelGpu
     gpu = EmulatedGpu()
     gpu.capability, gpu.limits, gpu.runs, needs.open_gpu = (9, 0), limits.HOPPER, bool, lambda _: gpu
 f = sdtvm.load(sys.argv[1])
@@ -250,7 +232,7 @@ def test_the_transpose_leads_back_without_a_cycle(path):
 @pytest.mark.parametrize(("capability", "begins"), [((9, 0), b"\x7fELF"), ((10, 0), b"//")])
 def test_a_later_gpu_gets_the_ptx(install, path, capability, begins):
     sdtvm.build("spmv", even(), target=SM_90).export(path)
-    gpu = install(Model(capability))
+    gpu = install(ModelGpu(capability))
     sdtvm.load(path)(operand(even(), None))
     (image,) = gpu.images
     assert image.startswith(begins)
@@ -265,9 +247,9 @@ def test_a_real_gpu_compiles_an_earlier_ones_ptx(gpu, path):
 @pytest.mark.parametrize(
     ("gpu", "message"),
     [
-        (Model((8, 9)), "for sm_90a, and GPU 0 is sm_89"),
-        (Model((10, 0)), "for sm_90a, and GPU 0 is sm_100"),
-        (Model(shared_bytes=1024), "shared memory, and GPU 0 allows 1,024"),
+        (ModelGpu((8, 9)), "for sm_90a, and GPU 0 is sm_89"),
+        (ModelGpu((10, 0)), "for sm_90a, and GPU 0 is sm_100"),
+        (ModelGpu(shared_bytes=1024), "shared memory, and GPU 0 allows 1,024"),
     ],
 )
 def test_a_gpu_that_cannot_run_it_is_refused(install, path, gpu, message):
@@ -283,7 +265,7 @@ def test_so_is_an_earlier_gpu_or_none(install, path):
     if not has_gpu():
         with pytest.raises(sdtvm.DeviceError, match=r"cannot run the export .*no GPU"):
             sdtvm.load(path)
-    install(Model((8, 0)))
+    install(ModelGpu((8, 0)))
     with pytest.raises(sdtvm.DeviceError, match="for sm_90, and GPU 0 is sm_80"):
         sdtvm.load(path)
 

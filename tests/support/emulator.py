@@ -7,6 +7,7 @@ import struct
 import subprocess
 import tempfile
 import threading
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from sdtvm.cache import cached
 from sdtvm.runtime.binary import grid_extents
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device, Memory, split_parameters
+from sdtvm.runtime.gpu import Gpu
+from sdtvm.runtime.limits import HOPPER
 
 HEADER = "".join(
     Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name in ("cuda", "ptx", "hopper")
@@ -85,3 +88,18 @@ def _compile(source, symbol):
         library = ctypes.CDLL(str(path))
     library.launch.restype, library.take_fault.restype = ctypes.c_bool, ctypes.c_char_p
     return library
+
+
+class ModelGpu(EmulatedGpu):
+    """An emulated GPU of a given generation, which notes the images that it is handed."""
+
+    runs = Gpu.runs
+
+    def __init__(self, capability=(9, 0), shared_bytes=HOPPER.block_shared_bytes):
+        super().__init__()
+        self.capability, self.arch, self.images = capability, "sm_{}{}".format(*capability), []
+        self.limits = replace(HOPPER, block_shared_bytes=shared_bytes)
+
+    def bind(self, binary, *arguments, **named):
+        self.images.append(binary.image)
+        return super().bind(binary, *arguments, **named)
