@@ -22,12 +22,12 @@ _DEEP_LAYOUT = 8, 4 * LOAD_BYTES  # column lanes, and the bytes of each
 
 def gpu_choices(task: Task) -> dict[str, Regrets]:
     entries, is_vector = entries_per_lane(task), task.k == 1
-    mean_length = task.pattern.mean_length
+    mean_length, is_sddmm = task.pattern.mean_length, isinstance(task, SddmmTask)
     is_short = mean_length < 6  # runs would be mostly padding
     if is_vector and entries >= 8 and not is_short:
         in_flight = {8: 0, 4: 0.02}
-    elif isinstance(task, SddmmTask):  # a batch shares its shuffles, and its stores fill a sector
-        in_flight = {8: 0, 4: 0.03}
+    elif is_sddmm:  # a batch shares its shuffles, and its stores fill a sector
+        in_flight = {8: 0, 4: 0.03} if task.k * task.dtype.itemsize <= LINE_BYTES else {4: 0, 8: 0.02}
     elif task.pattern.rows * task.k > _MANY_OUTPUTS and mean_length < 16:  # more warps beat deeper batches
         in_flight = {2: 0, 4: 0.015}
     else:
@@ -41,7 +41,8 @@ def gpu_choices(task: Task) -> dict[str, Regrets]:
     else:
         threads = {128: 0, 256: 0.02, 64: 0.05, 512: 0.05}
     return {
-        "columns": column_layouts(task),
+        # SDDMM's tiles take turns in one block, so narrow ones cost little, and need fewer shuffles.
+        "columns": column_layouts(task, tile_bytes=2 * LINE_BYTES if is_sddmm else None),
         "threads": threads,
         "entries_per_lane": per_lane,
         "in_flight": in_flight,
