@@ -31,7 +31,6 @@ add_library(sdtvm SHARED
   csrc/src/cpu.cpp
   csrc/src/cpu_function.cpp
   csrc/src/cuda_driver.cpp
-  csrc/src/elf_image.cpp
   csrc/src/executable.cpp
   csrc/src/gpu.cpp
   csrc/src/launch.cpp

@@ -168,10 +168,9 @@ print(json.dumps([*results, sorted(compilers & set(sys.modules))]))
 IMPORTS_OF_A_CALL = """
 import json, sys, numpy, sdtvm
 if sys.argv[2] == "True":
-    from sdtvm.runtime import limits, needs
+    from sdtvm.runtime import needs
     from tests.support.emulator import ModelGpu
-    gpu = EmulatedGpu()
-    gpu.capability, gpu.limits, gpu.runs, needs.open_gpu = (9, 0), limits.HOPPER, bool, lambda _: gpu
+    needs.open_gpu = lambda _: ModelGpu()
 f = sdtvm.load(sys.argv[1])
 result = f().data if "spgemm" in repr(f) else f(numpy.ones(f.shape[1], f.dtype))
 print(json.dumps([numpy.asarray(result).astype(float).tolist(), list(sys.modules)]))

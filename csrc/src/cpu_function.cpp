@@ -11,26 +11,22 @@
 #include <fstream>
 #include <system_error>
 
-#include "elf_image.hpp"
 #include "error.hpp"
 #include "thread_pool.hpp"
 
 namespace sdtvm {
 namespace {
 
-// A binary imports one function from TVM, by which it reports arguments of the wrong number or type.
-// To export that name would intercept a real TVM in the same process, so it is bound in the image.
-constexpr char kRaise[] = "TVMFFIErrorSetRaisedFromCStrParts";
-
 thread_local char raised[256];
 
+// A binary finds these services through pointers that its loader fills. By the first it reports arguments
+// of the wrong number or type.
 void note_raised(const char* /*kind*/, const char** parts, int32_t count) {
   for (int32_t i = 0; i < count; ++i) {
     if (parts[i]) std::strncat(raised, parts[i], sizeof raised - 1 - std::strlen(raised));
   }
 }
 
-// It finds TVM's other services through pointers that its loader fills.
 int launch_parallel(Task task, void* closure, int /*tasks*/) {
   return ThreadPool::shared().run(task, closure);
 }
@@ -61,7 +57,7 @@ class TemporaryFile {
 
   const char* path() const { return path_.c_str(); }
 
-  void write(const std::string& content) const {
+  void write(std::string_view content) const {
     std::ofstream file(path_, std::ios::binary);
     if (!file.write(content.data(), content.size()).flush()) throw unwritable();
   }
@@ -79,7 +75,7 @@ class CpuFunction : public Function {
  public:
   explicit CpuFunction(const Binary& binary) : count_(binary.parameters.size()) {
     TemporaryFile file;
-    file.write(with_import_bound(binary.image, kRaise, reinterpret_cast<void*>(note_raised)));
+    file.write(binary.image);
     library_.reset(dlopen(file.path(), RTLD_NOW | RTLD_LOCAL));
     if (!library_) {
       throw DeviceError(
@@ -88,6 +84,7 @@ class CpuFunction : public Function {
     }
     entry_ = reinterpret_cast<Entry>(dlsym(library_.get(), ("__tvm_ffi_" + binary.symbol).c_str()));
     if (!entry_) throw Damage("its code lacks the function ", binary.symbol);
+    provide("sdtvm_on_error", note_raised);
     provide("__TVMBackendParallelLaunch", launch_parallel);
     provide("__TVMBackendAllocWorkspace", allocate_workspace);
     provide("__TVMBackendFreeWorkspace", free_workspace);

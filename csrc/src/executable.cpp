@@ -74,8 +74,7 @@ void Executable::place_part(const Field& part, Address value_map, Fixed& fixed) 
   std::string prefix = part["name"].string() + "_";
   std::vector<double> work = part["work"].numbers();
   int64_t first_value = part["value_offset"].integer(0, positions_);
-  // SDDMM has nothing to combine where a row is cut.
-  int64_t carry_rows = info_.kind == SDTVM_SDDMM ? 0 : part["carry_rows"].integer();
+  int64_t carry_rows = part["carry_rows"].integer();
   if ((blocks_ += work.size()) > kMaxIndex) throw part.malformed("has more blocks than a grid holds");
 
   for (const auto& [name, size] : part["sizes"].members())

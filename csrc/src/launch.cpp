@@ -1,8 +1,8 @@
 #include "launch.hpp"
 
-#include <algorithm>
+#include <elf.h>
 
-#include "elf_image.hpp"
+#include <algorithm>
 
 namespace sdtvm {
 namespace {
@@ -17,6 +17,19 @@ std::vector<Parameter> parameters_of(const Field& header) {
     parameters.push_back({pair[0].string(), code[0]});
   }
   return parameters;
+}
+
+// Neither dlopen nor the driver is told an image's length.
+bool is_whole_elf(std::string_view image) {
+  Elf64_Ehdr header;
+  if (image.substr(0, SELFMAG) != ELFMAG || image.size() < sizeof header) return false;
+  image.copy(reinterpret_cast<char*>(&header), sizeof header);
+  auto holds = [&](uint64_t start, uint64_t count, uint64_t step) {
+    return start <= image.size() && count * step <= image.size() - start;
+  };
+  // One of these two tables is the file's last part.
+  return holds(header.e_phoff, header.e_phnum, header.e_phentsize) &&
+         holds(header.e_shoff, header.e_shnum, header.e_shentsize);
 }
 
 bool is_whole_ptx(std::string_view image) { return !image.empty() && image.back() == '\0'; }

@@ -25,6 +25,16 @@ from sdtvm.target import Target
 _INSTRUCTION_SETS = re.compile(r"avx[\w.]*|s?sse\d[\w.]*|fma4?|bmi2?|f16c|xop|gfni|sve2?")
 # TVM lacks some of these, and builds others from formulas that lose all digits near 0.
 _LIBM_FUNCTIONS = {"sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"}
+# The code imports one function from TVM. The linker sends its calls here, so that the C API needs no TVM.
+_RAISE = "TVMFFIErrorSetRaisedFromCStrParts"
+_WRAPPER = f"""
+typedef void sdtvm_raise(const char* kind, const char** parts, int count);
+sdtvm_raise __attribute__((weak)) __real_{_RAISE};
+sdtvm_raise* sdtvm_on_error = __real_{_RAISE};
+void __wrap_{_RAISE}(const char* kind, const char** parts, int count) {{
+  sdtvm_on_error(kind, parts, count);
+}}
+"""
 
 
 def tvm_target(target: Target) -> tvm.target.Target:
@@ -72,7 +82,7 @@ def compile_llvm(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
     lowered = tirx.PrimFunc([addresses.get(param, param) for param in func.params], body)
     source = lowered.script() + c_source
     lowered = lowered.with_attr({"global_symbol": symbol, "target": machine})
-    key = [source, symbol, str(machine), f"tvm {tvm.__version__}", "linked" if linker else "jit"]
+    key = [source, symbol, str(machine), f"tvm {tvm.__version__}", _WRAPPER if linker else "jit"]
     processor = dict(target.options).get("mcpu", "native")
     image = cached(key, lambda: _emit(_generate(lowered, symbol, machine), linker, c_source, processor))
     return Binary("so" if linker else "ll", image, symbol, parameters_of(func), source)
@@ -118,9 +128,18 @@ def _emit(module: tvm_ffi.Module, linker: str | None, c_source: str, processor: 
         module.write_to_file(str(code))
         if linker is None:
             return code.read_bytes()
-        from_c = ["-O3", f"-march={processor}", "-fPIC", "-xc", "-"] if c_source else []
-        command: list[str | Path] = [linker, "-shared", "-o", library, code, *from_c, "-lm"]
-        link = subprocess.run(command, input=c_source, capture_output=True, text=True)
+        from_c = [*(["-O3", f"-march={processor}"] if c_source else []), "-fPIC", "-xc", "-"]
+        command: list[str | Path] = [
+            linker,
+            "-shared",
+            f"-Wl,--wrap={_RAISE}",
+            "-o",
+            library,
+            code,
+            *from_c,
+            "-lm",
+        ]
+        link = subprocess.run(command, input=c_source + _WRAPPER, capture_output=True, text=True)
         if link.returncode:
             raise CompileError(f"{linker} could not build the kernel: {link.stderr.strip()}")
         return library.read_bytes()

@@ -185,7 +185,7 @@ class SddmmExecutable(Executable):
     def __init__(
         self, device: Device, packing: Packing, code: Code, tiling: Tiling, dtype: np.dtype, tuned_width: int
     ) -> None:
-        super().__init__(device, packing.without_carries(), code, tiling, dtype, tuned_width)
+        super().__init__(device, packing, code, tiling, dtype, tuned_width)
         value_map = self._value_map
         self._arguments[MAPPED] = int(value_map is not None)
         for part in packing.parts:
