@@ -29,15 +29,14 @@ class GAT(nn.Module):
         return self.adj(H, values=weights).transpose(0, 1)
 
 
-def main(nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:
+def main(device: str, nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:
     """The accuracy on the half of the nodes whose labels were held out."""
     torch.manual_seed(0)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     edge_index, X, labels = (tensor.to(device) for tensor in communities(nodes, classes))
     layer = GAT(SparseMM.from_edge_index(edge_index, num_nodes=nodes), X.shape[1], classes, heads=2).to(
         device
     )
-    optimiser, half = torch.optim.Adam(layer.parameters(), lr=0.02), nodes // 2
+    optimiser, half = torch.optim.Adam(layer.parameters(), lr=0.1), nodes // 2
     for _ in range(epochs):
         optimiser.zero_grad()
         nn.functional.cross_entropy(layer(X).mean(1)[:half], labels[:half]).backward()
@@ -46,4 +45,5 @@ def main(nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:
 
 
 if __name__ == "__main__":
-    print(f"accuracy {main():.1%}")
+    accuracy = main("cuda" if torch.cuda.is_available() else "cpu")
+    print(f"accuracy {accuracy:.1%}")

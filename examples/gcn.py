@@ -34,10 +34,9 @@ def normalised(edge_index: Tensor, nodes: int) -> SparseMM:
     return SparseMM.from_edge_index(edge_index, scale[edge_index].prod(0), num_nodes=nodes)
 
 
-def main(nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:
+def main(device: str, nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:
     """The accuracy on the half of the nodes whose labels were held out."""
     torch.manual_seed(0)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     edge_index, X, labels = (tensor.to(device) for tensor in communities(nodes, classes))
     model = GCN(normalised(edge_index, nodes), X.shape[1], 16, classes).to(device)
     optimiser, half = torch.optim.Adam(model.parameters(), lr=0.02), nodes // 2
@@ -49,4 +48,5 @@ def main(nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:
 
 
 if __name__ == "__main__":
-    print(f"accuracy {main():.1%}")
+    accuracy = main("cuda" if torch.cuda.is_available() else "cpu")
+    print(f"accuracy {accuracy:.1%}")

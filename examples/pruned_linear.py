@@ -25,10 +25,9 @@ class PrunedLinear(nn.Module):
         return Y.reshape(*X.shape[:-1], -1) + self.bias
 
 
-def main(features: int = 256, steps: int = 100) -> tuple[float, float]:
+def main(device: str, features: int = 256, steps: int = 100) -> tuple[float, float]:
     """The squared error against the dense layer on fresh samples, before and after training."""
     torch.manual_seed(0)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     dense = nn.Linear(features, features, device=device).requires_grad_(False)
     pruned, basis = PrunedLinear(dense, density=0.1), torch.randn(8, features, device=device)
 
@@ -45,4 +44,5 @@ def main(features: int = 256, steps: int = 100) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    print("error {:.3f} after pruning, {:.5f} after training".format(*main()))
+    before, after = main("cuda" if torch.cuda.is_available() else "cpu")
+    print(f"error {before:.3f} after pruning, {after:.5f} after training")

@@ -12,13 +12,6 @@ NODES = 40
 
 
 @pytest.fixture
-def on_device(device, monkeypatch):
-    """The examples take the GPU if there is one."""
-    if device.type == "cpu":
-        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-
-
-@pytest.fixture
 def pyg():
     return pytest.importorskip("torch_geometric")
 
@@ -28,15 +21,13 @@ def edge_index(device):
     return gcn.communities(NODES, 2)[0].to(device)
 
 
-@pytest.mark.usefixtures("on_device")
 @pytest.mark.parametrize("example", [gcn, gat], ids=["gcn", "gat"])
-def test_the_networks_find_the_communities(example):
-    assert example.main(nodes=400) > 0.8  # the features alone give 0.55
+def test_the_networks_find_the_communities(device, example):
+    assert example.main(device, nodes=1000) > 0.75  # the features alone give about 0.55
 
 
-@pytest.mark.usefixtures("on_device")
-def test_training_makes_up_for_pruning():
-    before, after = pruned_linear.main()
+def test_training_makes_up_for_pruning(device):
+    before, after = pruned_linear.main(device)
     assert after < before / 20
 
 

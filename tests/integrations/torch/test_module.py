@@ -53,7 +53,7 @@ def test_torch_is_loaded_on_first_use_and_its_absence_is_explained():
     def run(text):
         return subprocess.run([sys.executable, "-c", text], cwd=ROOT, capture_output=True, text=True)
 
-    assert run("import sys; from sdtvm import Error; print('torch' in sys.modules)").stdout == "False\n"
+    assert run("import sys, sdtvm; print('torch' in sys.modules)").stdout == "False\n"
     assert "sdtvm.torch needs PyTorch" in run(WITHOUT_TORCH + "import sdtvm; sdtvm.torch").stderr
     assert all(callable(getattr(sdtvm.torch, name)) for name in sdtvm.torch.__all__)
 
