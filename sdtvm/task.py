@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from sdtvm.arguments import as_count, as_ordinal
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.machine import limits_of
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
-from sdtvm.matrix.dtypes import HALF, dtype_name, working_dtype
+from sdtvm.matrix.dtypes import HALF, cast, dtype_name, value_dtype, working_dtype
 from sdtvm.matrix.features import Features, features_of
 from sdtvm.matrix.product import Product
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
@@ -150,7 +151,7 @@ def make_task(
     if device is not None and not machine.is_gpu:
         raise InputError(f"device={device!r} names a GPU, but the target is {machine}; leave one of them out")
 
-    matrix = _matrix(A, dtype)
+    matrix = matrix_of(A, dtype)
     flags = bool(assume_finite), op is not SPGEMM if deterministic is None else bool(deterministic)
     guarantees = *flags, memory_limit, _allows_tf32(precision, matrix.values.dtype)
     fields = (
@@ -193,7 +194,7 @@ def _refuse_options(op: Operator, taker: str, **options: object) -> None:
 
 def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
     """Like `make_task`, with the options of `task`."""
-    matrix = _matrix(A, task.dtype)
+    matrix = matrix_of(A, task.dtype)
     task = replace(task, pattern=matrix.pattern)
     if isinstance(task, SpgemmTask):
         return _with_right_operand(task, matrix, A, B, task.dtype)
@@ -201,6 +202,9 @@ def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
 
 
 def _with_right_operand(task: SpgemmTask, matrix: Matrix, A: Any, B: Any, dtype: Any) -> tuple[Any, Any]:
+    for role, given in (("A", A), ("B", B)):
+        if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            raise InputError(f"{role} requires a gradient, and spgemm has none; pass {role}.detach()")
     other = matrix if B is None or B is A else _right_operand(B, task.dtype, may_round=dtype is not None)
     _require_conformable(matrix.pattern.shape, None if B is None else other.pattern.shape)
     task = replace(task, B=other.pattern)
@@ -227,7 +231,11 @@ def _strategy_names(option: Any) -> tuple[str, ...] | None:
     return names
 
 
-def _matrix(A: Any, dtype: Any) -> Matrix:
+def matrix_of(A: Any, dtype: Any) -> Matrix:
+    """A private copy. A Matrix is one already, so its arrays are shared."""
+    if isinstance(A, Matrix):
+        wanted = value_dtype(A.values.dtype, dtype)
+        return A if wanted == A.values.dtype else Matrix(A.pattern, cast(A.values, wanted))
     return as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype)
 
 
@@ -238,7 +246,7 @@ def _right_operand(B: Any, dtype: np.dtype, may_round: bool) -> Matrix:
             'pass dtype="float64", or dtype="float32" to allow that'
         )
     try:
-        return _matrix(B, dtype)
+        return matrix_of(B, dtype)
     except InputError as error:
         raise type(error)(f"B: {error}".replace("(A)", "(B)").replace(" A.", " B.")) from None
 

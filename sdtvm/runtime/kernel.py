@@ -54,7 +54,7 @@ class RuntimeKernel(PackedKernel):
 
         # The short path, for usable operands of a known type and shape. It never refuses.
         library = self._libraries.get(type(X))
-        x = None if library is None or values is not None else library.address(X)
+        x = None if library is None else library.address(X)
         if library is not None and x is not None and (known := self._shapes.get(X.shape)):
             width, shape, x_bytes, y_bytes = known
             result = library.empty(shape, X) if out is None else out
@@ -64,11 +64,17 @@ class RuntimeKernel(PackedKernel):
                 extras = (
                     self._extras_in_place(library, operands, result, y, y + y_bytes) if has_operands else ()
                 )
-                if extras is not None:
+                if extras is not None and values is None:
                     self._executable.run(x, y, width, alpha, beta, library.stream(), extras)
-                    if library.note_written:
-                        library.note_written(result)
-                    return result
+                elif extras is not None and (
+                    lent := self._values_in_place(library, values, result, y, y + y_bytes)
+                ):
+                    self._executable.run_with(lent, x, y, width, alpha, beta, library.stream(), extras)
+                else:
+                    return self._call_in_full(X, out, alpha, beta, values, operands)
+                if library.note_written:
+                    library.note_written(result)
+                return result
         return self._call_in_full(X, out, alpha, beta, values, operands)
 
     def __matmul__(self, X: Any) -> Any:
@@ -85,6 +91,10 @@ class RuntimeKernel(PackedKernel):
             )
         return KernelOperator(self, takes_vectors=1 in self._ranks)
 
+    def _values_in_place(self, library: Library, values: Any, result: Any, y: int, y_end: int) -> int | None:
+        address = _address_apart(library, values, result, y, y_end)
+        return address if address and values.shape == (self.nnz,) else None
+
     def _extras_in_place(
         self, library: Library, operands: dict[str, Any], result: Any, y: int, y_end: int
     ) -> list[int] | None:
@@ -94,9 +104,9 @@ class RuntimeKernel(PackedKernel):
         extras: list[int] = []
         for name in self._operand_names:
             array: Any = operands.get(name)
-            address = library.address(array) if type(array) is type(result) else None
+            address = _address_apart(library, array, result, y, y_end)
             strides = address and broadcast_strides(name, array.shape, result.shape)
-            if not (address and strides) or (y < address + array.nbytes and address < y_end):
+            if not (address and strides):
                 return None
             extras += address, *strides
         return extras
@@ -150,3 +160,9 @@ class RuntimeKernel(PackedKernel):
         else:
             remedy = 'build "spmm" for a matrix' if len(shape) == 2 else "reshape X"
         raise InputError(f"{self._name} expects X of shape {expected}, got {shape}; {remedy}")
+
+
+def _address_apart(library: Library, array: Any, result: Any, y: int, y_end: int) -> int | None:
+    """The address of a further input, if it is usable as it is and lies clear of the result."""
+    address = library.address(array) if type(array) is type(result) else None
+    return address if address and not (y < address + array.nbytes and address < y_end) else None

@@ -13,7 +13,7 @@ from sdtvm.integrations.torch.kernels import target_options
 from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
 
-_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit")
+_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder")
 
 
 def spmm(
@@ -27,7 +27,7 @@ def spmm(
     """`A @ X`, with gradients for X and for the values. X is (..., cols, k), or a vector.
 
     `values` (..., nnz) replace A's for this call. `reduce` is by default a module's own, else "sum".
-    For a sparse tensor the options are SparseMM's k, trials, precision, assume_finite and memory_limit.
+    For a sparse tensor the options are SparseMM's, but for `trainable` and `dtype`.
     """
     module, values = _resolve(A, values, options)
     return module(X, values, reduce=reduce)
@@ -52,8 +52,6 @@ def spgemm(A: Tensor, B: Tensor | None = None, **options: Any) -> Tensor:
     """The product of two sparse tensors, as CSR. It has no gradient. The options are those of `build`."""
     for role, matrix in {"A": A, "B": A if B is None else B}.items():
         require_sparse(role, matrix, "a torch sparse tensor")
-        if matrix.requires_grad and torch.is_grad_enabled():
-            raise InputError(f"{role} requires a gradient, and spgemm has none; pass {role}.detach()")
     if B is not None and B.device != A.device:
         raise InputError(f"expected B on {A.device}, where A is, got it on {B.device}; move one with .to")
     if B is not None and B.dtype != A.dtype:

@@ -14,14 +14,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sdtvm.api import tune
 from sdtvm.errors import InputError
 from sdtvm.kernel import kernel_for
 from sdtvm.matrix import Indices, Matrix, Pattern, transpose
 from sdtvm.matrix.dtypes import cast
 from sdtvm.matrix.grouping import expand
-from sdtvm.session import Workload, tune_all
-from sdtvm.task import Task, make_task
-from sdtvm.tuning.choice import Choice, best_of, choose
+from sdtvm.task import make_task
+from sdtvm.tuning.choice import choose
 from sdtvm.tuning.records import Records
 
 SAMPLE = "sample"
@@ -47,6 +47,30 @@ class Settings:
     precision: str | None = None
     assume_finite: bool = False
     memory_limit: int | None = None
+    reorder: bool | None = None
+
+    def options(self, role: Role, width: int) -> dict[str, Any]:
+        """For `build`."""
+        options = {
+            "k": width,
+            "dtype": role.dtype,
+            "memory_limit": self.memory_limit,
+            "reorder": self.reorder,
+        }
+        if role.kind == "sum" and width > 1:
+            options["assume_finite"] = self.assume_finite
+            options["precision"] = self.precision if role.dtype is torch.float32 else None
+        if role.kind != SAMPLE:
+            options["reduce"] = role.kind
+        return options | target_options(role.device)
+
+    def trials_for(self, width: int) -> int:
+        return self.trials if width in self.widths or not self.widths else 0
+
+    def require_valid(self) -> None:
+        """So that the first call is not the one to refuse them."""
+        role = Role("sum", False, torch.float32, torch.device("cpu"))
+        make_task("spmm", scipy.sparse.csr_array((1, 1)), **self.options(role, 2))
 
 
 class Role(NamedTuple):
@@ -132,30 +156,20 @@ class Kernels:
     def _build(self, role: Role, width: int) -> Any:
         # The copy of the pattern keeps the arrays that planning caches on it from outliving the build.
         pattern = replace(self._transposed if role.transposed else self.matrix.pattern)
-        task = replace(empty_task(role, width, self.settings), pattern=pattern)
-        values = self.matrix.values
-        if role.kind == SAMPLE:
-            values = np.ones(pattern.nnz, task.dtype)
-        elif values.dtype != task.dtype:
-            values = cast(values, task.dtype)
-        is_tuned = width in self.settings.widths or not self.settings.widths
-        return kernel_for(task, values, _choose(task, self.settings.trials if is_tuned else 0))
+        is_sample = role.kind == SAMPLE
+        values = np.ones(pattern.nnz, np.float32) if is_sample else self.matrix.values
+        op, matrix = "sddmm" if is_sample else "spmm", Matrix(pattern, values)
+        options = self.settings.options(role, width)
+        task, values = make_task(op, matrix, **options)
+        trials = self.settings.trials_for(width)
+        # A record from as many trials is enough, so copies and later runs take the same plan.
+        if trials and trials > getattr(Records(task).best(), "trials", 0):
+            return tune(op, matrix, max_trials=trials, **options).build()
+        return kernel_for(task, values, choose(task))
 
     @cached_property
     def _transposed(self) -> Pattern:
         return transpose(self.matrix.pattern)
-
-
-def empty_task(role: Role, width: int, settings: Settings) -> Task:
-    """The task for a matrix with no entries. Given the real one, `make_task` would copy it."""
-    options: dict[str, Any] = {"k": width, "dtype": role.dtype, "memory_limit": settings.memory_limit}
-    options |= target_options(role.device)
-    if role.kind == "sum" and width > 1:
-        options["assume_finite"] = settings.assume_finite
-        options["precision"] = settings.precision if role.dtype is torch.float32 else None
-    if role.kind != SAMPLE:
-        options["reduce"] = role.kind
-    return make_task("sddmm" if role.kind == SAMPLE else "spmm", scipy.sparse.csr_array((1, 1)), **options)[0]
 
 
 def target_options(device: torch.device) -> dict[str, Any]:
@@ -176,16 +190,3 @@ def coordinates(pattern: Pattern) -> Indices:
 def _mismatch(width: int, built_for: int) -> tuple[bool, int]:
     """Idle lanes cost less than further passes over the matrix, so a wider kernel is preferred."""
     return built_for < width, abs(built_for - width)
-
-
-def _choose(task: Task, trials: int) -> Choice:
-    """Tune, unless the record is from as many trials. So copies and later runs take the same plan."""
-    record = Records(task).best() if trials else None
-    if trials > (record.trials if record else 0):
-        return best_of(tune_all([_TaskWorkload(task)], max_trials=trials)[0])
-    return choose(task)
-
-
-class _TaskWorkload(Workload):
-    def __init__(self, task: Task) -> None:
-        self._task, self._values, self._calls, self._target = task, None, 1.0, None

@@ -15,12 +15,12 @@ from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.batches import batched_product, batched_sample
 from sdtvm.integrations.torch.edges import adjacency
 from sdtvm.integrations.torch.handles import handle_for
-from sdtvm.integrations.torch.kernels import Kernels, Role, Settings, coordinates, empty_task
+from sdtvm.integrations.torch.kernels import Kernels, Settings, coordinates
 from sdtvm.integrations.torch.operands import DTYPES, require_broadcast, require_shape, taken, working_dtype
 from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
-from sdtvm.matrix import Matrix, as_matrix
+from sdtvm.matrix import Matrix
 from sdtvm.matrix.dtypes import working_dtype as host_dtype
-from sdtvm.runtime.sparse_matrix import SparseMatrix
+from sdtvm.task import matrix_of
 
 
 class SparseMM(nn.Module):
@@ -33,7 +33,7 @@ class SparseMM(nn.Module):
     reduce: "sum", "mean", "max" or "min", over the terms `a * x` of a row's entries.
     trainable: whether the values are the parameter `values`. If not, `values` is None, and only
         `update_values` and `load_state_dict` change them.
-    dtype, precision, assume_finite, memory_limit: as for `build`.
+    dtype, precision, assume_finite, memory_limit, reorder: as for `build`.
     """
 
     values: nn.Parameter | None
@@ -52,17 +52,20 @@ class SparseMM(nn.Module):
         precision: str | None = None,
         assume_finite: bool = False,
         memory_limit: int | None = None,
+        reorder: bool | None = None,
     ) -> None:
         super().__init__()
         self.reduce = _checked_reduce(reduce)
-        settings = Settings(_widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit)
-        empty_task(Role("sum", False, torch.float32, torch.device("cpu")), 2, settings)  # to refuse them now
+        settings = Settings(
+            _widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit, reorder
+        )
+        settings.require_valid()
         if getattr(A, "requires_grad", False) and not trainable:
             raise InputError(
                 "the values require a gradient, which a copy would not pass on; detach them, and then "
                 "pass values= in each call, or trainable=True for a parameter of the module's own"
             )
-        matrix = as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype)
+        matrix = matrix_of(A, dtype)
         self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
         device = A.device if isinstance(A, Tensor) else "cpu"
         placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)

@@ -83,7 +83,7 @@ def test_trials_tune_both_directions_once(device, cache, monkeypatch):
         pool.submit(assert_agree, adj(X), expected_spmm(GRAPH, X), [X]).result()
     assert len(list((cache / "records").iterdir())) == 2
 
-    monkeypatch.delattr(kernels, "tune_all")
+    monkeypatch.delattr(kernels, "tune")
     for other in [copy.deepcopy(adj), SparseMM(GRAPH).to(device)]:
         other(X).sum().backward()
         assert [widths[K]._choice.origin for widths in other._kernels.built.values()] == ["tuned"] * 2

@@ -121,6 +121,14 @@ def test_a_module_starts_on_the_device_of_its_tensor(device, dense):
         SparseMM(dense.to_sparse().requires_grad_())
 
 
+def test_building_spgemm_refuses_to_drop_a_gradient():
+    A = torch.eye(3).to_sparse_csr().requires_grad_()
+    with pytest.raises(sdtvm.InputError, match="A requires a gradient, and spgemm has none"):
+        sdtvm.build("spgemm", A, target="llvm")
+    with torch.no_grad():
+        assert sdtvm.build("spgemm", A, target="llvm")().nnz == 3
+
+
 def test_spgemm_refuses_to_drop_a_gradient(dense):
     A, B = dense.to_sparse_csr(), dense.T.contiguous().to_sparse_csr().requires_grad_()
     with pytest.raises(sdtvm.InputError, match="B requires a gradient"):
