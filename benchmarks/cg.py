@@ -45,7 +45,7 @@ def solve_both(side: int) -> list[Solve]:
     sparse, build = import_module("cupyx.scipy.sparse"), sdtvm.build
     A = poisson(side)
     b = A @ np.random.default_rng(0).uniform(0, 1, A.shape[0])
-    import_module("cupy").zeros(1)  # any GPU program has paid for its context
+    sparse.csr_matrix(csr_matrix(A))  # any program on CuPy has paid for its context and its first matrix
     with empty_cache():
         return [_solve("CuPy", lambda: sparse.csr_matrix(csr_matrix(A)), A, b)] + [
             _solve(name, lambda: build("spmv", A, target="cuda").as_linear_operator(), A, b)

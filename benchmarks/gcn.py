@@ -90,7 +90,10 @@ def train_all(
     data = _data(A, device)
     for hidden in hidden_widths:
         expected: list[float] = []
-        for name, set_up in _contenders(A, hidden, trials, device).items():
+        contenders = _contenders(A, hidden, trials, device)
+        # Unreported, or the first contender would be charged with loading the dense libraries.
+        _train(Training(graph, hidden, OPPONENT), contenders[OPPONENT], *data)
+        for name, set_up in contenders.items():
             result = Training(graph, hidden, name)
             try:
                 with empty_cache():

@@ -154,7 +154,7 @@ class _Dots:
     def _own_results(self) -> tuple[tirx.Stmt, tirx.Stmt]:
         """Fetching the place and the value of each of the lane's cells, and later storing its result.
 
-        The value map has no place for padding, so a negative one stands for any cell without an entry.
+        The store skips a negative place, which the value map has for padding, and an idle cell is given.
         """
         batch, total = self.batch, self.update.buffer
         places = ir.buffer("places", (self.own_cells,), "int32", "local")
@@ -178,8 +178,7 @@ class _Dots:
             write = ir.rewrite(
                 self.store, TensorLoad, lambda load: {total: self.dots[own]}.get(load.source, load)
             )
-            write = ir.substitute(write, {self.place.var: places[own], self.value.var: values[own]})
-            return ir.when(places[own] >= 0, write)
+            return ir.substitute(write, {self.place.var: places[own], self.value.var: values[own]})
 
         def each(statement: Callable[[Expr], tirx.Stmt]) -> tirx.Stmt:
             return ir.unrolled("own", self.own_cells, statement)

@@ -33,8 +33,8 @@ def decompose_samples(formats: Sequence[Format], width: Expr | int) -> tvm.trans
                     place, value = part_places[position], part_values[position]
                     E[place] = value * sum(U[its row, column] * V[part_columns[position], column])
 
-    `part_places` is the value map, so results go straight to the caller's order. The pieces of a cut row
-    have nothing to combine, and need no finisher.
+    `part_places` is the value map, so results go straight to the caller's order. A zero that a format has
+    filled in has no place, and is not stored. The pieces of a cut row have nothing to combine.
     """
 
     def transform(mod: IRModule) -> IRModule:
@@ -68,7 +68,7 @@ def _part(operator: EntryWise, name: str, layout: Format, mapped: Var) -> tirx.P
             tirx.Bind(value, values[leg.position].astype(value.ty.dtype)),
             operator.init,
             role_loop(Role.COLUMNS, column, operator.V.shape[1], update),
-            ir.substitute(store, {operator.entry: place}),
+            ir.when(place >= 0, ir.substitute(store, {operator.entry: place})),
         )
         return nest.entries_loop(leg, scope, walk.height, body)
 

@@ -5,9 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sdtvm.cost_model.space import Branch
 from sdtvm.matrix.awkward import AWKWARD, shuffled, whole_numbers
+from sdtvm.strategy.loader import find
+from sdtvm.task import make_task
+from sdtvm.tuning.space import TaskSpace
 from tests.support.compare import assert_same, sampled
-from tests.support.matrices import factors, million_row, shuffled_rows
+from tests.support.matrices import factors, in_blocks, million_row, shuffled_rows
 from tests.support.plans import STRATEGIES, samples, varied_plans
 
 pytestmark = [pytest.mark.parametrize("strategy", STRATEGIES), pytest.mark.usefixtures("any_padding")]
@@ -57,6 +61,17 @@ def test_results_and_values_keep_the_callers_order(backend, strategy, A):
     kernel.update_values(changed.data)
     expected = 6 * sampled(A, *operands) - sampled(changed, *operands) / 2
     assert_same(kernel(*operands, out=out, alpha=-0.5, beta=3), expected)
+
+
+def test_filled_in_zeros_are_not_stored(backend, strategy):
+    A, options = in_blocks(4, fill=0.9), {"k": 8, "assume_finite": True}
+    task = make_task("sddmm", A, target=backend.target, **options)[0]
+    plans = TaskSpace(task).offered(Branch(strategy, False))
+    if not (plan := next(filter(find(strategy).needs_finite, plans), None)):
+        pytest.skip("it fills in none")
+    storage, operands = np.full(A.nnz + 1, 7, np.float32), factors(A, 8)
+    backend.build("sddmm", A, plan=plan, **options)(*operands, out=storage[1:])
+    assert_same(storage, np.append(7, sampled(A, *operands)))
 
 
 def test_inf_and_nan_reach_only_their_own_entries(backend, strategy, A):

@@ -11,6 +11,7 @@ from sdtvm.api import build
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.kernels import target_options
 from sdtvm.integrations.torch.module import SparseMM
+from sdtvm.integrations.torch.operands import DTYPES
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
 
 _OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder")
@@ -29,7 +30,7 @@ def spmm(
     `values` (..., nnz) replace A's for this call. `reduce` is by default a module's own, else "sum".
     For a sparse tensor the options are SparseMM's, but for `trainable` and `dtype`.
     """
-    module, values = _resolve(A, values, options)
+    module, values = _resolve(A, values, X, options)
     return module(X, values, reduce=reduce)
 
 
@@ -38,13 +39,13 @@ def sddmm(A: SparseMM | Tensor, U: Tensor, V: Tensor, values: Tensor | None = No
 
     U is (..., rows, k) and V is (..., cols, k). The values are A's by default.
     """
-    module, values = _resolve(A, values, options)
+    module, values = _resolve(A, values, U, options)
     return module.sddmm(U, V, values)
 
 
 def softmax(A: SparseMM | Tensor, scores: Tensor) -> Tensor:
     """The softmax of scores (..., nnz) over the entries of each of A's rows. A's values take no part."""
-    return _resolve(A, scores, {})[0].softmax(scores)
+    return _resolve(A, scores, scores, {})[0].softmax(scores)
 
 
 @torch.compiler.disable
@@ -59,8 +60,10 @@ def spgemm(A: Tensor, B: Tensor | None = None, **options: Any) -> Tensor:
     return build("spgemm", A, B=B, **target_options(A.device) | options)().to_torch()
 
 
-def _resolve(A: Any, values: Tensor | None, options: dict[str, Any]) -> tuple[SparseMM, Tensor | None]:
-    """The module to call, and the values to call it with."""
+def _resolve(
+    A: Any, values: Tensor | None, operand: Any, options: dict[str, Any]
+) -> tuple[SparseMM, Tensor | None]:
+    """The module to call, and its values. A's integers and booleans take the operand's dtype."""
     is_module = isinstance(A, SparseMM)
     for name in options:
         if is_module:
@@ -70,4 +73,6 @@ def _resolve(A: Any, values: Tensor | None, options: dict[str, Any]) -> tuple[Sp
     if is_module:
         return A, values
     module, own = module_and_values(A, options, needs_values=values is None)
+    if own is not None and not own.is_floating_point():
+        own = own.to(operand.dtype if getattr(operand, "dtype", None) in DTYPES else torch.float32)
     return module, own if values is None else values

@@ -33,10 +33,16 @@ def handle_for(kernels: Kernels) -> Tensor:
         return torch.from_numpy(owner)
 
 
+def renewed(handle: Tensor) -> Tensor:
+    """A handle for the same kernels, once their values have changed. The old one and its copies then fail."""
+    return handle_for(_alive.pop(handle.item()))
+
+
 def kernels_of(handle: Tensor) -> Kernels:
     try:
         return _alive[handle.item()]
     except KeyError:
         raise InputError(
-            "the SparseMM that this graph was traced with is gone; keep it alive, or trace the model again"
+            "the SparseMM that this graph was made with is gone, or its values have been modified in place "
+            "since; keep it alive, and update it after the backward pass"
         ) from None

@@ -18,7 +18,7 @@ from sdtvm.api import tune
 from sdtvm.errors import InputError
 from sdtvm.kernel import kernel_for
 from sdtvm.matrix import Indices, Matrix, Pattern, transpose
-from sdtvm.matrix.dtypes import cast
+from sdtvm.matrix.dtypes import value_dtype
 from sdtvm.matrix.grouping import expand
 from sdtvm.task import make_task
 from sdtvm.tuning.choice import choose
@@ -123,16 +123,10 @@ class Kernels:
     def update_values(self, values: NDArray) -> None:
         """Addresses stay, so captured CUDA graphs see the change."""
         with self._lock:
-            holders = [
-                kernel
-                for role, built in self.built.items()
-                if role.kind != SAMPLE
-                for kernel in built.values()
-            ]
-            rounded = {dtype: cast(values, dtype) for dtype in {kernel.dtype for kernel in holders}}
-            self.matrix = replace(self.matrix, values=values)  # only now, so that a refusal changes nothing
-            for kernel in holders:
-                kernel.update_values(rounded[kernel.dtype])
+            self.matrix = replace(self.matrix, values=values)
+            for role, built in self.built.items():
+                for kernel in built.values() if role.kind != SAMPLE else ():
+                    kernel.update_values(_rounded(values, role.dtype))
             for (name, _, _), array in self._arrays.items():
                 if name == "values":
                     array.copy_(torch.from_numpy(values))
@@ -157,7 +151,7 @@ class Kernels:
         # The copy of the pattern keeps the arrays that planning caches on it from outliving the build.
         pattern = replace(self._transposed if role.transposed else self.matrix.pattern)
         is_sample = role.kind == SAMPLE
-        values = np.ones(pattern.nnz, np.float32) if is_sample else self.matrix.values
+        values = np.ones(pattern.nnz, np.float32) if is_sample else _rounded(self.matrix.values, role.dtype)
         op, matrix = "sddmm" if is_sample else "spmm", Matrix(pattern, values)
         options = self.settings.options(role, width)
         task, values = make_task(op, matrix, **options)
@@ -185,6 +179,12 @@ def coordinates(pattern: Pattern) -> Indices:
     places = slice(None) if pattern.order is None else pattern.order
     result[0, places], result[1, places] = expand(pattern.indptr), pattern.indices
     return result
+
+
+def _rounded(values: NDArray, dtype: torch.dtype) -> NDArray:
+    """As torch would round them, to infinity if need be. A call may well bring values of its own."""
+    with np.errstate(over="ignore"):
+        return values.astype(value_dtype(values.dtype, dtype), copy=False)
 
 
 def _mismatch(width: int, built_for: int) -> tuple[bool, int]:

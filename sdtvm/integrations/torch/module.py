@@ -14,7 +14,7 @@ from sdtvm.arguments import as_count
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.batches import batched_product, batched_sample
 from sdtvm.integrations.torch.edges import adjacency
-from sdtvm.integrations.torch.handles import handle_for
+from sdtvm.integrations.torch.handles import handle_for, renewed
 from sdtvm.integrations.torch.kernels import Kernels, Settings, coordinates
 from sdtvm.integrations.torch.operands import DTYPES, require_broadcast, require_shape, taken, working_dtype
 from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
@@ -37,6 +37,7 @@ class SparseMM(nn.Module):
     """
 
     values: nn.Parameter | None
+    _handle: Tensor
     _placement: Tensor
     """It holds nothing, and is moved and cast as the fixed values would be."""
 
@@ -126,9 +127,10 @@ class SparseMM(nn.Module):
             values = stored(handle, "values", self.nnz, U.dtype, U.device)
         values = taken("values", values, like.device, U.dtype, "U")
         require_shape("values", values, self.nnz)
-        dots = batched_sample(sample, U, V, handle, self.nnz)
+        working = working_dtype(U.dtype)  # a dot product may overflow a half that the result fits
+        dots = batched_sample(sample, U.to(working), V.to(working), handle, self.nnz)
         require_broadcast("values and the dot products", values.shape[:-1], dots.shape[:-1])
-        return values * dots
+        return (values * dots).to(U.dtype)
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Of scores (..., nnz), over the entries of each row. It is computed in at least float32."""
@@ -158,7 +160,7 @@ class SparseMM(nn.Module):
             )
         if self.values is None:
             self._kernels.update_values(_on_host(values, self._placement.dtype))
-            torch.autograd.graph.increment_version(self._handle)  # so that a pending backward pass refuses
+            self._handle = renewed(self._handle)  # so that a pending backward pass refuses
         else:
             with torch.no_grad():
                 self.values.copy_(values)
@@ -194,7 +196,7 @@ class SparseMM(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._adopt(self._kernels)
+        self._adopt(Kernels(self._kernels.matrix, self._kernels.settings))  # a shallow copy's are its own too
 
     def _pattern_state(self) -> dict[str, Tensor]:
         pattern = self._kernels.matrix.pattern

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from sdtvm.errors import InputError
 from sdtvm.integrations.torch import extrema
@@ -50,6 +51,7 @@ class Product:
         values, X, handle, ctx.rows, ctx.transposed, ctx.reduce = inputs
         ctx.cols, ctx.nnz = X.shape[0], None if values is None else values.shape[0]
         ctx.set_materialize_grads(False)
+        ctx.handle = handle  # a hook may save a copy, which would not keep the kernels alive
         ctx.save_for_forward(values, X, handle)
         if ctx.reduce in EXTREMA:
             ctx.save_for_backward(values, X, handle, output)
@@ -62,6 +64,7 @@ class Product:
         if G is None:
             return (None,) * 6
         values, X, handle, Y = ctx.saved_tensors
+        _keeper, ctx.handle = ctx.handle, None  # until this pass ends
         for_values, for_x = ctx.needs_input_grad[:2]
         grad_values = grad_x = None
         if ctx.reduce in EXTREMA:
@@ -114,6 +117,7 @@ class Sample:
         ctx.rows, ctx.cols = U.shape[0], V.shape[0]
         for_u, for_v = ctx.needs_input_grad[:2]
         ctx.set_materialize_grads(False)
+        ctx.handle = handle
         ctx.save_for_forward(U, V, handle)
         ctx.save_for_backward(U if for_v else None, V if for_u else None, handle)
 
@@ -122,6 +126,7 @@ class Sample:
         if g is None:
             return (None,) * 4
         U, V, handle = ctx.saved_tensors
+        _keeper, ctx.handle = ctx.handle, None
         for_u, for_v = ctx.needs_input_grad[:2]
         grad_u = product(g, V, handle, ctx.rows, False, "sum") if for_u else None
         grad_v = product(g, U, handle, ctx.cols, True, "sum") if for_v else None
@@ -201,7 +206,9 @@ def stored(handle: Tensor, name: str, size: int, dtype: torch.dtype, device: tor
 
 
 def _bare(tensor: Tensor) -> Tensor:
-    """As a kernel's shortest path wants it."""
+    """As a kernel's shortest path wants it. Some of torch's derivatives are zeros that have no memory."""
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous()
 
 
@@ -210,4 +217,7 @@ def _batch_first(tensor: Tensor | None, dim: int | None) -> Any:
 
 
 def _total(first: Tensor | None, second: Tensor | None) -> Any:
-    return second if first is None else first if second is None else first + second
+    if first is None or second is None:
+        return second if first is None else first
+    with forward_ad._set_fwd_grad_enabled(True):  # a rule runs without, which would lose an outer tangent
+        return first + second

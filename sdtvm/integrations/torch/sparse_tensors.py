@@ -69,8 +69,7 @@ def module_and_values(
     if not needs_values:
         return known.module, None
     if not (A.requires_grad and torch.is_grad_enabled()):
-        values = _values(A.detach())
-        return known.module, values if values.is_floating_point() else values.float()
+        return known.module, _values(A.detach())
     if known.has_repeats:
         raise InputError(
             "A requires a gradient and repeats an entry, which a sparse gradient would count twice; "

@@ -120,8 +120,25 @@ def test_an_update_reaches_every_kernel(device):
     given.zero_()
     assert_multiplies_by(adj, new, device)
     assert_agree(adj.sddmm(U, V), expected_sddmm(GRAPH, U, V, new.to(device)), [U, V])
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+    with pytest.raises(sdtvm.InputError if adj.values is None else RuntimeError, match=r"modified .*in ?place"):
         pending.sum().backward()
+
+
+@pytest.mark.parametrize("pin_memory", [False, True])
+def test_a_hook_that_saves_copies_neither_hides_an_update_nor_loses_the_kernels(device, pin_memory):
+    X, adj = integers(device, COLS, K), SparseMM(GRAPH).to(device)
+    with torch.autograd.graph.save_on_cpu(pin_memory):
+        stale, orphaned = adj(X), SparseMM(GRAPH).to(device)(X)
+    adj.update_values(torch.ones(NNZ))
+    with pytest.raises(sdtvm.InputError, match="modified in place"):
+        stale.sum().backward()
+    assert_agree(orphaned, expected_spmm(GRAPH, X), [X])
+
+
+def test_a_shallow_copy_has_its_own_values(device):
+    adj = SparseMM(GRAPH).to(device)
+    copy.copy(adj).update_values(torch.ones(NNZ))
+    assert_multiplies_by(adj, own_values(), device)
 
 
 @fixed_and_trainable

@@ -214,3 +214,26 @@ def test_a_wrong_operand_names_what_was_expected_and_what_came(device, call, err
     with pytest.raises(error, match=message) as caught:
         call(shared(device), reals(device, COLS, K).detach())
     assert isinstance(caught.value, sdtvm.Error)
+
+
+def test_forward_mode_over_forward_mode(device):
+    adj, one = SparseMM(torch.ones(1, 1).to_sparse()).to(device), torch.ones(1, device=device)
+
+    def derivative(function):
+        return lambda s: torch.func.jvp(function, (s,), (one,))[1]
+
+    for square in (lambda s: adj(s, values=s), lambda s: adj.sddmm(s[None], s[None])):
+        assert derivative(derivative(square))(one).item() == 2
+
+
+def test_a_gradient_that_torch_knows_to_be_zero(device):
+    X = reals(device, COLS, K)
+    shared(device)(X).sgn().sum().backward()
+    assert not X.grad.any()
+
+
+def test_half_precision_overflows_only_where_the_result_does(device):
+    U = torch.full((1, 64), 40.0, device=device).half()
+    assert SparseMM(torch.tensor([[1 / 64]]).to_sparse()).to(device).half().sddmm(U, U).item() == 1600
+    huge = SparseMM(torch.tensor([[1e6]]).to_sparse()).to(device)
+    assert torch.equal(huge(U, values=U[0, :1]), U * 40)

@@ -139,3 +139,8 @@ def test_spgemm_refuses_to_drop_a_gradient(dense):
         C = spgemm(A, B)
     assert C.device == dense.device
     assert torch.equal(C.cpu().to_dense(), (dense @ dense.T).cpu())
+
+
+def test_integer_entries_take_the_operands_dtype(dense):
+    X = reals(dense.device, COLS, K)
+    assert_agree(spmm(dense.long().to_sparse(), X), dense.double() @ X, [X])
