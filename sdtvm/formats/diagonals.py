@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from sdtvm.errors import Refusal
 from sdtvm.formats.blocks import sample_rows
-from sdtvm.formats.format import PADDING, ROW_COST, Format, Part
+from sdtvm.formats.format import CHUNK, PADDING, ROW_COST, Format, Part
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.matrix.grouping import expand
+from sdtvm.matrix.grouping import changes
 from sdtvm.matrix.memo import per_pattern
 from sdtvm.plan import require_power_of_two
 
@@ -48,10 +49,11 @@ class Diagonals(Format):
 
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
         blocks, steps, *_ = shape = self._shape(pattern)
-        offsets, chosen = fullest_diagonals(pattern), pattern.entries_of(rows)
-        row = np.repeat(rows, pattern.lengths[rows])
+        offsets = fullest_diagonals(pattern)
         entries = np.full((blocks * self.slots, steps * self.run), PADDING, np.int32)
-        entries[row, np.searchsorted(offsets, pattern.indices[chosen] - row)] = chosen
+        for some in _in_chunks(rows):
+            chosen, row, on_diagonal = _entries_of(pattern, some)
+            entries[row, np.searchsorted(offsets, on_diagonal)] = chosen
         by_step = entries.reshape(blocks, self.slots, steps, self.run).swapaxes(1, 2)
 
         masks = np.full(blocks * self.slots, PADDING, np.int32)
@@ -75,8 +77,7 @@ def fullest_diagonals(pattern: Pattern) -> Indices:
     """Their offsets, column less row, ascending. A sample of the rows decides."""
     sample = sample_rows(pattern, 1)
     rows = sample[pattern.lengths[sample] <= MAX_DIAGONALS]  # longer ones could not be held, so have no say
-    on_diagonal = pattern.indices[pattern.entries_of(rows)] - np.repeat(rows, pattern.lengths[rows])
-    offsets, counts = np.unique(on_diagonal, return_counts=True)
+    offsets, counts = np.unique(_entries_of(pattern, rows)[2], return_counts=True)
     fullest = np.argsort(-counts, kind="stable")[:MAX_DIAGONALS]
     return np.sort(offsets[fullest[counts[fullest] >= _LEAST_FILL * len(sample)]])
 
@@ -85,10 +86,22 @@ def fullest_diagonals(pattern: Pattern) -> Indices:
 def row_masks(pattern: Pattern) -> Indices:
     """For each row, a bit for each of the fullest diagonals that it meets; PADDING if they cannot hold it."""
     offsets, masks = fullest_diagonals(pattern), np.zeros(pattern.rows, np.int32)
-    if len(offsets):
-        on_diagonal = pattern.indices - expand(pattern.indptr)
+    may_fit = np.flatnonzero((pattern.lengths > 0) & (pattern.lengths <= len(offsets))).astype(np.int32)
+    for rows in _in_chunks(may_fit):
+        _, row, on_diagonal = _entries_of(pattern, rows)
         nearest = np.searchsorted(offsets[:-1], on_diagonal).astype(np.int32)
         bits = (offsets[nearest] == on_diagonal).astype(np.int32) << nearest
-        filled = pattern.lengths > 0
-        masks[filled] = np.bitwise_or.reduceat(bits, pattern.indptr[:-1][filled])
+        masks[rows] = np.bitwise_or.reduceat(bits, np.flatnonzero(changes(row)))
     return np.where(np.bitwise_count(masks) == pattern.lengths, masks, np.int32(PADDING))
+
+
+def _entries_of(pattern: Pattern, rows: Indices) -> tuple[Indices, Indices, Indices]:
+    """These rows' entries, with the row and the diagonal of each."""
+    entries, row = pattern.entries_of(rows), np.repeat(rows, pattern.lengths[rows])
+    return entries, row, pattern.indices[entries] - row
+
+
+def _in_chunks(rows: Indices) -> Iterator[Indices]:
+    """Of rows that are no longer than the diagonals are many."""
+    count = CHUNK // MAX_DIAGONALS
+    return (rows[first : first + count] for first in range(0, len(rows), count))

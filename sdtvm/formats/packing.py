@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdtvm.errors import Refusal
-from sdtvm.formats.format import PADDING, Format, Part, look_up
+from sdtvm.formats.format import CHUNK, PADDING, Format, Part, look_up
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.runtime.packing import PackedPart, Packing
 
@@ -46,5 +46,10 @@ def _join_entries(pattern: Pattern, parts: Sequence[Part]) -> tuple[Indices | No
         stretches.append(np.full(-sum(map(len, stretches)) % _VALUE_ALIGNMENT, PADDING, np.int32))
         starts.append(sum(map(len, stretches)))
         stretches.append(np.arange(pattern.nnz, dtype=np.int32) if part.entries is None else part.entries)
-    entries = stretches[-1] if len(parts) == 1 else np.concatenate(stretches)
-    return entries if pattern.order is None else look_up(pattern.order, entries, PADDING), starts
+    if len(parts) == 1 and pattern.order is None:
+        return stretches[-1], starts
+    places = np.concatenate(stretches)
+    if pattern.order is not None:  # in place, since this is where a build holds the most memory
+        for first in range(0, len(places), CHUNK):
+            places[first : first + CHUNK] = look_up(pattern.order, places[first : first + CHUNK], PADDING)
+    return places, starts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import math
 from collections.abc import Callable
@@ -110,8 +111,13 @@ def _trace(loops: Callable[[Algebra, str], tirx.PrimFunc], algebra: Algebra, dty
     trace = algebra.traced(working)
     arithmetic = tvm.ir.save_json([trace.first, trace.second, trace.term, algebra.reducer(working)])
     key = [Path(inspect.getfile(loops)).read_text(), arithmetic, dtype, tvm.__version__]
-    text = cached(key, lambda: tvm.ir.save_json(loops(algebra, dtype)).encode(), folder="operators")
-    return tvm.ir.load_json(text.decode())
+
+    def parse() -> bytes:
+        text = tvm.ir.save_json(loops(algebra, dtype)).encode()
+        gc.collect()  # the parser leaves its callers' frames in a cycle, and with them a build's large arrays
+        return text
+
+    return tvm.ir.load_json(cached(key, parse, folder="operators").decode())
 
 
 SPMV = _Product("spmv", rank=1, default_width=1)

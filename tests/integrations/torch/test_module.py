@@ -120,7 +120,9 @@ def test_an_update_reaches_every_kernel(device):
     given.zero_()
     assert_multiplies_by(adj, new, device)
     assert_agree(adj.sddmm(U, V), expected_sddmm(GRAPH, U, V, new.to(device)), [U, V])
-    with pytest.raises(sdtvm.InputError if adj.values is None else RuntimeError, match=r"modified .*in ?place"):
+    with pytest.raises(
+        sdtvm.InputError if adj.values is None else RuntimeError, match=r"modified .*in ?place"
+    ):
         pending.sum().backward()
 
 
