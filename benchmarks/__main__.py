@@ -175,7 +175,7 @@ def gcn(
     folder: FolderArgument = None,
     only: OnlyOption = None,
     hidden: Annotated[list[int] | None, typer.Option(help="A hidden width; repeatable.")] = None,
-    max_trials: Annotated[int, typer.Option(help="For each kernel of the hidden width; 0 tunes none.")] = 12,
+    max_trials: Annotated[int, typer.Option(help="For each kernel of the hidden width; 0 tunes none.")] = 16,
     out: OutOption = Path("results"),
 ) -> None:
     """Train a two-layer GCN on the GPU: on the folder's graphs, or without one on a Reddit-shaped graph."""

@@ -134,6 +134,7 @@ def _data(A: csr_array, device: str) -> tuple[Tensor, Tensor]:
 
 
 def _train(result: Training, set_up: Callable[[ExitStack], Aggregate], X: Tensor, labels: Tensor) -> None:
+    gc.collect()  # of the last contender
     foreign_before, seconds = _restart_peak(X), []
     with ExitStack() as cleanup:
         start = time.perf_counter()
@@ -160,7 +161,6 @@ def _restart_peak(X: Tensor) -> int:
     """Returns the bytes that are held past torch's allocator."""
     if not X.is_cuda:
         return 0
-    gc.collect()
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     return _foreign_bytes()

@@ -80,7 +80,7 @@ class _BuiltOnFormats(_Built):
 
     def __repr__(self) -> str:
         task, (rows, cols) = self._task, self._task.pattern.shape
-        what = f"{task.operator.name} {rows}x{cols} {task.dtype}"
+        what = f"{task.operator} {rows}x{cols} {task.dtype}"
         return f"<sdtvm.{type(self).__name__} {what} for {task.target}: {self.plan}>"
 
 

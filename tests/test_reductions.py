@@ -71,6 +71,8 @@ def test_each_reduction_has_its_own_records():
 def test_refusals():
     with pytest.raises(sdtvm.InputError, match=r'"sum", "mean", "max" or "min", got .amax'):
         sdtvm.build("spmm", SMALL, target="llvm", reduce="amax")
+    with pytest.raises(sdtvm.Refusal, match='cannot run spmm with reduce="mean"'):
+        sdtvm.build("spmm", SMALL, target="cuda", dtype="float16", reduce="mean", strategy="tensor_windows")
     own = sdtvm.Operator("own", term=lambda a, x: a + x, combine=lambda s, t: s + t, identity=0)
     for op in ("spgemm", own):
         with pytest.raises(sdtvm.InputTypeError, match="takes no option reduce"):

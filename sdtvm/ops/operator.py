@@ -72,8 +72,11 @@ class Operator:
         """The operator in TensorIR over CSR: `(indptr, indices, values, X, Y, alpha, beta)`."""
         return _trace(spmv if self.ranks == (1,) else spmm, self.algebra, dtype)
 
+    def __str__(self) -> str:
+        return f'{self.name} with reduce="{self.reduction.name}"' if self.reduction else self.name
+
     def __repr__(self) -> str:
-        return f"<sdtvm.Operator {self.name}>"
+        return f"<sdtvm.Operator {self}>"
 
 
 class _Product(Operator):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.runtime.broadcast import broadcast_strides, require_broadcast
+from sdtvm.runtime.device import Launch
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.libraries import Library
 from sdtvm.runtime.operands import Operand
@@ -60,21 +62,18 @@ class RuntimeKernel(PackedKernel):
             result = library.empty(shape, X) if out is None else out
             y = library.address(result) if type(result) is type(X) else None
             if y is not None and result.shape == shape and (x + x_bytes <= y or y + y_bytes <= x):
-                has_operands = operands or self._operand_names
-                extras = (
-                    self._extras_in_place(library, operands, result, y, y + y_bytes) if has_operands else ()
+                has_operands, y_end = operands or self._operand_names, y + y_bytes
+                extras = self._extras_in_place(library, operands, result, y, y_end) if has_operands else ()
+                run = (
+                    self._executable.run
+                    if values is None
+                    else self._lending(library, values, result, y, y_end)
                 )
-                if extras is not None and values is None:
-                    self._executable.run(x, y, width, alpha, beta, library.stream(), extras)
-                elif extras is not None and (
-                    lent := self._values_in_place(library, values, result, y, y + y_bytes)
-                ):
-                    self._executable.run_with(lent, x, y, width, alpha, beta, library.stream(), extras)
-                else:
-                    return self._call_in_full(X, out, alpha, beta, values, operands)
-                if library.note_written:
-                    library.note_written(result)
-                return result
+                if run is not None and extras is not None:
+                    run(x, y, width, alpha, beta, library.stream(), extras)
+                    if library.note_written:
+                        library.note_written(result)
+                    return result
         return self._call_in_full(X, out, alpha, beta, values, operands)
 
     def __matmul__(self, X: Any) -> Any:
@@ -91,9 +90,12 @@ class RuntimeKernel(PackedKernel):
             )
         return KernelOperator(self, takes_vectors=1 in self._ranks)
 
-    def _values_in_place(self, library: Library, values: Any, result: Any, y: int, y_end: int) -> int | None:
+    def _lending(self, library: Library, values: Any, result: Any, y: int, y_end: int) -> Launch | None:
+        """The run with these values, if they are usable as they are."""
         address = _address_apart(library, values, result, y, y_end)
-        return address if address and values.shape == (self.nnz,) else None
+        return (
+            partial(self._executable.run_with, address) if address and values.shape == (self.nnz,) else None
+        )
 
     def _extras_in_place(
         self, library: Library, operands: dict[str, Any], result: Any, y: int, y_end: int

@@ -36,6 +36,8 @@ def gpu_choices(task: Task) -> dict[str, Regrets]:
     if streams := is_streamed(task):
         threads = {256: 0, 1024: 0.005, 512: 0.03}  # the rows of a large block share more of x in L1
         per_lane[max(entries // 4, 2)] = 0.015  # more lanes read whole lines of A
+    elif _needs_few_rows_in_flight(task):
+        threads = {512: 0, 256: 0.02}
     elif is_vector or mean_length > 4 * entries:
         threads = {256: 0, 128: 0.02, 512: 0.03}
     else:
@@ -111,7 +113,17 @@ def gpu_vector(task: Task) -> int:
 def entries_per_lane(task: Task) -> int:
     """On a GPU. Few keep a small product's chain of loads short; many save a large one's reductions."""
     thread_steps = task.pattern.nnz * max(task.k * task.dtype.itemsize / LOAD_BYTES, 1)
-    return min(max(power_of_two_above(math.sqrt(thread_steps / 24_000)), 4), 128)
+    most = 32 if _needs_few_rows_in_flight(task) else 128
+    return min(max(power_of_two_above(math.sqrt(thread_steps / 24_000)), 4), most)
+
+
+def _needs_few_rows_in_flight(task: Task) -> bool:
+    """Whether a large matrix has long rows over an X so narrow that neighbours can share it in L1.
+
+    They do if few rows run at once, each with many lanes, in large blocks.
+    """
+    is_narrow = task.k > 1 and task.k * task.dtype.itemsize <= 2 * LOAD_BYTES
+    return is_narrow and task.pattern.mean_length >= 128 and task.csr_bytes > task.limits.cache_share_bytes
 
 
 def row_skew(task: Task) -> float:

@@ -150,7 +150,7 @@ class TensorCores(Structured):
                 f"{self.name} needs a GPU of sm_{_FIRST_ARCH} or later, and the target is {task.target}"
             )
         if not task.is_sum_product:
-            raise Refusal(f"tensor cores only multiply and add, so they cannot run {task.operator.name}")
+            raise Refusal(f"tensor cores only multiply and add, so they cannot run {task.operator}")
         if task.operator.ranks == (1,):
             raise Refusal(f"tensor cores multiply by a matrix, and {task.operator.name} takes a vector")
         if task.dtype.name not in self.dtypes:

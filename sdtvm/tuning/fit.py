@@ -28,7 +28,7 @@ def require_fit(task: Task, plan: Plan) -> None:
     if not task.assume_finite and strategy.needs_finite(plan):
         raise Refusal(f"{plan} multiplies filled-in zeros; allow that with assume_finite=True")
     if not task.is_sum_product and strategy.needs_finite(plan):
-        raise Refusal(f"{plan} fills in zeros, which would be terms of their own in {task.operator.name}")
+        raise Refusal(f"{plan} fills in zeros, which would be terms of their own in {task.operator}")
     if task.dtype.name == "float32" and not task.allows_tf32 and strategy.needs_tf32(plan):
         raise Refusal(f'{plan} rounds float32 to TF32; allow that with precision="tf32"')
     try:

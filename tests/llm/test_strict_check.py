@@ -87,6 +87,7 @@ CURVED = sdtvm.Operator(
     ("base", "op", "options"),
     [
         ("hybrid", "spmv", {"dtype": "float64", "reorder": True}),
+        ("merge_path", "spmm", {"k": 2, "reduce": "mean"}),
         ("merge_path", "spmm", {"dtype": "float16", "epilogue": ["row_scale", "bias", "relu"]}),
         ("panels", "spmm", {"dtype": "bfloat16"}),
         ("lanes", MIN_PLUS, {"k": 3}),
