@@ -84,7 +84,7 @@ class CpuFunction : public Function {
     }
     entry_ = reinterpret_cast<Entry>(dlsym(library_.get(), ("__tvm_ffi_" + binary.symbol).c_str()));
     if (!entry_) throw Damage("its code lacks the function ", binary.symbol);
-    provide("sdtvm_on_error", note_raised);
+    provide("__sdtvm_on_error", note_raised);
     provide("__TVMBackendParallelLaunch", launch_parallel);
     provide("__TVMBackendAllocWorkspace", allocate_workspace);
     provide("__TVMBackendFreeWorkspace", free_workspace);

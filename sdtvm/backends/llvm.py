@@ -30,9 +30,9 @@ _RAISE = "TVMFFIErrorSetRaisedFromCStrParts"
 _WRAPPER = f"""
 typedef void sdtvm_raise(const char* kind, const char** parts, int count);
 sdtvm_raise __attribute__((weak)) __real_{_RAISE};
-sdtvm_raise* sdtvm_on_error = __real_{_RAISE};
+sdtvm_raise* __sdtvm_on_error = __real_{_RAISE};
 void __wrap_{_RAISE}(const char* kind, const char** parts, int count) {{
-  sdtvm_on_error(kind, parts, count);
+  __sdtvm_on_error(kind, parts, count);
 }}
 """
 

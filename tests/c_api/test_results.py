@@ -1,6 +1,7 @@
 """The library's results, beside those of `sdtvm.load` on the same file."""
 
 import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,6 +15,7 @@ from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_
 from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.runtime.spgemm_packing import TILE_ROWS
 from tests.c_api.binding import CPU, CUDA, Kind, dtype_of
+from tests.stored.samples import FOLDERS, unpacked
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand
 from tests.support.plans import STRATEGIES, samples, three_parts
@@ -60,6 +62,15 @@ def assert_sparse_products_alike(place, kernel, python):
     kernel.spgemm_values(C)
     assert_is_product(place, C, expected)
     return C
+
+
+@on_hardware
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_exports_of_every_format_so_far(backend, place, load, folder, tmp_path):
+    mean, product = (unpacked(folder, backend, name, tmp_path) for name in ("mean", "spgemm"))
+    assert_multiplies_alike(place, load(mean), sdtvm.load(mean), 8, bias=reals(8))
+    assert_sparse_products_alike(place, load(product), sdtvm.load(product))
 
 
 def test_a_kernel_of_three_parts_at_every_width_and_alignment(place, both):

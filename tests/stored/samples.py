@@ -30,6 +30,14 @@ TASKS = {
     "spgemm": ("spgemm", {}),
 }
 EXPORTED = ("spmv", "mean", "sddmm", "spgemm")
+FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
+
+
+def unpacked(folder, backend, name, into):
+    """The path of a sample export."""
+    packed = folder / f"{'cpu' if backend.target == 'llvm' else 'gpu'}_{name}.sdtvm.xz"
+    (into / name).write_bytes(lzma.decompress(packed.read_bytes()))
+    return into / name
 
 
 def matrix():

@@ -1,10 +1,8 @@
 """Exports, records and work folders of every format so far open whole. Their files are never rewritten."""
 
 import json
-import lzma
 import platform
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +10,7 @@ import pytest
 import sdtvm
 from sdtvm.runtime import container, needs
 from sdtvm.tuning import stored
-from tests.stored.samples import TARGETS, TASKS, matrix, on_one_processor, workloads
+from tests.stored.samples import FOLDERS, TARGETS, TASKS, matrix, on_one_processor, unpacked, workloads
 from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.emulator import ModelGpu
 from tests.support.matrices import factors, operand
@@ -23,7 +21,6 @@ pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning"),  # as a skipped line gives
 ]
 
-FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
 A = matrix()
 
 
@@ -36,13 +33,7 @@ def folder(request):
 def load(folder, backend, monkeypatch, tmp_path):
     if backend.is_emulated:
         monkeypatch.setattr(needs, "open_gpu", lambda _: ModelGpu())
-
-    def load(name):
-        packed = folder / f"{'cpu' if backend.target == 'llvm' else 'gpu'}_{name}.sdtvm.xz"
-        (tmp_path / name).write_bytes(lzma.decompress(packed.read_bytes()))
-        return sdtvm.load(tmp_path / name)
-
-    return load
+    return lambda name: sdtvm.load(unpacked(folder, backend, name, tmp_path))
 
 
 def test_the_current_formats_have_samples():
