@@ -235,7 +235,7 @@ def costs(
         figures = list(cost_measures.large_build(machine))
     else:
         figures = [*cost_measures.call_overhead(machine), *cost_measures.feature_time()]
-        figures += [*cost_measures.build_time(machine), *packing()]
+        figures += [*cost_measures.build_time(machine), *cost_measures.loaded_speed(machine), *packing()]
     print(
         _write(
             out,

@@ -25,6 +25,8 @@ from scipy.sparse import eye_array
 
 import sdtvm
 from benchmarks import suite, timing
+from benchmarks.numerics import Numerics
+from benchmarks.sides import side_for
 from sdtvm.cache import cache_dir
 from sdtvm.machine import open_device
 from sdtvm.matrix.generate import community_graph
@@ -138,6 +140,18 @@ def load_time(export: Path, target: Target) -> Figure:
         f"Loading it in a new process, with its first call, {nnz:,} entries",
         f"{whole:.2f} s, with {shares}",
     )
+
+
+def loaded_speed(target: Target) -> Iterator[Figure]:
+    """Of one kernel as it was built, and as it is loaded from its export."""
+    A = suite.tiled_graph(_ENTRIES)
+    side, built = side_for(A, Numerics(), target), sdtvm.build("spmm", A, target=target, k=32)
+    X, Y, _ = side.operands(32)
+    with tempfile.TemporaryDirectory() as folder:
+        built.export(Path(folder, _EXPORT))
+        loaded = sdtvm.load(Path(folder, _EXPORT))
+    own, theirs = (side.time(partial(kernel, X, out=Y)) for kernel in (built, loaded))
+    yield "A call as built, and as loaded", f"{own:.1f} us and {theirs:.1f} us"
 
 
 def _time_first_call(target: str, name: str) -> dict[str, Any]:
