@@ -143,14 +143,15 @@ def load_time(export: Path, target: Target) -> Figure:
 
 
 def loaded_speed(target: Target) -> Iterator[Figure]:
-    """Of one kernel as it was built, and as it is loaded from its export."""
+    """Of one kernel as it was built, and as it is loaded from its export: the least of some turns each."""
     A = suite.tiled_graph(_ENTRIES)
     side, built = side_for(A, Numerics(), target), sdtvm.build("spmm", A, target=target, k=32)
     X, Y, _ = side.operands(32)
     with tempfile.TemporaryDirectory() as folder:
         built.export(Path(folder, _EXPORT))
         loaded = sdtvm.load(Path(folder, _EXPORT))
-    own, theirs = (side.time(partial(kernel, X, out=Y)) for kernel in (built, loaded))
+    rounds = [[side.time(partial(kernel, X, out=Y)) for kernel in (built, loaded)] for _ in range(7)]
+    own, theirs = map(min, zip(*rounds, strict=True))
     yield "A call as built, and as loaded", f"{own:.1f} us and {theirs:.1f} us"
 
 
