@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,6 +10,7 @@ from sdtvm.cli import app
 from sdtvm.cost_model.measurements import read_measurements
 from sdtvm.matrix.awkward import even
 from sdtvm.tuning import collect
+from tests.support.backends import has_gpu
 from tests.support.processes import python
 
 
@@ -39,6 +42,9 @@ def test_collect_resumes_and_train_gives_later_builds_their_weights(tmp_path, mo
     [
         (["train", "missing.jsonl"], "cannot read the measurements in missing.jsonl"),
         (["train", "measurements/cpu.jsonl.xz", "measurements/hopper.jsonl.xz"], "train for one at a time"),
+        (["tune", "a.mtx", "--max-trials", "many"], "'--max-trials'"),
+        (["inspect", "missing.mtx"], "missing.mtx"),
+        (["export", "a.mtx", "b", "--op", "sddmm", "--transpose"], "sddmm has no transpose"),
         (["serve", "--key", "gpu", "--tracker", "127.0.0.1"], "host:port"),
     ],
 )
@@ -48,3 +54,81 @@ def test_an_error_is_one_line(arguments, message):
         assert command.wait() == 1
     assert line.startswith("error: ")
     assert message in line
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Its name would be markup to a careless printer."""
+    sparse.save_npz(path := tmp_path / "[red]a $b.npz", even())
+    return path
+
+
+def as_json(*arguments):
+    return json.loads(invoke(*arguments, "--json"))
+
+
+def test_inspect_says_what_the_library_would(file):
+    found = as_json("inspect", file, "-k", 8, "--target", "cuda -arch=sm_90")
+    options = {"target": "cuda -arch=sm_90", "k": 8, "reorder": False}
+    A = sdtvm.read_matrix(file)
+    plans = sdtvm.plans("spmm", A, **options)
+    assert found["features"] == sdtvm.features("spmm", A, **options)
+    assert found["plan"] == json.loads(plans[0].to_json())
+    assert set(found["fitting"]) == {plan.strategy for plan in plans}
+    assert "full" in found["refused"]["bsr"]
+    assert f"{file}: {A.shape[0]} x {A.shape[1]}" in invoke("inspect", file, "--target", "llvm")
+
+
+def test_an_export_takes_the_plan_that_tuning_found(file, tmp_path):
+    task, out = [file, "-k", 1, "--target", "llvm"], tmp_path / "a.sdtvm"
+    assert not as_json("export", *task, out)["tuned"]
+    tuned = as_json("tune", *task, "--max-trials", 3, "--work-dir", tmp_path / "run")
+    assert (tuned["operator"], tuned["trials"], tuned["failed_trials"]) == ("spmv", 3, 0)
+    assert "of which 0 failed" in invoke("tune", *task, "--max-trials", 3, "--work-dir", tmp_path / "run")
+    written = as_json("export", *task, out, "--transpose")
+    assert (written["tuned"], written["plan"], written["bytes"]) == (True, tuned["plan"], out.stat().st_size)
+    y = np.ones(even().shape[0], np.float32)
+    assert np.array_equal(sdtvm.load(out).T(y), even().T @ y)
+
+
+def test_spgemm_of_a_matrix_that_is_not_square(file, tmp_path):
+    invoke("export", file, tmp_path / "g", "--op", "spgemm", "--target", "llvm")
+    A = sdtvm.read_matrix(file)
+    assert A.shape[0] != A.shape[1]
+    assert np.array_equal(sdtvm.load(tmp_path / "g")().to_scipy().toarray(), (A @ A.T).toarray())
+
+
+def test_an_export_does_not_replace_its_matrix(file):
+    before = file.read_bytes()
+    with pytest.raises(sdtvm.InputError, match="would replace the matrix"):
+        invoke("export", file, file)
+    assert file.read_bytes() == before
+
+
+def test_clearing_the_cache_keeps_what_was_measured_and_what_is_not_ours(tmp_path, monkeypatch):
+    monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path))
+    for name in ("binaries", "records", "letters"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "one").write_text("four")
+    assert as_json("cache", "list")["holds"]["records"] == {"files": 1, "bytes": 4}
+    assert as_json("cache", "clear")["removed"]["binaries"]["files"] == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["letters", "records"]
+    with pytest.raises(sdtvm.InputError, match="holds no 'letters'"):
+        invoke("cache", "clear", "records", "letters")
+    assert as_json("cache", "clear", "records")["removed"]["records"]["files"] == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["letters"]
+
+
+def test_the_doctor_tells_what_works_from_what_does_not(monkeypatch):
+    found = as_json("doctor")
+    assert (found["kernel"]["ok"], found["GPU"]["ok"]) == (True, has_gpu())
+    monkeypatch.setattr(sdtvm, "build", lambda *_, **__: np.zeros_like, raising=False)
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 1
+    assert "gave [0. 0.], not [14. 15.]" in result.output
+
+
+def test_help_loads_no_numerical_library():
+    program = "import sys, sdtvm.cli; print({'numpy', 'scipy', 'tvm'} & set(sys.modules))"
+    with python("-c", program, stdout=-1) as command:
+        assert command.stdout.read().strip() == "set()"

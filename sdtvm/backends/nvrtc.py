@@ -24,6 +24,11 @@ def _library() -> tuple[Any, str]:
     return nvrtc, f"nvrtc {major}.{minor}"
 
 
+def version() -> str:
+    """A CompileError says what is missing."""
+    return _library()[1]
+
+
 def compile_cubin(source: str, arch: str) -> tuple[bytes, str]:
     """The cubin and the compiler's log, from the disk cache where possible."""
     return _translate(source, arch, "CUBIN")

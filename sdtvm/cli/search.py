@@ -1,4 +1,4 @@
-"""The `sdtvm` command. Each command imports the compiler itself, so that --help answers at once."""
+"""The commands that serve the search: measuring for others, training its models, adding a strategy."""
 
 from __future__ import annotations
 
@@ -10,12 +10,10 @@ from typing import Annotated
 
 import typer
 
+from sdtvm.cli.options import TargetOption
 from sdtvm.errors import Error, InputError
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
-
-@app.command()
 def serve(
     key: Annotated[str, typer.Option(help="What clients ask the tracker for. One for each kind of device.")],
     tracker: Annotated[str, typer.Option(help="The TVM RPC tracker, as host:port.")] = "127.0.0.1:9190",
@@ -31,7 +29,6 @@ def serve(
     server.serve(fleet.Address.parse(tracker), key, host, port)
 
 
-@app.command()
 def collect(
     out: Annotated[Path, typer.Argument(dir_okay=False, help="A .jsonl file. An existing one is resumed.")],
     matrices: Annotated[
@@ -39,9 +36,7 @@ def collect(
         typer.Option(exists=True, file_okay=False, help=".mtx and .npz files, a subfolder a family."),
     ] = None,
     generated: Annotated[bool, typer.Option(help="Measure the generated families too.")] = True,
-    target: Annotated[
-        str | None, typer.Option(help="By default the GPU if there is one, else this CPU.")
-    ] = None,
+    target: TargetOption = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes that compile and pack.")] = None,
     timeout: Annotated[float | None, typer.Option(min=0, help="Stop after so many seconds.")] = None,
 ) -> None:
@@ -57,7 +52,6 @@ def collect(
         print(f"{order.matrix} {order.options}: {result}", flush=True)
 
 
-@app.command()
 def train(
     measurements: Annotated[list[Path], typer.Argument(help="Files from `collect`, plain or .xz.")],
     out: Annotated[Path | None, typer.Option(help="By default the cache, where builds find them.")] = None,
@@ -75,7 +69,6 @@ def train(
     print(f"wrote {path}, trained on {weights.trained_on}")
 
 
-@app.command()
 def adopt(
     file: Annotated[Path, typer.Argument(help="A strategy file. It is Python, and runs with your rights.")],
 ) -> None:
@@ -83,11 +76,3 @@ def adopt(
     from sdtvm import strategy
 
     print(f"adopted as {strategy.adopt(file)}; delete that file to undo it")
-
-
-def main() -> None:
-    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # TVM would import it, which takes seconds
-    try:
-        app(prog_name="sdtvm")
-    except Error as error:
-        sys.exit(f"error: {error}")
