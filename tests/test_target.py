@@ -1,7 +1,10 @@
+from functools import cache
+
 import pytest
 import tvm
 
 import sdtvm
+from sdtvm.runtime import gpu
 from sdtvm.target import as_target
 
 
@@ -44,3 +47,17 @@ def test_tvms_plain_cpu_target_is_this_cpu():
 def test_bad_targets_are_named(given, message):
     with pytest.raises(sdtvm.InputError, match=message):
         as_target(given)
+
+
+def test_a_driver_that_failed_to_start_is_not_asked_again(monkeypatch):
+    driver = pytest.importorskip("cuda.bindings.driver")
+    starts = []
+    monkeypatch.setattr(gpu.ctypes, "CDLL", lambda _: None)
+    monkeypatch.setattr(
+        driver, "cuInit", lambda _: starts.append(1) or (driver.CUresult.CUDA_ERROR_NO_DEVICE,)
+    )
+    monkeypatch.setattr(gpu, "_start", cache(gpu._start.__wrapped__))
+    for _ in range(2):
+        with pytest.raises(sdtvm.DeviceError, match=r"did not start .CUDA_ERROR_NO_DEVICE"):
+            gpu.open_gpu.__wrapped__(0)
+    assert starts == [1]

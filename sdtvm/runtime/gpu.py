@@ -34,8 +34,7 @@ def open_gpu(ordinal: int) -> Gpu:
         from cuda.bindings import driver
     except ImportError as error:
         raise DeviceError(f'a GPU needs the cuda extra: pip install ".[cuda]", {_REMEDY}') from error
-    (status,) = driver.cuInit(0)
-    if status:
+    if status := _start(driver):
         raise DeviceError(
             f"no GPU: the NVIDIA driver did not start ({status.name}); check nvidia-smi, {_REMEDY}"
         )
@@ -43,6 +42,12 @@ def open_gpu(ordinal: int) -> Gpu:
     if ordinal >= count:
         raise DeviceError(f"there is no GPU {ordinal}: this machine has {count}; pass device= below that")
     return Gpu(driver, library, ordinal)
+
+
+@cache
+def _start(driver: Any) -> Any:
+    """The driver's status. It is asked once: after a failed start, asking in a forked child crashes."""
+    return driver.cuInit(0)[0]
 
 
 def checked(result: tuple[Any, ...]) -> Any:
