@@ -1,56 +1,52 @@
 """The reader of Matrix Market files.
 
-`scipy.io.mmread` is faster, but it keeps whatever prefix of a number it can parse: "1.5D2" is 1.5,
-"1,5" is 1 and the integer "1e3" is 1. A last line that ends in a space can crash the interpreter.
+Plainly written files take the quick way, `market_fast`. The strict parser here reads the rest, or
+names the line at fault.
 """
 
 from __future__ import annotations
 
-import io
 from typing import BinaryIO, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
-from sdtvm.matrix.layouts import Entries, from_coo
-from sdtvm.matrix.market_header import BANNER, Header, read_header
+from sdtvm.matrix import market_fast
+from sdtvm.matrix.layouts import Entries
+from sdtvm.matrix.market_header import BANNER, VALUE_FIELDS, Header, read_header
 from sdtvm.matrix.number_lines import Chunk, read_chunks
+from sdtvm.matrix.symmetry import from_triangle
+from sdtvm.matrix.text import decode, open_text
 
 NAME = "Matrix Market"
 SUFFIXES: tuple[str, ...] = (".mtx", ".mm")
 
-VALUE_FIELDS = {
-    "real": [("value", "float64")],
-    "double": [("value", "float64")],
-    "complex": [("real part", "float64"), ("imaginary part", "float64")],
-    "integer": [("value", "int64")],
-    "unsigned-integer": [("value", "uint64")],
-    "pattern": [],
-}
-
 
 def recognises(head: bytes) -> bool:
-    return BANNER.match(head.decode("latin-1")) is not None
+    return BANNER.match(decode(head)) is not None
 
 
 def read(stream: BinaryIO) -> Entries:
-    # Latin-1 decodes any bytes, so the encoding of comments does not matter.
-    with io.TextIOWrapper(stream, encoding="latin-1") as text:
+    with open_text(stream) as text:
         header = read_header(text)
-        records = _read_records(text, header)
-    values = _values(records, header.field)
+        *coordinates, values = market_fast.read_listed(stream, header) or _read_listed(text)
     if header.dense:
         places = np.flatnonzero(values)
         row, col = _array_coordinates(places, header)
         values = values[places]
     else:
-        row, col = (np.subtract(records[axis], 1, dtype=np.int32) for axis in ("row", "column"))
-    del records  # larger than the matrix that is about to be built
-    if header.symmetry != "general":
-        _check_one_triangle(row, col, header)
-        row, col, values = _mirror(row, col, values, header.symmetry)
-    return from_coo(header.shape, row, col, values)
+        row, col = coordinates
+    return from_triangle(header.shape, row, col, values, header.symmetry)
+
+
+def _read_listed(text: TextIO) -> tuple[NDArray, ...]:
+    """Rows, columns and values as the file lists them; of an array, only the values."""
+    text.seek(0)
+    header = read_header(text)
+    records = _read_records(text, header)
+    coordinates = [] if header.dense else [records["row"] - 1, records["column"] - 1]
+    return *coordinates, _values(records, header.field)
 
 
 def _read_records(text: TextIO, header: Header) -> NDArray:
@@ -102,28 +98,3 @@ def _array_coordinates(places: NDArray, header: Header) -> tuple[NDArray, NDArra
     ends = np.cumsum(rows - first_rows)
     col = np.searchsorted(ends, places, side="right")
     return rows - (ends[col] - places), col
-
-
-def _check_one_triangle(row: NDArray, col: NDArray, header: Header) -> None:
-    """Refuse an entry that is listed together with its mirror image: mirroring would double it."""
-    lower, upper = row > col, row < col
-    if not (lower.any() and upper.any()):
-        return
-    size = np.int64(header.shape[0])
-    both = np.intersect1d(row[lower] * size + col[lower], col[upper] * size + row[upper])
-    if len(both):
-        i, j = (int(index) + 1 for index in divmod(both[0], size))
-        raise InputError(
-            f"it is marked {header.symmetry} but lists both ({i}, {j}) and ({j}, {i}); "
-            "mark it general, or keep one triangle"
-        )
-
-
-def _mirror(row: NDArray, col: NDArray, values: NDArray, symmetry: str) -> tuple[NDArray, NDArray, NDArray]:
-    off_diagonal = row != col
-    images = values[off_diagonal]
-    if symmetry == "skew-symmetric":
-        images = -images
-    elif symmetry == "hermitian":
-        images = images.conj()
-    return np.append(row, col[off_diagonal]), np.append(col, row[off_diagonal]), np.append(values, images)

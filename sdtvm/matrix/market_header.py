@@ -9,13 +9,20 @@ from typing import TextIO
 from sdtvm.errors import InputError
 from sdtvm.matrix.checks import check_size, checked_shape
 
-BYTE_ORDER_MARK = "\xef\xbb\xbf"  # UTF-8's, as Latin-1 decodes it
-BANNER = re.compile(rf"(?:{BYTE_ORDER_MARK})?\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
+BANNER = re.compile(r"\s*%%?\s*MatrixMarket\b", re.IGNORECASE)
 EXAMPLE = "'%%MatrixMarket matrix coordinate real general'"
+VALUE_FIELDS = {
+    "real": [("value", "float64")],
+    "double": [("value", "float64")],
+    "complex": [("real part", "float64"), ("imaginary part", "float64")],
+    "integer": [("value", "int64")],
+    "unsigned-integer": [("value", "uint64")],
+    "pattern": [],
+}
 BANNER_WORDS = {
     "object": ("matrix",),
     "format": ("coordinate", "array"),
-    "field": ("real", "double", "complex", "integer", "unsigned-integer", "pattern"),
+    "field": tuple(VALUE_FIELDS),
     "symmetry": ("general", "symmetric", "skew-symmetric", "hermitian"),
 }
 

@@ -6,6 +6,7 @@ ones through, so they are checked here instead.
 
 from __future__ import annotations
 
+import io
 import zipfile
 from collections.abc import Mapping
 from tokenize import TokenError
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
 from sdtvm.matrix import layouts
+from sdtvm.matrix.archive import check_expansion
 from sdtvm.matrix.checks import checked_shape, integer_vector
 from sdtvm.matrix.layouts import Entries
 
@@ -31,12 +33,22 @@ def recognises(head: bytes) -> bool:
 
 def read(stream: BinaryIO) -> Entries:
     try:
+        _check_members(stream)
         with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             return _entries(archive)
     except InputError:
         raise
-    except (zipfile.BadZipFile, ValueError, RuntimeError, SyntaxError, TokenError) as error:
+    except (zipfile.BadZipFile, ValueError, OverflowError, RuntimeError, SyntaxError, TokenError) as error:
         raise InputError(f"it is not a valid .npz file ({error}); {REMEDY}") from error
+
+
+def _check_members(stream: BinaryIO) -> None:
+    with zipfile.ZipFile(stream) as archive:
+        members = archive.infolist()
+    # Only deflate, which is all that NumPy writes, is expanded a bounded piece at a time.
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+        raise InputError(f"it uses a compression that NumPy does not write; {REMEDY}")
+    check_expansion(stream.seek(0, io.SEEK_END), sum(member.file_size for member in members))
 
 
 def _entries(archive: Mapping[str, NDArray]) -> Entries:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import os
 import re
 import zlib
-from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
 import numpy as np
 import scipy.sparse
 
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.matrix import market, npz
+from sdtvm.matrix import boeing, edge_list, market, matlab, npz, smtx
+from sdtvm.matrix.archive import open_unpacked, peek
 from sdtvm.matrix.dtypes import cast, dtype_name
 from sdtvm.matrix.layouts import Entries
 
@@ -30,20 +28,15 @@ class Reader(Protocol):
     def read(self, stream: BinaryIO) -> Entries: ...
 
 
-READERS: tuple[Reader, ...] = (market, npz)
-
-# Kinds that have no reader, by a pattern for their suffix, so that a refusal can name them.
-UNSUPPORTED = {
-    r"hb|rb|[rcpi][suhzr][ae]": "Harwell-Boeing and Rutherford-Boeing files",
-    r"mat": "MATLAB .mat files",
-    r"smtx": "DLMC .smtx files",
-    r"txt|csv|tsv|el|edges|edgelist": "edge lists",
-    r"npy": "dense .npy arrays",
-}
+READERS: tuple[Reader, ...] = (market, npz, matlab, boeing, smtx, edge_list)
+BY_SUFFIX = {suffix: reader for reader in READERS for suffix in reader.SUFFIXES}
 
 
 def read_matrix(path: str | os.PathLike[str], dtype: Any = None) -> scipy.sparse.csr_array:
-    """Read a Matrix Market or SciPy .npz file, plain or compressed with gzip or bzip2.
+    """Read a sparse matrix from a file: plain, compressed with gzip or bzip2, or in a tar archive.
+
+    It may be Matrix Market, Harwell-Boeing, Rutherford-Boeing, MATLAB .mat, SciPy .npz, DLMC .smtx or
+    an edge list.
 
     Symmetry is expanded, rows are sorted and repeats are summed, so SciPy will never reorder the
     result's arrays later. Stored zeros stay, except that a dense array file yields only its nonzeros.
@@ -58,8 +51,8 @@ def read_matrix(path: str | os.PathLike[str], dtype: Any = None) -> scipy.sparse
     requested = None if dtype is None else _scipy_dtype(dtype)
     name = os.fsdecode(path)
     try:
-        with _open(name) as stream:
-            entries = _reader_for(name, stream).read(stream)
+        with open_unpacked(name, BY_SUFFIX) as (stream, suffix):
+            entries = _reader_for(stream, suffix).read(stream)
         return _to_scipy(entries, requested)
     except InputError as error:
         raise type(error)(f"cannot read {name}: {error}") from error.__cause__
@@ -67,38 +60,23 @@ def read_matrix(path: str | os.PathLike[str], dtype: Any = None) -> scipy.sparse
         raise InputError(f"cannot read {name}: it is a folder; name a matrix file inside it") from None
     except FileNotFoundError:
         raise InputError(f"cannot read {name}: there is no such file; check the path") from None
+    except MemoryError:
+        raise InputError(
+            f"cannot read {name}: its sizes need more memory than there is; check them"
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {name}: {error}; check that the file is whole and readable") from error
 
 
-def _open(name: str) -> Any:
-    # By content, because downloads are often decompressed without being renamed.
-    with open(name, "rb") as file:
-        if not file.seekable():
-            raise InputError("it is a pipe or a device; save the matrix to a file first")
-        magic = file.read(3)
-    if magic.startswith(b"\x1f\x8b"):
-        return gzip.open(name)
-    return bz2.open(name) if magic == b"BZh" else open(name, "rb")
-
-
-def _reader_for(name: str, stream: BinaryIO) -> Reader:
-    head = stream.read(1024)
-    stream.seek(0)
+def _reader_for(stream: BinaryIO, suffix: str) -> Reader:
+    head = peek(stream, 1024)
     if not head:
         raise InputError("it is empty; fetch or write the file again")
-    suffix = Path(name.lower().removesuffix(".gz").removesuffix(".bz2")).suffix
-    matches = [reader for reader in READERS if reader.recognises(head)]
-    matches += [reader for reader in READERS if suffix in reader.SUFFIXES]
-    if matches:
-        return matches[0]
-    if suffix in (".tar", ".tgz"):
-        raise InputError("it is a tar archive; unpack it and name the matrix file inside")
-    remedy = "convert it to " + " or ".join(reader.NAME for reader in READERS)
-    for pattern, kind in UNSUPPORTED.items():
-        if re.fullmatch(pattern, suffix[1:]):
-            raise InputError(f"{kind} are not supported; {remedy}")
-    raise InputError(f"its kind is unknown; {remedy}")
+    reader = next((reader for reader in READERS if reader.recognises(head)), BY_SUFFIX.get(suffix))
+    if reader is None:
+        known = ", ".join(f"{reader.SUFFIXES[0]} ({reader.NAME})" for reader in READERS)
+        raise InputError(f"its kind is unknown; convert or rename it to one of {known}")
+    return reader
 
 
 def _scipy_dtype(dtype: Any) -> np.dtype:

@@ -176,13 +176,12 @@ def test_npz_without_a_matrix(tmp_path):
         ("a.rua", "Harwell-Boeing"),
         ("a.mat", "MATLAB"),
         ("a.smtx", "DLMC"),
-        ("a.txt.gz", "edge lists"),
         ("a.tar.gz", "unpack"),
         ("a.bin", "unknown"),
         ("a.mtx", "banner"),
     ],
 )
-def test_other_kinds_are_named(tmp_path, name, message):
+def test_the_suffix_tells_what_was_expected(tmp_path, name, message):
     (tmp_path / name).write_text("1 2\n")
     assert_refused(tmp_path / name, message)
 
@@ -206,11 +205,10 @@ def samples():
 
 @pytest.mark.parametrize(("path", "row"), samples())
 def test_public_samples(path, row):
-    if ".mtx" not in path.suffixes:
-        assert_refused(path, "are not supported")
-    elif row["reading"] == "refuse":
+    if row["reading"] == "refuse":
         assert_refused(path, "line|ends after")
     else:
         A = read_matrix(path)
         assert "{}x{}".format(*A.shape) == row["shape"]
-        assert A.sum() == pytest.approx(complex(row["sum"]), rel=1e-12)
+        rounding = np.finfo(float).eps * abs(A).sum()  # where terms cancel, their order shows in the sum
+        assert A.sum() == pytest.approx(complex(row["sum"]), rel=1e-12, abs=rounding)

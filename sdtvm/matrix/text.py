@@ -1,0 +1,44 @@
+"""From a file's bytes to its numbered lines."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple, TextIO
+
+from sdtvm.errors import InputError
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+    def error(self, cause: str, remedy: str = "correct the line or the header") -> InputError:
+        return InputError(f"line {self.number} is {self.text.strip()[:80]!r}: {cause}; {remedy}")
+
+
+def decode(head: bytes) -> str:
+    return head.decode(_encoding(head), errors="replace")
+
+
+def open_text(stream: BinaryIO) -> TextIO:
+    """Bytes that do not decode are replaced, so the encoding of comments does not matter."""
+    encoding = _encoding(stream.read(2))
+    stream.seek(0)
+    return io.TextIOWrapper(stream, encoding, errors="replace")
+
+
+def filled_lines(text: TextIO) -> Iterator[Line]:
+    """The lines that are not blank. `text` is read no further than the last one taken."""
+    return (Line(number, line.rstrip()) for number, line in enumerate(text, 1) if not line.isspace())
+
+
+def next_line(lines: Iterator[Line], what: str) -> Line:
+    if (line := next(lines, None)) is None:
+        raise InputError(f"it ends before {what}; fetch or write the file again")
+    return line
+
+
+def _encoding(head: bytes) -> str:
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
