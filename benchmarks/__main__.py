@@ -26,6 +26,7 @@ from benchmarks.report import report, table
 from benchmarks.speed import Contest, Result
 from benchmarks.survey import Standings, Survey
 from benchmarks.survey_report import survey_report
+from sdtvm.cli.options import TargetOption
 from sdtvm.cost_model.measurements import read_measurements
 from sdtvm.matrix.generate import community_graph
 from sdtvm.runtime.cpu import Cpu
@@ -52,7 +53,6 @@ DtypeOption = Annotated[str, typer.Option(help=f"Of A, X and Y: {', '.join(DTYPE
 PrecisionOption = Annotated[str | None, typer.Option(help="tf32 lets every contender round float32.")]
 FiniteOption = Annotated[bool, typer.Option(help="Let sdtvm's plans multiply filled-in zeros.")]
 OnlyOption = Annotated[list[str] | None, typer.Option(help="Run just this matrix; repeatable.")]
-TargetOption = Annotated[str | None, typer.Option(help="By default the GPU if there is one, else this CPU.")]
 OutOption = Annotated[Path, typer.Option(help="The folder for the JSON and the table.")]
 
 

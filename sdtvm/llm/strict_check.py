@@ -35,7 +35,7 @@ class StrictChecker(Checker):
     ) -> None:
         self._misalignment = 0 if operands.is_aligned else task.dtype.itemsize
         super().__init__(device, task.pattern, task.dtype, operands.width, check_spec(task), helpers)
-        self._pattern, self._random, integers = task.pattern, np.random.default_rng(), self.cases[0]
+        self._random, integers = np.random.default_rng(), self.cases[0]
         scaled = self._case("", (integers.X, integers.values), True, beta=1.0)
         self.cases[-1:-1] = (  # they share their bounds' memory, which `_try` fills anew
             replace(scaled, name=f"integers with alpha={alpha:g} and beta={beta:g}", alpha=alpha, beta=beta)

@@ -24,7 +24,7 @@ class RuntimeSddmm(PackedKernel):
         """
         alpha, beta = as_scalars(alpha, beta, out)
 
-        # The short path, for usable operands of a known type. It never refuses.
+        # The short path, for usable operands of a known type. It refuses only their shapes.
         library = self._libraries.get(type(V)) if type(U) is type(V) and values is None else None
         if library is not None and (u := library.address(U)) and (v := library.address(V)):
             width, itemsize = self._width(U.shape, V.shape), self.dtype.itemsize

@@ -119,9 +119,9 @@ class RowWiseBench(Bench):
         code, checker = _SentCode(job.binaries[0], self.helpers["gather"]), self.checker
         if checker.spec.needs_row_lengths:
             packing = replace(packing, row_lengths=self.pattern.lengths)
-        kind, packing = (
-            (SddmmExecutable, packing.without_carries()) if checker.spec.is_sddmm else (Executable, packing)
-        )
+        if checker.spec.is_sddmm:
+            packing = packing.without_carries()
+        kind = SddmmExecutable if checker.spec.is_sddmm else Executable
         return kind(self.device, packing, code, job.plan.schedule, checker.dtype, checker.k)
 
     def time(self, executable: Executable, cutoff: float) -> float:

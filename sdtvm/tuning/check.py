@@ -16,6 +16,7 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.broadcast import runs_down
 from sdtvm.runtime.device import Device, Memory
 from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.packing import MAPPED
 
 POISON = 0xFF  # every byte of a NaN
 # Rounding in any order of a sum of zero-mean terms stays under 3 eps of their magnitudes; TF32 is 8192 eps.
@@ -74,7 +75,8 @@ class Checker:
         helpers: dict[str, Binary],
     ) -> None:
         self.device, self.dtype, self.k, self.spec, self._helpers = device, dtype, k, spec, helpers
-        x_elements, self._elements = self._sizes(pattern)
+        self._pattern = pattern
+        x_elements, self._elements = self._sizes()
         self.Y, self._wrong = self._allocate(self._elements), device.allocate(8)
         span = max(pattern.rows, k)
         self._operands = self._draw(span * len(spec.operand_names), whole=True, signed=False)
@@ -108,9 +110,9 @@ class Checker:
             self.cases.insert(1, self._case("cancelled integers", integers, True, beta=1.0))
         device.synchronize()
 
-    def _sizes(self, pattern: Pattern) -> tuple[int, int]:
+    def _sizes(self) -> tuple[int, int]:
         """The elements of X and of Y."""
-        return pattern.cols * self.k, pattern.rows * self.k
+        return self._pattern.cols * self.k, self._pattern.rows * self.k
 
     def _extras_of(self, case: Case) -> Sequence[int]:
         return self._extras
@@ -146,7 +148,7 @@ class Checker:
 
     def _try(self, executable: Executable, case: Case) -> None:
         if case.beta:
-            unmapped = {"value_map": 0, "mapped": 0}
+            unmapped = {"value_map": 0, MAPPED: 0}
             copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
             copy(case.start.address, self.Y.address)
         executable.update_values(case.values.address, 0)
@@ -198,12 +200,11 @@ class Checker:
 class SddmmChecker(Checker):
     """A case's X holds V, and after it U."""
 
-    def _sizes(self, pattern: Pattern) -> tuple[int, int]:
-        self._v_bytes = pattern.cols * self.k * self.dtype.itemsize
-        return sum(pattern.shape) * self.k, pattern.nnz
+    def _sizes(self) -> tuple[int, int]:
+        return sum(self._pattern.shape) * self.k, self._pattern.nnz
 
     def _extras_of(self, case: Case) -> Sequence[int]:
-        return [case.X.address + self._v_bytes]
+        return [case.X.address + self._pattern.cols * self.k * self.dtype.itemsize]
 
     def _element_name(self, place: int) -> str:
         return f"the result of entry {place}"

@@ -23,11 +23,12 @@ from sdtvm.integrations.torch.handles import kernels_of
 from sdtvm.integrations.torch.kernels import SAMPLE
 from sdtvm.integrations.torch.operands import working_dtype
 from sdtvm.integrations.torch.primitive import primitive
+from sdtvm.ops import reductions
 
 Dims = tuple[int | None, ...]
 
 EXTREMA = ("max", "min")
-REDUCTIONS = ("sum", "mean", *EXTREMA)
+REDUCTIONS = ("sum", *reductions.REDUCTIONS)
 
 
 class Product:
