@@ -126,4 +126,7 @@ def _describe(operand: Operand) -> str:
 def _real(name: str, number: object) -> float:
     if not isinstance(number, Real | np.bool_):
         raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
-    return float(number)
+    try:
+        return float(number)
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float; pass a smaller number") from None

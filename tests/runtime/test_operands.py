@@ -127,6 +127,7 @@ def test_neighbouring_and_interleaved_views_do_not_overlap(kind):
         ({"X": X, "values": A.data[1:]}, ValueError, f"expects values of shape \\({A.nnz},\\)"),
         ({"X": X, "beta": 1.0}, ValueError, "no out was given"),
         ({"X": X, "alpha": 1j}, TypeError, "alpha must be a real number"),
+        ({"X": X, "alpha": 10**400}, ValueError, "alpha is too large for a float"),
     ],
 )
 def test_bad_operands_are_named(kind, arguments, error, message):
