@@ -16,7 +16,7 @@ class Line(NamedTuple):
     text: str
 
     def error(self, cause: str, remedy: str = "correct the line or the header") -> InputError:
-        return InputError(f"line {self.number} is {self.text.strip()[:80]!r}: {cause}; {remedy}")
+        return self._quoted(f"{cause}; {remedy}")
 
     def declared_shape(self, rows: int, cols: int, entries: int) -> tuple[int, int]:
         """The shape, if the sizes that this line declares can be held."""
@@ -24,8 +24,11 @@ class Line(NamedTuple):
             shape = checked_shape((rows, cols))
             check_size(entries, "entries")
         except InputError as error:
-            raise self.error(*str(error).split("; ", 1)) from None
+            raise self._quoted(str(error)) from None
         return shape
+
+    def _quoted(self, message: str) -> InputError:
+        return InputError(f"line {self.number} is {self.text.strip()[:80]!r}: {message}")
 
 
 def decode(head: bytes) -> str:
