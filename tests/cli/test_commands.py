@@ -44,12 +44,13 @@ def test_collect_resumes_and_train_gives_later_builds_their_weights(tmp_path, mo
         (["train", "measurements/cpu.jsonl.xz", "measurements/hopper.jsonl.xz"], "train for one at a time"),
         (["tune", "a.mtx", "--max-trials", "many"], "'--max-trials'"),
         (["inspect", "missing.mtx"], "missing.mtx"),
+        (["inspect", None, "--dtype", "int8"], "; pass --dtype float32"),
         (["export", "a.mtx", "b", "--op", "sddmm", "--transpose"], "sddmm has no transpose"),
         (["serve", "--key", "gpu", "--tracker", "127.0.0.1"], "host:port"),
     ],
 )
-def test_an_error_is_one_line(arguments, message):
-    with python("-m", "sdtvm", *arguments, stderr=-1) as command:
+def test_an_error_is_one_line(file, arguments, message):
+    with python("-m", "sdtvm", *(argument or file for argument in arguments), stderr=-1) as command:
         (line,) = command.stderr.read().splitlines()
         assert command.wait() == 1
     assert line.startswith("error: ")
