@@ -16,7 +16,7 @@ from sdtvm.tuning.space import TaskSpace
 
 LEADERS = 3
 _OUTSIDER = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
-_SURE_BET = 10.0  # a promise that only tall, full tiles on tensor cores reach, of which the models saw few
+_SURE_BET = 10.0  # only `tensor_groups` and `two_four` promise this, on weights of which the models saw few
 
 
 class Planner:

@@ -65,11 +65,15 @@ def test_the_one_that_suits_promises_most_and_an_untuned_build_takes_tensor_core
 
 
 @pytest.mark.parametrize(("size", "is_sure"), [(16, False), (32, True), (64, True)])
-def test_a_sure_bet_overrules_the_models_but_not_the_search(size, is_sure):
+def test_a_sure_bet_overrules_the_models_but_not_the_search(size, is_sure, tmp_path):
     A = block_sparse(2048 // size, 2048 // size, size, 0.25)
     f = sdtvm.build("spmm", A, **USUAL)
     assert (f.plan.strategy == "tensor_groups") == ("high promise" in f.explain()) == is_sure
-    trials = fake_tune("spmm", A, max_trials=4, reorder=False, **USUAL).trials
+    assert ("tensor_groups has a promise of" in f.explain()) == ("decided" not in f.explain()) == is_sure
+    session = fake_tune("spmm", A, max_trials=4, reorder=False, **USUAL)
+    session.report(page := tmp_path / "report.html")
+    assert ("tensor_groups has a promise of" in page.read_text(encoding="utf-8")) == is_sure
+    trials = session.trials
     assert trials[0].plan == f.plan
     assert {"tensor_windows", "tensor_tiles"} <= {trial.plan.strategy for trial in trials}
 
