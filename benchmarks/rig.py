@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sdtvm.errors import DeviceError
+from sdtvm.plan import Plan
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.session import Session
 from sdtvm.strategy.loader import find
@@ -64,16 +65,23 @@ class TurnRunner(Runner):
     def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
         bench = self._bench(task)
         packed = [(job, bench.pack(find(job.plan.strategy), job.plan)) for job in jobs]
+        outcomes: dict[Plan, dict[str, Any]] = {}
         with self._turns.take():  # the first timing of a turn is off, so it is taken twice
-            outcomes = {job.plan: bench.measure_packed(job, packing) for job, packing in packed[:1] + packed}
+            for job, packing in packed[:1] + packed:
+                if "error" not in outcomes.get(job.plan, {}):
+                    outcomes[job.plan] = bench.measure_packed(job, packing)
         for plan, outcome in outcomes.items():
             if outcome.get("restart"):
                 raise DeviceError(f"{plan}: {outcome['error']}; run with --jobs 1, which outlives that")
             yield Trial(plan, outcome.get("seconds"), outcome.get("error"))
 
+    def close(self) -> None:
+        """A checker can hold gigabytes, which another process's opponent may need."""
+        self._open = None
+
     def _bench(self, task: Task) -> Bench:
         if self._open is None or self._open[0] is not task:
-            self._open = None
+            self.close()
             with tempfile.TemporaryDirectory() as folder:
                 description = describe(task, Path(folder))
                 # A sparse product's reference takes long, and runs on the CPU.
@@ -113,7 +121,9 @@ def on_rigs(works: Sequence[Callable[[Rig], Outcome]], jobs: int, turns: Turns) 
 
 
 def _do(work: Callable[[Rig], Outcome], file: Path | None, jobs: int) -> Outcome:
-    return work(_own_rig(file, jobs))
+    rig = _own_rig(file, jobs)
+    with rig.runner:
+        return work(rig)
 
 
 @cache

@@ -7,11 +7,14 @@ from functools import partial
 import pytest
 
 from benchmarks.products import ProductContest
-from benchmarks.rig import Turns, on_rigs
+from benchmarks.rig import Rig, TurnRunner, Turns, on_rigs
 from benchmarks.speed import Contest
 from sdtvm.bench.numerics import Numerics
 from sdtvm.matrix.generate import rmat
 from sdtvm.target import as_target
+from sdtvm.task import make_task
+from sdtvm.tuning.benches import Bench
+from sdtvm.tuning.builder import LocalBuilder
 from tests.support.backends import BACKENDS
 
 
@@ -31,6 +34,14 @@ def test_one_process_at_a_time_has_the_turn(tmp_path):
     assert len(spans) == 120
     assert os.getpid() not in {pid for *_, pid in spans}
     assert all(spans[i][1] <= spans[i + 1][0] for i in range(len(spans) - 1))
+
+
+def test_a_candidate_that_fails_once_has_failed(monkeypatch):
+    outcomes = iter([{"error": "check: wrong"}])
+    monkeypatch.setattr(Bench, "measure_packed", lambda *_: next(outcomes, {"seconds": 1e-6}))
+    with LocalBuilder() as builder:
+        session, *_ = Rig(builder, TurnRunner(Turns())).tune(*make_task("spmv", rmat(6), target="llvm"), 2)
+    assert [trial.error for trial in session.trials] == ["check: wrong", None]
 
 
 @pytest.mark.parametrize("name", ["cpu", "real_gpu"])
