@@ -165,6 +165,7 @@ def _race_sparse(task: Any, choice: Choice, scores: Scores) -> tuple[float, floa
     A = _with_random_values(task.pattern, task.dtype)
     B = A if is_square else _with_random_values(task.B, task.dtype)
     kernel, build_seconds = _timed_build(task, (A.data, None if is_square else B.data), choice)
+    product_us(kernel, task.mode, task.target.is_gpu)  # which is off, as above
     microseconds, C = product_us(kernel, task.mode, task.target.is_gpu), kernel()
     if task.target.is_gpu:
         face_cusparse(scores, task.mode, A, B, C)

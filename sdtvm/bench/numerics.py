@@ -18,7 +18,7 @@ from sdtvm.task import Task, make_task
 
 DTYPES = ("float32", *HALF, "float64")
 
-_AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
+AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
 _ROUNDINGS = 16  # room for a library that stores a long row's partial sums in 16 bits
 _TF32_EPS = 2.0**-10
 
@@ -50,7 +50,7 @@ class Numerics:
 
     def label(self, name: str) -> str:
         """`name`, followed by whatever is not the default: "real_float16_finite"."""
-        words = name, self.is_half and self.dtype, self.precision, self.assume_finite and "finite"
+        words = name, self.dtype != "float32" and self.dtype, self.precision, self.assume_finite and "finite"
         return "_".join(word for word in words if word)
 
     def task(self, A: csr_array, k: int, target: Target, op: str | None = None) -> tuple[Task, Any]:
@@ -74,5 +74,5 @@ def differing_samples(theirs: Any, ours: Any, eps: float) -> int:
 def differing_rows(theirs: Any, ours: Any, row_slack: Any) -> int:
     """In how many rows two products disagree. All are arrays or all tensors, and `ours` is float32."""
     errors = abs(theirs - ours).reshape(len(ours), -1)
-    is_close = errors <= _AGREEMENT * abs(ours).max() + row_slack[:, None]  # which NaN is not
+    is_close = errors <= AGREEMENT * abs(ours).max() + row_slack[:, None]  # which NaN is not
     return int((~is_close).any(1).sum())

@@ -11,12 +11,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sdtvm.bench import timing
+from sdtvm.bench.numerics import AGREEMENT
 from sdtvm.bench.opponent import Disagreement, Failure, Opponent, Scores
 from sdtvm.bench.sides import CpuSide
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
-
-_AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
 
 
 def product_us(kernel: RuntimeSpgemm, mode: str, is_gpu: bool) -> float:
@@ -40,7 +39,7 @@ def face_scipy(scores: Scores, A: csr_array, B: csr_array, C: SparseMatrix) -> N
     scores.default = "SciPy"
     scores.opponents[scores.default] = CpuSide.time(multiply)
     # SciPy drops entries that cancel, so the two are compared as matrices.
-    if not abs(multiply() - C.to_scipy()).max() <= _AGREEMENT * abs(C.data).max(initial=0):
+    if not abs(multiply() - C.to_scipy()).max() <= AGREEMENT * abs(C.data).max(initial=0):
         raise Disagreement("sdtvm and SciPy disagree")
 
 
@@ -81,4 +80,4 @@ def _has_arrays(C: SparseMatrix, indptr: Any, indices: Any, data: Any) -> bool:
     own_indptr, own_indices, own_data = _arrays(C)
     if len(indices) != C.nnz or not ((own_indptr == indptr).all() and (own_indices == indices).all()):
         return False
-    return not C.nnz or bool(abs(own_data - data).max() <= _AGREEMENT * abs(data).max())
+    return not C.nnz or bool(abs(own_data - data).max() <= AGREEMENT * abs(data).max())

@@ -23,6 +23,7 @@ def one_microsecond(run):
 def test_each_setting_has_its_own_label():
     settings = Numerics(), Numerics("float16"), Numerics(precision="tf32", assume_finite=True)
     assert [numerics.label("real") for numerics in settings] == ["real", "real_float16", "real_tf32_finite"]
+    assert Numerics("float64").label("real") == "real_float64"
     with pytest.raises(sdtvm.InputError, match="float32, float16, bfloat16"):
         Numerics("int8")
 
