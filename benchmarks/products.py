@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import sdtvm
+from benchmarks.results import Timed, timed
 from benchmarks.rig import Rig
-from benchmarks.speed import timed_trials
 from benchmarks.suite import Loader
 from sdtvm.bench import timing
 from sdtvm.bench.opponent import Scores
@@ -34,7 +34,7 @@ class Call(Scores):
     """Untuned."""
     tune_seconds: float
     build_seconds: float
-    trials: list[tuple[str, float | str | None]]
+    trials: list[Timed]
     workspace_bytes: int
     peak_bytes: int = 0
     """A, B, C and everything else on the device."""
@@ -102,7 +102,7 @@ class ProductContest:
                 deterministic,
                 tune_seconds,
                 build_seconds,
-                timed_trials(session),
+                list(map(timed, session.trials)),
                 tuned.workspace_bytes,
             )
             call.peak_bytes = tuned.nbytes + tuned.workspace_bytes + C.nbytes

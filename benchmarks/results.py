@@ -14,6 +14,14 @@ from sdtvm.machine import this_cpu
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.target import Target
+from sdtvm.tuning.parts import Trial
+
+Timed = tuple[str, float | str | None]
+"""A plan as JSON, with its microseconds in the tuner or its error."""
+
+
+def timed(trial: Trial) -> Timed:
+    return trial.plan.to_json(), trial.seconds * 1e6 if trial.seconds else trial.error
 
 
 def contest_setting(target: Target) -> dict[str, Any]:

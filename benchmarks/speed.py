@@ -9,6 +9,7 @@ from itertools import chain
 from scipy.sparse import csr_array
 
 from benchmarks.nvmath_product import nvmath_product
+from benchmarks.results import Timed, timed
 from benchmarks.rig import Rig
 from benchmarks.suite import Loader
 from sdtvm.bench import timing
@@ -18,7 +19,6 @@ from sdtvm.bench.numerics import Numerics
 from sdtvm.bench.opponent import Scores
 from sdtvm.bench.sides import CpuSide, GpuSide, SddmmSide, side_for
 from sdtvm.kernel import kernel_for
-from sdtvm.session import Session
 from sdtvm.target import Target
 from sdtvm.tuning.choice import Choice
 
@@ -37,8 +37,7 @@ class Result(Scores):
     tune_seconds: float
     build_seconds: float
     bytes_over_csr: float
-    trials: list[tuple[str, float | str | None]]
-    """Each plan, with its time in the tuner or its error."""
+    trials: list[Timed]
     python_call: float | None = None
     moved_bytes: int = 0
     """The least that the tuned kernel reads and writes, if it is a row-wise one."""
@@ -91,7 +90,7 @@ class Contest:
                 tune_seconds=tune_seconds,
                 build_seconds=build_seconds,
                 bytes_over_csr=tuned.nbytes / task.csr_bytes,
-                trials=timed_trials(session),
+                trials=list(map(timed, session.trials)),
                 moved_bytes=0 if self.suite == "sddmm" else moved_bytes(tuned, k),
             )
             if self.target.is_gpu:
@@ -102,8 +101,3 @@ class Contest:
             face_all(result, opponents, product, side)
         require_agreement(result, f"{name} at k={k}")
         return result
-
-
-def timed_trials(session: Session) -> list[tuple[str, float | str | None]]:
-    """Each plan, with its microseconds or its error."""
-    return [(t.plan.to_json(), t.seconds * 1e6 if t.seconds else t.error) for t in session.trials]

@@ -10,6 +10,7 @@ from statistics import median
 
 from scipy.sparse import csr_array
 
+from benchmarks.results import Timed, timed
 from sdtvm.bench.numerics import Numerics
 from sdtvm.cost_model.space import Branch
 from sdtvm.matrix import Pattern
@@ -31,14 +32,11 @@ class Entrant:
     is_structured: bool
     is_reordered: bool
     refusal: str = ""
-    trials: list[tuple[str, float | str | None]] = field(default_factory=list)
-    """Each plan, with its microseconds in the tuner or its error. A winner that fails later comes again."""
+    trials: list[Timed] = field(default_factory=list)
+    """A winner that fails later comes again."""
     plan: str = ""
     microseconds: float | None = None
     """Of the winning plan, timed afresh."""
-
-    def record(self, trial: Trial) -> None:
-        self.trials.append((trial.plan.to_json(), trial.seconds * 1e6 if trial.seconds else trial.error))
 
 
 @dataclass
@@ -92,7 +90,7 @@ class Survey:
         winners: dict[tuple[str, bool], Trial] = {}
         for trial in measure(task, plans, self.builder, self.runner):
             key = trial.plan.strategy, trial.plan.reorder
-            entrants[key].record(trial)
+            entrants[key].trials.append(timed(trial))
             if trial.seconds:
                 winners[key] = min(winners.get(key, trial), trial, key=attrgetter("seconds"))
         retimed = self._time_afresh(task, [trial.plan for trial in winners.values()])
@@ -100,7 +98,7 @@ class Survey:
             if trial.seconds:
                 entrants[key].plan, entrants[key].microseconds = trial.plan.to_json(), trial.seconds * 1e6
             else:
-                entrants[key].record(trial)
+                entrants[key].trials.append(timed(trial))
         return list(entrants.values())
 
     def _plans(self, space: TaskSpace, entrant: Entrant) -> list[Plan]:
