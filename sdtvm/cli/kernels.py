@@ -96,14 +96,9 @@ def export(
     out = output_for(file, out, work_dir)
     arguments = read_arguments(file, op, k, dtype, target)
     with working("compiling"):
-        from sdtvm.kernel import kernel_for
-        from sdtvm.task import make_task
-        from sdtvm.tuning.choice import choose
-
-        task, values = make_task(**arguments)
-        kernel = kernel_for(task, values, choice := choose(task, None, work_dir))
+        kernel = sdtvm.build(**arguments, work_dir=work_dir)
         kernel.export(out, **{"transpose": True} if transpose else {})
-    facts, size = facts_of(file, task, kernel.plan), out.stat().st_size
+    facts, choice, size = facts_of(file, kernel._task, kernel.plan), kernel._choice, out.stat().st_size
     show(
         as_json,
         facts | {"tuned": choice.record is not None, "export": str(out), "bytes": size},
