@@ -46,6 +46,8 @@ class Comparison:
     bound_seconds: float
     """Of a kernel that only streams those bytes."""
     build_seconds: float
+    cusparse_version: str | None = None
+    """Of the library that was timed, such as "12.9.8". None on the CPU."""
 
     @property
     def best(self) -> str | None:
@@ -61,7 +63,8 @@ class Comparison:
         if not self.best:
             return "unknown, and the answer unchecked: no opponent could run"
         times = f"{duration(self.seconds)} against {duration(self.opponents[self.best])}"
-        return f"{self.speedup:.2f}x: {times} for the best opponent, {self.best}"
+        version = f" (version {self.cusparse_version})" if self.cusparse_version else ""
+        return f"{self.speedup:.2f}x: {times} for the best opponent, {self.best}{version}"
 
     @property
     def set_up_seconds(self) -> float:
@@ -137,6 +140,7 @@ def compare(task: Task, choose: Callable[[], Choice]) -> Comparison:
         bound_bytes=nbytes,
         bound_seconds=streaming_seconds(open_device(task.target), task.target, nbytes),
         build_seconds=choosing_seconds + build_seconds,
+        cusparse_version=import_module("sdtvm.bench.cusparse").version() if task.target.is_gpu else None,
     )
 
 
