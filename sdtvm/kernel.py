@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -21,6 +22,7 @@ from sdtvm.export import row_wise_manifest, sddmm_manifest, side_manifest, spgem
 from sdtvm.formats.format import look_up
 from sdtvm.machine import open_device
 from sdtvm.matrix import transpose
+from sdtvm.outputs import EXPORT, require_replaceable
 from sdtvm.plan import Plan
 from sdtvm.runtime import container
 from sdtvm.runtime.binary import Binary
@@ -135,9 +137,14 @@ class Kernel(_BuiltOnFormats, RuntimeKernel):
         return kernel
 
     @on_host("exporting the kernel")
-    def export(self, path: str | os.PathLike[str], *, transpose: bool = False) -> None:
-        """Write one file for `sdtvm.load`, with the current values. With `transpose` it holds `T` too."""
-        file, kernels = as_path("path", path), [self, self.T] if transpose else [self]
+    def export(
+        self, path: str | os.PathLike[str], *, transpose: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write one file for `sdtvm.load`, with the current values. With `transpose` it holds `T` too.
+
+        Without `overwrite`, only an empty file or another export is replaced.
+        """
+        file, kernels = _export_file(path, overwrite), [self, self.T] if transpose else [self]
         with self._twin_lock:  # which an update holds
             values = self._executable.read_values()
         container.write(file, row_wise_manifest(self._task, [kernel._side(values) for kernel in kernels]))
@@ -162,9 +169,10 @@ class SddmmKernel(_BuiltOnFormats, RuntimeSddmm):
         return SddmmKernel(task, values, _rebound(task, self.plan), self._code)
 
     @on_host("exporting the kernel")
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file for `sdtvm.load`, with the current values."""
-        container.write(as_path("path", path), sddmm_manifest(self._side(self._executable.read_values())))
+        file = _export_file(path, overwrite)
+        container.write(file, sddmm_manifest(self._side(self._executable.read_values())))
 
     def _pack(self, task: Task) -> Packing:
         return super()._pack(task).without_carries()
@@ -203,9 +211,9 @@ class SpgemmKernel(_Built, RuntimeSpgemm):
         return SpgemmKernel(task, values, _rebound(task, self.plan), self._code)
 
     @on_host("exporting the kernel")
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one file for `sdtvm.load`, with the current values."""
-        file = as_path("path", path)
+        file = _export_file(path, overwrite)
         manifest = spgemm_manifest(_bare(self._task), self._strategy, self.plan, self._code)
         manifest["values"] = {name: self._executable.read_merged_values(name) for name in self._entries}
         container.write(file, manifest | {"entries": self._entries, "b_follows_a": self._b_follows_a})
@@ -221,6 +229,11 @@ def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
     if isinstance(task, SpgemmTask):
         return SpgemmKernel(task, values, choice)
     return (SddmmKernel if isinstance(task, SddmmTask) else Kernel)(task, values, choice)
+
+
+def _export_file(path: str | os.PathLike[str], overwrite: bool) -> Path:
+    require_replaceable(file := as_path("path", path), EXPORT, overwrite)
+    return file
 
 
 def _packed(values: NDArray, packing: Packing) -> NDArray:

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from sdtvm.cache import write_atomically
 from sdtvm.errors import InputError
+from sdtvm.outputs import EXPORT_MAGIC
 
 FORMAT = 1
 
-_MAGIC = b"sdtvm\r\n\x1a"  # a transfer in text mode would change it
 _HEADER = struct.Struct("<8sIIQQ")  # the magic, the format, a checksum, the manifest's bytes and the file's
 _CHECKED_FROM = 16
 _ALIGNMENT = 64
@@ -48,12 +48,12 @@ def write(path: Path, manifest: Manifest) -> None:
     text = json.dumps(manifest, default=store).encode()
     pieces[:0] = text, _padding(_HEADER.size + len(text))
     sizes = len(text), _HEADER.size + sum(map(len, pieces))
-    checksum = zlib.crc32(_HEADER.pack(_MAGIC, FORMAT, 0, *sizes)[_CHECKED_FROM:])
+    checksum = zlib.crc32(_HEADER.pack(EXPORT_MAGIC, FORMAT, 0, *sizes)[_CHECKED_FROM:])
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
     try:
         _require_regular(path)
-        header = _HEADER.pack(_MAGIC, FORMAT, checksum, *sizes)
+        header = _HEADER.pack(EXPORT_MAGIC, FORMAT, checksum, *sizes)
         write_atomically(Path(os.path.realpath(path)), header, *pieces, is_durable=True)
     except OSError as error:
         raise InputError(f"cannot write the export {path}: {error.strerror}") from error
@@ -108,7 +108,7 @@ def _verified(path: Path) -> tuple[NDArray[np.uint8], int]:
 
 
 def _checked_header(path: Path, header: bytes, status: os.stat_result) -> tuple[int, int]:
-    if not header.startswith(_MAGIC):
+    if not header.startswith(EXPORT_MAGIC):
         raise InputError(f"{path} is not an sdtvm export; pass a file that a kernel's export() wrote")
     if len(header) < _HEADER.size:
         raise damaged(path, "it ends within its header")

@@ -106,6 +106,8 @@ class Gpu(Device):
             self.attribute("COMPUTE_CAPABILITY_MAJOR"),
             self.attribute("COMPUTE_CAPABILITY_MINOR"),
         )
+        self.cuda_version = divmod(int(checked(driver.cuDriverGetVersion())) // 10, 100)
+        """The newest CUDA that the driver runs, as (major, minor)."""
         self.limits = Limits(
             model=checked(driver.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode(),
             arch="sm_{}{}".format(*self.capability),
