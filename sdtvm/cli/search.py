@@ -22,13 +22,13 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 0,
 ) -> None:
-    """Measure candidates for tuning sessions elsewhere. Whoever can reach the port can run code here."""
-    from sdtvm.tuning import fleet
+    """Measure candidates for tuning sessions elsewhere. They need the secret in the file that it names."""
     from sdtvm.tuning import serve as server
+    from sdtvm.tuning.tracker import Address
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    server.serve(fleet.Address.parse(tracker), key, host, port)
+    server.serve(Address.parse(tracker), key, host, port)
 
 
 def collect(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import random
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import suppress
@@ -27,6 +26,7 @@ from sdtvm.task import make_task
 from sdtvm.tuning.pool import Pool
 from sdtvm.tuning.space import TaskSpace
 from sdtvm.tuning.sweep import Sweep, sampled_plans
+from sdtvm.tuning.temporary import temporary_folder
 
 Options = dict[str, Any]
 
@@ -106,7 +106,7 @@ def collect(
     done = set(map(_key, earlier))
     # On the CPU, a process that packs would disturb another's timing.
     pool = Pool(jobs or (max(usable_cores() - 1, 1) if target.is_gpu else 1), "the measuring process")
-    with tempfile.TemporaryDirectory(prefix="sdtvm-") as scratch, suppress(TimeoutError):
+    with temporary_folder() as scratch, suppress(TimeoutError):
         try:
             started = {
                 pool.submit(partial(_measure, order, target, Path(scratch)), _TASK_SECONDS): order

@@ -2,48 +2,51 @@
 
 from __future__ import annotations
 
-import socket
+import marshal
 import threading
 import time
 import warnings
-from concurrent.futures import Future, wait
-from typing import Any, NamedTuple
-
-from tvm import rpc
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from queue import SimpleQueue
 
 import sdtvm
-from sdtvm.errors import InputError, TuningError
+from sdtvm.errors import TuningError
+from sdtvm.tuning.channel import Channel, WrongSecret
+from sdtvm.tuning.secret import load_secret, secret_path
 from sdtvm.tuning.station import START_SECONDS, Lost, Parcel, Station, in_background
+from sdtvm.tuning.tracker import Address, Tracker
 
-_POLL_SECONDS, _CONNECT_SECONDS, _CLOSE_SECONDS = 0.2, 5, 1
+_POLL_SECONDS, _RETRY_SECONDS = 0.2, 1
 _PIECE_BYTES = 4 << 20
-
-
-class Address(NamedTuple):
-    host: str
-    port: int
-
-    @staticmethod
-    def parse(text: str) -> Address:
-        host, _, port = text.rpartition(":")
-        if not (host and port.isdecimal() and 0 < int(port) < 1 << 16):
-            raise InputError(f"a tracker's address is host:port, as in 127.0.0.1:9190; got {text!r}")
-        return Address(host.strip("[]"), int(port))
-
-    def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
+_MARSHAL_VERSION = 4  # which every supported Python reads
 
 
 class Server(Station):
     """A session on one of them."""
 
-    def __init__(self, session: rpc.RPCSession) -> None:
+    def __init__(self, address: Address) -> None:
+        self.address, self._channel = address, Channel(address.connect())
+        super().__init__(partial(_call, self._channel))
+
+    def greet(self, secret: bytes) -> None:
+        """Raises TuningError if it is of no use."""
         try:
-            super().__init__(session)
-        except AttributeError:
-            raise TuningError("a server was not started by `sdtvm serve`") from None
-        if (version := self.ask("greet", START_SECONDS)["version"]) != sdtvm.__version__:
-            raise TuningError(f"a server runs sdtvm {version}, and this is {sdtvm.__version__}")
+            self._channel.open_as_session(secret)
+        except WrongSecret:
+            self.hang_up()
+            raise TuningError(
+                f"the server at {self.address} has another secret; copy the file that `sdtvm serve` names "
+                f"when it starts to {secret_path()} on this machine"
+            ) from None
+        reply = self.ask("greet", START_SECONDS)
+        if "error" in reply:
+            raise TuningError(f"on the server at {self.address}, {reply['error']}")
+        if reply["version"] != sdtvm.__version__:
+            raise TuningError(
+                f"the server at {self.address} runs sdtvm {reply['version']}, and this is {sdtvm.__version__}"
+            )
 
     def deliver(self, parcel: Parcel) -> None:
         for path in parcel.folder.iterdir():
@@ -51,80 +54,119 @@ class Server(Station):
                 for offset in range(0, path.stat().st_size, _PIECE_BYTES):
                     reply = self.ask("write", parcel.timeout, path.name, offset, file.read(_PIECE_BYTES))
                     if "error" in reply:
-                        raise TuningError(f"a server cannot store the matrix: {reply['error']}")
+                        raise TuningError(f"on the server at {self.address}, {reply['error']}")
+
+    def hang_up(self) -> None:
+        """The server ends its measuring process, also in the middle of a call."""
+        self._channel.close()
+
+
+def _call(channel: Channel, *arguments: str | float | bytes | None) -> str:
+    channel.send(marshal.dumps(arguments, _MARSHAL_VERSION))
+    return channel.receive().decode()
 
 
 class Fleet:
     """Takes every server that is free, or comes to be, and keeps it until `close`."""
 
-    def __init__(self, tracker: Address, key: str) -> None:
-        self.name = f"the key {key!r} of the tracker at {tracker}"
-        self.problem = "none is free; start one with `sdtvm serve`"
-        try:  # TVM would try again for a minute
-            socket.create_connection(tracker, _CONNECT_SECONDS).close()
+    def __init__(self, address: Address, key: str) -> None:
+        self.name = f"the key {key!r} of the tracker at {address}"
+        self._problem = "none is free; start one with `sdtvm serve`"
+        self._outage: str | None = None
+        try:
+            Tracker(address, key).close()
         except OSError as error:
             raise TuningError(
-                f"no tracker answers at {tracker} ({error.strerror or error}); check rpc= and any tunnel"
+                f"no tracker answers at {address} ({error.strerror or error}); check rpc= and any tunnel"
             ) from error
+        self._secret = load_secret()
+        self._listed: frozenset[Address] = frozenset()
+        self._unfit: dict[Address, str] = {}
+        """Why each is of no use. One that has let us in is held, or it would be offered again at once."""
         self._members: list[Server] = []
         self._idle: list[Server] = []
-        self._joining: list[Future[Server]] = []
-        self._set_aside: list[Any] = []
-        """Servers of no use. They are held, or the tracker would offer them again at once."""
+        self._arrivals: SimpleQueue[tuple[Address, Future[Server]]] = SimpleQueue()
         self._closed = threading.Event()
-        in_background(self._recruit, tracker, key)
+        in_background(self._recruit, address, key)
 
     def idle_count(self) -> int:
-        for future in [future for future in self._joining if future.done()]:
-            self._joining.remove(future)
+        while not self._arrivals.empty():
+            address, arrival = self._arrivals.get()
             try:
-                self._idle.append(future.result())
+                self._idle.append(arrival.result())
+                self._unfit.pop(address, None)
             except TuningError as error:
-                self.set_aside(future, str(error))  # its traceback holds the session
-            except (Lost, OSError, RuntimeError):
-                self.problem = "a server's measuring process did not start"
+                self.set_aside(address, str(error))
+            except Lost as lost:
+                self._problem = f"the measuring process of the server at {address} {lost}"
+            except OSError as error:
+                self._problem = (
+                    f"the server at {address} gave no session ({error.strerror or error}); check any tunnel, "
+                    "and that it is this version's `sdtvm serve`"
+                )
         return len(self._idle)
 
     def take(self, seconds: float) -> Server:
         deadline = time.monotonic() + seconds
         while not self.idle_count():
+            if self._are_all_unfit:
+                raise TuningError(f"no server under {self.name} is of use: {self._problem}")
             if time.monotonic() > deadline:
-                raise TuningError(f"no server came in {seconds:.0f} s under {self.name}: {self.problem}")
+                problem = self._outage or self._problem
+                raise TuningError(f"no server came in {seconds:.0f} s under {self.name}: {problem}")
             time.sleep(_POLL_SECONDS / 4)
         return self._idle.pop(0)
 
     def give_back(self, server: Server) -> None:
         if server.is_spent:  # it will join again with a fresh process
-            in_background(server.hang_up)
+            server.hang_up()
         else:
             self._idle.append(server)
 
-    def set_aside(self, server: Any, problem: str) -> None:
-        warnings.warn(f"under {self.name}, {problem}; it is left out", stacklevel=2)
-        self.problem = problem
-        self._set_aside.append(server)
+    def set_aside(self, address: Address, problem: str) -> None:
+        is_news = self._unfit.get(address) != problem
+        self._unfit[address] = self._problem = problem
+        if is_news and not self._are_all_unfit:
+            warnings.warn(f"under {self.name}, {problem}; it is left out", stacklevel=2)
 
     def close(self) -> None:
-        """A server that is still busy is given back when it has finished."""
         self._closed.set()
-        self._set_aside.clear()
-        self._joining.clear()
-        wait([in_background(server.hang_up) for server in self._members], _CLOSE_SECONDS)
+        for server in self._members:
+            server.hang_up()
 
-    def _recruit(self, tracker: Address, key: str) -> None:
-        client = None
+    @property
+    def _are_all_unfit(self) -> bool:
+        return bool(self._listed) and self._listed <= self._unfit.keys()
+
+    def _recruit(self, address: Address, key: str) -> None:
         while not self._closed.is_set():
             try:
-                client = client or rpc.connect_tracker(*tracker)
-                for _ in range(client.summary()["queue_info"].get(key, {}).get("free", 0)):
-                    self._joining.append(in_background(self._enlist, tracker, key))
-            except (OSError, RuntimeError) as error:
-                self.problem, client = f"the tracker has gone ({error})", None
+                with closing(Tracker(address, key)) as tracker:
+                    self._borrow_from(tracker)
+            except OSError as error:
+                self._outage = f"the tracker has gone ({error.strerror or error})"
+                self._closed.wait(_RETRY_SECONDS)
+
+    def _borrow_from(self, tracker: Tracker) -> None:
+        while not self._closed.is_set():
+            (self._listed, free), self._outage = tracker.listing(), None
+            for _ in range(min(free, len(self._listed))):
+                self._await(tracker.borrow())
             self._closed.wait(_POLL_SECONDS)
 
-    def _enlist(self, tracker: Address, key: str) -> Server:
-        server = Server(rpc.connect_tracker(*tracker).request(key, max_retry=1))
+    def _await(self, address: Address) -> None:
+        in_background(self._enlist, address).add_done_callback(
+            lambda done: self._arrivals.put((address, done))
+        )
+
+    def _enlist(self, address: Address) -> Server:
+        server = Server(address)
         self._members.append(server)
-        if self._closed.is_set():
+        try:
+            if self._closed.is_set():
+                raise Lost("was given back")
+            server.greet(self._secret)
+        except (Lost, OSError):
             server.hang_up()
+            raise
         return server

@@ -13,6 +13,7 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.task import Task
 from sdtvm.tuning.machine_code import identity
 from sdtvm.tuning.parts import Builder, Job, Runner, Trial
+from sdtvm.tuning.temporary import require_room
 
 _GLANCE_SECONDS = 0.05
 
@@ -44,6 +45,7 @@ def measure(
             if is_over():
                 pending.clear()
             elif (error := future.exception()) is not None:
+                require_room(str(error))
                 failures.append(Trial(plan, error=f"compile: {str(error) or type(error).__name__}"))
             elif job := admit(plan, future.result()):
                 codes[plan] = identity(plan, job.binaries)
@@ -52,7 +54,9 @@ def measure(
     runner.prepare(task)  # while they compile
     while True:
         with closing(runner.run(task, jobs())) as trials:
-            yield from (replace(trial, code=codes.get(trial.plan)) for trial in trials)
+            for trial in trials:
+                require_room(trial.error)
+                yield replace(trial, code=codes.get(trial.plan))
         if not failures:
             return
         yield failures.pop()

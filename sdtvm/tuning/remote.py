@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
@@ -10,14 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from sdtvm.errors import DeviceError, InputError, TuningError
+from sdtvm.errors import DeviceError, Error, InputError, TuningError
 from sdtvm.machine import limits_of
 from sdtvm.runtime.limits import Limits
 from sdtvm.target import Target, as_target
 from sdtvm.task import Task
-from sdtvm.tuning.fleet import Address, Fleet, Server
+from sdtvm.tuning.fleet import Fleet, Server
 from sdtvm.tuning.parts import Job, Runner, Trial
 from sdtvm.tuning.station import START_SECONDS, Hung, Lost, Parcel, as_seconds, in_background
+from sdtvm.tuning.temporary import temporary_folder
+from sdtvm.tuning.tracker import Address
 
 _GLANCE_SECONDS = 0.1
 _MOST_LOSSES = 16
@@ -41,8 +42,13 @@ class RpcRunner(Runner):
         """
         self._timeout = None if timeout is None else as_seconds("timeout", timeout)
         self._patience = as_seconds("patience", patience)
-        self._fleet = Fleet(*_tracker_and_key(rpc))
-        self._folder = tempfile.TemporaryDirectory(prefix="sdtvm-")
+        place = _tracker_and_key(rpc)
+        self._folder = temporary_folder()
+        try:
+            self._fleet = Fleet(*place)
+        except Error:
+            self._folder.cleanup()
+            raise
         self._parcel: tuple[Task, Parcel] | None = None
 
     @property
@@ -89,17 +95,17 @@ class RpcRunner(Runner):
                     return
         finally:
             for server, _ in busy.values():
-                in_background(server.hang_up)
+                server.hang_up()
 
     def _settle(self, server: Server, errand: _Errand, outcome: Future[Trial]) -> Trial | None:
         """The trial, or None if the job goes to another server. A first crash may be the server's own."""
         try:
             trial = outcome.result()
         except (TuningError, DeviceError) as error:
-            self._fleet.set_aside(server, str(error))
+            self._fleet.set_aside(server.address, str(error))
             return None
         except Lost as lost:
-            in_background(server.hang_up)
+            server.hang_up()
             errand.losses += 1
             if errand.has_run and (isinstance(lost, Hung) or errand.has_crashed):
                 return Trial(errand.job.plan, error=str(lost))

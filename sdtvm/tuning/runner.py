@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import sys
-import tempfile
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -19,14 +18,17 @@ from sdtvm.machine import require_device
 from sdtvm.task import Task
 from sdtvm.tuning import child
 from sdtvm.tuning.parts import Job, Runner, Trial
-from sdtvm.tuning.station import START_SECONDS, Lost, Parcel, Station, as_seconds
+from sdtvm.tuning.station import ENTRY_POINT, START_SECONDS, Lost, Parcel, Station, as_seconds
+from sdtvm.tuning.temporary import temporary_folder
 
 
-class _Child(Station):
+class MeasuringProcess(Station):
     def __init__(self, folder: Path) -> None:
         connect = tvm_ffi.get_global_func("rpc.CreatePipeClient")
         try:
-            super().__init__(rpc.RPCSession(connect(*child.command("sdtvm.tuning.server"), str(folder))))
+            session = rpc.RPCSession(connect(*child.command("sdtvm.tuning.server"), str(folder)))
+            # Kept for good: dropping a remote function is itself a call, which a busy process would block.
+            super().__init__(session.get_function(ENTRY_POINT))
             self.pid = int(self.ask("greet", START_SECONDS)["pid"])
         except (RuntimeError, Lost) as error:
             raise TuningError(
@@ -52,8 +54,8 @@ class LocalRunner(Runner):
     def __init__(self, timeout: float | None = None) -> None:
         """`timeout` is the seconds that one candidate may take. By default it grows with the task."""
         self._timeout = None if timeout is None else as_seconds("timeout", timeout)
-        self._folder = tempfile.TemporaryDirectory(prefix="sdtvm-")
-        self._child: _Child | None = None
+        self._folder = temporary_folder()
+        self._child: MeasuringProcess | None = None
         self._parcel: Parcel | None = None
 
     def locate(self, task: Task, target: Any) -> Task:
@@ -78,10 +80,10 @@ class LocalRunner(Runner):
             self._stop()
         return trial
 
-    def _serve(self, task: Task) -> tuple[_Child, Parcel]:
+    def _serve(self, task: Task) -> tuple[MeasuringProcess, Parcel]:
         """The child, started if need be, with this task's operands resident."""
         folder = Path(self._folder.name)
-        self._child = self._child or _Child(folder)
+        self._child = self._child or MeasuringProcess(folder)
         if self._parcel is None or self._parcel.task is not task:
             self._parcel = None
             self._parcel = Parcel(task, folder, self._timeout)

@@ -25,6 +25,7 @@ from sdtvm.tuning import child
 from sdtvm.tuning.benches import Bench, open_bench
 from sdtvm.tuning.parts import Job
 from sdtvm.tuning.station import ENTRY_POINT
+from sdtvm.tuning.temporary import writing
 
 Reply = dict[str, Any]
 
@@ -54,7 +55,7 @@ class _Service:
         return {"target": str(target), "limits": asdict(limits_of(target))}
 
     def write(self, name: str, offset: int, content: bytes) -> Reply:
-        with (self._folder / Path(str(name)).name).open("ab") as file:
+        with writing("the matrix"), (self._folder / Path(str(name)).name).open("ab") as file:
             file.truncate(offset)
             file.write(bytes(content))
         return {}

@@ -1,9 +1,8 @@
-"""The tuner's end of a TVM RPC session with one measuring process, on this machine or another."""
+"""The tuner's end of a session with one measuring process, on this machine or another."""
 
 from __future__ import annotations
 
 import json
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,14 +10,13 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tvm import rpc
-
 from sdtvm.errors import InputError, TuningError
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import file_of
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.description import describe
 from sdtvm.tuning.parts import Job, Trial
+from sdtvm.tuning.temporary import writing
 
 Result = TypeVar("Result")
 
@@ -60,17 +58,14 @@ class Parcel:
 
     def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
         self.task, self.folder, self.timeout = task, folder, timeout or patience_with(task)
-        try:
+        with writing("the matrix"):
             self.description = describe(task, folder)
-        except OSError as error:
-            place = tempfile.gettempdir()
-            raise TuningError(f"cannot write the matrix to {place} ({error.strerror}); set TMPDIR") from error
 
 
 class Station:
-    def __init__(self, session: rpc.RPCSession) -> None:
-        # Kept for good: dropping a remote function is itself a call, which a busy process would block.
-        self._function = session.get_function(ENTRY_POINT)
+    def __init__(self, function: Callable[..., str]) -> None:
+        """`function` calls the process's entry point."""
+        self._function: Callable[..., str] | None = function
         self._call: Future[str | None] | None = None
         self._open: Parcel | None = None
         self.is_spent = False
@@ -78,16 +73,18 @@ class Station:
 
     def ask(self, name: str, timeout: float, *arguments: Any) -> dict[str, Any]:
         """Call a method of the process. The wait lets Ctrl-C through."""
-        if self._function is None:
-            raise Lost("was given back")
-        self._call = in_background(self._send, name, float(timeout), *arguments)
         try:
-            reply = self._call.result(timeout)
+            reply = self.start_call(name, float(timeout), *arguments).result(timeout)
         except TimeoutError:
             raise Hung(f"hung: no answer in {timeout:.0f} s") from None
         if reply is None:
             raise Lost("crashed")
         return json.loads(reply)
+
+    def start_call(self, *arguments: Any) -> Future[str | None]:
+        """Its result is the reply's JSON, or None if the process has gone."""
+        self._call = in_background(self._send, *arguments)
+        return self._call
 
     def open(self, parcel: Parcel) -> None:
         """Make the task's operands resident."""
@@ -106,7 +103,7 @@ class Station:
     def measure(self, parcel: Parcel, job: Job) -> Trial:
         self.open(parcel)
         file, binaries = file_of(job.plan.strategy), map(Binary.to_bytes, job.binaries)
-        arguments = file.path, file.text, job.plan.to_json(), job.cutoff, *binaries
+        arguments = file.path, file.text, job.plan.to_json(), job.cutoff and float(job.cutoff), *binaries
         reply = self.ask("measure", parcel.timeout, *arguments)
         self.is_spent, seconds = bool(reply.get("restart")), reply.get("seconds")
         is_hopeless = bool(seconds and job.cutoff and seconds > job.cutoff)
@@ -120,8 +117,8 @@ class Station:
 
     def _send(self, *arguments: Any) -> str | None:
         try:
-            return str(self._function(*arguments))
-        except RuntimeError:
+            return None if self._function is None else str(self._function(*arguments))
+        except (OSError, RuntimeError):
             return None
 
 

@@ -7,7 +7,6 @@ import marshal
 import math
 import random
 import statistics
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -27,6 +26,7 @@ from sdtvm.tuning.description import describe
 from sdtvm.tuning.machine_code import identity, resources
 from sdtvm.tuning.parts import Job
 from sdtvm.tuning.space import TaskSpace
+from sdtvm.tuning.temporary import require_room, temporary_folder, writing
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 # The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.
@@ -74,8 +74,9 @@ class Sweep:
     def _opened(self) -> Iterator[None]:
         """Allocating and freeing would disturb another's timing too."""
         task = self.space.task
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            description = describe(task, Path(folder))
+        with temporary_folder(self.scratch) as folder:
+            with writing("the matrix"):
+                description = describe(task, Path(folder))
             # A sparse product's reference takes long, and runs on the CPU.
             with nullcontext() if isinstance(task, SpgemmTask) else self._turn():
                 self._bench = open_bench(description, Path(folder))
@@ -97,6 +98,7 @@ class Sweep:
                 )
                 compiled[plan] = list(map(Binary.from_bytes, marshal.loads(content)))
             except CompileError as error:
+                require_room(str(error))
                 self.failures.append(f"{plan}: compile: {error}")
         return {plan: compiled[plan] for plan in plans if plan in compiled}
 
@@ -119,6 +121,7 @@ class Sweep:
         if outcome.get("restart"):
             raise DeviceError(f"{plan}: {outcome['error']}")
         if "error" in outcome:
+            require_room(outcome["error"])
             self.failures.append(f"{plan}: {outcome['error']}")
         else:
             seconds[plan] = outcome["seconds"]

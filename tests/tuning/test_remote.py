@@ -1,6 +1,10 @@
 """Tuning through a real TVM tracker and `sdtvm serve`, all on loopback."""
 
+import os
+import shutil
 import socket
+import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,6 +27,14 @@ from tests.support.processes import is_gone, python, wait_for
 from tests.support.products import assert_product, product_of
 
 
+@pytest.fixture(autouse=True)
+def secret_file(monkeypatch, tmp_path):
+    """Where it lies for a user who has set nothing up."""
+    monkeypatch.delenv("SDTVM_SECRET_FILE", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    return tmp_path / "config" / "sdtvm" / "secret"
+
+
 @pytest.fixture
 def tracker():
     tracker = Tracker("127.0.0.1", 19000, 19999, silent=True)
@@ -34,10 +46,11 @@ def tracker():
 def start(tracker):
     """Starts so many servers under the key "test", and waits until the tracker has them."""
 
-    def start(count):
+    def start(count, **options):
         command = "-m", "sdtvm", "serve", "--key", "test", "--tracker", f"127.0.0.1:{tracker.port}"
-        servers = [stack.enter_context(python(*command)) for _ in range(count)]
-        wait_for(lambda: free_servers(tracker) == count)
+        total = free_servers(tracker) + count
+        servers = [stack.enter_context(python(*command, **options)) for _ in range(count)]
+        wait_for(lambda: free_servers(tracker) == total)
         return servers
 
     with ExitStack() as stack:
@@ -124,3 +137,80 @@ def test_a_missing_tracker_or_key_is_named(tracker):
     ):
         sdtvm.tune("spmv", mixed(), runner=runner)
     assert set(psutil.Process().children()) <= children
+
+
+def address_of(server):
+    (address,) = {own.laddr for own in server.net_connections() if own.status == psutil.CONN_LISTEN}
+    return address
+
+
+def test_no_one_gets_in_without_the_secret(tracker, start, secret_file, monkeypatch, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        (server,) = start(1, stderr=log)
+    with pytest.raises(RuntimeError, match="Cannot request test"):
+        rpc.connect_tracker("127.0.0.1", tracker.port).request("test", max_retry=1)
+
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "laptop"))
+    copy, place = tmp_path / "laptop" / "sdtvm" / "secret", ("127.0.0.1", tracker.port, "test")
+    with (
+        sdtvm.RpcRunner(place, patience=3600) as runner,
+        pytest.raises(sdtvm.TuningError, match=f"has another secret; copy .* to {copy}"),
+    ):
+        sdtvm.tune("spmv", mixed(), target="llvm", runner=runner)
+    assert server.children() == []
+
+    shutil.copy(secret_file, copy)
+    with ExitStack() as stack, sdtvm.RpcRunner(place, patience=120) as runner:
+        for _ in range(100):  # peers that say nothing
+            stack.enter_context(socket.create_connection(address_of(server)))
+        (trial,) = sdtvm.tune("spmv", mixed(), target="llvm", max_trials=1, runner=runner).trials
+        shown = [str((own.cmdline(), own.environ())) for own in (server, *server.children())]
+    logged = (tmp_path / "log").read_text()
+    assert trial.seconds
+    assert "refused a connection from 127.0.0.1: it does not have the secret" in logged
+    assert secret_file.read_text().strip() not in "".join([logged, *shown])
+
+
+def test_a_server_with_another_secret_is_left_out(tracker, start, tmp_path):
+    start(1, env=os.environ | {"SDTVM_SECRET_FILE": str(tmp_path / "another")})
+    start(1)
+    with pytest.warns(UserWarning, match="has another secret; .* it is left out"):
+        session = sdtvm.tune(
+            "spmv", mixed(), target="llvm", max_trials=1, rpc=f"127.0.0.1:{tracker.port}/test"
+        )
+    assert session.seconds
+
+
+def test_a_server_without_room_says_so_to_its_session(tracker, start, tmp_path):
+    (folder := tmp_path / "temporary").mkdir()
+    (server,) = start(1, env=os.environ | {"TMPDIR": str(folder)})
+    folder.rmdir()
+    with pytest.raises(
+        sdtvm.TuningError, match=f"on the server at .*, cannot write a folder to {folder}.*TMPDIR"
+    ):
+        sdtvm.tune("spmv", mixed(), target="llvm", rpc=f"127.0.0.1:{tracker.port}/test")
+    assert server.poll() is None
+
+
+def test_a_dead_tunnel_is_logged_once_and_tried_ever_less_often():
+    with socket.create_server(("127.0.0.1", 0)) as tunnel:  # it accepts and hangs up, as ssh does
+        port, times = tunnel.getsockname()[1], []
+        tunnel.settimeout(120)
+        command = "-m", "sdtvm", "serve", "--key", "test", "--tracker", f"127.0.0.1:{port}"
+        with python(*command, stderr=subprocess.PIPE) as server:
+            for _ in range(3):
+                with tunnel.accept()[0]:
+                    times.append(time.monotonic())
+            server.terminate()
+            assert times[2] - times[0] >= 3
+            assert server.stderr.read().count(f"no tracker answers at 127.0.0.1:{port}") == 1
+
+
+def test_a_server_returns_to_a_tracker_that_was_restarted(tracker, start):
+    start(1)
+    tracker.terminate()
+    again = Tracker("127.0.0.1", tracker.port, tracker.port + 1, silent=True)
+    try:
+        wait_for(lambda: free_servers(again) == 1)
+    finally:
+        again.terminate()
