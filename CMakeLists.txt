@@ -3,7 +3,7 @@ cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
-project(sdtvm VERSION ${version} LANGUAGES CXX)
+project(sdtvm VERSION ${version} LANGUAGES C CXX)
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
@@ -40,21 +40,21 @@ add_library(sdtvm SHARED
   csrc/src/sddmm.cpp
   csrc/src/spgemm.cpp
   csrc/src/tensor.cpp
-  csrc/src/thread_pool.cpp)
+  csrc/src/thread_pool.c)
 add_library(sdtvm::sdtvm ALIAS sdtvm)
 
 set(exported_symbols ${PROJECT_SOURCE_DIR}/csrc/cmake/symbols.map)
 set(abi_version ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 set_target_properties(sdtvm PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${abi_version} LINK_DEPENDS ${exported_symbols})
-target_compile_features(sdtvm PRIVATE cxx_std_17)
+target_compile_features(sdtvm PRIVATE c_std_11 cxx_std_17)
 target_compile_options(sdtvm PRIVATE -Wall -Wextra -fno-semantic-interposition)
 target_include_directories(sdtvm PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(sdtvm
   PUBLIC dlpack::dlpack
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
-# The pool's threads last as long as the process, so the library is never unloaded.
+# The pool's threads outlast the calls that start them, so the library is never unloaded.
 target_link_options(sdtvm PRIVATE LINKER:--version-script=${exported_symbols} LINKER:-z,nodelete)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/sdtvm)

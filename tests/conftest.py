@@ -12,9 +12,6 @@ from tests.support.backends import BACKENDS
 SHARED_CACHE = Path(
     os.environ.setdefault("SDTVM_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "sdtvm"))
 ).absolute()
-# Two threads exercise the division of work, and do not crowd out parallel test processes.
-os.environ.setdefault("TVM_NUM_THREADS", "2")
-os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,18 @@
 #include "cpu.hpp"
 
+#include <pthread.h>
+#include <sched.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <set>
+#include <thread>
 
 #include "cpu_function.hpp"
 #include "error.hpp"
-#include "thread_pool.hpp"
+#include "thread_pool.h"
 
 namespace sdtvm {
 namespace {
@@ -28,9 +33,44 @@ int64_t free_bytes() {
   return free;
 }
 
+// The physical cores that this process may run on. In a container, no more than its quota pays for.
+int64_t usable_cores() {
+  int64_t usable = std::max(std::thread::hardware_concurrency(), 1u);
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    std::set<std::string> cores;
+    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+      if (!CPU_ISSET(cpu, &allowed)) continue;
+      std::string siblings = std::to_string(cpu);
+      std::ifstream(text("/sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list")) >> siblings;
+      cores.insert(siblings);
+    }
+    usable = cores.size();
+  }
+  if (int64_t quota, period; std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
+    usable = std::min(usable, ceil_div(quota, period));
+  }
+  return usable;
+}
+
+int64_t wanted_threads() {
+  for (const char* name : {"TVM_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    const char* value = std::getenv(name);
+    if (long asked = value ? std::strtol(value, nullptr, 10) : 0; asked > 0) return asked;
+  }
+  return usable_cores();
+}
+
 }  // namespace
 
-int64_t Cpu::threads() const { return ThreadPool::shared().threads(); }
+int64_t Cpu::threads() const {
+  static const int64_t threads = [] {
+    pthread_atfork(nullptr, nullptr, sdtvm_pool_close);
+    return std::min<int64_t>(wanted_threads(), SDTVM_MAX_THREADS);
+  }();
+  return threads;
+}
+
+Queue Cpu::queue(Stream) { return {pthread_self(), std::nullopt}; }
 
 Memory Cpu::allocate(int64_t bytes) {
   if (bytes >= kLargeBytes) {
@@ -51,6 +91,6 @@ void Cpu::write(const Memory& memory, std::string_view bytes) {
   bytes.copy(static_cast<char*>(memory.get()), bytes.size());
 }
 
-std::unique_ptr<Function> Cpu::load(const Binary& binary) { return load_cpu_function(binary); }
+std::unique_ptr<Function> Cpu::load(const Binary& binary) { return load_cpu_function(binary, threads()); }
 
 }  // namespace sdtvm

@@ -13,7 +13,7 @@ class Cpu : public Device {
   void clear(const Memory& memory, int64_t bytes) override;
   void write(const Memory& memory, std::string_view bytes) override;
   std::unique_ptr<Function> load(const Binary& binary) override;
-  Queue queue(Stream) const override { return {0, std::this_thread::get_id()}; }
+  Queue queue(Stream) override;
   void wait(Stream) const override {}
 };
 

@@ -12,7 +12,7 @@
 #include <system_error>
 
 #include "error.hpp"
-#include "thread_pool.hpp"
+#include "thread_pool.h"
 
 namespace sdtvm {
 namespace {
@@ -25,10 +25,6 @@ void note_raised(const char* /*kind*/, const char** parts, int32_t count) {
   for (int32_t i = 0; i < count; ++i) {
     if (parts[i]) std::strncat(raised, parts[i], sizeof raised - 1 - std::strlen(raised));
   }
-}
-
-int launch_parallel(Task task, void* closure, int /*tasks*/) {
-  return ThreadPool::shared().run(task, closure);
 }
 
 void* allocate_workspace(int /*device_type*/, int /*device*/, uint64_t bytes, int /*code*/, int /*bits*/) {
@@ -73,7 +69,7 @@ class TemporaryFile {
 
 class CpuFunction : public Function {
  public:
-  explicit CpuFunction(const Binary& binary) : count_(binary.parameters.size()) {
+  CpuFunction(const Binary& binary, int32_t threads) : count_(binary.parameters.size()), threads_(threads) {
     TemporaryFile file;
     file.write(binary.image);
     library_.reset(dlopen(file.path(), RTLD_NOW | RTLD_LOCAL));
@@ -85,21 +81,21 @@ class CpuFunction : public Function {
     entry_ = reinterpret_cast<Entry>(dlsym(library_.get(), ("__tvm_ffi_" + binary.symbol).c_str()));
     if (!entry_) throw Damage("its code lacks the function ", binary.symbol);
     provide("__sdtvm_on_error", note_raised);
-    provide("__TVMBackendParallelLaunch", launch_parallel);
+    provide("__TVMBackendParallelLaunch", sdtvm_pool_launch);
     provide("__TVMBackendAllocWorkspace", allocate_workspace);
     provide("__TVMBackendFreeWorkspace", free_workspace);
   }
 
-  void launch(Argument* arguments, const Grid&, Stream) const override {
-    Argument result{};
+  void launch(Argument* arguments, const Grid& grid, Stream) const override {
+    sdtvm_job job{entry_, nullptr, count_, threads_, grid.traffic};
     raised[0] = '\0';
-    if (entry_(nullptr, arguments, count_, &result)) {
+    if (sdtvm_pool_run(&job, arguments)) {
       throw Error(SDTVM_ERROR_INTERNAL, text("the kernel's code failed", *raised ? ": " : "", raised));
     }
   }
 
  private:
-  using Entry = int (*)(void* self, const Argument* arguments, int32_t count, Argument* result);
+  using Entry = decltype(sdtvm_job::function);
 
   struct CloseLibrary {
     void operator()(void* library) const { dlclose(library); }
@@ -112,13 +108,13 @@ class CpuFunction : public Function {
 
   std::unique_ptr<void, CloseLibrary> library_;
   Entry entry_;
-  int32_t count_;
+  int32_t count_, threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Function> load_cpu_function(const Binary& binary) {
-  return std::make_unique<CpuFunction>(binary);
+std::unique_ptr<Function> load_cpu_function(const Binary& binary, int32_t threads) {
+  return std::make_unique<CpuFunction>(binary, threads);
 }
 
 }  // namespace sdtvm

@@ -5,6 +5,6 @@
 
 namespace sdtvm {
 
-std::unique_ptr<Function> load_cpu_function(const Binary& binary);
+std::unique_ptr<Function> load_cpu_function(const Binary& binary, int32_t threads);
 
 }  // namespace sdtvm

@@ -48,6 +48,11 @@ Driver start() {
   FIND(cuStreamDestroy_v2);
   FIND(cuStreamSynchronize);
   FIND(cuStreamGetCaptureInfo_v2);
+  FIND(cuStreamGetId);
+  FIND(cuEventCreate);
+  FIND(cuEventDestroy_v2);
+  FIND(cuEventRecord);
+  FIND(cuEventQuery);
   FIND(cuModuleLoadData);
   FIND(cuModuleUnload);
   FIND(cuModuleGetFunction);

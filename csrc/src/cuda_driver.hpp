@@ -7,7 +7,7 @@
 namespace sdtvm::cuda {
 
 using Result = int;     // CUresult: 0 is success
-using Handle = void*;   // a context, a stream, a module or a function
+using Handle = void*;   // a context, a stream, an event, a module or a function
 using Pointer = void*;  // CUdeviceptr, which is passed alike
 
 constexpr Result kOutOfMemory = 2;
@@ -15,7 +15,8 @@ constexpr int kCapabilityMajor = 75, kCapabilityMinor = 76, kMaxSharedBytesOptIn
 constexpr int kStaticSharedBytes = 1, kMaxDynamicSharedBytes = 8;  // CUfunction_attribute
 constexpr int kCaptureModeRelaxed = 2;
 constexpr unsigned kStreamNonBlocking = 1;
-constexpr int64_t kPerThreadStream = 2;
+constexpr unsigned kEventDisableTiming = 2;
+constexpr int64_t kLegacyStream = 1;  // another name for the default stream
 
 struct Driver {
   Result (*cuGetErrorName)(Result, const char** name);
@@ -41,6 +42,11 @@ struct Driver {
   Result (*cuStreamSynchronize)(Handle stream);
   Result (*cuStreamGetCaptureInfo_v2)(Handle stream, int* status, uint64_t* capture, Handle* graph,
                                       const Handle** dependencies, size_t* count);
+  Result (*cuStreamGetId)(Handle stream, uint64_t* id);
+  Result (*cuEventCreate)(Handle* event, unsigned flags);
+  Result (*cuEventDestroy_v2)(Handle event);
+  Result (*cuEventRecord)(Handle event, Handle stream);
+  Result (*cuEventQuery)(Handle event);
   Result (*cuModuleLoadData)(Handle* module, const void* image);
   Result (*cuModuleUnload)(Handle module);
   Result (*cuModuleGetFunction)(Handle* function, Handle module, const char* name);

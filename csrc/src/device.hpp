@@ -8,8 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 namespace sdtvm {
@@ -23,14 +22,15 @@ inline Address address_of(const Memory& memory) { return address_of(memory.get()
 
 constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
-// Two launches share a queue only if they can never run at the same time.
+// Two launches share a key only if they can never run at the same time. Launch while the Queue lives.
 struct Queue {
-  Address stream = 0;
-  std::thread::id thread;
-  std::optional<uint64_t> capture = {};  // of a CUDA graph
+  using Key = std::pair<uint64_t, std::optional<uint64_t>>;
 
-  auto key() const { return std::tie(stream, thread, capture); }
-  bool operator<(const Queue& other) const { return key() < other.key(); }
+  uint64_t number = 0;
+  std::optional<uint64_t> capture = {};  // of a CUDA graph
+  std::shared_ptr<void> turn = {};       // its end tells the device that the launches have been made
+
+  Key key() const { return {number, capture}; }
 };
 
 // CUDA's 4 KiB of parameters hold this many addresses. A call keeps its arguments on the stack.
@@ -65,9 +65,16 @@ struct Binary {
   int64_t block_x, block_y;
 };
 
-// A CPU's function reads its extents from its arguments instead.
+// A CPU's function reads its extents from its arguments instead. How many threads share it depends on
+// `traffic`, which is roughly the bytes that it moves.
 struct Grid {
   int64_t blocks, tiles = 1, shared_bytes = 0;
+  double traffic = 0;
+
+  // For a helper kernel over `count` elements, each of which reads a few arrays and writes one.
+  static Grid elementwise(int64_t count, int64_t block_width) {
+    return {ceil_div(count, block_width), 1, 0, 32.0 * count};
+  }
 };
 
 class Function {
@@ -95,7 +102,7 @@ class Device {
   virtual void write(const Memory& memory, std::string_view bytes) = 0;
 
   virtual std::unique_ptr<Function> load(const Binary& binary) = 0;
-  virtual Queue queue(Stream stream) const = 0;
+  virtual Queue queue(Stream stream) = 0;
   virtual void wait(Stream stream) const = 0;
 };
 

@@ -8,6 +8,7 @@ namespace sdtvm {
 namespace {
 
 constexpr int64_t kMaxWidth = 1 << 30;  // columns are counted in 32 bits, up to the end of the last tile
+constexpr double kEntryTraffic = 40;    // as in sdtvm/runtime/executable.py
 
 // The first block of each thread, then the number of blocks. A block goes where its middle falls.
 std::vector<int32_t> equal_work_cuts(const std::vector<double>& work, int64_t threads) {
@@ -134,15 +135,17 @@ void Executable::run(Arguments& arguments, int64_t width, Address addresses, Str
   if (!product) throw FileError("the export holds no code for the width ", width, "; export it again");
 
   arguments.append({width});
-  if (!carry_rows_.empty()) append_carries(arguments, width, tiles, stream);
-  (*product)(arguments, {blocks_, tiles, product->shared_bytes()}, stream);
+  // Asking the driver about a stream takes time, and only scratch memory needs the answer.
+  Queue queue = carry_rows_.empty() ? Queue{} : device_.queue(stream);
+  append_carries(arguments, width, tiles, queue);
+  double traffic = (info_.nnz + info_.rows) * (kEntryTraffic + width * bytes_of(info_.dtype));
+  (*product)(arguments, {blocks_, tiles, product->shared_bytes(), traffic}, stream);
 }
 
 // The memory in which the pieces of a cut row meet, and the counts of the pieces that have arrived.
-void Executable::append_carries(Arguments& arguments, int64_t width, int64_t tiles, Stream stream) {
+void Executable::append_carries(Arguments& arguments, int64_t width, int64_t tiles, const Queue& queue) {
   int64_t tile_width = tile_vectors_ * vector_, total_bytes = std::max<int64_t>(bytes_of(info_.dtype), 4);
   int64_t carried = ceil_div(width, tile_width) * tile_width;  // tensor cores save whole tiles
-  Queue queue = device_.queue(stream);
   size_t use = 0;
   for (int64_t rows : carry_rows_) {
     for (int64_t row_bytes : {carried * total_bytes, tiles * 4}) {
@@ -152,7 +155,7 @@ void Executable::append_carries(Arguments& arguments, int64_t width, int64_t til
 }
 
 void Executable::update_values(Address values, Stream stream) const {
-  (*gather_)({values, address_of(values_), positions_}, {ceil_div(positions_, gather_->block_width())},
+  (*gather_)({values, address_of(values_), positions_}, Grid::elementwise(positions_, gather_->block_width()),
              stream);
 }
 

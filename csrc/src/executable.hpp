@@ -32,7 +32,7 @@ class Executable {
   void bind(const Code& code, const Signature& signature, const Fixed& fixed);
   Variant serving(int64_t width, bool is_aligned) const;
   std::string name_of(Variant variant) const;
-  void append_carries(Arguments& arguments, int64_t width, int64_t tiles, Stream stream);
+  void append_carries(Arguments& arguments, int64_t width, int64_t tiles, const Queue& queue);
 
   Opened opened_;
   Device& device_;

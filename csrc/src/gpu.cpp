@@ -13,6 +13,7 @@ using cuda::Handle;
 using Owned = std::shared_ptr<void>;
 
 constexpr int64_t kMaxGridY = 65535;  // tiles past it go on along z
+constexpr size_t kKeptQueues = 4;     // before a new stream takes over an idle one's scratch memory
 
 // Makes the context current for a scope. If that fails, so does the driver call that needs it.
 class InContext {
@@ -151,18 +152,47 @@ std::unique_ptr<Function> Gpu::load(const Binary& binary) {
   return std::make_unique<GpuFunction>(binary, context_, block_shared_bytes());
 }
 
-Queue Gpu::queue(Stream stream) const {
-  Queue queue;
-  if (!stream) return queue;
-  queue.stream = address_of(stream);
-  if (queue.stream == cuda::kPerThreadStream) queue.thread = std::this_thread::get_id();
-  // A graph may be replayed on any stream, beside other graphs, so each capture is a queue of its own.
+// A caller may destroy a stream that still has work, and the driver then gives its handle to the next new
+// one. So a stream is known by the driver's id for it.
+Queue Gpu::queue(Stream stream) {
+  if (address_of(stream) <= cuda::kLegacyStream) return {};
   InContext scope(context_);
   int status;
-  uint64_t capture = 0;
+  uint64_t capture, id;
   check(driver().cuStreamGetCaptureInfo_v2(stream, &status, &capture, nullptr, nullptr, nullptr));
-  if (status) queue.capture = capture;
-  return queue;
+  // A graph may be replayed on any stream, beside other graphs, so each capture is a queue of its own.
+  if (status) return {static_cast<uint64_t>(address_of(stream)), capture};
+  check(driver().cuStreamGetId(stream, &id));
+  std::unique_lock lock(mutex_);
+  size_t number = queue_for(id);
+  StreamQueue* taken = &queues_[number];
+  ++taken->callers;
+  lock.unlock();
+  auto leave = [this, stream](StreamQueue* taken) {
+    InContext scope(context_);
+    std::lock_guard lock(mutex_);
+    if (driver().cuEventRecord(taken->last_work.get(), stream) == 0)
+      --taken->callers;  // or it never passes on
+  };
+  return {number + 1, std::nullopt, Owned(taken, leave)};
+}
+
+size_t Gpu::queue_for(uint64_t stream_id) {
+  auto known = std::find_if(queues_.begin(), queues_.end(),
+                            [&](const StreamQueue& queue) { return queue.stream_id == stream_id; });
+  if (known != queues_.end()) return known - queues_.begin();
+  BesideCaptures scope(context_);
+  for (size_t number = 0; queues_.size() >= kKeptQueues && number < queues_.size(); ++number) {
+    StreamQueue& queue = queues_[number];
+    if (queue.callers == 0 && driver().cuEventQuery(queue.last_work.get()) == 0) {
+      queue.stream_id = stream_id;
+      return number;
+    }
+  }
+  Handle event;
+  check(driver().cuEventCreate(&event, cuda::kEventDisableTiming));
+  queues_.push_back({stream_id, own(event, driver().cuEventDestroy_v2, context_)});
+  return queues_.size() - 1;
 }
 
 void Gpu::wait(Stream stream) const {

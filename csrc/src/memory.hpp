@@ -51,7 +51,7 @@ class Scratch {
   Address address(const Queue& queue, size_t use, int64_t bytes) {
     if (bytes == 0) return 0;
     std::lock_guard lock(mutex_);
-    Stretch& current = current_[{queue, use}];
+    Stretch& current = current_[{queue.key(), use}];
     if (current.bytes < bytes) {
       // Queued launches may still use the old one. Doubling keeps all that is outgrown under the newest size.
       bytes = std::max(bytes, 2 * current.bytes);
@@ -71,7 +71,7 @@ class Scratch {
 
   Device& device_;
   std::mutex mutex_;
-  std::map<std::pair<Queue, size_t>, Stretch> current_;
+  std::map<std::pair<Queue::Key, size_t>, Stretch> current_;
   std::vector<Memory> held_;
 };
 

@@ -10,6 +10,7 @@ namespace {
 // As in sdtvm/runtime/spgemm_packing.py.
 constexpr int64_t kTileRows = 8192, kSpareValues = 1024;
 
+constexpr double kProductTraffic = 64;  // as in sdtvm/runtime/spgemm_executable.py
 constexpr int64_t kMaxWords = int64_t{1} << 40;
 constexpr DLDataType kIndex{kDLInt, 32, 1};
 
@@ -53,6 +54,9 @@ Spgemm::Spgemm(const Field& manifest, int ordinal)
   for (const auto& [name, array] : packing["arrays"].members()) fixed[name] = uploads_.add(array.array());
   a_ = place_operand("a", packing["A"], manifest["values"]["a"], code, fixed);
   b_ = place_operand("b", packing["B"], manifest["values"]["b"], code, fixed);
+  // Each entry of A is taken to meet a row of B of the mean length.
+  double b_length = b_->count / std::max(packing["B"]["pattern"]["shape"][0].integer() * 1.0, 1.0);
+  traffic_ = kProductTraffic * (info.rows + a_->count * (1 + b_length));
   counts_ = bind_phase("count", packing["finding"], code, fixed);
   columns_ = bind_phase("columns", packing["finding"], code, fixed);
   values_ = bind_phase("values", packing["placing"], code, fixed);
@@ -167,7 +171,7 @@ void Spgemm::write_values(const Product& C, Stream stream) {
     throw ArgumentError(
         "the product comes from another kernel; pass one that sdtvm_spgemm made with this one");
   }
-  // Asking the driver about captures takes time, and only scratch memory needs the answer.
+  // Asking the driver about a stream takes time, and only scratch memory needs the answer.
   bool has_scratch = values_->workspace_bytes || rooms_bytes_ || map_workspace_bytes_;
   Queue queue = has_scratch ? device_.queue(stream) : Queue{};
   run(*values_, C, queue, stream);
@@ -185,7 +189,7 @@ void Spgemm::run(const Phase& phase, const Product& C, const Queue& queue, Strea
     int64_t first = phase.cuts[slice - 1], blocks = phase.cuts[slice] - first;
     Arguments arguments = arrays_of(C);
     arguments.append({first, blocks, workspace, rooms});
-    phase.launch(arguments, {blocks, 1, phase.room_bytes * phase.launch.block_width()}, stream);
+    phase.launch(arguments, {blocks, 1, phase.room_bytes * phase.launch.block_width(), traffic_}, stream);
   }
 }
 
@@ -202,7 +206,7 @@ void Spgemm::update_values(const DLTensor* a, const DLTensor* b, Stream stream) 
 }
 
 void Spgemm::merge(const Values& values, Address given, Stream stream) const {
-  values.merge({given}, {ceil_div(values.count, values.merge.block_width())}, stream);
+  values.merge({given}, Grid::elementwise(values.count, values.merge.block_width()), stream);
 }
 
 }  // namespace sdtvm

@@ -60,6 +60,7 @@ class Spgemm : public sdtvm_kernel {
   bool b_follows_a_;
   Uploads uploads_;
   Scratch scratch_;
+  double traffic_;  // of one phase
   std::optional<Values> a_, b_;
   std::optional<Phase> counts_, columns_, values_;
   int64_t workspace_bytes_ = 0, rooms_bytes_ = 0;  // the most of any phase

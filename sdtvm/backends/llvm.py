@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import platform
 import re
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from sdtvm.cache import cached
 from sdtvm.errors import CompileError, InputError
 from sdtvm.runtime.binary import Binary
 from sdtvm.target import Target
+from sdtvm.temporary import REMEDY, folder_for_code
 
 # LLVM's features also hold tuning hints, which any processor may ignore.
 _INSTRUCTION_SETS = re.compile(r"avx[\w.]*|s?sse\d[\w.]*|fma4?|bmi2?|f16c|xop|gfni|sve2?")
@@ -142,11 +144,11 @@ def _generate(func: tirx.PrimFunc, symbol: str, machine: tvm.target.Target) -> t
 
 
 def _emit(module: tvm_ffi.Module, linker: str | None, c_source: str, processor: str) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        code, library = Path(folder, "kernel.o" if linker else "kernel.ll"), Path(folder, "kernel.so")
-        module.write_to_file(str(code))
-        if linker is None:
-            return code.read_bytes()
+    if linker is None:
+        return module.inspect_source("ll").encode()
+    with folder_for_code() as folder:
+        code, library = folder / "kernel.o", folder / "kernel.so"
+        code.write_bytes(_object_code(module))
         from_c = [*(["-O3", f"-march={processor}"] if c_source else []), "-fPIC", "-xc", "-"]
         command: list[str | Path] = [
             linker,
@@ -160,5 +162,15 @@ def _emit(module: tvm_ffi.Module, linker: str | None, c_source: str, processor: 
         ]
         link = subprocess.run(command, input=c_source + _WRAPPER, capture_output=True, text=True)
         if link.returncode:
-            raise CompileError(f"{linker} could not build the kernel: {link.stderr.strip()}")
+            remedy = f"; {REMEDY}" if os.strerror(errno.ENOSPC) in link.stderr else ""
+            raise CompileError(
+                f"{linker} could not build the kernel in {folder}: {link.stderr.strip()}{remedy}"
+            )
         return library.read_bytes()
+
+
+def _object_code(module: tvm_ffi.Module) -> bytes:
+    """By a file in memory: LLVM ends the whole process if a disk is full."""
+    with open(os.memfd_create("kernel.o"), "rb") as file:
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.read()

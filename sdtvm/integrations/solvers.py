@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import nullcontext
 from functools import cached_property
 from types import ModuleType
 from typing import Any
@@ -87,7 +88,8 @@ class KernelOperator(LinearOperator):
             return self._kernel(X) if self._takes_vectors else self._kernel(X[:, None])[:, 0]
         if not self._takes_vectors:
             return self._kernel(X)
-        columns = _module_of(X).empty((X.shape[1], self.shape[0]), self.dtype)
+        with X.device if library_class(X) is CuPy else nullcontext():
+            columns = _module_of(X).empty((X.shape[1], self.shape[0]), self.dtype)
         for x, y in zip(X.T, columns, strict=True):
             self._kernel(x, out=y)
         return columns.T

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import threading
 from collections.abc import Hashable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +15,23 @@ import psutil
 from numpy.typing import NDArray
 
 from sdtvm.errors import DeviceError
-from sdtvm.runtime import tvm_runtime
+from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
 from sdtvm.runtime.shortage import no_room
 
 CACHE_LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_MAX_THREADS = 1024  # as in the pool
 
 
 def usable_cores() -> int:
-    """The physical cores that this process may run on."""
+    """The physical cores that this process may run on. In a container, no more than its quota pays for."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # there is no such file, or it says "max"
+        quota, period = map(int, _CONTAINER_QUOTA.read_text().split())
+        allowed = min(allowed, -(-quota // period))
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 
 
@@ -34,12 +40,11 @@ class Cpu(Device):
     is_gpu = False
 
     def __init__(self) -> None:
-        # Left alone, TVM's pool takes half the cores and pins its threads, and the caller's, to them.
-        asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-        os.environ.setdefault("TVM_NUM_THREADS", asked if asked.isdigit() else str(usable_cores()))
-        os.environ.setdefault("TVM_BIND_THREADS", "0")
-        chosen = os.environ["TVM_NUM_THREADS"]
-        self.threads = max(1, int(chosen)) if chosen.isdigit() else 1
+        asked = (
+            os.environ.get(name, "").partition(",")[0] for name in ("TVM_NUM_THREADS", "OMP_NUM_THREADS")
+        )
+        counts = (int(text) for text in asked if text.isdecimal())
+        self.threads = min(next(filter(None, counts), 0) or usable_cores(), _MAX_THREADS)
 
     def allocate(self, nbytes: int) -> Memory:
         try:
@@ -75,12 +80,13 @@ class Cpu(Device):
         grid: tuple[int, int],
         stream: int,
         shared_bytes: int = 0,
+        traffic: float = math.inf,
     ) -> Launch:
         _, fixed = split_parameters(binary, arguments)
-        return tvm_runtime.bind(binary, fixed)
+        return cpu_launch.bind(binary, fixed, self.threads, traffic)
 
-    def queue(self, stream: int) -> Hashable:
-        return threading.get_ident()
+    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
+        return nullcontext(threading.get_ident())
 
     def synchronize(self) -> None:
         """A call on the CPU has finished when it returns."""
@@ -99,5 +105,6 @@ class Absent(Cpu):
         grid: tuple[int, int],
         stream: int,
         shared_bytes: int = 0,
+        traffic: float = math.inf,
     ) -> Launch:
         raise DeviceError(self.reason)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import threading
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from sdtvm.runtime.shortage import on_host
 
 Launch = Callable[..., None]
 
-_PER_THREAD_STREAM = 2
+_ELEMENT_TRAFFIC = 32  # bytes, for an element of a helper kernel, which reads a few arrays and writes one
 STATIC_SHARED_BYTES = 48 << 10
 """The shared memory that a block can have on every GPU."""
 DYNAMIC_SHARED_BYTES = 99 << 10
@@ -53,6 +54,9 @@ class Device(ABC):
     @abstractmethod
     def free_bytes(self) -> int: ...
 
+    def reclaim(self) -> None:  # noqa: B027 (no library caches the host's memory)
+        """Make free what other libraries have cached."""
+
     @abstractmethod
     def fill(self, memory: Memory, byte: int) -> None: ...
 
@@ -72,12 +76,26 @@ class Device(ABC):
         grid: tuple[int, int],
         stream: int,
         shared_bytes: int = 0,
+        traffic: float = math.inf,
     ) -> Launch:
-        """A launch of `grid` (blocks, tiles). Its callers pass the leading parameters not in `arguments`."""
+        """A launch of `grid` (blocks, tiles). Its callers pass the leading parameters not in `arguments`.
+
+        `traffic` is roughly the bytes that it moves, by which a CPU decides how many threads share it.
+        """
 
     @abstractmethod
-    def queue(self, stream: int) -> Hashable:
-        """A key that two launches share only if they can never run at the same time."""
+    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
+        """A key that two launches share only if they can never run at the same time.
+
+        Every launch on a stream other than 0 must be made inside it, or its memory could be freed under it.
+        """
+
+    def stream_identity(self, stream: int) -> Hashable:
+        """Equal only for one stream, whereas a handle may later name another."""
+        return stream
+
+    def hold(self, borrowed: object, stream: int) -> None:  # noqa: B027 (a CPU's work is never queued)
+        """Keep it alive until the work that is queued on this stream is done."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -97,7 +115,8 @@ class Device(ABC):
         """A launch of a helper kernel over `count` elements."""
         if count == 0:
             return lambda *_: None
-        return self.bind(binary, {**arguments, "count": count}, (-(-count // binary.block[0]), 1), stream)
+        grid = -(-count // binary.block[0]), 1
+        return self.bind(binary, {**arguments, "count": count}, grid, stream, 0, count * _ELEMENT_TRAFFIC)
 
     def upload(self, array: NDArray) -> Memory:
         """The array in this device's memory, for reading only: the CPU does not copy it."""
@@ -117,11 +136,6 @@ class Device(ABC):
             array = np.empty(memory.nbytes // np.dtype(dtype).itemsize, dtype)
         self.read_into(array, memory)
         return array
-
-
-def stream_key(stream: int) -> Hashable:
-    """Equal for equal streams. One handle names a different stream on each thread."""
-    return (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
 
 
 def split_parameters(binary: Binary, arguments: Mapping[str, float]) -> tuple[str, list[float]]:

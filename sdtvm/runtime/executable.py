@@ -19,6 +19,7 @@ from sdtvm.runtime.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, PackedPart, Pa
 from sdtvm.runtime.scratch import Scratch
 
 MAX_WIDTH = 1 << 30  # columns are counted in 32 bits, up to the end of the last tile
+_ENTRY_TRAFFIC = 40  # an entry or a row takes as long as so many bytes, beside its row of X or Y
 _MAX_LAUNCHES = 256  # prepared launches kept; bounds the memory of a caller whose widths never repeat
 
 
@@ -77,11 +78,14 @@ class Executable:
 
         `extras` holds three numbers for each of the epilogue's operands: its address and its two strides.
         """
-        # Asking the driver about captures takes a microsecond, and only scratch memory needs the answer.
-        queue = self.device.queue(stream) if self._has_carry else None
-        key = width, self._is_aligned(x, y, extras), stream, queue, False
-        launch = self._launches.get(key) or self._prepare(*key)
-        launch(x, y, alpha, beta, *extras)
+        aligned = self._is_aligned(x, y, extras)
+        if stream or self._has_carry:
+            with self.device.queue(stream) as queue:
+                key = width, aligned, stream, queue if self._has_carry else None, False
+                (self._launches.get(key) or self._prepare(*key))(x, y, alpha, beta, *extras)
+        else:
+            key = width, aligned, 0, None, False
+            (self._launches.get(key) or self._prepare(*key))(x, y, alpha, beta, *extras)
 
     def run_with(
         self,
@@ -95,15 +99,17 @@ class Executable:
         extras: Sequence[int] = (),
     ) -> None:
         """Like `run`, with the caller's values at the address `values` for this call only."""
-        key = width, self._is_aligned(x, y, extras), stream, self.device.queue(stream), True
-        with self._lock:  # or another thread's gather on this stream could come between the two launches
+        # Without the lock, another thread's gather on this stream could come between the two launches.
+        with self._lock, self.device.queue(stream) as queue:
+            key = width, self._is_aligned(x, y, extras), stream, queue, True
             launch = self._launches.get(key) or self._prepare(*key)
-            self._gather(values, self._scratch.address(key[3], "values", self._values.nbytes), stream)
+            self._gather(values, self._scratch.address(queue, "values", self._values.nbytes), stream)
             launch(x, y, alpha, beta, *extras)
 
     def update_values(self, values: int, stream: int) -> None:
         """Queue the replacement of the values by the caller's, which lie at this address on the device."""
-        self._gather(values, self._values.address, stream)
+        with self.device.queue(stream):
+            self._gather(values, self._values.address, stream)
 
     def write_packed_values(self, packed: NDArray) -> None:
         self.device.write_values(self._values, packed)
@@ -157,7 +163,9 @@ class Executable:
                         scratch(queue, f"{part}_{name}", rows * row_bytes) if rows else 0
                     )
             binary = self.code.product(variant)
-            launch = self.device.bind(binary, arguments, (self._blocks, tiles), stream, binary.shared_bytes)
+            traffic = (self.nnz + self.shape[0]) * (_ENTRY_TRAFFIC + width * self.dtype.itemsize)
+            grid = self._blocks, tiles
+            launch = self.device.bind(binary, arguments, grid, stream, binary.shared_bytes, traffic)
             return self._remember((width, aligned, stream, queue, lent_values), launch)
 
     def _gather(self, given: int, packed: int, stream: int) -> None:

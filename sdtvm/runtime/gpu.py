@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import struct
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from sdtvm.errors import DeviceError, OutOfMemory
 from sdtvm.runtime.binary import Binary, grid_extents
-from sdtvm.runtime.device import Device, Launch, Memory, split_parameters, stream_key
+from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
 from sdtvm.runtime.forks import fork_safe
+from sdtvm.runtime.libraries import current_stream, release_caches
 from sdtvm.runtime.limits import Limits
+from sdtvm.runtime.streams import Streams
 
 _REMEDY = 'or build with target="llvm" to run on the CPU'
 _FORKED = (
     "no GPU: CUDA does not work in a process that was forked after its parent had started it; "
     f'start workers by "spawn", as in DataLoader(multiprocessing_context="spawn"), {_REMEDY}'
 )
+
+_CODE_NEEDS = "a kernel's code needs more"
+_TOO_NEW = ("INVALID_IMAGE", "NO_BINARY_FOR_GPU", "UNSUPPORTED_PTX_VERSION")
 
 _is_inherited = False
 """Whether the driver was started by a process of which this one is a fork."""
@@ -99,7 +105,7 @@ class Gpu(Device):
     ordinal: int
 
     def __init__(self, driver: Any, library: ctypes.CDLL, ordinal: int) -> None:
-        self.driver, self._library, self.ordinal = driver, library, ordinal
+        self.driver, self.library, self.ordinal = driver, library, ordinal
         self._handle = checked(driver.cuDeviceGet(ordinal))
         self.name = f"GPU {ordinal}"
         self.capability = (
@@ -122,7 +128,10 @@ class Gpu(Device):
             multiprocessor_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         )
         self.model, self.arch = self.limits.model, self.limits.arch
-        self._context: Any = None
+        self._context = 0
+        self._streams = Streams(self)
+        self._unfreed: list[Callable[[], object]] = []
+        """What could not be freed yet, for a capture."""
         self._copy_stream: Any = None
         self._functions: dict[tuple[bytes, str], int] = {}
 
@@ -143,16 +152,29 @@ class Gpu(Device):
         if _is_inherited:
             raise DeviceError(_FORKED)
         driver = self.driver
-        if self._context is None:
-            self._context = checked(driver.cuDevicePrimaryCtxRetain(self._handle))
+        if not self._context:
+            retain = partial(driver.cuDevicePrimaryCtxRetain, self._handle)
+            self._context = int(self._with_room("a context does not fit", retain))
         checked(driver.cuCtxPushCurrent(self._context))
         mode = ctypes.c_int(int(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        self._library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
         try:
             yield
         finally:
-            self._library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+            self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
             driver.cuCtxPopCurrent()
+
+    def call(self, name: str, *arguments: object) -> None:
+        """A driver function, in this GPU's context. It goes through ctypes: the bindings add microseconds."""
+        library, current = self.library, ctypes.c_void_p()
+        library.cuCtxGetCurrent(ctypes.byref(current))
+        if current.value == self._context and not _is_inherited:
+            status = getattr(library, name)(*arguments)
+        else:
+            with self.current():
+                status = getattr(library, name)(*arguments)
+        if status:
+            checked((self.driver.CUresult(status),))
 
     @contextmanager
     def _copying(self) -> Iterator[Any]:
@@ -165,27 +187,42 @@ class Gpu(Device):
             checked(self.driver.cuStreamSynchronize(self._copy_stream))
 
     def allocate(self, nbytes: int) -> Memory:
-        with self.current():
-            status, pointer = self.driver.cuMemAlloc(max(nbytes, 1))
-            if status == self.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                free = self.free_bytes()
-                raise OutOfMemory(
-                    f"{self.name} is out of memory: it has {free:,} bytes free, and {nbytes:,} are needed; "
-                    "free some, or empty torch's or CuPy's cache"
-                )
-        memory = Memory(int(checked((status, pointer))), nbytes)
-        weakref.finalize(memory, self._free, self.driver.cuMemFree, memory.address).atexit = False
-        return memory
+        return self._allocate(self.driver.cuMemAlloc, self.driver.cuMemFree, nbytes)
 
     def allocate_for_host(self, nbytes: int) -> Memory:
+        return self._allocate(self.driver.cuMemAllocHost, self.driver.cuMemFreeHost, nbytes)
+
+    def _allocate(self, allocate: Callable[[int], Any], free: Callable[[int], object], nbytes: int) -> Memory:
         with self.current():
-            memory = Memory(int(checked(self.driver.cuMemAllocHost(nbytes))), nbytes)
-        weakref.finalize(memory, self._free, self.driver.cuMemFreeHost, memory.address).atexit = False
+            address = self._with_room(f"{nbytes:,} are needed", lambda: allocate(max(nbytes, 1)))
+        memory = Memory(int(address), nbytes)
+        weakref.finalize(memory, self._free, free, memory.address).atexit = False
         return memory
 
+    def _with_room(self, need: str, call: Callable[[], tuple[Any, ...]]) -> Any:
+        """The result of a driver call that takes memory, which torch or CuPy may have cached."""
+        is_full = self.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        if (result := call())[0] == is_full:
+            self.reclaim()
+            if (result := call())[0] == is_full:
+                free = f"it has {self.free_bytes():,} bytes free, and " if self._context else ""
+                raise OutOfMemory(f"{self.name} is out of memory: {free}{need}; free some")
+        return checked(result)
+
+    def reclaim(self) -> None:
+        release_caches(self.ordinal)
+
     def _free(self, free: Callable[[int], object], address: int) -> None:
+        """The driver does not promise to wait for the work that uses the memory."""
+        due: list[Callable[[], object]] = [partial(free, address)]
+        with suppress(IndexError):
+            while True:
+                due.append(self._unfreed.pop())
         with suppress(DeviceError), self.current():  # a failed context has no memory left to free
-            free(address)
+            if self._streams.finish(current_stream(self.ordinal)):
+                while due:
+                    due.pop()()
+            self._unfreed += due
 
     def free_bytes(self) -> int:
         with self.current():
@@ -214,25 +251,19 @@ class Gpu(Device):
             checked(self.driver.cuCtxSynchronize())
 
     def wait(self, stream: int) -> None:
-        if self._library.cuStreamSynchronize(ctypes.c_void_p(stream)):  # as without a current context
-            with self.current():
-                checked(self.driver.cuStreamSynchronize(stream))
+        self.call("cuStreamSynchronize", ctypes.c_void_p(stream))
 
     def is_capturing(self, stream: int) -> bool:
-        return self._capture(stream) is not None
+        return self._streams.capture(stream) is not None
 
-    def queue(self, stream: int) -> Hashable:
-        if stream == 0:
-            return 0
-        # A graph may be replayed on any stream, beside other graphs, so each capture is a queue of its own.
-        return stream_key(stream), self._capture(stream)
+    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
+        return self._streams.queue(stream)
 
-    def _capture(self, stream: int) -> int | None:
-        status, capture = ctypes.c_int(), ctypes.c_uint64()
-        self._library.cuStreamGetCaptureInfo_v2(
-            ctypes.c_void_p(stream), ctypes.byref(status), ctypes.byref(capture), None, None, None
-        )
-        return capture.value if status.value else None
+    def stream_identity(self, stream: int) -> Hashable:
+        return self._streams.identity(stream)
+
+    def hold(self, borrowed: object, stream: int) -> None:
+        self._streams.hold(borrowed, stream)
 
     def bind(
         self,
@@ -241,6 +272,7 @@ class Gpu(Device):
         grid: tuple[int, int],
         stream: int,
         shared_bytes: int = 0,
+        traffic: float = math.inf,
     ) -> Launch:
         """The launch goes through ctypes with everything prepared: the bindings would add microseconds."""
         open_codes, fixed = split_parameters(binary, arguments)
@@ -254,16 +286,22 @@ class Gpu(Device):
         call = ctypes.byref(config), self._function(binary), pointers, None
         pack, launch_kernel, lock = (
             _layout(list(open_codes)).pack_into,
-            self._library.cuLaunchKernelEx,
+            self.library.cuLaunchKernelEx,
             fork_safe(threading.Lock()),
         )
+
+        own, current, find_current = self._context, ctypes.c_void_p(), self.library.cuCtxGetCurrent
+        where = ctypes.byref(current)
+
+        def launch_in_context() -> tuple[Any]:
+            with self.current():
+                return (self.driver.CUresult(launch_kernel(*call)),)
 
         def launch(*leading: float) -> None:
             with lock:
                 pack(cells, 0, *leading)
-                if launch_kernel(*call):  # as it does on a thread whose current context is another, or none
-                    with self.current():
-                        checked((self.driver.CUresult(launch_kernel(*call)),))
+                if find_current(where) or current.value != own or launch_kernel(*call):
+                    self._with_room("a launch needs more", launch_in_context)
 
         return launch
 
@@ -273,8 +311,9 @@ class Gpu(Device):
         if key not in self._functions:
             driver, attributes = self.driver, self.driver.CUfunction_attribute
             with self.current():
-                module = checked(driver.cuModuleLoadData(binary.image))
-                function = checked(driver.cuModuleGetFunction(module, binary.symbol.encode()))
+                module = self._with_room(_CODE_NEEDS, partial(self._load, binary.image))
+                find = partial(driver.cuModuleGetFunction, module, binary.symbol.encode())
+                function = self._with_room(_CODE_NEEDS, find)
                 static = checked(
                     driver.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
                 )
@@ -282,6 +321,17 @@ class Gpu(Device):
                 checked(driver.cuFuncSetAttribute(function, dynamic, self.limits.block_shared_bytes - static))
             self._functions[key] = int(function)
         return ctypes.c_void_p(self._functions[key])
+
+    def _load(self, image: bytes) -> tuple[Any, ...]:
+        result = self.driver.cuModuleLoadData(image)
+        if result[0].name.removeprefix("CUDA_ERROR_") in _TOO_NEW:
+            raise DeviceError(
+                "the NVIDIA driver, for CUDA {}.{}, is too old for this kernel's code".format(
+                    *self.cuda_version
+                )
+                + f" ({result[0].name}); update the driver, or build the kernel again on this machine"
+            )
+        return result
 
 
 def _layout(codes: list[str]) -> struct.Struct:

@@ -15,12 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.errors import InputError, InputTypeError, OutOfMemory
+from sdtvm.errors import InputError, InputTypeError
 from sdtvm.matrix.dtypes import FULL, HALF, dtype_name
 from sdtvm.runtime.shortage import no_room
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
-_RESULT, _COPY = "a result", "a contiguous copy"
+Shape = tuple[int, ...]
 
 
 class Library(ABC):
@@ -29,6 +29,8 @@ class Library(ABC):
     name: str
     note_written: Callable[[Any], None] | None = None
     """Tells the library that an array has been written behind its back, if it needs telling."""
+    is_borrowed = False
+    """Whether the arrays are views of another library's, which knows nothing of this one's streams."""
 
     def __init__(self, dtype: np.dtype, ordinal: int | None) -> None:
         self.dtype, self.ordinal = dtype, ordinal
@@ -49,14 +51,45 @@ class Library(ABC):
         """The address of the first element, and the strides in bytes."""
 
     @abstractmethod
-    def empty(self, shape: tuple[int, ...], like: Any) -> Any: ...
+    def _empty(self, shape: Shape, like: Any) -> Any: ...
 
     @abstractmethod
+    def _compact(self, array: Any) -> Any: ...
+
+    def empty(self, shape: Shape, like: Any) -> Any:
+        try:
+            return self._empty(shape, like)
+        except (MemoryError, RuntimeError) as error:
+            return self._once_more(error, "a result", shape, like, partial(self._empty, shape, like))
+
     def compact(self, array: Any) -> Any:
         """A contiguous, aligned copy in the same place."""
+        try:
+            return self._compact(array)
+        except (MemoryError, RuntimeError) as error:
+            return self._once_more(
+                error, "a contiguous copy", array.shape, array, partial(self._compact, array)
+            )
 
-    def _no_room(self, what: str, shape: tuple[int, ...], like: Any) -> OutOfMemory:
-        return no_room(what, math.prod(shape) * self.dtype.itemsize, self.gpu_of(like))
+    def assign(self, array: Any, source: Any) -> None:
+        array[...] = source
+
+    def _is_shortage(self, error: Exception) -> bool:
+        return isinstance(error, MemoryError)
+
+    def _once_more(
+        self, error: Exception, what: str, shape: Shape, like: Any, make: Callable[[], Any]
+    ) -> Any:
+        """After `make` failed. Each library frees its own cache when it runs out, but not the other's."""
+        if (gpu := self.gpu_of(like)) is not None and self._is_shortage(error):
+            release_caches(gpu)
+            try:
+                return make()
+            except (MemoryError, RuntimeError) as again:
+                error = again
+        if not self._is_shortage(error):
+            raise error
+        raise no_room(what, math.prod(shape) * self.dtype.itemsize, gpu) from error
 
     def on_host(self, array: Any) -> NDArray:
         """A NumPy view of an array in host memory."""
@@ -64,7 +97,12 @@ class Library(ABC):
 
     def check(self, role: str, array: Any) -> None:
         """Refuse what no copy can mend."""
-        if (found := dtype_name(array.dtype)) != self.dtype.name:
+        if (found := dtype_name(array.dtype)).startswith("complex"):
+            raise InputTypeError(
+                f"{role} is {found}, and the kernel is real; "
+                f"pass {role}.real and {role}.imag in calls of their own, as {self.dtype.name}"
+            )
+        if found != self.dtype.name:
             raise InputTypeError(
                 f"{role} is {found}, and the kernel is {self.dtype.name}; convert {role} to {self.dtype.name}"
                 + (f', or build with dtype="{found}"' if found in FULL + HALF else "")
@@ -98,17 +136,11 @@ class NumPy(Library):
     def layout(self, array: NDArray) -> tuple[int, tuple[int, ...]]:
         return array.ctypes.data, array.strides
 
-    def empty(self, shape: tuple[int, ...], like: NDArray) -> NDArray:
-        try:
-            return np.empty(shape, self.dtype)
-        except MemoryError as error:
-            raise self._no_room(_RESULT, shape, like) from error
+    def _empty(self, shape: Shape, like: NDArray) -> NDArray:
+        return np.empty(shape, self.dtype)
 
-    def compact(self, array: NDArray) -> NDArray:
-        try:
-            return np.array(array, self.dtype, order="C")
-        except MemoryError as error:
-            raise self._no_room(_COPY, array.shape, array) from error
+    def _compact(self, array: NDArray) -> NDArray:
+        return np.array(array, self.dtype, order="C")
 
     def on_host(self, array: NDArray) -> NDArray:
         return np.asarray(array)
@@ -154,23 +186,13 @@ class Torch(Library):
     def layout(self, array: Any) -> tuple[int, tuple[int, ...]]:
         return array.data_ptr(), tuple(stride * self._itemsize for stride in array.stride())
 
-    def empty(self, shape: tuple[int, ...], like: Any) -> Any:
-        try:
-            return like.new_empty(shape)
-        except RuntimeError as error:
-            if self._is_shortage(error):
-                raise self._no_room(_RESULT, shape, like) from error
-            raise
+    def _empty(self, shape: Shape, like: Any) -> Any:
+        return like.new_empty(shape)
 
-    def compact(self, array: Any) -> Any:
-        try:
-            return array.detach().resolve_neg().clone(memory_format=self._torch.contiguous_format)
-        except RuntimeError as error:
-            if self._is_shortage(error):
-                raise self._no_room(_COPY, array.shape, array) from error
-            raise
+    def _compact(self, array: Any) -> Any:
+        return array.detach().resolve_neg().clone(memory_format=self._torch.contiguous_format)
 
-    def _is_shortage(self, error: RuntimeError) -> bool:
+    def _is_shortage(self, error: Exception) -> bool:
         """Only the GPU's allocator has an error of its own."""
         return isinstance(error, self._torch.cuda.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
@@ -218,19 +240,36 @@ class CuPy(Library):
     def layout(self, array: Any) -> tuple[int, tuple[int, ...]]:
         return array.data.ptr, array.strides
 
-    def empty(self, shape: tuple[int, ...], like: Any) -> Any:
-        try:
-            with like.device:
-                return self._cupy.empty(shape, self.dtype)
-        except MemoryError as error:
-            raise self._no_room(_RESULT, shape, like) from error
+    def _empty(self, shape: Shape, like: Any) -> Any:
+        with like.device:
+            return self._cupy.empty(shape, self.dtype)
 
-    def compact(self, array: Any) -> Any:
-        try:
-            with array.device:
-                return array.copy(order="C")
-        except MemoryError as error:
-            raise self._no_room(_COPY, array.shape, array) from error
+    def _compact(self, array: Any) -> Any:
+        with array.device:
+            return array.copy(order="C")
+
+    def assign(self, array: Any, source: Any) -> None:
+        with array.device:
+            array[...] = source
+
+
+def release_caches(ordinal: int) -> None:
+    """Give the driver back what torch and CuPy hold of this GPU for later arrays."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch is not None and torch.cuda.is_initialized():
+        with torch.cuda.device(ordinal):
+            if not torch.cuda.is_current_stream_capturing():
+                torch.cuda.empty_cache()
+    if cupy is not None:
+        with cupy.cuda.Device(ordinal):
+            if not cupy.cuda.get_current_stream().is_capturing():
+                cupy.get_default_memory_pool().free_all_blocks()
+
+
+def demands_determinism() -> bool:
+    """Whether the program has called `torch.use_deterministic_algorithms(True)`."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.are_deterministic_algorithms_enabled()
 
 
 def current_stream(ordinal: int) -> int:
@@ -263,12 +302,20 @@ def adopt(role: str, array: Any) -> Any:
     """The array itself if its library is known, else a view of it by DLPack in one that is."""
     if library_class(array) is not None:
         return array
-    place = array.__dlpack_device__()[0] if hasattr(array, "__dlpack_device__") else None
-    if place == DLPACK_CPU:
-        return np.from_dlpack(array)
-    for module in ("cupy", "torch") if place == DLPACK_CUDA else ():
-        if find_spec(module):
-            return import_module(module).from_dlpack(array)
+    place, ordinal = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (None, None)
+    is_bfloat16 = dtype_name(getattr(array, "dtype", "")) == "bfloat16"  # which only torch takes by DLPack
+    try:
+        if place == DLPACK_CPU:
+            return np.asarray(array) if is_bfloat16 else np.from_dlpack(array)
+        if place == DLPACK_CUDA and not is_bfloat16 and find_spec("cupy"):
+            with (cupy := import_module("cupy")).cuda.Device(ordinal):
+                return cupy.from_dlpack(array)
+        if place == DLPACK_CUDA and find_spec("torch"):
+            return import_module("torch").from_dlpack(array)
+    except (BufferError, RuntimeError, TypeError) as error:
+        raise InputTypeError(
+            f"{role} cannot be shared by DLPack ({error}); pass a NumPy, torch or CuPy array"
+        ) from error
     remedy = f"{role}.toarray()" if hasattr(array, "toarray") else f"numpy.asarray({role})"
     raise InputTypeError(
         f"{role} must be a dense NumPy, torch or CuPy array, not {type(array).__name__}; pass {remedy}"

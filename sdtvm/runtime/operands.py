@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -34,14 +34,17 @@ class OperandTaker:
 
     def _operand(self, role: str, array: Any) -> Operand:
         self._require_device()
-        array = adopt(role, array)
-        library = self._libraries.get(type(array))
+        given, array = array, adopt(role, array)
+        library = self._libraries.get(type(given))
         if library is None:
             owner = library_class(array)
             assert owner is not None
             library = owner(self.dtype, self._device.ordinal)
         library.check(role, array)
-        self._libraries[type(array)] = library
+        if array is given:
+            self._libraries[type(array)] = library
+        else:
+            library.is_borrowed = True
         if (gpu := library.gpu_of(array)) not in (None, self._device.ordinal):
             raise InputError(
                 f"{role} is on GPU {gpu}, and the kernel runs on {self._device.name}; "
@@ -76,7 +79,13 @@ class OperandTaker:
             yield address, 0
             self._device.synchronize()
         else:
-            yield address, library.stream()
+            yield address, (stream := library.stream())
+            self._hold_borrowed([(library, array)], stream)
+
+    def _hold_borrowed(self, operands: Iterable[Operand], stream: int) -> None:
+        """After queueing work on them. Their owner would reuse their memory as soon as they are dropped."""
+        if borrowed := [array for library, array in operands if library.is_borrowed]:
+            self._device.hold(borrowed, stream)
 
     def _is_elsewhere(self, library: Library, array: Any) -> bool:
         return library.gpu_of(array) != self._device.ordinal

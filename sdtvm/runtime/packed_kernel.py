@@ -57,8 +57,10 @@ class PackedKernel(OperandTaker):
         leader, (library, X) = next(iter(inputs.items()))
         if out is None:
             result = out = library.empty(call.result_shape, X)
+            used = [*inputs.values()]
         else:
-            result, out = out, self._out_operand(out, call.result_shape, inputs)
+            result, written = out, self._out_operand(out, call.result_shape, inputs)
+            out, used = written[1], [*inputs.values(), written]
         for role, other in inputs.items():
             if other[0].gpu_of(other[1]) is not None:
                 _require_alike(role, other, inputs)
@@ -82,12 +84,14 @@ class PackedKernel(OperandTaker):
         if on_host:
             library.on_host(out)[...] = self._device.download(y_copy, self.dtype).reshape(call.result_shape)
         elif y_copy is not out:
-            out[...] = y_copy
+            library.assign(out, y_copy)
+        if not on_host:
+            self._hold_borrowed(used, stream)
         if library.note_written:
             library.note_written(out)
         return result
 
-    def _out_operand(self, out: Any, shape: tuple[int, ...], inputs: dict[str, Operand]) -> Any:
+    def _out_operand(self, out: Any, shape: tuple[int, ...], inputs: dict[str, Operand]) -> Operand:
         library, out = operand = self._operand("out", out)
         _require_alike("out", operand, inputs)
         if tuple(out.shape) != shape:
@@ -100,7 +104,7 @@ class PackedKernel(OperandTaker):
                 raise InputError(
                     f"out overlaps {role}, which is read while out is written; pass a separate array"
                 )
-        return out
+        return operand
 
 
 def as_scalars(alpha: object, beta: object, out: Any) -> tuple[float, float]:

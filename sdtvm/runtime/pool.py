@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable
 
-from sdtvm.runtime.device import Device, stream_key
+from sdtvm.runtime.device import Device
 from sdtvm.runtime.spgemm_executable import CsrMemory
 
 _MOST_STREAMS = 4  # that have a spare; bounds the memory of a caller whose streams never repeat
@@ -19,9 +19,9 @@ class Pool:
     def __init__(self) -> None:
         self._spares: dict[Hashable, CsrMemory] = {}
 
-    def take(self, stream: int) -> CsrMemory | None:
-        """A spare on which all work was queued on this stream, and so comes before any new work."""
-        return self._spares.pop(stream_key(stream), None)
+    def take(self, stream: Hashable) -> CsrMemory | None:
+        """A spare on which all work was queued on the stream of this identity, ahead of any new work."""
+        return self._spares.pop(stream, None)
 
     def give(self, memory: CsrMemory, last_stream: Hashable) -> None:
         if len(self._spares) >= _MOST_STREAMS:
@@ -38,28 +38,31 @@ class Lease:
     __slots__ = ("_has_structure", "_pool", "_writer", "device", "memory")
 
     def __init__(self, device: Device, memory: CsrMemory, stream: int, pool: Pool | None) -> None:
-        self.device, self.memory, self._writer = device, memory, stream_key(stream)
+        self.device, self.memory, self._writer = device, memory, device.stream_identity(stream)
         self._pool = None if pool is None else weakref.ref(pool)
         self._has_structure = False
         """Whether the columns are known to have been written."""
 
     def use_on(self, stream: int) -> None:
         """Note a use. As with any array, ordering it after work on other streams is up to the caller."""
-        if stream_key(stream) != self._writer:
-            self._pool = None  # freeing memory waits for all streams, and the pool would not
+        if self._is_other(stream):
+            self._pool = None  # freeing waits for the work of every stream, and the pool would not
 
     def write_on(self, stream: int) -> None:
         """Note a write of the values. Columns that are still being written would send it out of bounds."""
-        if stream_key(stream) != self._writer:
+        if self._is_other(stream):
             (self.use_on if self._has_structure else self.hand_to)(stream)
-            self._writer = stream_key(stream)
+            self._writer = self.device.stream_identity(stream)
 
     def hand_to(self, stream: int) -> None:
         """Make the contents safe to read on this stream."""
         self.use_on(stream)
-        if stream_key(stream) != self._writer and not self.device.is_capturing(stream):
+        if self._is_other(stream) and not self.device.is_capturing(stream):
             self.device.synchronize()
             self._has_structure = True
+
+    def _is_other(self, stream: int) -> bool:
+        return self.device.stream_identity(stream) != self._writer
 
     def __del__(self) -> None:
         if self._pool is not None and (pool := self._pool()) is not None:

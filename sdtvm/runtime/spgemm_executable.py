@@ -21,6 +21,7 @@ from sdtvm.runtime.spgemm_packing import SPARE_VALUES, Phase, SpgemmPacking, til
 Code = Callable[[str], Binary]
 """The binary of a phase, or of "replay", "sum_tiles", "scan" or "merge_values"."""
 
+_PRODUCT_TRAFFIC = 64  # in a phase, a product, an entry or a row takes as long as so many bytes
 _MAX_LAUNCHES = 256  # prepared launches kept; bounds the memory of a caller whose streams never repeat
 
 
@@ -60,6 +61,8 @@ class SpgemmExecutable:
         self._pieces_bytes = 4 * packing.product_map.workspace_words if packing.product_map else 0
         self._map = {name: device.upload(array) for name, array in mapped.items()}
         self._tiles = len(mapped.get("map_pieces", ()))
+        a, b = packing.A.pattern, packing.B.pattern
+        self._traffic = _PRODUCT_TRAFFIC * (a.rows + a.nnz * (1 + b.mean_length))
         self._scratch = Scratch(device)
         self._launches: dict[Hashable, list[Launch]] = {}
         self._counters: dict[Hashable, _Counter] = {}
@@ -80,23 +83,23 @@ class SpgemmExecutable:
 
     def count(self, indptr: Memory, stream: int) -> int:
         """Write C's row pointers, wait for them, and return the number of entries. It may pass 2**31."""
-        key = stream, self.device.queue(stream)
-        counter = self._counters.get(key) or self._prepare_counter(*key)
-        with counter.lock:
-            for launch in counter.launches:
-                launch(indptr.address)
-            self.device.wait(stream)
-            return counter.total.value
+        with self.device.queue(stream) as queue:
+            counter = self._counters.get((stream, queue)) or self._prepare_counter(stream, queue)
+            with counter.lock:
+                for launch in counter.launches:
+                    launch(indptr.address)
+                self.device.wait(stream)
+                return counter.total.value
 
     def write(self, phase: Phase, C: CsrMemory, stream: int) -> None:
         """Queue the writing of C's columns or values. What the earlier phases write must be there."""
-        # Asking the driver about captures takes a microsecond, and only scratch memory needs the answer.
         has_scratch = self._bins[phase].workspace_words or self._pieces_bytes or not self.device.is_gpu
-        key = phase, stream, self.device.queue(stream) if has_scratch else None
-        if (launches := self._launches.get(key)) is None:
-            launches = self._remember(key, self._bind(phase, {}, stream, key[2]))
-        for launch in launches:
-            launch(C.indptr.address, C.indices.address, C.values.address)
+        with self.device.queue(stream) as queue:
+            key = phase, stream, queue if has_scratch else None
+            if (launches := self._launches.get(key)) is None:
+                launches = self._remember(key, self._bind(phase, {}, stream, key[2]))
+            for launch in launches:
+                launch(C.indptr.address, C.indices.address, C.values.address)
 
     def update_values(self, operand: str, given: int, stream: int) -> None:
         """Queue the replacement of the values of "a" or "b" by the caller's, which lie at this address."""
@@ -106,7 +109,8 @@ class SpgemmExecutable:
                 self.code("merge_values"), self._merges[operand], count, stream
             )
             launches = self._remember((operand, stream), [launch])
-        launches[0](given)
+        with self.device.queue(stream):
+            launches[0](given)
 
     def write_merged_values(self, operand: str, merged: NDArray) -> None:
         self.device.write_values(self._values[operand], merged)
@@ -155,7 +159,9 @@ class SpgemmExecutable:
         launches = []
         for first, stop in pairwise(bins.cuts):
             blocks = {"first_block": first, "block_count": stop - first}
-            launches.append(bind(binary, arguments | blocks, (stop - first, 1), stream, shared_bytes))
+            launches.append(
+                bind(binary, arguments | blocks, (stop - first, 1), stream, shared_bytes, self._traffic)
+            )
         if phase == "values" and self._map:
             arguments |= {"tiles": self._tiles} | {name: memory.address for name, memory in self._map.items()}
             launches.append(bind(self.code("replay"), arguments, (self._tiles, 1), stream))
@@ -175,6 +181,8 @@ class SpgemmExecutable:
         launches += [device.bind(self.code(step), arguments, (tiles, 1), stream) for step in steps]
         lock = fork_safe(threading.Lock())
         counter = _Counter(launches, ctypes.c_int64.from_address(total.address), total, lock)
+        if len(self._counters) >= _MAX_LAUNCHES:
+            self._counters.clear()
         return self._counters.setdefault((stream, queue), counter)
 
     def _remember(self, key: Hashable, launches: list[Launch]) -> list[Launch]:

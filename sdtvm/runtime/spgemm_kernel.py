@@ -83,7 +83,7 @@ class RuntimeSpgemm(OperandTaker):
         return 0 if self._device.ordinal is None else current_stream(self._device.ordinal)
 
     def _multiply(self, stream: int) -> SparseMatrix:
-        C = self._find_structure(stream, self._pool.take(stream))
+        C = self._find_structure(stream, self._pool.take(self._device.stream_identity(stream)))
         self._executable.write("values", C, stream)
         return SparseMatrix(
             self.shape, self.dtype, Lease(self._device, C, stream, self._pool), self._structure
@@ -108,6 +108,7 @@ class RuntimeSpgemm(OperandTaker):
         device, needed = self._device, entries * (4 + value_bytes)
         if needed > device.free_bytes():
             self._pool.empty()
+            device.reclaim()
         free = device.free_bytes()
         if needed <= free:
             with suppress(MemoryError):  # a limit on the process, or another's allocation

@@ -1,29 +1,25 @@
-"""TVM's runtime library, through its stable C interface.
+"""TVM's libraries, through their stable C interface.
 
-Its Python package is left alone: importing that takes a second or more, since it imports torch.
+The Python package is left alone: importing that takes a second or more, since it imports torch.
 """
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import os
-import struct
-import tempfile
 import weakref
-from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from sdtvm.errors import DeviceError
-from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.device import Launch
+from sdtvm.temporary import folder_for_code
 
 # An argument is a TVMFFIAny: one of these kinds, 4 bytes of zeros, and a value of 8 bytes.
-_INTEGER, _BOOLEAN, _REAL, _TEXT = 1, 2, 3, 8
+INTEGER, _BOOLEAN, REAL, _TEXT = 1, 2, 3, 8
 
-_KEPT_MODULES = 64  # beside those that a kernel uses; each takes five memory maps, of a process's 65,530
+_LAUNCHER, _OWN_LAUNCHER = b"__TVMBackendParallelLaunch", b"__sdtvm_parallel_launch"
 
 
 class _Any(ctypes.Structure):
@@ -36,77 +32,85 @@ class _Bytes(ctypes.Structure):
     _fields_ = (("data", ctypes.c_char_p), ("size", ctypes.c_size_t))
 
 
+class _Text(ctypes.Structure):
+    """A TVMFFIObject that is a string."""
+
+    _fields_ = (("header", ctypes.c_uint64 * 3), ("text", _Bytes))
+
+
 class _Error(ctypes.Structure):
     """A TVMFFIObject, and the start of the TVMFFIErrorCell that follows it."""
 
     _fields_ = (("header", ctypes.c_uint64 * 3), ("kind", _Bytes), ("message", _Bytes))
 
 
-def bind(binary: Binary, fixed: Sequence[float]) -> Launch:
-    """A call of the binary whose last arguments are `fixed`. Threads may share it, and it frees the GIL."""
-    kinds = [_REAL if code in "fd" else _INTEGER for _, code in binary.parameters]
-    open_kinds, fixed_kinds = kinds[: len(kinds) - len(fixed)], kinds[len(kinds) - len(fixed) :]
-    pack, rest = _layout(open_kinds).pack, _layout(fixed_kinds).pack(*_in_turns(fixed_kinds, fixed))
-    call, no_result = _library().TVMFFIFunctionCall, ctypes.byref(_Any())
-    # Converted once, where ctypes would convert them at every call.
-    loaded = _load(binary.kind, binary.image, binary.symbol)
-    function = ctypes.c_void_p.from_param(loaded.function)
-    count = ctypes.c_int32.from_param(len(kinds))
+class Module:
+    """A shared library ("so") or LLVM IR ("ll"), loaded for as long as this object lives, and one function.
 
-    def launch(*leading: float) -> None:
-        if call(function, pack(*_in_turns(open_kinds, leading)) + rest, count, no_result):
-            raise _failure()
+    Its parallel loops call `launcher`. Other modules in the process keep TVM's own.
+    """
 
-    def launch_product(x: int, y: int, alpha: float, beta: float) -> None:
-        """The commonest launch, which takes half the time when spelled out."""
-        if call(function, pack(_INTEGER, x, _INTEGER, y, _REAL, alpha, _REAL, beta) + rest, count, no_result):
-            raise _failure()
-
-    chosen: Any = launch_product if open_kinds == [_INTEGER, _INTEGER, _REAL, _REAL] else launch
-    chosen.keeps_loaded = loaded
-    return chosen
-
-
-def _layout(kinds: list[int]) -> struct.Struct:
-    return struct.Struct("".join("i4xd" if kind == _REAL else "i4xq" for kind in kinds))
-
-
-def _in_turns(kinds: list[int], values: Sequence[float]) -> list[Any]:
-    """Each value after its kind."""
-    numbers: list[Any] = kinds * 2
-    numbers[::2], numbers[1::2] = kinds, values
-    return numbers
-
-
-class _Module:
-    """Code that stays loaded for as long as this object lives."""
-
-    def __init__(self, kind: str, image: bytes, symbol: str) -> None:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"kernel.{kind}")
-            path.write_bytes(image)
+    def __init__(self, kind: str, image: bytes, symbol: str, launcher: int | None = None) -> None:
+        library = _library()
+        if kind == "ll" and launcher:  # the JIT fills in pointers by name, from one table for all modules
+            library.TVMFFIEnvModRegisterContextSymbol(_OWN_LAUNCHER, ctypes.c_void_p(launcher))
+            image = image.replace(_LAUNCHER, _OWN_LAUNCHER)
+        with folder_for_code(DeviceError) as folder:
+            (path := folder / f"kernel.{kind}").write_bytes(image)
             module = self._own(_call_global(b"ffi.ModuleLoadFromFile", os.fsencode(path)))
+            if kind == "so" and launcher:
+                _redirect(path, launcher)
         function = self._own(_call_global(b"ffi.ModuleGetFunction", module, symbol.encode(), _Any(_BOOLEAN)))
         if not function.value:
             raise DeviceError(f"the kernel's code has no function {symbol}; build or export it again")
         self.function: int = function.value
+        self.caller = ctypes.cast(library.TVMFFIFunctionCall, ctypes.c_void_p)
+        """A packed function that runs `function`, if it is given that as its `self`."""
+
+    def call(self, array: ctypes.Array) -> None:
+        """With the array's address as the only argument."""
+        _call(ctypes.c_void_p(self.function), _Any(INTEGER, 0, ctypes.addressof(array)))
 
     def _own(self, handle: _Any) -> _Any:
-        # Not at exit, when a daemon thread may still be running the code.
-        weakref.finalize(self, _library().TVMFFIObjectDecRef, ctypes.c_void_p(handle.value)).atexit = False
+        # Not at exit, when another thread may still be running the code.
+        weakref.finalize(self, _release, handle).atexit = False
         return handle
 
 
-_load = lru_cache(_KEPT_MODULES)(_Module)
+def _redirect(path: Path, launcher: int) -> None:
+    """For a library that is loaded."""
+    library = ctypes.CDLL(str(path), os.RTLD_NOLOAD)
+    if hasattr(library, _LAUNCHER.decode()):  # code without a parallel loop has no such pointer
+        ctypes.c_void_p.in_dll(library, _LAUNCHER.decode()).value = launcher
+    _ctypes.dlclose(library._handle)
+
+
+def ir_header() -> bytes:
+    """An empty module of LLVM IR for this machine, to which IR that names none can be appended."""
+    module = _call_global(b"codegen.LLVMModuleCreate", b"llvm", b"sdtvm")
+    source = _call_global(b"ffi.ModuleInspectSource", module, b"ll")
+    text = ctypes.cast(source.value, ctypes.POINTER(_Text)).contents.text
+    header = ctypes.string_at(text.data, text.size)
+    _release(source)
+    _release(module)
+    return header
+
+
+def _release(handle: _Any) -> None:
+    _library().TVMFFIObjectDecRef(ctypes.c_void_p(handle.value))
 
 
 def _call_global(name: bytes, *arguments: _Any | bytes) -> _Any:
-    library, function, result = _library(), ctypes.c_void_p(), _Any()
-    if library.TVMFFIFunctionGetGlobal(ctypes.byref(_Bytes(name, len(name))), ctypes.byref(function)):
-        raise _failure()
-    cells = (_Any * len(arguments))(*map(_cell, arguments))
-    if library.TVMFFIFunctionCall(function, cells, len(cells), ctypes.byref(result)):
-        raise _failure()
+    function = ctypes.c_void_p()
+    if _library().TVMFFIFunctionGetGlobal(ctypes.byref(_Bytes(name, len(name))), ctypes.byref(function)):
+        raise failure()
+    return _call(function, *arguments)
+
+
+def _call(function: ctypes.c_void_p, *arguments: _Any | bytes) -> _Any:
+    cells, result = (_Any * len(arguments))(*map(_cell, arguments)), _Any()
+    if _library().TVMFFIFunctionCall(function, cells, len(cells), ctypes.byref(result)):
+        raise failure()
     return result
 
 
@@ -117,7 +121,7 @@ def _cell(argument: _Any | bytes) -> _Any:
     return _Any(_TEXT, 0, ctypes.cast(ctypes.c_char_p(argument), ctypes.c_void_p))
 
 
-def _failure() -> DeviceError:
+def failure() -> DeviceError:
     """The error that this thread's last call left."""
     library, error = _library(), ctypes.POINTER(_Error)()
     library.TVMFFIErrorMoveFromRaised(ctypes.byref(error))
@@ -128,18 +132,17 @@ def _failure() -> DeviceError:
 
 @cache
 def _library() -> ctypes.CDLL:
-    """A kernel's parallel loop also calls into the thread pool, which loads without the compiler."""
-    interface = _open("tvm_ffi", "libtvm_ffi")
-    _open("tvm", "libtvm_runtime")
-    # The pool's threads do not survive a fork. Asked for one thread, TVM leaves the pool alone.
-    os.register_at_fork(after_in_child=lambda: os.environ.update(TVM_NUM_THREADS="1"))
+    """Kernels call into the runtime library, and the JIT lies in the third."""
+    interface = _open("tvm_ffi", "libtvm_ffi", ctypes.RTLD_GLOBAL)
+    _open("tvm", "libtvm_runtime", ctypes.RTLD_GLOBAL)
+    _open("tvm", "libtvm_compiler", ctypes.RTLD_LOCAL)  # its LLVM must not meet another library's
     return interface
 
 
-def _open(package: str, name: str) -> ctypes.CDLL:
+def _open(package: str, name: str, mode: int) -> ctypes.CDLL:
     """The library that the package itself would load."""
     spec = find_spec(package)
     paths = list(Path(spec.origin).parent.glob(f"lib/{name}.*")) if spec and spec.origin else []
     if not paths:
         raise DeviceError(f"a CPU kernel needs TVM's {name}; install apache-tvm")
-    return ctypes.CDLL(str(paths[0]), ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(str(paths[0]), mode)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 from weakref import WeakSet
 
@@ -68,7 +69,7 @@ class GuardedDevice(Device):
     def bind(self, binary: Binary, *arguments: Any, **named: Any) -> Launch:
         return self._device.bind(binary, *arguments, **named)
 
-    def queue(self, stream: int) -> Hashable:
+    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
         return self._device.queue(stream)
 
     def synchronize(self) -> None:

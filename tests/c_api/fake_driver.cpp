@@ -11,6 +11,7 @@ enum Result {
   kInvalidValue = 1,
   kOutOfMemory = 2,
   kInvalidContext = 201,
+  kNotReady = 600,
   kNotWhileCapturing = 900
 };
 constexpr int kRelaxed = 2, kStaticSharedBytes = 16;
@@ -31,6 +32,8 @@ extern "C" {
 
 int fake_major = 9, fake_minor = 0, fake_shared_bytes = 227 << 10;
 uint64_t fake_capture = 0;  // if not 0, the capture that every stream but the default one is in
+uint64_t fake_generation = 0;  // a handle names another stream in each
+int fake_is_busy = 0;          // whether work that was queued is still running
 int (*fake_on_load)(const void* image) = nullptr;
 int (*fake_on_launch)(int module, const unsigned* extents, void* stream, void** arguments) = nullptr;
 
@@ -103,6 +106,16 @@ int cuStreamSynchronize(void*) { return may_allocate(); }
 int cuStreamGetCaptureInfo_v2(void*, int* status, uint64_t* capture, void*, void*, void*) {
   return *status = fake_capture != 0, *capture = fake_capture, in_context();
 }
+
+int cuStreamGetId(void* stream, uint64_t* id) {
+  *id = fake_generation << 32 | reinterpret_cast<uint64_t>(stream);
+  return fake_capture ? kNotWhileCapturing : in_context();
+}
+
+int cuEventCreate(void** event, unsigned) { return allocate(event, 1); }
+int cuEventDestroy_v2(void* event) { return release(event); }
+int cuEventRecord(void*, void*) { return fake_capture ? kNotWhileCapturing : in_context(); }
+int cuEventQuery(void*) { return fake_is_busy ? kNotReady : may_allocate(); }
 
 int cuModuleLoadData(Module** module, const void* image) {
   if (int result = allocate(reinterpret_cast<void**>(module), sizeof(Module))) return result;

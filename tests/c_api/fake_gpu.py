@@ -42,6 +42,7 @@ class FakeGpu(EmulatedGpu):
             c_void_p.in_dll(self._driver, f"fake_{name}").value = ctypes.cast(hook, c_void_p).value
         self.become()
         self.capture(0)
+        self.renew_streams(are_busy=False)
 
     def become(self, major=9, minor=0, shared_bytes=HOPPER.block_shared_bytes):
         for name, value in {"major": major, "minor": minor, "shared_bytes": shared_bytes}.items():
@@ -50,6 +51,11 @@ class FakeGpu(EmulatedGpu):
     def capture(self, number):
         """From now on streams report this capture, or none for 0."""
         c_uint64.in_dll(self._driver, "fake_capture").value = number
+
+    def renew_streams(self, are_busy):
+        """From now on each handle names a new stream. The old ones may still have work."""
+        c_uint64.in_dll(self._driver, "fake_generation").value += 1
+        c_int.in_dll(self._driver, "fake_is_busy").value = are_busy
 
     def learn(self, path):
         """The emulator needs the source of each image that the library may load."""

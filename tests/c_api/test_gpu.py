@@ -110,6 +110,19 @@ def test_each_stream_and_each_capture_has_scratch_memory_of_its_own(place, kerne
 
 
 @on_fake
+@pytest.mark.parametrize(("are_busy", "stretches"), [(True, 20), (False, 4)])
+def test_a_new_stream_under_an_old_handle_takes_only_scratch_memory_that_is_idle(
+    place, kernel, are_busy, stretches
+):
+    x, out, gpu = place.put(X), blank(place, A.shape[0], 8), place.device
+    for _ in range(20):
+        gpu.renew_streams(are_busy)
+        kernel.multiply(x, out, stream=16)
+    carries = {max(n for name, n in own.arguments.items() if name.endswith("_carry")) for own in gpu.launches}
+    assert len(carries) == stretches
+
+
+@on_fake
 def test_a_capture_takes_a_products_values_alone(place, both):
     left, right = uneven_pair()
     kernel, _ = both("spgemm", left, B=right, plan=small_plan())

@@ -2,7 +2,6 @@
 
 import copy
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 
 import sdtvm
 from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, uneven_pair
+from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.pool import Lease, Pool
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -140,23 +140,16 @@ def test_a_dlpack_capsule_keeps_the_memory_from_the_pool(backend):
 )
 def test_the_pool_hands_out_only_memory_that_one_stream_has_used(use, stream, is_reused, waits):
     pool, memory, waited = Pool(), object(), []
-    device = SimpleNamespace(synchronize=lambda: waited.append(1), is_capturing=CAPTURING.__eq__)
+    device = SimpleNamespace(
+        synchronize=lambda: waited.append(1), is_capturing=CAPTURING.__eq__, stream_identity=int
+    )
     use(Lease(device, memory, 5, pool))
     assert (pool.take(stream) is memory, len(waited)) == (is_reused, waits)
     assert pool.take(stream) is None
 
 
-def test_the_per_thread_stream_is_another_on_each_thread():
-    pool, memory, per_thread = Pool(), object(), 2
-    Lease(None, memory, per_thread, pool)
-    assert pool.take(per_thread) is memory
-    Lease(None, memory, per_thread, pool)
-    with ThreadPoolExecutor(1) as threads:
-        assert threads.submit(pool.take, per_thread).result() is None
-
-
 def test_a_few_streams_each_keep_their_spare():
     pool, memories = Pool(), {stream: object() for stream in range(10, 30)}
     for stream, memory in memories.items():
-        Lease(None, memory, stream, pool)
+        Lease(Cpu(), memory, stream, pool)
     assert [stream for stream in memories if pool.take(stream) is memories[stream]] == [26, 27, 28, 29]

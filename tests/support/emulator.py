@@ -50,7 +50,7 @@ class EmulatedGpu(Cpu):
         assert _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
         return Memory(guard - padded, nbytes, pages)
 
-    def bind(self, binary, arguments, grid, stream, shared_bytes=0):
+    def bind(self, binary, arguments, grid, stream, shared_bytes=0, traffic=0):
         assert binary.kind == "cubin"
         shared = self.allocate(shared_bytes)
         library = _compile(binary.source, binary.symbol)
