@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
-from bisect import insort
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -18,18 +16,19 @@ import sdtvm
 from benchmarks import costs as cost_measures
 from benchmarks import suite
 from benchmarks.costs import Figure
-from benchmarks.headline import headline_report, read_entries
+from benchmarks.headline import read_headline
+from benchmarks.left_out import left_out_weights, shipped_measurements
 from benchmarks.packing import packing
 from benchmarks.product_report import product_report
-from benchmarks.products import ProductContest, ProductResult
+from benchmarks.products import ProductContest
 from benchmarks.proposals import converse, proposal_report
 from benchmarks.reach import left_out
 from benchmarks.reach_report import reach_report
 from benchmarks.report import report, table
 from benchmarks.results import contest_setting, machine_setting, write
-from benchmarks.rig import Turns, on_rigs
+from benchmarks.rig import Lost, Rig, Turns, on_rigs
 from benchmarks.scaling import scaling as growth
-from benchmarks.speed import Contest, Result
+from benchmarks.speed import Contest
 from benchmarks.survey import Standings, Survey
 from benchmarks.survey_report import survey_report
 from sdtvm.bench import bandwidth
@@ -47,6 +46,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 WIDTHS, SDDMM_WIDTHS, HIDDEN_WIDTHS = (1, 8, 32, 128, 256), (32, 128), (8, 256)
 
 Loaders = dict[str, suite.Loader]
+Outcome = TypeVar("Outcome")
 
 FolderArgument = Annotated[
     Path | None, typer.Argument(exists=True, file_okay=False, help=".npz and .mtx files.")
@@ -62,6 +62,10 @@ FiniteOption = Annotated[bool, typer.Option(help="Let sdtvm's plans multiply fil
 OnlyOption = Annotated[list[str] | None, typer.Option(help="Run just this matrix; repeatable.")]
 JobsOption = Annotated[int, typer.Option(min=1, help="Processes, which take turns at the GPU.")]
 OutOption = Annotated[Path, typer.Option(help="The folder for the JSON and the table.")]
+ModelsOption = Annotated[
+    Path, typer.Option(help="The folder that keeps the models trained without each matrix's family.")
+]
+MODELS = Path("results/left_out")
 
 
 @app.command()
@@ -77,6 +81,7 @@ def speed(
     max_trials: int = 32,
     target: TargetOption = None,
     jobs: JobsOption = 1,
+    models: ModelsOption = MODELS,
     out: OutOption = Path("results"),
 ) -> None:
     """Tune each matrix and time it beside cuSPARSE, or beside SciPy and MKL on the CPU."""
@@ -85,7 +90,8 @@ def speed(
     setting = contest_setting(machine) | asdict(numerics) | {"max_trials": max_trials}
     if numerics.is_half and not machine.is_gpu:
         setting["opponents"] = "in float32 on the same values"
-    _run_contest(Contest(name, machine, numerics, max_trials), loaders, k or WIDTHS, jobs, setting, out)
+    contest = Contest(name, machine, numerics, max_trials, times_cold=large)
+    _run_contest(contest, loaders, k or WIDTHS, jobs, setting, models, out)
 
 
 @app.command()
@@ -95,35 +101,80 @@ def sddmm(
     k: WidthsOption = None,
     max_trials: int = 32,
     jobs: JobsOption = 1,
+    models: ModelsOption = MODELS,
     out: OutOption = Path("results"),
 ) -> None:
     """Tune each matrix's SDDMM on the GPU, and time it beside cuSPARSE's."""
     machine, loaders = _gpu(), _loaders(folder, None, only)
     setting = contest_setting(machine) | {"max_trials": max_trials}
     contest = Contest("sddmm", machine, Numerics(), max_trials)
-    _run_contest(contest, loaders, k or SDDMM_WIDTHS, jobs, setting, out)
+    _run_contest(contest, loaders, k or SDDMM_WIDTHS, jobs, setting, models, out)
 
 
 def _run_contest(
-    contest: Contest, loaders: Loaders, widths: Sequence[int], jobs: int, setting: dict[str, Any], out: Path
+    contest: Contest,
+    loaders: Loaders,
+    widths: Sequence[int],
+    jobs: int,
+    setting: dict[str, Any],
+    models: Path,
+    out: Path,
 ) -> None:
     is_large = contest.suite == "large"
     turns = _turns(jobs, contest.target, out)
     with turns.take():
         rates = bandwidth.measure() if is_large and contest.target.is_gpu else {}
     setting |= {"jobs": jobs} | {f"{kind} GB/s": rate for kind, rate in rates.items()}
-    # A matrix is loaded once for all widths, unless it is so large that processes had better share them.
-    shares = [[k] for k in widths] if is_large and jobs > 1 else [list(widths)]
-    works = [partial(contest.run, *named, share) for named in loaders.items() for share in shares]
-    results: list[Result] = []
-    for ended in on_rigs(works, jobs, turns):
-        for result in ended:
-            insort(results, result, key=lambda own: list(loaders).index(own.matrix))
-            print(f"{result.matrix} k={result.k}: {result.verdict}", file=sys.stderr)
-        # Each time, so that an interrupted run keeps what it measured.
-        tables = report(results, max(rates.values(), default=None))
-        text = write(out, contest.numerics.label(contest.suite), setting, list(map(vars, results)), tables)
+    weights = _left_out(loaders, contest.target, models)
+    works = {
+        f"{name} k={k}": partial(contest.run, name, load, k, weights.get(name))
+        for name, load in loaders.items()
+        for k in widths
+    }
+    tables = partial(report, bandwidth=max(rates.values(), default=None))
+    _run_works(
+        works, jobs, turns, tables, partial(write, out, contest.numerics.label(contest.suite)), setting
+    )
+
+
+def _run_works(
+    works: Mapping[str, Callable[[Rig], Outcome]],
+    jobs: int,
+    turns: Turns,
+    tables: Callable[[list[Outcome]], str],
+    save: Callable[[dict[str, Any], Any, str], str],
+    setting: dict[str, Any],
+) -> None:
+    """Save after each work, so that a run that is cut off keeps what it measured."""
+    ended: dict[str, Any] = {}
+    lost: dict[str, str] = {}
+    for name, outcome in on_rigs(works, jobs, turns):
+        if isinstance(outcome, Lost):
+            lost[name] = outcome.reason
+        else:
+            ended[name] = outcome
+        verdict = f"lost: {lost[name]}" if name in lost else ended[name].verdict
+        print(f"{len(ended) + len(lost)}/{len(works)} {name}: {verdict}", file=sys.stderr)
+        results = [ended[name] for name in works if name in ended]
+        text = save(setting | ({"lost": lost} if lost else {}), list(map(asdict, results)), tables(results))
     print(text)
+    if lost:
+        raise sdtvm.Error(f"{len(lost)} of {len(works)} tasks gave no result: {', '.join(lost)}")
+
+
+def _left_out(loaders: Loaders, target: Target, models: Path) -> dict[str, Path]:
+    return left_out_weights(loaders, shipped_measurements(target.is_gpu), models)
+
+
+@app.command("left-out")
+def train_left_out(
+    folder: FolderArgument,
+    target: Annotated[str, typer.Option(help="cuda or llvm. Neither needs its device.")] = "cuda",
+    models: ModelsOption = MODELS,
+) -> None:
+    """Train the models that `speed` and `spgemm` would, one pair without each family of the matrices."""
+    weights = _left_out(_loaders(folder, None, None), as_target(target), models)
+    print(f"{models} has {len(set(weights.values()))} files of weights, for {len(weights)} of the matrices")
 
 
 @app.command()
@@ -165,32 +216,38 @@ def spgemm(
     max_trials: int = 16,
     target: TargetOption = None,
     jobs: JobsOption = 1,
+    models: ModelsOption = MODELS,
     out: OutOption = Path("results"),
 ) -> None:
-    """Tune A @ A, or A @ A.T, for both calls, and time them beside cuSPARSE, or beside SciPy on the CPU."""
+    """Time the first A @ A, or A @ A.T, with its analysis, and on a GPU tune and time its new values."""
     machine, loaders = as_target(target), _loaders(folder, suite.large_products if large else None, only)
-    name = "spgemm_large" if large else "spgemm"
     setting = contest_setting(machine) | {"max_trials": max_trials, "jobs": jobs}
-    results: list[ProductResult] = []
-    works = [partial(ProductContest(machine, max_trials).run, *named) for named in loaders.items()]
-    for result in on_rigs(works, jobs, _turns(jobs, machine, out)):
-        insort(results, result, key=lambda own: list(loaders).index(own.matrix))
-        print(f"{result.matrix}: done", file=sys.stderr)
-        text = write(out, name, setting, list(map(asdict, results)), product_report(results))
-    print(text)
+    contest, weights = ProductContest(machine, max_trials), _left_out(loaders, machine, models)
+    works = {name: partial(contest.run, name, load, weights.get(name)) for name, load in loaders.items()}
+    save = partial(write, out, "spgemm_large" if large else "spgemm")
+    _run_works(works, jobs, _turns(jobs, machine, out), product_report, save, setting)
 
 
 @app.command()
-def headline(out: OutOption = Path("results")) -> None:
-    """Sum up and plot what `speed` and `spgemm` have written for the real matrices."""
-    files = out / "real.json", out / "spgemm.json"
-    if missing := [str(file) for file in files if not file.exists()]:
-        raise typer.BadParameter(f"there is no {missing[0]}; run speed and spgemm first")
-    from benchmarks.plot import plot
+def headline(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(exists=True, dir_okay=False, help="By default real.json and spgemm.json in --out."),
+    ] = None,
+    out: OutOption = Path("results"),
+) -> None:
+    """Make the manual's tables and plot from what `speed` and `spgemm` wrote. It needs no GPU."""
+    files = files or [file for file in (out / "real.json", out / "spgemm.json") if file.exists()]
+    if not files:
+        raise typer.BadParameter(f"there is no {out / 'real.json'}; run speed first, or name its file")
+    found = read_headline(files)
+    out.mkdir(parents=True, exist_ok=True)
+    if found.results:
+        from benchmarks.plot import plot
 
-    entries, setting = read_entries(*files), json.loads(files[0].read_text())["setting"]
-    plot(entries, setting.get("gpu", setting["cpu"]), out / "headline.svg")
-    print(write(out, "headline", setting, list(map(asdict, entries)), headline_report(entries)))
+        plot(found.results, found.opponent, out / "headline.svg")
+    (out / "headline.md").write_text(found.tables)
+    print(found.tables)
 
 
 @app.command()

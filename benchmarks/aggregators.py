@@ -101,6 +101,7 @@ def _product(csr: Packed, example: Tensor, algorithm: int, cleanup: ExitStack) -
     )
     arguments = NON_TRANSPOSE, NON_TRANSPOSE, alpha, a, x, beta, y, compute_type(example.dtype), algorithm
     run, point = prepared("SpMM", arguments, csr, cleanup), load_library().cusparseDnMatSetValues
+    run()  # Kernels are better loaded outside a capture.
 
     def product(X: Tensor) -> Tensor:
         X, Y = X.contiguous(), X.new_empty(shape)

@@ -1,86 +1,68 @@
-"""The six tasks together, from the stored results of the speed and SpGEMM benchmarks."""
+"""The manual's headline, from the files that the speed and SpGEMM benchmarks have written."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.nvmath_product import NVMATH
-from benchmarks.report import table, width_title
+from benchmarks.product_report import product_report
+from benchmarks.products import ProductResult
+from benchmarks.report import report
+from benchmarks.results import describe
+from benchmarks.speed import Result
+from sdtvm.errors import InputError
 
-_WORST = 10
+_COMMON = "gpu", "cusparse", "dtype", "precision", "assume_finite"
+"""The settings in which files must agree for their figures to share a mean."""
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One task on one matrix, in microseconds. An opponent that did not run has None."""
+class Headline:
+    results: list[Result]
+    products: list[ProductResult]
+    """They have their own tables, and no part in the mean or the plot."""
+    settings: list[dict[str, Any]]
+    """One for each file."""
 
-    task: str
-    matrix: str
-    tuned: float
-    untuned: float
-    best: float
-    default: float | None
-    nvmath: float | None
+    @property
+    def opponent(self) -> str:
+        setting = self.settings[0]
+        if "cusparse" not in setting:
+            return f"the best opponent, {setting['cpu']}"
+        return f"the best algorithm of cuSPARSE {setting['cusparse']}, {setting['gpu']}"
 
-    @staticmethod
-    def of(task: str, matrix: str, scores: dict[str, Any]) -> Entry:
-        theirs = scores["opponents"]
-        rivals = min(theirs.values()), theirs.get(scores["default"]), scores["references"].get(NVMATH)
-        return Entry(task, matrix, scores["tuned"], scores["untuned"], *rivals)
-
-    def gain(self, ours: str, theirs: str = "best") -> float:
-        return getattr(self, theirs) / getattr(self, ours)
-
-
-def read_entries(speed: Path, spgemm: Path) -> list[Entry]:
-    """Those that an opponent could run. SpGEMM's is the whole product."""
-    widths, products = (json.loads(path.read_text())["results"] for path in (speed, spgemm))
-    scored = [(width_title(r["k"]), r["matrix"], r) for r in sorted(widths, key=lambda r: r["k"])]
-    scored += [("SpGEMM", r["matrix"], r["calls"]["whole"]) for r in products if r["calls"]]
-    return [Entry.of(task, matrix, scores) for task, matrix, scores in scored if scores["opponents"]]
+    @property
+    def tables(self) -> str:
+        sections = ["".join(f"- {describe(setting)}\n" for setting in self.settings)]
+        sections += [report(self.results)] if self.results else []
+        sections += ["## SpGEMM\n", product_report(self.products)] if self.products else []
+        return "\n".join(sections)
 
 
-def by_task(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    groups: dict[str, list[Entry]] = {}
-    for entry in entries:
-        groups.setdefault(entry.task, []).append(entry)
-    return groups
-
-
-def headline_report(entries: Sequence[Entry]) -> str:
-    groups = by_task(entries)
-    rows = [
-        [f"{ours.capitalize()}, {name}", *cells]
-        for ours in ("tuned", "untuned")
-        for name, cells in _measures(list(groups.values()), ours).items()
-        if any(cells)
-    ]
-    worst = sorted(entries, key=lambda entry: entry.gain("tuned"))[:_WORST]
-    gains = ([e.matrix, e.task, f"{e.gain('tuned'):.2f}x", f"{e.gain('untuned'):.2f}x"] for e in worst)
-    tables = table(["", *groups, "All"], rows), table(["The least gain", "Task", "Tuned", "Untuned"], gains)
-    return "\n\n".join(tables) + "\n"
-
-
-def _measures(groups: Sequence[Sequence[Entry]], ours: str) -> dict[str, list[str]]:
-    """A cell for each task, and one for all. There each task weighs the same, however many its matrices."""
-
-    def means(theirs: str) -> list[str]:
-        gains = ([e.gain(ours, theirs) for e in group if getattr(e, theirs)] for group in groups)
-        own = [geometric_mean(group) if group else None for group in gains]
-        overall = geometric_mean(filter(None, own)) if any(own) else None
-        return [f"{mean:.2f}x" if mean else "" for mean in (*own, overall)]
-
-    gains = [[entry.gain(ours) for entry in group] for group in groups]
-    gains.append([gain for group in gains for gain in group])
-    return {
-        "over the best": means("best"),
-        "over the default": means("default"),
-        f"over {NVMATH}": means("nvmath"),
-        "worst case": [f"{min(group):.2f}x" for group in gains],
-        "wins": [f"{sum(gain > 1 for gain in group)} of {len(group)}" for group in gains],
-    }
+def read_headline(files: Sequence[Path]) -> Headline:
+    """A later file's task replaces an earlier one's, so that a run can be finished in parts."""
+    results: dict[tuple[str, int], Result] = {}
+    products: dict[str, ProductResult] = {}
+    settings = []
+    for file in files:
+        try:
+            content = json.loads(file.read_text())
+            settings.append(content["setting"])
+            for fields in content["results"]:
+                if "k" in fields:
+                    results[fields["matrix"], fields["k"]] = Result(**fields)
+                else:
+                    products[fields["matrix"]] = ProductResult.from_json(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{file} is not from this version's speed or spgemm; run that again") from error
+    for name in _COMMON:
+        if len(found := {str(setting[name]) for setting in settings if name in setting}) > 1:
+            raise InputError(
+                f"the files differ in their {name}: {' and '.join(sorted(found))}; name those of one"
+            )
+    return Headline(
+        [results[key] for key in sorted(results)], [products[key] for key in sorted(products)], settings
+    )

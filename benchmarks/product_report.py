@@ -2,93 +2,120 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import geometric_mean, median
 
-from benchmarks.products import Call, ProductResult
-from benchmarks.report import cold_ratio, median_to_repay, table
+from benchmarks.products import Call, ProductResult, ValuesCall
+from benchmarks.report import (
+    as_ratio,
+    failed_trials,
+    failure_section,
+    mean_gain,
+    median_to_repay,
+    over,
+    table,
+    wins,
+    worst_gain,
+)
 
-_TITLES = {"whole": "Whole", "values": "Values only"}
+_FIRST, _VALUES = "First product, with its analysis", "New values in a known structure"
 
 
 def product_report(results: Sequence[ProductResult]) -> str:
-    """A summary of the products that an opponent could run, each matrix's row, and then what failed."""
-    ran = [result for result in results if result.calls]
+    """A summary of each comparison where an opponent could run, each matrix's row, and then what failed."""
     sections = []
-    if ran:
-        modes = list(ran[0].calls)
-        summaries = [_summary(ran, mode) for mode in modes]
-        lines = dict.fromkeys(line for summary in summaries for line in summary)
-        titles = [_TITLES[mode] for mode in modes]
-        sections.append(
-            table(["", *titles], ([line, *(s.get(line, "") for s in summaries)] for line in lines))
-        )
+    if firsts := [result.first for result in results if result.first and result.first.opponents]:
+        sections.append(table([_FIRST, ""], _first_summary(firsts).items()))
+    if values := [result.values for result in results if result.values and result.values.opponents]:
+        sections.append(table([_VALUES, "Tuned", "Untuned"], _values_summary(values)))
+    if rows := [_row(result) for result in results if result.first]:
         header = [
             "Matrix",
             "Products, M",
-            "Entries, M",
-            *(f"{title}, us" for title in titles),
-            *(f"{title}, peak MB (best opponent's; leanest)" for title in titles),
+            "Entries of C, M",
+            "First product",
+            "Peak MB",
+            "New values",
+            "Peak MB",
         ]
-        sections.append(table(header, map(_row, ran)))
-    failures = [f"- {result.matrix}: refused: {result.refusal}" for result in results if result.refusal]
-    failures += [
-        f"- {result.matrix}, {mode}: {name}: {reason}"
-        for result in ran
-        for mode, call in result.calls.items()
-        for name, reason in [*call.failures.items(), *(t for t in call.trials if isinstance(t[1], str))]
-    ]
-    return "\n\n".join(sections + (["## Failures", "\n".join(failures)] if failures else [])) + "\n"
+        sections.append(table(header[: len(rows[0])], rows))
+    failures = [(result.matrix, "sdtvm", result.refusal) for result in results if result.refusal]
+    for result in results:
+        for title, call in (("first product", result.first), ("new values", result.values)):
+            trials = failed_trials(call.trials) if isinstance(call, ValuesCall) else []
+            own = [*call.failures.items(), *trials] if call else []
+            failures += [(f"{result.matrix}, {title}", name, reason) for name, reason in own]
+    return "\n\n".join(sections + failure_section(failures)) + "\n"
 
 
-def _summary(results: Sequence[ProductResult], mode: str) -> dict[str, str]:
-    contested = [result for result in results if result.calls[mode].opponents]
-    calls = [result.calls[mode] for result in contested]
-    if not calls:
-        return {}
-    theirs = [call.opponents[call.best] for call in calls]
-
-    def over(ours: Sequence[float]) -> list[float]:
-        return [their / our for their, our in zip(theirs, ours, strict=True)]
-
-    tuned = over([call.tuned for call in calls])
-    summary = {
-        "Tuned, over the best opponent": f"{geometric_mean(tuned):.2f}x",
-        "Untuned": f"{geometric_mean(over([call.untuned for call in calls])):.2f}x",
-        "Untuned and deterministic": f"{geometric_mean(over([call.deterministic for call in calls])):.2f}x",
-        "Worst case, tuned": f"{min(tuned):.2f}x",
-        "Wins": f"{sum(ratio > 1 for ratio in tuned)} of {len(tuned)}",
-        "Most workspace, MB": f"{max(result.calls[mode].workspace_bytes for result in results) / 1e6:.1f}",
-        "Median build, s": f"{median(call.build_seconds for call in calls):.2f}",
-        "Median tuning, s": f"{median(call.tune_seconds for call in calls):.1f}",
+def _first_summary(calls: Sequence[Call]) -> dict[str, str]:
+    return _gains(calls, [call.untuned for call in calls]) | {
+        "Median time, ms": f"{median(call.untuned for call in calls) / 1e3:,.1f}",
+        "Median time of the best opponent, ms": f"{median(c.opponents[c.best] for c in calls) / 1e3:,.2f}",
+        **_memory(calls),
     }
-    if peaks := [
-        min(call.opponents_peak_bytes.values()) / call.peak_bytes
-        for call in calls
-        if call.opponents_peak_bytes
-    ]:
-        summary["The leanest opponent's peak memory over ours"] = f"{geometric_mean(peaks):.1f}x"
-    if defaults := [call.opponents[call.default] / call.tuned for call in calls if call.default]:
-        summary["Tuned, over the default where it runs"] = f"{geometric_mean(defaults):.2f}x"
-    if calls[0].cold is not None:
-        summary["Cold L2, over the best"] = f"{geometric_mean(map(cold_ratio, calls)):.2f}x"
-        summary["Median Python call, us"] = f"{median(call.python_call or 0 for call in calls):.1f}"
-    if mode == "whole":
-        set_up = [result.with_set_up for result in contested]
-        saved = (their - call.tuned for their, call in zip(theirs, calls, strict=True))
-        summary["One call with analysis, binning and upload"] = f"{geometric_mean(over(set_up)):.3f}x"
-        summary["Median calls that repay those"] = median_to_repay(zip(set_up, saved, strict=True))
-    return summary
+
+
+def _values_summary(calls: Sequence[ValuesCall]) -> list[list[str]]:
+    def column(times: Sequence[float], set_up_seconds: Sequence[float]) -> dict[str, str]:
+        spent_and_saved = (
+            (seconds - call.preprocessing_seconds[call.best], (call.opponents[call.best] - time) / 1e6)
+            for call, time, seconds in zip(calls, times, set_up_seconds, strict=True)
+        )
+        return _gains(calls, times) | {
+            "Median set-up, s": f"{median(set_up_seconds):.2f}",
+            "Median preprocessing of the best opponent, ms": (
+                f"{1e3 * median(call.preprocessing_seconds[call.best] for call in calls):.1f}"
+            ),
+            "Median calls that repay the set-up": median_to_repay(spent_and_saved),
+        }
+
+    tuned = column([call.tuned for call in calls], [call.tune_seconds + call.build_seconds for call in calls])
+    untuned = column([call.untuned for call in calls], [call.untuned_build_seconds for call in calls])
+    tuned["Interleaved, over the best"] = _mean(
+        over(c.opponents_interleaved.values(), c.interleaved) for c in calls
+    )
+    tuned["Most workspace, MB"] = f"{max(call.workspace_bytes for call in calls) / 1e6:.1f}"
+    return [[line, cell, untuned.get(line, "")] for line, cell in (tuned | _memory(calls)).items()]
+
+
+def _gains(calls: Sequence[Call], times: Sequence[float]) -> dict[str, str]:
+    pairs = list(zip(calls, times, strict=True))
+    gains = [call.opponents[call.best] / time for call, time in pairs]
+    return {
+        "Over the best opponent": mean_gain(gains),
+        "Worst case": worst_gain(gains),
+        "Best case": as_ratio(max(gains)),
+        "Wins": wins(gains),
+        "Over the default, where it runs": _mean(
+            over([c.opponents.get(c.default)], time) for c, time in pairs
+        ),
+    }
+
+
+def _memory(calls: Sequence[Call]) -> dict[str, str]:
+    ratios = list(filter(None, (over(call.opponents_peak_bytes.values(), call.peak_bytes) for call in calls)))
+    return (
+        {"The leanest opponent's peak memory over ours": f"{geometric_mean(ratios):.1f}x"} if ratios else {}
+    )
+
+
+def _mean(gains: Iterable[float | None]) -> str:
+    return mean_gain(known) if (known := list(filter(None, gains))) else ""
 
 
 def _row(result: ProductResult) -> list[str]:
-    sizes = f"{result.products / 1e6:,.2f}", f"{result.entries / 1e6:,.2f}"
-    return [result.matrix, *sizes, *map(_cell, result.calls.values()), *map(_peak, result.calls.values())]
+    cells = [result.matrix, f"{result.products / 1e6:,.2f}", f"{result.entries / 1e6:,.2f}"]
+    if result.first:
+        cells += _time(result.first, result.first.untuned), _peak(result.first)
+    if result.values:
+        cells += _time(result.values, result.values.tuned), _peak(result.values)
+    return cells
 
 
-def _cell(call: Call) -> str:
-    ratio = f"{call.opponents[call.best] / call.tuned:.2f}x" if call.opponents else "no opponent"
-    return f"{call.tuned:,.1f} ({ratio})"
+def _time(call: Call, microseconds: float) -> str:
+    gain = over(call.opponents.values(), microseconds)
+    return f"{microseconds:,.1f} ({as_ratio(gain) if gain else 'no opponent'})"
 
 
 def _peak(call: Call) -> str:

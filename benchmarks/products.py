@@ -1,44 +1,37 @@
-"""One sparse product of the benchmark: tune both calls, check them, and time them beside the opponents."""
+"""One sparse product of the benchmark, in the two comparisons that give both sides the same head start."""
 
 from __future__ import annotations
 
-import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 import sdtvm
+from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
 from benchmarks.rig import Rig
 from benchmarks.suite import Loader
 from sdtvm.bench import timing
-from sdtvm.bench.opponent import Scores
-from sdtvm.bench.product_contest import are_alike, face_cusparse, face_scipy, product_us
+from sdtvm.bench.opponent import Disagreement, Scores
+from sdtvm.bench.product_contest import are_alike, face_cusparse, face_scipy, first_product_us, values_us
+from sdtvm.cost_model.weights import Weights
 from sdtvm.kernel import kernel_for
 from sdtvm.target import Target
 from sdtvm.task import make_task
-from sdtvm.tuning.choice import Choice
-from sdtvm.tuning.planner import first_plan
 
 
 @dataclass
 class Call(Scores):
-    """The whole product, or its values alone. Times are in microseconds unless their names say otherwise."""
+    """Times are in microseconds unless their names say otherwise."""
 
     plan: str
-    tuned: float
     untuned: float
-    deterministic: float
-    """Untuned."""
-    tune_seconds: float
-    build_seconds: float
-    trials: list[Timed]
-    workspace_bytes: int
-    peak_bytes: int = 0
+    peak_bytes: int
     """A, B, C and everything else on the device."""
-    python_call: float | None = None
 
     @property
     def best(self) -> str:
@@ -46,14 +39,35 @@ class Call(Scores):
 
 
 @dataclass
+class ValuesCall(Call):
+    tuned: float
+    tune_seconds: float
+    build_seconds: float
+    untuned_build_seconds: float
+    workspace_bytes: int
+    trials: list[Timed] = field(default_factory=list)
+
+
+@dataclass
 class ProductResult:
     matrix: str
     products: int = 0
     entries: int = 0
-    calls: dict[str, Call] = field(default_factory=dict)
-    with_set_up: float = 0.0
-    """From SciPy matrices on the host to a finished C, with the binaries at hand."""
+    first: Call | None = None
+    """The first product with its analysis, from SciPy's matrices. Nothing can have been tuned for it."""
+    values: ValuesCall | None = None
+    """New values in a known structure. The CPU has no opponent for that."""
     refusal: str = ""
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> ProductResult:
+        first, values = fields["first"], fields["values"]
+        calls: dict[str, Any] = {"first": first and Call(**first), "values": values and ValuesCall(**values)}
+        return ProductResult(**fields | calls)
+
+    @property
+    def verdict(self) -> str:
+        return f"refused: {self.refusal}" if self.refusal else "done"
 
 
 @dataclass(frozen=True)
@@ -61,63 +75,61 @@ class ProductContest:
     target: Target
     max_trials: int
 
-    def run(self, name: str, load: Loader, rig: Rig) -> ProductResult:
-        A = load()
+    def run(self, name: str, load: Loader, left_out: Path | None, rig: Rig) -> ProductResult:
+        """`left_out` holds the weights to plan and tune with, if the usual ones have seen the matrix."""
+        A, weights = load(), Weights.load(left_out) if left_out else None
         B = A if A.shape[0] == A.shape[1] else csr_array(A.T)
         start = rig.turns.clock()
         try:
-            kernel = sdtvm.build("spgemm", A, B=B, target=self.target)
-            with rig.turns.take():
-                entries = kernel().nnz
-        except (sdtvm.Refusal, sdtvm.DeviceError) as refusal:
+            first, entries = self._first_product(A, B, weights, rig)
+        except sdtvm.Refusal as refusal:
             return ProductResult(name, refusal=f"{refusal} (after {rig.turns.clock() - start:.2f} s)")
-        del kernel
-        result = ProductResult(name, int(np.diff(B.indptr)[A.indices].sum(dtype=np.int64)), entries)
-        for mode in ("whole", "values") if self.target.is_gpu else ("whole",):
-            result.calls[mode] = self._run_call(mode, A, B, rig)
-        with rig.turns.take():
-            result.with_set_up = self._with_set_up(A, B, sdtvm.Plan.from_json(result.calls["whole"].plan))
-        return result
+        products = int(np.diff(B.indptr)[A.indices].sum(dtype=np.int64))
+        values = self._new_values(A, B, weights, rig) if self.target.is_gpu else None
+        return ProductResult(name, products, entries, first, values)
 
-    def _run_call(self, mode: str, A: csr_array, B: csr_array, rig: Rig) -> Call:
-        task, values = make_task("spgemm", A, B=B, target=self.target, mode=mode)
-        session, tuned, tune_seconds, build_seconds = rig.tune(task, values, self.max_trials)
-        compared = session.best, first_plan(task), first_plan(replace(task, deterministic=True))
-        others = {
-            plan: kernel_for(task, values, Choice.given(task, plan)) for plan in {*compared} - {session.best}
-        }
+    def _first_product(
+        self, A: csr_array, B: csr_array, weights: Weights | None, rig: Rig
+    ) -> tuple[Call, int]:
+        """With the entries of C."""
+        task, values = make_task("spgemm", A, B=B, target=self.target)
+        kernel = kernel_for(task, values, pick_untuned(task, weights))  # which fills the cache of binaries
         with rig.turns.take():
-            if not all(are_alike(tuned(), kernel()) for kernel in others.values()):
-                raise RuntimeError("two of sdtvm's plans disagree")
-            _, best, untuned, deterministic = (  # the first timing of a turn is off
-                product_us(others.get(plan, tuned), mode, self.target.is_gpu)
-                for plan in (session.best, *compared)
-            )
-            others.clear()
-            C = tuned()
+            C = kernel()
+            microseconds = first_product_us(task, A, B, partial(pick_untuned, weights=weights))
             call = Call(
-                session.best.to_json(),
-                best,
-                untuned,
-                deterministic,
-                tune_seconds,
-                build_seconds,
-                list(map(timed, session.trials)),
-                tuned.workspace_bytes,
+                kernel.plan.to_json(), microseconds, kernel.nbytes + kernel.workspace_bytes + C.nbytes
             )
-            call.peak_bytes = tuned.nbytes + tuned.workspace_bytes + C.nbytes
             if self.target.is_gpu:
-                face_cusparse(call, mode, A, B, C)
+                face_cusparse(call, "whole", A, B, C)
             else:
                 face_scipy(call, A, B, C)
-            if mode == "values":
-                run = partial(tuned, out=C)
-                call.cold = timing.cold_us(run)
-                call.python_call = timing.brief_call_us(run, call.tuned)
-        return call
+        return call, C.nnz
 
-    def _with_set_up(self, A: csr_array, B: csr_array, plan: sdtvm.Plan) -> float:
-        start = time.perf_counter()
-        C = sdtvm.build("spgemm", A, B=B, target=self.target, plan=plan)()
-        C._lease.device.synchronize()
-        return (time.perf_counter() - start) * 1e6
+    def _new_values(self, A: csr_array, B: csr_array, weights: Weights | None, rig: Rig) -> ValuesCall:
+        new_task = partial(make_task, "spgemm", A, B=B, target=self.target, mode="values")
+        session, tuned, tune_seconds, build_seconds = rig.tune(*new_task(), self.max_trials, weights)
+        start = rig.turns.clock()
+        task, values = new_task()  # afresh, with no analysis remembered
+        untuned = kernel_for(task, values, pick_untuned(task, weights))
+        untuned_build_seconds = rig.turns.clock() - start
+        with rig.turns.take():
+            C, other = tuned(), untuned()
+            values_us(tuned, C)  # the first timing of a turn is off
+            call = ValuesCall(
+                session.best.to_json(),
+                tuned=values_us(tuned, C),
+                untuned=values_us(untuned, other),
+                peak_bytes=tuned.nbytes + tuned.workspace_bytes + C.nbytes,
+                tune_seconds=tune_seconds,
+                build_seconds=build_seconds,
+                untuned_build_seconds=untuned_build_seconds,
+                workspace_bytes=tuned.workspace_bytes,
+                trials=list(map(timed, session.trials)),
+            )
+            if not are_alike(C, other):
+                raise Disagreement(f"{tuned.plan} and {untuned.plan} disagree")
+            del untuned, other  # cuSPARSE may need their memory
+            call.interleaved = timing.interleaved_us(partial(tuned, out=C), call.tuned)
+            face_cusparse(call, "values", A, B, C)
+        return call

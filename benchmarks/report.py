@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from statistics import geometric_mean, median
 
-from benchmarks.products import Call
+from benchmarks.results import Timed
 from benchmarks.speed import Result
 from sdtvm.tuning.records import calls_to_repay
 
@@ -22,15 +23,26 @@ def width_title(k: int) -> str:
     return "SpMV" if k == 1 else f"k={k}"
 
 
+Measure = Callable[[Sequence[Result]], str]
+Gain = Callable[[Result], float | None]
+"""A speed-up, or None if the task has no such figure."""
+
+_SMALLEST_GAINS = 10
+
+
 def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
-    """For each suite, a summary by width and each matrix's row; then what failed.
+    """For each suite, its summaries, its smallest gains and each matrix's row; then what failed.
 
     With the memory's `bandwidth` in GB/s, also each SpMV's share of it.
     """
     sections = []
     for suite in dict.fromkeys(result.suite for result in results):
         own = [result for result in results if result.suite == suite]
-        sections += [f"## {suite}", _summary(own), _by_matrix("us (over best)", own, _cell)]
+        sections.append(f"## {suite}")
+        if contested := [result for result in own if result.opponents]:
+            sections += [_by_width(contested, _speed_measures()), _notes(contested)]
+            sections += [_by_width(contested, _cost_measures()), _smallest_gains(contested)]
+        sections.append(_by_matrix("us (over best)", own, _cell))
         for name in dict.fromkeys(name for result in own for name in result.references):
             timed = [result for result in own if name in result.references]
             title = f"Reference: {name}, us (sdtvm over it)"
@@ -39,23 +51,52 @@ def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
             header = ["SpMV", "MB moved", "GB/s", f"Share of {bandwidth:,.0f} GB/s", "With a cold L2"]
             sections.append(table(header, (_bandwidth_row(result, bandwidth) for result in vectors)))
     failures = [
-        f"- {result.matrix}, k={result.k}: {name}: {reason}"
+        (f"{result.matrix} k={result.k}", name, reason)
         for result in results
-        for name, reason in [
-            *result.failures.items(),
-            *(trial for trial in result.trials if isinstance(trial[1], str)),
-        ]
+        for name, reason in [*result.failures.items(), *failed_trials(result.trials)]
     ]
-    return "\n\n".join(sections + (["## Failures", "\n".join(failures)] if failures else [])) + "\n"
+    return "\n\n".join(sections + failure_section(failures)) + "\n"
 
 
-def _summary(results: Sequence[Result]) -> str:
-    """Of the tasks that an opponent could run."""
-    contested = [result for result in results if result.opponents]
-    by_width = {k: [r for r in contested if r.k == k] for k in sorted({r.k for r in contested})}
-    measures = _measures(has_cold=results[0].cold is not None)
-    rows = ([name, *map(measure, by_width.values())] for name, measure in measures.items())
-    return table(["", *map(width_title, by_width)], rows)
+def failed_trials(trials: Iterable[Timed]) -> list[tuple[str, str]]:
+    return [(plan, outcome) for plan, outcome in trials if isinstance(outcome, str)]
+
+
+def failure_section(failures: Iterable[tuple[str, str, str]]) -> list[str]:
+    """From each failure's task, contender and reason. Tasks on which one failed alike share a line."""
+    tasks: dict[tuple[str, str], list[str]] = {}
+    for task, name, reason in failures:
+        tasks.setdefault((name, reason), []).append(task)
+    lines = [f"- {name}: {reason} ({', '.join(own)})" for (name, reason), own in tasks.items()]
+    return ["## Failures", "\n".join(lines)] if lines else []
+
+
+def _by_width(results: Sequence[Result], measures: dict[str, Measure]) -> str:
+    groups = {width_title(k): [r for r in results if r.k == k] for k in sorted({r.k for r in results})}
+    if len(groups) > 1:
+        groups["All"] = list(results)
+    rows = ([name, *map(measure, groups.values())] for name, measure in measures.items())
+    return table(["", *groups], (row for row in rows if any(row[1:])))
+
+
+def _notes(results: Sequence[Result]) -> str:
+    left_out = sum(result.shipped is not None for result in results)
+    winners = Counter(result.best_name for result in results).most_common()
+    trials = [trial for result in results for trial in result.trials]
+    return (
+        f"- Of {len(results)} tasks, {left_out} are of matrices that the shipped models were trained on, "
+        "and were planned and tuned by models trained without the matrix's family.\n"
+        f"- The best opponent: {', '.join(f'{name} on {count}' for name, count in winners)}.\n"
+        f"- Of {len(trials):,} candidates, {len(failed_trials(trials)):,} failed."
+    )
+
+
+def _smallest_gains(results: Sequence[Result]) -> str:
+    rows = (
+        [r.matrix, width_title(r.k), r.verdict, f"{r.best / r.untuned:.2f}x", r.best_name]
+        for r in sorted(results, key=lambda r: r.best / r.tuned)[:_SMALLEST_GAINS]
+    )
+    return table(["Matrix", "Task", "Tuned", "Untuned", "Best opponent"], rows)
 
 
 def _by_matrix(title: str, results: Sequence[Result], cell: Callable[[Result], str]) -> str:
@@ -80,41 +121,91 @@ def _bandwidth_row(result: Result, bandwidth: float) -> list[str]:
     return [result.matrix, f"{result.moved_bytes / 1e6:,.1f}", f"{warm:,.0f}", *shares]
 
 
-def _measures(has_cold: bool) -> dict[str, Callable[[Sequence[Result]], str]]:
-    def mean_of(ratio: Callable[[Result], float]) -> Callable[[Sequence[Result]], str]:
-        return lambda results: f"{geometric_mean(map(ratio, results)):.2f}x"
+def mean_gain(gains: Sequence[float]) -> str:
+    return as_ratio(geometric_mean(gains))
 
-    def over_default(results: Sequence[Result]) -> str:
-        ratios = [r.opponents[r.default] / r.tuned for r in results if r.default]
-        return f"{geometric_mean(ratios):.2f}x" if ratios else ""
 
-    measures = {
-        "Tuned, over the best opponent": mean_of(lambda r: r.best / r.tuned),
-        "Tuned, over the default": over_default,
-        "Untuned, over the best": mean_of(lambda r: r.best / r.untuned),
-        "Worst case": lambda results: f"{min(r.best / r.tuned for r in results):.2f}x",
-        "Wins": lambda results: f"{sum(r.tuned < r.best for r in results)} of {len(results)}",
-        "Median tuning, s": lambda results: f"{median(r.tune_seconds for r in results):.1f}",
-        "Median build, s": lambda results: f"{median(r.build_seconds for r in results):.2f}",
-        "Median calls that repay both": lambda results: median_to_repay(
-            (r.tune_seconds + r.build_seconds, (r.best - r.tuned) * 1e-6) for r in results
+def worst_gain(gains: Sequence[float]) -> str:
+    return as_ratio(min(gains))
+
+
+def wins(gains: Sequence[float]) -> str:
+    return f"{sum(gain > 1 for gain in gains)} of {len(gains)}"
+
+
+def as_ratio(gain: float) -> str:
+    return f"{gain:.{2 if gain >= 0.1 else 3}f}x"
+
+
+def over(opponents: Iterable[float | None], ours: float | None) -> float | None:
+    """The speed-up over the fastest of the opponents, if both sides have a time."""
+    best = min(filter(None, opponents), default=None)
+    return best / ours if best and ours else None
+
+
+def _of_gains(summarise: Callable[[Sequence[float]], str], gain: Gain) -> Measure:
+    return lambda results: summarise(gains) if (gains := list(filter(None, map(gain, results)))) else ""
+
+
+def _speed_measures() -> dict[str, Measure]:
+    def of(kind: str, ours: Gain, ours_interleaved: Gain) -> dict[str, Measure]:
+        def over_best(r: Result) -> float | None:
+            return over([r.best], ours(r))
+
+        def interleaved(r: Result) -> float | None:
+            return over(r.opponents_interleaved.values(), ours_interleaved(r))
+
+        return {
+            f"{kind}, over the best": _of_gains(mean_gain, over_best),
+            f"{kind}, worst case": _of_gains(worst_gain, over_best),
+            f"{kind}, wins": _of_gains(wins, over_best),
+            f"{kind}, over the default": _of_gains(
+                mean_gain, lambda r: over([r.opponents.get(r.default)], ours(r))
+            ),
+            f"{kind}, interleaved, over the best": _of_gains(mean_gain, interleaved),
+            f"{kind}, interleaved, worst case": _of_gains(worst_gain, interleaved),
+        }
+
+    return {
+        **of("Tuned", lambda r: r.tuned, lambda r: r.interleaved),
+        **of("Untuned", lambda r: r.untuned, lambda r: r.untuned_interleaved),
+        "Untuned, by models trained on these matrices": _of_gains(
+            mean_gain, lambda r: over([r.best], r.shipped)
         ),
+        "Tuned, cold L2, over the best": _of_gains(mean_gain, _cold_gain),
+    }
+
+
+def _cost_measures() -> dict[str, Measure]:
+    def median_of(figure: Callable[[Result], float | None], form: str) -> Measure:
+        return _of_gains(lambda figures: format(median(figures), form), figure)
+
+    def preprocessing(r: Result) -> float:
+        return r.preprocessing_seconds.get(r.best_name, 0)
+
+    return {
+        "Median tuning and build, s": median_of(lambda r: r.tune_seconds + r.build_seconds, ".1f"),
+        "Median untuned build, s": median_of(lambda r: r.untuned_build_seconds, ".2f"),
+        "Median preprocessing of the best opponent, ms": median_of(lambda r: 1e3 * preprocessing(r), ".2f"),
+        "Median calls that repay tuning and build": lambda results: median_to_repay(
+            (r.tune_seconds + r.build_seconds - preprocessing(r), (r.best - r.tuned) / 1e6) for r in results
+        ),
+        "Median calls that repay an untuned build": lambda results: median_to_repay(
+            (r.untuned_build_seconds - preprocessing(r), (r.best - r.untuned) / 1e6) for r in results
+        ),
+        "Median Python call, us": median_of(lambda r: r.python_call, ".1f"),
         "Most bytes over CSR": lambda results: f"{max(r.bytes_over_csr for r in results):.2f}x",
     }
-    if has_cold:
-        measures["Cold L2, over the best"] = mean_of(cold_ratio)
-        measures["Median Python call, us"] = lambda results: (
-            f"{median(r.python_call or 0 for r in results):.1f}"
-        )
-    return measures
 
 
-def cold_ratio(result: Result | Call) -> float:
+def _cold_gain(result: Result) -> float | None:
     """Cold times are differences, so noise could take one below the warm time, which is its floor."""
-    theirs = min(max(cold, result.opponents[name]) for name, cold in result.opponents_cold.items())
-    return theirs / max(result.cold or 0, result.tuned)
+    theirs = (max(cold, result.opponents[name]) for name, cold in result.opponents_cold.items())
+    return over(theirs, max(result.cold or 0, result.tuned))
 
 
 def median_to_repay(spent_and_saved: Iterable[tuple[float, float]]) -> str:
     """Of the calls that repay each task's set-up. One that saves nothing needs infinitely many."""
-    return f"{median(calls_to_repay(*pair) or math.inf for pair in spent_and_saved):,.0f}"
+    calls = (calls_to_repay(max(spent, 0), saved) for spent, saved in spent_and_saved)
+    typical = median(math.inf if own is None else own for own in calls)
+    return "never" if typical == math.inf else f"{typical:,.0f}"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import sdtvm
-from benchmarks.nvmath_product import NVMATH
+from sdtvm.cache import write_atomically
 from sdtvm.machine import this_cpu
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.gpu import open_gpu
@@ -30,9 +30,7 @@ def contest_setting(target: Target) -> dict[str, Any]:
         return machine_setting(target)
     from sdtvm.bench import cusparse
 
-    packages = {
-        own.name: own.version for own in distributions() if own.name in ("apache-tvm", "torch", NVMATH)
-    }
+    packages = {own.name: own.version for own in distributions() if own.name in ("apache-tvm", "torch")}
     driver = open_gpu(0).driver.cuDriverGetVersion()[1]
     return machine_setting(target) | {"cusparse": cusparse.version(), "driver": driver} | packages
 
@@ -43,9 +41,13 @@ def machine_setting(target: Target) -> dict[str, Any]:
     return setting | ({"gpu": open_gpu(0).model} if target.is_gpu else {"threads": Cpu().threads})
 
 
+def describe(setting: dict[str, Any]) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in setting.items())
+
+
 def write(out: Path, name: str, setting: dict[str, Any], results: Any, tables: str) -> str:
-    out.mkdir(parents=True, exist_ok=True)
-    text = ", ".join(f"{key}: {value}" for key, value in setting.items()) + "\n\n" + tables
-    (out / f"{name}.json").write_text(json.dumps({"setting": setting, "results": results}))
-    (out / f"{name}.md").write_text(text)
+    """Each file is replaced whole, so that a run may be cut off at any time."""
+    text = f"{describe(setting)}\n\n{tables}"
+    write_atomically(out / f"{name}.json", json.dumps({"setting": setting, "results": results}).encode())
+    write_atomically(out / f"{name}.md", text.encode())
     return text

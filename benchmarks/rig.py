@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import fcntl
-import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import contextmanager, nullcontext
+import traceback
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import as_completed
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sdtvm.errors import DeviceError
+from sdtvm.cost_model.weights import Weights
+from sdtvm.errors import DeviceError, Error
 from sdtvm.plan import Plan
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.session import Session
@@ -25,6 +26,7 @@ from sdtvm.tuning.benches import Bench, open_bench
 from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.description import describe
 from sdtvm.tuning.parts import Builder, Job, Runner, Trial
+from sdtvm.tuning.pool import Pool
 from sdtvm.tuning.runner import LocalRunner
 from sdtvm.tuning.tuner import Budget, Tuner
 
@@ -96,37 +98,50 @@ class Rig:
     runner: Runner
     turns: Turns = field(default_factory=Turns)
 
-    def tune(self, task: Task, values: Any, trials: int) -> tuple[Session, Any, float, float]:
+    def tune(
+        self, task: Task, values: Any, trials: int, weights: Weights | None = None
+    ) -> tuple[Session, Any, float, float]:
         """The session and its kernel, and the seconds that each took."""
         session, start = Session(task, values), self.turns.clock()
-        Tuner(self.builder, self.runner).run([session], Budget(trials))
+        Tuner(self.builder, self.runner, weights=weights).run([session], Budget(trials))
         tuned_at = self.turns.clock()
         kernel = session.build()
         return session, kernel, tuned_at - start, self.turns.clock() - tuned_at
 
 
-def on_rigs(works: Sequence[Callable[[Rig], Outcome]], jobs: int, turns: Turns) -> Iterator[Outcome]:
-    """Yield each work's outcome as it ends."""
-    if jobs == 1:
-        with LocalBuilder() as builder, LocalRunner() as runner:
-            yield from (work(Rig(builder, runner)) for work in works)
-        return
-    context = multiprocessing.get_context("spawn")  # a forked child could not use the GPU
-    with ProcessPoolExecutor(jobs, context) as pool:
-        futures = [pool.submit(_do, work, turns.file, jobs) for work in works]
-        try:
-            yield from (future.result() for future in as_completed(futures))
-        finally:
-            pool.shutdown(cancel_futures=True)
+@dataclass(frozen=True)
+class Lost:
+    """A task that gave no result."""
+
+    reason: str
+
+
+def on_rigs(
+    works: Mapping[str, Callable[[Rig], Outcome]], jobs: int, turns: Turns
+) -> Iterator[tuple[str, Outcome | Lost]]:
+    """Yield each work's name and outcome as it ends. A crash or a GPU's fault costs only that work."""
+    with closing(Pool(jobs, "its process")) as pool:
+        names = {pool.submit(partial(_do, work, turns.file, jobs)): name for name, work in works.items()}
+        for future in as_completed(names):
+            try:
+                yield names[future], future.result()
+            except Error as error:
+                yield names[future], Lost(str(error))
 
 
 def _do(work: Callable[[Rig], Outcome], file: Path | None, jobs: int) -> Outcome:
     rig = _own_rig(file, jobs)
-    with rig.runner:
-        return work(rig)
+    try:
+        with nullcontext() if jobs == 1 else rig.runner:
+            return work(rig)
+    except Exception as error:  # It may have spoilt the GPU's context, and a DeviceError gets a new process.
+        traceback.print_exc()
+        raise DeviceError(f"{type(error).__name__}: {error}".partition("\n")[0]) from None
 
 
 @cache
 def _own_rig(file: Path | None, jobs: int) -> Rig:
+    if jobs == 1:
+        return Rig(LocalBuilder(), LocalRunner())
     turns = Turns(file)
     return Rig(LocalBuilder(max(usable_cores() // jobs, 1)), TurnRunner(turns), turns)

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain
+from pathlib import Path
+from typing import Any
 
-from scipy.sparse import csr_array
-
-from benchmarks.nvmath_product import nvmath_product
+from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
 from benchmarks.rig import Rig
 from benchmarks.suite import Loader
 from sdtvm.bench import timing
 from sdtvm.bench.bandwidth import moved_bytes
-from sdtvm.bench.contest import call_of, face_all, require_agreement
+from sdtvm.bench.contest import call_of, face_all, own_time, require_agreement
 from sdtvm.bench.numerics import Numerics
 from sdtvm.bench.opponent import Scores
-from sdtvm.bench.sides import CpuSide, GpuSide, SddmmSide, side_for
+from sdtvm.bench.sides import SddmmSide, side_for
+from sdtvm.cost_model.weights import Weights
 from sdtvm.kernel import kernel_for
 from sdtvm.target import Target
-from sdtvm.tuning.choice import Choice
 
 
 @dataclass
@@ -38,6 +36,11 @@ class Result(Scores):
     build_seconds: float
     bytes_over_csr: float
     trials: list[Timed]
+    untuned_build_seconds: float
+    """From SciPy's matrix to a kernel, with the choice of its plan. Its binaries are cached."""
+    untuned_interleaved: float | None = None
+    shipped: float | None = None
+    """Untuned, by models that were trained on this matrix. The other plans' models never saw its family."""
     python_call: float | None = None
     moved_bytes: int = 0
     """The least that the tuned kernel reads and writes, if it is a row-wise one."""
@@ -45,6 +48,10 @@ class Result(Scores):
     @property
     def best(self) -> float:
         return min(self.opponents.values())
+
+    @property
+    def best_name(self) -> str:
+        return min(self.opponents, key=self.opponents.__getitem__)
 
     @property
     def verdict(self) -> str:
@@ -59,45 +66,54 @@ class Contest:
     target: Target
     numerics: Numerics
     max_trials: int
+    times_cold: bool = False
 
-    def run(self, name: str, load: Loader, widths: Iterable[int], rig: Rig) -> list[Result]:
-        A, is_weights = load(), self.suite == "weights"
+    def run(self, name: str, load: Loader, k: int, left_out: Path | None, rig: Rig) -> Result:
+        """`left_out` holds the weights to plan and tune with, if the usual ones have seen the matrix."""
+        A, weights, is_sddmm = load(), Weights.load(left_out) if left_out else None, self.suite == "sddmm"
+        op = "sddmm" if is_sddmm else None
+        session, tuned, tune_seconds, build_seconds = rig.tune(
+            *self.numerics.task(A, k, self.target, op), self.max_trials, weights
+        )
+        start = rig.turns.clock()
+        task, values = self.numerics.task(A, k, self.target, op)  # afresh, with no analysis remembered
+        untuned = kernel_for(task, values, pick_untuned(task, weights))
+        untuned_build_seconds = rig.turns.clock() - start
+        shipped = kernel_for(task, values, pick_untuned(task, None)) if weights else None
         with rig.turns.take():
             side = (
                 SddmmSide(A, self.numerics, False)
-                if self.suite == "sddmm"
-                else side_for(A, self.numerics, self.target, is_weights)
+                if is_sddmm
+                else side_for(A, self.numerics, self.target, is_weights=self.suite == "weights")
             )
-        return [self._run_task(name, A, k, side, rig) for k in widths]
-
-    def _run_task(self, name: str, A: csr_array, k: int, side: GpuSide | CpuSide, rig: Rig) -> Result:
-        task, values = self.numerics.task(A, k, self.target, "sddmm" if self.suite == "sddmm" else None)
-        session, tuned, tune_seconds, build_seconds = rig.tune(task, values, self.max_trials)
-        first = session.trials[0].plan
-        untuned = tuned if first == session.best else kernel_for(task, values, Choice.given(task, first))
-        with rig.turns.take():
             X, Y, opponents = side.operands(k)
             product, call = call_of(tuned, X, None)(), call_of(tuned, X, Y)
             side.time(call)  # the first timing of a turn is off
+
+            def time(kernel: Any) -> float:
+                return own_time(kernel, X, Y, product, side)
+
             result = Result(
                 self.suite,
                 name,
                 A.nnz,
                 k,
                 session.best.to_json(),
-                tuned=side.time(call),
-                untuned=side.time(call_of(untuned, X, Y)),
+                tuned=time(tuned),
+                untuned=time(untuned),
+                shipped=time(shipped) if shipped else None,
                 tune_seconds=tune_seconds,
                 build_seconds=build_seconds,
+                untuned_build_seconds=untuned_build_seconds,
                 bytes_over_csr=tuned.nbytes / task.csr_bytes,
                 trials=list(map(timed, session.trials)),
-                moved_bytes=0 if self.suite == "sddmm" else moved_bytes(tuned, k),
+                moved_bytes=0 if is_sddmm else moved_bytes(tuned, k),
             )
             if self.target.is_gpu:
-                result.cold = timing.cold_us(call)
+                result.interleaved = timing.interleaved_us(call, result.tuned)
+                result.untuned_interleaved = timing.interleaved_us(call_of(untuned, X, Y), result.untuned)
                 result.python_call = timing.brief_call_us(call, result.tuned)
-                if self.suite == "real":
-                    opponents = chain(opponents, nvmath_product(A, X, Y))
+                result.cold = timing.cold_us(call) if self.times_cold else None
             face_all(result, opponents, product, side)
         require_agreement(result, f"{name} at k={k}")
         return result

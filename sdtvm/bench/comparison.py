@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from sdtvm.bench.contest import call_of, face_all, require_agreement
+from sdtvm.bench import timing
+from sdtvm.bench.contest import call_of, face_all, own_time, require_agreement
 from sdtvm.bench.numerics import Numerics
 from sdtvm.bench.opponent import Failure, Scores
-from sdtvm.bench.product_contest import face_cusparse, face_scipy, product_us
+from sdtvm.bench.product_contest import face_cusparse, face_scipy, first_product_us, values_us
 from sdtvm.bench.sides import CpuSddmmSide, CpuSide, GpuSide, SddmmSide, side_for
 from sdtvm.errors import DeviceError, Error, Refusal
 from sdtvm.kernel import kernel_for
@@ -26,6 +28,7 @@ from sdtvm.matrix.generate import with_values
 from sdtvm.runtime.cpu import Absent
 from sdtvm.task import SddmmTask, SpgemmTask, Task
 from sdtvm.tuning.choice import Choice
+from sdtvm.tuning.choice import choose as choose_plan
 from sdtvm.tuning.floor import least_bytes, streaming_seconds
 from sdtvm.tuning.progress import duration
 from sdtvm.tuning.records import calls_to_repay
@@ -37,6 +40,7 @@ class Comparison:
 
     choice: Choice
     seconds: float
+    """Of one call, or with `includes_analysis` of the build and the first call."""
     opponents: dict[str, float]
     """The fastest first."""
     default: str | None
@@ -48,6 +52,14 @@ class Comparison:
     build_seconds: float
     cusparse_version: str | None = None
     """Of the library that was timed, such as "12.9.8". None on the CPU."""
+    preprocessing_seconds: dict[str, float] = field(default_factory=dict)
+    """What each opponent spent on the matrix before its timed calls."""
+    interleaved_speedup: float | None = None
+    """On a GPU, with a small kernel between calls, over the opponent that is the best then."""
+    includes_analysis: bool = False
+    """Whether this is a whole SpGEMM, for which the opponents analyse the matrices in every call."""
+    new_values: Comparison | None = None
+    """Beside a whole SpGEMM on a GPU: its values alone, in a structure that both sides know."""
 
     @property
     def best(self) -> str | None:
@@ -62,9 +74,15 @@ class Comparison:
         """The speed-up in words."""
         if not self.best:
             return "unknown, and the answer unchecked: no opponent could run"
-        times = f"{duration(self.seconds)} against {duration(self.opponents[self.best])}"
+        ours = duration(self.seconds) + " to analyse, build and multiply once," * self.includes_analysis
         version = f" (version {self.cusparse_version})" if self.cusparse_version else ""
-        return f"{self.speedup:.2f}x: {times} for the best opponent, {self.best}{version}"
+        theirs = f"{duration(self.opponents[self.best])} for the best opponent, {self.best}{version}"
+        clauses = [f"{self.speedup:.2f}x: {ours} against {theirs}"]
+        if self.interleaved_speedup:
+            clauses.append(f"{self.interleaved_speedup:.2f}x with a small kernel between calls")
+        if self.new_values:
+            clauses.append(f"for new values in a known structure, {self.new_values.verdict}")
+        return "; ".join(clauses)
 
     @property
     def set_up_seconds(self) -> float:
@@ -72,13 +90,17 @@ class Comparison:
 
     @property
     def repaying_calls(self) -> int | None:
-        """After which the time saved over the best opponent exceeds the set-up. None if none is saved."""
-        return calls_to_repay(self.set_up_seconds, min(self.opponents.values(), default=0) - self.seconds)
+        """After which the time saved over the best opponent pays for the longer set-up. None if never."""
+        if not self.best:
+            return None
+        extra = max(self.set_up_seconds - self.preprocessing_seconds.get(self.best, 0), 0)
+        return calls_to_repay(extra, self.opponents[self.best] - self.seconds)
 
     @property
     def figures(self) -> dict[str, Any]:
         """For JSON."""
         own = {name: value for name, value in vars(self).items() if name != "choice"}
+        own["new_values"] = self.new_values and self.new_values.figures
         derived = ("best", "speedup", "set_up_seconds", "repaying_calls")
         return own | {name: getattr(self, name) for name in derived}
 
@@ -131,6 +153,11 @@ def compare(task: Task, choose: Callable[[], Choice]) -> Comparison:
         raise DeviceError(f"cannot time the opponents: {Failure.of('', error).reason}") from error
     prefix = "cuSPARSE " if task.target.is_gpu else ""
     ranked = sorted(scores.opponents.items(), key=lambda item: item[1])
+    is_whole, new_values = isinstance(task, SpgemmTask) and task.mode == "whole", None
+    if isinstance(task, SpgemmTask) and is_whole and task.target.is_gpu:
+        values_task = replace(task, mode="values")
+        new_values = compare(values_task, partial(choose_plan, values_task))
+    best_interleaved = min(scores.opponents_interleaved.values(), default=None)
     return Comparison(
         choice,
         seconds=microseconds / 1e6,
@@ -141,6 +168,10 @@ def compare(task: Task, choose: Callable[[], Choice]) -> Comparison:
         bound_seconds=streaming_seconds(open_device(task.target), task.target, nbytes),
         build_seconds=choosing_seconds + build_seconds,
         cusparse_version=import_module("sdtvm.bench.cusparse").version() if task.target.is_gpu else None,
+        preprocessing_seconds={prefix + name: own for name, own in scores.preprocessing_seconds.items()},
+        interleaved_speedup=best_interleaved and scores.interleaved and best_interleaved / scores.interleaved,
+        includes_analysis=is_whole,
+        new_values=new_values,
     )
 
 
@@ -156,7 +187,9 @@ def _race_dense(task: Task, choice: Choice, scores: Scores) -> tuple[float, floa
         X, Y = X[:, None], Y[:, None]  # SpMM at k=1, where the opponents take vectors
     product: Any = call_of(kernel, X, None)()
     side.time(call := call_of(kernel, X, Y))  # the device has idled through the build, so this one is off
-    microseconds = side.time(call)
+    microseconds = own_time(kernel, X, Y, product, side)
+    if task.target.is_gpu:
+        scores.interleaved = timing.interleaved_us(call, microseconds)
     face_all(scores, opponents, product.reshape(shape), side)
     require_agreement(scores, "this matrix")
     return microseconds, build_seconds, least_bytes(task)
@@ -169,8 +202,13 @@ def _race_sparse(task: Any, choice: Choice, scores: Scores) -> tuple[float, floa
     A = _with_random_values(task.pattern, task.dtype)
     B = A if is_square else _with_random_values(task.B, task.dtype)
     kernel, build_seconds = _timed_build(task, (A.data, None if is_square else B.data), choice)
-    product_us(kernel, task.mode, task.target.is_gpu)  # which is off, as above
-    microseconds, C = product_us(kernel, task.mode, task.target.is_gpu), kernel()
+    C = kernel()
+    if task.mode == "values":
+        values_us(kernel, C)  # which is off, as above
+        microseconds = values_us(kernel, C)
+        scores.interleaved = timing.interleaved_us(partial(kernel, out=C), microseconds)
+    else:
+        microseconds = first_product_us(task, A, B, (lambda _: choice) if choice.record else choose_plan)
     if task.target.is_gpu:
         face_cusparse(scores, task.mode, A, B, C)
     else:

@@ -92,7 +92,7 @@ def wait_until_idle(limit_s: float = 1.0) -> None:
 
 
 def _scipy(A: csr_array, X: Dense) -> Opponent:
-    product = None
+    product = A @ X
 
     def run() -> None:
         nonlocal product

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 
 from sdtvm.bench.cusparse_library import Packed, entry_rows
@@ -9,6 +11,11 @@ from sdtvm.bench.cusparse_library import Packed, entry_rows
 SLICE_ROWS = 32
 MAX_PADDING = 4  # Slots per entry beyond which sliced ELL cannot win, and may not fit.
 MIN_BLOCK_FILL = 0.5
+
+
+def pack_coordinates(csr: Packed) -> Packed:
+    """COO, sorted by row. It shares CSR's columns and values."""
+    return replace(csr, format="Coo", offsets=entry_rows(csr).int())
 
 
 def pack_sliced_ell(csr: Packed, slice_rows: int = SLICE_ROWS) -> Packed | None:

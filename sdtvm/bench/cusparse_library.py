@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -18,16 +18,20 @@ from sdtvm.bench.opponent import Refusal
 NON_TRANSPOSE, TRANSPOSE, _BASE_ZERO, _INDEX_32I, _ORDER_COLUMN, _ORDER_ROW = 0, 1, 0, 2, 1, 2
 DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 14}
 
+_SPMV_OP_SINCE = (12, 8)  # 12.7 has functions of the same names, which take other arguments
+
 _SPMV = [c_void_p, c_int, *[c_void_p] * 5, c_int, c_int, c_void_p]
 _SPMM = [c_void_p, c_int, c_int, *[c_void_p] * 5, c_int, c_int, c_void_p]
 _SPGEMM_VALUES = [c_void_p, c_int, c_int, *[c_void_p] * 5, c_int, c_int, c_void_p]
 _SPGEMM_PATTERN = [c_void_p, c_int, c_int, *[c_void_p] * 3, c_int, c_void_p]
+_SPMV_OP = [c_int, *[c_void_p] * 4, c_int, c_int, c_void_p]
 _SIZE_AND_BUFFER = [c_void_p, c_void_p]
 _SIGNATURES: dict[str, list[Any]] = {
     "GetProperty": [c_int, c_void_p],
     "Create": [c_void_p],
     "SetStream": [c_void_p, c_void_p],
     "CreateCsr": [c_void_p, *[c_int64] * 3, *[c_void_p] * 3, *[c_int] * 4],
+    "CreateCoo": [c_void_p, *[c_int64] * 3, *[c_void_p] * 3, *[c_int] * 3],
     "CreateSlicedEll": [c_void_p, *[c_int64] * 5, *[c_void_p] * 3, *[c_int] * 4],
     "CreateBsr": [c_void_p, *[c_int64] * 5, *[c_void_p] * 3, *[c_int] * 5],
     "CreateBlockedEll": [c_void_p, *[c_int64] * 4, *[c_void_p] * 2, *[c_int] * 3],
@@ -38,6 +42,12 @@ _SIGNATURES: dict[str, list[Any]] = {
     "CsrSetPointers": [c_void_p] * 4,
     **{f"SpMV{step}": _SPMV for step in ("", "_bufferSize", "_preprocess")},
     **{f"{name}{step}": _SPMM for name in ("SpMM", "SDDMM") for step in ("", "_bufferSize", "_preprocess")},
+    "SpMVOp_bufferSize": [c_void_p, *_SPMV_OP],
+    "SpMVOp_createDescr": [c_void_p, c_void_p, *_SPMV_OP],
+    "SpMVOp_createPlan": [*[c_void_p] * 4, c_size_t],
+    "SpMVOp_destroyDescr": [c_void_p],
+    "SpMVOp_destroyPlan": [c_void_p],
+    "SpMVOp": [c_void_p] * 7,
     "DnMatSetValues": [c_void_p] * 2,
     "SpGEMM_createDescr": [c_void_p],
     "SpGEMM_destroyDescr": [c_void_p],
@@ -57,13 +67,13 @@ class Packed:
     """A matrix in one of cuSPARSE's formats."""
 
     format: str
-    """Csr, SlicedEll, Bsr or BlockedEll, as in the name of the call that describes it."""
+    """Csr, Coo, SlicedEll, Bsr or BlockedEll, as in the name of the call that describes it."""
     shape: tuple[int, int]
     """For blocks, rounded up to whole blocks."""
     sizes: tuple[int, ...]
     """That call's size arguments."""
     offsets: torch.Tensor
-    """Empty for Blocked-ELL, whose rows are equally long."""
+    """For COO, the row of each entry. Empty for Blocked-ELL, whose rows are equally long."""
     columns: torch.Tensor
     values: torch.Tensor
 
@@ -94,6 +104,8 @@ def describe_sparse(A: Packed, cleanup: ExitStack) -> c_void_p:
     types = list(sparse_types(A.values.dtype))
     if A.format == "BlockedEll":  # It takes neither offsets nor their type.
         pointers, types = pointers[1:], types[1:]
+    elif A.format == "Coo":  # Rows and columns share a type.
+        types = types[1:]
     block_order = [_ORDER_ROW] if A.format == "Bsr" else []
     return _describe(A.format, "SpMat", cleanup, *A.sizes, *pointers, *types, *block_order)
 
@@ -109,26 +121,53 @@ def describe_dense(dense: torch.Tensor, cleanup: ExitStack) -> c_void_p:
 
 def prepared(product: str, arguments: tuple[Any, ...], A: Packed, cleanup: ExitStack) -> Callable[[], None]:
     """Give a product its buffer, preprocess it, and return the product alone, on torch's current stream."""
-    library, handle = load_library(), open_handle(A.values.device)
-    multiply = getattr(library, f"cusparse{product}")
+    handle = open_handle(A.values.device)
+    buffer = _allocate_buffer(product, arguments, A, cleanup)
+    if A.format == "Csr":  # The other formats have nothing to preprocess.
+        getattr(load_library(), f"cusparse{product}_preprocess")(handle, *arguments, buffer)
+    return _on_current_stream(product, handle, *arguments, buffer)
 
-    def follow_stream() -> None:
-        library.cusparseSetStream(handle, torch.cuda.current_stream().cuda_stream)
 
-    def run() -> None:
-        follow_stream()
-        multiply(handle, *arguments, buffer_address)
+def prepared_spmv_op(
+    a: c_void_p, x: c_void_p, y: c_void_p, algorithm: int, A: Packed, cleanup: ExitStack
+) -> Callable[[], None]:
+    """As `prepared`, for SpMVOp with no epilogue. It computes z = alpha A x + beta y, and z may be y."""
+    if version() < _SPMV_OP_SINCE:
+        raise Refusal("SpMVOp's algorithms need cuSPARSE {}.{} or newer".format(*_SPMV_OP_SINCE))
+    library, handle, dtype = load_library(), open_handle(A.values.device), A.values.dtype
+    arguments = NON_TRANSPOSE, a, x, y, y, compute_type(dtype), algorithm
+    buffer = _allocate_buffer("SpMVOp", arguments, A, cleanup)
+    descriptor, plan = c_void_p(), c_void_p()
+    library.cusparseSpMVOp_createDescr(handle, byref(descriptor), *arguments, buffer)
+    cleanup.callback(library.cusparseSpMVOp_destroyDescr, descriptor)
+    library.cusparseSpMVOp_createPlan(handle, descriptor, byref(plan), None, 0)
+    cleanup.callback(library.cusparseSpMVOp_destroyPlan, plan)
+    cleanup.callback(torch.cuda.synchronize)  # The plan must outlive its runs.
+    return _on_current_stream("SpMVOp", handle, plan, *alpha_and_beta(dtype), x, y, y)
 
-    follow_stream()
-    size = c_size_t()
-    getattr(library, f"cusparse{product}_bufferSize")(handle, *arguments, byref(size))
+
+def follow_stream(handle: c_void_p) -> None:
+    load_library().cusparseSetStream(handle, torch.cuda.current_stream().cuda_stream)
+
+
+def _allocate_buffer(product: str, arguments: tuple[Any, ...], A: Packed, cleanup: ExitStack) -> int:
+    """The address of as much memory as the product asks for. It and A live until `cleanup` ends."""
+    handle, size = open_handle(A.values.device), c_size_t()
+    follow_stream(handle)
+    getattr(load_library(), f"cusparse{product}_bufferSize")(handle, *arguments, byref(size))
     buffer = torch.empty(max(size.value, 1), dtype=torch.uint8, device=A.values.device)
-    buffer_address = buffer.data_ptr()
     # Runs on other streams must end before torch reuses the memory, which this callback keeps until then.
     cleanup.callback(lambda *_: torch.cuda.synchronize(), A, buffer)
-    if A.format == "Csr":  # The other formats have nothing to preprocess.
-        getattr(library, f"cusparse{product}_preprocess")(handle, *arguments, buffer_address)
-    run()  # Some refusals come only now, and kernels are better loaded outside a capture.
+    return buffer.data_ptr()
+
+
+def _on_current_stream(product: str, handle: c_void_p, *arguments: Any) -> Callable[[], None]:
+    multiply = getattr(load_library(), f"cusparse{product}")
+
+    def run() -> None:
+        follow_stream(handle)
+        multiply(handle, *arguments)
+
     return run
 
 
@@ -147,11 +186,19 @@ def open_handle(device: torch.device) -> c_void_p:
     return handle
 
 
+def version() -> tuple[int, ...]:
+    """Of the loaded library: major, minor and patch."""
+    parts = [c_int() for _ in range(3)]
+    for major_minor_or_patch, part in enumerate(parts):
+        load_library().cusparseGetProperty(major_minor_or_patch, byref(part))
+    return tuple(part.value for part in parts)
+
+
 @cache
 def load_library() -> ctypes.CDLL:
     """The library, with each function typed and raising `Refusal` in place of returning a status."""
     try:
-        # A CUDA build of torch has loaded its copy already, and the bare name resolves to that one.
+        # The bare name resolves to the first copy in the process: LD_PRELOAD's, or else torch's.
         library = ctypes.CDLL("libcusparse.so.12")
     except OSError:
         from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -163,7 +210,13 @@ def load_library() -> ctypes.CDLL:
         if status:
             raise Refusal(f"{function.__name__}: {library.cusparseGetErrorString(status).decode()}")
 
-    for name, argument_types in _SIGNATURES.items():
-        function = getattr(library, f"cusparse{name}")
-        function.argtypes, function.errcheck = argument_types, check
+    for short_name, argument_types in _SIGNATURES.items():
+        if function := getattr(library, name := f"cusparse{short_name}", None):
+            function.argtypes, function.errcheck = argument_types, check
+        else:
+            setattr(library, name, partial(_refuse_missing, name))
     return library
+
+
+def _refuse_missing(name: str, *_: object) -> None:
+    raise Refusal(f"this cuSPARSE has no {name}")

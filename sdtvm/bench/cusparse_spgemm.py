@@ -10,6 +10,7 @@ that algorithm alone, without the one before it or an attempt that failed.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_int64, c_size_t, c_void_p
@@ -25,6 +26,7 @@ from sdtvm.bench.cusparse_library import (
     alpha_and_beta,
     describe_sparse,
     entry_rows,
+    follow_stream,
     load_library,
     open_handle,
     sparse_types,
@@ -83,11 +85,14 @@ def _opponents(
                 torch.cuda.reset_peak_memory_stats()
                 try:
                     product = make(A, B, cleanup)
-                    product.set_up()
+                    seconds = product.set_up()
                 except (Refusal, torch.cuda.OutOfMemoryError) as error:
                     reason = str(error).partition("\n")[0]
                 else:
-                    yield Opponent(name, product.run, product.result, default=name == "ALG_DEFAULT")
+                    is_default = name == "ALG_DEFAULT"
+                    yield Opponent(
+                        name, product.run, product.result, is_default, preprocessing_seconds=seconds
+                    )
                     break
             torch.cuda.empty_cache()  # A failed attempt may have drawn most of the device into the pool.
         else:
@@ -115,10 +120,16 @@ class _Product:
         self._value_arguments = (*first, alpha, a, b, beta, self._c, DATA_TYPES[self._dtype], *last)
         cleanup.callback(self._close)
 
-    def set_up(self) -> None:
+    def set_up(self) -> float:
+        """Returns the seconds of the preprocessing."""
+        seconds = self._preprocess()
         self.run()  # Some refusals come only now, and kernels are better loaded outside the timing.
         torch.cuda.synchronize()
         self._guarded = False  # Later runs ask for the same sizes, and asking what is free takes time.
+        return seconds
+
+    def _preprocess(self) -> float:
+        return 0
 
     def run(self) -> None:
         raise NotImplementedError
@@ -126,12 +137,9 @@ class _Product:
     def result(self) -> tuple[torch.Tensor, ...]:
         return self._C
 
-    def _follow_stream(self) -> None:
-        self._library.cusparseSetStream(self._handle, torch.cuda.current_stream().cuda_stream)
-
     def _begin(self) -> torch.Tensor:
         """Describe an empty C and the product to come. Returns C's indptr."""
-        self._follow_stream()
+        follow_stream(self._handle)
         indptr = self._allocate(self._shape[0] + 1, torch.int32)
         arrays = indptr.data_ptr(), None, None
         self._library.cusparseCreateCsr(byref(self._c), *self._shape, 0, *arrays, *self._types)
@@ -215,8 +223,17 @@ class _Whole(_Product):
 
 
 class _ValuesOnly(_Product):
-    def set_up(self) -> None:
-        """Find C's pattern. Of the five buffers, numbered as in cusparse.h, `run` reads the last two."""
+    def _preprocess(self) -> float:
+        """Twice, since the first time also loads the kernels and fills torch's pool."""
+        self._find_pattern()
+        self._close()
+        self._guarded, start = False, time.perf_counter()
+        self._find_pattern()
+        torch.cuda.synchronize()
+        return time.perf_counter() - start
+
+    def _find_pattern(self) -> None:
+        """Of the five buffers, numbered as in cusparse.h, `run` reads the last two."""
         library, arguments = self._library, self._pattern_arguments
         indptr = self._begin()
         buffer1 = self._step(library.cusparseSpGEMMreuse_workEstimation, arguments)
@@ -240,10 +257,9 @@ class _ValuesOnly(_Product):
         buffer5 = self._step(library.cusparseSpGEMMreuse_copy, arguments)
         del buffer3
         self._kept_buffers = [buffer4, buffer5]
-        super().set_up()
 
     def run(self) -> None:
-        self._follow_stream()
+        follow_stream(self._handle)
         self._library.cusparseSpGEMMreuse_compute(*self._value_arguments)
 
 

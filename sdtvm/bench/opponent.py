@@ -23,6 +23,8 @@ class Opponent:
     """Whether this is what a user gets without choosing."""
     is_reference: bool = False
     """Whether it is only reported beside the result, and never counts as the best opponent."""
+    preprocessing_seconds: float = 0
+    """What the library spent on A before the first run. Converting A to another format is not counted."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Scores:
     references: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     default: str = ""
+    preprocessing_seconds: dict[str, float] = field(default_factory=dict)
+    interleaved: float | None = None
+    """sdtvm's time with a small kernel between calls, if that is measured."""
+    opponents_interleaved: dict[str, float] = field(default_factory=dict)
     cold: float | None = None
     """sdtvm's time with a cold L2, if that is measured."""
     opponents_cold: dict[str, float] = field(default_factory=dict)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import statistics
+import time
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,19 +14,42 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sdtvm.bench import timing
+from sdtvm.bench.contest import DIFFERS, poison, require_agreement
 from sdtvm.bench.numerics import AGREEMENT
 from sdtvm.bench.opponent import Disagreement, Failure, Opponent, Scores
 from sdtvm.bench.sides import CpuSide
+from sdtvm.kernel import kernel_for
+from sdtvm.machine import open_device
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
+from sdtvm.task import Task, with_matrices
+from sdtvm.tuning.choice import Choice
+
+_FIRST_PRODUCTS = 3
 
 
-def product_us(kernel: RuntimeSpgemm, mode: str, is_gpu: bool) -> float:
-    """The time of the "whole" call or of the "values" alone, by the clock that its opponents get."""
-    if mode == "values":
-        C = kernel()
-        return timing.graph_us(lambda: kernel(out=C))
-    return timing.whole_us(kernel) if is_gpu else CpuSide.time(kernel)
+def first_product_us(task: Task, A: csr_array, B: csr_array, choose: Callable[[Task], Choice]) -> float:
+    """Wall time from SciPy's matrices to a finished C: the analysis, the build and the first call.
+
+    The opponents analyse their matrices in every product, so sdtvm must too. The binaries should be cached.
+    """
+    device = open_device(task.target, task.device)
+
+    def microseconds() -> float:
+        device.synchronize()
+        start = time.perf_counter()
+        fresh, values = with_matrices(task, A, None if B is A else B)  # of which no analysis is remembered
+        kernel = kernel_for(fresh, values, choose(fresh))
+        _held = kernel()  # so that freeing it is not timed
+        device.synchronize()
+        return (time.perf_counter() - start) * 1e6
+
+    return statistics.median(microseconds() for _ in range(_FIRST_PRODUCTS))
+
+
+def values_us(kernel: RuntimeSpgemm, C: SparseMatrix) -> float:
+    """Of the values alone, on a GPU. Those that it leaves in C are the timed calls'."""
+    return timing.graph_us(partial(kernel, out=C), partial(poison, _arrays(C)[2]))
 
 
 def are_alike(C: SparseMatrix, other: SparseMatrix) -> bool:
@@ -52,22 +78,39 @@ def face_cusparse(scores: Scores, mode: str, A: csr_array, B: csr_array, C: Spar
     left = cusparse.DeviceMatrix(A)
     right = left if B is A else cusparse.DeviceMatrix(B)
     contenders: Callable[..., Any] = cusparse_spgemm.whole if mode == "whole" else cusparse_spgemm.values_only
-    opponents: Iterator[Opponent | Failure]
     with closing(contenders(left, right)) as opponents:
         for opponent in opponents:
-            if isinstance(opponent, Failure):
-                scores.failures[opponent.name] = opponent.reason
-                continue
-            scores.opponents_peak_bytes[opponent.name] = torch.cuda.max_memory_allocated() - held_before
-            if mode == "values":
-                scores.opponents[opponent.name] = timing.graph_us(opponent.run)
-                scores.opponents_cold[opponent.name] = timing.cold_us(opponent.run)
+            peak_bytes = torch.cuda.max_memory_allocated() - held_before
+            if failure := opponent if isinstance(opponent, Failure) else _face(scores, mode, opponent, C):
+                scores.failures[failure.name] = failure.reason
             else:
-                scores.opponents[opponent.name] = timing.whole_us(opponent.run)
-            if opponent.default:
-                scores.default = opponent.name
-            if not _has_arrays(C, *opponent.result()):
-                raise Disagreement(f"sdtvm and {opponent.name} disagree")
+                scores.opponents_peak_bytes[opponent.name] = peak_bytes
+    require_agreement(scores, "this product")
+
+
+def _face(scores: Scores, mode: str, opponent: Opponent, C: SparseMatrix) -> Failure | None:
+    """As `contest.face`. A whole product allocates its C, but the pool hands it the last one's memory."""
+
+    def poison_values() -> None:
+        poison(opponent.result()[2])
+
+    try:
+        if mode == "values":
+            microseconds = timing.graph_us(opponent.run, poison_values)
+        else:
+            poison_values()
+            microseconds = timing.whole_us(opponent.run)
+        if not _has_arrays(C, *opponent.result()):
+            return Failure(opponent.name, DIFFERS)
+        if scores.interleaved is not None:
+            scores.opponents_interleaved[opponent.name] = timing.interleaved_us(opponent.run, microseconds)
+    except RuntimeError as error:
+        return Failure.of(opponent.name, error)
+    scores.opponents[opponent.name] = microseconds
+    scores.preprocessing_seconds[opponent.name] = opponent.preprocessing_seconds
+    if opponent.default:
+        scores.default = opponent.name
+    return None
 
 
 def _arrays(C: SparseMatrix) -> list[Any]:

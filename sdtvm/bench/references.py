@@ -44,7 +44,6 @@ def _dense(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Oppo
         torch.matmul(A, X, out=Y)
 
     run()  # cuBLAS cannot make its handle during a capture.
-    Y.zero_()
     return Opponent(name, run, lambda: Y, is_reference=True)
 
 

@@ -50,6 +50,10 @@ class GpuSide:
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         return differing_rows(theirs, ours.float(), self._row_slack)
 
+    def differing_own_rows(self, one: Any, other: Any) -> int:
+        """Between two results of sdtvm."""
+        return self.differing_rows(one, other)
+
 
 class SddmmSide(GpuSide):
     """Its X is the pair of U and V."""
@@ -67,6 +71,10 @@ class SddmmSide(GpuSide):
         """Each entry counts as a row."""
         return differing_samples(theirs.float() * self._matrix.csr.values, ours.float(), self._eps)
 
+    def differing_own_rows(self, one: Any, other: Any) -> int:
+        """Unlike cuSPARSE's, both hold A's values already."""
+        return differing_samples(one.float(), other.float(), self._eps)
+
 
 class CpuSide:
     """SciPy and MKL have no 16-bit sparse product, so they get the rounded numbers as float32."""
@@ -78,7 +86,9 @@ class CpuSide:
         self._matrix = csr_array((rounded, A.indices, A.indptr), shape=A.shape)
 
     @staticmethod
-    def time(run: timing.Run) -> float:
+    def time(run: timing.Run, poison: timing.Run | None = None) -> float:
+        if poison:
+            poison()
         cpu_opponents.wait_until_idle()
         return timing.cpu_us(run)
 
@@ -90,6 +100,10 @@ class CpuSide:
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         return differing_rows(theirs, self._widened(ours), self._row_slack)
+
+    def differing_own_rows(self, one: Any, other: Any) -> int:
+        """Between two results of sdtvm."""
+        return self.differing_rows(self._widened(one), other)
 
     def _widened(self, array: NDArray) -> NDArray:
         return array.astype(self._wide, copy=False)

@@ -16,13 +16,30 @@ GRAPH_CALLS = 20
 _SAMPLES = 7
 _LOOP_US, _MOST_LOOP_CALLS = 5000, 200
 _LONG_CALL_US = 500  # from here on a graph holds fewer calls: its own launch no longer shows
+_LEAST_US = 0.1  # of a difference of two times, which noise could take to zero
 
 
-def graph_us(run: Run) -> float:
-    """Device time of one call with a warm L2: the median over replays of a CUDA graph of 20 calls."""
+def graph_us(run: Run, poison: Run | None = None) -> float:
+    """Device time of one call with a warm L2: the median over replays of a CUDA graph of 20 calls.
+
+    `poison` spoils the output after the capture, so that what it holds in the end is the timed graph's work.
+    """
     once = _replay_us(run, calls=1, samples=1)
-    calls = max(1, min(GRAPH_CALLS, int(GRAPH_CALLS * _LONG_CALL_US / 4 / once)))
-    return _replay_us(run, calls, _SAMPLES if once < _LONG_CALL_US else 3)
+    return _replay_us(run, *_calls_and_samples(once), poison)
+
+
+def interleaved_us(run: Run, device_us: float) -> float:
+    """As `graph_us`, which gave `device_us`, with a small kernel between calls, less the time of that.
+
+    Successive calls of some algorithms overlap, as they cannot where a program does other work in between.
+    """
+    small_kernel = _small_kernel()
+
+    def both() -> None:
+        small_kernel()
+        run()
+
+    return max(_replay_us(both, *_calls_and_samples(device_us)) - _small_kernel_us(), _LEAST_US)
 
 
 def cold_us(run: Run) -> float:
@@ -81,7 +98,12 @@ def _seconds(run: Run) -> float:
     return time.perf_counter() - start
 
 
-def _replay_us(run: Run, calls: int, samples: int) -> float:
+def _calls_and_samples(device_us: float) -> tuple[int, int]:
+    calls = max(1, min(GRAPH_CALLS, int(GRAPH_CALLS * _LONG_CALL_US / 4 / device_us)))
+    return calls, _SAMPLES if device_us < _LONG_CALL_US else 3
+
+
+def _replay_us(run: Run, calls: int, samples: int, poison: Run | None = None) -> float:
     import torch
 
     torch.cuda.synchronize()
@@ -94,9 +116,11 @@ def _replay_us(run: Run, calls: int, samples: int) -> float:
                 run()
         finally:
             graph.capture_end()
-        for (
-            event
-        ) in events:  # the first replay is not timed: it warms up, and keeps the GPU ahead of the host
+        if poison:
+            torch.cuda.synchronize()  # Work that escaped the capture must not write after it.
+            poison()
+        # The first replay is not timed: it warms up, and keeps the GPU ahead of the host.
+        for event in events:
             graph.replay()
             event.record()
     events[-1].synchronize()
@@ -108,6 +132,18 @@ def _side_stream() -> Any:
     import torch
 
     return torch.cuda.Stream()
+
+
+@cache
+def _small_kernel() -> Run:
+    import torch
+
+    return torch.ones(1, device="cuda").neg_().neg_  # The first call loads it.
+
+
+@cache
+def _small_kernel_us() -> float:
+    return _replay_us(_small_kernel(), GRAPH_CALLS, samples=25)
 
 
 @cache

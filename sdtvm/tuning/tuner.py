@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 from sdtvm.cost_model.ranking import CostModel
+from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import TuningError
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
@@ -40,8 +41,14 @@ class Budget:
 class _Quest:
     """One task's search."""
 
-    def __init__(self, history: History, cost_model: CostModel | None, proposer: Proposer | None) -> None:
-        planner = Planner(TaskSpace(history.task), cost_model=cost_model)
+    def __init__(
+        self,
+        history: History,
+        weights: Weights | None,
+        cost_model: CostModel | None,
+        proposer: Proposer | None,
+    ) -> None:
+        planner = Planner(TaskSpace(history.task), weights, cost_model)
         history.untuned = planner.first_plan
         self.history, self._search, self._proposer = history, Search(planner), proposer
         self._has_plans = True
@@ -110,12 +117,17 @@ class Tuner:
     database: Database | None = None
     callbacks: Sequence[Callback] = ()
     proposers: Mapping[History, Proposer] = field(default_factory=dict)
+    weights: Weights | None = None
+    """In place of the user's own or the shipped ones."""
     _last_end: float = field(default=0, init=False)
 
     def run(self, histories: Sequence[History], budget: Budget) -> None:
         """Add trials to each history. Whatever the deadline, a task gets one."""
         self._last_end = time.monotonic()
-        quests = [_Quest(history, self.cost_model, self.proposers.get(history)) for history in histories]
+        quests = [
+            _Quest(history, self.weights, self.cost_model, self.proposers.get(history))
+            for history in histories
+        ]
 
         def is_over(history: History) -> bool:
             return history.is_stopped or bool(history.trials and time.monotonic() > budget.deadline)

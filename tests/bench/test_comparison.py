@@ -2,13 +2,14 @@
 
 import json
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.bench import comparison, cpu_opponents, timing
+from sdtvm.bench import comparison, cpu_opponents, product_contest, timing
 from sdtvm.bench.comparison import Comparison, compare
 from sdtvm.bench.opponent import Disagreement
 from sdtvm.matrix.awkward import even, mixed, shuffled
@@ -65,6 +66,8 @@ def test_cusparse_agrees_on_a_real_gpu(op, options, gpu):
     found = compared(op, hostile(), target=gpu.target, **options)
     assert found.default == "cuSPARSE ALG_DEFAULT", found.failures
     assert not [reason for reason in found.failures.values() if "differs" in reason]
+    assert f"(version {found.cusparse_version})" in found.verdict
+    assert (found.new_values if op == "spgemm" else found).interleaved_speedup > 0
 
 
 def test_spgemm_s_values_alone_on_a_real_gpu(gpu):
@@ -82,6 +85,22 @@ def test_a_kernel_with_one_wrong_entry_is_caught(op, options, monkeypatch):
     monkeypatch.setattr(comparison, "kernel_for", spoilt)
     with pytest.raises(Disagreement):
         compared(op, even(), **options)
+
+
+def test_a_whole_spgemm_pays_for_its_analysis_as_its_opponents_do(monkeypatch):
+    clock, patterns = [0.0], []
+
+    def slow_build(task, values, choice, kernel_for=product_contest.kernel_for):
+        clock[0] += 7
+        patterns.append(task.pattern)
+        return kernel_for(task, values, choice)
+
+    monkeypatch.setattr(product_contest, "kernel_for", slow_build)
+    monkeypatch.setattr(product_contest, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    found = compared("spgemm", even(), B=even().T)
+    assert found.seconds == 7
+    assert "to analyse, build and multiply once" in found.verdict
+    assert len(set(map(id, patterns))) == len(patterns) > 1  # Analyses are remembered by pattern.
 
 
 def test_the_bound_streams_the_inputs_and_the_output():
@@ -108,11 +127,12 @@ def test_a_task_without_an_opponent_is_refused(op, A, options, message):
 
 
 def test_tuning_and_the_build_are_repaid_against_the_best_opponent():
-    def figures(seconds, opponents):
+    def figures(seconds, opponents, **more):
         choice = Choice.tuned(Record(sdtvm.Trial(three_parts(), 1), 4, 9.0, None))
-        found = Comparison(choice, seconds, opponents, None, {}, 1, 1.0, build_seconds=1.0)
+        found = Comparison(choice, seconds, opponents, None, {}, 1, 1.0, build_seconds=1.0, **more)
         return found.speedup, found.repaying_calls
 
     assert figures(0.25, {"quick": 0.75, "slow": 8.0}) == (3, 20)
+    assert figures(0.25, {"quick": 0.75}, preprocessing_seconds={"quick": 4.0}) == (3, 12)
     assert figures(1.5, {"quick": 0.75, "slow": 8.0}) == (0.5, None)
     assert figures(1.0, {}) == (None, None)

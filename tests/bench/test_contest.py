@@ -5,9 +5,9 @@ import pytest
 
 import sdtvm
 from sdtvm.bench import bandwidth, timing
-from sdtvm.bench.contest import face, require_agreement
+from sdtvm.bench.contest import face, own_time, require_agreement
 from sdtvm.bench.numerics import Numerics, differing_rows
-from sdtvm.bench.opponent import Failure, Opponent, Scores
+from sdtvm.bench.opponent import Disagreement, Failure, Opponent, Scores
 from sdtvm.bench.sides import CpuSide, GpuSide
 from sdtvm.matrix import generate
 from sdtvm.strategy.loader import find
@@ -15,7 +15,8 @@ from sdtvm.target import as_target
 from sdtvm.tuning.choice import choose
 
 
-def one_microsecond(run):
+def one_microsecond(run, poison=list):
+    poison()
     run()
     return 1.0
 
@@ -65,6 +66,29 @@ def test_an_opponent_that_fails_or_disagrees_is_a_failure(monkeypatch):
     result.opponents.clear()
     with pytest.raises(RuntimeError, match="no opponent agrees with sdtvm on a at k=8"):
         require_agreement(result, "a at k=8")
+
+
+def test_a_contender_that_writes_nothing_gets_no_credit_for_the_last_one_s_answer():
+    side, product = CpuSide(generate.stencil(2), Numerics()), np.ones(8, np.float32)
+    Y = product.copy()
+    assert "differs" in face(Scores(), Opponent("idle", list, lambda: Y), product, side).reason
+
+    def idle_kernel(X, out):
+        return out
+
+    idle_kernel.plan = "a plan"
+    with pytest.raises(Disagreement, match="a plan are wrong in 8 rows"):
+        own_time(idle_kernel, product, product.copy(), product, side)
+
+
+def test_an_opponent_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
+    monkeypatch.setattr(CpuSide, "time", staticmethod(one_microsecond))
+    monkeypatch.setattr(timing, "interleaved_us", lambda run, device_us: device_us + 2)
+    side, product = CpuSide(generate.stencil(2), Numerics()), np.ones(8, np.float32)
+    scores = Scores(interleaved=5.0)
+    face(scores, Opponent("right", list, product.copy, preprocessing_seconds=0.25), product, side)
+    assert (scores.opponents, scores.opponents_interleaved) == ({"right": 1.0}, {"right": 3.0})
+    assert (scores.preprocessing_seconds, scores.opponents_cold) == ({"right": 0.25}, {})
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,21 @@
 
 from contextlib import ExitStack
 from ctypes import CFUNCTYPE
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import sparse
 
+from schedules import bsr
+from sdtvm.bench.opponent import Refusal
 from sdtvm.matrix import generate
 
 torch = pytest.importorskip("torch")
 
 from sdtvm.bench import cusparse, cusparse_library  # noqa: E402
-from sdtvm.bench.cusparse_formats import pack_blocked_ell, pack_blocks, pack_sliced_ell  # noqa: E402
+from sdtvm.bench.cusparse_formats import pack_blocked_ell, pack_blocks, pack_coordinates, pack_sliced_ell  # noqa: E402
 
 
 def on_cpu(dense, dtype=None):
@@ -41,7 +44,7 @@ def test_sliced_ell_stores_slices_by_column_and_pads_the_last():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("size", [2, 4, 8, 16])
+@pytest.mark.parametrize("size", cusparse.BLOCK_SIZES)
 def test_blocks_hold_the_matrix_padded_with_zeros(size, dtype):
     packed = pack_blocks(on_cpu(uneven_blocks(), dtype).csr, size)
     arrays = (
@@ -84,7 +87,7 @@ def test_wasteful_formats_are_left_out():
 @pytest.mark.parametrize(
     ("dtype", "ndim", "allows_tf32", "is_weights", "expected"),
     [
-        (torch.float32, 1, True, False, set()),
+        (torch.float32, 1, True, False, {"BSR_16x16"}),
         (torch.float32, 2, False, False, {"BSR_16x16"}),
         (torch.float32, 2, True, False, {"BSR_16x16", "BLOCKED_ELL_16x16"}),
         (torch.float32, 2, False, True, {"BSR_16x16", "BSR_64x64"}),
@@ -100,7 +103,7 @@ def test_wasteful_formats_are_left_out():
 )
 def test_which_blocked_formats_compete(dtype, ndim, allows_tf32, is_weights, expected):
     matrix = on_cpu(generate.block_sparse((128, 256), 64, 25), dtype)
-    names = {name for name, _, pack in matrix.candidates(ndim, allows_tf32, is_weights) if pack() is not None}
+    names = {own.name for own in matrix.candidates(ndim, allows_tf32, is_weights) if own.pack()}
     assert {name for name in names if name.endswith(("x16", "x64"))} == expected
 
 
@@ -115,6 +118,52 @@ def test_blocked_ell_is_described_in_the_order_of_the_header(monkeypatch):
     with ExitStack() as cleanup:
         cusparse_library.describe_sparse(packed, cleanup)
     assert calls == [(48, 64, 16, 48, packed.columns.data_ptr(), packed.values.data_ptr(), 2, 0, 14)]
+
+
+@pytest.mark.parametrize(
+    ("ndim", "expected"),
+    [
+        (1, {"SPMVOP_ALG1": 1, "SPMVOP_ALG2": 2, "COO_ALG1": 1, "COO_ALG2": 4}),
+        (2, {"COO_ALG1": 1, "COO_ALG2": 2, "COO_ALG3": 3, "COO_ALG4": 5}),
+    ],
+)
+def test_spmv_op_coo_and_every_side_of_sdtvm_s_bsr_compete(ndim, expected):
+    """The numbers are those of cusparse.h."""
+    candidates = on_cpu(np.ones((48, 48))).candidates(ndim, allows_tf32=False, is_weights=False)
+    algorithms = {own.name: own.algorithm for own in candidates if own.pack()}
+    assert algorithms.items() >= expected.items()
+    assert algorithms.keys() >= {f"BSR_{side}x{side}" for side in bsr._SIDES}
+
+
+def test_coo_is_described_in_the_order_of_the_header(monkeypatch):
+    calls = []
+    typed = CFUNCTYPE(None, *cusparse_library._SIGNATURES["CreateCoo"])
+    library = SimpleNamespace(
+        cusparseCreateCoo=typed(lambda _, *rest: calls.append(rest)), cusparseDestroySpMat=id
+    )
+    monkeypatch.setattr(cusparse_library, "load_library", lambda: library)
+    packed = pack_coordinates(on_cpu([[1, 0, 2, 0], [0, 0, 0, 0], [0, 3, 0, 0]]).csr)
+    assert (packed.offsets.tolist(), packed.offsets.dtype) == ([0, 0, 2], torch.int32)
+    with ExitStack() as cleanup:
+        cusparse_library.describe_sparse(packed, cleanup)
+    arrays = packed.offsets, packed.columns, packed.values
+    assert calls == [(3, 4, 3, *(array.data_ptr() for array in arrays), 2, 0, 0)]
+
+
+def test_an_older_library_refuses_what_it_lacks(monkeypatch):
+    """12.7 has an SpMVOp too, which would take the algorithm for a pointer."""
+
+    def get_property(which, pointer):
+        pointer._obj.value = (12, 7, 10)[which]
+
+    old = SimpleNamespace(cusparseGetErrorString=lambda _: b"", cusparseGetProperty=get_property)
+    monkeypatch.setattr(cusparse_library.ctypes, "CDLL", lambda name: old)
+    monkeypatch.setattr(cusparse_library, "load_library", cache(cusparse_library.load_library.__wrapped__))
+    assert cusparse.version() == "12.7.10"
+    with pytest.raises(Refusal, match="has no cusparseCreateBsr"):
+        cusparse_library.load_library().cusparseCreateBsr()
+    with pytest.raises(Refusal, match=r"need cuSPARSE 12\.8"):
+        cusparse_library.prepared_spmv_op(None, None, None, 1, on_cpu(np.eye(2)).csr, ExitStack())
 
 
 def test_half_precision_is_computed_in_float32():

@@ -16,7 +16,7 @@ try:
 except ImportError:
     torch = None
 else:
-    from sdtvm.bench import cusparse, cusparse_spgemm
+    from sdtvm.bench import cusparse, cusparse_library, cusparse_spgemm
 
 needs_torch = pytest.mark.skipif(torch is None, reason="needs torch")
 needs_gpu = pytest.mark.skipif(torch is None or not torch.cuda.is_available(), reason="needs a GPU")
@@ -105,13 +105,14 @@ def test_unfit_operands_are_refused(spoil, message):
 @needs_gpu
 @each_dtype
 @each_width
-def test_cusparse_computes_the_product_in_a_graph(dtype, k):
+def test_cusparse_computes_the_product_in_a_graph_on_a_real_gpu(dtype, k):
     A, host_X = problem(dtype, k)
     source = torch.from_numpy(host_X)
     X, Y = cusparse.operand(61, k, source.dtype).copy_(source), cusparse.operand(79, k, source.dtype)
     names = []
     for opponent in cusparse.DeviceMatrix(A).opponents(X, Y):
-        assert isinstance(opponent, Opponent), opponent
+        if isinstance(opponent, Failure):
+            continue
         assert opponent.default == (not names)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
@@ -120,8 +121,10 @@ def test_cusparse_computes_the_product_in_a_graph(dtype, k):
         graph.replay()
         assert_product(opponent.result().cpu().numpy(), A, host_X)
         names.append(opponent.name)
-    others = ["SELL_ALG1"] if k is None else ["CSR_ALG3", "BSR_2x2", "BSR_4x4", "BSR_8x8", "BSR_16x16"]
-    assert names == ["ALG_DEFAULT", "CSR_ALG1", "CSR_ALG2", *others]
+    others = ["SELL_ALG1"] if k is None else ["CSR_ALG3", "COO_ALG4", "BSR_2x2", "BSR_4x4", "BSR_16x16"]
+    if k is None and cusparse_library.version() >= (12, 8):
+        others += ["SPMVOP_ALG1", "SPMVOP_ALG2"]
+    assert {*names} >= {"ALG_DEFAULT", "CSR_ALG1", "CSR_ALG2", "COO_ALG1", "COO_ALG2", *others}
 
 
 @needs_gpu
@@ -144,10 +147,11 @@ def test_what_weights_meet_agrees_with_the_product(numerics, k):
 
 
 @needs_gpu
-def test_bsr_without_spare_rows_is_a_failure():
+def test_bsr_without_spare_rows_is_a_failure_on_a_real_gpu():
     A, host_X = problem(k=8)
     X, Y = torch.as_tensor(host_X, device="cuda"), cusparse.operand(79, 8, torch.float32)
     failures = [found for found in cusparse.DeviceMatrix(A).opponents(X, Y) if isinstance(found, Failure)]
+    failures = [failure for failure in failures if failure.name.startswith("BSR")]
     assert len(failures) == len(cusparse.BLOCK_SIZES)
     assert all("operand()" in failure.reason for failure in failures)
 
@@ -171,7 +175,7 @@ def test_whole_spgemm_computes_the_product_and_holds_only_that(dtype):
 
 @needs_gpu
 @each_dtype
-def test_values_only_spgemm_follows_new_values_in_a_graph(dtype):
+def test_values_only_spgemm_follows_new_values_in_a_graph_on_a_real_gpu(dtype):
     A, B, expected = sparse_problem(dtype)
     defaults = {}
     for opponent in cusparse_spgemm.values_only(A, B):

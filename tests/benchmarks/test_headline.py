@@ -1,55 +1,48 @@
-import json
+from dataclasses import asdict, replace
 from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.headline import headline_report, read_entries
-from benchmarks.plot import plot
+import sdtvm
+from benchmarks.__main__ import app
+from benchmarks.headline import read_headline
+from benchmarks.results import write
+from tests.benchmarks import test_products as products
+from tests.benchmarks.test_report import result
+
+SETTING = {"gpu": "a <card>", "cusparse": "12.9.8"}
 
 
-def scores(tuned, untuned, opponents, default="", **references):
-    return {
-        "tuned": tuned,
-        "untuned": untuned,
-        "opponents": opponents,
-        "default": default,
-        "references": references,
-    }
+def save(folder, name, results, **setting):
+    write(folder, name, SETTING | setting, list(map(asdict, results)), "")
+    return folder / f"{name}.json"
 
 
-@pytest.fixture
-def entries(tmp_path):
-    widths = [
-        {"matrix": "a", "k": 8} | scores(1, 2, {"x": 4, "y": 16}, "y", **{"nvmath-python": 10}),
-        {"matrix": "a", "k": 1} | scores(1, 1, {"x": 2}, "x"),
-        {"matrix": "b", "k": 1} | scores(4, 8, {"x": 2, "y": 3}, "y"),
-        {"matrix": "unopposed", "k": 1} | scores(1, 1, {}),
-    ]
-    products = [
-        {"matrix": "a", "calls": {"whole": scores(1, 1, {"x": 2}), "values": scores(9, 9, {"x": 1})}},
-        {"matrix": "refused", "calls": {}},
-    ]
-    for name, results in (("real", widths), ("spgemm", products)):
-        (tmp_path / name).write_text(json.dumps({"results": results}))
-    return read_entries(tmp_path / "real", tmp_path / "spgemm")
+def test_spgemm_has_no_part_in_the_mean_or_the_plot(tmp_path):
+    vectors = [replace(own, k=1) for own in (result("a", 1.0, usual=2.0), result("b", 4.0, usual=2.0))]
+    save(tmp_path, "real", [result("a", 1.0, usual=8.0), *vectors])
+    product = products.result("a", products.first(100.0, ALG2=2.0), products.values(1.0, reuse=77.0))
+    save(tmp_path, "spgemm", [product])
+    app(["headline", "--out", str(tmp_path)], standalone_mode=False)
+    assert {
+        "|  | SpMV | k=32 | All |",
+        "| Tuned, over the best | 1.00x | 8.00x | 2.00x |",
+        "| Tuned, wins | 1 of 2 | 1 of 1 | 2 of 3 |",
+        "| Untuned, worst case | 0.25x | 4.00x | 0.25x |",
+        "| b | SpMV | 0.50x | 0.25x | usual |",
+        "| Over the best opponent | 0.020x |",
+        "| Over the best opponent | 77.00x | 38.50x |",
+    } <= {*(tmp_path / "headline.md").read_text().splitlines()}
+    texts = [text.strip() for text in ElementTree.parse(tmp_path / "headline.svg").getroot().itertext()]
+    assert {"SpMV", "k=32", "8.00x", "0.50x"} <= set(texts)
+    assert any("cuSPARSE 12.9.8, a <card>" in text for text in texts)
+    assert not any("SpGEMM" in text for text in texts)
 
 
-def test_each_task_weighs_the_same(entries):
-    lines = headline_report(entries).splitlines()
-    assert lines[0] == "|  | SpMV | k=8 | SpGEMM | All |"
-    for line in (
-        "| Tuned, over the best | 1.00x | 4.00x | 2.00x | 2.00x |",
-        "| Tuned, over the default | 1.22x | 16.00x |  | 4.43x |",
-        "| Untuned, over nvmath-python |  | 5.00x |  | 5.00x |",
-        "| Untuned, worst case | 0.25x | 2.00x | 2.00x | 0.25x |",
-        "| Tuned, wins | 1 of 2 | 1 of 1 | 1 of 1 | 3 of 4 |",
-    ):
-        assert line in lines
-    assert lines[-4] == "| b | SpMV | 0.50x | 0.25x |"
-
-
-def test_the_plot_shows_the_means(entries, tmp_path):
-    plot(entries, "a <card>", tmp_path / "plot.svg")
-    texts = [text.strip() for text in ElementTree.parse(tmp_path / "plot.svg").getroot().itertext()]
-    assert {"SpMV", "k=8", "SpGEMM", "4.00x", "0.71x"} <= set(texts)
-    assert any("a <card>" in text for text in texts)
+def test_a_run_can_be_finished_in_parts_but_not_against_another_library(tmp_path):
+    begun = save(tmp_path, "begun", [result("a", 1.0, usual=2.0), result("b", 1.0, usual=2.0)])
+    rest = [result("b", 5.0, usual=2.0), result("c", 1.0, usual=2.0)]
+    found = read_headline([begun, save(tmp_path, "rest", rest)])
+    assert [(own.matrix, own.tuned) for own in found.results] == [("a", 1), ("b", 5), ("c", 1)]
+    with pytest.raises(sdtvm.InputError, match=r"12\.6\.3 and 12\.9\.8"):
+        read_headline([begun, save(tmp_path, "rest", rest, cusparse="12.6.3")])

@@ -13,7 +13,20 @@ from tests.support.plans import three_parts
 def result(matrix, tuned, **opponents):
     plan = three_parts().to_json()
     return Result(
-        "real", matrix, 9, 32, plan, tuned, 2 * tuned, 1.0, 0.0, 1.5, [], opponents=opponents, default="usual"
+        "real",
+        matrix,
+        9,
+        32,
+        plan,
+        tuned,
+        2 * tuned,
+        1.0,
+        0.0,
+        1.5,
+        [],
+        0.5,
+        opponents=opponents,
+        default="usual",
     )
 
 
@@ -22,22 +35,43 @@ def test_the_headline_is_the_geometric_mean_over_the_best_opponent():
     slow.failures["third"] = "out of memory"
     text = report([result("a", 1.0, usual=8.0, other=9.0), slow])
     for line in (
-        "| Tuned, over the best opponent | 2.00x |",
+        "| Tuned, over the best | 2.00x |",
         "| Tuned, over the default | 4.00x |",
         "| Untuned, over the best | 1.00x |",
-        "| Worst case | 0.50x |",
-        "| Wins | 1 of 2 |",
+        "| Tuned, worst case | 0.50x |",
+        "| Tuned, wins | 1 of 2 |",
         r"| b\|c | 10.0 (0.50x, hybrid) |",
-        "- b|c, k=32: third: out of memory",
+        "- third: out of memory (b|c k=32)",
     ):
         assert line in text.splitlines()
+
+
+def test_the_best_opponent_is_chosen_again_for_interleaved_calls():
+    timed = result("a", 1.0, usual=8.0, overlapping=2.0)
+    timed.interleaved, timed.untuned_interleaved = 2.0, 3.0
+    timed.opponents_interleaved = {"usual": 9.0, "overlapping": 12.0}
+    assert {
+        "| Tuned, over the best | 2.00x |",
+        "| Tuned, interleaved, over the best | 4.50x |",
+        "| Untuned, interleaved, over the best | 3.00x |",
+    } <= {*report([timed]).splitlines()}
+
+
+def test_only_the_set_up_beyond_the_opponent_s_must_be_repaid():
+    timed = result("a", 250_000.0, usual=500_000.0)
+    timed.preprocessing_seconds["usual"] = 0.25
+    assert {
+        "| Median preprocessing of the best opponent, ms | 250.00 |",
+        "| Median calls that repay tuning and build | 3 |",
+        "| Median calls that repay an untuned build | never |",
+    } <= {*report([timed]).splitlines()}
 
 
 def test_references_stand_beside_the_result_and_outside_the_best():
     weights = result("a", 2.0, usual=8.0)
     weights.references["dense"] = 1.0
     lines = report([weights]).splitlines()
-    assert "| Tuned, over the best opponent | 4.00x |" in lines
+    assert "| Tuned, over the best | 4.00x |" in lines
     assert lines[-3:] == [
         "| Reference: dense, us (sdtvm over it) | k=32 |",
         "| --- | --- |",
@@ -48,11 +82,8 @@ def test_references_stand_beside_the_result_and_outside_the_best():
 def test_tasks_without_an_opponent_or_a_default_stay_out_of_those_means():
     alone, no_default = (replace(r, default="") for r in (result("alone", 1.0), result("b", 1.0, other=3.0)))
     lines = report([alone, no_default]).splitlines()
-    assert {
-        "| Wins | 1 of 1 |",
-        "| Tuned, over the default |  |",
-        "| alone | 1.0 (no opponent, hybrid) |",
-    } <= {*lines}
+    assert {"| Tuned, wins | 1 of 1 |", "| alone | 1.0 (no opponent, hybrid) |"} <= {*lines}
+    assert not [line for line in lines if "over the default" in line]
     assert "| alone | 1.0 (no opponent, hybrid) |" in report([alone])
 
 

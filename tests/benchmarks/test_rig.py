@@ -1,13 +1,14 @@
 """Contests in several processes."""
 
 import os
+import signal
 import time
 from functools import partial
 
 import pytest
 
 from benchmarks.products import ProductContest
-from benchmarks.rig import Rig, TurnRunner, Turns, on_rigs
+from benchmarks.rig import Lost, Rig, TurnRunner, Turns, on_rigs
 from benchmarks.speed import Contest
 from sdtvm.bench.numerics import Numerics
 from sdtvm.matrix.generate import rmat
@@ -30,10 +31,33 @@ def hold_turns(rig):
 
 def test_one_process_at_a_time_has_the_turn(tmp_path):
     pytest.importorskip("torch")
-    spans = sorted(span for own in on_rigs([hold_turns] * 6, 2, Turns(tmp_path / "turn")) for span in own)
+    works = dict.fromkeys("abcdef", hold_turns)
+    spans = sorted(span for _, own in on_rigs(works, 2, Turns(tmp_path / "turn")) for span in own)
     assert len(spans) == 120
     assert os.getpid() not in {pid for *_, pid in spans}
     assert all(spans[i][1] <= spans[i + 1][0] for i in range(len(spans) - 1))
+
+
+def crash(rig):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def fault(rig):
+    raise RuntimeError(f"illegal address in {os.getpid()}")
+
+
+def process_id(rig):
+    return os.getpid()
+
+
+def test_a_crash_or_a_fault_costs_only_its_own_work():
+    found = dict(
+        on_rigs({"crash": crash, "before": process_id, "fault": fault, "after": process_id}, 1, Turns())
+    )
+    assert found["crash"] == Lost("its process crashed")
+    assert found["fault"] == Lost(f"RuntimeError: illegal address in {found['before']}")
+    assert isinstance(found["after"], int)
+    assert found["after"] != found["before"]
 
 
 def test_a_candidate_that_fails_once_has_failed(monkeypatch):
@@ -48,13 +72,14 @@ def test_a_candidate_that_fails_once_has_failed(monkeypatch):
 def test_contests_in_turns(monkeypatch, tmp_path, name):
     pytest.importorskip("torch")
     target, load = as_target(BACKENDS[name].activate(monkeypatch).target), partial(rmat, scale=6)
-    works = [
-        partial(Contest("real", target, Numerics(), max_trials=3).run, "graph", load, [8]),
-        partial(ProductContest(target, max_trials=2).run, "graph", load),
-    ]
-    (result,), product = sorted(
-        on_rigs(works, 2, Turns(tmp_path / "turn")), key=lambda own: not isinstance(own, list)
-    )
+    works = {
+        "dense": partial(Contest("real", target, Numerics(), max_trials=3).run, "graph", load, 8, None),
+        "sparse": partial(ProductContest(target, max_trials=2).run, "graph", load, None),
+    }
+    found = dict(on_rigs(works, 2, Turns(tmp_path / "turn")))
+    result, product = found["dense"], found["sparse"]
     assert [type(outcome) for _, outcome in result.trials] == [float] * 3
-    assert [type(outcome) for _, outcome in product.calls["whole"].trials] == [float] * 2
-    assert min(result.best, result.tuned, result.tune_seconds, product.with_set_up) > 0
+    assert min(result.best, result.tuned, result.tune_seconds, product.first.untuned) > 0
+    if target.is_gpu:
+        assert [type(outcome) for _, outcome in product.values.trials] == [float] * 2
+        assert result.opponents_interleaved.keys() == result.opponents.keys()
