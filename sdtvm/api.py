@@ -36,7 +36,8 @@ def build(
     B: for "spgemm", the right operand. By default A.
     mode: for "spgemm", the call to tune for: "whole" for `g()`, the default, or "values" for `g(out=C)`.
     dtype: "float32", "float64", or "float16" or "bfloat16", which are added up in float32 and do not serve
-        "spgemm". By default A's; integers and booleans become float32.
+        "spgemm". By default A's. Integers become float32, or for "spgemm" float64 if exact results need
+        that; those that would be rounded are refused. Naming a dtype allows rounding.
     reduce: for "spmv" and "spmm", "sum", "mean", "max" or "min" of a row's terms. An empty row gives 0.
     epilogue: what the same launch does to each result: "bias", "relu", "row_scale", a function such as
         `lambda y, bias: T.tanh(y + bias)`, or a list of these. Calls pass its operands by name.
@@ -46,7 +47,8 @@ def build(
     assume_finite: whether plans may multiply filled-in zeros, so that inf or NaN in X would spread.
     strategy: a name or a list of names, to list only the plans of those strategies.
     reorder: True or False, to list only plans that do, or do not, bring similar rows together.
-    deterministic: whether results must repeat bit for bit. By default they must, except for "spgemm".
+    deterministic: whether results must repeat bit for bit. By default they must, except for "spgemm"
+        while torch's `use_deterministic_algorithms` is off.
     """
     require_known(options, "plan", "work_dir")
     with on_host("building the kernel"):

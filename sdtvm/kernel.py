@@ -22,6 +22,7 @@ from sdtvm.export import row_wise_manifest, sddmm_manifest, side_manifest, spgem
 from sdtvm.formats.format import look_up
 from sdtvm.machine import open_device
 from sdtvm.matrix import transpose
+from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.outputs import EXPORT, require_replaceable
 from sdtvm.plan import Plan
 from sdtvm.runtime import container
@@ -29,6 +30,7 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.executable import Executable, SddmmExecutable
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.kernel import RuntimeKernel
+from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.packing import Packing
 from sdtvm.runtime.sddmm_kernel import RuntimeSddmm
 from sdtvm.runtime.shortage import on_host
@@ -58,6 +60,7 @@ class _BuiltOnFormats(_Built):
     """And what one does whose strategy packs the matrix in formats."""
 
     _executable: Executable
+    _new_values: NewValues
 
     def _build(
         self, kind: type[Executable], task: Task, values: NDArray, choice: Choice, code: PlanCode | None
@@ -80,7 +83,8 @@ class _BuiltOnFormats(_Built):
         """It is packed again, since a GPU's kernel keeps no copy on the host."""
         task = _bare(self._task)
         packing = self._pack(task)
-        return side_manifest(task, self._code, self._executable, packing, _packed(values, packing))
+        side = side_manifest(task, self._code, self._executable, packing, _packed(values, packing))
+        return side | {"entry_order": self._new_values.manifest()}
 
     def __repr__(self) -> str:
         task, (rows, cols) = self._task, self._task.pattern.shape
@@ -93,8 +97,9 @@ class Kernel(_BuiltOnFormats, RuntimeKernel):
 
     def __init__(self, task: Task, values: NDArray, choice: Choice, code: PlanCode | None = None) -> None:
         executable = self._build(Executable, task, values, choice, code)
+        name, ranks = task.operator.name, task.operator.ranks
         super().__init__(
-            task.operator.name, task.operator.ranks, executable, task.operand_names, is_linear=task.is_linear
+            name, ranks, executable, _new_values(task), task.operand_names, is_linear=task.is_linear
         )
         self._twin_code: list[PlanCode] = []
         """The last transpose's. Kernels that `rebind` made of one another share the list."""
@@ -151,16 +156,16 @@ class Kernel(_BuiltOnFormats, RuntimeKernel):
 
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
-            super().update_values(values)
-            if (twin := self._twin()) is not None:
-                RuntimeKernel.update_values(twin, values)
+            self._update(
+                values, [kernel._executable for kernel in (self, self._twin()) if kernel is not None]
+            )
 
 
 class SddmmKernel(_BuiltOnFormats, RuntimeSddmm):
     """A dense product at one sparse matrix's entries, compiled for one machine. Made as a Kernel is."""
 
     def __init__(self, task: Task, values: NDArray, choice: Choice, code: PlanCode | None = None) -> None:
-        super().__init__(self._build(SddmmExecutable, task, values, choice, code))
+        super().__init__(self._build(SddmmExecutable, task, values, choice, code), _new_values(task))
 
     @on_host("packing the matrix")
     def rebind(self, A: Any) -> SddmmKernel:
@@ -199,7 +204,9 @@ class SpgemmKernel(_Built, RuntimeSpgemm):
         executable = SpgemmExecutable(device, strategy.pack(task, plan), code, task.dtype)
         executable.write_merged_values("a", product.A.values(a))
         executable.write_merged_values("b", product.B.values(a if b is None else b))
-        super().__init__(executable, {"a": task.pattern.nnz, "b": task.B.nnz}, b_follows_a=b is None)
+        entries, new_a = {"a": task.pattern.nnz, "b": task.B.nnz}, _new_values(task)
+        new_values = {"a": new_a, "b": new_a if b is None else _new_values(task, of_b=True)}
+        super().__init__(executable, entries, new_values, b is None, strategy.is_deterministic(plan))
         self._task, self._choice, self._code, self._strategy = _bare(task), choice, code, strategy
 
     @on_host("packing the matrix")
@@ -216,6 +223,7 @@ class SpgemmKernel(_Built, RuntimeSpgemm):
         file = _export_file(path, overwrite)
         manifest = spgemm_manifest(_bare(self._task), self._strategy, self.plan, self._code)
         manifest["values"] = {name: self._executable.read_merged_values(name) for name in self._entries}
+        manifest["entry_orders"] = {name: own.manifest() for name, own in self._new_values.items()}
         container.write(file, manifest | {"entries": self._entries, "b_follows_a": self._b_follows_a})
 
     def __repr__(self) -> str:
@@ -229,6 +237,11 @@ def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
     if isinstance(task, SpgemmTask):
         return SpgemmKernel(task, values, choice)
     return (SddmmKernel if isinstance(task, SddmmTask) else Kernel)(task, values, choice)
+
+
+def _new_values(task: Any, of_b: bool = False) -> NewValues:
+    pattern = replace(task.B if of_b else task.pattern)
+    return NewValues(lambda: EntryOrder.of(replace(pattern)), task.dtype, task.may_round, task.origins[of_b])
 
 
 def _export_file(path: str | os.PathLike[str], overwrite: bool) -> Path:

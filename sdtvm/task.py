@@ -16,13 +16,16 @@ from sdtvm.arguments import as_count, as_flag, as_ordinal
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.machine import limits_of
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
-from sdtvm.matrix.dtypes import HALF, cast, dtype_name, value_dtype, working_dtype
+from sdtvm.matrix.dtypes import HALF, cast, dtype_name, is_whole, value_dtype, working_dtype
 from sdtvm.matrix.features import Features, features_of
+from sdtvm.matrix.integer_product import exact_dtype
+from sdtvm.matrix.origin import Origin
 from sdtvm.matrix.product import Product
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT
 from sdtvm.passes import finish_rows, fuse_epilogue
 from sdtvm.runtime.executable import MAX_WIDTH
+from sdtvm.runtime.libraries import demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.spgemm_kernel import require_countable
@@ -52,6 +55,10 @@ class Task:
     """The device that it is planned for, if that is another machine's."""
     leeway: float = 1
     """A factor on the most times its CSR that a kernel may hold."""
+    may_round: bool = False
+    """Whether the caller named the dtype, and so allowed values to be rounded to it."""
+    origins: tuple[Origin | None, ...] = (None, None)
+    """The caller's A, and B if there is one."""
 
     @cached_property
     def limits(self) -> Limits:
@@ -151,7 +158,9 @@ def make_task(
     if device is not None and not machine.is_gpu:
         raise InputError(f"device={device!r} names a GPU, but the target is {machine}; leave one of them out")
 
-    matrix = matrix_of(A, dtype)
+    may_round = dtype is not None
+    matrix, other = _factors(A, B, dtype, may_round) if op is SPGEMM else (matrix_of(A, dtype), None)
+    is_deterministic = op is not SPGEMM if deterministic is None else as_flag("deterministic", deterministic)
     fields: dict[str, Any] = {
         "operator": op,
         "pattern": matrix.pattern,
@@ -160,24 +169,18 @@ def make_task(
         "target": machine,
         "device": ordinal,
         "assume_finite": assume_finite is not None and as_flag("assume_finite", assume_finite),
-        "deterministic": op is not SPGEMM
-        if deterministic is None
-        else as_flag("deterministic", deterministic),
+        "deterministic": is_deterministic or (op is SPGEMM and demands_determinism()),
         "memory_limit": memory_limit,
         "allows_tf32": _allows_tf32(precision, matrix.values.dtype),
         "strategies": _strategy_names(strategy),
         "epilogue": Epilogue.of(epilogue, working_dtype(matrix.values.dtype)),
         "reorder": None if reorder is None else as_flag("reorder", reorder),
+        "may_round": may_round,
+        "origins": _origins(A, matrix, B, other),
     }
     if op is not SPGEMM:
         return (SddmmTask if op is SDDMM else Task)(**fields), matrix.values
-    if matrix.values.dtype.name in HALF:
-        raise InputTypeError(
-            f'spgemm takes float32 and float64, not {matrix.values.dtype}; pass dtype="float32"'
-        )
-    return _with_right_operand(
-        SpgemmTask(**fields, B=matrix.pattern, mode=mode or "whole"), matrix, A, B, dtype
-    )
+    return _with_right_operand(SpgemmTask(**fields, B=matrix.pattern, mode=mode or "whole"), matrix, other)
 
 
 def require_known(given: Iterable[str], *others: str) -> None:
@@ -195,22 +198,44 @@ def _refuse_options(op: Operator, taker: str, **options: object) -> None:
 
 def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
     """Like `make_task`, with the options of `task`."""
-    matrix = matrix_of(A, task.dtype)
-    task = replace(task, pattern=matrix.pattern)
     if isinstance(task, SpgemmTask):
-        return _with_right_operand(task, matrix, A, B, task.dtype)
-    return task, matrix.values
+        matrix, other = _factors(A, B, task.dtype, task.may_round)
+    else:
+        matrix, other = matrix_of(A, task.dtype, task.may_round), None
+    task = replace(task, pattern=matrix.pattern, origins=_origins(A, matrix, B, other))
+    return _with_right_operand(task, matrix, other) if isinstance(task, SpgemmTask) else (task, matrix.values)
 
 
-def _with_right_operand(task: SpgemmTask, matrix: Matrix, A: Any, B: Any, dtype: Any) -> tuple[Any, Any]:
+def _origins(A: Any, matrix: Matrix, B: Any, other: Matrix | None) -> tuple[Origin | None, Origin | None]:
+    return Origin.of(A, matrix.pattern), other and Origin.of(B, other.pattern)
+
+
+def _factors(A: Any, B: Any, dtype: Any, may_round: bool) -> tuple[Matrix, Matrix | None]:
+    """SpGEMM's operands, in one dtype. The second is None without a B."""
     for role, given in (("A", A), ("B", B)):
         if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
             raise InputError(f"{role} requires a gradient, and spgemm has none; pass {role}.detach()")
-    other = matrix if B is None or B is A else _right_operand(B, task.dtype, may_round=dtype is not None)
-    _require_conformable(matrix.pattern.shape, None if B is None else other.pattern.shape)
-    task = replace(task, B=other.pattern)
+    is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
+    left = right = matrix_of(A, "float64" if is_exact else dtype, may_round)
+    if left.values.dtype.name in HALF:
+        raise InputTypeError(
+            f'spgemm takes float32 and float64, not {left.values.dtype}; pass dtype="float32"'
+        )
+    if B is not None and B is not A:
+        right = _right_operand(
+            B, left.values.dtype, rounds_reals=dtype is not None, rounds_integers=may_round
+        )
+    _require_conformable(left.pattern.shape, None if B is None else right.pattern.shape)
+    if is_exact:
+        dtype = exact_dtype(left, right, dtype)
+        left, right = matrix_of(left, dtype), matrix_of(right, dtype)
+    return left, None if B is None else right
+
+
+def _with_right_operand(task: SpgemmTask, matrix: Matrix, other: Matrix | None) -> tuple[Any, Any]:
+    task = replace(task, B=(other or matrix).pattern)
     _require_countable(task)
-    return task, (matrix.values, None if B is None else other.values)
+    return task, (matrix.values, other and other.values)
 
 
 def _allows_tf32(precision: Any, dtype: np.dtype) -> bool:
@@ -232,22 +257,22 @@ def _strategy_names(option: Any) -> tuple[str, ...] | None:
     return names
 
 
-def matrix_of(A: Any, dtype: Any) -> Matrix:
+def matrix_of(A: Any, dtype: Any, rounds_integers: bool = True) -> Matrix:
     """A private copy. A Matrix is one already, so its arrays are shared."""
     if isinstance(A, Matrix):
         wanted = value_dtype(A.values.dtype, dtype)
         return A if wanted == A.values.dtype else Matrix(A.pattern, cast(A.values, wanted))
-    return as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype)
+    return as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype, rounds_integers)
 
 
-def _right_operand(B: Any, dtype: np.dtype, may_round: bool) -> Matrix:
-    if not may_round and dtype.name == "float32" and dtype_name(getattr(B, "dtype", "")) == "float64":
+def _right_operand(B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool) -> Matrix:
+    if not rounds_reals and dtype.name == "float32" and dtype_name(getattr(B, "dtype", "")) == "float64":
         raise InputTypeError(
             "A is taken as float32 and B is float64, which would be rounded; "
             'pass dtype="float64", or dtype="float32" to allow that'
         )
     try:
-        return matrix_of(B, dtype)
+        return matrix_of(B, dtype, rounds_integers)
     except InputError as error:
         raise type(error)(f"B: {error}".replace("(A)", "(B)").replace(" A.", " B.")) from None
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.matrix.dtypes import FULL
+from sdtvm.matrix.dtypes import FULL, exact_up_to
 from sdtvm.runtime.libraries import CuPy, library_class
 
 
@@ -123,7 +123,7 @@ def _as_array(operand: Any) -> Any:
 def _converted(X: Any, dtype: np.dtype) -> Any:
     """Nothing is rounded, or a solver would report a precision that its products never had."""
     if X.dtype.kind in "iu" and X.dtype.itemsize >= dtype.itemsize:
-        exact = 2 ** (np.finfo(dtype).nmant + 1)
+        exact = exact_up_to(dtype)
         if X.size and (largest := max(int(X.max()), -int(X.min()))) > exact:
             raise InputError(
                 f"the operator is {dtype}, which holds integers up to {exact:,}, and the {X.dtype} operand "

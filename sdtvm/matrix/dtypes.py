@@ -39,6 +39,15 @@ def dtype_name(dtype: Any) -> str:
     return "longdouble" if resolved.kind == "f" and resolved.itemsize > 8 else resolved.name
 
 
+def is_whole(dtype: Any) -> bool:
+    return dtype_name(dtype).startswith(("int", "uint", "bool"))
+
+
+def exact_up_to(dtype: np.dtype) -> int:
+    """It holds every integer up to this."""
+    return 2 ** (8 if dtype.name == "bfloat16" else np.finfo(dtype).nmant + 1)
+
+
 def value_dtype(stored: Any, requested: Any) -> np.dtype:
     """The dtype of the kernel, for a matrix of dtype `stored`. `requested` may be None."""
     name = dtype_name(stored)
@@ -47,7 +56,7 @@ def value_dtype(stored: Any, requested: Any) -> np.dtype:
             f"the matrix is {name}, and complex values are not supported; "
             "build one kernel for its real part and one for its imaginary part"
         )
-    whole = name.startswith(("int", "uint", "bool"))
+    whole = is_whole(stored)
     if not whole and not name.startswith(("float", "bfloat", "longdouble")):
         raise InputTypeError(f"the matrix holds {name} values, not numbers; convert them to float32")
     if requested is not None:
@@ -72,3 +81,26 @@ def cast(values: NDArray, dtype: np.dtype) -> NDArray:
             "scale the matrix or choose a wider dtype"
         )
     return rounded
+
+
+def cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
+    """Like `cast`, but it refuses to change a value."""
+    converted = cast(values, dtype)
+    if values.dtype != dtype and (is_changed := _is_changed(values, converted)).any():
+        position = int(np.argmax(is_changed))
+        is_wide_enough = dtype != np.float64 and not _is_changed(values, values.astype(np.float64)).any()
+        raise InputError(
+            f"value {position} is {values[position]}, which {dtype} would round; "
+            + 'build with dtype="float64", or ' * is_wide_enough
+            + f'to allow rounding build with dtype="{dtype}"'
+        )
+    return converted
+
+
+def _is_changed(values: NDArray, converted: NDArray) -> NDArray[np.bool_]:
+    """Compared in the values' own dtype: a common one would round the largest integers too."""
+    with np.errstate(invalid="ignore"):
+        is_changed = (converted.astype(values.dtype) != values) & (values == values)
+    if values.dtype.kind in "iu":  # one that was rounded up past the largest comes back as that, on some CPUs
+        is_changed |= converted >= np.float64(np.iinfo(values.dtype).max + 1)
+    return is_changed

@@ -76,8 +76,9 @@ def from_dia(shape: Shape, offsets: ArrayLike, data: ArrayLike) -> Entries:
     lengths = np.minimum(shape[0] + offsets, diagonals.shape[1]) - np.maximum(offsets, 0)
     check_size(int(lengths.clip(min=0).sum()), "entries")
     diagonals = diagonals[inside]
-    if diagonals.dtype == np.float16:  # SciPy's routines have no half precision
-        diagonals = diagonals.astype(np.float32)
+    # SciPy's routines have no half precision, and only this machine's byte order.
+    native = diagonals.dtype.newbyteorder("=")
+    diagonals = diagonals.astype(np.float32 if native == np.float16 else native, copy=False)
     coo = scipy.sparse.dia_array((diagonals, offsets), shape=shape).tocoo()
     return from_coo(shape, coo.row, coo.col, coo.data)
 

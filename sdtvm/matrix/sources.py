@@ -92,7 +92,7 @@ def _lil_entries(shape: Shape, A: Any) -> Entries:
     # Inferring the indices' dtype lets the checks see a stray float, which int64 would truncate.
     indices = np.array(list(chain.from_iterable(A.rows))) if lengths.any() else np.empty(0, np.int32)
     values = np.fromiter(chain.from_iterable(A.data), A.dtype)
-    return layouts.from_csr(shape, np.append(0, np.cumsum(lengths)), indices, values)
+    return layouts.from_csr(shape, np.concatenate([[0], np.cumsum(lengths)]), indices, values)
 
 
 def _dok_entries(shape: Shape, A: Any) -> Entries:

@@ -10,6 +10,7 @@ from sdtvm.runtime.broadcast import broadcast_strides, require_broadcast
 from sdtvm.runtime.device import Launch
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.libraries import Library
+from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.operands import Operand
 from sdtvm.runtime.packed_kernel import Call, PackedKernel, as_scalars
 
@@ -27,11 +28,12 @@ class RuntimeKernel(PackedKernel):
         name: str,
         ranks: tuple[int, ...],
         executable: Executable,
+        new_values: NewValues,
         operand_names: tuple[str, ...] = (),
         *,
         is_linear: bool = False,
     ) -> None:
-        super().__init__(name, executable)
+        super().__init__(name, executable, new_values)
         self._operand_names, self._is_linear = operand_names, is_linear
         self._ranks = ranks
         self._shapes: dict[tuple[int, ...], tuple[int, tuple[int, ...], int, int]] = {}
@@ -49,7 +51,7 @@ class RuntimeKernel(PackedKernel):
     ) -> Any:
         """`epilogue(alpha * A @ X + beta * out)`, written to `out` or to a fresh array of X's kind.
 
-        `values` replaces A's values for this call only, in the caller's entry order.
+        `values` replaces A's values for this call only, and is given as for `update_values`.
         `operands` are the epilogue's, such as `bias=`. Each is broadcast to the result's shape.
         """
         alpha, beta = as_scalars(alpha, beta, out)
@@ -93,9 +95,9 @@ class RuntimeKernel(PackedKernel):
     def _lending(self, library: Library, values: Any, result: Any, y: int, y_end: int) -> Launch | None:
         """The run with these values, if they are usable as they are."""
         address = _address_apart(library, values, result, y, y_end)
-        return (
-            partial(self._executable.run_with, address) if address and values.shape == (self.nnz,) else None
-        )
+        if not address or values.shape != (self.nnz,) or self._new_values.change():
+            return None
+        return partial(self._executable.run_with, address)
 
     def _extras_in_place(
         self, library: Library, operands: dict[str, Any], result: Any, y: int, y_end: int

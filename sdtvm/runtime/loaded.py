@@ -26,6 +26,7 @@ from sdtvm.runtime.executable import Executable, SddmmExecutable
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.kernel import RuntimeKernel
 from sdtvm.runtime.needs import Needs
+from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.packing import PackedPart, Packing
 from sdtvm.runtime.sddmm_kernel import RuntimeSddmm
 from sdtvm.runtime.shortage import on_host
@@ -91,6 +92,7 @@ class _Side:
 
     plan: Plan
     executable: Executable
+    new_values: NewValues
 
     @staticmethod
     def of(fields: Manifest, wanted: object, kind: type[Executable] = Executable) -> _Side:
@@ -100,7 +102,7 @@ class _Side:
         dtype = numpy_dtype(fields["dtype"])
         executable = kind(device, packing, _Code(binaries), plan.schedule, dtype, fields["k"])
         executable.write_packed_values(fields["values"])
-        return _Side(plan, executable)
+        return _Side(plan, executable, NewValues.from_manifest(fields.get("entry_order"), dtype))
 
 
 class _NoTranspose(InputError, AttributeError):
@@ -118,8 +120,9 @@ class LoadedKernel(RuntimeKernel):
         linear: bool,
         sides: list[_Side],
     ) -> None:
-        super().__init__(name, ranks, sides[0].executable, operand_names, is_linear=linear)
-        self.plan, self._sides, self._lock = sides[0].plan, sides, fork_safe(threading.Lock())
+        own = sides[0]
+        super().__init__(name, ranks, own.executable, own.new_values, operand_names, is_linear=linear)
+        self.plan, self._sides, self._lock = own.plan, sides, fork_safe(threading.Lock())
         # Only the kernel made first holds the other: a cycle would keep GPU memory until a collection.
         self._twin: Callable[[], LoadedKernel | None] = lambda: None
 
@@ -136,10 +139,8 @@ class LoadedKernel(RuntimeKernel):
             return twin
 
     def update_values(self, values: Any) -> None:
-        operand = self._values_operand("values", values, self.nnz)
-        with self._lock, self._reading(*operand) as (address, stream):
-            for side in self._sides:
-                side.executable.update_values(address, stream)
+        with self._lock:
+            self._update(values, [side.executable for side in self._sides])
 
     def __repr__(self) -> str:
         return _described(self)
@@ -149,7 +150,7 @@ class LoadedSddmm(RuntimeSddmm):
     """An SDDMM from `load`. It is called as the one that was exported."""
 
     def __init__(self, side: _Side) -> None:
-        super().__init__(side.executable)
+        super().__init__(side.executable, side.new_values)
         self.plan = side.plan
 
     def __repr__(self) -> str:
@@ -165,8 +166,10 @@ class LoadedSpgemm(RuntimeSpgemm):
         executable = SpgemmExecutable(device, packing, binaries.__getitem__, np.dtype(fields["dtype"]))
         for operand, values in fields["values"].items():
             executable.write_merged_values(operand, values)
-        super().__init__(executable, fields["entries"], fields["b_follows_a"])
-        self.plan = _plan(fields)
+        orders, self.plan = fields.get("entry_orders") or {}, _plan(fields)
+        new_values = {name: NewValues.from_manifest(orders.get(name), executable.dtype) for name in "ab"}
+        is_deterministic = not self.plan.representation.get("atomics")
+        super().__init__(executable, fields["entries"], new_values, fields["b_follows_a"], is_deterministic)
 
     def __repr__(self) -> str:
         return _described(self)

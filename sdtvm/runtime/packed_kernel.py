@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.libraries import overlap
+from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.operands import Operand, OperandTaker
 
 
@@ -32,9 +33,9 @@ class Call:
 class PackedKernel(OperandTaker):
     __array_ufunc__ = None  # so that `X @ f` is an error, not an array of objects
 
-    def __init__(self, name: str, executable: Executable) -> None:
+    def __init__(self, name: str, executable: Executable, new_values: NewValues) -> None:
         super().__init__(name, executable.device, executable.dtype)
-        self._executable, self.nnz = executable, executable.nnz
+        self._executable, self._new_values, self.nnz = executable, new_values, executable.nnz
         self._rows, self._cols = self.shape = executable.shape
 
     @property
@@ -43,17 +44,23 @@ class PackedKernel(OperandTaker):
         return self._executable.nbytes
 
     def update_values(self, values: Any) -> None:
-        """Replace A's values, given in the caller's entry order. The pattern and all addresses stay.
+        """Replace A's values. The pattern and all addresses stay.
 
-        Values on the GPU are read on the caller's stream. Values on the host wait for the GPU to be idle.
+        `values` is a sparse matrix of A's pattern in any order, or an array in the caller's entry order.
+        An array on the GPU is read on the caller's stream. Anything else waits for the GPU to be idle.
         """
-        with self._reading(*self._values_operand("values", values, self.nnz)) as (address, stream):
-            self._executable.update_values(address, stream)
+        self._update(values, [self._executable])
+
+    def _update(self, values: Any, executables: Iterable[Executable]) -> None:
+        operand = self._values_operand("values", self._new_values.for_update("values", values), self.nnz)
+        with self._reading(*operand) as (address, stream):
+            for executable in executables:
+                executable.update_values(address, stream)
 
     def _run_in_full(self, call: Call, out: Any, values: Any) -> Any:
         inputs = dict(call.inputs)
         if values is not None:
-            inputs["values"] = self._values_operand("values", values, self.nnz)
+            inputs["values"] = self._values_operand("values", self._new_values.for_call(values), self.nnz)
         leader, (library, X) = next(iter(inputs.items()))
         if out is None:
             result = out = library.empty(call.result_shape, X)

@@ -94,6 +94,7 @@ _COMPILED = {
     "images": _Named(np.ndarray),
     "ptx": _Named(np.ndarray),
 }
+_ENTRY_ORDER = {"shape": _SHAPE, "nnz": _COUNT, "digest": str, "places": _MAYBE_INDICES, "may_round": bool}
 _PART = {
     "name": str,
     "arrays": _Named(np.ndarray),
@@ -113,6 +114,7 @@ _SIDE = _COMPILED | {
         **dict.fromkeys(("value_map", "row_order", "row_lengths"), _MAYBE_INDICES),
     },
     "values": np.ndarray,
+    "entry_order": _Optional(_ENTRY_ORDER),
 }
 
 _OPERAND = {
@@ -141,6 +143,7 @@ _PRODUCT = _COMPILED | {
     },
     "values": {"a": np.ndarray, "b": np.ndarray},
     "entries": {"a": _COUNT, "b": _COUNT},
+    "entry_orders": _Optional({"a": _ENTRY_ORDER, "b": _ENTRY_ORDER}),
     "b_follows_a": bool,
 }
 

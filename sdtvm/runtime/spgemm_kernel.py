@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -9,9 +11,11 @@ import numpy as np
 
 from sdtvm.errors import InputError, InputTypeError, OutOfMemory, Refusal
 from sdtvm.matrix.csr import MAX_INDEX
+from sdtvm.matrix.dtypes import is_whole
 from sdtvm.runtime.device import Memory
 from sdtvm.runtime.device_array import DeviceArray
-from sdtvm.runtime.libraries import current_stream
+from sdtvm.runtime.libraries import current_stream, demands_determinism
+from sdtvm.runtime.new_values import NewValues, is_sparse
 from sdtvm.runtime.operands import OperandTaker
 from sdtvm.runtime.pool import Lease, Pool
 from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -19,10 +23,18 @@ from sdtvm.runtime.spgemm_executable import CsrMemory, SpgemmExecutable
 
 
 class RuntimeSpgemm(OperandTaker):
-    def __init__(self, executable: SpgemmExecutable, entries: dict[str, int], b_follows_a: bool) -> None:
-        """`entries` gives the number of the caller's values for "a" and for "b"."""
+    def __init__(
+        self,
+        executable: SpgemmExecutable,
+        entries: dict[str, int],
+        new_values: dict[str, NewValues],
+        b_follows_a: bool,
+        is_deterministic: bool,
+    ) -> None:
+        """`entries` gives the number of the caller's values, and like `new_values` is for "a" and "b"."""
         super().__init__("spgemm", executable.device, executable.dtype)
         self._executable, self._entries, self._b_follows_a = executable, entries, b_follows_a
+        self._new_values, self._may_vary = new_values, self._device.is_gpu and not is_deterministic
         self.shape = executable.shape
         self._pool, self._structure = Pool(), object()
 
@@ -42,6 +54,8 @@ class RuntimeSpgemm(OperandTaker):
         Work is queued on torch's or CuPy's current stream. Without `out`, the call waits once, for the count.
         """
         stream = self._stream()
+        if self._may_vary and demands_determinism():
+            _object_to_atomics()
         if out is None:
             return self._multiply(stream)
         if type(out) is not SparseMatrix or self._structure not in out._structures:
@@ -51,10 +65,10 @@ class RuntimeSpgemm(OperandTaker):
         return out
 
     def update_values(self, a: Any = None, b: Any = None) -> None:
-        """Replace the values of A, of B or of both, each given in the caller's entry order.
+        """Replace the values of A, of B or of both. If the kernel was built without B, `a` alone is both.
 
-        If the kernel was built without B, `a` alone is both. Values on the GPU are read on the caller's
-        stream. Values on the host wait for the GPU to be idle.
+        Each is a sparse matrix of the same pattern in any order, or an array in the caller's entry order.
+        An array on the GPU is read on the caller's stream. Anything else waits for the GPU to be idle.
         """
         if a is None and b is None:
             raise InputTypeError("update_values got no values; pass a, b or both")
@@ -70,8 +84,12 @@ class RuntimeSpgemm(OperandTaker):
 
     def _take(self, name: str, values: Any) -> tuple[Any, Any]:
         """The checked values with their library, or with None if they are a result's own on this GPU."""
-        if isinstance(values, SparseMatrix) or hasattr(values, "tocoo"):
-            raise InputTypeError(f"{name} is a sparse matrix, and only its values are needed; pass its .data")
+        if is_sparse(values) and is_whole(values.dtype):
+            raise InputTypeError(
+                f"{name} holds integers, whose product {self.dtype} may round; "
+                f"convert it to {self.dtype} to allow that, or call rebind, which checks"
+            )
+        values = self._new_values[name].for_update(name, values)
         if isinstance(values, DeviceArray) and values.lease.device.ordinal == self._device.ordinal:
             if (values.dtype, values.shape) == (self.dtype, (self._entries[name],)):
                 return None, values
@@ -146,6 +164,17 @@ class RuntimeSpgemm(OperandTaker):
                 f"out has another structure than the product: its entries lie elsewhere; {remedy}"
             )
         out._structures.add(self._structure)
+
+
+def _object_to_atomics() -> None:
+    """As torch does for its own operators. A kernel never changes its plan."""
+    message = (
+        "torch.use_deterministic_algorithms is on, and this kernel adds by atomics, in an order that varies; "
+        "build it again, with deterministic=True if that is before the flag is set"
+    )
+    if not sys.modules["torch"].is_deterministic_algorithms_warn_only_enabled():
+        raise InputError(message)
+    warnings.warn(message, stacklevel=3)
 
 
 def require_countable(entries: int, dtype: np.dtype, is_exact: bool = True) -> None:

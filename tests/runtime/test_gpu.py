@@ -1,5 +1,9 @@
 """Streams, graphs and contexts. These need a real GPU."""
 
+import gc
+import os
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,10 +11,11 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed
+from sdtvm.matrix.awkward import mixed, with_lengths
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts
+from tests.support.processes import python
 
 A = mixed()
 X = operand(A, 8)
@@ -135,3 +140,165 @@ def test_what_the_gpu_cannot_do_is_named(f, torch):
     with pytest.raises(sdtvm.DeviceError, match="bytes free"):
         f._device.allocate(1 << 50)
     assert_same(f(X), PRODUCT)
+
+
+@pytest.fixture
+def cupy(gpu):
+    return pytest.importorskip("cupy")
+
+
+def keep_busy(cupy):
+    """On CuPy's current stream."""
+    source = 'extern "C" __global__ void spin(long n) { for (long t = clock64(); clock64() - t < n;); }'
+    cupy.RawKernel(source, "spin")((1,), (1,), (np.int64(BUSY_CYCLES),))
+
+
+def test_streams_that_are_destroyed_with_calls_queued(gpu, cupy):
+    long = with_lengths([31_000] * 18, 40_000)
+    f, given = gpu.build("spmm", long, k=128, strategy="merge_path"), operand(long, 128)
+    operands, product = [cupy.array(scale * given) for scale in range(8)], f(cupy.array(given)).get()
+    outs = cupy.zeros((8, 20, 18, 128), np.float32)
+    cupy.cuda.Device().synchronize()
+    gate = cupy.cuda.Stream(non_blocking=True)
+    with gate:
+        keep_busy(cupy)
+    for X, own in zip(operands, outs, strict=True):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.wait_event(gate.record())
+            for out in own:
+                f(X, out=out)
+        del stream
+    cupy.cuda.Device().synchronize()
+    for scale, own in enumerate(outs.get()):
+        assert_same(own, np.broadcast_to(scale * product, own.shape))
+
+
+def test_streams_that_come_and_go_leave_no_scratch_memory(f, cupy):
+    given = cupy.array(X)
+    for _ in range(100):
+        with cupy.cuda.Stream() as stream:
+            assert_same(f(given).get(), PRODUCT)
+        stream.synchronize()
+    assert len({queue for queue, _ in f._executable._scratch._current}) <= 16
+
+
+@pytest.mark.parametrize("role", ["X", "values", "update"])
+def test_a_jax_operand_lives_until_it_is_read(f, cupy, role, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jnp = pytest.importorskip("jax.numpy")
+    given, source = cupy.array(X), jnp.array(X if role == "X" else A.data)
+    calls = {
+        "X": f,
+        "values": lambda values: f(given, values=values),
+        "update": lambda values: f.update_values(values) or f(given),
+    }
+    for is_warm in (False, True, True):
+        if is_warm:
+            keep_busy(cupy)
+        result = calls[role]((source * 2).block_until_ready())
+        others = [(source * 7).block_until_ready() for _ in range(3)]
+        assert_same(result.get(), 2 * PRODUCT)
+        del others
+
+
+def test_a_borrowed_operand_is_let_go_once_it_is_read(f, torch, cupy):
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    f(Foreign(given := cupy.array(X)))
+    keep_busy(cupy)
+    held, result = weakref.ref(own := given.copy()), f(Foreign(own))
+    del own
+    assert held() is not None
+    assert_same(result.get(), PRODUCT)
+    for _ in range(1000):
+        time.sleep(0.01 * (held() is not None))
+    assert held() is None
+
+
+def test_freeing_a_kernel_waits_for_its_work_whatever_the_driver_does(gpu, f, torch, monkeypatch):
+    stream, given, was_done = torch.cuda.Stream(), torch.tensor(X, device="cuda"), []
+    gc.collect()
+    free = f._device.driver.cuMemFree
+    monkeypatch.setattr(f._device.driver, "cuMemFree", lambda at: was_done.append(stream.query()) or free(at))
+    own = f.rebind(A)
+    with torch.cuda.stream(stream):
+        own(given)
+        torch.cuda._sleep(BUSY_CYCLES)
+        result = own(given)
+    del own
+    gc.collect()
+    assert was_done
+    assert all(was_done)
+    assert_same(result.cpu().numpy(), PRODUCT)
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_kernel_can_be_freed_during_a_capture(f, cupy, non_blocking):
+    given, out, other = cupy.array(X), cupy.zeros(PRODUCT.shape, np.float32), f.rebind(A)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        other(given, out=out, alpha=2)
+        f(given, out=out, alpha=3)
+        stream.begin_capture()
+        del other
+        gc.collect()
+        f(given, out=out)
+        stream.end_capture().launch()
+        assert_same(out.get(), PRODUCT)
+
+
+def test_the_per_thread_stream_is_another_on_each_thread(f):
+    with ThreadPoolExecutor(1) as pool:
+        theirs = pool.submit(f._device.stream_identity, 2).result()
+    assert f._device.stream_identity(2) == f._device.stream_identity(2) != theirs
+
+
+FULL_OF_CACHE = """
+import sys, cupy, scipy.sparse as sp, torch, sdtvm
+
+makers = {"cupy": lambda n: cupy.empty(n, "B")}
+makers |= {"torch": lambda n: torch.empty(n, dtype=torch.uint8, device=0)}
+
+def fill():
+    held, size = [], torch.cuda.mem_get_info()[0]
+    while size > 1 << 20:
+        try:
+            held.append(makers[sys.argv[1]](size))
+        except (MemoryError, RuntimeError):
+            size //= 2
+
+A, ones = sp.eye_array(1 << 23, dtype="f", format="csr"), torch.ones(1 << 23, device="cuda")
+fill()
+f = sdtvm.build("spmv", A)
+fill()
+assert float(f(ones).min()) == 1
+g = sdtvm.build("spgemm", A)
+fill()
+assert g().nnz == A.nnz
+fill()
+assert sdtvm.tune("spmv", A, max_trials=1).seconds
+"""
+
+
+@pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it fills the GPU, so it must run alone")
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_gpu_that_is_full_of_a_librarys_cache(torch, cupy, library):
+    with python("-c", FULL_OF_CACHE, library) as process:
+        assert process.wait() == 0
+
+
+def test_spgemm_obeys_torchs_deterministic_flag(torch):
+    host = sp.random_array((2000, 2000), density=0.02, dtype=np.float32, rng=0, format="coo")
+    given = torch.sparse_coo_tensor(np.array(host.coords), host.data, host.shape, device="cuda")
+    earlier = sdtvm.build("spgemm", given)
+    assert earlier.plan.representation["atomics"]
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, *others = (sdtvm.torch.spgemm(given).values() for _ in range(4))
+        with pytest.raises(sdtvm.InputError, match="adds by atomics"):
+            earlier()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(torch.equal(first, other) for other in others)

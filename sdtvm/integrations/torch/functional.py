@@ -11,7 +11,7 @@ from sdtvm.api import build
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.kernels import target_options
 from sdtvm.integrations.torch.module import SparseMM
-from sdtvm.integrations.torch.operands import DTYPES
+from sdtvm.integrations.torch.operands import DTYPES, exactly_as
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
 
 _OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder")
@@ -74,5 +74,5 @@ def _resolve(
         return A, values
     module, own = module_and_values(A, options, needs_values=values is None)
     if own is not None and not own.is_floating_point():
-        own = own.to(operand.dtype if getattr(operand, "dtype", None) in DTYPES else torch.float32)
+        own = exactly_as(own, operand.dtype if getattr(operand, "dtype", None) in DTYPES else torch.float32)
     return module, own if values is None else values

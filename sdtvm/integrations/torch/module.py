@@ -16,10 +16,20 @@ from sdtvm.integrations.torch.batches import batched_product, batched_sample
 from sdtvm.integrations.torch.edges import adjacency
 from sdtvm.integrations.torch.handles import handle_for, renewed
 from sdtvm.integrations.torch.kernels import Kernels, Settings, coordinates
-from sdtvm.integrations.torch.operands import DTYPES, require_broadcast, require_shape, taken, working_dtype
+from sdtvm.integrations.torch.operands import (
+    DTYPES,
+    exactly_as,
+    require_broadcast,
+    require_shape,
+    taken,
+    working_dtype,
+)
 from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
 from sdtvm.matrix import Matrix
+from sdtvm.matrix.dtypes import is_whole
 from sdtvm.matrix.dtypes import working_dtype as host_dtype
+from sdtvm.matrix.entry_order import EntryOrder
+from sdtvm.runtime.new_values import is_sparse
 from sdtvm.task import matrix_of
 
 
@@ -148,8 +158,13 @@ class SparseMM(nn.Module):
         weights = (scores - over_own_row(scores.detach(), "max")).exp()
         return (weights / over_own_row(weights, "sum")).to(dtype)
 
-    def update_values(self, values: Tensor) -> None:
-        """Replace the values, given in entry order, in place. They may be of any dtype and on any device."""
+    def update_values(self, values: Any) -> None:
+        """Replace the values in place, by a tensor in entry order or a sparse matrix of the same pattern.
+
+        They may be of any dtype and on any device. Reals are rounded to the module's dtype, integers never.
+        """
+        if is_sparse(values):
+            values = self._values_of(values)
         if not isinstance(values, Tensor) or values.shape != (self.nnz,):
             found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise InputError(f"expected values to be a tensor of shape ({self.nnz},), got {found}")
@@ -158,6 +173,10 @@ class SparseMM(nn.Module):
                 "values require a gradient, which an update would not pass on; "
                 "pass values= in each call, or detach them"
             )
+        if values.is_complex():
+            raise InputTypeError(f"expected real values, got {values.dtype}; pass values.real")
+        if not values.is_floating_point():
+            values = exactly_as(values, self._like().dtype)
         if self.values is None:
             self._kernels.update_values(_on_host(values, self._placement.dtype))
             self._handle = renewed(self._handle)  # so that a pending backward pass refuses
@@ -169,6 +188,12 @@ class SparseMM(nn.Module):
         return (
             f"shape={self.shape}, nnz={self.nnz}, reduce={self.reduce}, trainable={self.values is not None}"
         )
+
+    def _values_of(self, A: Any) -> Tensor:
+        order = EntryOrder.of(replace(self._kernels.matrix.pattern))
+        values = order.values_of(matrix_of(A, "float64", rounds_integers=False), "values")
+        tensor = torch.from_numpy(values).to(torch.int64 if is_whole(A.dtype) else torch.float64)
+        return tensor.requires_grad_(getattr(A, "requires_grad", False))
 
     def _like(self) -> Tensor:
         """A tensor with the matrix's device and dtype."""

@@ -57,6 +57,19 @@ def require_broadcast(roles: str, first: Sequence[int], second: Sequence[int]) -
         )
 
 
+@torch.compiler.disable
+def exactly_as(integers: Tensor, dtype: torch.dtype) -> Tensor:
+    """It waits for the device."""
+    converted = integers.to(dtype)
+    if (is_changed := converted.to(integers.dtype) != integers).any() or converted.isinf().any():
+        value = integers[is_changed | converted.isinf()][0].item()
+        raise InputError(
+            f"the matrix holds the integer {value}, which {dtype} would round; "
+            f"work in torch.float64, or to allow rounding convert the matrix with .to({dtype})"
+        )
+    return converted
+
+
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which numbers of this one are added up."""
     return torch.float64 if dtype == torch.float64 else torch.float32

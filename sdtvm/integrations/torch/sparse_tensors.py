@@ -88,7 +88,9 @@ def _find(A: Tensor, options: dict[str, Any]) -> _Known:
                 break
         else:
             with torch.inference_mode(False):
-                known = _Known(key, [array.clone() for array in indices], SparseMM(A, **options))
+                # Its own values are never used, so they may be rounded.
+                module = SparseMM(A, dtype=None if A.is_floating_point() else torch.float32, **options)
+                known = _Known(key, [array.clone() for array in indices], module)
         _recent[:] = known, *_recent[: _KEPT - 1]
     return known
 
