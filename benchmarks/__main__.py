@@ -31,6 +31,7 @@ from benchmarks.scaling import scaling as growth
 from benchmarks.speed import Contest
 from benchmarks.survey import Standings, Survey
 from benchmarks.survey_report import survey_report
+from benchmarks.threads import threads as thread_times
 from sdtvm.bench import bandwidth
 from sdtvm.bench.numerics import DTYPES, Numerics
 from sdtvm.cli.options import TargetOption
@@ -319,6 +320,12 @@ def costs(
 def scaling(out: OutOption = Path("results")) -> None:
     """Measure how reading, features, export and each strategy's packing grow from 3M to 30M entries."""
     _print_figures(chain(growth(), packing()), "scaling", machine_setting(as_target("llvm")), out)
+
+
+@app.command()
+def threads(out: OutOption = Path("results")) -> None:
+    """Time SpMM on the CPU with all threads, with one and by SciPy, on an idle machine and on a busy one."""
+    _print_figures(thread_times(), "threads", machine_setting(as_target("llvm")), out)
 
 
 def _print_figures(figures: Iterable[Figure], name: str, setting: dict[str, Any], out: Path) -> None:
