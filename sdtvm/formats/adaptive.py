@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from sdtvm.errors import Refusal
 from sdtvm.formats.binned import Binned
 from sdtvm.formats.blocked import masks_of
-from sdtvm.formats.blocks import blocks_of, entry_counts
+from sdtvm.formats.blocks import Blocks, entry_counts, find_blocks, in_stretches
 from sdtvm.formats.format import PADDING, ROW_COST, Part, grouped, look_up, offsets
 from sdtvm.formats.segments import pack_rows, padded_size
 from sdtvm.matrix import Indices, Pattern
@@ -26,6 +27,7 @@ CSR_ENTRIES, CSR_WIDTH = 8, 1 << NIBBLE
 """A CSR block's columns fill one word, a nibble each."""
 # From these counts on, each kind takes fewer bytes in float32 than the next sparser one.
 _LEAST_DENSE, _LEAST_CSR = 13, 6
+_STRETCH_ENTRIES = 1 << 18  # sorted into kinds at once, with some 80 bytes of temporary arrays for each
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,16 @@ class _Kind:
     entries: Indices
     words: dict[str, NDArray[np.int32]]
 
+    @staticmethod
+    def joined(stretches: Sequence[_Kind]) -> _Kind:
+        """From those of consecutive stretches of bands."""
+        first = stretches[0]
+        indptr = offsets(np.concatenate([kind.items.lengths for kind in stretches]))
+        indices = np.concatenate([kind.items.indices for kind in stretches])
+        words = {name: np.concatenate([kind.words[name] for kind in stretches]) for name in first.words}
+        items = Pattern((len(indptr) - 1, first.items.cols), indptr, indices)
+        return _Kind(first.name, items, np.concatenate([kind.entries for kind in stretches]), words)
+
 
 @per_pattern
 def kind_counts(pattern: Pattern, rows: Indices) -> tuple[Indices, ...]:
@@ -91,9 +103,18 @@ def kind_counts(pattern: Pattern, rows: Indices) -> tuple[Indices, ...]:
 
 
 @last_per_pattern
-def _sort_into_kinds(pattern: Pattern, rows: Indices) -> tuple[_Kind, _Kind, _Kind]:
+def _sort_into_kinds(pattern: Pattern, rows: Indices) -> tuple[_Kind, ...]:
+    """Dense, CSR and COO."""
     # A matrix narrower than a block has no dense one, since those hold more than 3 of their 4 columns.
-    blocks = blocks_of(replace(pattern, shape=(pattern.rows, max(pattern.cols, SIDE))), rows, SIDE, SIDE)
+    widened = replace(pattern, shape=(pattern.rows, max(pattern.cols, SIDE)))
+    stretches = (
+        _kinds_of(pattern, find_blocks(widened, some, SIDE, SIDE))
+        for some in in_stretches(widened, rows, SIDE, _STRETCH_ENTRIES)
+    )
+    return tuple(map(_Kind.joined, zip(*stretches, strict=True)))
+
+
+def _kinds_of(pattern: Pattern, blocks: Blocks) -> tuple[_Kind, _Kind, _Kind]:
     counts = np.bincount(blocks.block)
     is_dense = counts >= _LEAST_DENSE
     is_taken = is_dense[blocks.block]

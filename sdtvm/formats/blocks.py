@@ -43,22 +43,37 @@ class Blocks:
         return cells.reshape(-1, self.width, self.height)
 
 
-@last_per_pattern
-def blocks_of(pattern: Pattern, rows: Indices, height: int, width: int = 1) -> Blocks:
+def find_blocks(pattern: Pattern, rows: Indices, height: int, width: int = 1) -> Blocks:
     """Take `rows` in groups of `height`; the last may be short.
 
     Blocks start at multiples of `width`, but one that would pass the last column is moved back. So the
     pattern must be at least `width` columns wide, unless the rows are empty.
     """
-    stretch_of = offsets(entry_counts(pattern, rows, height))[:-1] // _STRETCH_ENTRIES
-    cuts = np.flatnonzero(changes(stretch_of))[1:] * height
-    stretches = [_condense(pattern, some, height, width) for some in np.split(rows, cuts)]
-    counts, columns, entries, blocks, cells = map(list, zip(*stretches, strict=True))
-    for block, earlier in zip(blocks, np.cumsum([0, *map(len, columns)]), strict=False):
-        block += earlier
+    # The entries' arrays are filled in place: joining pieces would hold them twice.
+    entries, block, cell = np.empty((3, int(pattern.lengths[rows].sum())), np.int32)
+    counts, columns, placed, earlier_blocks = [], [], 0, 0
+    for some in in_stretches(pattern, rows, height):
+        own_counts, own_columns, own_entries, own_block, own_cell = _condense(pattern, some, height, width)
+        own = slice(placed, placed + len(own_entries))
+        entries[own], block[own], cell[own] = own_entries, own_block + earlier_blocks, own_cell
+        counts.append(own_counts)
+        columns.append(own_columns)
+        placed, earlier_blocks = own.stop, earlier_blocks + len(own_columns)
     indptr = offsets(np.concatenate(counts))
     condensed = Pattern((len(indptr) - 1, pattern.cols), indptr, np.concatenate(columns))
-    return Blocks(height, width, condensed, *map(np.concatenate, (entries, blocks, cells)))
+    return Blocks(height, width, condensed, entries, block, cell)
+
+
+blocks_of = last_per_pattern(find_blocks)
+"""The same, remembered."""
+
+
+def in_stretches(
+    pattern: Pattern, rows: Indices, height: int, entries: int = _STRETCH_ENTRIES
+) -> list[Indices]:
+    """The rows, cut between groups into stretches of about so many entries."""
+    stretch_of = offsets(entry_counts(pattern, rows, height))[:-1] // entries
+    return np.split(rows, np.flatnonzero(changes(stretch_of))[1:] * height)
 
 
 def _condense(pattern: Pattern, rows: Indices, height: int, width: int) -> tuple[Indices, ...]:

@@ -16,19 +16,21 @@ Result = TypeVar("Result")
 
 _KEPT = 8  # results for one pattern: enough for the shapes that a strategy alternates between
 
+_large_results: list[WeakKeyDictionary[Pattern, Any]] = []
+"""Of each function under `last_per_pattern`."""
+
 
 def per_pattern(
-    analyse: Callable[Concatenate[Pattern, Arguments], Result], kept: int = _KEPT
+    analyse: Callable[Concatenate[Pattern, Arguments], Result],
 ) -> Callable[Concatenate[Pattern, Arguments], Result]:
     """Keep recent results for as long as their pattern lives. A result must not refer to the pattern."""
     results: WeakKeyDictionary[Pattern, dict[Any, Result]] = WeakKeyDictionary()
 
     @wraps(analyse)
     def remembering(pattern: Pattern, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
-        known = results.setdefault(pattern, {})
-        key = *(a.tobytes() if isinstance(a, np.ndarray) else a for a in arguments), *named.items()
+        known, key = results.setdefault(pattern, {}), _key(arguments, named)
         if (result := known.get(key)) is None:
-            if len(known) >= kept:
+            if len(known) >= _KEPT:
                 known.clear()
             result = known[key] = analyse(pattern, *arguments, **named)
         return result
@@ -39,5 +41,30 @@ def per_pattern(
 def last_per_pattern(
     analyse: Callable[Concatenate[Pattern, Arguments], Result],
 ) -> Callable[Concatenate[Pattern, Arguments], Result]:
-    """For a result as large as the matrix, which a plan needs once to be sized and again to be packed."""
-    return per_pattern(analyse, kept=1)
+    """For a result as large as the matrix, which a plan needs once to be sized and again to be packed.
+
+    Only the last is kept, of all patterns: tuning goes back and forth between two orders of the rows.
+    """
+    last: WeakKeyDictionary[Pattern, dict[Any, Result]] = WeakKeyDictionary()
+    _large_results.append(last)
+
+    @wraps(analyse)
+    def remembering(pattern: Pattern, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        key = _key(arguments, named)
+        if (result := last.get(pattern, {}).get(key)) is None:
+            last.clear()
+            result = analyse(pattern, *arguments, **named)
+            last[pattern] = {key: result}
+        return result
+
+    return remembering
+
+
+def forget_large_results() -> None:
+    """Make room for other work. They are worked out again if a plan needs them."""
+    for last in _large_results:
+        last.clear()
+
+
+def _key(arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    return *(a.tobytes() if isinstance(a, np.ndarray) else a for a in arguments), *named.items()

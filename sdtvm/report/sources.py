@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sdtvm.bench.comparison import Comparison, compare, require_comparable
 from sdtvm.errors import Refusal
 from sdtvm.llm.transcript import Round, Transcript
+from sdtvm.matrix.memo import forget_large_results
 from sdtvm.task import Task
 from sdtvm.tuning.choice import best_of
 from sdtvm.tuning.history import History
@@ -41,4 +42,5 @@ def compared(history: History, is_wanted: bool = True) -> Comparison | str:
         require_comparable(history.task)
     except Refusal as refusal:
         return str(refusal)
+    forget_large_results()  # of tuning, since the operands and the opponents need the room
     return compare(history.task, partial(best_of, history))
