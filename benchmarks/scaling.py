@@ -1,4 +1,4 @@
-"""How the time and the host memory of reading, features, packing and export grow with the entries."""
+"""How the time and the host memory of reading, features, packing and export grow with the matrix."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from scipy.io import mmwrite
+from scipy.sparse import coo_array
 
 import sdtvm
 from benchmarks.costs import Figure
@@ -21,9 +24,10 @@ from benchmarks.packing import MATRICES, per_entry
 _SUBJECTS = "power-law graph", "stencil"
 _TASK: dict[str, Any] = {"target": "cuda", "k": 32, "dtype": "float32"}  # no step needs the GPU itself
 _RUNS = 3
+_FEW_ENTRIES = 1000
 
 
-def scaling(sizes: Sequence[int] = (3_000_000, 30_000_000)) -> Iterator[Figure]:
+def scaling(sizes: Sequence[int] = (3_000_000, 30_000_000), rows: int = 10**8) -> Iterator[Figure]:
     """SpMM with the plan that the models pick at the first size. Its code is compiled beforehand."""
     with tempfile.TemporaryDirectory() as folder:
         text, export = Path(folder, "matrix.mtx"), Path(folder, "kernel.sdtvm")
@@ -41,6 +45,19 @@ def scaling(sizes: Sequence[int] = (3_000_000, 30_000_000)) -> Iterator[Figure]:
                 for name, step in steps.items():
                     seconds, peak = map(min, zip(*(cost(step) for _ in range(_RUNS)), strict=True))
                     yield f"{name}: {subject}, {A.nnz:,} entries", per_entry(seconds, peak, A.nnz)
+    yield from hypersparse(rows)
+
+
+def hypersparse(rows: int) -> Iterator[Figure]:
+    """Builds for a square COO matrix of very few entries, with their code cached, beside SciPy's `tocsr`."""
+    places = np.random.default_rng(0).integers(0, rows, (2, _FEW_ENTRIES), np.int32)
+    A = coo_array((np.ones(_FEW_ENTRIES, np.float32), tuple(places)), shape=(rows, rows))
+    steps: dict[str, Callable[[], object]] = {"SciPy's tocsr": A.tocsr}
+    for op, target in product(("spmv", "spmm", "sddmm", "spgemm"), ("llvm", "cuda -arch=sm_90")):
+        steps[f"Build {op} for {target}"] = partial(sdtvm.build, op, A, target=target)
+    for name, step in steps.items():
+        seconds, peak = map(min, zip(*(cost(step) for _ in range(_RUNS)), strict=True))
+        yield f"{name}: {A.nnz:,} entries in {rows:,} rows", f"{seconds:.2f} s, {peak / 1e6:,.0f} MB"
 
 
 def cost(step: Callable[[], object]) -> tuple[float, int]:

@@ -5,6 +5,7 @@ from sdtvm.formats.binned import Binned
 from sdtvm.formats.blocked import Blocked
 from sdtvm.formats.csr import Csr
 from sdtvm.formats.diagonals import Diagonals
+from sdtvm.formats.empty_rows import EmptyRows
 from sdtvm.formats.format import PADDING, Format, Part
 from sdtvm.formats.merge_path import MergePath
 from sdtvm.formats.packing import pack, part_names
@@ -20,6 +21,7 @@ __all__ = [
     "Blocked",
     "Csr",
     "Diagonals",
+    "EmptyRows",
     "Format",
     "MergePath",
     "PaddedBins",

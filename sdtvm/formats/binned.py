@@ -38,14 +38,14 @@ class Binned(Segmented):
         return range(floor_log2(self.slots), -1, -1)
 
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        lengths = pattern.lengths[rows]
+        lengths = pattern.lengths_of(rows)
         positions = padded_size(lengths, self.run)
         self.require_addressable("positions", positions)
         self.require_addressable("slots", int((1 << self._bin_of(lengths)).sum(dtype=np.int64)))
         return positions * (8 + itemsize) + 8 * (len(rows) + 2 * self.slots)
 
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        table, rows_in_block, sizes = self.arrange(rows, pattern.lengths[rows])
+        table, rows_in_block, sizes = self.arrange(rows, pattern.lengths_of(rows))
         arrays, entries = pack_rows(pattern, table, self.run)
         work = np.diff(arrays["starts"][offsets(rows_in_block)]) * self.run + ROW_COST * rows_in_block
         return Part({**arrays, "rows": table}, entries, work, sizes)

@@ -63,10 +63,22 @@ def pack_bins(analysis: RowAnalysis, parts: Sequence[tuple[Indices, Demand]], si
     blocks["table_log2"] = np.maximum.reduceat(table_log2(analysis)[rows], first_jobs)
     blocks["workspace"], cuts, workspace = _slices(asked["workspace"][leaders], sizing.most_workspace)
 
-    starts = np.append(0, np.cumsum(blocks["shares"]))
+    starts = np.concatenate([[0], np.cumsum(blocks["shares"])])
     blocks = np.repeat(blocks, blocks["shares"])
     blocks["share"] = np.arange(len(blocks)) - np.repeat(starts[:-1], np.diff(starts))
     return Bins(rows, blocks, tuple(map(int, starts[cuts])), _room_words(asked, sizing), workspace)
+
+
+def with_empty_rows(bins: Bins, like: Bins, rows: Indices, threads: int) -> Bins:
+    """With blocks for these rows at the end of the last launch. `like` holds a single empty row."""
+    jobs = threads >> int(like.blocks["team_log2"][0])
+    blocks = np.concatenate([bins.blocks, np.broadcast_to(like.blocks, -(-len(rows) // jobs))])
+    added = blocks[len(bins.blocks) :]
+    added["first_job"] = np.arange(len(bins.rows), len(bins.rows) + len(rows), jobs)
+    added["jobs"] = np.minimum(len(bins.rows) + len(rows) - added["first_job"], jobs)
+    cuts = 0, *bins.cuts[1:-1], len(blocks)
+    room_words = max(bins.room_words, like.room_words)
+    return Bins(np.concatenate([bins.rows, rows]), blocks, cuts, room_words, bins.workspace_words)
 
 
 def _for_all_rows(name: str, parts: Sequence[tuple[Indices, Demand]]) -> NDArray[np.signedinteger]:

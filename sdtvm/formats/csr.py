@@ -38,7 +38,7 @@ class Csr(Format):
 
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
         rows_per_block = self.slots // self.lanes
-        bounds = np.append(pattern.indptr[:-1:rows_per_block], pattern.nnz)
+        bounds = np.concatenate([pattern.indptr[:-1:rows_per_block], [pattern.nnz]])
         return Part(
             arrays={"starts": pattern.indptr, "columns": pattern.indices},
             entries=None,

@@ -39,7 +39,7 @@ class MergePath(Segmented):
     """
 
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        lengths = pattern.lengths[rows]
+        lengths = pattern.lengths_of(rows)
         pieces = int((-(-lengths[lengths > self.share] // self.share)).sum())
         positions = padded_size(lengths, self.run) + pieces * (self.run - 1)
         self.require_addressable("positions", positions)
@@ -48,7 +48,7 @@ class MergePath(Segmented):
         return positions * (8 + itemsize) + tables
 
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        is_long = pattern.lengths[rows] > self.share
+        is_long = pattern.lengths_of(rows) > self.share
         pieces, short_rows = cut_rows(pattern, rows[is_long], self.share), rows[~is_long]
         numbers = np.arange(len(pieces.rows), dtype=np.int32)
         if self.by_column:
@@ -57,11 +57,11 @@ class MergePath(Segmented):
 
         segment_rows = np.concatenate([pieces.rows, short_rows])
         firsts = np.concatenate([pieces.firsts, pattern.indptr[short_rows]])
-        lengths = np.concatenate([pieces.lengths, pattern.lengths[short_rows]])
+        lengths = np.concatenate([pieces.lengths, pattern.lengths_of(short_rows)])
         arrays, entries = pack_segments(pattern, firsts, lengths, self.run)
 
         cut_blocks = len(pieces.rows)
-        bounds = np.concatenate([np.arange(cut_blocks), cut_blocks + self._cuts(pattern.lengths[short_rows])])
+        bounds = np.concatenate([np.arange(cut_blocks), cut_blocks + self._cuts(lengths[cut_blocks:])])
         shares = np.zeros((len(bounds), 4), np.int32)
         shares[:, 0] = bounds
         shares[:-1, 1] = floor_log2(self.slots) - ceil_log2(np.diff(bounds))
@@ -78,4 +78,4 @@ class MergePath(Segmented):
         # A row counts for at least one lane's entries, so no share has more rows than slots.
         cost = np.maximum(lengths, self.entries_per_lane)
         share_of = (np.cumsum(cost, dtype=np.int64) - cost) // self.share
-        return np.append(np.flatnonzero(np.diff(share_of, prepend=-1)), len(lengths))
+        return np.concatenate([np.flatnonzero(np.diff(share_of, prepend=-1)), [len(lengths)]])

@@ -22,11 +22,7 @@ def part_names(formats: Sequence[Format]) -> list[str]:
 
 def pack(pattern: Pattern, formats: Sequence[Format], rows: Sequence[Indices]) -> Packing:
     """Pack `rows[i]` in `formats[i]`. Every row must be in exactly one part."""
-    owners = np.bincount(np.concatenate(rows), minlength=pattern.rows)
-    if (owners != 1).any():
-        row = int(np.argmax(owners != 1))
-        raise Refusal(f"a decomposition must put each row in one part, but row {row} is in {owners[row]}")
-
+    _require_partition(pattern, rows)
     parts = [layout.pack(pattern, members) for layout, members in zip(formats, rows, strict=True)]
     value_map, value_offsets = _join_entries(pattern, parts)
     packed = [
@@ -34,6 +30,20 @@ def pack(pattern: Pattern, formats: Sequence[Format], rows: Sequence[Indices]) -
         for name, part, offset in zip(part_names(formats), parts, value_offsets, strict=True)
     ]
     return Packing(pattern.shape, pattern.nnz, tuple(packed), value_map)
+
+
+def _require_partition(pattern: Pattern, rows: Sequence[Indices]) -> None:
+    is_taken = np.zeros(pattern.rows, np.bool_)
+    for members in map(np.asarray, rows):
+        if len(members) and not 0 <= members.min() <= members.max() < pattern.rows:
+            raise Refusal(
+                f"a part's rows are {members.min()} to {members.max()}, and the matrix has {pattern.rows}"
+            )
+        is_taken[members] = True
+    if sum(map(len, rows)) != pattern.rows or not is_taken.all():
+        owners = np.bincount(np.concatenate(rows), minlength=pattern.rows)
+        row = int(np.argmax(owners != 1))
+        raise Refusal(f"a decomposition must put each row in one part, but row {row} is in {owners[row]}")
 
 
 def _join_entries(pattern: Pattern, parts: Sequence[Part]) -> tuple[Indices | None, list[int]]:

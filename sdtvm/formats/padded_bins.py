@@ -66,7 +66,9 @@ class PaddedBins(Binned):
             "columns": look_up(pattern.indices, entries, PADDING),
             "rows": look_up(np.concatenate([pieces.rows, whole]), table, PADDING),
             "pieces": np.stack(
-                [np.append(pieces.leaders, 0), np.append(pieces.counts, 1)], 1, dtype=np.int32
+                [np.pad(pieces.leaders, (0, 1)), np.pad(pieces.counts, (0, 1), constant_values=1)],
+                1,
+                dtype=np.int32,
             ),
         }
         sizes["cut_blocks"] = len(pieces.rows)

@@ -83,16 +83,16 @@ def map_products(product: Product, threads: int, entry_bytes: int, limit: int, w
                     map_bytes += nbytes
     while map_bytes > allowance(c_bytes, limit):  # C is smaller than expected
         map_bytes -= kept.pop()[2]
-    is_mapped = np.zeros(product.shape[0], np.bool_)
+    is_mapped = np.zeros(len(product.rows.products), np.bool_)
     for rows, _, _ in kept:
         is_mapped[rows.start : rows.stop] = True
-    return _join(is_mapped, [arrays for _, arrays, _ in kept if arrays])
+    return _join(product, is_mapped, [arrays for _, arrays, _ in kept if arrays])
 
 
 def _chunks(product: Product, entry_bytes: int) -> Iterator[range]:
     """Runs of rows, without those whose map is sure to be out of all proportion."""
     products, bound = product.rows.products, product.rows.column_bound
-    done, start = np.append(0, np.cumsum(products)), 0
+    done, start = np.concatenate([[0], np.cumsum(products)]), 0
     # A sort key holds a product's row, column and number in 63 bits.
     most_rows = min(_CHUNK_ROWS, 1 << (63 - product.shape[1].bit_length() - _CHUNK_PRODUCTS.bit_length()))
     while start < len(products):
@@ -116,7 +116,7 @@ class _Sorted(NamedTuple):
 
 def _map_chunk(product: Product, threads: int, rows: range) -> tuple[int, dict[str, NDArray]]:
     """The rows' number of entries in C, and their part of each array."""
-    A, B, size = product.A.pattern, product.B.pattern, threads * STEPS
+    A, B, size = product.A.pattern.compact, product.B.pattern, threads * STEPS
     first_entry = int(A.indptr[rows.start])
     in_a, in_b = entries_of(B, A.indices[first_entry : A.indptr[rows.stop]])
     if not (count := len(in_a)):
@@ -182,7 +182,7 @@ def _sort(product: Product, rows: range, columns: Indices) -> _Sorted:
     keys = (((row << product.shape[1].bit_length()) | columns) << number_bits) | np.arange(len(row))
     keys.sort()
     entries = keys >> number_bits
-    run_ends = np.append(np.flatnonzero(entries[1:] != entries[:-1]) + 1, len(row))
+    run_ends = np.concatenate([np.flatnonzero(entries[1:] != entries[:-1]) + 1, [len(row)]])
     return _Sorted(keys & ((1 << number_bits) - 1), row + rows.start, run_ends)
 
 
@@ -215,7 +215,9 @@ def _warp_starts(in_c: _Sorted, cuts: NDArray[np.intp], warps: int) -> tuple[NDA
     return row, run - first_run
 
 
-def _join(is_mapped: NDArray[np.bool_], parts: list[dict[str, NDArray]]) -> ProductMap:
+def _join(product: Product, is_mapped: NDArray[np.bool_], parts: list[dict[str, NDArray]]) -> ProductMap:
+    """The arguments count rows as `product.rows` does, and the map counts them as A does."""
+    is_mapped = product.for_every_row(is_mapped, False, np.bool_)
     if not parts:
         return ProductMap(is_mapped, {}, 0)
     spans = 0
@@ -223,6 +225,7 @@ def _join(is_mapped: NDArray[np.bool_], parts: list[dict[str, NDArray]]) -> Prod
         part["map_warps"][:, 0] += spans
         spans += len(part["map_spans"])
     arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+    arrays["map_warps"][:, 1] = product.A.pattern.compact_rows[arrays["map_warps"][:, 1]]
     piece, pieces, workspace = arrays["map_pieces"].T
     words = (pieces > 1) * (piece == 0) * (2 + 2 * pieces)  # a counter, and a float64 for each piece
     workspace[:] = np.cumsum(words) - (2 + 2 * pieces)

@@ -44,10 +44,10 @@ class Pieces(NamedTuple):
 
 def cut_rows(pattern: Pattern, rows: Indices, share: int) -> Pieces:
     """Each of these rows in the fewest pieces of at most `share` entries."""
-    counts = -(-pattern.lengths[rows] // share)
+    counts = -(-pattern.lengths_of(rows) // share)
     rows, leaders, counts = (np.repeat(field, counts) for field in (rows, offsets(counts)[:-1], counts))
     rank = np.arange(len(rows)) - leaders
-    begin, end = ((pattern.lengths[rows] * cut // counts).astype(np.int32) for cut in (rank, rank + 1))
+    begin, end = ((pattern.lengths_of(rows) * cut // counts).astype(np.int32) for cut in (rank, rank + 1))
     return Pieces(rows, pattern.indptr[rows] + begin, end - begin, leaders, counts)
 
 
@@ -58,7 +58,8 @@ def padded_size(lengths: Indices, run: int) -> int:
 
 def pack_rows(pattern: Pattern, table: Indices, run: int) -> tuple[dict[str, Indices], Indices]:
     """`pack_segments` of whole rows. PADDING in the table gives an empty segment."""
-    return pack_segments(pattern, look_up(pattern.indptr, table, 0), look_up(pattern.lengths, table, 0), run)
+    firsts = look_up(pattern.indptr, table, 0)
+    return pack_segments(pattern, firsts, look_up(pattern.indptr[1:], table, 0) - firsts, run)
 
 
 def pack_segments(

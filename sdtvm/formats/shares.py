@@ -46,7 +46,7 @@ def share_out(steps: NDArray[np.integer], store_cost: int, blocks: int, least_pi
 
 def _shares(steps: NDArray[np.integer], firsts: NDArray[np.integer], cuts: NDArray[np.integer]) -> Share:
     """For runs of windows that begin at `firsts`, and go to `cuts` blocks each."""
-    bounds = np.append(firsts, len(steps))
+    bounds = np.concatenate([firsts, [len(steps)]])
     starts = offsets(steps)[bounds].astype(np.int64)
     run = np.repeat(np.arange(len(cuts)), cuts)
     piece, pieces, length = np.arange(len(run)) - offsets(cuts)[run], cuts[run], np.diff(starts)[run]

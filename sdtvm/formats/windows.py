@@ -115,7 +115,7 @@ class Windows(Format):
         arrays |= {
             "columns": columns.ravel(),
             "rows": grouped(rows, self.height).ravel(),
-            "ends": np.append(starts[1:], starts[-1]),  # the kernel reads one window ahead
+            "ends": np.concatenate([starts[1:], starts[-1:]]),  # the kernel reads one window ahead
             "shares": np.stack(shares, axis=1).astype(np.int32),
         }
         carry_rows = self.height * int(np.count_nonzero(shares.pieces > 1))

@@ -35,12 +35,14 @@ def canonical(pattern: Pattern) -> Canonical:
     if np.any((indices[1:] < indices[:-1]) & ~row_starts(pattern)[1:]):
         places = np.arange(pattern.nnz, dtype=np.int32) if order is None else order
         # Stable, so that repeats keep their order; and quick, since the rows are already in order.
-        by_column = np.argsort((expand(pattern.indptr).astype(np.int64) << 32) | indices, kind="stable")
+        by_column = np.argsort(
+            (expand(pattern.compact.indptr).astype(np.int64) << 32) | indices, kind="stable"
+        )
         indices, order = indices[by_column], places[by_column]
     indptr, starts = distinct_runs(pattern, indices)
     if len(starts) == pattern.nnz:
         return Canonical(Pattern(pattern.shape, pattern.indptr, indices), order)
-    runs = np.append(starts, pattern.nnz).astype(np.int32)
+    runs = np.concatenate([starts, [pattern.nnz]], dtype=np.int32)
     return Canonical(Pattern(pattern.shape, indptr, indices[starts]), order, runs)
 
 
@@ -49,11 +51,16 @@ def distinct_runs(pattern: Pattern, keys: Indices) -> tuple[Indices, NDArray[np.
     is_first = row_starts(pattern)
     is_first[1:] |= keys[1:] != keys[:-1]
     starts = np.flatnonzero(is_first)
-    return np.searchsorted(starts, pattern.indptr).astype(np.int32), starts
+    if len(starts) == pattern.nnz:
+        return pattern.indptr, starts
+    indptr = np.searchsorted(starts, pattern.compact.indptr).astype(np.int32)
+    if pattern.is_hypersparse:  # an empty row starts where the next filled one does
+        indptr = np.repeat(indptr, np.diff(pattern.filled_rows, prepend=-1, append=pattern.rows))
+    return indptr, starts
 
 
 def row_starts(pattern: Pattern) -> NDArray[np.bool_]:
     """Whether each entry is the first of its row."""
     is_first = np.zeros(pattern.nnz + 1, np.bool_)
-    is_first[pattern.indptr] = True
+    is_first[pattern.compact.indptr] = True
     return is_first[:-1]

@@ -12,6 +12,10 @@ Indices = NDArray[np.int32]
 
 MAX_INDEX = 2**31 - 1
 
+# With fewer rows, or fewer for each entry, it is affordable to analyse them all for every strategy.
+_HYPERSPARSE_ROWS, _HYPERSPARSE_ROWS_PER_ENTRY = 1 << 20, 4
+_SCANNED_ROWS = 1 << 16  # at once: the temporary arrays of this many stay in the cache
+
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
@@ -44,13 +48,57 @@ class Pattern:
         """The number of entries in each row."""
         return np.diff(self.indptr)
 
+    def lengths_of(self, rows: NDArray[np.integer]) -> Indices:
+        """`lengths[rows]`, in time and memory that follow these rows alone."""
+        return self.indptr[1:][rows] - self.indptr[:-1][rows]
+
+    @property
+    def is_hypersparse(self) -> bool:
+        """Whether the rows are very many, and far outnumber the entries. Most are then empty."""
+        return self.rows >= max(_HYPERSPARSE_ROWS, _HYPERSPARSE_ROWS_PER_ENTRY * self.nnz)
+
+    @cached_property
+    def filled_rows(self) -> Indices:
+        """The rows that have entries, ascending."""
+        return self._rows_where(np.less, np.empty(min(self.rows, self.nnz), np.int32)).copy()
+
+    @cached_property
+    def empty_rows(self) -> Indices:
+        """The others, ascending."""
+        return self._rows_where(np.equal, np.empty(self.rows - len(self.filled_rows), np.int32))
+
+    def _rows_where(self, compare: np.ufunc, out: Indices) -> Indices:
+        """The rows whose start and end compare so, in the start of `out`."""
+        count = 0
+        for first in range(0, self.rows, _SCANNED_ROWS):
+            bounds = self.indptr[first : first + _SCANNED_ROWS + 1]
+            found = np.flatnonzero(compare(bounds[:-1], bounds[1:]))
+            np.add(found, first, out=out[count : count + len(found)], casting="unsafe")
+            count += len(found)
+        return out[:count]
+
+    @property
+    def compact(self) -> Pattern:
+        """What analyses read: the `filled_rows` alone if the pattern is hypersparse, and else all of it."""
+        return self._without_empty_rows if self.is_hypersparse else self
+
+    @property
+    def compact_rows(self) -> Indices:
+        """For each row of `compact`, its number here."""
+        return self.filled_rows if self.is_hypersparse else np.arange(self.rows, dtype=np.int32)
+
+    @cached_property
+    def _without_empty_rows(self) -> Pattern:
+        indptr = np.concatenate([self.indptr[self.filled_rows], self.indptr[-1:]])
+        return Pattern((len(self.filled_rows), self.cols), indptr, self.indices, self.order)
+
     @property
     def mean_length(self) -> float:
         return self.nnz / max(self.rows, 1)
 
     @cached_property
     def max_length(self) -> int:
-        return int(self.lengths.max(initial=0))
+        return int(self.compact.lengths.max(initial=0))
 
     @cached_property
     def column_bounds(self) -> tuple[Indices, Indices]:
@@ -64,8 +112,9 @@ class Pattern:
 
     def entries_of(self, rows: NDArray[np.integer], dtype: DTypeLike = np.int32) -> NDArray:
         """The entries of these rows, one row after another. Rows that repeat may need a wider `dtype`."""
-        lengths = self.lengths[rows]
-        entries = np.repeat(self.indptr[rows] - (np.cumsum(lengths, dtype=dtype) - lengths), lengths)
+        starts = self.indptr[rows]
+        lengths = self.indptr[1:][rows] - starts
+        entries = np.repeat(starts - (np.cumsum(lengths, dtype=dtype) - lengths), lengths)
         entries += np.arange(len(entries), dtype=dtype)
         return entries
 

@@ -83,7 +83,7 @@ def _of_pattern(A: Pattern) -> tuple[float, ...]:
 
 
 def _shape(A: Pattern, sample: Sample) -> PatternFeatures:
-    lengths, columns = A.lengths, sample.columns
+    lengths, columns = A.compact.lengths, sample.columns
     spans = sample.by_row(np.maximum, columns) - sample.by_row(np.minimum, columns) + 1
     return PatternFeatures(
         rows=A.rows,
@@ -91,11 +91,11 @@ def _shape(A: Pattern, sample: Sample) -> PatternFeatures:
         entries=A.nnz,
         density=_ratio(A.nnz, A.rows * A.cols),
         mean_row_length=A.mean_length,
-        median_row_length=float(np.median(_some(lengths))) if A.rows else 0,
+        median_row_length=float(np.median(_some_lengths(A))) if A.rows else 0,
         max_row_length=A.max_length,
-        row_length_spread=_spread(lengths),
+        row_length_spread=_spread(lengths, A.rows),
         empty_row_share=_ratio(A.rows - np.count_nonzero(lengths), A.rows),
-        short_row_share=_ratio(np.count_nonzero(lengths <= _SHORT), A.rows),
+        short_row_share=_ratio(A.rows - np.count_nonzero(lengths > _SHORT), A.rows),
         long_row_share=_ratio(lengths[lengths > _LONG].sum(), A.nnz),
         bandwidth=_ratio(spans.sum(), len(spans) * A.cols),
         diagonal_distance=_ratio(
@@ -110,8 +110,11 @@ def _shape(A: Pattern, sample: Sample) -> PatternFeatures:
 
 
 def _fills(A: Pattern, sample: Sample) -> RepresentationFeatures:
-    slices = np.maximum.reduceat(A.lengths, np.arange(0, A.rows, _SLICE))
-    lengths = np.clip(_some(A.lengths), 1, _LONG)
+    firsts = (
+        np.flatnonzero(changes(A.filled_rows // _SLICE)) if A.is_hypersparse else np.arange(0, A.rows, _SLICE)
+    )
+    slices = np.maximum.reduceat(A.compact.lengths, firsts)
+    lengths = np.clip(_some_lengths(A), 1, _LONG)
     binned = _SHORT * np.exp2(np.ceil(np.log2(np.ceil(lengths / _SHORT))))
     return RepresentationFeatures(
         ell_fill=_ratio(A.nnz, A.rows * A.max_length),
@@ -153,7 +156,7 @@ def _dense_product(A: Pattern, itemsize: int, k: int) -> OperatorFeatures:
         width=k,
         value_bytes=itemsize,
         products=A.nnz * k,
-        product_spread=_spread(A.lengths),
+        product_spread=_spread(A.compact.lengths, A.rows),
         heaviest_row_share=_ratio(A.max_length, A.nnz),
         operand_bytes=A.cols * k * itemsize,
         output_bytes=A.rows * k * itemsize,
@@ -165,8 +168,9 @@ def _dense_product(A: Pattern, itemsize: int, k: int) -> OperatorFeatures:
 
 def _sparse_product(A: Pattern, B: Pattern, itemsize: int) -> OperatorFeatures:
     """The rows of C are judged by a few, drawn in proportion to their products."""
+    rows, A = A.rows, A.compact
     before = np.zeros(A.nnz + 1, np.int64)
-    np.cumsum(B.lengths[A.indices], out=before[1:])
+    np.cumsum(B.lengths_of(A.indices) if B.is_hypersparse else B.lengths[A.indices], out=before[1:])
     starts, total = before[A.indptr], int(before[-1])
     products = np.diff(starts)
     strata = (np.arange(_DRAWN_ROWS) + 0.5) * total / _DRAWN_ROWS
@@ -177,7 +181,7 @@ def _sparse_product(A: Pattern, B: Pattern, itemsize: int) -> OperatorFeatures:
         width=B.mean_length,
         value_bytes=itemsize,
         products=total,
-        product_spread=_spread(products),
+        product_spread=_spread(products, rows),
         heaviest_row_share=_ratio(products.max(initial=0), total),
         operand_bytes=B.nnz * (4 + itemsize),
         output_bytes=_ratio(total, compression) * (4 + itemsize),
@@ -200,14 +204,14 @@ def _row_of_product(A: Pattern, B: Pattern, before: NDArray[np.int64], row: int)
     return min(distinct * growth, window), window
 
 
-def _some(lengths: NDArray[np.integer]) -> NDArray[np.integer]:
-    return lengths[:: len(lengths) // _ROWS | 1]
+def _some_lengths(A: Pattern) -> NDArray[np.integer]:
+    return A.lengths_of(np.arange(0, A.rows, A.rows // _ROWS | 1))
 
 
-def _spread(counts: NDArray[np.integer]) -> float:
-    """The standard deviation over the mean."""
+def _spread(counts: NDArray[np.integer], rows: int) -> float:
+    """The standard deviation over the mean, of a count for each of the rows. Zeros may be left out."""
     total, squares = float(counts.sum(dtype=np.int64)), float(np.square(counts, dtype=np.float64).sum())
-    return math.sqrt(max(_ratio(squares * len(counts), total**2) - 1, 0))
+    return math.sqrt(max(_ratio(squares * rows, total**2) - 1, 0))
 
 
 def _ratio(part: SupportsFloat, whole: SupportsFloat) -> float:

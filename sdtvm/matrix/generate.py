@@ -13,6 +13,8 @@ from scipy.sparse import bsr_array, csr_array
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
+from sdtvm.matrix.grouping import changes
+
 Integers = NDArray[np.integer]
 
 _PATTERN_SEED, _VALUE_SEED = 0, 1
@@ -73,7 +75,7 @@ def rmat(scale: int = 20, edge_factor: int = 16) -> csr_array:
     labels = rng.permutation(vertices)
     edges = labels[edges >> scale] << scale | labels[edges & (vertices - 1)]
     edges.sort()
-    edges = edges[np.append(True, edges[1:] != edges[:-1])]
+    edges = edges[changes(edges)]
     indptr = np.searchsorted(edges, np.arange(vertices + 1) << scale)
     return with_values(indptr, edges & (vertices - 1), vertices)
 
@@ -171,7 +173,7 @@ def _of_blocks(indptr: Integers, indices: Integers, block_cols: int, block: int)
 
 
 def _offsets(lengths: Integers) -> Integers:
-    return np.append(0, lengths.cumsum())
+    return np.concatenate([[0], lengths.cumsum()])
 
 
 def with_values(indptr: Integers, indices: Integers, cols: int) -> csr_array:

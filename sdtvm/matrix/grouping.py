@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from sdtvm.matrix.csr import Indices, Pattern
 
+_GROUPS_PER_SEARCH = (
+    4  # passing over this many groups costs about as much as finding one entry's by bisection
+)
+
 
 def group_columns(shape: tuple[int, int], indptr: Indices, row: Indices) -> Pattern:
     """The pattern of entries given column by column, as in CSC."""
@@ -42,6 +46,10 @@ def transpose(pattern: Pattern) -> Pattern:
 
 def expand(indptr: Indices) -> Indices:
     """The group of each entry: [0, 2, 2, 3] gives [0, 0, 2]."""
+    if len(indptr) > _GROUPS_PER_SEARCH * (entries := int(indptr[-1])):
+        return np.searchsorted(indptr[1:], np.arange(indptr[0], entries, dtype=indptr.dtype), "right").astype(
+            np.int32
+        )
     return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
 
 

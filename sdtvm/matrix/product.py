@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from sdtvm.matrix.canonical import Canonical, canonical, distinct_runs
 from sdtvm.matrix.csr import MAX_INDEX, Indices, Pattern
@@ -45,7 +45,7 @@ class ColumnMasks:
 
 @dataclass(frozen=True, eq=False)
 class RowAnalysis:
-    """One figure of each kind for each row of the product."""
+    """One figure of each kind for each of some rows of the product."""
 
     entries: Counts
     """Of A."""
@@ -59,6 +59,11 @@ class RowAnalysis:
     low: Counts
     high: Counts
     """The window: the first and last column that the row reaches, or 0 and -1."""
+
+    @staticmethod
+    def of_empty_row() -> RowAnalysis:
+        zero = np.zeros(1, np.int64)
+        return RowAnalysis(zero, zero, zero, zero, zero, low=zero, high=zero - 1)
 
     def of(self, rows: NDArray[np.bool_] | Indices) -> RowAnalysis:
         """The analysis of just these rows."""
@@ -97,19 +102,44 @@ class Product:
 
     @cached_property
     def rows(self) -> RowAnalysis:
-        A, B = self.A.pattern, self.B.pattern
-        (lowest, highest), mask_lengths = B.column_bounds, np.diff(self.masks.indptr)
-        products = self._over_entries(np.add, B.lengths)
+        """Of each row of `A.pattern.compact`: so of every row, unless A is hypersparse."""
+        A, B = self.A.pattern.compact, self.B.pattern
+        # B's figures are found for each of its rows, or for each entry of A if those are fewer.
+        named, places = (A.indices, slice(None)) if A.nnz < B.rows else (slice(None), A.indices)
+        starts, stops, mask_starts, mask_stops = (
+            bounds[named] for indptr in (B.indptr, self.masks.indptr) for bounds in (indptr[:-1], indptr[1:])
+        )
+        lengths, mask_lengths = stops - starts, mask_stops - mask_starts
+        lowest, highest, is_filled = np.full_like(lengths, MAX_INDEX), np.zeros_like(lengths), lengths > 0
+        lowest[is_filled], highest[is_filled] = B.indices[starts[is_filled]], B.indices[stops[is_filled] - 1]
+
+        def over_entries(combine: np.ufunc, of_b_row: Indices) -> Counts:
+            """For each row of A, a figure of the rows of B that it names, combined. An empty row gets 0."""
+            combined, filled = np.zeros(A.rows, np.int64), A.lengths > 0
+            # A row names each row of B once, so no sum passes B's number of entries.
+            combined[filled] = combine.reduceat(of_b_row[places], A.indptr[:-1][filled], dtype=np.int32)
+            return combined
+
+        products = over_entries(np.add, lengths)
         is_empty = products == 0
         return RowAnalysis(
             A.lengths.astype(np.int64),
             products,
-            self._over_entries(np.add, mask_lengths),
-            self._over_entries(np.maximum, B.lengths),
-            self._over_entries(np.maximum, mask_lengths),
-            np.where(is_empty, 0, self._over_entries(np.minimum, lowest)),
-            np.where(is_empty, -1, self._over_entries(np.maximum, highest)),
+            over_entries(np.add, mask_lengths),
+            over_entries(np.maximum, lengths),
+            over_entries(np.maximum, mask_lengths),
+            np.where(is_empty, 0, over_entries(np.minimum, lowest)),
+            np.where(is_empty, -1, over_entries(np.maximum, highest)),
         )
+
+    def for_every_row(self, figures: NDArray, of_empty_row: int, dtype: DTypeLike) -> NDArray:
+        """From a figure for each of `rows`, one for each row of A."""
+        if not self.A.pattern.is_hypersparse:
+            return figures.astype(dtype, copy=False)
+        rows = self.shape[0]  # zeros take no memory until they are written
+        spread = np.full(rows, of_empty_row, dtype) if of_empty_row else np.zeros(rows, dtype)
+        spread[self.A.pattern.filled_rows] = figures
+        return spread
 
     @cached_property
     def compression(self) -> float:
@@ -149,20 +179,12 @@ class Product:
 
     def _columns_of(self, row: int) -> int:
         """The entries of a row of C, or of a very heavy one, those that its first products give."""
-        A, B = self.A.pattern, self.B.pattern
+        A, B = self.A.pattern.compact, self.B.pattern
         named = A.indices[A.indptr[row] : A.indptr[row + 1]]
-        named = named[: np.searchsorted(np.cumsum(B.lengths[named]), _MOST_COUNTED_PRODUCTS) + 1]
+        named = named[: np.searchsorted(np.cumsum(B.lengths_of(named)), _MOST_COUNTED_PRODUCTS) + 1]
         return int(np.count_nonzero(np.diff(np.sort(B.indices[B.entries_of(named, np.int64)])))) + 1
-
-    def _over_entries(self, combine: np.ufunc, of_b_row: Indices) -> Counts:
-        """For each row of A, a figure of the rows of B that it names, combined. An empty row gets 0."""
-        A = self.A.pattern
-        combined, filled = np.zeros(A.rows, np.int64), A.lengths > 0
-        # A row names each row of B once, so no sum passes B's number of entries.
-        combined[filled] = combine.reduceat(of_b_row[A.indices], A.indptr[:-1][filled], dtype=np.int32)
-        return combined
 
 
 def entries_of(pattern: Pattern, rows: NDArray[np.integer]) -> tuple[Counts, Counts]:
     """The entries of these rows in turn: each one's place in `rows`, and its place in the pattern."""
-    return np.repeat(np.arange(len(rows)), pattern.lengths[rows]), pattern.entries_of(rows, np.int64)
+    return np.repeat(np.arange(len(rows)), pattern.lengths_of(rows)), pattern.entries_of(rows, np.int64)

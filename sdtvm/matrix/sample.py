@@ -45,7 +45,7 @@ class Sample:
             # Few columns cannot be thinned so, and are cut off.
             limit = np.quantile(marks[:: len(marks) // 1000], _ENTRIES / len(marks), method="lower")
             kept = np.flatnonzero(marks <= limit)[: 4 * _ENTRIES]
-        owners = np.searchsorted(np.cumsum(pattern.lengths[rows]), kept, "right")
+        owners = np.searchsorted(np.cumsum(pattern.lengths_of(rows)), kept, "right")
         return Sample(rows[owners], columns[kept].astype(np.int64))
 
     def __len__(self) -> int:

@@ -49,7 +49,8 @@ class _LaneReducer:
         (columns,) = (loop for loop in loops if ir.axis_of(loop) == "threadIdx.x")
         self.column_lane, self.column_lanes = columns.loop_var, int(columns.extent)
         self.warp_slots = WARP // self.column_lanes
-        self.totals = ir.find(self.lanes, tirx.BufferStore)[-1].buffer
+        (rows,) = (loop for loop in loops if nest.has_role(loop, nest.Role.ROWS))
+        self.totals = ir.find(rows, tirx.BufferStore)[0].buffer  # a row begins by setting them
         self.height = int(self.totals.shape[0])
 
     def build(self) -> tirx.Stmt:

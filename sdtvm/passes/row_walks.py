@@ -6,7 +6,8 @@ from tvm import tirx
 from tvm.ir import Expr
 
 from sdtvm import ir
-from sdtvm.formats import Binned, Csr, MergePath, PaddedBins, SlicedEll
+from sdtvm.formats import Binned, Csr, EmptyRows, MergePath, PaddedBins, SlicedEll
+from sdtvm.formats.empty_rows import WORD_ROWS
 from sdtvm.formats.sliced_ell import SHORT_PADDING
 from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import floor_log2
@@ -48,6 +49,13 @@ def _csr(layout: Csr, scope: Scope) -> Walk:
     row = scope.let("row", scope.block * (layout.slots // layout.lanes) + scope.member)
     bounds = tirx.min(row, row_count), tirx.min(row + 1, row_count)
     return Walk(shift, row, row < row_count, [segment_leg(scope, bounds, shift)])
+
+
+@walk_of.register
+def _empty_rows(layout: EmptyRows, scope: Scope) -> Walk:
+    row = scope.let("row", scope.block * layout.slots + scope.member)
+    word = scope.let("word", scope.array("bits")[row >> floor_log2(WORD_ROWS)])
+    return Walk(0, row, tirx.NE((word >> (row & (WORD_ROWS - 1))) & 1, 0), legs=[])
 
 
 @walk_of.register

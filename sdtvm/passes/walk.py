@@ -96,6 +96,7 @@ class Walk:
     has_row: Expr
     """False in the places that pad a block."""
     legs: Sequence[Leg]
+    """A format that holds no entries has none."""
     height: int = 1
     cut: Cut | None = None
     """Only for single rows."""

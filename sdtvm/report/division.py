@@ -18,7 +18,7 @@ from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.task import SpgemmTask, Task
 
-_CHUNK = 1 << 22  # entries at a time: their temporaries stay small beside a large matrix
+_CHUNK = 1 << 20  # entries at a time: their temporaries stay small beside a large matrix
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,11 @@ class Division:
     """If the plan reorders the rows: for each place in its order, the pattern's row."""
 
     def chunks(self, of_rows: NDArray) -> Iterator[tuple[NDArray, Indices, NDArray[np.uint8]]]:
-        """For some entries at a time: each one's row's element of `of_rows`, its column and its owner."""
-        indptr = self.pattern.indptr
+        """For some entries at a time: each one's row's element of `of_rows`, its column and its owner.
+
+        `of_rows` has an element for each row of `pattern.compact`.
+        """
+        indptr = self.pattern.compact.indptr
         for start in range(0, self.pattern.nnz, _CHUNK):
             stop = min(start + _CHUNK, self.pattern.nnz)
             first, end = np.searchsorted(indptr, [start, stop - 1], "right")
@@ -87,7 +90,8 @@ def _of_product(task: SpgemmTask, plan: Plan) -> list[Division]:
             about = "Where each product goes was worked out in the build, and a call only replays that."
             parts.append(Part("ProductMap", about, f"rows: {np.count_nonzero(product_map.is_mapped):,}"))
         title = f"A, by the accumulator that {job} in C"
-        found.append(Division(title, pattern, parts, np.repeat(of_rows, pattern.lengths)))
+        owners = np.repeat(of_rows[pattern.compact_rows], pattern.compact.lengths)
+        found.append(Division(title, pattern, parts, owners))
     return found
 
 
@@ -96,7 +100,7 @@ def _of_bins(
 ) -> tuple[list[Part], NDArray[np.uint8]]:
     """The parts, and each row's."""
     blocks, of_rows = bins.blocks[bins.blocks["share"] == 0], np.zeros(task.pattern.rows, np.uint8)
-    of_rows[bins.rows] = np.repeat(blocks["accumulator"], blocks["jobs"])
+    of_rows[bins.rows] = np.repeat(blocks["accumulator"].astype(np.uint8), blocks["jobs"])
     parts = []
     for number, accumulator in enumerate(accumulators):
         own = blocks[blocks["accumulator"] == number]

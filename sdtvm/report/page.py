@@ -18,6 +18,7 @@ from sdtvm.cost_model.space import Branch
 from sdtvm.errors import InputError
 from sdtvm.explain import Reasons, number
 from sdtvm.llm.transcript import Round
+from sdtvm.matrix import Pattern
 from sdtvm.report.curve import Curve, curve
 from sdtvm.report.division import Division, Part, divisions
 from sdtvm.report.picture import Picture, colours, picture
@@ -90,7 +91,7 @@ class Report:
             choice.record,
             comparison,
             list(map(Figure.of, divisions(task, choice.plan))),
-            float(np.median(task.pattern.lengths)) if task.pattern.rows else 0,
+            _median_length(task.pattern),
             Reasons.of(TaskSpace(task), reordered=any(branch.reorder for branch in measured)),
             measured,
             curve(history.trials),
@@ -108,6 +109,10 @@ class Report:
             write_atomically(path, content)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _median_length(pattern: Pattern) -> float:
+    return 0 if pattern.is_hypersparse or not pattern.rows else float(np.median(pattern.lengths))
 
 
 @cache

@@ -43,9 +43,11 @@ def picture(division: Division, palette: Sequence[str], is_reordered: bool = Fal
     height = -(-rows // round(_MOST_CELLS / max(aspect, 1)))
     width = -(-cols // round(_MOST_CELLS * min(aspect, 1)))
     cells = -(-rows // height), -(-cols // width)
-    places = np.arange(division.pattern.rows, dtype=np.int32)
+    places = division.pattern.compact_rows
     if is_reordered:
-        places[division.row_order] = places.copy()
+        new_places = np.empty(division.pattern.rows, np.int32)
+        new_places[division.row_order] = np.arange(len(new_places), dtype=np.int32)
+        places = new_places[places]
     counts = np.zeros((len(division.parts), *cells), np.int64)
     for starts, columns, owners in division.chunks(places // height * cells[1]):
         keys = starts + columns // width + owners * np.int32(counts[0].size)

@@ -21,13 +21,14 @@ class LengthClass:
 
 def length_classes(division: Division) -> list[LengthClass]:
     """0, 1, 2, 3 to 4, 5 to 8 and so on, from the first that has rows to the last."""
-    lengths, parts = division.pattern.lengths, len(division.parts)
+    lengths, parts = division.pattern.compact.lengths, len(division.parts)
     classes = ceil_log2(lengths) + (lengths > 0)
-    rows = np.bincount(classes)
+    rows = np.bincount(classes, minlength=1)
+    rows[0] += division.pattern.rows - len(lengths)
     entries = np.zeros((len(rows), parts), np.int64)
     for starts, _, owners in division.chunks(classes * parts):
         entries += np.bincount(starts + owners, minlength=entries.size).reshape(entries.shape)
     return [
         LengthClass((1 << n >> 2) + (n > 0), 1 << n >> 1, int(rows[n]), entries[n].tolist())
-        for n in range(int(classes.min(initial=len(rows))), len(rows))
+        for n in range(int(np.flatnonzero(rows).min(initial=len(rows))), len(rows))
     ]

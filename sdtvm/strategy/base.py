@@ -25,6 +25,8 @@ class BaseStrategy(ABC, Generic[TaskType]):
     task_type: ClassVar[type[Task]]
     is_model_written: ClassVar[bool] = False
     """If so, tuning tries it, and an untuned build, which checks nothing, does not pick it."""
+    skips_empty_rows: ClassVar[bool] = False
+    """Whether sizing a plan ignores the empty rows. Other built-ins refuse a hypersparse matrix."""
 
     def serves(self, task: Task) -> bool:
         return type(task) is self.task_type

@@ -149,5 +149,5 @@ def long_row_length(task: Task) -> int:
 
 def long_row_share(task: Task) -> float:
     """Of the entries, which lie in rows longer than that."""
-    lengths = task.pattern.lengths
+    lengths = task.pattern.compact.lengths
     return float(lengths[lengths > long_row_length(task)].sum() / max(task.pattern.nnz, 1))

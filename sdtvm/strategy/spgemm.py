@@ -12,7 +12,7 @@ from sdtvm.accumulators import Accumulator, Finder, Placer, SharedMasks
 from sdtvm.accumulators.kernel import PhaseKernel
 from sdtvm.accumulators.replay import ReplayKernel
 from sdtvm.errors import Refusal
-from sdtvm.formats.bins import LEAST_ROOM, pack_bins
+from sdtvm.formats.bins import LEAST_ROOM, pack_bins, with_empty_rows
 from sdtvm.formats.product_map import MOST_THREADS, map_products
 from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
 from sdtvm.matrix import MAX_INDEX, Indices
@@ -35,6 +35,7 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
     """
 
     task_type = SpgemmTask
+    skips_empty_rows = True
 
     @abstractmethod
     def finders(self, plan: Plan) -> Sequence[Finder]:
@@ -90,15 +91,22 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
 
     def pack(self, task: SpgemmTask, plan: Plan) -> SpgemmPacking:
         product, sizing, product_map = task.product, self.sizing(task, plan), None
-        rows = np.arange(task.pattern.rows, dtype=np.int32)
-        finding = _bin_rows(product.rows, rows, self.accumulators("count", plan, task.target), sizing)
+        numbers, finders = product.A.pattern.compact_rows, self.accumulators("count", plan, task.target)
+        rows = np.arange(len(numbers), dtype=np.int32)
+        finding = _bin_rows(product.rows, rows, finders, sizing)
         if threads := plan.representation.get("map_threads"):
             limit = spare_workspace(task) - 4 * finding.workspace_words
             product_map = map_products(product, threads, 4 + task.dtype.itemsize, limit, usable_cores())
-            rows = rows[~product_map.is_mapped]
+            rows = rows[~product_map.is_mapped[numbers]]
             words_left = (spare_workspace(task) - product_map.nbytes) // 4
             sizing = replace(sizing, most_workspace=min(sizing.most_workspace, words_left))
         placing = _bin_rows(product.rows, rows, self.accumulators("values", plan, task.target), sizing)
+        if product.A.pattern.is_hypersparse:
+            # Its empty rows were not analysed. They have no values, but each must write its count.
+            finding, placing = (replace(bins, rows=numbers[bins.rows]) for bins in (finding, placing))
+            like = _bin_rows(RowAnalysis.of_empty_row(), np.zeros(1, np.int32), finders, sizing)
+            # A copy of the pattern lists them, so that the task does not keep the list.
+            finding = with_empty_rows(finding, like, replace(product.A.pattern).empty_rows, sizing.threads)
         return SpgemmPacking(
             product.shape, product.A, product.B, _arrays(product), finding, placing, product_map
         )
@@ -149,5 +157,8 @@ def _bin_rows(
 
 def _arrays(product: Product) -> dict[str, np.ndarray]:
     masks, rows = product.masks, product.rows
-    windows = {"lows": rows.low.astype(np.int32), "highs": rows.high.astype(np.int32)}
+    windows = {
+        "lows": product.for_every_row(rows.low, 0, np.int32),
+        "highs": product.for_every_row(rows.high, -1, np.int32),
+    }
     return {"mask_indptr": masks.indptr, "mask_words": masks.words, "masks": masks.masks, **windows}

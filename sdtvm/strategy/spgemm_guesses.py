@@ -89,7 +89,7 @@ def _gpu_choices(task: SpgemmTask) -> dict[str, Regrets]:
     rows = task.product.rows
     products, masks = int(rows.products.sum()), int(rows.mask_products.sum())
     share = max(power_of_two_above(products / _BLOCKS_AT_WORK), 2048)
-    has_many_rows = len(rows.products) > _MANY_ROWS
+    has_many_rows = task.pattern.rows > _MANY_ROWS
     return {
         "block": _blocks(task),
         "atomics": {not task.deterministic: 0},

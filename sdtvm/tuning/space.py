@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import Refusal
 from sdtvm.matrix.features import Features
 from sdtvm.plan import Plan
-from sdtvm.strategy.loader import find, strategies
+from sdtvm.strategy.base import LONG_SHOT, BaseStrategy
+from sdtvm.strategy.loader import LIBRARY, file_of, find, strategies
 from sdtvm.strategy.reordering import as_ordered, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.tuning.fit import require_fit, serving
@@ -34,7 +36,7 @@ class TaskSpace(Space):
         task = self.task
         if task.reorder not in (None, reorder):
             return []
-        if reorder and (isinstance(task, SpgemmTask) or not (task.reorder or reordering_gains(task))):
+        if reorder and (isinstance(task, SpgemmTask) or not (task.reorder or self._reordering_gains())):
             return []
         if task.strategies is not None:
             return [Branch(serving(task, name).name, reorder) for name in dict.fromkeys(task.strategies)]
@@ -48,7 +50,8 @@ class TaskSpace(Space):
         if branch not in self._promises:
             view, promise = self._view(branch.reorder), 0.0
             with self._noting_refusal(branch):
-                promise = find(branch.strategy).promise(view)
+                strategy = find(branch.strategy)
+                promise = LONG_SHOT if self._is_too_slow(strategy) else strategy.promise(view)
             self._promises[branch] = promise
         return self._promises[branch]
 
@@ -79,9 +82,28 @@ class TaskSpace(Space):
 
     def _ask(self, branch: Branch) -> list[Plan]:
         with self._noting_refusal(branch):
-            plans = find(branch.strategy).plans(self._view(branch.reorder))
+            if self._is_too_slow(strategy := find(branch.strategy)):
+                pattern = self.task.pattern
+                raise Refusal(
+                    f"it would analyse {pattern.rows:,} rows for {pattern.nnz:,} entries; "
+                    f'to try it anyway, pass strategy="{strategy.name}" to sdtvm.build'
+                )
+            plans = strategy.plans(self._view(branch.reorder))
             return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
         return []
+
+    def _is_too_slow(self, strategy: BaseStrategy) -> bool:
+        """Whether to spare a hypersparse matrix a strategy that goes through every row for each plan.
+
+        One that the caller has named or loaded is wanted whatever it costs.
+        """
+        if not self.task.pattern.is_hypersparse or strategy.skips_empty_rows:
+            return False
+        return self.task.strategies is None and Path(file_of(strategy.name).path).parent == LIBRARY
+
+    def _reordering_gains(self) -> bool:
+        """Writing the empty rows is most of a hypersparse product, and reordering only scatters them."""
+        return not self.task.pattern.is_hypersparse and reordering_gains(self.task)
 
     @contextmanager
     def _noting_refusal(self, branch: Branch) -> Iterator[None]:

@@ -67,6 +67,7 @@ def plans(draw):
         "sliced_ell": Settings(height=height, lanes=lanes, window=window, run=run, index_bits=bits),
         "merge_path": Settings(entries_per_lane=entries, run=run),
         "padded_bins": Settings(entries_per_lane=-(-entries // run) * run, run=run),
+        "hypersparse": Settings(long_rows=bounds["long_rows"], entries_per_lane=entries, run=run),
         "hybrid": Settings(**bounds, share_per_lane=2, entries_per_lane=entries, height=height, run=run),
     }
     name = draw(st.sampled_from(list(representations)))

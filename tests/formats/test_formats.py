@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from sdtvm import Refusal
-from sdtvm.formats import Binned, Csr, MergePath, PaddedBins, SlicedEll, pack
+from sdtvm.formats import Binned, Csr, EmptyRows, MergePath, PaddedBins, SlicedEll, pack
 from sdtvm.matrix import Pattern, as_matrix
 from sdtvm.matrix.awkward import AWKWARD, mixed
 
@@ -33,6 +33,13 @@ def drawn(layout):
     part = layout.pack(EXAMPLE, all_rows(EXAMPLE))
     letters = "".join("abcdefg-"[entry] for entry in part.entries)
     return letters, {name: array.tolist() for name, array in part.arrays.items()}, part
+
+
+def test_empty_rows_are_a_bit_each():
+    part = EmptyRows(2).pack(EXAMPLE, EXAMPLE.empty_rows)
+    assert (part.arrays["bits"].tolist(), len(part.entries)) == ([0b1000], 0)
+    with pytest.raises(Refusal, match="3 of these have some"):
+        EmptyRows(2).pack(EXAMPLE, all_rows(EXAMPLE))
 
 
 def test_binned_example():
