@@ -69,7 +69,8 @@ def test_the_trees_learn_from_a_sessions_times(hopper_tasks):
 def test_the_shipped_weights_are_small_and_know_the_library():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 2_000_000
     known = {name for model in weights_for(HOPPER).energy.values() for name in model.strategies}
-    assert known == {strategy.name for strategy in strategies()}
+    # `hypersparse` has no rival where it is listed, so there is nothing to learn about it.
+    assert known == {strategy.name for strategy in strategies()} - {"hypersparse"}
 
 
 def test_the_users_weights_come_first_unless_they_are_damaged():
