@@ -13,10 +13,10 @@
 #include <stdbool.h>
 #include <time.h>
 
-// A task moves at least this many bytes, which takes a few microseconds. Handing it over takes about one.
-static const double kTaskBytes = 192 << 10;
-// Waking a worker costs the caller several times that, so for a lone call one is woken for this many tasks.
-enum { kTasksPerWaking = 8 };
+// In bytes of traffic. A call of less than about ten microseconds stays on its thread. A larger one is cut
+// into tasks that outlast handing them over. Waking a worker costs the caller far more, so a lone call wakes
+// few.
+enum { kLeastShared = 384 << 10, kLeastTask = 64 << 10, kPerWaking = 1536 << 10 };
 
 // In nanoseconds. A worker polls long enough to bridge a solver's steps between two products, and then
 // sleeps. It ends once starting another would cost nothing beside the time that has passed.
@@ -150,14 +150,15 @@ int sdtvm_pool_launch(sdtvm_task task, void* closure, int ignored) {
 
 int sdtvm_pool_run(const sdtvm_job* job, const void* arguments) {
   int64_t result[2] = {0};
-  int tasks = least(least(job->threads, SDTVM_MAX_THREADS), job->traffic / kTaskBytes);
+  int tasks = least(least(job->threads, SDTVM_MAX_THREADS), job->traffic / kLeastTask);
   pthread_t nobody = kFree;
-  if (tasks < 2 || !atomic_compare_exchange_strong(&pool.owner, &nobody, pthread_self())) {
+  if (tasks < 2 || job->traffic < kLeastShared ||
+      !atomic_compare_exchange_strong(&pool.owner, &nobody, pthread_self())) {
     return job->function(job->self, arguments, job->count, result);
   }
   // Most loops have a step for each thread. Every task then gets as many, and none is left without.
   pool.group.tasks = ceil_div(job->threads, ceil_div(job->threads, tasks));
-  pool.wakings = least(tasks, job->traffic / kTaskBytes / kTasksPerWaking);
+  pool.wakings = least(tasks, job->traffic / kPerWaking);
   int status = job->function(job->self, arguments, job->count, result);
   pool.owner = kFree;
   return status;

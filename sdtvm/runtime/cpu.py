@@ -85,7 +85,7 @@ class Cpu(Device):
         _, fixed = split_parameters(binary, arguments)
         return cpu_launch.bind(binary, fixed, self.threads, traffic)
 
-    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
+    def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:
         return nullcontext(threading.get_ident())
 
     def synchronize(self) -> None:

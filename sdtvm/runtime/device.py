@@ -84,10 +84,11 @@ class Device(ABC):
         """
 
     @abstractmethod
-    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
+    def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:
         """A key that two launches share only if they can never run at the same time.
 
         Every launch on a stream other than 0 must be made inside it, or its memory could be freed under it.
+        Finding the key may take a microsecond, and only scratch memory needs it.
         """
 
     def stream_identity(self, stream: int) -> Hashable:

@@ -80,7 +80,7 @@ class Executable:
         """
         aligned = self._is_aligned(x, y, extras)
         if stream or self._has_carry:
-            with self.device.queue(stream) as queue:
+            with self.device.queue(stream, self._has_carry) as queue:
                 key = width, aligned, stream, queue if self._has_carry else None, False
                 (self._launches.get(key) or self._prepare(*key))(x, y, alpha, beta, *extras)
         else:
@@ -108,7 +108,7 @@ class Executable:
 
     def update_values(self, values: int, stream: int) -> None:
         """Queue the replacement of the values by the caller's, which lie at this address on the device."""
-        with self.device.queue(stream):
+        with self.device.queue(stream, needs_key=False):
             self._gather(values, self._values.address, stream)
 
     def write_packed_values(self, packed: NDArray) -> None:

@@ -256,8 +256,8 @@ class Gpu(Device):
     def is_capturing(self, stream: int) -> bool:
         return self._streams.capture(stream) is not None
 
-    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
-        return self._streams.queue(stream)
+    def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:
+        return self._streams.queue(stream, needs_key)
 
     def stream_identity(self, stream: int) -> Hashable:
         return self._streams.identity(stream)

@@ -279,6 +279,15 @@ def current_stream(ordinal: int) -> int:
     return stream or (cupy.cuda.get_current_stream(ordinal).ptr if cupy is not None else 0)
 
 
+def is_torchs_own(stream: int, ordinal: int) -> bool:
+    """Whether it is current, and from torch's pool. An ExternalStream has its handle as its id."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return False
+    current = torch.cuda.current_stream(ordinal)
+    return current.cuda_stream == stream != current.stream_id
+
+
 def _torch_stream(ordinal: int) -> int:
     """The public current_stream() builds an object, which takes longer than the rest of a call."""
     torch = sys.modules["torch"]

@@ -94,7 +94,7 @@ class SpgemmExecutable:
     def write(self, phase: Phase, C: CsrMemory, stream: int) -> None:
         """Queue the writing of C's columns or values. What the earlier phases write must be there."""
         has_scratch = self._bins[phase].workspace_words or self._pieces_bytes or not self.device.is_gpu
-        with self.device.queue(stream) as queue:
+        with self.device.queue(stream, bool(has_scratch)) as queue:
             key = phase, stream, queue if has_scratch else None
             if (launches := self._launches.get(key)) is None:
                 launches = self._remember(key, self._bind(phase, {}, stream, key[2]))
@@ -109,7 +109,7 @@ class SpgemmExecutable:
                 self.code("merge_values"), self._merges[operand], count, stream
             )
             launches = self._remember((operand, stream), [launch])
-        with self.device.queue(stream):
+        with self.device.queue(stream, needs_key=False):
             launches[0](given)
 
     def write_merged_values(self, operand: str, merged: NDArray) -> None:

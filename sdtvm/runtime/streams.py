@@ -2,6 +2,7 @@
 
 A caller may destroy a stream that still has work, and the driver then gives its handle to the next new one.
 So a stream is known by the driver's id for it, and its work by an event, which outlives it.
+That takes microseconds a call, which are spared on the streams that last: the default one, and torch's own.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from typing import Protocol
 
 from sdtvm.errors import DeviceError
 from sdtvm.runtime.forks import fork_safe
+from sdtvm.runtime.libraries import is_torchs_own
 
 _LEGACY_STREAM = 1  # another name for the default stream
 _NO_TIMING, _BLOCKING_SYNC = 2, 1  # CUevent_flags
@@ -27,6 +29,7 @@ _KEPT_QUEUES = 4  # before a new stream takes over an idle one's; each may hold 
 class Context(Protocol):
     """What streams need of their GPU."""
 
+    ordinal: int
     library: ctypes.CDLL
 
     def call(self, name: str, *arguments: object) -> None: ...
@@ -62,6 +65,8 @@ class Streams:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._queues: dict[Hashable, _Queue] = {}
+        self._lasts: dict[int, bool] = {}
+        """For each handle that has been seen, whether its stream is never destroyed."""
         self._lock = fork_safe(threading.RLock())
         self._borrowed: SimpleQueue[tuple[c_void_p, object]] | None = None
 
@@ -81,13 +86,16 @@ class Streams:
             return None
         if (capture := self.capture(stream)) is not None:  # when the driver would not tell the id
             return stream, capture
+        if self._is_lasting(stream):
+            return stream, None
         self._context.call("cuStreamGetId", c_void_p(stream), byref(number := c_uint64()))
         return number.value
 
-    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
-        identity = self.identity(stream)
-        if not isinstance(identity, int):  # neither the default stream nor a graph needs an event
-            return _DEFAULT_QUEUE if identity is None else nullcontext(identity)
+    def queue(self, stream: int, needs_key: bool) -> AbstractContextManager[Hashable]:
+        if stream <= _LEGACY_STREAM or (not needs_key and self._is_lasting(stream)):
+            return _DEFAULT_QUEUE
+        if not isinstance(identity := self.identity(stream), int):  # a lasting stream's, or a graph's
+            return nullcontext(identity)
         with self._lock:
             if (queue := self._queues.get(identity)) is None:
                 queue = self._queues[identity] = self._idle_queue()
@@ -102,13 +110,15 @@ class Streams:
     def finish(self, stream: int) -> bool:
         """Wait for all of sdtvm's work, and for anyone's on the default stream and on this one.
 
-        Waiting for the whole GPU would spoil any thread's capture. So would waiting for the default stream
-        while one that is tied to it captures: then this returns False at once.
+        Waiting for the whole GPU would spoil any thread's capture. So would waiting for a stream that is
+        in one, or for the default stream if that is tied to it: then this returns False at once.
         """
+        streams = {0, stream, *(handle for handle, lasts in list(self._lasts.items()) if lasts)}
         with self._context.current():
-            if self._context.library.cuStreamIsCapturing(None, byref(c_int())):
+            is_tied = self._context.library.cuStreamIsCapturing(None, byref(c_int()))
+            if is_tied or any(self.capture(own) is not None for own in streams):
                 return False
-            for waited in {0, stream if self.capture(stream) is None else 0}:
+            for waited in streams:
                 self._context.call("cuStreamSynchronize", c_void_p(waited))
             for queue in list(self._queues.values()):
                 self._context.call("cuEventSynchronize", queue.last_work)
@@ -132,6 +142,11 @@ class Streams:
                 self._context.call("cuEventSynchronize", event)
                 self._context.call("cuEventDestroy_v2", event)
             del held
+
+    def _is_lasting(self, stream: int) -> bool:
+        if (lasts := self._lasts.get(stream)) is None:
+            lasts = self._lasts[stream] = is_torchs_own(stream, self._context.ordinal)
+        return lasts
 
     def _idle_queue(self) -> _Queue:
         if len(self._queues) >= _KEPT_QUEUES:

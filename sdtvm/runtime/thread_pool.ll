@@ -1,5 +1,5 @@
 ; Generated from csrc/src/thread_pool.c by csrc/emit_thread_pool.sh. Do not edit.
-; sha256 cd455b87f81783683ba4a8d7818be094c3ff19a5f0fbe1dfd746952eb11539b9
+; sha256 382da34f1352bdb5dff4b328721124d585897d6c8b9b22e14da45456942f423d
 
 %struct.anon = type { i64, i32, i64, %struct.sdtvm_task_group, ptr, ptr, i32, [4 x i8], i32, i8, %union.sem_t, [24 x i8], [1024 x %struct.Worker] }
 %struct.sdtvm_task_group = type { ptr, i32 }
@@ -238,17 +238,19 @@ entry:
   %cond.i = tail call i32 @llvm.smin.i32(i32 %0, i32 1024)
   %traffic = getelementptr inbounds %struct.sdtvm_job, ptr %job, i64 0, i32 4
   %1 = load double, ptr %traffic, align 8
-  %div = fdiv double %1, 1.966080e+05
-  %conv.i32 = sitofp i32 %cond.i to double
-  %cmp.i33 = fcmp ogt double %div, %conv.i32
+  %div = fmul double %1, 0x3EF0000000000000
+  %conv.i35 = sitofp i32 %cond.i to double
+  %cmp.i36 = fcmp ogt double %div, %conv.i35
   %conv2.i = fptosi double %div to i32
-  %cond.i34 = select i1 %cmp.i33, i32 %cond.i, i32 %conv2.i
-  %cmp = icmp slt i32 %cond.i34, 2
-  br i1 %cmp, label %if.then, label %lor.lhs.false
+  %cond.i37 = select i1 %cmp.i36, i32 %cond.i, i32 %conv2.i
+  %cmp = icmp slt i32 %cond.i37, 2
+  %cmp3 = fcmp olt double %1, 3.932160e+05
+  %or.cond = select i1 %cmp, i1 true, i1 %cmp3
+  br i1 %or.cond, label %if.then, label %lor.lhs.false4
 
-lor.lhs.false:
-  %call2 = tail call i64 @pthread_self()
-  %2 = cmpxchg ptr @pool, i64 0, i64 %call2 seq_cst seq_cst, align 8
+lor.lhs.false4:
+  %call5 = tail call i64 @pthread_self()
+  %2 = cmpxchg ptr @pool, i64 0, i64 %call5 seq_cst seq_cst, align 8
   %3 = extractvalue { i64, i1 } %2, 1
   br i1 %3, label %if.end, label %if.then
 
@@ -258,36 +260,35 @@ if.then:
   %5 = load ptr, ptr %self, align 8
   %count = getelementptr inbounds %struct.sdtvm_job, ptr %job, i64 0, i32 2
   %6 = load i32, ptr %count, align 8
-  %call3 = call i32 %4(ptr noundef %5, ptr noundef %arguments, i32 noundef %6, ptr noundef nonnull %result)
+  %call6 = call i32 %4(ptr noundef %5, ptr noundef %arguments, i32 noundef %6, ptr noundef nonnull %result)
   br label %cleanup
 
 if.end:
   %7 = load i32, ptr %threads, align 4
   %add.i = add i32 %7, -1
-  %sub.i = add i32 %add.i, %cond.i34
-  %div.i = sdiv i32 %sub.i, %cond.i34
-  %sub.i36 = add i32 %add.i, %div.i
-  %div.i37 = sdiv i32 %sub.i36, %div.i
-  store i32 %div.i37, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 3, i32 1), align 32
+  %sub.i = add i32 %add.i, %cond.i37
+  %div.i = sdiv i32 %sub.i, %cond.i37
+  %sub.i39 = add i32 %add.i, %div.i
+  %div.i40 = sdiv i32 %sub.i39, %div.i
+  store i32 %div.i40, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 3, i32 1), align 32
   %8 = load double, ptr %traffic, align 8
-  %div9 = fdiv double %8, 1.966080e+05
-  %div10 = fmul double %div9, 1.250000e-01
-  %conv.i38 = sitofp i32 %cond.i34 to double
-  %cmp.i39 = fcmp ogt double %div10, %conv.i38
-  %conv2.i40 = fptosi double %div10 to i32
-  %cond.i41 = select i1 %cmp.i39, i32 %cond.i34, i32 %conv2.i40
-  store i32 %cond.i41, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 1), align 8
+  %div12 = fdiv double %8, 0x4138000000000000
+  %conv.i41 = sitofp i32 %cond.i37 to double
+  %cmp.i42 = fcmp ogt double %div12, %conv.i41
+  %conv2.i43 = fptosi double %div12 to i32
+  %cond.i44 = select i1 %cmp.i42, i32 %cond.i37, i32 %conv2.i43
+  store i32 %cond.i44, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 1), align 8
   %9 = load ptr, ptr %job, align 8
-  %self13 = getelementptr inbounds %struct.sdtvm_job, ptr %job, i64 0, i32 1
-  %10 = load ptr, ptr %self13, align 8
-  %count14 = getelementptr inbounds %struct.sdtvm_job, ptr %job, i64 0, i32 2
-  %11 = load i32, ptr %count14, align 8
-  %call16 = call i32 %9(ptr noundef %10, ptr noundef %arguments, i32 noundef %11, ptr noundef nonnull %result)
+  %self15 = getelementptr inbounds %struct.sdtvm_job, ptr %job, i64 0, i32 1
+  %10 = load ptr, ptr %self15, align 8
+  %count16 = getelementptr inbounds %struct.sdtvm_job, ptr %job, i64 0, i32 2
+  %11 = load i32, ptr %count16, align 8
+  %call18 = call i32 %9(ptr noundef %10, ptr noundef %arguments, i32 noundef %11, ptr noundef nonnull %result)
   store atomic i64 0, ptr @pool seq_cst, align 64
   br label %cleanup
 
 cleanup:
-  %retval.0 = phi i32 [ %call3, %if.then ], [ %call16, %if.end ]
+  %retval.0 = phi i32 [ %call6, %if.then ], [ %call18, %if.end ]
   call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %result)
   ret i32 %retval.0
 }

@@ -69,8 +69,8 @@ class GuardedDevice(Device):
     def bind(self, binary: Binary, *arguments: Any, **named: Any) -> Launch:
         return self._device.bind(binary, *arguments, **named)
 
-    def queue(self, stream: int) -> AbstractContextManager[Hashable]:
-        return self._device.queue(stream)
+    def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:
+        return self._device.queue(stream, needs_key)
 
     def synchronize(self) -> None:
         self._device.synchronize()

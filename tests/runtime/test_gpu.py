@@ -147,28 +147,31 @@ def cupy(gpu):
     return pytest.importorskip("cupy")
 
 
-def keep_busy(cupy):
+def keep_busy(cupy, cycles=BUSY_CYCLES):
     """On CuPy's current stream."""
     source = 'extern "C" __global__ void spin(long n) { for (long t = clock64(); clock64() - t < n;); }'
-    cupy.RawKernel(source, "spin")((1,), (1,), (np.int64(BUSY_CYCLES),))
+    cupy.RawKernel(source, "spin")((1,), (1,), (np.int64(cycles),))
 
 
-def test_streams_that_are_destroyed_with_calls_queued(gpu, cupy):
+@pytest.mark.parametrize("strategy", [None, "merge_path", "lanes"])
+@pytest.mark.parametrize("is_held_back", [False, True])
+def test_streams_that_are_destroyed_with_calls_queued(gpu, cupy, strategy, is_held_back):
     long = with_lengths([31_000] * 18, 40_000)
-    f, given = gpu.build("spmm", long, k=128, strategy="merge_path"), operand(long, 128)
+    f, given = gpu.build("spmm", long, k=128, strategy=strategy), operand(long, 128)
     operands, product = [cupy.array(scale * given) for scale in range(8)], f(cupy.array(given)).get()
-    outs = cupy.zeros((8, 20, 18, 128), np.float32)
+    outs, handles = cupy.zeros((8, 20, 18, 128), np.float32), []
     cupy.cuda.Device().synchronize()
-    gate = cupy.cuda.Stream(non_blocking=True)
-    with gate:
-        keep_busy(cupy)
+    gc.collect()  # freeing an earlier test's memory would wait for the GPU
     for X, own in zip(operands, outs, strict=True):
         with cupy.cuda.Stream(non_blocking=True) as stream:
-            stream.wait_event(gate.record())
+            handles.append(stream.ptr)
+            if is_held_back:
+                keep_busy(cupy, BUSY_CYCLES // 1000)
             for out in own:
                 f(X, out=out)
         del stream
     cupy.cuda.Device().synchronize()
+    print(len(set(handles)), f._executable._carry_rows)
     for scale, own in enumerate(outs.get()):
         assert_same(own, np.broadcast_to(scale * product, own.shape))
 
@@ -217,8 +220,12 @@ def test_a_borrowed_operand_is_let_go_once_it_is_read(f, torch, cupy):
     assert held() is None
 
 
-def test_freeing_a_kernel_waits_for_its_work_whatever_the_driver_does(gpu, f, torch, monkeypatch):
-    stream, given, was_done = torch.cuda.Stream(), torch.tensor(X, device="cuda"), []
+@pytest.mark.parametrize("is_external", [False, True])
+def test_freeing_a_kernel_waits_for_its_work_whatever_the_driver_does(
+    f, torch, cupy, is_external, monkeypatch
+):
+    theirs, given, was_done = cupy.cuda.Stream(non_blocking=True), torch.tensor(X, device="cuda"), []
+    stream = torch.cuda.ExternalStream(theirs.ptr) if is_external else torch.cuda.Stream()
     gc.collect()
     free = f._device.driver.cuMemFree
     monkeypatch.setattr(f._device.driver, "cuMemFree", lambda at: was_done.append(stream.query()) or free(at))
@@ -231,6 +238,7 @@ def test_freeing_a_kernel_waits_for_its_work_whatever_the_driver_does(gpu, f, to
     gc.collect()
     assert was_done
     assert all(was_done)
+    assert f._device._streams._lasts[stream.cuda_stream] != is_external
     assert_same(result.cpu().numpy(), PRODUCT)
 
 
