@@ -207,7 +207,7 @@ def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
 
 
 def _origins(A: Any, matrix: Matrix, B: Any, other: Matrix | None) -> tuple[Origin | None, Origin | None]:
-    return Origin.of(A, matrix.pattern), other and Origin.of(B, other.pattern)
+    return Origin.of(A, matrix.pattern), Origin.of(B, other.pattern) if other else None
 
 
 def _factors(A: Any, B: Any, dtype: Any, may_round: bool) -> tuple[Matrix, Matrix | None]:

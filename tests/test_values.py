@@ -154,7 +154,11 @@ def test_every_kind_of_kernel_takes_a_sparse_matrix(is_loaded, tmp_path):
 def test_a_module_takes_a_sparse_matrix():
     torch = pytest.importorskip("torch")
     for trainable in (False, True):
-        module = sdtvm.torch.SparseMM(unsorted(), trainable=trainable)
+        module = sdtvm.torch.SparseMM(C := unsorted(), trainable=trainable)
+        C.sort_indices()
+        with pytest.raises(sdtvm.InputError, match=SORTED):
+            module.update_values(torch.tensor(C.data))
+        module.load_state_dict(module.state_dict())
         module.update_values(torch.tensor(unsorted(1).toarray()).to_sparse())
         assert_same(module(torch.tensor(x)).detach().numpy(), unsorted(1) @ x)
 

@@ -196,7 +196,7 @@ class Gpu(Device):
         with self.current():
             address = self._with_room(f"{nbytes:,} are needed", lambda: allocate(max(nbytes, 1)))
         memory = Memory(int(address), nbytes)
-        weakref.finalize(memory, self._free, free, memory.address).atexit = False
+        weakref.finalize(memory, self._free, partial(free, memory.address)).atexit = False
         return memory
 
     def _with_room(self, need: str, call: Callable[[], tuple[Any, ...]]) -> Any:
@@ -211,11 +211,13 @@ class Gpu(Device):
 
     def reclaim(self) -> None:
         release_caches(self.ordinal)
+        if self._unfreed:
+            self._free()
 
-    def _free(self, free: Callable[[int], object], address: int) -> None:
+    def _free(self, *frees: Callable[[], object]) -> None:
         """The driver does not promise to wait for the work that uses the memory."""
-        due: list[Callable[[], object]] = [partial(free, address)]
-        with suppress(IndexError):
+        due = list(frees)
+        with suppress(IndexError):  # a finalizer can take no lock
             while True:
                 due.append(self._unfreed.pop())
         with suppress(DeviceError), self.current():  # a failed context has no memory left to free

@@ -26,6 +26,13 @@ def is_sparse(values: Any) -> bool:
     )
 
 
+def in_either_order(role: str) -> InputError:
+    return InputError(
+        f"the matrix was sorted in place after the kernel was built, so {role} may be in either order; "
+        "pass a sparse matrix that holds them, or build again from the sorted one"
+    )
+
+
 class NewValues:
     """For one of a kernel's matrices."""
 
@@ -51,7 +58,7 @@ class NewValues:
 
     def change(self, reads_indices: bool = False) -> Change | None:
         """What has become of the caller's matrix since the kernel was built."""
-        return self._origin and self._origin.change(reads_indices)
+        return self._origin.change(reads_indices) if self._origin else None
 
     def for_update(self, role: str, values: Any) -> Any:
         """Beside an update from the host, reading the caller's indices costs little."""
@@ -69,10 +76,7 @@ class NewValues:
         if change and self._origin and values is getattr(A := self._origin.matrix, "data", None):
             return self._of_matrix(f"the matrix that owns {role}", A, self._origin.order)
         if change is Change.ORDER:
-            raise InputError(
-                f"the matrix was sorted in place after the kernel was built, so {role} may be in either "
-                "order; pass a sparse matrix that holds them, or call rebind with the sorted one"
-            )
+            raise in_either_order(role)
         return values
 
     def _of_matrix(self, role: str, A: Any, order: EntryOrder | None) -> NDArray:

@@ -51,7 +51,7 @@ def thread_pool() -> ThreadPool:
 @cache
 def _load() -> ThreadPool:
     module = tvm_runtime.Module("ll", tvm_runtime.ir_header() + _IR.read_bytes(), "pool_functions")
-    module.call(table := (ctypes.c_void_p * 3)())
+    module.call(table := (ctypes.c_size_t * 3)())
     run, launcher, close = table
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(close))
     return ThreadPool(ctypes.CFUNCTYPE(ctypes.c_int)(run), launcher, module)

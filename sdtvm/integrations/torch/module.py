@@ -29,7 +29,8 @@ from sdtvm.matrix import Matrix
 from sdtvm.matrix.dtypes import is_whole
 from sdtvm.matrix.dtypes import working_dtype as host_dtype
 from sdtvm.matrix.entry_order import EntryOrder
-from sdtvm.runtime.new_values import is_sparse
+from sdtvm.matrix.origin import Change, Origin
+from sdtvm.runtime.new_values import in_either_order, is_sparse
 from sdtvm.task import matrix_of
 
 
@@ -48,6 +49,7 @@ class SparseMM(nn.Module):
 
     values: nn.Parameter | None
     _handle: Tensor
+    _origin: Origin | None = None
     _placement: Tensor
     """It holds nothing, and is moved and cast as the fixed values would be."""
 
@@ -78,6 +80,7 @@ class SparseMM(nn.Module):
             )
         matrix = matrix_of(A, dtype)
         self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
+        self._origin = Origin.of(A, matrix.pattern)
         device = A.device if isinstance(A, Tensor) else "cpu"
         placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)
         values = matrix.values.astype(host_dtype(matrix.values.dtype), copy=False)
@@ -165,6 +168,14 @@ class SparseMM(nn.Module):
         """
         if is_sparse(values):
             values = self._values_of(values)
+        elif (
+            self._origin
+            and self._origin.change(reads_indices=getattr(values, "is_cpu", False)) is Change.ORDER
+        ):
+            raise in_either_order("values")
+        self._replace_values(values)
+
+    def _replace_values(self, values: Any) -> None:
         if not isinstance(values, Tensor) or values.shape != (self.nnz,):
             found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise InputError(f"expected values to be a tensor of shape ({self.nnz},), got {found}")
@@ -264,7 +275,7 @@ class SparseMM(nn.Module):
                 return
         if self.values is None and prefix + "values" in state:
             try:
-                self.update_values(state[prefix + "values"].detach())
+                self._replace_values(state[prefix + "values"].detach())
             except InputError as error:
                 errors.append(f"{prefix}values: {error}")
         rest = {key: tensor for key, tensor in state.items() if key not in own_keys}
