@@ -16,6 +16,7 @@ from sdtvm.runtime.device import Device
 from sdtvm.runtime.gpu import Gpu, open_gpu
 from sdtvm.runtime.limits import Limits, assumed_limits
 from sdtvm.target import Target
+from sdtvm.toolkit import why_too_old
 
 _CPU_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _USUAL_CACHE_BYTES = 32 << 20
@@ -32,6 +33,8 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
         gpu = open_gpu(ordinal)
     except DeviceError as error:
         return Absent(str(error), is_gpu=True)
+    if cause := why_too_old(gpu):
+        return Absent(f'{cause}, or build with target="llvm" to run on the CPU', is_gpu=True)
     if not gpu.runs(target.arch):
         reason = f'{gpu.name} is {gpu.arch} and cannot run code for {target.arch}; build with target="cuda"'
         return Absent(reason, is_gpu=True)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sdtvm.errors import DeviceError, InputError, InputTypeError
-from sdtvm.runtime.gpu import open_gpu
+from sdtvm.runtime.gpu import Gpu, open_gpu
+from sdtvm.toolkit import why_too_old
 
 DEFAULT_ARCH = "sm_90"
 """What "cuda" means on a machine with no GPU."""
@@ -50,12 +51,11 @@ class Target:
 
 
 def as_target(target: object, device: int = 0) -> Target:
-    """Read a string, a dict or a TVM Target. None means the GPU `device` if there is one, else this CPU."""
+    """Read a string, a dict or a TVM Target. None means the GPU `device` if it is usable, else this CPU."""
     if isinstance(target, Target):
         return target
     if target is None:
-        arch = _installed_arch(device)
-        return Target("cuda", (("arch", arch),)) if arch else Target("llvm")
+        return _default_target(device)
 
     options = _fields(target)
     kind = options.pop("kind", None)
@@ -73,7 +73,7 @@ def as_target(target: object, device: int = 0) -> Target:
                 f"the {kind} target has no option {name!r}; it takes {', '.join(_OPTIONS[kind])}"
             )
     if kind == "cuda":
-        arch = options.get("arch") or _installed_arch(device) or DEFAULT_ARCH
+        arch = options.get("arch") or (gpu.arch if (gpu := _installed_gpu(device)) else DEFAULT_ARCH)
         if not re.fullmatch(r"sm_[1-9][0-9]{1,2}[af]?", str(arch)):
             raise InputError(f"unknown CUDA architecture {arch!r}; name it as in -arch=sm_90")
         return Target("cuda", (("arch", str(arch)),))
@@ -108,9 +108,18 @@ def _fields(target: object) -> dict[str, Any]:
     return {str(name): value for name, value in target.items()}
 
 
-def _installed_arch(device: int) -> str | None:
+def _default_target(device: int) -> Target:
+    if (gpu := _installed_gpu(device)) is None:
+        return Target("llvm")
+    if cause := why_too_old(gpu):
+        warnings.warn(f"not using the GPU: {cause}", stacklevel=2)
+        return Target("llvm")
+    return Target("cuda", (("arch", gpu.arch),))
+
+
+def _installed_gpu(device: int) -> Gpu | None:
     try:
-        return open_gpu(device).arch
+        return open_gpu(device)
     except DeviceError as error:
         if isinstance(error.__cause__, ImportError):  # there is a driver, so the user may expect the GPU
             warnings.warn(f"not using the GPU: {error}", stacklevel=2)

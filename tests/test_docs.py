@@ -77,7 +77,7 @@ def no_gpu(monkeypatch):
     def open_device(target, ordinal=0):
         return EmulatedGpu() if target.is_gpu else machine.open_device(target, ordinal)
 
-    monkeypatch.setattr("sdtvm.target._installed_arch", lambda _: None)
+    monkeypatch.setattr("sdtvm.target._installed_gpu", lambda _: None)
     monkeypatch.setattr("sdtvm.kernel.open_device", open_device)
 
 

@@ -33,9 +33,7 @@ def doctor(as_json: JsonOption = False) -> None:
         "kernel": _kernel,
     }
     findings = {name: _finding(probe) for name, probe in probes.items()}
-    rows = {
-        name: f"{'ok     ' if own['ok'] else 'missing'}  {own['detail']}" for name, own in findings.items()
-    }
+    rows = {name: f"{'ok    ' if own['ok'] else 'not ok'}  {own['detail']}" for name, own in findings.items()}
     show(as_json, findings, aligned(rows))
     if not findings["kernel"]["ok"]:
         raise typer.Exit(1)
@@ -57,17 +55,21 @@ def _version(package: str) -> str:
 
 
 def _gpu() -> str:
-    from sdtvm.runtime.gpu import checked, open_gpu
+    from sdtvm.runtime.gpu import open_gpu
+    from sdtvm.toolkit import why_too_old
 
     gpu = open_gpu(0)
-    major, minor = divmod(checked(gpu.driver.cuDriverGetVersion()) // 10, 100)
+    if cause := why_too_old(gpu):
+        raise Error(cause)
+    major, minor = gpu.cuda_version
     return f"{gpu.model} ({gpu.arch}), with a driver for CUDA {major}.{minor}"
 
 
 def _nvrtc() -> str:
-    from sdtvm.backends import nvrtc
+    from sdtvm.backends.nvrtc import compiler
 
-    return nvrtc.version()
+    nvrtc = compiler()
+    return f"{nvrtc} in {nvrtc.folder}"
 
 
 def _linker() -> str:

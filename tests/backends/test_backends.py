@@ -8,6 +8,7 @@ from sdtvm.backends import nvrtc
 from sdtvm.cache import cached
 from sdtvm.matrix.awkward import mixed, with_lengths
 from sdtvm.runtime.binary import Binary
+from sdtvm.toolkit import Nvrtc
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts
@@ -29,8 +30,7 @@ def test_the_key_holds_source_architecture_and_compiler(entries, monkeypatch):
     assert (nvrtc.compile_cubin(SOURCE, "sm_90"), len(entries())) == ((image, log), 1)
     nvrtc.compile_cubin(SOURCE, "sm_80")
     nvrtc.compile_cubin(SOURCE.replace("1", "2"), "sm_90")
-    library, _ = nvrtc._library()
-    monkeypatch.setattr(nvrtc, "_library", lambda: (library, "nvrtc 99.0"))
+    monkeypatch.setattr(Nvrtc, "__str__", lambda _: "NVRTC 99.0")
     nvrtc.compile_cubin(SOURCE, "sm_90")
     assert len(entries()) == 4
 
