@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import numpy as np
-import xgboost
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
@@ -20,7 +20,7 @@ from sdtvm.cost_model.forest import Forest
 from sdtvm.cost_model.measurements import MeasuredTask
 from sdtvm.cost_model.ranking import TEMPERATURE
 from sdtvm.cost_model.weights import Weights
-from sdtvm.errors import InputError
+from sdtvm.errors import Error, InputError
 from sdtvm.matrix.features import NAMES
 
 _SAMPLED_WEIGHT = 0.5  # of a task whose best plans may not have been timed
@@ -40,6 +40,9 @@ _BOOSTING = {
 def train(tasks: Sequence[MeasuredTask]) -> Weights:
     if len(kinds := sorted({task.limits.arch for task in tasks})) > 1:
         raise InputError(f"the measurements are of {' and '.join(kinds)}; train for one at a time")
+    # It is no dependency, since its two distributions, xgboost and xgboost-cpu, overwrite each other.
+    if not find_spec("xgboost"):
+        raise Error("training needs XGBoost, which is not installed; pip install xgboost-cpu")
     energy = {
         operator: _fit_energy([task for task in tasks if task.operator == operator])
         for operator in sorted({task.operator for task in tasks})
@@ -97,6 +100,8 @@ def _fit_energy(tasks: Sequence[MeasuredTask]) -> EnergyModel:
 
 
 def _fit_forest(tasks: Sequence[MeasuredTask]) -> tuple[list[str], Forest]:
+    import xgboost
+
     rows = [row for task in tasks for row in describe_plans(task, list(task.timings))]
     columns = sorted(set().union(*rows))
     lists = _Lists.of(tasks, [list(map(task.speed, task.timings)) for task in tasks])
