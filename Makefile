@@ -1,20 +1,26 @@
 # make demo [MATRIX=graph.mtx] [K=32]    tune a matrix, on the GPU if there is one
 # make test                              run the tests
+# make test-newest                       run a few on the newest Python, NumPy and NVRTC, with no torch
 # make lint                              run ruff and mypy
 # make benchmark MATRICES=folder         time a folder of matrices beside cuSPARSE, or SciPy and MKL
 #
-# Each installs what it needs into $(VENV) first.
+# Each installs what it needs first, into $(VENV) or $(VENV)-newest.
 
 PYTHON ?= python3
 VENV ?= .venv
 K ?= 32
+# The torch that the tests are known to pass with. TORCH=torch takes any.
+TORCH ?= torch==2.13.0
+# The variable makes pyenv's shim find it, and means nothing elsewhere.
+NEWEST_PYTHON ?= PYENV_VERSION=3.13 python3.13
+NEWEST := $(VENV)-newest
 
 # Handed on through the environment, so that neither make nor the shell reads a file name as code.
 override MATRIX := $(value MATRIX)
 override MATRICES := $(value MATRICES)
 export MATRIX MATRICES K
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-newest lint benchmark
 
 # On a GPU, cuSPARSE and its timing come through torch.
 ON_GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(VENV)/installed-torch)
@@ -22,8 +28,19 @@ ON_GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(VENV)/installed-
 demo: $(VENV)/installed-cuda $(ON_GPU)
 	$(VENV)/bin/python -m examples.demo --k "$$K" $${MATRIX:+-- "$$MATRIX"}
 
-test: $(VENV)/installed-cuda $(VENV)/installed-llm $(VENV)/installed-dev
-	$(VENV)/bin/python -m pytest -n auto --maxprocesses 8
+PYTEST := -m pytest -n auto --maxprocesses 8
+QUICK_TESTS := tests/backends tests/matrix tests/formats tests/cost_model tests/test_api.py tests/test_demo.py \
+	tests/test_spgemm_api.py tests/test_sddmm_api.py tests/test_toolkit.py tests/test_requirements.py
+
+test: $(VENV)/installed-for-tests
+	$(VENV)/bin/python $(PYTEST)
+
+# NVRTC 12 is what a torch for CUDA 12 brings, and ptxas 13.0 stands for the oldest driver that takes an export.
+test-newest: | $(NEWEST)/bin/python
+	$(NEWEST)/bin/python -m pip install --quiet --upgrade --editable ".[cuda,dev]" numpy scipy nvidia-cuda-nvrtc
+	$(NEWEST)/bin/python -m pip install --quiet --no-deps "nvidia-cuda-nvrtc-cu12==12.8.*" "nvidia-cuda-nvcc==13.0.*"
+	$(NEWEST)/bin/python -m pytest -W error --collect-only -qq
+	$(NEWEST)/bin/python $(PYTEST) -W error $(QUICK_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .
@@ -35,6 +52,14 @@ benchmark: $(VENV)/installed-cuda $(VENV)/installed-bench $(ON_GPU)
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(NEWEST)/bin/python:
+	$(NEWEST_PYTHON) -m venv $(NEWEST)
+
+# In one step, since torch pins packages that the cuda extra also names.
+$(VENV)/installed-for-tests: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable ".[cuda,llm,dev]" "$(TORCH)"
+	touch $@
 
 $(VENV)/installed-%: pyproject.toml | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet --editable ".[$*]"

@@ -13,7 +13,7 @@ def scan(backend, counts):
     """The row pointers and the total."""
     target, tiles = as_target(backend.target), tile_count(len(counts))
     device = kernel.open_device(target, 0)
-    indptr = device.upload(np.append(-1, counts).astype(np.int32))
+    indptr = device.upload(np.hstack([-1, counts]).astype(np.int32))
     tile_sums, total = device.allocate(8 * tiles), device.allocate(8)
     arguments = {"tile_sums": tile_sums.address, "total": total.address, "rows": len(counts), "tiles": tiles}
     for step in ["sum_tiles", "scan"] if target.is_gpu else ["scan"]:
@@ -26,7 +26,7 @@ def scan(backend, counts):
 def test_row_pointers_are_the_running_sums(backend, rows):
     counts = np.random.default_rng(rows).integers(0, 100, rows)
     indptr, total = scan(backend, counts)
-    np.testing.assert_array_equal(indptr, np.append(0, np.cumsum(counts)))
+    np.testing.assert_array_equal(indptr, np.hstack([0, np.cumsum(counts)]))
     assert total == counts.sum()
 
 

@@ -71,7 +71,7 @@ def test_filled_in_zeros_are_not_stored(backend, strategy):
         pytest.skip("it fills in none")
     storage, operands = np.full(A.nnz + 1, 7, np.float32), factors(A, 8)
     backend.build("sddmm", A, plan=plan, **options)(*operands, out=storage[1:])
-    assert_same(storage, np.append(7, sampled(A, *operands)))
+    assert_same(storage, np.hstack([7, sampled(A, *operands)]))
 
 
 def test_inf_and_nan_reach_only_their_own_entries(backend, strategy, A):

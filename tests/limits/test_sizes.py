@@ -62,7 +62,10 @@ def in_far_corner(near, far, has_diagonal=False):
     """`near` after `far` rows and columns, which are empty or hold the identity."""
     before = np.arange(far * has_diagonal, dtype=np.int32)
     indptr = np.concatenate([before if has_diagonal else np.zeros(far, np.int32), near.indptr + len(before)])
-    entries = np.append(np.ones(len(before), near.dtype), near.data), np.append(before, near.indices + far)
+    entries = (
+        np.hstack([np.ones(len(before), near.dtype), near.data]),
+        np.hstack([before, near.indices + far]),
+    )
     return sp.csr_array((*entries, indptr), (far + near.shape[0], far + near.shape[1]))
 
 

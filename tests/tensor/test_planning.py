@@ -162,10 +162,12 @@ def test_no_more_blocks_than_asked_for_get_even_shares_of_every_step(blocks):
     steps = np.random.default_rng(0).integers(0, 6, 3000)
     steps[[5, 6, 2000]] = 900, 400, 3000
     shares = share_out(steps, 1, blocks, 4)
-    np.testing.assert_array_equal(np.append(shares.first_step, steps.sum()), np.append(0, shares.end_step))
     np.testing.assert_array_equal(
-        np.append(shares.first_window[shares.piece == 0], 3000),
-        np.append(0, shares.end_window[shares.piece == 0]),
+        np.hstack([shares.first_step, steps.sum()]), np.hstack([0, shares.end_step])
+    )
+    np.testing.assert_array_equal(
+        np.hstack([shares.first_window[shares.piece == 0], 3000]),
+        np.hstack([0, shares.end_window[shares.piece == 0]]),
     )
     work = shares.end_step - shares.first_step + shares.end_window - shares.first_window
     assert 0.8 * blocks <= len(work) <= blocks
