@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import warnings
@@ -13,9 +14,13 @@ from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
-from sdtvm.errors import InputError
+from sdtvm.errors import MALFORMED, InputError
 
-_MAGIC = b"sdtvm binary 1\n"
+ENTRY_MAGIC = b"sdtvm binary 1\n"
+MANIFEST, TRIALS = "session.json", "trials.jsonl"
+"""The files that make a folder a work folder."""
+
+_MARK = "\n# A copy that sdtvm made. Its text above has the SHA-256 "
 
 
 class Folder(StrEnum):
@@ -29,19 +34,74 @@ class Folder(StrEnum):
     ACCEPTED = "accepted"
 
 
+_OF_CODE = (Folder.BINARIES, Folder.OPERATORS, Folder.STRATEGIES, Folder.ACCEPTED)
+
+
 def cache_dir() -> Path:
     if chosen := os.environ.get("SDTVM_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sdtvm"
 
 
-def cached(key: Sequence[str], make: Callable[[], bytes], folder: str | Path = Folder.BINARIES) -> bytes:
+def code_folder(kind: Folder) -> Path | None:
+    """Where the cache keeps that kind of code. None if that is in a work folder, which may be anyone's."""
+    return None if _work_folder_around(cache_dir() / kind) else cache_dir() / kind
+
+
+def work_folder_conflict() -> str | None:
+    """Why a `code_folder` is None, if one is, with the remedy."""
+    for kind in _OF_CODE:
+        if work_folder := _work_folder_around(cache_dir() / kind):
+            return (
+                f"no code is read from or kept in {cache_dir() / kind}, which is part of the work folder "
+                f"{work_folder}; set SDTVM_CACHE_DIR to a folder apart from it"
+            )
+    return None
+
+
+def _work_folder_around(folder: Path) -> Path | None:
+    """By its name, or where its links lead. Whoever has filled the home folder can run code as it is."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    for path in dict.fromkeys(Path(form(folder)) for form in (os.path.abspath, os.path.realpath)):
+        above = (place for place in path.parent.parents if not home.is_relative_to(os.path.realpath(place)))
+        if found := next(filter(_is_work_folder, (path, path.parent, *above)), None):
+            return found
+    return None
+
+
+def _is_work_folder(path: Path) -> bool:
+    """By content, since other programs use these names too."""
+    with suppress(OSError, *MALFORMED):
+        if (path / MANIFEST).is_file() and {"format", "tasks"} <= set(
+            json.loads((path / MANIFEST).read_bytes())
+        ):
+            return True
+    with suppress(OSError):
+        if (path / TRIALS).is_file():
+            with (path / TRIALS).open("rb") as file:
+                return bool(re.match(rb'\{"format":\d+,"task":', file.read(64)))
+    return False
+
+
+def with_mark(text: str) -> str:
+    """A Python file with a last line that tells sdtvm's copy from a user's own file, or an edited one."""
+    return f"{text}{_MARK}{hashlib.sha256(text.encode()).hexdigest()}\n"
+
+
+def without_mark(text: str) -> str:
+    original = text.rpartition(_MARK)[0]
+    return original if with_mark(original) == text else text
+
+
+def cached(key: Sequence[str], make: Callable[[], bytes], folder: Folder | Path = Folder.BINARIES) -> bytes:
     """The content stored under `key`, which names everything it depends on; else `make()`, now stored.
 
     An entry is its format's name, a SHA-256 of the content, and the content. A damaged entry is made
-    again, and a cache that cannot be written costs only time. An absolute `folder` lies outside the cache.
+    again, and a cache that cannot be written costs only time. A Path as `folder` lies outside the cache.
     """
-    path = cache_dir() / folder / hashlib.sha256(json.dumps(list(key)).encode()).hexdigest()
+    if (place := code_folder(folder) if isinstance(folder, Folder) else folder) is None:
+        return make()
+    path = place / hashlib.sha256(json.dumps(list(key)).encode()).hexdigest()
     with suppress(OSError):
         entry = path.read_bytes()
         content = entry[len(_header(b"")) :]
@@ -62,7 +122,7 @@ def warn_unwritable(error: OSError) -> None:
 
 
 def _header(content: bytes) -> bytes:
-    return _MAGIC + hashlib.sha256(content).digest()
+    return ENTRY_MAGIC + hashlib.sha256(content).digest()
 
 
 def require_writable(path: Path) -> None:

@@ -11,9 +11,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from sdtvm.errors import MALFORMED
+from sdtvm.errors import MALFORMED, InputError
 
 Parsed = TypeVar("Parsed")
+
+_OPENING = b'{"format":'  # of every line
 
 
 class Journal:
@@ -22,13 +24,24 @@ class Journal:
         self.unwritten: list[bytes] = []
 
     def read(self, parse: Callable[[Any], Parsed], only_last: bool = False) -> list[Parsed]:
+        return parse_lines(self._lines(), self.path, parse, only_last)
+
+    def require_own(self, field: str, remedy: str) -> None:
+        """Refuse to go on with another program's file. Entries of this one have a format and that `field`."""
+        try:
+            lines = self._lines()
+        except OSError as error:
+            raise InputError(f"cannot read {self.path}: {error.strerror}; {remedy}") from error
+        if not (any(_is_entry(line, field) for line in lines) or all(map(_is_torn, lines))):
+            raise InputError(f"{self.path} holds lines that are not sdtvm's; move it, or {remedy}")
+
+    def _lines(self) -> list[bytes]:
         try:
             with self.path.open("rb") as file:
                 _lock(file, fcntl.LOCK_SH)
-                lines = file.read().splitlines()
+                return file.read().splitlines()
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return parse_lines(lines, self.path, parse, only_last)
 
     def append(self, entry: Any) -> None:
         """On an OSError the entry waits in `unwritten`, and goes out with the next."""
@@ -71,21 +84,34 @@ def parse_lines(
     return entries[::-1]
 
 
+def _is_entry(line: bytes, field: str) -> bool:
+    with suppress(*MALFORMED):
+        return isinstance((entry := json.loads(line))["format"], int) and field in entry
+    return False
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether it is the beginning of an entry. A power cut can leave zeros for the rest."""
+    try:
+        json.loads(line)
+    except MALFORMED:
+        return _OPENING.startswith(line.partition(b"\0")[0][: len(_OPENING)])
+    return False
+
+
 def _lock(file: IO[bytes], kind: int) -> None:
     with suppress(OSError):  # some network file systems have no locks
         fcntl.flock(file, kind)
 
 
 def _mend_end(file: IO[bytes]) -> None:
-    """End a last line that lacks only its newline, and drop one that was cut short."""
+    """Drop a last entry that was cut short, and end any other last line that lacks its newline."""
     size = file.seek(0, os.SEEK_END)
     if not size or os.pread(file.fileno(), 1, size - 1) == b"\n":
         return
     file.seek(0)
     last = file.read().rpartition(b"\n")[2]
-    try:
-        json.loads(last)
-    except MALFORMED:
+    if _is_torn(last):
         file.truncate(size - len(last))
     else:
         file.write(b"\n")

@@ -12,13 +12,14 @@ from numbers import Real
 from typing import Any
 
 from sdtvm.arguments import as_count, as_path
-from sdtvm.cache import require_writable
+from sdtvm.cache import work_folder_conflict
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.kernel import kernel_for
 from sdtvm.llm.conversation import Conversation
 from sdtvm.llm.options import as_llm
 from sdtvm.ops import Operator
+from sdtvm.outputs import REPORT, require_replaceable
 from sdtvm.task import SddmmTask, Task, make_task
 from sdtvm.tuning.builder import LocalBuilder
 from sdtvm.tuning.choice import best_of
@@ -46,14 +47,22 @@ class Session(History):
         """The kernel of the best plan, with the values that the matrices had when they were tuned."""
         return kernel_for(self.task, self._values, best_of(self))
 
-    def report(self, path: str | os.PathLike[str], *, name: str | None = None, bench: bool = True) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        bench: bool = True,
+        overwrite: bool = False,
+    ) -> None:
         """Write one HTML page about this session, with `name` as the matrix's.
 
         With `bench`, the best plan is first timed beside cuSPARSE or SciPy. On a GPU that needs torch.
+        Without `overwrite` it replaces only an empty file or another report.
         """
         from sdtvm.report import Report, compared  # which a session that is not reported need not load
 
-        require_writable(file := as_path("path", path))
+        require_replaceable(file := as_path("path", path), REPORT, overwrite)
         rounds = self.llm.rounds if self.llm else []
         Report.of(self, compared(self, bench), name, rounds).write(file)
 
@@ -125,6 +134,8 @@ def tune_all(
             database = stack.enter_context(folder)
             if not folder.claim([session.task for session in sessions], budget.deadline):
                 budget = Budget(0)
+        if conflict := work_folder_conflict():
+            warnings.warn(conflict, stacklevel=3)
         records = {session: Records(session.task) for session in sessions}
         for session in sessions:
             session.trials += [] if database is None else database.trials(session.task)

@@ -10,9 +10,11 @@ from typing import Annotated
 
 import typer
 
+from sdtvm.cli.cache_files import WEIGHTS
 from sdtvm.cli.options import JsonOption, TargetOption
 from sdtvm.cli.output import require_output, show, working
 from sdtvm.errors import Error, InputError
+from sdtvm.outputs import require_replaceable
 from sdtvm.text import escaped
 
 
@@ -63,6 +65,9 @@ def collect(
 def train(
     measurements: Annotated[list[Path], typer.Argument(help="Files from `collect`, plain or .xz.")],
     out: Annotated[Path | None, typer.Option(help="By default the cache, where builds find them.")] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a file of another kind too.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Fit the energy model and the XGBoost model to measurements."""
@@ -71,12 +76,13 @@ def train(
     from sdtvm.cost_model.weights import own_weights_path
 
     if out:
-        require_output(out, *measurements)
+        out = require_output(out, *measurements)
     tasks = [task for path in measurements for task in read_measurements(path)]
     if not tasks:
         raise InputError("these files hold no measured task; run `sdtvm collect` first")
+    require_replaceable(path := out or own_weights_path(tasks[0].limits), WEIGHTS, overwrite)
     with working("training"):
-        weights, path = training.train(tasks), out or own_weights_path(tasks[0].limits)
+        weights = training.train(tasks)
     weights.save(path)
     result = {"weights": str(path), "trained_on": weights.trained_on}
     show(as_json, result, [f"wrote {path}, trained on {weights.trained_on}"])

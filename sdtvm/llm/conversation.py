@@ -11,9 +11,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
-from sdtvm.cache import write_atomically
+from sdtvm.cache import Folder, code_folder, write_atomically
 from sdtvm.errors import Error
-from sdtvm.llm import isolation
 from sdtvm.llm.client import Client, Message, NoReply, Reply, estimate_tokens
 from sdtvm.llm.court import Court, Verdict
 from sdtvm.llm.ncu import ncu_figures
@@ -69,7 +68,7 @@ class Conversation(Proposer):
         """The file of the session's best strategy, if a model wrote it."""
         if not (self._history.seconds and (best := self._history.best_trial).proposal):
             return None
-        return self._winner_folders()[0] / f"{best.plan.strategy}.py"
+        return next((folder / f"{best.plan.strategy}.py" for folder in self._winner_folders()), None)
 
     def propose(self, deadline: float) -> Trial | None:
         self.has_had_turn, started, options = True, time.monotonic(), self._options
@@ -94,8 +93,6 @@ class Conversation(Proposer):
         court = self._court = self._court or Court(task, self._options)
         (binaries,) = court.rival(ranked[0].plan).binaries.values()
         if is_new:
-            if gaps := " or ".join(isolation.gaps()):
-                self._warn("gaps", f"nothing here keeps a proposal from {gaps}; install bubblewrap")
             profile = court.profile()
             if not (self._transcript.prompt and self.rounds):
                 seconds = min(_NCU_SECONDS, deadline - time.monotonic()) if task.target.is_gpu else 0
@@ -176,9 +173,10 @@ class Conversation(Proposer):
     def _keep(self, proposal: Proposal) -> None:
         """In the cache, which later builds trust, and in the work folder."""
         files = {".py": proposal.file_text.encode(), ".jsonl": self._transcript.to_bytes()}
-        path = loader.accepted_folder().resolve() / f"{proposal.name}.py"
+        folders = self._winner_folders()
+        path = Path(*(folder.resolve() for folder in folders[-1:]), f"{proposal.name}.py")
         loader.accept(proposal.name, loader.StrategyFile(str(path), proposal.file_text))
-        for folder in self._winner_folders():
+        for folder in folders:
             try:
                 for suffix, content in files.items():
                     write_atomically(folder / f"{proposal.name}{suffix}", content)
@@ -186,7 +184,7 @@ class Conversation(Proposer):
                 self._warn(str(folder), f"cannot save the winning proposal in {folder} ({error.strerror})")
 
     def _winner_folders(self) -> list[Path]:
-        return [*([self._folder / WINNERS] if self._folder else []), loader.accepted_folder()]
+        return list(filter(None, (self._folder and self._folder / WINNERS, code_folder(Folder.ACCEPTED))))
 
     def _warn(self, kind: str, message: str) -> None:
         if kind not in self._warned:

@@ -6,7 +6,6 @@ Its Python runs in one sandbox and its machine code in another, so that it canno
 from __future__ import annotations
 
 import math
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -17,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from sdtvm.errors import TuningError
 from sdtvm.llm.examiner import Examiner, Timing
 from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.options import LLM
@@ -27,12 +27,15 @@ from sdtvm.llm.workshop import MOST_PLANS, Workshop, make_build
 from sdtvm.plan import Plan
 from sdtvm.strategy.loader import file_of, strategies
 from sdtvm.task import Task
+from sdtvm.temporary import writing
 from sdtvm.tuning.builder import Operands
 from sdtvm.tuning.description import check_helpers
 from sdtvm.tuning.station import START_SECONDS, patience_with
+from sdtvm.tuning.temporary import require_room, temporary_folder
 
 _HEAT_TURNS, _FINAL_TURNS = 3, 15  # the fastest is timed anew, since luck has a part in being the fastest
 _MOST_INHERITED = 64  # measured plans that the workshop is told of
+_FILES = "the sandbox's files"
 
 
 @dataclass
@@ -49,20 +52,23 @@ class Court:
 
     def __init__(self, task: Task, options: LLM) -> None:
         self._task, self._options = task, options
-        self._folder = tempfile.TemporaryDirectory(prefix="sdtvm-", ignore_cleanup_errors=True)
+        self._folder = temporary_folder()
         self._root = Path(self._folder.name).resolve()
         self._given = self._root / "given"
-        self._given.mkdir()
         library = [file_of(strategy.name) for strategy in strategies()]
         self._tasks = sample_tasks(task)
-        Setting(self._tasks, check_helpers(task), library).save(self._given / "setting")
+        setting = Setting(self._tasks, check_helpers(task), library)
+        with writing(_FILES, TuningError):
+            self._given.mkdir()
+            setting.save(self._given / "setting")
         self._rival: tuple[Plan, Build] | None = None
 
     def rival(self, plan: Plan) -> Build:
         """Make this plan of the library the one to beat."""
         if self._rival is None or self._rival[0] != plan:
             self._rival = plan, make_build(plan, {OWN: self._tasks[OWN]}, [Operands(self._task.k)])
-            self._rival[1].save(self._given / "rival")
+            with writing(_FILES, TuningError):
+                self._rival[1].save(self._given / "rival")
         return self._rival[1]
 
     @property
@@ -80,7 +86,8 @@ class Court:
     def hear(self, proposal: Proposal, measured: Sequence[Plan], deadline: float) -> Verdict:
         """After the deadline no further plan is begun. One wrong plan fails the whole proposal."""
         verdict, file = Verdict(), self._given / f"{proposal.name}.py"
-        file.write_text(proposal.file_text, encoding="utf-8")
+        with writing(_FILES, TuningError):
+            file.write_text(proposal.file_text, encoding="utf-8")
         try:
             with self._sandboxes(Workshop, Examiner) as (scratch, workshop, examiner):
                 build = str(scratch / Workshop.__name__ / "build")
@@ -99,6 +106,7 @@ class Court:
                         attempt(plan, in_full=False)
                 attempt(max(verdict.timings, key=attrgetter("speedup")).plan, in_full=True)
         except Failure as failure:
+            require_room(str(failure))
             verdict.error = str(failure)
         finally:
             file.unlink()
@@ -116,9 +124,7 @@ class Court:
             options.step_seconds or 2 * patience_with(self._task), options.memory_bytes or free // 3
         )
         with ExitStack() as stack:
-            scratch = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(dir=self._root, ignore_cleanup_errors=True))
-            )
+            scratch = Path(stack.enter_context(temporary_folder(self._root)))
 
             def start(service: type) -> Sandbox:
                 has_gpu = service is Examiner and self._task.target.is_gpu

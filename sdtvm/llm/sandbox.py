@@ -19,7 +19,9 @@ from typing import Any
 
 import psutil
 
+from sdtvm.errors import TuningError
 from sdtvm.llm import isolation
+from sdtvm.temporary import writing
 from sdtvm.text import one_line, printable
 from sdtvm.tuning import child
 
@@ -57,13 +59,14 @@ class Sandbox:
             "",
             b"",
         )
-        scratch.mkdir()
-        if not (link := folder / "sdtvm").exists():  # beside a checkout's package lie the user's own files
-            link.symlink_to(isolation.PACKAGE)
+        with writing("the sandbox's files", TuningError):
+            scratch.mkdir()
+            if not (link := folder / "sdtvm").exists():  # beside a checkout's package lie the user's files
+                link.symlink_to(isolation.PACKAGE)
+            self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (no name, so no link can replace it)
         visible = [*isolation.software(), str(folder)]
         readable, writable = isolation.landlock_paths(visible, scratch, has_gpu)
         self._channel, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (it has no name, so no link can replace it)
         terms = {"service": f"{service.__module__}.{service.__name__}", "channel": theirs.fileno()}
         terms |= {"readable": readable, "writable": writable, "file_bytes": allowance.memory_bytes}
         python = child.command("sdtvm.llm.inmate", [folder, *isolation.import_path()])

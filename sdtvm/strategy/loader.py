@@ -13,7 +13,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sdtvm.cache import Folder, cache_dir, write_atomically
+from sdtvm.cache import (
+    Folder,
+    cache_dir,
+    code_folder,
+    with_mark,
+    without_mark,
+    work_folder_conflict,
+    write_atomically,
+)
 from sdtvm.errors import InputError
 from sdtvm.strategy.base import BaseStrategy
 
@@ -58,21 +66,26 @@ def adopt(path: str | os.PathLike[str]) -> Path:
     strategy = load(path)
     if not _is_file_name(strategy.name):
         raise InputError(f"{strategy.name!r} cannot name a file; use only letters, digits and underscores")
-    copy = _adopted_folder() / f"{strategy.name}.py"
+    if (folder := code_folder(Folder.STRATEGIES)) is None:
+        raise InputError(f"cannot adopt {os.fspath(path)}: {work_folder_conflict()}")
+    copy, text = folder / f"{strategy.name}.py", file_of(strategy.name).text
     try:
-        write_atomically(copy, file_of(strategy.name).text.encode())
+        present = copy.read_text(encoding="utf-8-sig", errors="replace") if copy.exists() else ""
+        if present == text:
+            return copy
+        if present and without_mark(present) == present:
+            raise InputError(
+                f"{copy} was edited, or is not marked as sdtvm's copy; move or delete it, and adopt again"
+            )
+        write_atomically(copy, with_mark(text).encode())
     except OSError as error:
         raise InputError(f"cannot write {copy} ({error.strerror}); set SDTVM_CACHE_DIR") from error
     return copy
 
 
 def accept(name: str, file: StrategyFile) -> None:
-    """Trust a proposal from now on, without running it. Later processes look in `accepted_folder`."""
+    """Trust a proposal from now on, without running it. Later processes look in the cache."""
     _accepted[name] = file
-
-
-def accepted_folder() -> Path:
-    return cache_dir() / Folder.ACCEPTED
 
 
 def is_trusted(name: str, digest: str) -> bool:
@@ -136,7 +149,8 @@ def _library() -> dict[str, tuple[BaseStrategy, StrategyFile]]:
         if not _loaded:
             for path in sorted(LIBRARY.glob("[!_]*.py")):
                 _add(_read(path))
-            for path in sorted(_adopted_folder().glob("*.py")):
+            adopted = code_folder(Folder.STRATEGIES)
+            for path in sorted(adopted.glob("*.py")) if adopted else ():
                 try:
                     load(path)
                 except InputError as error:
@@ -144,15 +158,11 @@ def _library() -> dict[str, tuple[BaseStrategy, StrategyFile]]:
         return _loaded
 
 
-def _adopted_folder() -> Path:
-    return cache_dir() / Folder.STRATEGIES
-
-
 def _accepted_file(name: str) -> StrategyFile | None:
-    if name in _accepted or not _is_file_name(name):
+    if name in _accepted or not _is_file_name(name) or (folder := code_folder(Folder.ACCEPTED)) is None:
         return _accepted.get(name)
     try:
-        return _read(accepted_folder() / f"{name}.py")
+        return _read(folder / f"{name}.py")
     except (OSError, UnicodeError):
         return None
 
@@ -162,7 +172,7 @@ def _is_file_name(name: str) -> bool:
 
 
 def _read(path: Path) -> StrategyFile:
-    return StrategyFile(str(path.resolve()), path.read_text(encoding="utf-8-sig"))
+    return StrategyFile(str(path.resolve()), without_mark(path.read_text(encoding="utf-8-sig")))
 
 
 def _add(file: StrategyFile) -> BaseStrategy:
@@ -190,7 +200,7 @@ def _add(file: StrategyFile) -> BaseStrategy:
         )
     (strategy,) = found
     holder = _loaded[strategy.name][1].path if strategy.name in _loaded else file.path
-    if holder != file.path and Path(holder).parent != _adopted_folder().resolve():
+    if holder != file.path and Path(holder).parent != (cache_dir() / Folder.STRATEGIES).resolve():
         raise InputError(f"{file.path}: the name {strategy.name!r} is taken by {holder}")
     _loaded[strategy.name] = strategy, file
     return strategy

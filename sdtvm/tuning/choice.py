@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sdtvm.cache import work_folder_conflict
 from sdtvm.errors import CompileError, InputError, Refusal
 from sdtvm.plan import Plan
 from sdtvm.task import Task
@@ -39,6 +40,8 @@ class Choice:
 
 
 def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice:
+    if conflict := work_folder_conflict():
+        warnings.warn(conflict, stacklevel=3)
     if plan is not None:
         return Choice.given(task, plan)
     for record in _in_cache(Records(task)) if work_dir is None else _in_folder(WorkFolder(work_dir), task):

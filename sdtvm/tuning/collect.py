@@ -100,6 +100,7 @@ def collect(
     """Append each task to `out` as it ends, but for those that are there already."""
     if out.suffix != ".jsonl":
         raise InputError(f"measurements are collected into a .jsonl file, not {out}; compress it afterwards")
+    Journal(out).require_own("timings", "name another file")
     earlier, device = read_measurements(out) if out.exists() else [], limits_of(target).identity
     if others := {task.limits.identity for task in earlier} - {device}:
         raise InputError(f"{out} holds times of {others.pop()}, and this is {device}; name another file")

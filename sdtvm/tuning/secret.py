@@ -34,7 +34,7 @@ def load_secret() -> bytes:
             f"cannot read or make the secret in {path} ({error.strerror}); "
             "set SDTVM_SECRET_FILE to a file in a folder of your own"
         ) from error
-    if status.st_uid not in (os.geteuid(), 0):
+    if status.st_uid != os.geteuid():
         raise InputError(f"the secret in {path} is another user's; set SDTVM_SECRET_FILE to one of your own")
     if status.st_mode & 0o077:
         raise InputError(

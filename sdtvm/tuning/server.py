@@ -15,17 +15,17 @@ import tvm.rpc  # noqa: F401 (registers the server loop)
 import tvm_ffi
 
 import sdtvm
-from sdtvm.errors import Error
+from sdtvm.errors import Error, TuningError
 from sdtvm.machine import limits_of, require_device
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import StrategyFile
 from sdtvm.target import as_target
+from sdtvm.temporary import writing
 from sdtvm.tuning import child
 from sdtvm.tuning.benches import Bench, open_bench
 from sdtvm.tuning.parts import Job
 from sdtvm.tuning.station import ENTRY_POINT
-from sdtvm.tuning.temporary import writing
 
 Reply = dict[str, Any]
 
@@ -55,7 +55,7 @@ class _Service:
         return {"target": str(target), "limits": asdict(limits_of(target))}
 
     def write(self, name: str, offset: int, content: bytes) -> Reply:
-        with writing("the matrix"), (self._folder / Path(str(name)).name).open("ab") as file:
+        with writing("the matrix", TuningError), (self._folder / Path(str(name)).name).open("ab") as file:
             file.truncate(offset)
             file.write(bytes(content))
         return {}

@@ -14,9 +14,9 @@ from sdtvm.errors import InputError, TuningError
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import file_of
 from sdtvm.task import SpgemmTask, Task
+from sdtvm.temporary import writing
 from sdtvm.tuning.description import describe
 from sdtvm.tuning.parts import Job, Trial
-from sdtvm.tuning.temporary import writing
 
 Result = TypeVar("Result")
 
@@ -58,7 +58,7 @@ class Parcel:
 
     def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
         self.task, self.folder, self.timeout = task, folder, timeout or patience_with(task)
-        with writing("the matrix"):
+        with writing("the matrix", TuningError):
             self.description = describe(task, folder)
 
 

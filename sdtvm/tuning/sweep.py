@@ -15,18 +15,19 @@ from typing import Any
 from sdtvm.cache import cached
 from sdtvm.cost_model.measurements import Timing
 from sdtvm.cost_model.space import Branch
-from sdtvm.errors import CompileError, DeviceError
+from sdtvm.errors import CompileError, DeviceError, TuningError
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import find
 from sdtvm.task import SpgemmTask
+from sdtvm.temporary import writing
 from sdtvm.tuning.benches import open_bench
 from sdtvm.tuning.builder import compilations
 from sdtvm.tuning.description import describe
 from sdtvm.tuning.machine_code import identity, resources
 from sdtvm.tuning.parts import Job
 from sdtvm.tuning.space import TaskSpace
-from sdtvm.tuning.temporary import require_room, temporary_folder, writing
+from sdtvm.tuning.temporary import require_room, temporary_folder
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 # The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.
@@ -75,7 +76,7 @@ class Sweep:
         """Allocating and freeing would disturb another's timing too."""
         task = self.space.task
         with temporary_folder(self.scratch) as folder:
-            with writing("the matrix"):
+            with writing("the matrix", TuningError):
                 description = describe(task, Path(folder))
             # A sparse product's reference takes long, and runs on the CPU.
             with nullcontext() if isinstance(task, SpgemmTask) else self._turn():

@@ -5,30 +5,18 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from sdtvm.errors import TuningError
-
-_REMEDY = "make room there, or set TMPDIR to another folder"
+from sdtvm.temporary import REMEDY, writing
 
 
 def temporary_folder(parent: str | os.PathLike[str] | None = None) -> tempfile.TemporaryDirectory[str]:
-    with writing("a folder"):
+    with writing("a folder", TuningError):
         return tempfile.TemporaryDirectory(prefix="sdtvm-", dir=parent, ignore_cleanup_errors=True)
-
-
-@contextmanager
-def writing(what: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        place = tempfile.tempdir or "any temporary folder"
-        raise TuningError(f"cannot write {what} to {place} ({error.strerror or error}); {_REMEDY}") from error
 
 
 def require_room(failure: str | None) -> None:
     """Raises if a candidate's failure, which another process has put into words, is a full disk's."""
     for cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
         if cause in (failure or ""):
-            raise TuningError(f"a candidate found its temporary folder full ({cause}); {_REMEDY}")
+            raise TuningError(f"a candidate found its temporary folder full ({cause}); {REMEDY}")

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sdtvm.cache import write_atomically
+from sdtvm.cache import MANIFEST, TRIALS, write_atomically
 from sdtvm.errors import MALFORMED, InputError, InputTypeError
 from sdtvm.journal import Journal
 from sdtvm.runtime.limits import ABSENT
@@ -43,7 +43,7 @@ class WorkFolder(Database):
         if not isinstance(path, str | os.PathLike):
             raise InputTypeError(f"work_dir must be a path, not {type(path).__name__}")
         self.path = Path(path).expanduser().absolute()
-        self._manifest, self._journal = self.path / "session.json", Journal(self.path / "trials.jsonl")
+        self._manifest, self._journal = self.path / MANIFEST, Journal(self.path / TRIALS)
         self._lock: int | None = None
 
     @property
@@ -56,6 +56,7 @@ class WorkFolder(Database):
         Sessions take turns, since two on one device would spoil each other's times. It is False if the
         deadline has come first, and the other session has a trial of each task to show.
         """
+        self._require_own_files()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock = os.open(self.path, os.O_RDONLY)
@@ -76,6 +77,15 @@ class WorkFolder(Database):
             ) from error
         self._require_tasks(tasks)
         return True
+
+    def _require_own_files(self) -> None:
+        """A link in a received folder could turn a write into code, in the cache or in a shell's profile."""
+        for path in (self.path / name for name in (TRIALS, TRANSCRIPT, WINNERS)):
+            if not (end := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(self.path)):
+                raise InputError(
+                    f"{path} leads out of the work folder, to {end}; put a copy in its place, or {_REMEDY}"
+                )
+        self._journal.require_own("trial", _REMEDY)
 
     def trials(self, task: Task) -> list[Trial]:
         key, keys = key_of(self.fields_of(task)), set(map(key_of, self._tasks()))
@@ -142,7 +152,7 @@ class WorkFolder(Database):
             ) from error
         except MALFORMED as error:
             raise InputError(
-                f"{self._manifest} is damaged or not sdtvm's; delete it, which loses no trial, or {_REMEDY}"
+                f"{self._manifest} is damaged or not sdtvm's; move it, which loses no trial, or {_REMEDY}"
             ) from error
         raise InputError(
             f"the work folder {self.path} has format {version}, and this sdtvm reads up to {FORMAT}; "

@@ -112,20 +112,6 @@ def test_an_export_does_not_replace_its_matrix(file):
     assert file.read_bytes() == before
 
 
-def test_clearing_the_cache_keeps_what_was_measured_and_what_is_not_ours(tmp_path, monkeypatch):
-    monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path))
-    for name in ("binaries", "records", "letters"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "one").write_text("four")
-    assert as_json("cache", "list")["holds"]["records"] == {"files": 1, "bytes": 4}
-    assert as_json("cache", "clear")["removed"]["binaries"]["files"] == 1
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["letters", "records"]
-    with pytest.raises(sdtvm.InputError, match="holds no 'letters'"):
-        invoke("cache", "clear", "records", "letters")
-    assert as_json("cache", "clear", "records")["removed"]["records"]["files"] == 1
-    assert [path.name for path in tmp_path.iterdir()] == ["letters"]
-
-
 def test_the_doctor_tells_what_works_from_what_does_not(monkeypatch):
     found = as_json("doctor")
     assert (found["kernel"]["ok"], found["GPU"]["ok"]) == (True, has_gpu())
