@@ -21,8 +21,9 @@ _SYSTEM = ["/usr", "/bin", "/lib", "/lib64", "/sys", "/etc/alternatives", "/etc/
 _PROCESS_FILES = ["/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/dev/urandom"]
 _DRIVER_FILES = ["/proc/driver", "/proc/devices", "/proc/modules", "/proc/sys/vm"]
 _DEPENDENCIES = ("tvm", "tvm_ffi", "numpy", "scipy", "ml_dtypes", "psutil", "cuda", "nvidia")
-_VARIABLES = ["PATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "TVM_NUM_THREADS", "TVM_BIND_THREADS"]
-_VARIABLES += ["TVM_THREAD_POOL_SPIN_COUNT", "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME"]
+_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH")
+_VARIABLES = ["PATH", "LD_LIBRARY_PATH", "OMP_NUM_THREADS", "TVM_NUM_THREADS"]
+_VARIABLES += ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", *_TOOLKIT_VARIABLES]
 _BUBBLEWRAP = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"]
 
 
@@ -44,7 +45,8 @@ def import_path() -> list[str]:
 def software() -> list[str]:
     """The folders of the system, of Python, of the compilers and of sdtvm."""
     tools = [Path(linker).resolve().parents[1]] if (linker := shutil.which("cc")) else []
-    libraries = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), os.environ.get("CUDA_HOME", "")]
+    toolkits = [*(os.environ.get(name, "") for name in _TOOLKIT_VARIABLES), "/usr/local/cuda"]
+    libraries = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), *toolkits]
     own: list[str | Path] = [
         sys.prefix,
         sys.base_prefix,

@@ -7,8 +7,9 @@ from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from sdtvm.arguments import as_count, as_path
+from sdtvm.arguments import as_count, as_flag, as_path
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.llm import isolation
 from sdtvm.tuning.station import as_seconds
 
 
@@ -35,6 +36,8 @@ class LLM:
     """For each step of a proposal's trial. By default a minute, and more for a large task."""
     memory_bytes: int | None = None
     """For each process that runs a proposal. By default a third of what is free."""
+    allow_unsandboxed: bool = False
+    """Whether proposals may run where nothing keeps them from the user's files or the network."""
 
     def __post_init__(self) -> None:
         if self.replay is not None:
@@ -44,6 +47,7 @@ class LLM:
         for name in ("stall", "rounds", "tokens", "reply_tokens"):
             self._keep_as_count(name)
         as_seconds("seconds", self.seconds)
+        as_flag("allow_unsandboxed", self.allow_unsandboxed)
         if self.step_seconds is not None:
             as_seconds("step_seconds", self.step_seconds)
         if self.memory_bytes is not None:
@@ -55,7 +59,7 @@ class LLM:
 
 
 def as_llm(option: Any) -> LLM | None:
-    """What a live model lacks is said here, before any time goes into the search."""
+    """What is lacking is said here, before any time goes into the search."""
     if option is None:
         return None
     if not isinstance(option, str | LLM):
@@ -65,4 +69,9 @@ def as_llm(option: Any) -> LLM | None:
         raise InputError('llm= needs the openai package; install the llm extra: pip install ".[llm]"')
     if llm.replay is None and not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
         raise InputError("llm= needs OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own; set one")
+    if not llm.allow_unsandboxed and (gaps := " or ".join(isolation.gaps())):
+        raise InputError(
+            f"llm= runs model-written code, and no sandbox here keeps it from {gaps}; install bubblewrap and "
+            "allow it user namespaces, or accept that with llm=sdtvm.LLM(..., allow_unsandboxed=True)"
+        )
     return llm

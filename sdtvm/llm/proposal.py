@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import textwrap
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from hashlib import sha256
 
@@ -25,10 +26,21 @@ SCHEMA = {
 }
 
 _MOST_CODE = 200_000  # characters
+# Some chat templates put the opening tag in the prompt, so a reply may have only the closing one.
+_OPEN, _CLOSE = r"\s*(?:<think(?:ing)?>|\[THINK\])", r"(?:</think(?:ing)?>|\[/THINK\])"
+_REASONING = re.compile(rf"(?:.*?{_CLOSE})?(?:{_OPEN}.*?(?:{_CLOSE}|\Z))*", re.DOTALL)
 
 
 class BadReply(Exception):
     """A reply holds no proposal. The message says what it is instead: "is empty"."""
+
+
+def without_reasoning(reply: str) -> str:
+    """Some servers leave a model's reasoning, with its drafts, before the answer."""
+    with suppress(ValueError, RecursionError):
+        json.loads(reply, strict=False)
+        return reply  # any tag is part of its code
+    return _REASONING.sub("", reply, count=1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,8 @@ class Proposal:
         """A server that enforces no schema may let words or a fence stand round the JSON."""
         if not reply.strip():
             raise BadReply("is empty")
+        if not (reply := without_reasoning(reply).strip()):
+            raise BadReply("has no answer after its reasoning")
         start = re.search(r'\{\s*"(idea|kind|name|code)"', reply)
         try:
             fields, _ = json.JSONDecoder(strict=False).raw_decode(reply, start.start() if start else 0)

@@ -74,7 +74,7 @@ def _pieces(pattern: Pattern) -> dict[str, sp.sparray]:
         "its first rows": of(entries),
         "its first rows, below very many empty ones": of(entries, above=_PAST_16_BITS),
         "its first rows, some emptied": of(entries[(row % 7 > 0) & (row < rows - 1)]),
-        "its first rows, shuffled and with repeats": shuffled(of(np.append(entries, entries[::50]))),
+        "its first rows, shuffled and with repeats": shuffled(of(np.concatenate([entries, entries[::50]]))),
     }
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple, get_type_hints
 from sdtvm.errors import InputError
 from sdtvm.journal import Journal
 from sdtvm.llm.client import Message, Reply
+from sdtvm.llm.proposal import without_reasoning
 from sdtvm.text import encodable
 from sdtvm.tuning.stored import FORMAT, Fields, require_format
 
@@ -57,6 +58,8 @@ class Transcript:
         self._key, self._journal = task_key, path and Journal(path)
         self.prompt: list[Message] = []
         self.rounds: list[Round] = []
+        if self._journal:
+            self._journal.require_own("task", "pass another work_dir")
         try:
             lines = self._journal.read(_parse) if self._journal else []
         except OSError as error:
@@ -75,7 +78,11 @@ class Transcript:
     @property
     def messages(self) -> list[Message]:
         exchanges = (
-            (("assistant", encodable(r.reply) or "(nothing)"), ("user", r.feedback)) for r in self.rounds
+            (
+                ("assistant", encodable(without_reasoning(r.reply)).strip() or "(nothing)"),
+                ("user", r.feedback),
+            )
+            for r in self.rounds
         )
         return self.prompt + [{"role": role, "content": text} for pair in exchanges for role, text in pair]
 

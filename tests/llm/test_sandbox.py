@@ -4,6 +4,7 @@ import math
 import re
 import socket
 import textwrap
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 import sdtvm
+from sdtvm.backends import nvrtc
 from sdtvm.llm import isolation, landlock
 from sdtvm.llm.court import Court
 from sdtvm.llm.proposal import Proposal
@@ -71,6 +73,19 @@ def test_a_toolkit_may_be_a_link_in_a_folder_that_is_visible_too(mechanism, monk
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "usr" / "cuda"))
     code = "import os\nraise RuntimeError(open(os.environ['CUDA_HOME'] + '/version').read())"
     assert hear(code).error.startswith("load: RuntimeError: 13\n")
+
+
+def test_a_sandbox_compiles_cuda_with_the_tuners_nvrtc(mechanism):
+    try:
+        cubin, _ = nvrtc.compile_cubin(source := "__global__ void nothing() {}", "sm_90")
+    except sdtvm.CompileError as error:
+        pytest.skip(str(error))
+    code = f"""
+import zlib
+from sdtvm.backends.nvrtc import compile_cubin
+raise RuntimeError(zlib.crc32(compile_cubin({source!r}, "sm_90")[0]))
+"""
+    assert hear(code).error.startswith(f"load: RuntimeError: {zlib.crc32(cubin)}\n")
 
 
 def test_a_link_to_the_home_folder_is_not_taken_for_software(monkeypatch, tmp_path):

@@ -29,7 +29,7 @@ def failure(status, message="no", **headers):
 
 
 class ChatServer(ThreadingHTTPServer):
-    """`script` holds Answers, or the texts of replies. The last serves every further request."""
+    """`script` holds Answers, texts of replies, or functions of the request. The last serves all the rest."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -47,8 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         answer = server.script[min(len(server.requests), len(server.script) - 1)]
-        answer = completion(answer) if isinstance(answer, str) else answer
         server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        answer = answer(server.requests[-1]) if callable(answer) else answer
+        answer = completion(answer) if isinstance(answer, str) else answer
         server.keys.append(self.headers["Authorization"])
         self.send_response(answer.status)
         for name, value in {"Content-Type": "application/json", **answer.headers}.items():
