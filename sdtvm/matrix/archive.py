@@ -74,12 +74,16 @@ def _decompressed(file: BinaryIO) -> Iterator[BinaryIO]:
 
 
 def _matrix_member(archive: tarfile.TarFile, suffixes: Collection[str]) -> tarfile.TarInfo:
-    """SuiteSparse keeps the matrix in name/name.mtx, beside others such as name/name_b.mtx."""
+    """SuiteSparse keeps the matrix in name/name.mtx, beside others such as name/name_b.mtx.
+
+    KONECT keeps it in name/out.name.
+    """
     # A sparse member can claim any size. macOS adds a hidden ._name for every file.
     files = {PurePath(member.name): member for member in archive if member.isfile() and not member.issparse()}
     paths = [path for path in files if path.suffix.lower() in suffixes and not path.name.startswith(".")]
     paths = [path for path in paths if path.suffix.lower() != ".txt"] or paths  # notes, beside a matrix
     paths = [path for path in paths if path.stem == path.parent.name] or paths
+    paths = paths or [path for path in files if path.name.startswith("out.")]
     if len(paths) != 1:
         raise InputError(
             f"it is a tar archive of {len(paths)} matrix files {[str(path) for path in paths[:5]]}; "

@@ -20,11 +20,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
-from sdtvm.matrix.fortran import Format, parse_formats, read_section
+from sdtvm.matrix.fortran import Format, Section, parse_formats, read_section
 from sdtvm.matrix.grouping import expand
 from sdtvm.matrix.layouts import Entries, Shape
+from sdtvm.matrix.selection import Selection
 from sdtvm.matrix.symmetry import from_triangle
 from sdtvm.matrix.text import Line, decode, filled_lines, next_line, open_text
+from sdtvm.matrix.truncation import CUT, REMEDY, unfinished_tail
 
 NAME = "Harwell-Boeing or Rutherford-Boeing"
 SUFFIXES: tuple[str, ...] = (
@@ -32,6 +34,7 @@ SUFFIXES: tuple[str, ...] = (
     ".rb",
     *(f".{field}{symmetry}{form}" for field in "rcipq" for symmetry in "urshz" for form in "ae"),
 )
+OPTIONS: tuple[str, ...] = ()
 
 TYPE_LINE = re.compile(
     r"^[ \t]*([rcipq][urshz][ae])\s+(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})\b",
@@ -54,12 +57,16 @@ def recognises(head: bytes) -> bool:
     return TYPE_LINE.search(decode(head)) is not None
 
 
-def read(stream: BinaryIO) -> Entries:
+def read(stream: BinaryIO, selection: Selection) -> Entries:
     with open_text(stream) as text:
         lines = filled_lines(text)
         header = _read_header(lines)
-        row, col = _read_pattern(lines, header)
-        values = _read_values(lines, header, on_diagonal=row == col)
+        last, row, col = _read_pattern(lines, header)
+        values = np.ones(header.count)
+        if header.field not in "pq":
+            last, values = _read_values(lines, header, on_diagonal=row == col)
+        if header.count and next(lines, None) is None and unfinished_tail(stream) and last.stops_early():
+            raise last.lines[-1].error(CUT, REMEDY)
     return from_triangle(header.shape, row, col, values, header.symmetry)
 
 
@@ -88,7 +95,7 @@ def _read_header(lines: Iterator[Line]) -> Header:
     return Header(field, SYMMETRIES[symmetry], shape, count, formats)
 
 
-def _read_pattern(lines: Iterator[Line], header: Header) -> tuple[NDArray, NDArray]:
+def _read_pattern(lines: Iterator[Line], header: Header) -> tuple[Section, NDArray, NDArray]:
     rows, cols = header.shape
     pointers = read_section(lines, header.formats[0], cols + 1, "column pointers")
     starts = pointers.numbers - 1
@@ -99,12 +106,12 @@ def _read_pattern(lines: Iterator[Line], header: Header) -> tuple[NDArray, NDArr
     indices = read_section(lines, header.formats[1], header.count, "row indices")
     row = indices.numbers - 1
     indices.refuse((row < 0) | (row >= rows), f"a row is out of the range 1 to {rows}")
-    return row, expand(starts.astype(np.int32))
+    return indices, row, expand(starts.astype(np.int32))
 
 
-def _read_values(lines: Iterator[Line], header: Header, on_diagonal: NDArray[np.bool_]) -> NDArray:
-    if header.field in "pq":
-        return np.ones(header.count)
+def _read_values(
+    lines: Iterator[Line], header: Header, on_diagonal: NDArray[np.bool_]
+) -> tuple[Section, NDArray]:
     parts = 2 if header.field == "c" else 1
     section = read_section(lines, header.formats[2], parts * header.count, "values")
     values = section.numbers
@@ -113,5 +120,5 @@ def _read_values(lines: Iterator[Line], header: Header, on_diagonal: NDArray[np.
             on_diagonal.repeat(parts) & (values != 0), "a skew-symmetric matrix has a zero diagonal"
         )
     if header.field == "i":
-        return values
-    return values.astype(np.float64).view(np.complex128 if header.field == "c" else np.float64)
+        return section, values
+    return section, values.astype(np.float64).view(np.complex128 if header.field == "c" else np.float64)

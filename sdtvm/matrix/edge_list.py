@@ -1,133 +1,169 @@
 """The reader of edge lists: SNAP's text files, CSV and TSV.
 
-A line has a source, a target and perhaps a weight. Node numbers are used as they stand, as row and
-column from 0, and nothing is mirrored.
+A row has a source, a target, perhaps a weight, and perhaps other columns. Node numbers are used as they
+stand, as row and column from 0.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import BinaryIO, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
-from sdtvm.matrix.csr import MAX_INDEX
-from sdtvm.matrix.layouts import Entries, from_coo
+from sdtvm.matrix.edges import NO_EDGE, Edges
+from sdtvm.matrix.headings import ROLES, TIME, Roles, are_headings, roles_as_asked, roles_by_heading
+from sdtvm.matrix.layouts import Entries
 from sdtvm.matrix.number_lines import read_chunks
-from sdtvm.matrix.text import Line, filled_lines, open_text
+from sdtvm.matrix.selection import Columns, Selection, spelled
+from sdtvm.matrix.table import Parser, Row, rows_of
+from sdtvm.matrix.text import NUMBER, Line, open_text
+from sdtvm.matrix.truncation import require_whole_last_line
 
 NAME = "edge list"
 SUFFIXES: tuple[str, ...] = (".txt", ".csv", ".tsv", ".el", ".edges", ".edgelist")
+OPTIONS: tuple[str, ...] = ("columns",)
 
-SEPARATORS = "\t;|,"  # the comma comes last, because beside another it is a decimal comma
-COMMENT = re.compile(r'[\s"]*[#%]|sep=.$|[\s,;|"]*$')
-NUMBER = re.compile(r"[-+]?\.?\d")
-PERCENTAGE = re.compile(r"^[^#%\n]*[\d.]%", re.MULTILINE)  # which would pass for a number and a comment
-NO_EDGE = "it ends before any edge; fetch or write the file again"
-ENDS = ("source", "target")
-ROLES = (*ENDS, "weight")
-NODE = r"s?[-_. ]?(node|vertex)?[-_. ]?(ids?|idx|ind|index|indices)?"
-HEADINGS = {
-    "source": rf"i|(source|src|from|row){NODE}",
-    "target": rf"j|(target|tgt|dst|dest|destination|to|col|column){NODE}",
-    "weight": r"weight|value|val|data",
-    "other": r"|id|index|unnamed.*|.*time.*|date|ts|rel|relation",
-}
+WORD = r'[^\s#%",;|]+'
+
+# What SNAP's comments declare.
+UNDIRECTED = re.compile(r"\W*undirected graph\b", re.IGNORECASE)
+NODES = re.compile(r"\W*nodes:\s*([0-9]{1,30})(\s|$)", re.IGNORECASE)
+
+UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # the years 1979 to 2096
 
 
 def recognises(head: bytes) -> bool:
     return False  # any table of numbers would pass, so only the suffix tells
 
 
-def read(stream: BinaryIO) -> Entries:
+def read(stream: BinaryIO, selection: Selection) -> Entries:
+    columns = selection.columns
     with open_text(stream) as text:
-        above, first = _first_row(text)
-        separator, cells = _split(first)
-        headed = not any(NUMBER.match(cell) for cell in cells)
-        roles = _roles(first, cells) if headed else _roles_under(above, len(cells))
-        edges = np.concatenate(list(_read_edges(text, roles, separator, first.number + headed)))
-    if not len(edges):
+        comments, heading, first = _head(text, columns)
+        names = heading or _commented_headings(comments, first, columns)
+        roles = _roles(names, first, columns)
+        parser = Parser(heading or first, roles)
+        start = next(filter(parser.is_row, comments), first.line)
+        edges = Edges.of(read_chunks(text, start.number, parser, parser.expected))
+        require_whole_last_line(stream)
+    size = max(edges.least_shape)
+    if not names and not columns:
+        _require_no_sizes(comments, first, edges)
+        _require_no_times(comments, first, edges.weights)
+    for comment in comments:
+        if nodes := NODES.match(comment.text):  # which is too few where the numbering has gaps
+            size = max(size, *comment.declared_shape(int(nodes[1]), 0, 0))
+    if any(UNDIRECTED.match(comment.text) for comment in comments):
+        edges = edges.undirected()
+    return edges.entries((size, size))
+
+
+def _head(text: TextIO, columns: Columns | None) -> tuple[list[Line], Row | None, Row]:
+    """The comments above the table, its row of headings if it has one, and its first edge."""
+    comments: list[Line] = []
+    lines = rows_of(text, comments)
+    if (line := next(lines, None)) is None:
         raise InputError(NO_EDGE)
-    row, col = (edges[end].astype(np.int32) for end in ENDS)
-    size = int(max(row.max(), col.max())) + 1
-    if not headed and "weight" in roles and _begins_with_sizes(edges):
-        raise first.error(
-            "it could be an edge, or the numbers of rows, columns and entries",
-            "put a Matrix Market banner or the heading 'source target weight' above it",
+    row = Row.of(line)
+    if row.width < 2:
+        raise row.line.error("an edge has a source and a target", "begin other lines with #")
+    is_from_pandas = row.cells == ["", *map(str, range(len(row.cells) - 1))]  # an index, and no names
+    if is_from_pandas or are_headings(row.cells, columns) or not any(map(NUMBER.match, row.cells)):
+        # If only comments follow, they may yet be rows that begin with text such as #news.
+        if (first := next(lines, None) or max([line, *comments])) is line:
+            raise InputError(NO_EDGE)
+        return comments, row, Row.of(first, row.separator)
+    return comments, None, row
+
+
+def _commented_headings(comments: list[Line], first: Row, columns: Columns | None) -> Row | None:
+    """SNAP and numpy.savetxt put the headings in a comment. Any other comment says nothing of the columns."""
+    for comment in reversed(comments):
+        words = re.findall(WORD, comment.text.rpartition(":")[2])  # as in "# Columns: source target"
+        cells = Row.of(Line(comment.number, comment.text.lstrip('#% "') or "#"), first.separator).cells
+        for headings in (words, cells):
+            if len(headings) == first.width and are_headings(headings, columns):
+                return Row(comment, first.separator, headings)
+    return None
+
+
+def _roles(names: Row | None, first: Row, columns: Columns | None) -> Roles:
+    headings = names.cells[: names.width] if names else []
+    if columns:
+        roles = roles_as_asked((names or first).line, columns, headings, (names or first).width)
+    elif names:
+        roles = roles_by_heading(names.line, headings, first.cells)
+    elif first.width <= len(ROLES):
+        roles = dict(zip(ROLES, range(first.width), strict=False))
+    else:
+        raise first.line.error(
+            f"it has {first.width} columns and no headings",
+            f"name the source, the target and any weight: for the first three, pass {spelled((0, 1, 2))}",
         )
-    weights = edges["weight"].copy() if "weight" in roles else np.ones(len(edges))
-    return from_coo((size, size), row, col, weights)
-
-
-def _first_row(text: TextIO) -> tuple[Line, Line]:
-    """The comment just above the first row, empty if there is none, and that row."""
-    above = Line(0, "")
-    for line in filled_lines(text):
-        if not COMMENT.match(line.text):
-            return above, line
-        above = line
-    raise InputError(NO_EDGE)
-
-
-def _split(line: Line) -> tuple[str, list[str]]:
-    """The separator that a line uses, and its cells."""
-    row = re.split("[#%]", line.text)[0].rstrip()
-    separator = next((mark for mark in SEPARATORS if mark in row), " ")
-    row = row.rstrip(separator + " ")
-    cells = [cell.strip('" ') for cell in row.split(None if separator == " " else separator)]
-    if len(cells) not in (2, 3):
-        raise line.error(
-            f"an edge list has 2 or 3 columns, not {len(cells)}",
-            "keep source, target and weight, and begin other lines with #",
-        )
-    return separator, cells
-
-
-def _roles(line: Line, headings: list[str]) -> list[str]:
-    """What each column holds: by its heading if that is a known one, else by its place."""
-    usual = ROLES[: len(headings)]
-    roles = [_role(heading) or by_place for heading, by_place in zip(headings, usual, strict=True)]
-    if sorted(roles) != sorted(usual):
-        raise line.error(
-            "the headings do not name a source, a target and perhaps a weight",
-            "drop other columns, and head the rest 'source', 'target' and 'weight'",
-        )
+    for column, (heading, cell) in enumerate(zip(headings, first.cells, strict=False)):
+        is_gephi_type = heading.lower() == "type" and cell.lower() in ("directed", "undirected")
+        if is_gephi_type and column not in roles.values():
+            roles["direction"] = column
     return roles
 
 
-def _roles_under(comment: Line, columns: int) -> list[str]:
-    """SNAP and numpy.savetxt put the headings in a comment. Any other comment says nothing of the columns."""
-    words = re.findall(rf'[^\s#%"{SEPARATORS}]+', comment.text)
-    if len(words) == columns and set(ENDS) <= set(map(_role, words)):
-        return _roles(comment, words)
-    return list(ROLES[:columns])
+def _require_no_sizes(comments: list[Line], first: Row, edges: Edges) -> None:
+    """Such a line does not say whether nodes count from 0 or from 1, so it cannot be obeyed."""
+    as_edge = f"pass {spelled(range(first.width))}"
+    as_sizes = "put a Matrix Market banner above it, and count from 1"
+    numbers = [edges.row[0], edges.col[0], edges.weights[0]][: first.width]
+    if _are_sizes(numbers, edges.row[1:], edges.col[1:]):
+        remedy = f"if it gives sizes, {as_sizes}; if it is an edge, {as_edge}"
+        raise first.line.error("it could be an edge, or the sizes of the matrix", remedy)
+    for comment in comments:
+        sizes = re.fullmatch(r"\W+(\d{1,10})\W+(\d{1,10})\W+(\d{1,10})", comment.text)
+        if sizes and _are_sizes(list(map(int, sizes.groups())), edges.row, edges.col):
+            remedy = f"if it does, {as_sizes}; if not, {as_edge}"
+            raise comment.error("it may give the numbers of rows, columns and entries", remedy)
 
 
-def _role(heading: str) -> str | None:
-    return next((role for role, known in HEADINGS.items() if re.fullmatch(known, heading.lower())), None)
+def _are_sizes(numbers: Sequence[float], row: NDArray, col: NDArray) -> bool:
+    """Of rows, columns and entries; of nodes and edges; or of a square's rows and columns."""
+    if not len(row):
+        return False
+    if len(numbers) == 3:
+        base = min(row.min(), col.min(), 1)
+        return numbers[2] == len(row) and row.max() - base < numbers[0] and col.max() - base < numbers[1]
+    last, base = max(row.max(), col.max()), min(row.min(), col.min(), 1)
+    is_square = len(row) > 1 and numbers[0] == numbers[1] == last + 1
+    return is_square or (numbers[1] == len(row) and last - base < numbers[0])
 
 
-def _read_edges(text: TextIO, roles: list[str], separator: str, first_line: int) -> Iterator[NDArray]:
-    # Nodes too, since numpy.savetxt writes 1 as 1.000000000000000000e+00.
-    fields = np.dtype([(role, np.float64) for role in roles])
-    yield np.empty(0, fields)
-    for chunk in read_chunks(text, fields, first_line, {separator: " ", '"': " ", "#": "%"}):
-        if separator != " " and (gap := re.search(re.escape(2 * separator) + r"[-+.\d]", chunk.text)):
-            raise chunk.error_at(gap.start(), "a cell is empty")
-        if "%" in chunk.text and (percentage := PERCENTAGE.search(chunk.text)):
-            raise chunk.error_at(percentage.start(), "a percentage is not a plain number")
-        for nodes in (chunk.records[end] for end in ENDS):
-            if (wrong := nodes != np.clip(np.floor(nodes), 0, MAX_INDEX - 1)).any():
-                cause = f"node numbers are whole, count from 0, and stay under {MAX_INDEX}"
-                raise chunk.error(int(np.argmax(wrong)), cause)
-        yield chunk.records
+def _require_no_times(comments: list[Line], first: Row, weights: NDArray) -> None:
+    """Temporal graphs keep a time in the third column."""
+    words = re.findall(WORD, comments[-1].text) if comments else []
+    is_said = len(words) == first.width == 3 and re.fullmatch(TIME, words[2].lower())
+    if is_said or _are_unix_times(weights) or _are_dates(weights):
+        raise first.line.error(
+            "the third column seems to hold times, and no heading names it the weight",
+            f"for weights of 1, pass {spelled((0, 1))}, and if they are weights, pass {spelled((0, 1, 2))}",
+        )
 
 
-def _begins_with_sizes(edges: NDArray) -> bool:
-    """Whether this looks like a Matrix Market file without its banner."""
-    first, rest = edges[0], edges[1:]
-    inside = all(((rest[end] >= 1) & (rest[end] <= first[end])).all() for end in ENDS)
-    return bool(first["weight"] == len(rest) > 0 and inside)
+def _are_unix_times(numbers: NDArray) -> bool:
+    """In seconds, or down to nanoseconds. Round floats, such as 2e9, are not."""
+    least, most = numbers.min(), numbers.max()
+    return any(
+        UNIX_SECONDS[0] * unit <= least
+        and most <= UNIX_SECONDS[1] * unit
+        and (numbers.dtype.kind == "i" or (numbers % (10**6 * unit)).any())
+        for unit in (1, 10**3, 10**6, 10**9)
+    )
+
+
+def _are_dates(numbers: NDArray) -> bool:
+    """Such as 20041109."""
+    if numbers.dtype.kind != "i" or not 1900_01_01 <= numbers.min() <= numbers.max() <= 2099_12_31:
+        return False
+    return bool(
+        np.isin(numbers // 100 % 100, range(1, 13)).all() and np.isin(numbers % 100, range(1, 32)).all()
+    )

@@ -14,10 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
+from sdtvm.matrix import truncation
 from sdtvm.matrix.text import Line
 
 FORMAT = re.compile(
-    r"\((?:(?P<scale>-?\d{1,2})P,?)?(?P<per_line>[1-9]\d{0,2})?(?:\((?:(?P<own_scale>-?\d{1,2})P,?)?)?"
+    r"\((?:\dX,)?(?:(?P<scale>-?\d{1,2})P,?)?(?P<per_line>[1-9]\d{0,2})?(?:\((?:(?P<own_scale>-?\d{1,2})P,?)?)?"
     r"(?P<letter>[IDFG]|E[SN]?)(?P<width>[1-9]\d?)(?:\.(?P<decimals>\d{1,2}))?(?:E\d)?\)"
 )
 
@@ -37,13 +38,26 @@ class Section:
     """Consecutive numbers, and the lines from which they came."""
 
     lines: list[Line]
-    per_line: int
+    layout: Format
     numbers: NDArray
 
     def refuse(self, wrong: NDArray[np.bool_], cause: str) -> None:
         """Raise an error that quotes the line of the first wrong number, if there is one."""
         if wrong.any():
-            raise self.lines[int(np.argmax(wrong)) // self.per_line].error(cause)
+            raise self.lines[int(np.argmax(wrong)) // self.layout.per_line].error(cause)
+
+    def stops_early(self) -> bool:
+        """Whether the last number is shorter than the format and the numbers before it would have it."""
+        lines = [line.text for line in self.lines[-2:]]
+        text = "".join(lines)
+        count = len(self.numbers) - (len(self.lines) - len(lines)) * self.layout.per_line
+        # A number ends where its field does. SciPy's fields are one narrower than it declares.
+        has_exponent = re.search(r"[\d.][DE]?[-+]\d\d+$", text, re.IGNORECASE) is not None
+        widths = [self.layout.width, self.layout.width - 1][: 2 - self.layout.integer]
+        if any(len(text) == count * width for width in widths[: 1 + has_exponent]):
+            return False
+        in_fields = (_fills_fields(text, width, count) for width in widths)
+        return any(in_fields) or truncation.stops_early(" ".join(lines).split()[-4:])
 
 
 def parse_formats(line: Line) -> list[Format]:
@@ -75,7 +89,13 @@ def read_section(source: Iterator[Line], layout: Format, count: int, what: str) 
         line = lines[bisect_left(range(1, needed), True, key=lambda end: parse(end) is None)]
         kind = "integers" if layout.integer else "numbers with a decimal point"
         raise line.error(f"expected {what}, as {kind}, {layout.per_line} to a line")
-    return Section(lines, layout.per_line, numbers)
+    return Section(lines, layout, numbers)
+
+
+def _fills_fields(text: str, width: int, count: int) -> bool:
+    """Whether each number but the last ends where its field does, and the last begins in its own."""
+    fields = [text[place * width : (place + 1) * width] for place in range(count)]
+    return len(text) < count * width and all(re.fullmatch(r" *\S+", field) for field in fields)
 
 
 def _parse(lines: list[Line], layout: Format, count: int) -> NDArray | None:

@@ -14,23 +14,26 @@ from numpy.typing import NDArray
 from sdtvm.errors import InputError
 from sdtvm.matrix import market_fast
 from sdtvm.matrix.layouts import Entries
-from sdtvm.matrix.market_header import BANNER, VALUE_FIELDS, Header, read_header
-from sdtvm.matrix.number_lines import Chunk, read_chunks
+from sdtvm.matrix.market_header import BANNER, VALUE_FIELDS, Header, read_headers
+from sdtvm.matrix.number_lines import Chunk, parse_lines, read_chunks, with_plain_exponents
+from sdtvm.matrix.selection import Selection
 from sdtvm.matrix.symmetry import from_triangle
 from sdtvm.matrix.text import decode, open_text
+from sdtvm.matrix.truncation import require_whole_last_line
 
 NAME = "Matrix Market"
 SUFFIXES: tuple[str, ...] = (".mtx", ".mm")
+OPTIONS: tuple[str, ...] = ()
 
 
 def recognises(head: bytes) -> bool:
     return BANNER.match(decode(head)) is not None
 
 
-def read(stream: BinaryIO) -> Entries:
+def read(stream: BinaryIO, selection: Selection) -> Entries:
     with open_text(stream) as text:
-        header = read_header(text)
-        *coordinates, values = market_fast.read_listed(stream, header) or _read_listed(text, header)
+        header, (*coordinates, values) = _first_that_fits(read_headers(text), stream, text)
+        require_whole_last_line(stream)
     if header.dense:
         places = np.flatnonzero(values)
         row, col = _array_coordinates(places, header)
@@ -38,6 +41,19 @@ def read(stream: BinaryIO) -> Entries:
     else:
         row, col = coordinates
     return from_triangle(header.shape, row, col, values, header.symmetry)
+
+
+def _first_that_fits(
+    headers: list[Header], stream: BinaryIO, text: TextIO
+) -> tuple[Header, tuple[NDArray, ...]]:
+    """An entry of integers can pass for a size line, and only the rest of the file tells that it is none."""
+    errors = []
+    for header in headers:
+        try:
+            return header, market_fast.read_listed(stream, header) or _read_listed(text, header)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _read_listed(text: TextIO, header: Header) -> tuple[NDArray, ...]:
@@ -50,9 +66,14 @@ def _read_listed(text: TextIO, header: Header) -> tuple[NDArray, ...]:
 def _read_records(text: TextIO, header: Header) -> NDArray:
     coordinates = [] if header.dense else [("row", "int32"), ("column", "int32")]
     fields = np.dtype(coordinates + VALUE_FIELDS[header.field])
+    expected = "expected " + ", ".join(f"{name} ({fields[name]})" for name in fields.names or ())
+
+    def parse(lines: str) -> NDArray:
+        return parse_lines(with_plain_exponents(lines).split("\n"), fields, comments="%")
+
     # Memory grows with what the file holds, not with what its size line claims.
     parts, count = [np.empty(0, fields)], 0
-    for chunk in read_chunks(text, fields, header.last_line + 1):
+    for chunk in read_chunks(text, header.last_line + 1, parse, expected):
         if count + len(chunk.records) > header.count:
             raise chunk.error(header.count - count, f"the size line allows only {header.count} entries")
         if not header.dense:

@@ -72,8 +72,7 @@ class _PlainSource:
 
 
 def _general_header(header: Header) -> bytes:
-    field = "real" if header.field == "double" else header.field
     layout, sizes = (
         ("array", (header.count, 1)) if header.dense else ("coordinate", (*header.shape, header.count))
     )
-    return f"%%MatrixMarket matrix {layout} {field} general\n{' '.join(map(str, sizes))}\n".encode()
+    return f"%%MatrixMarket matrix {layout} {header.field} general\n{' '.join(map(str, sizes))}\n".encode()

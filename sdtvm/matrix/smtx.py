@@ -15,17 +15,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.matrix.layouts import Entries, from_csr
+from sdtvm.matrix.selection import Selection
 from sdtvm.matrix.text import Line, filled_lines, next_line, open_text
 
 NAME = "DLMC .smtx"
 SUFFIXES: tuple[str, ...] = (".smtx",)
+OPTIONS: tuple[str, ...] = ()
 
 
 def recognises(head: bytes) -> bool:
     return False  # the first line could be an edge, so only the suffix tells
 
 
-def read(stream: BinaryIO) -> Entries:
+def read(stream: BinaryIO, selection: Selection) -> Entries:
     with open_text(stream) as text:
         lines = filled_lines(text)
         line, (rows, cols, count) = _integers(lines, 3, "sizes (DLMC's rows, columns and entries)")

@@ -16,19 +16,26 @@ def from_triangle(shape: Shape, row: NDArray, col: NDArray, values: NDArray, sym
     """`symmetry` is "symmetric", "skew-symmetric", "hermitian", or "general", which mirrors nothing."""
     if symmetry == "general":
         return _entries(shape, row, col, values)
-    _check_one_triangle(row, col, shape[0], symmetry)
+    if pair := listed_twice(row, col, shape[0]):  # which mirroring would double
+        i, j = (index + 1 for index in pair)
+        raise InputError(
+            f"it is marked {symmetry} but lists both ({i}, {j}) and ({j}, {i}); "
+            "mark it general, or keep one triangle"
+        )
     off_diagonal = row != col
     images = values[off_diagonal]
     if symmetry == "skew-symmetric":
+        if images.dtype.kind == "i" and (images == np.iinfo(images.dtype).min).any():
+            raise InputError(f"{images.dtype} cannot hold the negative of {images.min()}; mark the file real")
         images = -images
     elif symmetry == "hermitian":
         images = images.conj()
-    row, col = np.append(row, col[off_diagonal]), np.append(col, row[off_diagonal])
-    return _entries(shape, row, col, np.append(values, images))
+    row, col = np.concatenate([row, col[off_diagonal]]), np.concatenate([col, row[off_diagonal]])
+    return _entries(shape, row, col, np.concatenate([values, images]))
 
 
 def _entries(shape: Shape, row: NDArray, col: NDArray, values: NDArray) -> Entries:
-    if values.dtype.kind in "iu":  # their repeats are summed later, perhaps as floats, which do not wrap
+    if values.dtype.kind in "iu":  # their repeats are summed later, with care that they do not wrap
         return from_coo(shape, row, col, values)
     # Quicker than `from_coo`, which keeps the order of the entries and so needs a gather afterwards.
     check_size(len(values), "entries")
@@ -37,16 +44,11 @@ def _entries(shape: Shape, row: NDArray, col: NDArray, values: NDArray) -> Entri
     return Entries(Pattern(shape, indptr, indices), A.data)
 
 
-def _check_one_triangle(row: NDArray, col: NDArray, rows: int, symmetry: str) -> None:
-    """Refuse an entry that is listed together with its mirror image: mirroring would double it."""
+def listed_twice(row: NDArray, col: NDArray, rows: int) -> tuple[int, int] | None:
+    """An entry that is listed together with its mirror image, if there is one."""
     lower, upper = row > col, row < col
     if not (lower.any() and upper.any()):
-        return
+        return None
     size = np.int64(rows)
     both = np.intersect1d(row[lower] * size + col[lower], col[upper] * size + row[upper])
-    if len(both):
-        i, j = (int(index) + 1 for index in divmod(both[0], size))
-        raise InputError(
-            f"it is marked {symmetry} but lists both ({i}, {j}) and ({j}, {i}); "
-            "mark it general, or keep one triangle"
-        )
+    return divmod(int(both[0]), rows) if len(both) else None

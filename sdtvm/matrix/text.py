@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, TextIO
 
 from sdtvm.errors import InputError
 from sdtvm.matrix.checks import check_size, checked_shape
+
+NUMBER = re.compile(r"[-+]?[.,]?\d")
+"""The start of one."""
 
 
 class Line(NamedTuple):
@@ -16,7 +20,7 @@ class Line(NamedTuple):
     text: str
 
     def error(self, cause: str, remedy: str = "correct the line or the header") -> InputError:
-        return self._quoted(f"{cause}; {remedy}")
+        return self.quoted(f"{cause}; {remedy}")
 
     def declared_shape(self, rows: int, cols: int, entries: int) -> tuple[int, int]:
         """The shape, if the sizes that this line declares can be held."""
@@ -24,10 +28,10 @@ class Line(NamedTuple):
             shape = checked_shape((rows, cols))
             check_size(entries, "entries")
         except InputError as error:
-            raise self._quoted(str(error)) from None
+            raise self.quoted(str(error)) from None
         return shape
 
-    def _quoted(self, message: str) -> InputError:
+    def quoted(self, message: str) -> InputError:
         return InputError(f"line {self.number} is {self.text.strip()[:80]!r}: {message}")
 
 

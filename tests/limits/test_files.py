@@ -14,6 +14,7 @@ import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
+from tests.support.files import npz
 from tests.support.processes import script
 
 READER = """
@@ -52,11 +53,6 @@ def deflated_for_ever(header=b""):
     return header + (packer.compress(PIECE) + packer.flush(zlib.Z_FULL_FLUSH)) * PIECES
 
 
-def npz(**arrays):
-    np.savez(stream := io.BytesIO(), **arrays)
-    return stream.getvalue()
-
-
 def endless_npz():
     """Its directory understates the size of the member."""
     header = io.BytesIO()
@@ -64,10 +60,10 @@ def endless_npz():
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as bundle:
         start = zlib.compressobj(wbits=-15)
         bundle.writestr(
-            "format.npy",
+            "shape.npy",
             deflated_for_ever(start.compress(header.getvalue()) + start.flush(zlib.Z_FULL_FLUSH)),
         )
-        member = bundle.getinfo("format.npy")
+        member = bundle.getinfo("shape.npy")
         member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, 1000
     return stream.getvalue()
 

@@ -6,7 +6,6 @@ import io
 import lzma
 import random
 import struct
-import tarfile
 import zipfile
 import zlib
 
@@ -19,13 +18,10 @@ from numpy.testing import assert_array_equal
 import sdtvm
 from sdtvm.errors import InputError
 from sdtvm.matrix import archive, market, market_fast
+from tests.support.files import BANNER, DENSE, EDGES, PATTERN, SPARSE, mat, mat_73, octave, tar, written
 
-DENSE = np.array([[1.5, 0, -2], [0, 0, 3], [4, 0, 0]])
-PATTERN = (DENSE != 0) * 1.0
-SPARSE = sp.csc_array(DENSE)
-EDGES = "0 0 1.5\n0 2 -2\n1 2 3\n2 0 4\n"
-BANNER = "%%MatrixMarket matrix coordinate real general\n"
-MARKET = BANNER + "3 3 4\n1 1 1.5\n1 3 -2\n2 3 3\n3 1 4\n"
+ENTRIES = "1 1 1.5\n1 3 -2\n2 3 3\n3 1 4\n"
+MARKET = BANNER + "3 3 4\n" + ENTRIES
 SMTX = "3, 3, 4\n0 2 3 4 \n0 2 2 0 \n"
 
 
@@ -35,30 +31,10 @@ def boeing(
     return f"title\n{counts}\n{kind} 0\n(4I2) (4I1) {form}\n{pattern}\n{values}\n"
 
 
-def written(write, *arguments, **options):
-    stream = io.BytesIO()
-    write(stream, *arguments, **options)
-    return stream.getvalue()
-
-
-def mat(compressed=False, **variables):
-    return written(scipy.io.savemat, variables, do_compression=compressed)
-
-
 def zipped(name, content):
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as bundle:
         bundle.writestr(name, content)
-    return stream.getvalue()
-
-
-def tar(members):
-    stream = io.BytesIO()
-    with tarfile.open(fileobj=stream, mode="w") as bundle:
-        for name, text in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            bundle.addfile(member, io.BytesIO(text.encode()))
     return stream.getvalue()
 
 
@@ -69,23 +45,18 @@ TEXTS = {
     "a.smtx": (SMTX, PATTERN),
     "a.txt": ("# Directed graph\n" + EDGES, DENSE),
     "a.csv": ("source,target,weight\n" + EDGES.replace(" ", ","), DENSE),
+    "out.a": ("% asym signed\n% 4 3 3\n" + ENTRIES, DENSE),
+    "octave.txt": (octave(shape=(3, 3), lines=ENTRIES, count=4), DENSE),
 }
 FILES = {name: (text.encode(), expected) for name, (text, expected) in TEXTS.items()} | {
     "a.mat": (mat(Problem={"title": "t", "b": np.ones(3), "A": SPARSE, "Zeros": SPARSE * 2}), DENSE),
     "packed.mat": (mat(True, n=3, A=SPARSE, note="text"), DENSE),
     "dense.mat": (mat(D=DENSE, b=np.ones(3)), DENSE),
+    "hdf5.mat": (mat_73(Problem={"title": "t", "A": SPARSE}), DENSE),
+    "a.edgelist": (b"0 0 {'weight': 1.5}\n0 2 {'weight': -2}\n1 2 {'weight': 3}\n2 0 {'weight': 4}\n", DENSE),
     "a.npz": (written(sp.save_npz, SPARSE), DENSE),
     "a.tar": (tar({"a/a_b.mtx": "", "a/a.txt": "notes", "a/._a.mtx": "", "a/a.mtx": MARKET}), DENSE),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(name, content):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return sdtvm.read_matrix(tmp_path / name)
-
-    return write_and_read
 
 
 @pytest.mark.parametrize(("suffix", "pack"), [("", bytes), (".gz", gzip.compress), (".BZ2", bz2.compress)])
@@ -141,6 +112,7 @@ def test_plain_matrix_market_needs_no_strict_parser_and_agrees_with_it(read, mon
         (boeing(counts="4 1 1 1 1", form="(4E8.1) (4E8.1)\nF 1 0", values="1.5 4. -2. 3.\n9. 9. 9."), DENSE),
         (boeing(form="(2(1PF5.1))", values=" 15.0 40.0\n-20.0 3.E0\n 90.0\n 90.0"), DENSE),
         (boeing(form="(4E8.2)", values=" .15E 01 .40E+01-.20E+01 .30E+01"), DENSE),
+        (boeing(form="(1X,2(1P,E8.1))", values="1.5E0 4.E0\n-2.E0 3.E0"), DENSE),
         (boeing("pua 3 3 4", "", values=""), PATTERN),
         (
             boeing("ira 4 3 4", "(4I2)", values="1 4 -2 3"),
@@ -167,55 +139,6 @@ def test_boeing_as_scipy_writes_it(tmp_path, dtype, scale):
     np.testing.assert_allclose(found, A.toarray(), rtol=digits)
 
 
-@pytest.mark.parametrize("container", [sp.csc_array, np.asarray])
-@pytest.mark.parametrize("dense", [DENSE[:2], DENSE * (1 + 2j), DENSE != 0, np.zeros((2, 3))])
-def test_matlab(read, container, dense):
-    assert_array_equal(read("a.mat", mat(A=container(dense))).toarray(), dense)
-
-
-@pytest.mark.parametrize("container", [sp.csc_array, np.asarray])
-def test_a_sparse_vector_is_taken_only_where_there_is_no_matrix(read, container):
-    b = sp.csc_array(DENSE[:, :1])
-    assert_array_equal(read("a.mat", mat(A=container(DENSE), b=b)).toarray(), DENSE)
-    assert_array_equal(read("a.mat", mat(b=b, n=3)).toarray(), b.toarray())
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        EDGES.replace(" ", "\t"),
-        EDGES.replace(" ", ", "),
-        "sep=;\na;b;rating\n;;\n" + EDGES.replace(" ", ";") + ";;\n",
-        '"from","to","w"\n' + "".join('"' + line.replace(" ", '","') + '"\n' for line in EDGES.splitlines()),
-        "weight,dst,src\n1.5,0,0\n-2,2,0\n3,2,1\n4,0,2\n",
-        written(np.savetxt, np.loadtxt(io.StringIO(EDGES)), header="100% of it"),
-        "# from here to there\n" + EDGES,
-        "# source first\n" + EDGES,
-        "% note\n0 0 1 # twice, so summed\n0 0 .5\n# note\n0 2 -2\n1 2 3\n2 0 4\n",
-    ],
-)
-def test_edge_lists(read, text):
-    assert_array_equal(read("a.csv", text).toarray(), DENSE)
-
-
-@pytest.mark.parametrize(
-    "headings",
-    [
-        "col_idx,row_idx,v",
-        "target-id,source-id,w",
-        "j,i,x",
-        "# target,source,weight",
-        "%ToNodeId FromNodeId W",
-    ],
-)
-def test_headings_that_put_the_target_first(read, headings):
-    assert_array_equal(read("a.csv", f"# a graph\n{headings}\n" + EDGES.replace(" ", ",")).toarray(), DENSE.T)
-
-
-def test_edges_without_weights_are_ones_in_a_square(read):
-    assert_array_equal(read("a.txt", "0\t1\n").toarray(), np.array([[0.0, 1], [0, 0]]), strict=True)
-
-
 HUGE = 10**12
 BROKEN = [
     ("a.mtx", BANNER + f"3 3 {HUGE}\n1 1 1\n", f"line 2 .*{HUGE} entries"),
@@ -238,30 +161,15 @@ BROKEN = [
     ("a.smtx", SMTX.replace("2 2 0", "2 2"), "line 3 .*found 3"),
     ("a.smtx", SMTX.replace("2 2 0", "2 2 -1"), "line 3 .*'-'"),
     ("a.smtx", SMTX + "1\n", "line 4"),
-    ("a.txt", "# nothing\n", "before any edge"),
-    ("a.txt", "0 1\n1 -2\n", "line 2 .*count from 0"),
-    ("a.txt", "0 1\n1.5 2\n", "line 2 .*whole"),
-    ("a.txt", "0 1\n1 nan\n", "line 2 .*whole"),
-    ("a.txt", f"0 1\n{2**31 - 1} 2\n", "line 2 .*under 2147483647"),
-    ("a.csv", "0,1,1\n1,2,50%\n", "line 2 .*percentage"),
-    ("a.csv", "head,relation,tail\n0,1,2\n", "line 1 .*headings"),
-    ("a.txt", "0 1\n1 2 3\n", "line 2"),
-    ("a.txt", "0 1 2 3\n", "line 1 .*2 or 3 columns"),
-    ("a.txt", "ann bob\nbob eve\n", "line 2"),
     ("a.txt", MARKET.removeprefix(BANNER), "line 1 .*banner"),
-    ("a.csv", "0;1;2,5\n", "line 1"),
-    ("a.csv", "0,1\n1,,2\n", "line 2"),
-    ("a.csv", "0,,1\n", "line 1"),
-    ("a.csv", ",a,b\n0,1,2\n", "line 1 .*headings"),
-    ("a.csv", "src,dst,timestamp\n0,1,2\n", "line 1 .*headings"),
-    ("a.txt", "# src dst timestamp\n0 1 2\n", "line 1 .*headings"),
     ("a.mtx", BANNER + "% note\n3 3 2\n1 1 1\n", "1 of 2 entries, which line 3 declares"),
     ("a.mtx.xz", lzma.compress(MARKET.encode()), "compressed with xz; unpack"),
     ("a.zip", zipped("a.mtx", MARKET), r"zip archive of \['a.mtx'\]; unpack"),
     ("a.mat", mat(A=SPARSE, B=SPARSE), r"2 matrices \['A', 'B'\]"),
     ("a.mat", mat(note="text", n=3), "0 matrices"),
     ("a.mat", mat(A=SPARSE)[:-9], "cut short"),
-    ("a.mat", b"MATLAB 7.3".ljust(124) + b"\x00\x02IM", "7.3 are unsupported"),
+    ("a.mat", b"MATLAB 7.3".ljust(124) + b"\x00\x02IM", "not a valid MATLAB 7.3"),
+    ("a.mat", mat_73(A=SPARSE)[:-9], "not a valid MATLAB 7.3"),
     ("a.tar", tar({"x.mtx": MARKET, "y.mtx": MARKET}), "2 matrix files"),
     ("a.tar", tar({"a/a.mtx": MARKET.replace("-2", "x")}), "line 4"),
     ("a.tar", tar({"a/a.mtx": MARKET})[:540], "not a valid tar"),
@@ -292,7 +200,7 @@ def test_what_expands_too_far_is_refused(read, monkeypatch):
 
 def test_an_npz_array_that_claims_too_much(read):
     header = {"descr": "<f8", "fortran_order": False, "shape": (HUGE,)}
-    content = zipped("format.npy", written(np.lib.format.write_array_header_1_0, header))
+    content = zipped("shape.npy", written(np.lib.format.write_array_header_1_0, header))
     with pytest.raises(InputError, match=r"more memory|not a valid"):
         read("a.npz", content)
 

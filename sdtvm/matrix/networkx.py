@@ -1,0 +1,69 @@
+"""The reader of what `networkx.write_edgelist` writes by default: two nodes, then the edge's attributes.
+
+0 1 {}
+1 2 {'color': 'red', 'weight': 2.5}
+"""
+
+from __future__ import annotations
+
+import re
+from typing import BinaryIO
+
+from numpy.typing import NDArray
+
+from sdtvm.errors import InputError
+from sdtvm.matrix.edges import Edges
+from sdtvm.matrix.layouts import Entries
+from sdtvm.matrix.number_lines import read_chunks
+from sdtvm.matrix.selection import Selection, spelled
+from sdtvm.matrix.table import Parser, Row
+from sdtvm.matrix.text import Line, decode, open_text
+
+NAME = "networkx edge list"
+SUFFIXES: tuple[str, ...] = ()
+OPTIONS: tuple[str, ...] = ("columns",)
+
+FIRST_EDGE = re.compile(r"(?:\s*+#[^\r\n]*+)*+\s*[^\s,;|{]+([ \t,;|])[^\s,;|{]+\1\{(?:\}|['\"])")
+
+# `ast.literal_eval` would take a call for each line, and refuses NumPy's np.float64(2.5).
+_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_PLAIN = r"""[^'"{}\n]++"""
+_PIECE = rf"(?:{_PLAIN}|{_STRING}|\{{(?:{_PLAIN}|{_STRING})*+\}})"
+
+
+def recognises(head: bytes) -> bool:
+    return FIRST_EDGE.match(decode(head)) is not None
+
+
+def read(stream: BinaryIO, selection: Selection) -> Entries:
+    source, target, *attribute = selection.columns or (0, 1, "weight")
+    if {source, target} != {0, 1} or not all(isinstance(name, str) for name in attribute):
+        example = spelled((0, 1, "weight"))
+        raise InputError(f"its columns are 0, 1 and the attributes' names; for example, pass {example}")
+    with open_text(stream) as text:
+        separator = match[1] if (match := FIRST_EDGE.match(text.read(1024))) else " "
+        roles = {"source": int(source), "target": int(target), "weight": 2}
+        parser = Parser(Row(Line(0, ""), separator, list(roles)), roles)
+        name = str(attribute[0]) if attribute else None
+
+        def parse(lines: str) -> NDArray:
+            if name is not None:
+                lines = _with_values(lines, name)
+            if name in (None, "weight"):  # networkx takes a missing weight for 1. Another name may be a typo.
+                lines = re.sub(rf"\{{{_PIECE}*+\}}", "1", lines.replace("{}\n", "1\n"))
+            return parser(lines)
+
+        number = f", with a number for {name!r}" if name else ""
+        edges = Edges.of(
+            read_chunks(text, 1, parse, f"expected two node numbers and their attributes{number}")
+        )
+    size = max(edges.least_shape)
+    return edges.entries((size, size))
+
+
+def _with_values(lines: str, name: str) -> str:
+    """Each dictionary that has the attribute gives way to its value."""
+    value = r"(?:np\.\w+\()?([^,(){}\n]+)\)?"
+    entry = rf"{_PIECE}*?{re.escape(repr(name))}: *{value}(?:,{_PIECE}*+)?"
+    # Only from a line's first brace, or the attribute could be one of an inner dictionary.
+    return "".join(re.split(rf"(?m)^([^{{\n]*+)\{{{entry}\}}", lines))
