@@ -1,7 +1,6 @@
 """The `sdtvm` command. Each command imports the compiler itself, so that --help answers at once."""
 
 import io
-import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import typer
 
 import sdtvm
 from sdtvm.cli import cache, doctor, gains, kernels, search
+from sdtvm.cli.remedies import with_options
 from sdtvm.cli.torch_import import keep_torch_out
 from sdtvm.errors import Error
 from sdtvm.text import one_line
@@ -28,7 +28,6 @@ _COMMANDS: list[Callable[..., None]] = [
     search.adopt,
 ]
 _MOST_LETTERS = 1000  # of a message: a session in which every candidate failed has one for each
-_PYTHON_REMEDY = re.compile(r'\b(pass|with) (dtype|target)="(\w+)"')
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 for command in _COMMANDS:
@@ -59,7 +58,7 @@ def main() -> None:
     try:
         sys.exit(app(prog_name="sdtvm", standalone_mode=False))
     except (Error, OSError) as error:
-        sys.exit(_line("error", _PYTHON_REMEDY.sub(r"\1 --\2 \3", str(error))))
+        sys.exit(_line("error", with_options(str(error))))
     except MemoryError as error:
         sys.exit(_line("error", f"out of memory. {error}"))
     except Exception as error:

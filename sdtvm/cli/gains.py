@@ -11,12 +11,15 @@ import typer
 
 import sdtvm
 from sdtvm.cli.options import (
+    ColumnsOption,
     DtypeOption,
     FileArgument,
     JsonOption,
     OperatorOption,
+    OverwriteOption,
     TargetOption,
     TimeoutOption,
+    VariableOption,
     WidthOption,
     WorkDirOption,
 )
@@ -24,6 +27,7 @@ from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
 from sdtvm.cli.torch_import import let_torch_in
 from sdtvm.errors import InputError, Refusal
+from sdtvm.outputs import REPORT
 
 if TYPE_CHECKING:
     from sdtvm.bench.comparison import Comparison
@@ -33,8 +37,10 @@ def bench(
     file: FileArgument,
     op: OperatorOption = None,
     k: WidthOption = None,
-    dtype: DtypeOption = "float32",
+    dtype: DtypeOption = None,
     target: TargetOption = None,
+    columns: ColumnsOption = None,
+    variable: VariableOption = None,
     max_trials: Annotated[int, typer.Option(min=0, help="Tune first, with so many trials.")] = 0,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
@@ -44,7 +50,7 @@ def bench(
     if timeout is not None and not max_trials:
         raise InputError("--timeout limits tuning, and there is none; pass --max-trials too")
     _prepare_opponents(target)
-    arguments = read_arguments(file, op, k, dtype, target)
+    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.bench.comparison import compare, require_comparable
         from sdtvm.task import make_task
@@ -64,7 +70,10 @@ def bench(
         if choice.record
         else f"untuned: {choice.origin}. --max-trials 32 would tune it"
     )
-    lines = aligned(summary(facts, choice.plan) | {"it was": origin, "device": task.limits.identity})
+    library = {"cuSPARSE": comparison.cusparse_version} if comparison.cusparse_version else {}
+    lines = aligned(
+        summary(facts, choice.plan) | {"it was": origin, "device": task.limits.identity} | library
+    )
     show(
         as_json,
         facts | comparison.figures,
@@ -77,19 +86,22 @@ def report(
     out: Annotated[Path, typer.Argument(help="The HTML file to write.")],
     op: OperatorOption = None,
     k: WidthOption = None,
-    dtype: DtypeOption = "float32",
+    dtype: DtypeOption = None,
     target: TargetOption = None,
+    columns: ColumnsOption = None,
+    variable: VariableOption = None,
     max_trials: Annotated[int, typer.Option(min=1, help="Unless --work-dir has trials already.")] = 32,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
     bench: Annotated[bool, typer.Option(help="Time the opponents. On a GPU that needs torch.")] = True,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page about the session in --work-dir. If there is none, tune first."""
-    out = output_for(file, out, work_dir)
+    out = output_for(file, out, work_dir, REPORT, overwrite)
     if bench:
         _prepare_opponents(target)
-    arguments = read_arguments(file, op, k, dtype, target)
+    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.bench.comparison import require_comparable
         from sdtvm.report import Report, compared, kept_session
@@ -145,9 +157,9 @@ def _verdict(comparison: Comparison) -> dict[str, str]:
     if not comparison.opponents:
         return {"speed-up": comparison.verdict, "set-up": set_up}
     calls = comparison.repaying_calls
+    repaid = f"repaid by {calls:,} calls" if calls else "which no number of calls repays"
     return {
         "speed-up": comparison.verdict,
         "answers": "every timed opponent gave the same as sdtvm",
-        "set-up": f"{set_up}, "
-        + (f"repaid by {calls:,} calls" if calls else "which no number of calls repays"),
+        "set-up": f"{set_up}, {repaid} against {comparison.best}",
     }

@@ -9,30 +9,36 @@ import typer
 
 import sdtvm
 from sdtvm.cli.options import (
+    ColumnsOption,
     DtypeOption,
     FileArgument,
     JsonOption,
     OperatorOption,
+    OverwriteOption,
     TargetOption,
     TimeoutOption,
+    VariableOption,
     WidthOption,
     WorkDirOption,
 )
 from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
 from sdtvm.errors import InputError
+from sdtvm.outputs import EXPORT
 
 
 def inspect(
     file: FileArgument,
     op: OperatorOption = None,
     k: WidthOption = None,
-    dtype: DtypeOption = "float32",
+    dtype: DtypeOption = None,
     target: TargetOption = None,
+    columns: ColumnsOption = None,
+    variable: VariableOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a matrix's features, and which strategies fit it, the likeliest first. Nothing is measured."""
-    arguments = read_arguments(file, op, k, dtype, target)
+    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.explain import number
         from sdtvm.task import make_task
@@ -65,15 +71,17 @@ def tune(
     file: FileArgument,
     op: OperatorOption = None,
     k: WidthOption = None,
-    dtype: DtypeOption = "float32",
+    dtype: DtypeOption = None,
     target: TargetOption = None,
+    columns: ColumnsOption = None,
+    variable: VariableOption = None,
     max_trials: Annotated[int, typer.Option(min=1, help="Those resumed from --work-dir count.")] = 32,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure the likeliest plans, and record the best for later builds and exports."""
-    arguments = read_arguments(file, op, k, dtype, target)
+    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     session = sdtvm.tune(**arguments, max_trials=max_trials, timeout=timeout, work_dir=work_dir)
     facts, (figures, rows) = facts_of(file, session.task, session.best), tuning_of(session)
     show(as_json, facts | figures, aligned(summary(facts, session.best) | rows))
@@ -84,20 +92,23 @@ def export(
     out: Annotated[Path, typer.Argument(help="The file to write, for sdtvm.load or the C API.")],
     op: OperatorOption = None,
     k: WidthOption = None,
-    dtype: DtypeOption = "float32",
+    dtype: DtypeOption = None,
     target: TargetOption = None,
+    columns: ColumnsOption = None,
+    variable: VariableOption = None,
     transpose: Annotated[bool, typer.Option(help="Include the transpose's kernel.")] = False,
     work_dir: WorkDirOption = None,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write a matrix's kernel to one file, with the tuned plan if there is one."""
     if transpose and op in ("sddmm", "spgemm"):
         raise InputError(f"{op} has no transpose; leave --transpose out")
-    out = output_for(file, out, work_dir)
-    arguments = read_arguments(file, op, k, dtype, target)
+    out = output_for(file, out, work_dir, EXPORT, overwrite)
+    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("compiling"):
         kernel = sdtvm.build(**arguments, work_dir=work_dir)
-        kernel.export(out, **{"transpose": True} if transpose else {})
+        kernel.export(out, overwrite=overwrite, **{"transpose": True} if transpose else {})
     facts, choice, size = facts_of(file, kernel._task, kernel.plan), kernel._choice, out.stat().st_size
     show(
         as_json,

@@ -2,36 +2,68 @@
 
 from __future__ import annotations
 
+import csv
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sdtvm
+from sdtvm.arguments import as_path
 from sdtvm.cli.output import require_output, working
 from sdtvm.errors import InputError
+from sdtvm.outputs import Kind, require_replaceable
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from sdtvm.task import Task
     from sdtvm.tuning.history import History
 
 
 def read_arguments(
-    file: Path, op: str | None, k: int | None, dtype: str, target: str | None
+    file: Path,
+    columns: str | None,
+    variable: str | None,
+    op: str | None,
+    k: int | None,
+    dtype: str | None,
+    target: str | None,
 ) -> dict[str, Any]:
     """For `build` and `tune`. SpGEMM's B is A, or if that is not square its transpose."""
     with working("reading"):
-        A = sdtvm.read_matrix(file)
+        A = _read(file, None if columns is None else _columns(columns), variable, dtype)
+    if dtype is None and A.dtype.kind not in "biu":  # a dtype would permit `build` to round integers
+        dtype = "float32"
     arguments = {"op": op or ("spmv" if k == 1 else "spmm"), "A": A, "k": k, "dtype": dtype, "target": target}
     return arguments | ({"B": A.T} if op == "spgemm" and A.shape[0] != A.shape[1] else {})
 
 
-def output_for(file: Path, out: Path, work_dir: Path | None) -> Path:
-    """Nor may it be another matrix, as it is when `*.mtx` matches two files."""
-    from sdtvm.matrix.read import BY_SUFFIX
+def _read(file: Path, columns: list[str | int] | None, variable: str | None, dtype: str | None) -> csr_array:
+    from sdtvm.matrix.read import read_as_written
 
-    out = require_output(out, file, *(work_dir.glob("*.json*") if work_dir else ()))
-    if out.exists() and {suffix.lower() for suffix in out.suffixes[-2:]} & {*BY_SUFFIX, ".tar"}:
-        raise InputError(f"the output would replace {out}, which is named as a matrix is; name another file")
+    if dtype is None:
+        return read_as_written(file, columns, variable)
+    wide = "float32" if dtype == "float32" else "float64"  # SciPy has no halves, so `build` rounds to them
+    return sdtvm.read_matrix(file, wide, columns=columns, variable=variable)
+
+
+def _columns(option: str) -> list[str | int]:
+    """As a line of CSV, so that a heading with a comma can be quoted."""
+    names = [name.strip() for row in csv.reader(option.splitlines(), skipinitialspace=True) for name in row]
+    return [int(name) if name.isdecimal() else name for name in names]
+
+
+def output_for(file: Path, out: Path, work_dir: Path | None, kind: Kind, overwrite: bool) -> Path:
+    """Even `overwrite` spares the matrix and the session's files, which may not exist yet."""
+    from sdtvm.tuning.work_folder import WINNERS
+
+    out = require_output(out, as_path("the matrix file", file))
+    if work_dir:
+        folder, path = work_dir.expanduser().resolve(), out.resolve()
+        is_journal = path.parent == folder and path.suffix in (".json", ".jsonl")
+        if is_journal or path == folder or path.is_relative_to(folder / WINNERS):
+            raise InputError(f"{out} belongs to the work folder's session; name another file")
+    require_replaceable(out, kind, overwrite)
     return out
 
 
@@ -76,6 +108,6 @@ def tuning_of(history: History) -> tuple[dict[str, Any], dict[str, str]]:
         "trials": f"{record.trials} in {duration(record.tuning_seconds)}, of which {failed} failed",
         "a call": duration(record.best.seconds or 0) + untuned,
     }
-    return figures, rows | (
-        {"repaid by": f"{record.repaying_calls:,} calls"} if record.repaying_calls else {}
-    )
+    if record.repaying_calls:
+        rows["tuning"] = f"repaid by {record.repaying_calls:,} calls against the untuned plan"
+    return figures, rows

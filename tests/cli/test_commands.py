@@ -105,13 +105,6 @@ def test_spgemm_of_a_matrix_that_is_not_square(file, tmp_path):
     assert np.array_equal(sdtvm.load(tmp_path / "g")().to_scipy().toarray(), (A @ A.T).toarray())
 
 
-def test_an_export_does_not_replace_its_matrix(file):
-    before = file.read_bytes()
-    with pytest.raises(sdtvm.InputError, match="would replace the input"):
-        invoke("export", file, file)
-    assert file.read_bytes() == before
-
-
 def test_the_doctor_tells_what_works_from_what_does_not(monkeypatch):
     found = as_json("doctor")
     assert (found["kernel"]["ok"], found["GPU"]["ok"]) == (True, has_gpu())

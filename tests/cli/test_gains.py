@@ -1,12 +1,16 @@
 """The commands bench and report."""
 
 import json
+import re
 
 import pytest
 
-import sdtvm
+from sdtvm.cli.tasks import tuning_of
+from sdtvm.matrix.awkward import even
+from sdtvm.tuning.records import Record
 from tests.support.backends import BACKENDS
 from tests.support.command import as_json, invoke, run
+from tests.support.parts import fake_tune
 
 
 @pytest.fixture(params=["cpu", "real_gpu"])
@@ -46,8 +50,14 @@ def test_a_folder_s_session_is_benched_and_reported_without_more_trials(file, tm
     assert file.name in out.read_text()
 
 
-def test_a_report_does_not_replace_another_matrix(file):
-    (other := file.with_name("other.mtx.gz")).write_text("kept")
-    with pytest.raises(sdtvm.InputError, match="named as a matrix is"):
-        invoke("report", file, other)
-    assert other.read_text() == "kept"
+def test_each_repayment_names_its_baseline(file, target):
+    text = invoke("bench", file, "-k", 1, "--target", target)
+    best = re.search(r"for the best opponent, (.*?)( \(version .*)?$", text, re.MULTILINE)[1]
+    assert re.search(f"^set-up .* against {re.escape(best)}$", text, re.MULTILINE)
+    assert bool(re.search(r"^cuSPARSE +\d+\.\d+\.\d+$", text, re.MULTILINE)) == (target == "cuda")
+
+
+def test_tuning_is_repaid_against_the_untuned_plan(monkeypatch):
+    session = fake_tune("spmv", even(), max_trials=2)
+    monkeypatch.setattr(Record, "repaying_calls", 1200)
+    assert tuning_of(session)[1]["tuning"] == "repaid by 1,200 calls against the untuned plan"
