@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -158,6 +159,7 @@ class Sandbox:
             Path.home(),
         ):
             text = text.replace(f"{folder}/", "") if len(str(folder)) > 1 else text
+        text = re.sub(r"/?sdtvm-\w{8}/?", "", text)  # temporary folders, whose names tell the model nothing
         place = f"{self._place}: " if self._place else ""
         return Failure(f"{self._stage}: {place}{printable(text, _MOST_MESSAGE)}")
 
