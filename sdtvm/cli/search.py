@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from sdtvm.cli.cache_files import WEIGHTS
-from sdtvm.cli.options import JsonOption, TargetOption
+from sdtvm.cli.options import JsonOption, OverwriteOption, TargetOption
 from sdtvm.cli.output import require_output, show, working
 from sdtvm.errors import Error, InputError
 from sdtvm.outputs import require_replaceable
@@ -65,9 +65,7 @@ def collect(
 def train(
     measurements: Annotated[list[Path], typer.Argument(help="Files from `collect`, plain or .xz.")],
     out: Annotated[Path | None, typer.Option(help="By default the cache, where builds find them.")] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a file of another kind too.")
-    ] = False,
+    overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Fit the energy model and the XGBoost model to measurements."""
