@@ -82,7 +82,7 @@ def test_misaligned_operands_give_the_same_bits(backend):
     kernel = backend.build("sddmm", A, k=32)
     device, rng = kernel._device, np.random.default_rng(0)
     U, V = (rng.uniform(-1, 1, (rows, 32)).astype(np.float32) for rows in A.shape)
-    v, e, u = device.upload(V), device.allocate(4 * A.nnz), device.upload(np.hstack([np.float32(0), U]))
+    v, e, u = device.upload(V), device.allocate(4 * A.nnz), device.upload(np.insert(U, 0, 0))
     kernel._executable.run(v.address, e.address, 32, 1.0, 0.0, 0, [u.address + 4])
     device.synchronize()
     assert device.download(e, np.float32).tobytes() == kernel(U, V).tobytes()
