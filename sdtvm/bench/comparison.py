@@ -202,13 +202,14 @@ def _race_sparse(task: Any, choice: Choice, scores: Scores) -> tuple[float, floa
     A = _with_random_values(task.pattern, task.dtype)
     B = A if is_square else _with_random_values(task.B, task.dtype)
     kernel, build_seconds = _timed_build(task, (A.data, None if is_square else B.data), choice)
-    C = kernel()
     if task.mode == "values":
+        C = kernel()
         values_us(kernel, C)  # which is off, as above
         microseconds = values_us(kernel, C)
         scores.interleaved = timing.interleaved_us(partial(kernel, out=C), microseconds)
     else:
         microseconds = first_product_us(task, A, B, (lambda _: choice) if choice.record else choose_plan)
+        C = kernel()  # only now, so that two products are never held together
     if task.target.is_gpu:
         face_cusparse(scores, task.mode, A, B, C)
     else:

@@ -19,6 +19,7 @@ from sdtvm.task import Task, make_task
 DTYPES = ("float32", *HALF, "float64")
 
 AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
+COMPARED = 1 << 20  # elements at a time: their differences stay small beside a large product
 _ROUNDINGS = 16  # room for a library that stores a long row's partial sums in 16 bits
 _TF32_EPS = 2.0**-10
 
@@ -63,16 +64,30 @@ class Numerics:
         A row's elements, and so the errors of a wrong row, are about 0.6 of its norm in A. Slack in
         proportion to the largest element instead would hide a wrong short row beside a long one.
         """
+        if not self.eps:  # the norm would copy A twice
+            return np.zeros(A.shape[0], np.float32)
         return (_ROUNDINGS * self.eps * norm(A, axis=1)).astype(np.float32)
 
 
 def differing_samples(theirs: Any, ours: Any, eps: float) -> int:
     """As `differing_rows`, for the entries of two sampled products. Each is rounded a few times at most."""
-    return differing_rows(theirs, ours, 2 * eps * abs(ours).max().reshape(1))
+    return differing_rows(theirs, ours, 2 * eps * largest(ours).reshape(1))
 
 
 def differing_rows(theirs: Any, ours: Any, row_slack: Any) -> int:
     """In how many rows two products disagree. All are arrays or all tensors, and `ours` is float32."""
-    errors = abs(theirs - ours).reshape(len(ours), -1)
-    is_close = errors <= AGREEMENT * abs(ours).max() + row_slack[:, None]  # which NaN is not
-    return int((~is_close).any(1).sum())
+    theirs, ours = theirs.reshape(len(ours), -1), ours.reshape(len(ours), -1)
+    slack, step = AGREEMENT * largest(ours) + row_slack[:, None], max(COMPARED // ours.shape[1], 1)
+    differing = 0
+    for first in range(0, len(ours), step):
+        some = slice(first, first + step)
+        is_close = abs(theirs[some] - ours[some]) <= (
+            slack[some] if len(slack) > 1 else slack
+        )  # which NaN is not
+        differing += int((~is_close).any(1).sum())
+    return differing
+
+
+def largest(values: Any) -> Any:
+    """The largest magnitude, found without a copy."""
+    return max(values.max(), -values.min())

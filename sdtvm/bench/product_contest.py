@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from importlib import import_module
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.sparse import csr_array
 
 from sdtvm.bench import timing
 from sdtvm.bench.contest import DIFFERS, poison, require_agreement
-from sdtvm.bench.numerics import AGREEMENT
+from sdtvm.bench.numerics import AGREEMENT, COMPARED, largest
 from sdtvm.bench.opponent import Disagreement, Failure, Opponent, Scores
 from sdtvm.bench.sides import CpuSide
 from sdtvm.kernel import kernel_for
@@ -65,8 +66,12 @@ def face_scipy(scores: Scores, A: csr_array, B: csr_array, C: SparseMatrix) -> N
     scores.default = "SciPy"
     scores.opponents[scores.default] = CpuSide.time(multiply)
     # SciPy drops entries that cancel, so the two are compared as matrices.
-    if not abs(multiply() - C.to_scipy()).max() <= AGREEMENT * abs(C.data).max(initial=0):
-        raise Disagreement("sdtvm and SciPy disagree")
+    ours = csr_array((C.data, C.indices, C.indptr), shape=C.shape)
+    slack = AGREEMENT * largest(C.data) if C.nnz else 0
+    cuts = np.searchsorted(ours.indptr, np.arange(COMPARED, C.nnz, COMPARED))
+    for first, stop in pairwise(np.unique([0, *cuts, A.shape[0]])):
+        if not abs(A[first:stop] @ B - ours[first:stop]).max() <= slack:
+            raise Disagreement("sdtvm and SciPy disagree")
 
 
 def face_cusparse(scores: Scores, mode: str, A: csr_array, B: csr_array, C: SparseMatrix) -> None:

@@ -24,7 +24,7 @@ from sdtvm.cli.options import (
     WorkDirOption,
 )
 from sdtvm.cli.output import aligned, show, working
-from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
+from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, task_sharing_matrices, tuning_of
 from sdtvm.cli.torch_import import let_torch_in
 from sdtvm.errors import InputError, Refusal
 from sdtvm.outputs import REPORT
@@ -105,15 +105,15 @@ def report(
     with working("analysing"):
         from sdtvm.bench.comparison import require_comparable
         from sdtvm.report import Report, compared, kept_session
-        from sdtvm.task import make_task
 
-        task = make_task(**arguments)[0]
+        task, arguments = task_sharing_matrices(arguments)
         if bench:
             with suppress(Refusal):  # which the page explains. A missing torch is better found before tuning.
                 require_comparable(task)
         history, rounds, device = kept_session(task, work_dir)
     if not history.trials:
         history = sdtvm.tune(**arguments, max_trials=max_trials, timeout=timeout, work_dir=work_dir)
+        task = history.task  # or both would keep their analyses
     with working("timing", is_timed=True):
         comparison = compared(history, bench)
     with working("writing"):

@@ -53,6 +53,19 @@ def _columns(option: str) -> list[str | int]:
     return [int(name) if name.isdecimal() else name for name in names]
 
 
+def task_sharing_matrices(arguments: dict[str, Any]) -> tuple[Task, dict[str, Any]]:
+    """The task, and arguments that hold its checked matrices in place of the file's: no more copies."""
+    from sdtvm.matrix import Matrix
+    from sdtvm.task import SpgemmTask, make_task
+
+    task, values = make_task(**arguments)
+    own: dict[str, Any] = {"dtype": task.dtype.name}
+    if isinstance(task, SpgemmTask):
+        values, of_b = values
+        own |= {} if of_b is None else {"B": Matrix(task.B, of_b)}
+    return task, arguments | own | {"A": Matrix(task.pattern, values)}
+
+
 def output_for(file: Path, out: Path, work_dir: Path | None, kind: Kind, overwrite: bool) -> Path:
     """Even `overwrite` spares the matrix and the session's files, which may not exist yet."""
     from sdtvm.tuning.work_folder import WINNERS
