@@ -47,8 +47,15 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 
-benchmark: $(VENV)/installed-cuda $(VENV)/installed-bench $(ON_GPU)
-	$(VENV)/bin/python -m benchmarks speed -- "$$MATRICES"
+# The newest cuSPARSE lies apart, since torch pins an older one, and is loaded ahead of that.
+CUSPARSE := $(abspath $(VENV))/cusparse/nvidia/cu13/lib
+PRELOAD := LD_PRELOAD="$(CUSPARSE)/libnvJitLink.so.13:$(CUSPARSE)/libcusparse.so.12"
+
+benchmark: $(VENV)/installed-cuda $(VENV)/installed-bench $(ON_GPU) $(if $(ON_GPU),$(VENV)/cusparse)
+	$(if $(ON_GPU),$(PRELOAD)) $(VENV)/bin/python -m benchmarks speed -- "$$MATRICES"
+
+$(VENV)/cusparse: | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --target $@ nvidia-cusparse nvidia-nvjitlink
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

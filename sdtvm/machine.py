@@ -41,9 +41,10 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
     return gpu
 
 
-def require_device(target: Target, ordinal: int = 0) -> None:
+def require_device(target: Target, ordinal: int = 0) -> Device:
     if isinstance(device := open_device(target, ordinal), Absent):
         raise DeviceError(f"tuning measures on the target, but {device.reason}")
+    return device
 
 
 def limits_of(target: Target, ordinal: int = 0) -> Limits:

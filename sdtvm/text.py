@@ -23,3 +23,8 @@ def escaped(line: str) -> str:
 def encodable(text: str) -> str:
     """JSON can spell half a surrogate pair, which UTF-8 cannot."""
     return text.encode(errors="replace").decode()
+
+
+def times(ratio: float) -> str:
+    """A ratio, with two digits even if it is tiny."""
+    return format(ratio, ",.2f" if ratio >= 0.1 else ".2g")

@@ -27,6 +27,7 @@ from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.matrix.generate import with_values
 from sdtvm.runtime.cpu import Absent
 from sdtvm.task import SddmmTask, SpgemmTask, Task
+from sdtvm.text import times
 from sdtvm.tuning.choice import Choice
 from sdtvm.tuning.choice import choose as choose_plan
 from sdtvm.tuning.floor import least_bytes, streaming_seconds
@@ -77,7 +78,7 @@ class Comparison:
         ours = duration(self.seconds) + " to analyse, build and multiply once," * self.includes_analysis
         version = f" (version {self.cusparse_version})" if self.cusparse_version else ""
         theirs = f"{duration(self.opponents[self.best])} for the best opponent, {self.best}{version}"
-        clauses = [f"{self.speedup:.2f}x: {ours} against {theirs}"]
+        clauses = [f"{times(self.speedup)}x: {ours} against {theirs}"]
         if self.interleaved_speedup:
             clauses.append(f"{self.interleaved_speedup:.2f}x with a small kernel between calls")
         if self.new_values:

@@ -81,9 +81,8 @@ def differing_rows(theirs: Any, ours: Any, row_slack: Any) -> int:
     differing = 0
     for first in range(0, len(ours), step):
         some = slice(first, first + step)
-        is_close = abs(theirs[some] - ours[some]) <= (
-            slack[some] if len(slack) > 1 else slack
-        )  # which NaN is not
+        allowed = slack[some] if len(slack) > 1 else slack
+        is_close = abs(theirs[some] - ours[some]) <= allowed  # which NaN is not
         differing += int((~is_close).any(1).sum())
     return differing
 

@@ -28,6 +28,7 @@ from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, task_
 from sdtvm.cli.torch_import import let_torch_in
 from sdtvm.errors import InputError, Refusal
 from sdtvm.outputs import REPORT
+from sdtvm.text import times
 
 if TYPE_CHECKING:
     from sdtvm.bench.comparison import Comparison
@@ -144,7 +145,7 @@ def _times(comparison: Comparison) -> list[str]:
 
     rows = {"sdtvm": f"{duration(comparison.seconds):>9}"}
     for name, seconds in comparison.opponents.items():
-        rows[name] = f"{duration(seconds):>9}  {seconds / comparison.seconds:.2f}x sdtvm's time"
+        rows[name] = f"{duration(seconds):>9}  {times(seconds / comparison.seconds)}x sdtvm's time"
     rows |= {name: f"{'-':>9}  {reason}" for name, reason in comparison.failures.items()}
     streamed = f"to stream the inputs and the output once, {comparison.bound_bytes:,} bytes"
     return aligned(rows | {"the bound": f"{duration(comparison.bound_seconds):>9}  {streamed}"})

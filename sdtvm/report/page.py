@@ -24,6 +24,7 @@ from sdtvm.report.division import Division, Part, divisions
 from sdtvm.report.picture import Picture, colours, picture
 from sdtvm.report.pipeline import Pipeline, pipeline
 from sdtvm.report.row_lengths import LengthClass, length_classes
+from sdtvm.text import times
 from sdtvm.tuning.choice import best_of
 from sdtvm.tuning.history import History
 from sdtvm.tuning.progress import duration
@@ -129,7 +130,7 @@ def _templates() -> jinja2.Environment:
         "duration": lambda seconds: duration(seconds).replace("us", "µs").replace(" ", "\N{NO-BREAK SPACE}"),
         "number": number,
         "counted": lambda count, one, many=None: f"{count:,} {one if count == 1 else many or one + 's'}",
-        "times": lambda ratio: format(ratio, ",.2f" if ratio >= 0.1 else ".2g") + "\N{MULTIPLICATION SIGN}",
+        "times": lambda ratio: times(ratio) + "\N{MULTIPLICATION SIGN}",
         "percent": lambda part, whole: round(100 * part / whole, 2) if whole else 0,
         "base64": lambda content: b64encode(content).decode(),
     }

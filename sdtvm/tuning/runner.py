@@ -59,7 +59,8 @@ class LocalRunner(Runner):
         self._parcel: Parcel | None = None
 
     def locate(self, task: Task, target: Any) -> Task:
-        require_device(task.target, task.device)
+        # The child cannot free what this process's libraries have cached.
+        require_device(task.target, task.device).reclaim()
         return task
 
     def prepare(self, task: Task) -> None:
