@@ -252,7 +252,9 @@ def api_section(module):
 
 @pytest.mark.parametrize("name", ["sdtvm", "sdtvm.torch", "sdtvm.strategy"])
 def test_the_api_page_has_every_public_name_and_no_other(name):
-    module = pytest.importorskip(name) if name == "sdtvm.torch" else import_module(name)
+    if name == "sdtvm.torch":
+        pytest.importorskip("torch")
+    module = import_module(name)
     public = {each: getattr(module, each) for each in module.__all__}
     if name != "sdtvm.strategy":  # whose classes' methods are a matter for the page on strategies
         classes = {each: value for each, value in public.items() if inspect.isclass(value)}
