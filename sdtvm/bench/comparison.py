@@ -78,7 +78,7 @@ class Comparison:
         ours = duration(self.seconds) + " to analyse, build and multiply once," * self.includes_analysis
         version = f" (version {self.cusparse_version})" if self.cusparse_version else ""
         theirs = f"{duration(self.opponents[self.best])} for the best opponent, {self.best}{version}"
-        clauses = [f"{times(self.speedup)}x: {ours} against {theirs}"]
+        clauses = [f"{times(self.speedup or 0)}x: {ours} against {theirs}"]
         if self.interleaved_speedup:
             clauses.append(f"{self.interleaved_speedup:.2f}x with a small kernel between calls")
         if self.new_values:
