@@ -53,7 +53,7 @@ target_include_directories(sdtvm PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(sdtvm
   PUBLIC dlpack::dlpack
-  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB Threads::Threads m ${CMAKE_DL_LIBS})
 # The pool's threads outlast the calls that start them, so the library is never unloaded.
 target_link_options(sdtvm PRIVATE LINKER:--version-script=${exported_symbols} LINKER:-z,nodelete)
 

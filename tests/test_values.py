@@ -1,5 +1,6 @@
 """No value is rounded or misplaced unasked."""
 
+import copy
 import gc
 import weakref
 from functools import partial
@@ -100,6 +101,8 @@ def test_integers_are_checked_in_b_and_by_rebind():
         build("spgemm", one(1)).rebind(one(4097))
     with pytest.raises(sdtvm.InputTypeError, match="a holds integers"):
         build("spgemm", one(1)).update_values(one(4097))
+    (g := build("spgemm", one(1), dtype="float64")).update_values(one(4097))
+    assert g().data[0] == 4097**2
     assert build("spmv", one(1), dtype="float32").rebind(one(2**24 + 1))(np.ones(1, "f"))[0] == 2**24
 
 
@@ -156,8 +159,15 @@ def test_a_module_takes_a_sparse_matrix():
     for trainable in (False, True):
         module = sdtvm.torch.SparseMM(C := unsorted(), trainable=trainable)
         C.sort_indices()
-        with pytest.raises(sdtvm.InputError, match=SORTED):
-            module.update_values(torch.tensor(C.data))
+        X, values = torch.ones(40, 1, dtype=torch.float64), torch.tensor(C.data)
+        for own in (module, copy.deepcopy(module)):
+            for call in (
+                partial(own.update_values, values),
+                partial(own, X, values),
+                partial(own.sddmm, X, X),
+            ):
+                with pytest.raises(sdtvm.InputError, match=SORTED):
+                    call()
         module.load_state_dict(module.state_dict())
         module.update_values(torch.tensor(unsorted(1).toarray()).to_sparse())
         assert_same(module(torch.tensor(x)).detach().numpy(), unsorted(1) @ x)
@@ -227,13 +237,43 @@ def test_calls_notice_it_too(make):
     assert_same(f.rebind(C)(x, values=C.data.copy()), C @ x)
 
 
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+def test_a_matrix_that_was_sorted_and_is_gone(layout):
+    C = unsorted().asformat(layout)
+    f, data = build("spmv", C), weakref.ref(C.data)
+    C = abs(C)
+    assert data() is None
+    for call in (f.update_values, lambda values: f(x, values=values)):
+        with pytest.raises(sdtvm.InputError, match=SORTED):
+            call(C.data)
+
+
+def test_a_later_change_of_pattern_does_not_hide_the_sorting():
+    f = build("spmv", C := unsorted())
+    values = abs(C).data
+    C.data[0] = 0
+    C.eliminate_zeros()
+    with pytest.raises(sdtvm.InputError, match=SORTED):
+        f.update_values(values)
+
+
+def test_arrays_keep_their_order_where_the_matrix_no_longer_has_the_kernels_entries():
+    repeated = sp.coo_array(([1.0, 2.0, 3.0], ([1, 0, 1], [0, 0, 0])))
+    f, h = build("spmv", repeated), build("sddmm", C := unsorted(), k=1)
+    repeated.sum_duplicates()
+    f.update_values(np.array([10.0, 20.0, 30.0]))
+    assert f(np.ones(1)).tolist() == [20, 40]
+    C.indices[:] = 0
+    assert_same(h(np.ones((40, 1)), np.ones((40, 1))), C.data)
+
+
 def test_a_view_that_is_gone_and_a_session():
     C = unsorted()
     f, session = build("spmv", C.T), sdtvm.tune("spmv", C, target="llvm", max_trials=1)
     C.sort_indices()
     for kernel in (f, session.build()):
         with pytest.raises(sdtvm.InputError, match=SORTED):
-            kernel.update_values(2 * C.data)
+            kernel(x, values=2 * C.data)
 
 
 def test_a_matrix_that_kept_its_order_takes_arrays_and_is_not_kept_alive():

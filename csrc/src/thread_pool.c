@@ -4,8 +4,10 @@
 // Python runs this file as LLVM IR, so that it needs no C compiler: after a change, run emit_thread_pool.sh.
 // That IR serves every 64-bit Linux, so use nothing that differs among them: no system call by number, no
 // assembly and no thread-local variable.
+#define _GNU_SOURCE
 #include "thread_pool.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -41,6 +43,10 @@ static struct {
   sdtvm_task_group group;
   sdtvm_task task;
   void* closure;
+  union {
+    femode_t mode;  // the caller's rounding and flushing, so that a result is the same whoever computes it
+    char room_on_any_processor[32];
+  };
   atomic_int tasks;  // as in the group, for a worker that is still looking when the next loop is offered
   _Alignas(64) atomic_int unfinished;
   atomic_bool has_failed;
@@ -59,6 +65,7 @@ static int ceil_div(int count, int step) { return (count + step - 1) / step; }
 
 static void take(Worker* worker) {
   if (!worker->has_offer || !atomic_exchange(&worker->has_offer, false)) return;
+  fesetmode(&pool.mode);
   if (pool.task(worker - pool.workers, &pool.group, pool.closure)) pool.has_failed = true;
   if (--pool.unfinished == kCallerSleeps) sem_post(&pool.finished);
 }
@@ -132,6 +139,7 @@ int sdtvm_pool_launch(sdtvm_task task, void* closure, int ignored) {
   int64_t start = now();
   pool.task = task;
   pool.closure = closure;
+  fegetmode(&pool.mode);
   pool.tasks = tasks;
   pool.unfinished = tasks - 1;
   for (int index = 1; index < tasks; ++index) {

@@ -2,26 +2,33 @@
 
 SciPy and CuPy sort a matrix in place, and merge its repeats, in calls that seem only to read it, such as
 `abs` and `spsolve`. An array that is then made from its `data` is in another order than the kernel's.
+
+A sort by the matrix's own methods leaves a flag. One through another matrix that shares its arrays, as C and
+C.T do, mends a pair of indices that was out of order. Both are seen at no cost. Any other change shows in a
+checksum of the indices.
 """
 
 from __future__ import annotations
 
-import copy
 import weakref
 import zlib
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
+from sdtvm.matrix.canonical import canonical
 from sdtvm.matrix.csr import Pattern
 from sdtvm.matrix.entry_order import EntryOrder
 
 _SORTED_IN_PLACE = ("csr", "csc", "coo", "bsr")
+# The public properties would scan the indices, and leave their finding on the caller's matrix.
+_FLAGS = ("_has_sorted_indices", "_has_canonical_format", "has_canonical_format")
 
 
 class Change(Enum):
@@ -29,16 +36,38 @@ class Change(Enum):
     PATTERN = auto()
 
 
+class _Attributes:
+    """A matrix's, as they are now. When it goes, as in `C = abs(C)`, its flags and the `kept` ones stay."""
+
+    def __init__(self, A: Any, kept: tuple[str, ...]) -> None:
+        self.values, self._kept = vars(A), (*_FLAGS, *kept)
+
+    def let_go(self, _: object) -> None:
+        self.values = {name: self.values[name] for name in self._kept if name in self.values}
+
+    def claim_sorted(self) -> bool:
+        return any(map(self.values.get, _FLAGS))
+
+
 class Origin:
-    """It does not keep the matrix alive."""
+    """Of a matrix that is gone it keeps only the indices, and only if they could still be sorted."""
 
     def __init__(self, A: Any, pattern: Pattern) -> None:
-        self._matrix, self._pattern = weakref.ref(A), replace(pattern)
-        self._is_on_host = isinstance(A.data, np.ndarray)
-        # A may be a passing view, such as C.T, whose arrays outlive it and are sorted through their owner.
-        shares_arrays = self._is_on_host and A.format != "coo"  # COO gets new arrays when it is sorted
-        self._view = copy.copy(A) if shares_arrays and not _is_sorted(A.indptr, A.indices) else None
-        self._flags, self._checksums = _flags(A), self._checksums_of(A)
+        self._pattern, self._format, self._data_shape = replace(pattern), A.format, A.data.shape
+        is_on_host = isinstance(A.data, np.ndarray)
+        if A.format == "coo":  # which gets new arrays when it is sorted
+            descent = None
+            is_unsorted = pattern.order is not None or _descent(pattern.indptr, pattern.indices) is not None
+        else:
+            descent = _descent(*(array if is_on_host else array.get() for array in (A.indptr, A.indices)))
+            is_unsorted = descent is not None
+        # A GPU's indices are never read again, since that would wait for it.
+        self._names = () if not is_on_host else ("coords",) if A.format == "coo" else ("indptr", "indices")
+        self._descent = descent if is_on_host else None
+        self._attributes = _Attributes(A, self._names if self._descent else ())
+        self.matrix = weakref.ref(A, self._attributes.let_go)
+        self._may_be_sorted = is_unsorted and not self._attributes.claim_sorted()
+        self._checksums = self._find_checksums()
         self._change: Change | None = None
 
     @staticmethod
@@ -50,51 +79,67 @@ class Origin:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # another process has no such matrix
 
-    @property
-    def matrix(self) -> Any:
-        """As it is now, or None if it is gone."""
-        A = self._matrix()
-        return self._view if A is None else A
+    def __deepcopy__(self, memo: dict[int, Any]) -> Origin:
+        return self
 
     @cached_property
     def order(self) -> EntryOrder:
         """As it was."""
         return EntryOrder.of(replace(self._pattern))
 
-    def change(self, reads_indices: bool) -> Change | None:
-        """Without reading them it takes no time, and sees only what was done by the matrix's own methods."""
-        A = self.matrix
-        if A is not None and (
-            _flags(A) != self._flags or (reads_indices and self._checksums_of(A) != self._checksums)
+    def change(self, reads_indices: bool = False) -> Change | None:
+        if self._may_be_sorted and self._attributes.claim_sorted():
+            # COO is merged as it is sorted. If that shortened it, an array of the old length is in no doubt.
+            is_shorter = self._format == "coo" and canonical(replace(self._pattern)).runs is not None
+            self._change, self._may_be_sorted = Change.PATTERN if is_shorter else Change.ORDER, False
+            self._names, self._descent = (), None  # nothing can undo that
+        if self._has_lost_descent() or (
+            reads_indices and self._find_checksums() not in ([], self._checksums)
         ):
-            self._change = self._compare(A)
-            self._flags, self._checksums = _flags(A), self._checksums_of(A)
+            self._change, self._checksums, self._descent = self._compare(), self._find_checksums(), None
         return self._change
 
-    def _compare(self, A: Any) -> Change | None:
-        from sdtvm.matrix.convert import entries_of  # here, since a loaded export needs no SciPy
+    def require_order(self, role: str, reads_indices: bool = False) -> None:
+        if self.change(reads_indices) is Change.ORDER:
+            raise InputError(
+                f"the matrix was sorted in place after the kernel was built, so {role} would not be in the "
+                "order of its data; build again from the sorted one, or give update_values a sparse matrix"
+            )
 
+    def _has_lost_descent(self) -> bool:
+        if (place := self._descent) is None:
+            return False
+        indices = self._attributes.values["indices"]
+        return place >= len(indices) or indices[place - 1] <= indices[place]
+
+    def _indices(self) -> list[NDArray]:
+        """None at all if they are gone, or on a GPU."""
+        values = self._attributes.values
+        held = [values[name] for name in self._names if name in values]
+        return list(*held) if self._format == "coo" else held
+
+    def _find_checksums(self) -> list[int]:
+        return [zlib.crc32(np.ascontiguousarray(array).data) for array in self._indices()]
+
+    def _compare(self) -> Change | None:
+        from sdtvm.matrix.sources import scipy_entries  # here, since a loaded export needs no SciPy
+
+        first, second = self._indices()
+        arrays = {"row": first, "col": second, "indptr": first, "indices": second}
+        data = np.broadcast_to(False, self._data_shape)
         try:
-            now = EntryOrder.of(entries_of(A).pattern)
+            A = SimpleNamespace(format=self._format, shape=self._pattern.shape, data=data, **arrays)
+            now = EntryOrder.of(scipy_entries(A).pattern)
         except InputError:  # its arrays serve some other purpose by now
             return Change.PATTERN
         if not now.has_pattern_of(self.order):
             return Change.PATTERN
         return None if now.has_order_of(self.order) else Change.ORDER
 
-    def _checksums_of(self, A: Any) -> list[int]:
-        """A GPU's indices are not read, since that would wait for it."""
-        arrays = (A.coords if A.format == "coo" else (A.indptr, A.indices)) if self._is_on_host else ()
-        return [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays]
 
-
-def _is_sorted(indptr: NDArray, indices: NDArray) -> bool:
+def _descent(indptr: NDArray, indices: NDArray) -> int | None:
+    """The place of an index that is less than the one before it in its row."""
     used = indices[: indptr[-1]]
-    descents = (np.flatnonzero(used[1:] < used[:-1]) + 1).astype(indptr.dtype)
-    return np.array_equal(indptr[np.searchsorted(indptr, descents)], descents)
-
-
-def _flags(A: Any) -> tuple[Any, ...]:
-    """The public properties would scan the indices, and leave their finding on the caller's matrix."""
-    get = vars(A).get
-    return get("_has_sorted_indices"), get("_has_canonical_format"), get("has_canonical_format")
+    places = (np.flatnonzero(used[1:] < used[:-1]) + 1).astype(indptr.dtype)
+    inner = places[indptr[np.searchsorted(indptr, places)] != places]
+    return int(inner[0]) if len(inner) else None

@@ -220,11 +220,11 @@ class Gpu(Device):
         with suppress(IndexError):  # a finalizer can take no lock
             while True:
                 due.append(self._unfreed.pop())
-        with suppress(DeviceError), self.current():  # a failed context has no memory left to free
+        with suppress(DeviceError), self.current():  # a finalizer has no one to tell
             if self._streams.finish(current_stream(self.ordinal)):
                 while due:
                     due.pop()()
-            self._unfreed += due
+        self._unfreed += due
 
     def free_bytes(self) -> int:
         with self.current():

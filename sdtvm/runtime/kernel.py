@@ -95,7 +95,8 @@ class RuntimeKernel(PackedKernel):
     def _lending(self, library: Library, values: Any, result: Any, y: int, y_end: int) -> Launch | None:
         """The run with these values, if they are usable as they are."""
         address = _address_apart(library, values, result, y, y_end)
-        if not address or values.shape != (self.nnz,) or self._new_values.change():
+        origin = self._new_values.origin
+        if not address or values.shape != (self.nnz,) or (origin and origin.change()):
             return None
         return partial(self._executable.run_with, address)
 

@@ -13,7 +13,7 @@ from sdtvm.errors import InputError
 from sdtvm.matrix.csr import Matrix
 from sdtvm.matrix.dtypes import cast, cast_exactly
 from sdtvm.matrix.entry_order import EntryOrder
-from sdtvm.matrix.origin import Change, Origin
+from sdtvm.matrix.origin import Origin
 from sdtvm.runtime.container import Manifest
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 
@@ -23,13 +23,6 @@ def is_sparse(values: Any) -> bool:
         isinstance(values, SparseMatrix)
         or hasattr(values, "tocoo")
         or str(getattr(values, "layout", "")).startswith("torch.sparse_")
-    )
-
-
-def in_either_order(role: str) -> InputError:
-    return InputError(
-        f"the matrix was sorted in place after the kernel was built, so {role} may be in either order; "
-        "pass a sparse matrix that holds them, or build again from the sorted one"
     )
 
 
@@ -44,7 +37,7 @@ class NewValues:
         origin: Origin | None = None,
     ) -> None:
         """Finding the order sorts the pattern, so it waits until needed. An export may hold none."""
-        self._order, self._dtype, self._may_round, self._origin = cache(find_order), dtype, may_round, origin
+        self._order, self._dtype, self.may_round, self.origin = cache(find_order), dtype, may_round, origin
 
     @staticmethod
     def from_manifest(fields: Manifest | None, dtype: np.dtype) -> NewValues:
@@ -54,11 +47,7 @@ class NewValues:
         return NewValues(lambda: order, dtype, fields["may_round"])
 
     def manifest(self) -> Manifest:
-        return vars(self._order()) | {"may_round": self._may_round}
-
-    def change(self, reads_indices: bool = False) -> Change | None:
-        """What has become of the caller's matrix since the kernel was built."""
-        return self._origin.change(reads_indices) if self._origin else None
+        return vars(self._order()) | {"may_round": self.may_round}
 
     def for_update(self, role: str, values: Any) -> Any:
         """Beside an update from the host, reading the caller's indices costs little."""
@@ -72,11 +61,10 @@ class NewValues:
         """A sparse matrix's values on the host, or the array itself if its order is not in doubt."""
         if is_sparse(values):
             return self._of_matrix(role, values, self._order())
-        change = self.change(reads_indices)
-        if change and self._origin and values is getattr(A := self._origin.matrix, "data", None):
-            return self._of_matrix(f"the matrix that owns {role}", A, self._origin.order)
-        if change is Change.ORDER:
-            raise in_either_order(role)
+        if (origin := self.origin) and origin.change(reads_indices):
+            if values is getattr(A := origin.matrix(), "data", None):  # which is in whatever order A has
+                return self._of_matrix(f"the matrix that owns {role}", A, origin.order)
+            origin.require_order(role)
         return values
 
     def _of_matrix(self, role: str, A: Any, order: EntryOrder | None) -> NDArray:
@@ -92,5 +80,5 @@ class NewValues:
                 f"{role} requires a gradient, which a kernel does not record; pass {role}.detach()"
             )
         pattern, values = entries_of(A.to_scipy() if isinstance(A, SparseMatrix) else A)
-        values = (cast if self._may_round else cast_exactly)(values, self._dtype)
+        values = (cast if self.may_round else cast_exactly)(values, self._dtype)
         return order.values_of(Matrix(pattern, values), role)

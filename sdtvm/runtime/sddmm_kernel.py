@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from sdtvm.errors import InputError
-from sdtvm.matrix.origin import Change
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.packed_kernel import Call, PackedKernel, as_scalars
@@ -25,11 +24,8 @@ class RuntimeSddmm(PackedKernel):
         It is written to `out`, or to a fresh array of V's kind. `values` replaces A's for this call only.
         """
         alpha, beta = as_scalars(alpha, beta, out)
-        if self._new_values.change() is Change.ORDER:
-            raise InputError(
-                "the matrix was sorted in place after the kernel was built, so the results would not be in "
-                "the order of its data; call rebind with the sorted one"
-            )
+        if origin := self._new_values.origin:
+            origin.require_order("the results")
 
         # The short path, for usable operands of a known type. It refuses only their shapes.
         library = self._libraries.get(type(V)) if type(U) is type(V) and values is None else None

@@ -84,7 +84,7 @@ class RuntimeSpgemm(OperandTaker):
 
     def _take(self, name: str, values: Any) -> tuple[Any, Any]:
         """The checked values with their library, or with None if they are a result's own on this GPU."""
-        if is_sparse(values) and is_whole(values.dtype):
+        if is_sparse(values) and is_whole(values.dtype) and not self._new_values[name].may_round:
             raise InputTypeError(
                 f"{name} holds integers, whose product {self.dtype} may round; "
                 f"convert it to {self.dtype} to allow that, or call rebind, which checks"

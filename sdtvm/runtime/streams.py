@@ -111,15 +111,15 @@ class Streams:
         """Wait for all of sdtvm's work, and for anyone's on the default stream and on this one.
 
         Waiting for the whole GPU would spoil any thread's capture. So would waiting for a stream that is
-        in one, or for the default stream if that is tied to it: then this returns False at once.
+        in one, or for the default stream if that is tied to it: then this returns False.
         """
         streams = {0, stream, *(handle for handle, lasts in list(self._lasts.items()) if lasts)}
+        status = c_int()
         with self._context.current():
-            is_tied = self._context.library.cuStreamIsCapturing(None, byref(c_int()))
-            if is_tied or any(self.capture(own) is not None for own in streams):
-                return False
-            for waited in streams:
-                self._context.call("cuStreamSynchronize", c_void_p(waited))
+            for own in streams:
+                if self._context.library.cuStreamIsCapturing(c_void_p(own), byref(status)) or status.value:
+                    return False
+                self._context.call("cuStreamSynchronize", c_void_p(own))
             for queue in list(self._queues.values()):
                 self._context.call("cuEventSynchronize", queue.last_work)
         return True

@@ -1,8 +1,10 @@
 ; Generated from csrc/src/thread_pool.c by csrc/emit_thread_pool.sh. Do not edit.
-; sha256 382da34f1352bdb5dff4b328721124d585897d6c8b9b22e14da45456942f423d
+; sha256 d824b53f06ab7ba060aa25928506a411870e6d3e9c8eb4a290dd6e0a01886961
 
-%struct.anon = type { i64, i32, i64, %struct.sdtvm_task_group, ptr, ptr, i32, [4 x i8], i32, i8, %union.sem_t, [24 x i8], [1024 x %struct.Worker] }
+%struct.anon = type { i64, i32, i64, %struct.sdtvm_task_group, ptr, ptr, %union.anon, i32, [36 x i8], i32, i8, %union.sem_t, [24 x i8], [1024 x %struct.Worker] }
 %struct.sdtvm_task_group = type { ptr, i32 }
+%union.anon = type { %struct.femode_t, [24 x i8] }
+%struct.femode_t = type { i16, i16, i32 }
 %union.sem_t = type { i64, [24 x i8] }
 %struct.Worker = type { i8, i32, %union.sem_t, [24 x i8] }
 %struct.timespec = type { i64, i64 }
@@ -13,10 +15,10 @@
 define i32 @sdtvm_pool_launch(ptr noundef %task, ptr noundef %closure, i32 %ignored) {
 entry:
   %thread.i = alloca i64, align 8
-  %time.i49 = alloca %struct.timespec, align 8
+  %time.i50 = alloca %struct.timespec, align 8
   %time.i8.i = alloca %struct.timespec, align 8
   %time.i.i = alloca %struct.timespec, align 8
-  %time.i42 = alloca %struct.timespec, align 8
+  %time.i43 = alloca %struct.timespec, align 8
   %time.i = alloca %struct.timespec, align 8
   %.compoundliteral = alloca %struct.sdtvm_task_group, align 8
   %atomic-load = load atomic i64, ptr @pool seq_cst, align 64
@@ -43,11 +45,12 @@ if.end:
   call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %time.i)
   store ptr %task, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 4), align 8
   store ptr %closure, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 5), align 16
-  store atomic i32 %0, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 6) seq_cst, align 8
+  %call4 = call i32 @fegetmode(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 6))
+  store atomic i32 %0, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 7) seq_cst, align 8
   %sub = add nsw i32 %0, -1
-  store atomic i32 %sub, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 8) seq_cst, align 64
-  %cmp459 = icmp sgt i32 %0, 1
-  br i1 %cmp459, label %for.body.preheader, label %for.cond.cleanup
+  store atomic i32 %sub, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9) seq_cst, align 64
+  %cmp560 = icmp sgt i32 %0, 1
+  br i1 %cmp560, label %for.body.preheader, label %for.cond.cleanup
 
 for.body.preheader:
   %wide.trip.count = zext i32 %0 to i64
@@ -56,35 +59,35 @@ for.body.preheader:
 for.cond.cleanup:
   fence seq_cst
   %3 = load i64, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 2), align 16
-  %sub5 = sub nsw i64 %add.i, %3
-  %cmp6 = icmp slt i64 %sub5, 1000000
+  %sub6 = sub nsw i64 %add.i, %3
+  %cmp7 = icmp slt i64 %sub6, 1000000
   %4 = load i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 1), align 8
   %cond.i = call i32 @llvm.smin.i32(i32 %0, i32 %4)
-  %cond = select i1 %cmp6, i32 %0, i32 %cond.i
-  %cmp1061 = icmp sgt i32 %cond, 1
-  br i1 %cmp1061, label %for.body13.preheader, label %for.cond.cleanup12
+  %cond = select i1 %cmp7, i32 %0, i32 %cond.i
+  %cmp1162 = icmp sgt i32 %cond, 1
+  br i1 %cmp1162, label %for.body14.preheader, label %for.cond.cleanup13
 
 for.body:
   %indvars.iv = phi i64 [ 1, %for.body.preheader ], [ %indvars.iv.next, %for.body ]
-  %arrayidx = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 12, i64 %indvars.iv
+  %arrayidx = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 13, i64 %indvars.iv
   store atomic i8 1, ptr %arrayidx release, align 64
   %indvars.iv.next = add nuw nsw i64 %indvars.iv, 1
   %exitcond.not = icmp eq i64 %indvars.iv.next, %wide.trip.count
   br i1 %exitcond.not, label %for.cond.cleanup, label %for.body
 
-for.body13.preheader:
-  %wide.trip.count68 = zext i32 %cond to i64
-  br label %for.body13
+for.body14.preheader:
+  %wide.trip.count69 = zext i32 %cond to i64
+  br label %for.body14
 
-for.cond.cleanup12:
-  %call19 = call i32 %task(i32 noundef 0, ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 3), ptr noundef %closure)
+for.cond.cleanup13:
+  %call20 = call i32 %task(i32 noundef 0, ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 3), ptr noundef %closure)
   call fastcc void @take_the_rest()
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %time.i42)
-  %call.i43 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %time.i42)
-  %5 = load i64, ptr %time.i42, align 8
-  %tv_nsec.i45 = getelementptr inbounds %struct.timespec, ptr %time.i42, i64 0, i32 1
-  %6 = load i64, ptr %tv_nsec.i45, align 8
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %time.i42)
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %time.i43)
+  %call.i44 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %time.i43)
+  %5 = load i64, ptr %time.i43, align 8
+  %tv_nsec.i46 = getelementptr inbounds %struct.timespec, ptr %time.i43, i64 0, i32 1
+  %6 = load i64, ptr %tv_nsec.i46, align 8
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %time.i43)
   call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %time.i.i)
   %call.i.i = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %time.i.i)
   %7 = load i64, ptr %time.i.i, align 8
@@ -94,9 +97,9 @@ for.cond.cleanup12:
   %reass.add = add i64 %7, %5
   %reass.mul = mul i64 %reass.add, 1000000000
   %add = sub i64 50000, %add.i
-  %sub21 = add i64 %add, %6
-  %add.i.i = add i64 %sub21, %8
-  %add.i47 = add i64 %add.i.i, %reass.mul
+  %sub22 = add i64 %add, %6
+  %add.i.i = add i64 %sub22, %8
+  %add.i48 = add i64 %add.i.i, %reass.mul
   %tv_nsec.i11.i = getelementptr inbounds %struct.timespec, ptr %time.i8.i, i64 0, i32 1
   br label %for.cond.i
 
@@ -108,48 +111,48 @@ for.cond.i:
   %10 = load i64, ptr %tv_nsec.i11.i, align 8
   %add.i12.i = add nsw i64 %mul.i10.i, %10
   call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %time.i8.i)
-  %cmp.i48 = icmp slt i64 %add.i12.i, %add.i47
-  br i1 %cmp.i48, label %for.body.i, label %for.end.i
+  %cmp.i49 = icmp slt i64 %add.i12.i, %add.i48
+  br i1 %cmp.i49, label %for.body.i, label %for.end.i
 
 for.body.i:
-  %atomic-load.i = load atomic i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 8) seq_cst, align 64
+  %atomic-load.i = load atomic i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9) seq_cst, align 64
   %tobool.not.i = icmp eq i32 %atomic-load.i, 0
   br i1 %tobool.not.i, label %await_tasks.exit, label %for.cond.i
 
 for.end.i:
-  %call2.i = call i32 @sem_init(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 10), i32 noundef 0, i32 noundef 0)
-  %11 = atomicrmw or ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 8), i32 1073741824 seq_cst, align 4
+  %call2.i = call i32 @sem_init(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 11), i32 noundef 0, i32 noundef 0)
+  %11 = atomicrmw or ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9), i32 1073741824 seq_cst, align 4
   %tobool3.not.i = icmp eq i32 %11, 0
   br i1 %tobool3.not.i, label %await_tasks.exit, label %while.cond.i
 
 while.cond.i:
-  %call5.i = call i32 @sem_wait(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 10))
+  %call5.i = call i32 @sem_wait(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 11))
   %tobool6.not.i = icmp eq i32 %call5.i, 0
   br i1 %tobool6.not.i, label %await_tasks.exit, label %while.cond.i
 
 await_tasks.exit:
-  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %time.i49)
-  %call.i50 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %time.i49)
-  %12 = load i64, ptr %time.i49, align 8
-  %mul.i51 = mul nsw i64 %12, 1000000000
-  %tv_nsec.i52 = getelementptr inbounds %struct.timespec, ptr %time.i49, i64 0, i32 1
-  %13 = load i64, ptr %tv_nsec.i52, align 8
-  %add.i53 = add nsw i64 %mul.i51, %13
-  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %time.i49)
-  store i64 %add.i53, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 2), align 16
-  %14 = atomicrmw xchg ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9), i8 0 seq_cst, align 1
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %time.i50)
+  %call.i51 = call i32 @clock_gettime(i32 noundef 1, ptr noundef nonnull %time.i50)
+  %12 = load i64, ptr %time.i50, align 8
+  %mul.i52 = mul nsw i64 %12, 1000000000
+  %tv_nsec.i53 = getelementptr inbounds %struct.timespec, ptr %time.i50, i64 0, i32 1
+  %13 = load i64, ptr %tv_nsec.i53, align 8
+  %add.i54 = add nsw i64 %mul.i52, %13
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %time.i50)
+  store i64 %add.i54, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 2), align 16
+  %14 = atomicrmw xchg ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 10), i8 0 seq_cst, align 1
   %15 = and i8 %14, 1
   %tobool.not = icmp eq i8 %15, 0
-  %cond28 = select i1 %tobool.not, i32 %call19, i32 -1
+  %cond29 = select i1 %tobool.not, i32 %call20, i32 -1
   br label %return
 
-for.body13:
-  %indvars.iv65 = phi i64 [ 1, %for.body13.preheader ], [ %indvars.iv.next66, %rouse.exit ]
-  %arrayidx15 = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 12, i64 %indvars.iv65
-  %state.i = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 12, i64 %indvars.iv65, i32 1
-  %atomic-load.i54 = load atomic i32, ptr %state.i seq_cst, align 4
-  %cmp.i55 = icmp eq i32 %atomic-load.i54, 2
-  br i1 %cmp.i55, label %rouse.exit, label %if.end.i
+for.body14:
+  %indvars.iv66 = phi i64 [ 1, %for.body14.preheader ], [ %indvars.iv.next67, %rouse.exit ]
+  %arrayidx16 = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 13, i64 %indvars.iv66
+  %state.i = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 13, i64 %indvars.iv66, i32 1
+  %atomic-load.i55 = load atomic i32, ptr %state.i seq_cst, align 4
+  %cmp.i56 = icmp eq i32 %atomic-load.i55, 2
+  br i1 %cmp.i56, label %rouse.exit, label %if.end.i
 
 if.end.i:
   %16 = atomicrmw xchg ptr %state.i, i32 2 seq_cst, align 4
@@ -159,17 +162,17 @@ if.end.i:
   ]
 
 if.then4.i:
-  %alarm.i = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 12, i64 %indvars.iv65, i32 2
-  %call.i56 = call i32 @sem_post(ptr noundef nonnull %alarm.i)
+  %alarm.i = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 13, i64 %indvars.iv66, i32 2
+  %call.i57 = call i32 @sem_post(ptr noundef nonnull %alarm.i)
   br label %rouse.exit
 
 if.end8.i:
   call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %thread.i)
-  %alarm9.i = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 12, i64 %indvars.iv65, i32 2
+  %alarm9.i = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 13, i64 %indvars.iv66, i32 2
   %call10.i = call i32 @sem_init(ptr noundef nonnull %alarm9.i, i32 noundef 0, i32 noundef 0)
-  %call11.i = call i32 @pthread_create(ptr noundef nonnull %thread.i, ptr noundef null, ptr noundef nonnull @work, ptr noundef nonnull %arrayidx15)
-  %tobool.not.i57 = icmp eq i32 %call11.i, 0
-  br i1 %tobool.not.i57, label %if.else.i, label %if.then12.i
+  %call11.i = call i32 @pthread_create(ptr noundef nonnull %thread.i, ptr noundef null, ptr noundef nonnull @work, ptr noundef nonnull %arrayidx16)
+  %tobool.not.i58 = icmp eq i32 %call11.i, 0
+  br i1 %tobool.not.i58, label %if.else.i, label %if.then12.i
 
 if.then12.i:
   store atomic i32 0, ptr %state.i seq_cst, align 4
@@ -185,12 +188,12 @@ if.end15.i:
   br label %rouse.exit
 
 rouse.exit:
-  %indvars.iv.next66 = add nuw nsw i64 %indvars.iv65, 1
-  %exitcond69.not = icmp eq i64 %indvars.iv.next66, %wide.trip.count68
-  br i1 %exitcond69.not, label %for.cond.cleanup12, label %for.body13
+  %indvars.iv.next67 = add nuw nsw i64 %indvars.iv66, 1
+  %exitcond70.not = icmp eq i64 %indvars.iv.next67, %wide.trip.count69
+  br i1 %exitcond70.not, label %for.cond.cleanup13, label %for.body14
 
 return:
-  %retval.0 = phi i32 [ %call1, %if.then ], [ %cond28, %await_tasks.exit ]
+  %retval.0 = phi i32 [ %call1, %if.then ], [ %cond29, %await_tasks.exit ]
   ret i32 %retval.0
 }
 
@@ -198,11 +201,13 @@ declare i64 @pthread_self() local_unnamed_addr
 
 declare void @llvm.lifetime.start.p0(i64 immarg, ptr nocapture)
 
+declare i32 @fegetmode(ptr noundef) local_unnamed_addr
+
 declare void @llvm.lifetime.end.p0(i64 immarg, ptr nocapture)
 
 define internal fastcc void @take_the_rest() unnamed_addr {
 entry:
-  %atomic-load = load atomic i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 6) seq_cst, align 8
+  %atomic-load = load atomic i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 7) seq_cst, align 8
   %cmp5 = icmp sgt i32 %atomic-load, 1
   br i1 %cmp5, label %land.rhs.preheader, label %for.cond.cleanup
 
@@ -212,7 +217,7 @@ land.rhs.preheader:
 
 land.rhs:
   %indvars.iv = phi i64 [ %0, %land.rhs.preheader ], [ %indvars.iv.next, %for.body ]
-  %atomic-load1 = load atomic i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 8) seq_cst, align 64
+  %atomic-load1 = load atomic i32, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9) seq_cst, align 64
   %tobool.not = icmp eq i32 %atomic-load1, 0
   br i1 %tobool.not, label %for.cond.cleanup, label %for.body
 
@@ -222,7 +227,7 @@ for.cond.cleanup:
 for.body:
   %indvars.iv.next = add nsw i64 %indvars.iv, -1
   %idxprom = and i64 %indvars.iv.next, 4294967295
-  %arrayidx = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 12, i64 %idxprom
+  %arrayidx = getelementptr inbounds %struct.anon, ptr @pool, i64 0, i32 13, i64 %idxprom
   tail call fastcc void @take(ptr noundef nonnull %arrayidx)
   %cmp = icmp sgt i64 %indvars.iv, 2
   br i1 %cmp, label %land.rhs, label %for.cond.cleanup
@@ -417,43 +422,46 @@ entry:
   %atomic-load = load atomic i8, ptr %worker seq_cst, align 1
   %0 = and i8 %atomic-load, 1
   %tobool.not = icmp eq i8 %0, 0
-  br i1 %tobool.not, label %if.end9, label %lor.lhs.false
+  br i1 %tobool.not, label %if.end10, label %lor.lhs.false
 
 lor.lhs.false:
   %1 = atomicrmw xchg ptr %worker, i8 0 seq_cst, align 1
   %2 = and i8 %1, 1
   %tobool2.not = icmp eq i8 %2, 0
-  br i1 %tobool2.not, label %if.end9, label %if.end
+  br i1 %tobool2.not, label %if.end10, label %if.end
 
 if.end:
+  %call = tail call i32 @fesetmode(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 6))
   %3 = load ptr, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 4), align 8
   %sub.ptr.lhs.cast = ptrtoint ptr %worker to i64
-  %sub.ptr.sub = sub i64 %sub.ptr.lhs.cast, ptrtoint (ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 12) to i64)
+  %sub.ptr.sub = sub i64 %sub.ptr.lhs.cast, ptrtoint (ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 13) to i64)
   %4 = lshr exact i64 %sub.ptr.sub, 6
   %conv = trunc i64 %4 to i32
   %5 = load ptr, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 5), align 16
-  %call = tail call i32 %3(i32 noundef %conv, ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 3), ptr noundef %5)
-  %tobool3.not = icmp eq i32 %call, 0
-  br i1 %tobool3.not, label %if.end5, label %if.then4
+  %call3 = tail call i32 %3(i32 noundef %conv, ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 3), ptr noundef %5)
+  %tobool4.not = icmp eq i32 %call3, 0
+  br i1 %tobool4.not, label %if.end6, label %if.then5
 
-if.then4:
-  store atomic i8 1, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9) seq_cst, align 4
-  br label %if.end5
+if.then5:
+  store atomic i8 1, ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 10) seq_cst, align 4
+  br label %if.end6
 
-if.end5:
-  %6 = atomicrmw sub ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 8), i32 1 seq_cst, align 4
+if.end6:
+  %6 = atomicrmw sub ptr getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 9), i32 1 seq_cst, align 4
   %cmp = icmp eq i32 %6, 1073741825
-  br i1 %cmp, label %if.then7, label %if.end9
+  br i1 %cmp, label %if.then8, label %if.end10
 
-if.then7:
-  %call8 = tail call i32 @sem_post(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 10))
-  br label %if.end9
+if.then8:
+  %call9 = tail call i32 @sem_post(ptr noundef nonnull getelementptr inbounds (%struct.anon, ptr @pool, i64 0, i32 11))
+  br label %if.end10
 
-if.end9:
+if.end10:
   ret void
 }
 
 declare i32 @sched_yield() local_unnamed_addr
+
+declare i32 @fesetmode(ptr noundef) local_unnamed_addr
 
 declare i32 @sem_timedwait(ptr noundef, ptr noundef) local_unnamed_addr
 

@@ -153,27 +153,34 @@ def keep_busy(cupy, cycles=BUSY_CYCLES):
     cupy.RawKernel(source, "spin")((1,), (1,), (np.int64(cycles),))
 
 
-@pytest.mark.parametrize("strategy", [None, "merge_path", "lanes"])
-@pytest.mark.parametrize("is_held_back", [False, True])
-def test_streams_that_are_destroyed_with_calls_queued(gpu, cupy, strategy, is_held_back):
+def test_streams_that_are_destroyed_with_calls_queued(gpu, cupy):
     long = with_lengths([31_000] * 18, 40_000)
-    f, given = gpu.build("spmm", long, k=128, strategy=strategy), operand(long, 128)
-    operands, product = [cupy.array(scale * given) for scale in range(8)], f(cupy.array(given)).get()
-    outs, handles = cupy.zeros((8, 20, 18, 128), np.float32), []
+    f, given = gpu.build("spmm", long, k=128), operand(long, 128)
+    operands, product = [cupy.array(scale * given) for scale in range(1, 9)], f(cupy.array(given)).get()
+    outs, old_handles, others = cupy.zeros((32, 20, 18, 128), np.float32), [], []
+    keep_busy(cupy, 0)
     cupy.cuda.Device().synchronize()
     gc.collect()  # freeing an earlier test's memory would wait for the GPU
-    for X, own in zip(operands, outs, strict=True):
-        with cupy.cuda.Stream(non_blocking=True) as stream:
-            handles.append(stream.ptr)
-            if is_held_back:
-                keep_busy(cupy, BUSY_CYCLES // 1000)
+
+    def new_stream():
+        """Under an old handle, if the driver gives one soon."""
+        for _ in range(8):
+            if (stream := cupy.cuda.Stream(non_blocking=True)).ptr in old_handles:
+                return stream
+            others.append(stream)
+        return others.pop()
+
+    for number, own in enumerate(outs):
+        with new_stream() as stream:
+            old_handles.append(stream.ptr)
+            keep_busy(cupy, BUSY_CYCLES // 200 * (number % 2))
             for out in own:
-                f(X, out=out)
+                f(operands[number % 8], out=out)
         del stream
     cupy.cuda.Device().synchronize()
-    print(len(set(handles)), f._executable._carry_rows)
-    for scale, own in enumerate(outs.get()):
-        assert_same(own, np.broadcast_to(scale * product, own.shape))
+    assert len(set(old_handles)) < len(old_handles), "no handle came twice, so this shows nothing"
+    for number, own in enumerate(outs.get()):
+        assert_same(own, np.broadcast_to((number % 8 + 1) * product, own.shape))
 
 
 def test_streams_that_come_and_go_leave_no_scratch_memory(f, cupy):

@@ -99,7 +99,7 @@ def test_a_kernel_without_entries_takes_no_values(backend):
         (B.data[1:], ValueError, rf"expects b of shape \({B.nnz},\), got \({B.nnz - 1},\).*order of B.data"),
         (B.data[:, None], ValueError, "expects b of shape"),
         (B.data.astype(np.float64), TypeError, "b is float64, and the kernel is float32"),
-        (B, TypeError, "b is a sparse matrix.*pass its .data"),
+        (B[1:], ValueError, "b has another pattern than the kernel: its shape is"),
         (B.data.tolist(), TypeError, "b must be a dense NumPy, torch or CuPy array, not list"),
     ],
     ids=["short", "a column", "float64", "a matrix", "a list"],
@@ -114,7 +114,7 @@ def test_a_refused_update_changes_nothing(g, b, error, message):
 def test_a_result_is_refused_as_values_unless_its_data_fits(backend, g):
     with pytest.raises(sdtvm.InputTypeError, match="got no values"):
         g.update_values()
-    with pytest.raises(sdtvm.InputTypeError, match=r"pass its \.data"):
+    with pytest.raises(sdtvm.InputError, match="a has another pattern than the kernel"):
         g.update_values(g())
     with pytest.raises(sdtvm.InputError, match=rf"expects a of shape \({A.nnz},\), got \({PRODUCT.nnz},\)"):
         g.update_values(g().data)

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -91,7 +92,22 @@ def test_a_caller_that_fell_asleep_is_woken_by_the_last_task():
     assert (run_tasks(task, 2), done) == (0, [False])
 
 
+def test_workers_flush_denormals_only_while_their_caller_does():
+    torch = pytest.importorskip("torch")
+    for flushes in (True, False):
+        both, seen = threading.Barrier(2, timeout=60), []
+
+        def task(_, both=both, seen=seen, least=sys.float_info.min):
+            both.wait()
+            return bool(seen.append(least / 2 == 0))
+
+        torch.set_flush_denormal(flushes)
+        run_tasks(task, 2)
+        assert seen == [flushes] * 2
+
+
 NO_WORKER_RUNS = """
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
 #define pthread_create(...) 0
@@ -105,7 +121,7 @@ int main(void) { return sdtvm_pool_run(&(sdtvm_job){loop, 0, 0, 4, 1e12}, 0); }
 
 
 def test_a_call_does_not_wait_for_workers_that_get_no_core(tmp_path):
-    compiler = ["cc", "-w", f"-I{ROOT}/csrc/src", "-pthread", "-xc", "-", "-o", tmp_path / "program"]
+    compiler = ["cc", "-w", f"-I{ROOT}/csrc/src", "-pthread", "-xc", "-", "-lm", "-o", tmp_path / "program"]
     subprocess.run(compiler, input=NO_WORKER_RUNS, text=True, check=True)
     assert sorted(subprocess.check_output(tmp_path / "program", text=True, timeout=60)) == list("0123")
 

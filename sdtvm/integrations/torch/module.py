@@ -29,8 +29,8 @@ from sdtvm.matrix import Matrix
 from sdtvm.matrix.dtypes import is_whole
 from sdtvm.matrix.dtypes import working_dtype as host_dtype
 from sdtvm.matrix.entry_order import EntryOrder
-from sdtvm.matrix.origin import Change, Origin
-from sdtvm.runtime.new_values import in_either_order, is_sparse
+from sdtvm.matrix.origin import Origin
+from sdtvm.runtime.new_values import is_sparse
 from sdtvm.task import matrix_of
 
 
@@ -111,6 +111,8 @@ class SparseMM(nn.Module):
         like = self._placement if own is None else own
         reduce = self.reduce if reduce is None else _checked_reduce(reduce)
         X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix")
+        if values is not None:
+            self._require_order("values")
         values = own if values is None else values
         if values is not None:
             values = taken("values", values, like.device, X.dtype, "X")
@@ -130,6 +132,7 @@ class SparseMM(nn.Module):
     def sddmm(self, U: Tensor, V: Tensor, values: Tensor | None = None) -> Tensor:
         """`values[n] * dot(U[row], V[col])` for each entry. U is (..., rows, k) and V is (..., cols, k)."""
         like, handle = self._like(), self._handle
+        self._require_order("the results")
         U = taken("U", U, like.device, like.dtype if values is None else None, "the matrix")
         V = taken("V", V, like.device, U.dtype, "U")
         require_shape("U", U, self.shape[0], "k")
@@ -148,6 +151,7 @@ class SparseMM(nn.Module):
     def softmax(self, scores: Tensor) -> Tensor:
         """Of scores (..., nnz), over the entries of each row. It is computed in at least float32."""
         device, handle, (rows, cols) = self._like().device, self._handle, self.shape
+        self._require_order("scores")
         taken("scores", scores, device, None, "")
         require_shape("scores", scores, self.nnz)
         dtype, scores = scores.dtype, scores.to(working_dtype(scores.dtype))
@@ -168,11 +172,8 @@ class SparseMM(nn.Module):
         """
         if is_sparse(values):
             values = self._values_of(values)
-        elif (
-            self._origin
-            and self._origin.change(reads_indices=getattr(values, "is_cpu", False)) is Change.ORDER
-        ):
-            raise in_either_order("values")
+        else:
+            self._require_order("values", reads_indices=getattr(values, "is_cpu", False))
         self._replace_values(values)
 
     def _replace_values(self, values: Any) -> None:
@@ -199,6 +200,11 @@ class SparseMM(nn.Module):
         return (
             f"shape={self.shape}, nnz={self.nnz}, reduce={self.reduce}, trainable={self.values is not None}"
         )
+
+    def _require_order(self, role: str, reads_indices: bool = False) -> None:
+        """The caller's matrix is no part of a traced graph."""
+        if not torch.compiler.is_compiling() and self._origin:
+            self._origin.require_order(role, reads_indices)
 
     def _values_of(self, A: Any) -> Tensor:
         order = EntryOrder.of(replace(self._kernels.matrix.pattern))

@@ -65,7 +65,8 @@ def exactly_as(integers: Tensor, dtype: torch.dtype) -> Tensor:
         value = integers[is_changed | converted.isinf()][0].item()
         raise InputError(
             f"the matrix holds the integer {value}, which {dtype} would round; "
-            f"work in torch.float64, or to allow rounding convert the matrix with .to({dtype})"
+            + "work in torch.float64, or " * (float(value) == value)
+            + f"to allow rounding convert the matrix with .to({dtype})"
         )
     return converted
 
