@@ -71,9 +71,11 @@ def adopt(path: str | os.PathLike[str]) -> Path:
     copy, text = folder / f"{strategy.name}.py", file_of(strategy.name).text
     try:
         present = copy.read_text(encoding="utf-8-sig", errors="replace") if copy.exists() else ""
-        if present == text:
+        if present and copy.samefile(
+            path
+        ):  # it may be the only one, and `cache clear` removes what is marked
             return copy
-        if present and without_mark(present) == present:
+        if present not in ("", text) and without_mark(present) == present:
             raise InputError(
                 f"{copy} was edited, or is not marked as sdtvm's copy; move or delete it, and adopt again"
             )

@@ -88,6 +88,15 @@ def test_adopt_replaces_only_its_own_copy(folder, tmp_path):
     assert (sdtvm.strategy.adopt(copy), copy.read_text()) == (copy, edited)
 
 
+def test_adopting_again_marks_a_copy_but_never_the_original(folder, tmp_path):
+    (folder / "strategies").mkdir(parents=True)
+    (copy := folder / "strategies" / "mine.py").write_text(MINE)
+    for source, is_kept in ((copy, True), (tmp_path / "mine.py", False)):
+        sdtvm.strategy.adopt(source)
+        invoke("cache", "clear", "strategies")
+        assert copy.exists() == is_kept
+
+
 def test_a_copy_without_a_mark_is_loaded_too(folder):
     (folder / "strategies").mkdir(parents=True)
     (folder / "strategies" / "mine.py").write_text(MINE)
