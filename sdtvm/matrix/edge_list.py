@@ -7,7 +7,8 @@ stand, as row and column from 0.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import BinaryIO, TextIO
 
 import numpy as np
@@ -17,7 +18,7 @@ from sdtvm.errors import InputError
 from sdtvm.matrix.edges import NO_EDGE, Edges
 from sdtvm.matrix.headings import ROLES, TIME, Roles, are_headings, roles_as_asked, roles_by_heading
 from sdtvm.matrix.layouts import Entries
-from sdtvm.matrix.number_lines import read_chunks
+from sdtvm.matrix.number_lines import Chunk, read_chunks, read_texts
 from sdtvm.matrix.selection import Columns, Selection, spelled
 from sdtvm.matrix.table import Parser, Row, rows_of
 from sdtvm.matrix.text import NUMBER, Line, open_text
@@ -44,11 +45,17 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
     columns = selection.columns
     with open_text(stream) as text:
         comments, heading, first = _head(text, columns)
+        is_short = heading is not None and first.width == len(heading.cells) + 1
+        if heading and is_short:  # R and pandas give a row index no heading
+            heading = replace(heading, cells=["", *heading.cells])
         names = heading or _commented_headings(comments, first, columns)
-        roles = _roles(names, first, columns)
+        roles = _roles(text, names, first, columns)
+        if is_short and 0 not in roles.values() and not (columns and all(type(c) is int for c in columns)):
+            roles["index"] = 0
         parser = Parser(heading or first, roles)
         start = next(filter(parser.is_row, comments), first.line)
-        edges = Edges.of(read_chunks(text, start.number, parser, parser.expected))
+        chunks = read_chunks(text, start.number, parser, parser.expected)
+        edges = Edges.of(_counting_up(chunks, heading, roles) if heading and "index" in roles else chunks)
         require_whole_last_line(stream)
     size = max(edges.least_shape)
     if not names and not columns:
@@ -91,12 +98,15 @@ def _commented_headings(comments: list[Line], first: Row, columns: Columns | Non
     return None
 
 
-def _roles(names: Row | None, first: Row, columns: Columns | None) -> Roles:
+def _roles(text: TextIO, names: Row | None, first: Row, columns: Columns | None) -> Roles:
+    def has_numbers(roles: Roles) -> bool:
+        return any(map(Parser(first, roles).has_numbers, read_texts(text, first.line.number)))
+
     headings = names.cells[: names.width] if names else []
     if columns:
         roles = roles_as_asked((names or first).line, columns, headings, (names or first).width)
     elif names:
-        roles = roles_by_heading(names.line, headings, first.cells)
+        roles = roles_by_heading(names.line, headings, has_numbers)
     elif first.width <= len(ROLES):
         roles = dict(zip(ROLES, range(first.width), strict=False))
     else:
@@ -109,6 +119,21 @@ def _roles(names: Row | None, first: Row, columns: Columns | None) -> Roles:
         if is_gephi_type and column not in roles.values():
             roles["direction"] = column
     return roles
+
+
+def _counting_up(chunks: Iterable[Chunk], heading: Row, roles: Roles) -> Iterator[Chunk]:
+    """The first column is a row index only if it counts the rows. Else the unheaded one may be the last."""
+    count = 0 if heading.line.text.startswith(" ") else 1  # pandas leaves a space, and R counts from 1
+    for chunk in chunks:
+        index = chunk.records["index"]
+        if (index != np.arange(count, count + len(index)).astype(str)).any():
+            numbers = [roles[role] for role in ROLES if role in roles]
+            raise heading.line.error(
+                "the rows have one cell more than there are headings",
+                f"if the first is a row index, pass {spelled(numbers)}, and if not, add the missing heading",
+            )
+        count += len(index)
+        yield chunk
 
 
 def _require_no_sizes(comments: list[Line], first: Row, edges: Edges) -> None:
@@ -141,7 +166,7 @@ def _are_sizes(numbers: Sequence[float], row: NDArray, col: NDArray) -> bool:
 def _require_no_times(comments: list[Line], first: Row, weights: NDArray) -> None:
     """Temporal graphs keep a time in the third column."""
     words = re.findall(WORD, comments[-1].text) if comments else []
-    is_said = len(words) == first.width == 3 and re.fullmatch(TIME, words[2].lower())
+    is_said = len(words) == first.width == 3 and re.fullmatch(rf"(\w*_)?({TIME})", words[2].lower())
     if is_said or _are_unix_times(weights) or _are_dates(weights):
         raise first.line.error(
             "the third column seems to hold times, and no heading names it the weight",

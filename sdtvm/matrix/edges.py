@@ -29,12 +29,17 @@ class Edges:
     def of(chunks: Iterable[Chunk], base: int = 0, shape: Shape | None = None) -> Edges:
         """From records of a source, a target and perhaps a weight, whose nodes count from `base`.
 
-        A record whose direction is "U", for undirected, stands for its mirror image too.
+        Records whose direction is "U" make an undirected graph, beside the directed one of the others.
         """
-        parts = [_checked(chunk, base, shape or (MAX_INDEX, MAX_INDEX)) for chunk in chunks]
-        if parts := [part for part in parts if len(part.row)]:
-            return _joined(parts)
-        return Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
+        parts, marked = [], []
+        for chunk in chunks:
+            edges = _checked(chunk, base, shape or (MAX_INDEX, MAX_INDEX))
+            if "direction" in (chunk.records.dtype.names or ()):
+                is_marked = np.isin(chunk.records["direction"], ["U", "u"])
+                marked.append(edges.where(is_marked))
+                edges = edges.where(~is_marked)
+            parts.append(edges)
+        return _joined([*parts, _joined(marked).undirected(base)])
 
     @property
     def least_shape(self) -> Shape:
@@ -42,23 +47,29 @@ class Edges:
             raise InputError(NO_EDGE)
         return int(self.row.max()) + 1, int(self.col.max()) + 1
 
+    def where(self, chosen: NDArray[np.bool_]) -> Edges:
+        return Edges(self.row[chosen], self.col[chosen], self.weights[chosen])
+
     def mirrored(self, chosen: NDArray[np.bool_] | bool = True) -> Edges:
         chosen = chosen & (self.row != self.col)
         return _joined([self, Edges(self.col[chosen], self.row[chosen], self.weights[chosen])])
 
     def undirected(self, base: int = 0) -> Edges:
-        """Of a graph without parallel edges. Some files list each edge once, and some in both directions."""
+        """Of a graph without parallel edges. Each may be listed once, or in both directions."""
         size = max(self.least_shape) if len(self.row) else 0
-        if (pair := listed_twice(self.row, self.col, size)) is None:
+        if listed_twice(self.row, self.col, size) is None:
             return self.mirrored()
-        A = scipy.sparse.csr_array((self.weights, (self.row, self.col)), shape=(size, size))
-        if (A != A.T).nnz:
-            i, j = (node + base for node in pair)
+        row, col = self.row.astype(np.int64), self.col.astype(np.int64)
+        has_image = np.isin(col * size + row, row * size + col)
+        pairs = self.where(has_image & (row != col))
+        A = scipy.sparse.csr_array((pairs.weights, (pairs.row, pairs.col)), shape=(size, size))
+        if (unequal := (A != A.T).tocoo()).nnz:
+            i, j = unequal.row[-1] + base, unequal.col[-1] + base
             raise InputError(
-                f"it is marked undirected and lists both ({i}, {j}) and ({j}, {i}), but is not symmetric; "
-                "list each edge once, or mark it directed"
+                f"it is marked undirected and lists both ({i}, {j}) and ({j}, {i}), with unequal weights or "
+                "repeats; list each edge once, or mark it directed to read the lines as they stand"
             )
-        return self
+        return self.mirrored(~has_image)
 
     def entries(self, shape: Shape) -> Entries:
         entries = from_coo(shape, self.row, self.col, self.weights)
@@ -74,11 +85,13 @@ def _checked(chunk: Chunk, base: int, shape: Shape) -> Edges:
             raise chunk.error(int(np.argmax(wrong)), cause)
         ends.append(nodes.astype(np.int32))
     fields = records.dtype.names or ()
-    edges = Edges(ends[0], ends[1], records["weight"].copy() if "weight" in fields else np.ones(len(records)))
-    return edges.mirrored(np.isin(records["direction"], ["U", "u"])) if "direction" in fields else edges
+    return Edges(ends[0], ends[1], records["weight"].copy() if "weight" in fields else np.ones(len(records)))
 
 
 def _joined(parts: list[Edges]) -> Edges:
+    # Without the empty ones, whose type would turn integer weights into floats.
+    if not (parts := [part for part in parts if len(part.row)]):
+        return Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))
     return Edges(
         *map(np.concatenate, zip(*((part.row, part.col, part.weights) for part in parts), strict=True))
     )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sdtvm.matrix.selection import MOST_NAMES, Columns, spelled
-from sdtvm.matrix.text import NUMBER, Line
+from sdtvm.matrix.text import Line
 
 Roles = dict[str, int]
 """The number of the column that has each role."""
@@ -22,11 +22,10 @@ ENDS = (
     (f"user{_NODE}", f"(item|movie){_NODE}"),
 )
 WEIGHTS = ("(edge)?weights?", "values?|vals?|data|ratings?|sign|w")
-LONE_WEIGHT = "v|x"  # as in MATLAB's and R's triplets. Beside other columns, they may be anything.
-TIME = ".*(time|date).*|(unix)?ts|year"
-NO_WEIGHT = f"|(edge)?(id|index|key|label|type)|{TIME}|unnamed.*|rel|relation|note|name"
-MISSING = re.compile(r"|n/?a|-?nan|null|none|-?inf|#\S*[!?A]", re.IGNORECASE)
-"""What stands for a number in a column's first cell."""
+LONE_WEIGHT = "v|x"  # as the last of MATLAB's and R's triplets. Elsewhere they may be anything.
+TIME = "(unix|start|end)?(date|time|datetime|timestamp|ts)|year"
+NO_WEIGHT = f"(edge)?(id|idx|index|key|type)|{TIME}|rel|relation"
+UNNAMED = "|unnamed.*"
 
 
 def are_headings(words: Sequence[str], columns: Columns | None) -> bool:
@@ -35,24 +34,29 @@ def are_headings(words: Sequence[str], columns: Columns | None) -> bool:
     return any(_named(name, words) for name in names) or _ends(words) is not None
 
 
-def roles_by_heading(line: Line, headings: Sequence[str], first_row: Sequence[str]) -> Roles:
+def is_no_weight(heading: str) -> bool:
+    return bool(_matching(NO_WEIGHT, [heading]))
+
+
+def roles_by_heading(line: Line, headings: Sequence[str], has_numbers: Callable[[Roles], bool]) -> Roles:
+    """`has_numbers` tells whether a column that is tried as the weight has any."""
     if (ends := _ends(headings)) is None:
-        example = _spelled(headings, range(min(len(headings), len(ROLES))))
+        example = _example(headings)
         raise line.error(
             "the headings do not tell which column is the source and which the target",
             f"name the source, the target and any weight, in that order: for example, pass {example}",
         )
     others = [column for column in range(len(headings)) if column not in ends]
-    patterns = (*WEIGHTS, LONE_WEIGHT) if len(others) == 1 else WEIGHTS
+    patterns = (*WEIGHTS, LONE_WEIGHT) if others == [2] else WEIGHTS
     matches = ([column for column in _matching(each, headings) if column in others] for each in patterns)
     weights = next(filter(None, matches), [])
     if len(weights) == 1:
         return dict(zip(ROLES, (*ends, *weights), strict=True))
     # To pass over a column of costs or counts would put ones in their place, and say nothing.
-    numeric = {
-        column for column, cell in enumerate(first_row) if NUMBER.match(cell) or MISSING.fullmatch(cell)
-    }
-    if doubtful := weights or sorted(numeric.intersection(others).difference(_matching(NO_WEIGHT, headings))):
+    indices = _matching(UNNAMED, headings[: min(ends)])
+    unknown = (column for column in others if column not in indices and not is_no_weight(headings[column]))
+    numeric = (column for column in unknown if has_numbers(dict(zip(ROLES, (*ends, column), strict=True))))
+    if doubtful := weights or list(numeric):
         raise line.error(
             f"the headings do not tell whether {headings[doubtful[0]]!r} is the weight",
             f"if it is, pass {_spelled(headings, (*ends, doubtful[0]))}, "
@@ -63,7 +67,7 @@ def roles_by_heading(line: Line, headings: Sequence[str], first_row: Sequence[st
 
 def roles_as_asked(line: Line, columns: Columns, headings: Sequence[str], width: int) -> Roles:
     """`headings` is empty if the table has none."""
-    example = _spelled(headings, range(min(width, len(ROLES))))
+    example = _example(headings) if headings else spelled(range(min(width, len(ROLES))))
     remedy = f"name the columns by their headings or their numbers from 0: for example, pass {example}"
     numbers = []
     for column in columns:
@@ -75,6 +79,13 @@ def roles_as_asked(line: Line, columns: Columns, headings: Sequence[str], width:
             raise line.error(f"column {column!r} is named twice", remedy)
         numbers.append(found[0])
     return dict(zip(ROLES, numbers, strict=False))
+
+
+def _example(headings: Sequence[str]) -> str:
+    """A likely `columns`. Users paste it, so it must not take a row index for a node."""
+    ends, skipped = _ends(headings) or (), _matching(f"{UNNAMED}|{NO_WEIGHT}", headings)
+    likely = [*ends, *(column for column in range(len(headings)) if column not in (*ends, *skipped))]
+    return _spelled(headings, (likely if len(likely) > 1 else range(len(headings)))[: len(ROLES)])
 
 
 def _ends(headings: Sequence[str]) -> tuple[int, int] | None:

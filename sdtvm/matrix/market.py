@@ -47,12 +47,20 @@ def _first_that_fits(
     headers: list[Header], stream: BinaryIO, text: TextIO
 ) -> tuple[Header, tuple[NDArray, ...]]:
     """An entry of integers can pass for a size line, and only the rest of the file tells that it is none."""
-    errors = []
+    errors: list[InputError] = []
     for header in headers:
         try:
-            return header, market_fast.read_listed(stream, header) or _read_listed(text, header)
+            listed = market_fast.read_listed(stream, header) or _read_listed(text, header)
         except InputError as error:
             errors.append(error)
+            continue
+        sizes = zip(listed[:-1], headers[0].shape, strict=False)
+        if errors and all((indices[1:] < size).all() for indices, size in sizes):  # as if it had been cut
+            raise InputError(
+                f"line {header.last_line} or line {headers[0].last_line} could be the size line; if the "
+                "first is, remove its %, and if the second is, fetch or write the file again"
+            )
+        return header, listed
     raise errors[0]
 
 

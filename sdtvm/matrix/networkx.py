@@ -7,15 +7,16 @@
 from __future__ import annotations
 
 import re
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
 from sdtvm.matrix.edges import Edges
+from sdtvm.matrix.headings import is_no_weight
 from sdtvm.matrix.layouts import Entries
-from sdtvm.matrix.number_lines import read_chunks
-from sdtvm.matrix.selection import Selection, spelled
+from sdtvm.matrix.number_lines import read_chunks, read_texts
+from sdtvm.matrix.selection import Columns, Selection, spelled
 from sdtvm.matrix.table import Parser, Row
 from sdtvm.matrix.text import Line, decode, open_text
 
@@ -29,6 +30,7 @@ FIRST_EDGE = re.compile(r"(?:\s*+#[^\r\n]*+)*+\s*[^\s,;|{]+([ \t,;|])[^\s,;|{]+\
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _PLAIN = r"""[^'"{}\n]++"""
 _PIECE = rf"(?:{_PLAIN}|{_STRING}|\{{(?:{_PLAIN}|{_STRING})*+\}})"
+NUMERIC_ATTRIBUTE = re.compile(r"""['"]([^'"\n]*)['"] *: *(?:np\.\w+\()?['"]?[-+]?\.?\d""")
 
 
 def recognises(head: bytes) -> bool:
@@ -48,7 +50,9 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
 
         def parse(lines: str) -> NDArray:
             if name is not None:
-                lines = _with_values(lines, name)
+                key = "|".join(re.escape(quote + repr(name)[1:-1] + quote) for quote in "'\"")
+                # Letter case counts only where it tells two attributes apart.
+                lines = _with_values(_with_values(lines, f"(?:{key})"), f"(?i:{key})")
             if name in (None, "weight"):  # networkx takes a missing weight for 1. Another name may be a typo.
                 lines = re.sub(rf"\{{{_PIECE}*+\}}", "1", lines.replace("{}\n", "1\n"))
             return parser(lines)
@@ -57,13 +61,28 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
         edges = Edges.of(
             read_chunks(text, 1, parse, f"expected two node numbers and their attributes{number}")
         )
+        if name == "weight" and (edges.weights == 1).all():
+            _require_no_other_weight(text, (source, target))
     size = max(edges.least_shape)
     return edges.entries((size, size))
 
 
-def _with_values(lines: str, name: str) -> str:
-    """Each dictionary that has the attribute gives way to its value."""
+def _require_no_other_weight(text: TextIO, ends: Columns) -> None:
+    """To pass over the costs or counts of a graph with no `weight` would put ones in their place."""
+    names = sorted({name for lines in read_texts(text, 1) for name in NUMERIC_ATTRIBUTE.findall(lines)})
+    doubtful = [name for name in names if not is_no_weight(name)]
+    if doubtful and "weight" not in map(str.lower, names):
+        raise InputError(
+            f"no edge has a 'weight', and {doubtful[0]!r} may be it; if it is, pass "
+            f"{spelled((*ends, doubtful[0]))}, and for weights of 1, pass {spelled(ends)}"
+        )
+
+
+def _with_values(lines: str, key: str) -> str:
+    """Each dictionary that has a key of that pattern gives way to its value."""
+    if "{" not in lines:
+        return lines
     value = r"(?:np\.\w+\()?([^,(){}\n]+)\)?"
-    entry = rf"{_PIECE}*?{re.escape(repr(name))}: *{value}(?:,{_PIECE}*+)?"
+    entry = rf"{_PIECE}*?{key} *: *{value}(?:,{_PIECE}*+)?"
     # Only from a line's first brace, or the attribute could be one of an inner dictionary.
     return "".join(re.split(rf"(?m)^([^{{\n]*+)\{{{entry}\}}", lines))

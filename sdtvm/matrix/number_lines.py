@@ -39,12 +39,18 @@ class Chunk:
         return _first_line_where(has_record, self.text, self.first_line)[0].error(cause)
 
 
-def read_chunks(stream: TextIO, first_line: int, parse: Parse, expected: str) -> Iterator[Chunk]:
-    """Parse `stream`, from the line of number `first_line` on. `expected` says what a line should hold."""
+def read_texts(stream: TextIO, first_line: int) -> Iterator[str]:
+    """Runs of whole lines, from the line of that number on."""
     stream.seek(0)
     for _ in range(first_line - 1):
         stream.readline()
     while text := stream.read(CHUNK_CHARACTERS) + stream.readline():
+        yield text
+
+
+def read_chunks(stream: TextIO, first_line: int, parse: Parse, expected: str) -> Iterator[Chunk]:
+    """Parse `stream`, from the line of number `first_line` on. `expected` says what a line should hold."""
+    for text in read_texts(stream, first_line):
         yield parse_chunk(text, first_line, parse, expected)
         first_line += text.count("\n")
 

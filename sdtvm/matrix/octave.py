@@ -29,7 +29,12 @@ SUFFIXES: tuple[str, ...] = ()
 OPTIONS: tuple[str, ...] = ("variable",)
 
 _KEY = r"\s*[#%]\s*"
-VARIABLE = re.compile(rf"{_KEY}name:.*\s{_KEY}type:", re.IGNORECASE)
+_TYPE = (
+    r"(?:(?:global|sparse|float|complex|bool|diagonal|permutation|scalar|inline"
+    r"|u?int\d+|null|sq|double)[ _])*"
+    r"(?:matrix|scalar|bool|string|range|cell|struct|class|object|function(?: handle)?)"
+)
+VARIABLE = re.compile(rf"{_KEY}name:.*\s{_KEY}type: *{_TYPE}[ \t]*(?:[\r\n]|$)", re.IGNORECASE)
 SPARSE = re.compile(
     rf"[#%] *name: *(?P<name>\S+){_KEY}type: *(?:global )?sparse (?P<field>bool |complex )?matrix"
     rf"{_KEY}nnz: *(?P<count>\d{{1,30}}){_KEY}rows: *(?P<rows>\d{{1,30}}){_KEY}columns: *(?P<cols>\d{{1,30}})"

@@ -28,6 +28,7 @@ _MARK = rf"(?:#(?!(?mx:{_FAILED_CELL}))|%)"
 COMMENT_LINE = rf'^[ \t"]*{_MARK}'
 NO_ROW = re.compile(rf'{COMMENT_LINE}|(?i:sep)=.$|[\s,;|"]*$')
 COMMENT = re.compile(rf"[#%](?<={_MARK})(?<![\d.]%)(?!(?<=\d %) *$).*", re.MULTILINE)  # not 50% or 50 %
+TEXT_TYPES = {"direction": "U1", "index": "U11"}
 INTEGER = r"[-+]?\d+"
 THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
 
@@ -82,7 +83,7 @@ class Parser:
         self._delimiter = "\t" if model.separator == "::" else model.separator
         self._ends_in_number = max(roles.values()) + 1 >= model.width
         self._width = max(roles.values()) + 1 if self._ends_in_number else len(model.cells)
-        self._has_text = len(roles) < self._width or "direction" in roles
+        self._has_text = len(roles.keys() - TEXT_TYPES) < self._width
         self._types = list(product(("int64", "float64"), repeat=2))
         """Those that the nodes and the weights may still have."""
         self._is_tidy = True
@@ -97,10 +98,21 @@ class Parser:
         cells = ", ".join(roles.get(column, "anything") for column in range(self._width))
         return f"expected {self._width} cells ({cells}), with plain numbers and no percentages"
 
+    def has_numbers(self, text: str) -> bool:
+        """Whether any weight looks like a number, even one that would be refused, such as $4.50 or USD 4."""
+        text = text.replace(self._separator, self._delimiter)
+        if "#" in text or "%" in text:
+            text = re.sub(self._comment_line(), "", text, flags=re.MULTILINE)
+        symbol = rf"[^\w\n\t{re.escape(self._delimiter)}]"
+        number = rf"(?:[A-Z]{{1,3}}{symbol})?{symbol}*\d|-?(?i:inf|nan)@|#(?x:{_FAILED_CELL})"
+        return self._has(text, "weight", number)
+
     def __call__(self, text: str) -> NDArray:
         text = text.replace(self._separator, self._delimiter)
         if self._has_text and ("#" in text or "%" in text):
             text = re.sub(self._comment_line(), "", text, flags=re.MULTILINE)
+        if self._delimiter == ";" and "." in text:
+            self._require_decimal_points(text)
         if self._is_tidy:  # as most tables are
             with suppress(ValueError):
                 return self._records(text.split("\n"), *self._types[0])
@@ -120,7 +132,7 @@ class Parser:
         return self._records(lines, *widest), widest
 
     def _records(self, lines: list[str], node_type: str, weight_type: str) -> NDArray:
-        types = {"source": node_type, "target": node_type, "weight": weight_type, "direction": "U1"}
+        types = {"source": node_type, "target": node_type, "weight": weight_type} | TEXT_TYPES
         fields = {column: (role, types[role]) for role, column in self._roles.items()}
         # Not `usecols`, which would let a row with a cell too many shift the others unnoticed.
         dtype = np.dtype([fields.get(column, (str(column), "U0")) for column in range(self._width)])
@@ -173,6 +185,17 @@ class Parser:
             raise InputError(f"the weights have both commas and points; {remedy}")
         if self._delimiter != ";" and not self._has(text, "weight", rf"(?!{THOUSANDS}@)[-+]?\d*,"):
             raise InputError(f"the weight's comma could mark decimals or thousands; {remedy}")
+
+    def _require_decimal_points(self, text: str) -> None:
+        """Those who part cells by semicolons may write 950 and 1.200 for whole numbers."""
+        grouped = THOUSANDS.replace(":,", r":\.")
+        if self._has(text, "weight", rf"(?!{grouped}@)(?:[-+]?\d*[.,]|[-+]?\d{{4}})"):
+            return
+        if self._has(text, "weight", f"{grouped}@") and self._has(text, "weight", f"{INTEGER}@"):
+            raise InputError(
+                "the weights' points could mark decimals or thousands; "
+                "write decimals with a comma, and no marks for thousands"
+            )
 
     def _has(self, text: str, role: str, start: str) -> bool:
         return role in self._roles and re.search(self._cell(role, start), text, re.MULTILINE) is not None

@@ -16,8 +16,10 @@ ROWS = [line.split() for line in EDGES.splitlines()]
 
 
 def table(heading, row):
-    """`row` places the source s, the target t, the weight w (c, with a decimal comma) and its number n."""
-    rows = (row.format(s=s, t=t, w=w, c=w.replace(".", ","), n=n) for n, (s, t, w) in enumerate(ROWS))
+    """`row` places the source s, target t, weight w (c with a decimal comma), and its number n or m."""
+    rows = (
+        row.format(s=s, t=t, w=w, c=w.replace(".", ","), n=n, m=n + 1) for n, (s, t, w) in enumerate(ROWS)
+    )
     return "\n".join([heading, *rows]) + "\n"
 
 
@@ -39,6 +41,9 @@ def table(heading, row):
         table("source,target,weight,note", "{s},{t},{w},") + ",,,\n",
         table("userId,movieId,rating,timestamp", "{s},{t},{w},96498270{n}"),
         table(",source,target,weight", "{n},{s},{t},{w}"),
+        table(" source target weight", "{n} {s} {t} {w}"),
+        table('"from" "to" "weight"', '"{m}" {s} {t} {w}'),
+        table("from\tto\tweight", "{m}\t{s}\t{t}\t{c}"),
         table("source,target,key,weight,cost", "{s},{t},0,{w},9"),
         table("source,target,value,weight", "{s},{t},9,{w}"),
         table("source,target,2020,weight", "{s},{t},9,{w}"),
@@ -89,6 +94,10 @@ def test_headings_that_put_the_target_first(read, headings):
         table("# src dst timestamp", "{s} {t} {n}"),
         table("source,relation,target", "{s},7,{t}"),
         table("source,target,anything", "{s},{t},text"),
+        table("source,target,note,label", "{s},{t},route 66,e{n}"),
+        table("source,label,target", "{s},,{t}"),
+        table("note source target", "- {s} {t}") + "# 5 edges\n",
+        table('"from" "to"', '"{m}" {s} {t}'),
     ],
 )
 def test_edges_without_weights_are_ones(read, text):
@@ -106,6 +115,9 @@ def test_edges_without_weights_are_ones(read, text):
         (table("a,b,2020", "{s},{t},{w}"), ("a", "b", "2020"), DENSE),
         (table(",0,1,2", "{n},{s},{t},{w}"), (1, 2, 3), DENSE),
         (table("", "{s}::{t}::{w}::978300760"), np.arange(3), DENSE),
+        (table('"from" "to"', '"{m}" {s} {t}'), (1, 2), PATTERN),
+        (table('"a" "b"', '"{m}" {s} {t}'), ("a", "b"), PATTERN),
+        (table("source target", "{s} {t} {w}"), (0, 1, 2), DENSE),
         (table("", "x,{s},{t},{w}"), (1, 2, 3), DENSE),
     ],
 )
@@ -121,6 +133,16 @@ def test_columns_are_named_by_heading_or_number_whatever_the_suffix(read, text, 
         ("source,target,value,rating\n0,1,5,6\n", [5, 1]),
         ("source,target,co$t\n0,1,5\n", [5, 1]),
         ("source,target,x,y\n0,1,5,6\n", [5, 1]),
+        *(
+            (f"source,target,{heading}\n0,1,.5\n", [0.5, 1])
+            for heading in ("candidates", "sentiment", "travel_time", "label", "note", "Unnamed: 2")
+        ),
+        ("X,from,to\n7,0,1\n", [7, 1]),
+        (",a,b,w\n0,5,6,.5\n", [0.5]),
+        ("Unnamed: 0,a,b,w\n0,5,6,.5\n", [0.5]),
+        (",0,1\n0,5,6\n", [1]),
+        ("id,gene1,gene2,score\n0,5,6,.5\n", [0.5]),
+        ('"from" "to" "weight"\n"1" 5 6 2\n"4" 6 7 3\n', [5]),
         ("0 1 5 6\n", [5]),
         ("0 1 1100000000\n1 2 1100000060\n", [2, 2200000060]),
         ("0 1 1100000000500\n", [1, 1100000000500]),
@@ -172,6 +194,12 @@ def test_a_cell_that_a_spreadsheet_could_not_compute(read, cell, row, line):
         ("0,1,1\n1,2,50%\n", "line 2 .*percentage"),
         ("0,1,1\n1,2,50 %\n", "line 2 .*percentage"),
         ("source,target,cost\n0,1,NA\n1,2,3\n", "whether 'cost' is the weight"),
+        *(
+            (f"source,target,cost\n0,1,{cells}\n", "whether 'cost' is the weight")
+            for cells in ("$4.50", "USD 4", "inf", "#REF!", "-\n1,2,3", "free\n" + "0,1,free\n" * 9 + "1,2,3")
+        ),
+        ("source,target\n0,1,5\n1,2,7\n", "line 1 .*one cell more"),
+        ("source;target;weight\n0;1;1.200\n1;2;950\n", "line 3 .*decimals or thousands"),
         ('0 1 2\n0 1 2"5\n', "line 2"),
         ("0 1 2\n0 1, 2\n", "line 2"),
         ("0 1 #N/A\n1 2 #N/A\n", "line 1"),
@@ -222,6 +250,9 @@ def test_bad_columns(read, columns, message):
     "row",
     [
         "{s} {t} {{'weight': {w}}}",
+        '{s} {t} {{"weight": {w}}}',
+        "{s} {t} {{'Weight': {w}}}",
+        "{s} {t} {{'Weight': 9, 'weight': {w}}}",
         "{s},{t},{{'weight': np.float64({w}), 'note': 'a, b'}}",
         """{s} {t} {{'note': "#1 {{'weight': 9}}", 'inner': {{'weight': 7}}, 'weight': {w}, 'at': [1, 2]}}""",
     ],
@@ -230,6 +261,19 @@ def test_networkx_attributes(read, row):
     text = table("# a graph", row)
     assert_array_equal(read("graph", text).toarray(), DENSE, strict=True)
     assert_array_equal(read("graph", text, columns=(1, 0)).toarray(), PATTERN.T, strict=True)
+
+
+def test_networkx_attributes_that_may_be_the_weight(read):
+    with pytest.raises(InputError, match=r'columns=\(0, 1, "cost"\), .* columns=\(0, 1\)'):
+        read("a.txt", "0 1 {'cost': 3}\n")
+    assert read("a.txt", "0 1 {'cost': 3, 'weight': 1}\n").sum() == 1
+    assert read("a.txt", "0 1 {'timestamp': 3, 'color': 'red'}\n").sum() == 1
+
+
+@pytest.mark.parametrize("weights", [("1.200", "950.000"), ("1.200", "950", "0.5"), ("1.200", "1950")])
+def test_decimal_points_among_semicolons(read, weights):
+    text = "".join(f"0;{column};{weight}\n" for column, weight in enumerate(weights))
+    assert read("a.csv", text).data.tolist() == list(map(float, weights))
 
 
 def test_networkx_takes_a_missing_weight_for_one(read):
