@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sdtvm.cost_model.space import Branch, Space
@@ -49,7 +47,7 @@ class TaskSpace(Space):
     def promise(self, branch: Branch) -> float:
         if branch not in self._promises:
             view, promise = self._view(branch.reorder), 0.0
-            with self._noting_refusal(branch):
+            with _NotingRefusal(branch, self._reasons):
                 strategy = find(branch.strategy)
                 promise = LONG_SHOT if self._is_too_slow(strategy) else strategy.promise(view)
             self._promises[branch] = promise
@@ -63,7 +61,7 @@ class TaskSpace(Space):
     def fits(self, plan: Plan) -> bool:
         if plan not in self._fits:
             fits = False
-            with self._noting_refusal(Branch.of(plan)):
+            with _NotingRefusal(Branch.of(plan), self._reasons):
                 require_fit(self.task, plan)
                 fits = True
             self._fits[plan] = fits
@@ -81,7 +79,7 @@ class TaskSpace(Space):
         return Refusal("no plan fits: " + "; ".join(f"{b.strategy}: {self.reason(b)}" for b in branches))
 
     def _ask(self, branch: Branch) -> list[Plan]:
-        with self._noting_refusal(branch):
+        with _NotingRefusal(branch, self._reasons):
             if self._is_too_slow(strategy := find(branch.strategy)):
                 pattern = self.task.pattern
                 raise Refusal(
@@ -105,19 +103,31 @@ class TaskSpace(Space):
         """Writing the empty rows is most of a hypersparse product, and reordering only scatters them."""
         return not self.task.pattern.is_hypersparse and reordering_gains(self.task)
 
-    @contextmanager
-    def _noting_refusal(self, branch: Branch) -> Iterator[None]:
-        """A refusal ends the block. A model wrote its strategy for one task, so any error of that counts."""
-        try:
-            yield
-        except Refusal as refusal:
-            self._reasons.setdefault(branch, str(refusal))
-        except Exception as error:
-            if not find(branch.strategy).is_model_written:
-                raise
-            self._reasons.setdefault(branch, f"it raised {error!r}")
-
     def _view(self, reorder: bool) -> Task:
         if reorder not in self._views:
             self._views[reorder] = as_ordered(self.task, reorder)
         return self._views[reorder]
+
+
+@dataclass(frozen=True)
+class _NotingRefusal:
+    """A refusal ends the block. A model wrote its strategy for one task, so any error of that counts.
+
+    Not a `contextmanager`: from Python 3.12 on, one that swallows an exception leaves it in a cycle,
+    which keeps every caller's arrays and kernels until the next garbage collection.
+    """
+
+    branch: Branch
+    reasons: dict[Branch, str]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, Refusal):
+            self.reasons.setdefault(self.branch, str(error))
+        elif isinstance(error, Exception) and find(self.branch.strategy).is_model_written:
+            self.reasons.setdefault(self.branch, f"it raised {error!r}")
+        else:
+            return False
+        return True
