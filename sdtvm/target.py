@@ -121,6 +121,6 @@ def _installed_gpu(device: int) -> Gpu | None:
     try:
         return open_gpu(device)
     except DeviceError as error:
-        if isinstance(error.__cause__, ImportError):  # there is a driver, so the user may expect the GPU
+        if isinstance(error.__cause__, ImportError | RuntimeError):  # with a driver, one expects the GPU
             warnings.warn(f"not using the GPU: {error}", stacklevel=2)
         return None

@@ -79,3 +79,15 @@ def test_a_driver_that_failed_to_start_is_not_asked_again(monkeypatch):
         with pytest.raises(sdtvm.DeviceError, match=r"did not start .CUDA_ERROR_NO_DEVICE"):
             gpu.open_gpu.__wrapped__(0)
     assert starts == [1]
+
+
+def test_a_driver_that_is_too_old_for_the_bindings_is_named(monkeypatch):
+    def start(_):
+        raise RuntimeError("Failed to get cuGetProcAddress_v2")
+
+    pytest.importorskip("cuda.bindings.driver")
+    monkeypatch.setattr(gpu.ctypes, "CDLL", lambda _: None)
+    monkeypatch.setattr(gpu, "_start", start)
+    monkeypatch.setattr("sdtvm.target.open_gpu", gpu.open_gpu.__wrapped__)
+    with pytest.warns(UserWarning, match="not using the GPU: the NVIDIA driver is too old"):
+        assert not as_target(None).is_gpu

@@ -49,7 +49,12 @@ def open_gpu(ordinal: int) -> Gpu:
         from cuda.bindings import driver
     except ImportError as error:
         raise DeviceError(f'a GPU needs the cuda extra: pip install ".[cuda]", {_REMEDY}') from error
-    status = _start(driver)
+    try:
+        status = _start(driver)
+    except RuntimeError as error:  # the bindings find the driver's functions by one that came with CUDA 12
+        raise DeviceError(
+            f"the NVIDIA driver is too old ({error}); install driver 580 or later, {_REMEDY}"
+        ) from error
     if _is_inherited or status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # as when torch started it
         raise DeviceError(_FORKED)
     if status:
