@@ -50,7 +50,8 @@ def require_shape(role: str, tensor: Tensor, *expected: int | str) -> None:
 
 
 def require_broadcast(roles: str, first: Sequence[int], second: Sequence[int]) -> None:
-    if any(a != b and a != 1 and b != 1 for a, b in zip(first[::-1], second[::-1], strict=False)):
+    pairs = zip(first[::-1], second[::-1])  # noqa: B905 (torch 2.8 traces strict=False as if it were True)
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
         raise InputError(
             f"expected {roles} to have leading dimensions that broadcast, "
             f"got {tuple(first)} and {tuple(second)}"
