@@ -87,7 +87,7 @@ def test_the_reference_covers_the_interface():
             else ""
         )
         assert start + name in text
-    assert sdtvm.strategy.Frame.store.__doc__ in text
+    assert all(line in text for line in inspect.getdoc(sdtvm.strategy.Frame.store).splitlines())
     assert "class SpgemmStrategy" not in reference(False, True)
 
 
