@@ -155,7 +155,7 @@ def test_another_process_needs_no_compiler_and_may_have_other_threads(tmp_path):
 import json, numpy, sdtvm
 f, g = (sdtvm.load(f"{sys.argv[1]}/{name}") for name in "fg")
 results = [f(numpy.ones(f.shape[1], "float32")).tolist(), g().to_scipy().toarray().tolist()]
-compilers = {"tvm", "xgboost", "cuda.bindings.nvrtc", "sdtvm.strategy"}
+compilers = {"tvm", "xgboost", "sdtvm.backends.nvrtc", "sdtvm.strategy"}
 print(json.dumps([*results, sorted(compilers & set(sys.modules))]))
 """
     with script(program, tmp_path, env=os.environ | {"TVM_NUM_THREADS": "3", "PATH": ""}) as process:
