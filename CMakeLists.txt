@@ -42,6 +42,7 @@ add_library(sdtvm SHARED
   csrc/src/tensor.cpp
   csrc/src/thread_pool.c)
 add_library(sdtvm::sdtvm ALIAS sdtvm)
+set_source_files_properties(csrc/src/thread_pool.c PROPERTIES COMPILE_OPTIONS -fvisibility=hidden)
 
 set(exported_symbols ${PROJECT_SOURCE_DIR}/csrc/cmake/symbols.map)
 set(abi_version ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

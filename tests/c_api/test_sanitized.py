@@ -28,7 +28,7 @@ DELETED = object()
 # The library reads none of these, or does without them.
 UNREAD = re.compile(
     r"\$array|\.ptx|linear|\.plan\.(?!schedule$|schedule\.(vector|column_lanes|repeats))|code\.\w+\.(kind|source|log)"
-    r"|pattern\.(shape|order)|is_mapped|\.dtype\.\d|needs\.(features|shared_bytes)|row_(order|lengths)$"
+    r"|pattern\.(shape|order)|is_mapped|\.dtype\.\d|needs\.(features|shared_bytes)|row_(order|lengths)$|entry_order"
 )
 
 

@@ -94,7 +94,7 @@ def test_a_forked_process_leaves_its_parents_driver_alone(monkeypatch):
     monkeypatch.setattr(gpu_module.ctypes, "CDLL", lambda name, *mode: "cuda" in name or load(name, *mode))
     monkeypatch.setattr(driver, "cuInit", lambda _: (success,))
     monkeypatch.setattr(driver, "cuDeviceGetCount", lambda: (success, 1))
-    monkeypatch.setattr(gpu_module.Gpu, "__init__", lambda *_: None)
+    monkeypatch.setattr(gpu_module.Gpu, "__init__", lambda gpu, driver, *_: setattr(gpu, "driver", driver))
     monkeypatch.setattr(os, "register_at_fork", lambda after_in_child: hooks.append(after_in_child))
     monkeypatch.setattr(gpu_module, "_is_inherited", False)
     for name in ("_start", "open_gpu"):

@@ -22,7 +22,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm.matrix.awkward import even, mixed, with_lengths
 from sdtvm.ops import operator
-from sdtvm.runtime import tvm_runtime
+from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.tuning.pool import Pool
 from tests.support.backends import BACKENDS
@@ -189,7 +189,7 @@ def test_builds_by_the_models():
 
 def test_builds_of_different_binaries(monkeypatch):
     if not IS_FULL:  # so that a short warm-up fills them
-        for module, name in ((tvm_runtime, "_load"), (operator, "_trace")):
+        for module, name in ((cpu_launch, "_load"), (operator, "_trace")):
             monkeypatch.setattr(module, name, lru_cache(2)(getattr(module, name).__wrapped__))
     A, plan = even(), sdtvm.plans("spmv", even(), target="llvm", strategy="row_split")[0]
     x = operand(A, None)
@@ -208,7 +208,7 @@ def test_code_stays_loaded_while_a_kernel_uses_it():
     A = even()
     f, x = sdtvm.build("spmv", A, target="llvm"), operand(A, None)
     f(x)
-    tvm_runtime._load.cache_clear()
+    cpu_launch._load.cache_clear()
     gc.collect()
     assert_same(f(x), reference(A, x))
 
