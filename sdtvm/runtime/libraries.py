@@ -7,6 +7,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -275,8 +276,14 @@ def demands_determinism() -> bool:
 def current_stream(ordinal: int) -> int:
     """For a call without operands: torch's current stream on this GPU, or if that is the default, CuPy's."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    stream = _torch_stream(ordinal) if torch is not None and torch.cuda.is_initialized() else 0
-    return stream or (cupy.cuda.get_current_stream(ordinal).ptr if cupy is not None else 0)
+    # A finalizer may ask while a library is only half imported, and so has no stream.
+    with suppress(AttributeError):
+        if torch is not None and torch.cuda.is_initialized() and (stream := _torch_stream(ordinal)):
+            return stream
+    with suppress(AttributeError):
+        if cupy is not None:
+            return cupy.cuda.get_current_stream(ordinal).ptr
+    return 0
 
 
 def is_torchs_own(stream: int, ordinal: int) -> bool:

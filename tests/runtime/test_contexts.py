@@ -1,6 +1,8 @@
 """Two GPUs on a stand-in for the driver, which notes the context of every call."""
 
 import gc
+import sys
+from types import ModuleType
 
 import pytest
 
@@ -101,6 +103,15 @@ def test_memory_is_freed_only_after_waiting_for_each_stream(machine):
     del memory
     names = [name for name, _ in machine.calls]
     assert {"cuStreamSynchronize", "cuEventSynchronize"} <= set(names[: names.index("cuMemFree")])
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_memory_is_freed_while_a_library_is_being_imported(library, monkeypatch):
+    machine = Machine()
+    memory = machine.gpu.allocate(8)
+    monkeypatch.setitem(sys.modules, library, ModuleType(library))
+    del memory
+    assert ("cuMemFree", 101) in machine.calls
 
 
 def test_a_failed_allocation_frees_the_libraries_caches_first(machine, monkeypatch):

@@ -284,7 +284,7 @@ def fill():
         except (MemoryError, RuntimeError):
             size //= 2
 
-A, ones = sp.eye_array(1 << 21, dtype="f", format="csr"), torch.ones(1 << 21, device="cuda")
+A, ones = sp.eye_array(1 << 23, dtype="f", format="csr"), torch.ones(1 << 23, device="cuda")
 fill()
 f = sdtvm.build("spmv", A)
 fill()
