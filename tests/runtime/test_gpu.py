@@ -69,6 +69,7 @@ def test_the_very_first_call_can_be_captured(f, torch, k):
     given, values = torch.zeros(97, k, device="cuda"), torch.tensor(A.data, device="cuda")
     out, lent = (torch.empty(A.shape[0], k, device="cuda") for _ in range(2))
     graph = torch.cuda.CUDAGraph()
+    gc.collect()  # or compiling might collect an earlier test's graph, whose end would spoil this capture
     with torch.cuda.graph(graph):
         f(given, out=out)
         f(given, out=lent, values=values)
