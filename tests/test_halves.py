@@ -81,3 +81,15 @@ def test_half_arithmetic_is_refused_in_a_term_and_in_the_back_end(dtype):
     func = tirx.PrimFunc([half], tirx.BufferStore(half, half[0] + half[0], [0]))
     with pytest.raises(sdtvm.CompileError, match=f"only loads, converts and stores {dtype}"):
         lower_halves(func, on_gpu=False)
+
+
+def test_an_operand_of_another_library(dtype):
+    """As JAX's. NumPy's DLPack has no bfloat16."""
+
+    class Foreign:
+        def __init__(self, array):
+            self.dtype, self.__array__ = array.dtype, array.__array__
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    f = sdtvm.build("spmv", 2 * sp.eye_array(3), target="llvm", dtype=dtype)
+    assert f(Foreign(np.array([1, 2, 3], f.dtype))).tolist() == [2, 4, 6]

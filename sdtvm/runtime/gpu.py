@@ -332,11 +332,10 @@ class Gpu(Device):
     def _load(self, image: bytes) -> tuple[Any, ...]:
         result = self.driver.cuModuleLoadData(image)
         if result[0].name.removeprefix("CUDA_ERROR_") in _TOO_NEW:
+            major, minor = self.cuda_version
             raise DeviceError(
-                "the NVIDIA driver, for CUDA {}.{}, is too old for this kernel's code".format(
-                    *self.cuda_version
-                )
-                + f" ({result[0].name}); update the driver, or build the kernel again on this machine"
+                f"the NVIDIA driver, for CUDA {major}.{minor}, is too old for this kernel's code "
+                f"({result[0].name}); update the driver, or build the kernel again on this machine"
             )
         return result
 
