@@ -62,13 +62,13 @@ def test_a_product_of_integers_is_exact(backend, A, B, dtype):
 
 def test_repeats_count_towards_a_products_size():
     B = sp.coo_array((np.full(4097, 4097), (np.zeros(4097, int),) * 2))
-    assert build("spgemm", one(1), B=B)().data[0] == 4097**2
+    assert build("spgemm", one(1), B=B)().data.item() == 4097**2
 
 
 def test_a_product_past_float64_is_refused_and_its_remedy_works():
     with pytest.raises(sdtvm.InputError, match=r'exact only up to .*; to allow rounding .* dtype="float64"'):
         build("spgemm", one(2**30 + 1))
-    assert build("spgemm", one(2**30 + 1), dtype="float64")().data[0] == float(2**30 + 1) ** 2
+    assert build("spgemm", one(2**30 + 1), dtype="float64")().data.item() == float(2**30 + 1) ** 2
 
 
 @pytest.mark.parametrize("op", ["spmv", "spmm", "sddmm"])
@@ -78,10 +78,10 @@ def test_an_integer_that_float32_would_round_is_refused(op):
 
 
 def test_the_remedies_for_a_large_integer_work_and_small_ones_need_none():
-    assert build("spmv", one(2**24 + 1), dtype="float64")(np.ones(1))[0] == 2**24 + 1
-    assert build("spmv", one(2**24 + 1), dtype="float32")(np.ones(1, "f"))[0] == 2**24
+    assert build("spmv", one(2**24 + 1), dtype="float64")(np.ones(1)).item() == 2**24 + 1
+    assert build("spmv", one(2**24 + 1), dtype="float32")(np.ones(1, "f")).item() == 2**24
     for value in (3, 2**24, 2**40):
-        assert build("spmv", one(value))(np.ones(1, "f"))[0] == value
+        assert build("spmv", one(value))(np.ones(1, "f")).item() == value
 
 
 @pytest.mark.parametrize(
@@ -102,8 +102,8 @@ def test_integers_are_checked_in_b_and_by_rebind():
     with pytest.raises(sdtvm.InputTypeError, match="a holds integers"):
         build("spgemm", one(1)).update_values(one(4097))
     (g := build("spgemm", one(1), dtype="float64")).update_values(one(4097))
-    assert g().data[0] == 4097**2
-    assert build("spmv", one(1), dtype="float32").rebind(one(2**24 + 1))(np.ones(1, "f"))[0] == 2**24
+    assert g().data.item() == 4097**2
+    assert build("spmv", one(1), dtype="float32").rebind(one(2**24 + 1))(np.ones(1, "f")).item() == 2**24
 
 
 def test_torchs_integers_are_exact_or_refused():
