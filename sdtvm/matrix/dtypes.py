@@ -86,9 +86,9 @@ def cast(values: NDArray, dtype: np.dtype) -> NDArray:
 def cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
     """Like `cast`, but it refuses to change a value."""
     converted = cast(values, dtype)
-    if values.dtype != dtype and (is_changed := _is_changed(values, converted)).any():
-        position = int(np.argmax(is_changed))
-        is_wide_enough = dtype != np.float64 and not _is_changed(values, values.astype(np.float64)).any()
+    if values.dtype != dtype and (changed := is_changed(values, converted)).any():
+        position = int(np.argmax(changed))
+        is_wide_enough = dtype != np.float64 and not is_changed(values, values.astype(np.float64)).any()
         raise InputError(
             f"value {position} is {values[position]}, which {dtype} would round; "
             + 'build with dtype="float64", or ' * is_wide_enough
@@ -97,10 +97,12 @@ def cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
     return converted
 
 
-def _is_changed(values: NDArray, converted: NDArray) -> NDArray[np.bool_]:
-    """Compared in the values' own dtype: a common one would round the largest integers too."""
+def is_changed(values: NDArray, converted: NDArray) -> NDArray[np.bool_]:
+    """NumPy compares an int64 with a float as floats, so the way back must give the value too."""
     with np.errstate(invalid="ignore"):
-        is_changed = (converted.astype(values.dtype) != values) & (values == values)
+        changed = (converted != values) | (converted.astype(values.dtype) != values)
+    if is_whole(converted.dtype):
+        return changed
     if values.dtype.kind in "iu":  # one that was rounded up past the largest comes back as that, on some CPUs
-        is_changed |= converted >= np.float64(np.iinfo(values.dtype).max + 1)
-    return is_changed
+        changed |= converted >= np.float64(np.iinfo(values.dtype).max + 1)
+    return changed & (values == values)  # NaN stays NaN

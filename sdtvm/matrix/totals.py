@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.matrix.csr import Pattern
-from sdtvm.matrix.dtypes import cast, dtype_name
+from sdtvm.matrix.dtypes import cast, dtype_name, is_changed
 from sdtvm.matrix.layouts import Entries
 
 
@@ -80,7 +80,5 @@ def _cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
 
 
 def _changed(values: NDArray, dtype: np.dtype) -> NDArray[np.bool_]:
-    """NumPy compares an int64 with a float as floats, so the way back must give the value too."""
     with np.errstate(invalid="ignore"):
-        converted = values.astype(dtype)
-        return (converted != values) | (converted.astype(values.dtype) != values)
+        return is_changed(values, values.astype(dtype))
