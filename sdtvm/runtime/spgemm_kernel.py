@@ -72,8 +72,10 @@ class RuntimeSpgemm(OperandTaker):
         """
         if a is None and b is None:
             raise InputTypeError("update_values got no values; pass a, b or both")
-        given = {"a": a, "b": a if b is None and self._b_follows_a else b}
+        given = {"a": a, "b": b}
         operands = {name: self._take(name, values) for name, values in given.items() if values is not None}
+        if b is None and self._b_follows_a:
+            operands["b"] = operands["a"]
         for name, (library, values) in operands.items():  # only now, so that a refusal changes nothing
             if library is None:
                 values.lease.use_on(stream := self._stream())
