@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -35,32 +35,50 @@ def secret_file(monkeypatch, tmp_path):
     return tmp_path / "config" / "sdtvm" / "secret"
 
 
-@pytest.fixture
-def tracker():
-    tracker = Tracker("127.0.0.1", 19000, 19999, silent=True)
-    yield tracker
-    tracker.terminate()
+@contextmanager
+def tracker_at(port):
+    """When it ends its process is gone, and no longer listens."""
+    tracker = Tracker("127.0.0.1", port, port + 1, silent=True)
+    process = psutil.Process(tracker.proc._proc.pid)
+    try:
+        yield tracker
+    finally:
+        tracker.terminate()
+        wait_for(lambda: is_gone(process))
 
 
 @pytest.fixture
-def start(tracker):
+def port():
+    """It stays bound, so no test in another process gets it while a tracker is down."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def tracker(port):
+    with tracker_at(port) as tracker:
+        yield tracker
+
+
+@pytest.fixture
+def start(port):
     """Starts so many servers under the key "test", and waits until the tracker has them."""
 
     def start(count, **options):
-        command = "-m", "sdtvm", "serve", "--key", "test", "--tracker", f"127.0.0.1:{tracker.port}"
-        total = free_servers(tracker) + count
+        command = "-m", "sdtvm", "serve", "--key", "test", "--tracker", f"127.0.0.1:{port}"
+        total = free_servers(port) + count
         servers = [stack.enter_context(python(*command, **options)) for _ in range(count)]
-        wait_for(lambda: free_servers(tracker) == total)
+        wait_for(lambda: free_servers(port) == total)
         return servers
 
     with ExitStack() as stack:
         yield start
 
 
-def free_servers(tracker):
-    return (
-        rpc.connect_tracker("127.0.0.1", tracker.port).summary()["queue_info"].get("test", {}).get("free", 0)
-    )
+def free_servers(port):
+    return rpc.connect_tracker("127.0.0.1", port).summary()["queue_info"].get("test", {}).get("free", 0)
 
 
 @pytest.mark.parametrize("name", ["cpu", "real_gpu"])
@@ -84,7 +102,7 @@ def test_two_servers_share_the_work_and_one_may_die(tracker, start, monkeypatch,
     assert len(used) == 2
     assert [trial.error for trial in session.trials] == [None] * 8
     assert_same(session.build()(operand(A, 8)), reference(A, operand(A, 8)))
-    wait_for(lambda: all(map(is_gone, orphans)) and free_servers(tracker) == 1)
+    wait_for(lambda: all(map(is_gone, orphans)) and free_servers(tracker.port) == 1)
 
     A, B = uneven_pair()
     session = sdtvm.tune(
@@ -206,11 +224,8 @@ def test_a_dead_tunnel_is_logged_once_and_tried_ever_less_often():
             assert server.stderr.read().count(f"no tracker answers at 127.0.0.1:{port}") == 1
 
 
-def test_a_server_returns_to_a_tracker_that_was_restarted(tracker, start):
-    start(1)
-    tracker.terminate()
-    again = Tracker("127.0.0.1", tracker.port, tracker.port + 1, silent=True)
-    try:
-        wait_for(lambda: free_servers(again) == 1)
-    finally:
-        again.terminate()
+def test_a_server_returns_to_a_tracker_that_was_restarted(port, start):
+    with tracker_at(port):
+        start(1)
+    with tracker_at(port):
+        wait_for(lambda: free_servers(port) == 1)
