@@ -29,8 +29,8 @@ demo: $(VENV)/installed-cuda $(ON_GPU)
 	$(VENV)/bin/python -m examples.demo --k "$$K" $${MATRIX:+-- "$$MATRIX"}
 
 PYTEST := -m pytest -n auto --maxprocesses 8
-QUICK_TESTS := tests/backends tests/matrix tests/formats tests/cost_model tests/test_api.py tests/test_demo.py \
-	tests/test_spgemm_api.py tests/test_sddmm_api.py tests/test_toolkit.py tests/test_requirements.py
+QUICK_TESTS := tests/codegen/test_*.py tests/io tests/matrix tests/testing tests/formats tests/cost_model tests/test_api.py tests/test_demo.py \
+	tests/test_spgemm_api.py tests/test_sddmm_api.py tests/machine/test_toolkit.py tests/test_requirements.py
 
 test: $(VENV)/installed-for-tests
 	$(VENV)/bin/python $(PYTEST)

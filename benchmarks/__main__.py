@@ -32,15 +32,15 @@ from benchmarks.speed import Contest
 from benchmarks.survey import Standings, Survey
 from benchmarks.survey_report import survey_report
 from benchmarks.threads import threads as thread_times
-from sdtvm.bench import bandwidth
-from sdtvm.bench.numerics import DTYPES, Numerics
+from sdtvm.baselines import bandwidth
+from sdtvm.baselines.numerics import DTYPES, Numerics
 from sdtvm.cli.options import TargetOption
 from sdtvm.cost_model.measurements import read_measurements
-from sdtvm.matrix.generate import community_graph
+from sdtvm.machine.target import Target, as_target
+from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.runner import LocalRunner
 from sdtvm.runtime.gpu import open_gpu
-from sdtvm.target import Target, as_target
-from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.runner import LocalRunner
+from sdtvm.testing.generate import community_graph
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 

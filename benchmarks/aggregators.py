@@ -12,9 +12,9 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from sdtvm.bench import timing
-from sdtvm.bench.cusparse import SPMM_CSR, DeviceMatrix
-from sdtvm.bench.cusparse_library import (
+from sdtvm.baselines import timing
+from sdtvm.baselines.cusparse import SPMM_CSR, DeviceMatrix
+from sdtvm.baselines.cusparse_library import (
     NON_TRANSPOSE,
     Packed,
     alpha_and_beta,

@@ -15,9 +15,9 @@ from scipy.sparse import csr_array, csr_matrix
 import sdtvm
 from benchmarks.costs import empty_cache
 from benchmarks.report import table
-from sdtvm.matrix.generate import stencil
 from sdtvm.matrix.grouping import expand
-from sdtvm.tuning.records import calls_to_repay
+from sdtvm.planning.records import calls_to_repay
+from sdtvm.testing.generate import stencil
 
 _TOLERANCE = 1e-10
 _SOLVES = 5

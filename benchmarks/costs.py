@@ -25,15 +25,15 @@ from scipy.sparse import eye_array
 
 import sdtvm
 from benchmarks import suite
-from sdtvm.bench import timing
-from sdtvm.bench.numerics import Numerics
-from sdtvm.bench.sides import side_for
-from sdtvm.cache import cache_dir
-from sdtvm.machine import open_device
-from sdtvm.matrix.generate import community_graph
+from sdtvm.baselines import timing
+from sdtvm.baselines.numerics import Numerics
+from sdtvm.baselines.sides import side_for
+from sdtvm.machine.devices import open_device
+from sdtvm.machine.target import Target
 from sdtvm.runtime.libraries import library_class
-from sdtvm.target import Target
+from sdtvm.storage.cache import cache_dir
 from sdtvm.task import make_task
+from sdtvm.testing.generate import community_graph
 
 Figure = tuple[str, str]
 

@@ -20,7 +20,7 @@ from benchmarks import aggregators
 from benchmarks.aggregators import Aggregate
 from benchmarks.costs import empty_cache
 from benchmarks.report import table
-from sdtvm.bench.opponent import Failure
+from sdtvm.baselines.opponent import Failure
 
 FEATURES, CLASSES = 602, 41
 """Reddit's."""

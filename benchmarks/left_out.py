@@ -10,10 +10,10 @@ from pathlib import Path
 from sdtvm.cost_model.measurements import read_measurements
 from sdtvm.cost_model.training import train
 from sdtvm.cost_model.weights import Weights
+from sdtvm.planning.choice import Choice
+from sdtvm.planning.planner import Planner
+from sdtvm.planning.space import TaskSpace
 from sdtvm.task import Task
-from sdtvm.tuning.choice import Choice
-from sdtvm.tuning.planner import Planner
-from sdtvm.tuning.space import TaskSpace
 
 MEASUREMENTS = Path(__file__).parents[1] / "measurements"
 

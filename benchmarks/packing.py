@@ -14,17 +14,17 @@ from scipy.sparse import csr_array
 
 from benchmarks import suite
 from benchmarks.costs import Figure
-from sdtvm.bench.numerics import Numerics
+from sdtvm.baselines.numerics import Numerics
 from sdtvm.errors import Refusal
-from sdtvm.matrix import generate
+from sdtvm.machine.target import as_target
 from sdtvm.plan import Plan
+from sdtvm.planning.fit import require_fit
+from sdtvm.planning.planner import first_plan
 from sdtvm.strategy import Strategy, strategies
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
-from sdtvm.target import as_target
 from sdtvm.task import Task
-from sdtvm.tuning.fit import require_fit
-from sdtvm.tuning.planner import first_plan
+from sdtvm.testing import generate
 
 _WIDTH = 32
 _WEIGHTS_STEP = 128  # a side of weights is whole blocks of every size

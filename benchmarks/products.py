@@ -15,12 +15,12 @@ from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
 from benchmarks.rig import Rig
 from benchmarks.suite import Loader
-from sdtvm.bench import timing
-from sdtvm.bench.opponent import Disagreement, Scores
-from sdtvm.bench.product_contest import are_alike, face_cusparse, face_scipy, first_product_us, values_us
+from sdtvm.baselines import timing
+from sdtvm.baselines.opponent import Disagreement, Scores
+from sdtvm.baselines.product_contest import are_alike, face_cusparse, face_scipy, first_product_us, values_us
 from sdtvm.cost_model.weights import Weights
 from sdtvm.kernel import kernel_for
-from sdtvm.target import Target
+from sdtvm.machine.target import Target
 from sdtvm.task import make_task
 
 

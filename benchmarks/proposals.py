@@ -14,14 +14,14 @@ from typing import Any
 
 import sdtvm
 from benchmarks.report import table
-from sdtvm.bench.contest import checked_time
-from sdtvm.bench.numerics import Numerics
-from sdtvm.bench.opponent import Opponent
-from sdtvm.bench.sides import side_for
+from sdtvm.baselines.contest import checked_time
+from sdtvm.baselines.numerics import Numerics
+from sdtvm.baselines.opponent import Opponent
+from sdtvm.baselines.sides import side_for
 from sdtvm.kernel import Kernel
 from sdtvm.llm.transcript import Round
+from sdtvm.planning.choice import Choice
 from sdtvm.task import SpgemmTask
-from sdtvm.tuning.choice import Choice
 
 _BUILDS = 5  # of each plan, since a short kernel's time depends on where its arrays lie
 

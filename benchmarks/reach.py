@@ -11,14 +11,14 @@ from dataclasses import dataclass
 from itertools import islice
 from statistics import geometric_mean
 
+from sdtvm.compiler.machine_code import Resources, is_worth_timing
 from sdtvm.cost_model.measurements import MeasuredTask
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.cost_model.training import train
 from sdtvm.cost_model.weights import Weights
 from sdtvm.plan import Plan
-from sdtvm.tuning.machine_code import Resources, is_worth_timing
-from sdtvm.tuning.planner import LEADERS, Planner
+from sdtvm.planning.planner import LEADERS, Planner
 from sdtvm.tuning.search import Search, round_size
 
 TRIALS = (1, 4, 16, 64)

@@ -11,7 +11,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.results import Timed
 from benchmarks.speed import Result
-from sdtvm.tuning.records import calls_to_repay
+from sdtvm.planning.records import calls_to_repay
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

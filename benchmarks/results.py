@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import sdtvm
-from sdtvm.cache import write_atomically
-from sdtvm.machine import this_cpu
+from sdtvm.machine.devices import this_cpu
+from sdtvm.machine.target import Target
+from sdtvm.planning.trials import Trial
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.gpu import open_gpu
-from sdtvm.target import Target
-from sdtvm.tuning.parts import Trial
+from sdtvm.storage.cache import write_atomically
 
 Timed = tuple[str, float | str | None]
 """A plan as JSON, with its microseconds in the tuner or its error."""
@@ -28,7 +28,7 @@ def contest_setting(target: Target) -> dict[str, Any]:
     """The machine, and on a GPU the opponents' versions."""
     if not target.is_gpu:
         return machine_setting(target)
-    from sdtvm.bench import cusparse
+    from sdtvm.baselines import cusparse
 
     packages = {own.name: own.version for own in distributions() if own.name in ("apache-tvm", "torch")}
     driver = open_gpu(0).driver.cuDriverGetVersion()[1]

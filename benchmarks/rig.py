@@ -17,17 +17,18 @@ from typing import Any, TypeVar
 
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import DeviceError, Error
+from sdtvm.measure.benches import Bench, open_bench
+from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.description import describe
+from sdtvm.measure.parts import Builder, Job, Runner
+from sdtvm.measure.pool import Pool
+from sdtvm.measure.runner import LocalRunner
 from sdtvm.plan import Plan
+from sdtvm.planning.trials import Trial
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.session import Session
 from sdtvm.strategy.loader import find
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.benches import Bench, open_bench
-from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.description import describe
-from sdtvm.tuning.parts import Builder, Job, Runner, Trial
-from sdtvm.tuning.pool import Pool
-from sdtvm.tuning.runner import LocalRunner
 from sdtvm.tuning.tuner import Budget, Tuner
 
 Outcome = TypeVar("Outcome")

@@ -10,15 +10,15 @@ from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
 from benchmarks.rig import Rig
 from benchmarks.suite import Loader
-from sdtvm.bench import timing
-from sdtvm.bench.bandwidth import moved_bytes
-from sdtvm.bench.contest import call_of, face_all, own_time, require_agreement
-from sdtvm.bench.numerics import Numerics
-from sdtvm.bench.opponent import Scores
-from sdtvm.bench.sides import SddmmSide, side_for
+from sdtvm.baselines import timing
+from sdtvm.baselines.bandwidth import moved_bytes
+from sdtvm.baselines.contest import call_of, face_all, own_time, require_agreement
+from sdtvm.baselines.numerics import Numerics
+from sdtvm.baselines.opponent import Scores
+from sdtvm.baselines.sides import SddmmSide, side_for
 from sdtvm.cost_model.weights import Weights
 from sdtvm.kernel import kernel_for
-from sdtvm.target import Target
+from sdtvm.machine.target import Target
 
 
 @dataclass

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
-from sdtvm.bench.opponent import WEIGHT_BLOCKS
-from sdtvm.matrix import read_matrix
-from sdtvm.matrix.generate import block_sparse, community_graph, rmat, stencil, tiled, two_four, with_values
+from sdtvm.baselines.opponent import WEIGHT_BLOCKS
+from sdtvm.io.read import read_matrix
+from sdtvm.testing.generate import block_sparse, community_graph, rmat, stencil, tiled, two_four, with_values
 
 Loader = Callable[[], csr_array]
 

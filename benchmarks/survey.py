@@ -11,17 +11,18 @@ from statistics import median
 from scipy.sparse import csr_array
 
 from benchmarks.results import Timed, timed
-from sdtvm.bench.numerics import Numerics
+from sdtvm.baselines.numerics import Numerics
 from sdtvm.cost_model.space import Branch
+from sdtvm.machine.target import Target
 from sdtvm.matrix import Pattern
+from sdtvm.measure.measuring import measure
+from sdtvm.measure.parts import Builder, Runner
 from sdtvm.plan import Plan
+from sdtvm.planning.space import TaskSpace
+from sdtvm.planning.trials import Trial
 from sdtvm.strategy import Structured, strategies
 from sdtvm.strategy.reordering import reordering_gains
-from sdtvm.target import Target
 from sdtvm.task import Task
-from sdtvm.tuning.measuring import measure
-from sdtvm.tuning.parts import Builder, Runner, Trial
-from sdtvm.tuning.space import TaskSpace
 
 
 @dataclass

@@ -11,10 +11,10 @@ import numpy as np
 import typer
 
 import sdtvm
-from sdtvm.bench.comparison import compare
-from sdtvm.matrix.generate import rmat
-from sdtvm.target import as_target
-from sdtvm.tuning.choice import best_of
+from sdtvm.baselines.comparison import compare
+from sdtvm.machine.target import as_target
+from sdtvm.planning.choice import best_of
+from sdtvm.testing.generate import rmat
 
 _ALLOWED_ERROR = 1e-4  # of an element's summed magnitudes: float32's rounding over a very long row
 

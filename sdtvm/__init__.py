@@ -14,17 +14,18 @@ if TYPE_CHECKING:
     from sdtvm import strategy
     from sdtvm.api import build, features, plans, tune
     from sdtvm.cost_model.ranking import CostModel
+    from sdtvm.io.read import read_matrix
     from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
     from sdtvm.llm.options import LLM
-    from sdtvm.matrix import read_matrix
+    from sdtvm.measure.builder import LocalBuilder
+    from sdtvm.measure.parts import Builder, Runner
+    from sdtvm.measure.remote import RpcRunner
+    from sdtvm.measure.runner import LocalRunner
     from sdtvm.ops import Operator
+    from sdtvm.planning.trials import Database, Trial
     from sdtvm.runtime.loaded import load
     from sdtvm.runtime.sparse_matrix import SparseMatrix
     from sdtvm.session import Session, Workload, tune_all
-    from sdtvm.tuning.builder import LocalBuilder
-    from sdtvm.tuning.parts import Builder, Database, Runner, Trial
-    from sdtvm.tuning.remote import RpcRunner
-    from sdtvm.tuning.runner import LocalRunner
 
 __version__ = "0.1.0"
 
@@ -65,27 +66,27 @@ __all__ = [
 
 # Imported on first use: TVM takes seconds to load.
 _MODULES = {
-    "Builder": "tuning.parts",
+    "Builder": "measure.parts",
     "CostModel": "cost_model.ranking",
-    "Database": "tuning.parts",
+    "Database": "planning.trials",
     "Kernel": "kernel",
     "LLM": "llm.options",
-    "LocalBuilder": "tuning.builder",
-    "LocalRunner": "tuning.runner",
+    "LocalBuilder": "measure.builder",
+    "LocalRunner": "measure.runner",
     "Operator": "ops",
-    "RpcRunner": "tuning.remote",
-    "Runner": "tuning.parts",
+    "RpcRunner": "measure.remote",
+    "Runner": "measure.parts",
     "SddmmKernel": "kernel",
     "Session": "session",
     "SparseMatrix": "runtime.sparse_matrix",
     "SpgemmKernel": "kernel",
-    "Trial": "tuning.parts",
+    "Trial": "planning.trials",
     "Workload": "session",
     "build": "api",
     "features": "api",
     "load": "runtime.loaded",
     "plans": "api",
-    "read_matrix": "matrix",
+    "read_matrix": "io.read",
     "tune": "api",
     "tune_all": "session",
 }

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Literal, overload
 
+from sdtvm.errors.shortage import on_host
 from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel, kernel_for
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
-from sdtvm.runtime.shortage import on_host
+from sdtvm.planning.choice import choose
+from sdtvm.planning.planner import valid_plans
 from sdtvm.session import Session, Workload, tune_all
 from sdtvm.task import make_task, require_known
-from sdtvm.tuning.choice import choose
-from sdtvm.tuning.planner import valid_plans
 
 
 @overload

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.backends.llvm import instruction_sets
-from sdtvm.backends.nvrtc import compile_ptx
-from sdtvm.compiler import PlanCode, spgemm_helpers
+from sdtvm.codegen.nvrtc import compile_ptx
+from sdtvm.compiler.lowering import PlanCode, spgemm_helpers
 from sdtvm.errors import CompileError
+from sdtvm.machine.processor import instruction_sets
+from sdtvm.machine.target import Target
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.container import Manifest, as_bytes
@@ -24,7 +25,6 @@ from sdtvm.runtime.loaded import GATHER, name_of
 from sdtvm.runtime.needs import Needs, missing_here
 from sdtvm.runtime.packing import Packing
 from sdtvm.strategy import SpgemmStrategy
-from sdtvm.target import Target
 from sdtvm.task import SpgemmTask, Task
 
 

@@ -14,17 +14,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from sdtvm.arguments import as_path
-from sdtvm.compiler import PlanCode, compile_spgemm
+from sdtvm.compiler.lowering import PlanCode, compile_spgemm
 from sdtvm.errors import InputTypeError, Refusal
-from sdtvm.explain import explain
+from sdtvm.errors.arguments import as_path
+from sdtvm.errors.shortage import on_host
 from sdtvm.export import row_wise_manifest, sddmm_manifest, side_manifest, spgemm_manifest
 from sdtvm.formats.format import look_up
-from sdtvm.machine import open_device
+from sdtvm.machine.devices import open_device
 from sdtvm.matrix import transpose
 from sdtvm.matrix.entry_order import EntryOrder
-from sdtvm.outputs import EXPORT, require_replaceable
 from sdtvm.plan import Plan
+from sdtvm.planning.choice import Choice, choose
+from sdtvm.planning.explain import explain
 from sdtvm.runtime import container
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.executable import Executable, SddmmExecutable
@@ -33,13 +34,12 @@ from sdtvm.runtime.kernel import RuntimeKernel
 from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.packing import Packing
 from sdtvm.runtime.sddmm_kernel import RuntimeSddmm
-from sdtvm.runtime.shortage import on_host
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
+from sdtvm.storage.outputs import EXPORT, require_replaceable
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.task import AnyTask, SddmmTask, SpgemmTask, Task, with_matrices
-from sdtvm.tuning.choice import Choice, choose
 
 _REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
 

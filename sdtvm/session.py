@@ -11,27 +11,28 @@ from contextlib import ExitStack
 from numbers import Real
 from typing import Any
 
-from sdtvm.arguments import as_count, as_path
-from sdtvm.cache import work_folder_conflict
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.arguments import as_count, as_path
 from sdtvm.kernel import kernel_for
 from sdtvm.llm.conversation import Conversation
 from sdtvm.llm.options import as_llm
+from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.parts import Builder, Proposer, Runner
+from sdtvm.measure.remote import RpcRunner
+from sdtvm.measure.runner import LocalRunner
 from sdtvm.ops import Operator
-from sdtvm.outputs import REPORT, require_replaceable
+from sdtvm.planning.choice import best_of
+from sdtvm.planning.history import History
+from sdtvm.planning.records import Records
+from sdtvm.planning.stored import task_key
+from sdtvm.planning.trials import Database, Trial
+from sdtvm.planning.work_folder import WorkFolder
+from sdtvm.storage.cache import work_folder_conflict
+from sdtvm.storage.outputs import REPORT, require_replaceable
 from sdtvm.task import SddmmTask, Task, make_task
-from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.choice import best_of
-from sdtvm.tuning.history import History
-from sdtvm.tuning.parts import Builder, Database, Proposer, Runner, Trial
 from sdtvm.tuning.progress import progress_bar
-from sdtvm.tuning.records import Records
-from sdtvm.tuning.remote import RpcRunner
-from sdtvm.tuning.runner import LocalRunner
-from sdtvm.tuning.stored import task_key
 from sdtvm.tuning.tuner import Budget, Tuner
-from sdtvm.tuning.work_folder import WorkFolder
 
 
 class Session(History):

@@ -12,9 +12,10 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import IRModule
 
-from sdtvm.arguments import as_count, as_flag, as_ordinal
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.machine import limits_of
+from sdtvm.errors.arguments import as_count, as_flag, as_ordinal
+from sdtvm.machine.devices import limits_of
+from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
 from sdtvm.matrix.dtypes import HALF, cast, dtype_name, is_whole, value_dtype, working_dtype
 from sdtvm.matrix.features import Features, features_of
@@ -29,7 +30,6 @@ from sdtvm.runtime.libraries import demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.spgemm_kernel import require_countable
-from sdtvm.target import Target, as_target
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,11 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed, shuffled, whole_numbers, with_lengths
 from sdtvm.strategy import Hardware, Plan, Settings, Structured, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import as_ordered, pack_in_order
 from sdtvm.task import make_task
+from sdtvm.testing.awkward import even, mixed, shuffled, whole_numbers, with_lengths
 from tests.support.backends import has_gpu
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand

@@ -5,7 +5,7 @@ from pathlib import Path
 import scipy.io
 
 from examples import demo, galerkin
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 
 
 def run(*arguments):

@@ -21,13 +21,15 @@ from scipy.io import mmwrite
 from typer.testing import CliRunner
 
 import sdtvm
-from sdtvm import compiler, machine, session
+from sdtvm import session
 from sdtvm.cli import app
+from sdtvm.compiler import lowering as compiler
 from sdtvm.llm.conversation import Conversation
-from sdtvm.matrix.generate import rmat
+from sdtvm.machine import devices as machine
 from sdtvm.runtime.binary import Variant
 from sdtvm.strategy import loader
 from sdtvm.task import make_task
+from sdtvm.testing.generate import rmat
 from tests.c_api.building import run
 from tests.c_api.conftest import builds, prefix  # noqa: F401 (fixtures)
 from tests.support.chat_server import ChatServer
@@ -36,8 +38,8 @@ from tests.support.manual import PAGES, README, page
 from tests.support.processes import ROOT
 
 NOT_RUN = {
-    r"\brpc=": "it needs another machine; tests/tuning/test_remote.py has one on loopback",
-    r"^sdtvm serve": "it listens on a fixed port and never ends; tests/tuning/test_remote.py starts it",
+    r"\brpc=": "it needs another machine; tests/measure/test_remote.py has one on loopback",
+    r"^sdtvm serve": "it listens on a fixed port and never ends; tests/measure/test_remote.py starts it",
     r"^sdtvm collect": "it measures for an hour; tests/cli/test_commands.py has a short run",
     r"^sdtvm train": "it needs what `collect` wrote, or replaces the shipped weights; as for `collect`",
     r"^sdtvm adopt run/": "only a real model writes a winner; the page on strategies adopts a file",
@@ -77,7 +79,7 @@ def no_gpu(monkeypatch):
     def open_device(target, ordinal=0):
         return EmulatedGpu() if target.is_gpu else machine.open_device(target, ordinal)
 
-    monkeypatch.setattr("sdtvm.target._installed_gpu", lambda _: None)
+    monkeypatch.setattr("sdtvm.machine.target._installed_gpu", lambda _: None)
     monkeypatch.setattr("sdtvm.kernel.open_device", open_device)
 
 

@@ -11,8 +11,8 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm import ir, passes
-from sdtvm.matrix.awkward import even, whole_numbers
 from sdtvm.ops import SPMM, Epilogue
+from sdtvm.testing.awkward import even, whole_numbers
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 

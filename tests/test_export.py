@@ -14,9 +14,9 @@ import scipy.sparse as sp
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix.awkward import AWKWARD, even, mixed, shuffled, whole_numbers
-from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_values
 from sdtvm.runtime import container, needs
+from sdtvm.testing.awkward import AWKWARD, even, mixed, shuffled, whole_numbers
+from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_values
 from tests.support.backends import has_gpu
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import ModelGpu
@@ -155,7 +155,7 @@ def test_another_process_needs_no_compiler_and_may_have_other_threads(tmp_path):
 import json, numpy, sdtvm
 f, g = (sdtvm.load(f"{sys.argv[1]}/{name}") for name in "fg")
 results = [f(numpy.ones(f.shape[1], "float32")).tolist(), g().to_scipy().toarray().tolist()]
-compilers = {"tvm", "xgboost", "sdtvm.backends.nvrtc", "sdtvm.strategy"}
+compilers = {"tvm", "xgboost", "sdtvm.codegen.nvrtc", "sdtvm.strategy"}
 print(json.dumps([*results, sorted(compilers & set(sys.modules))]))
 """
     with script(program, tmp_path, env=os.environ | {"TVM_NUM_THREADS": "3", "PATH": ""}) as process:

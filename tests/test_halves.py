@@ -8,8 +8,8 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm import ir
-from sdtvm.backends.halves import lower_halves
-from sdtvm.matrix.awkward import even
+from sdtvm.codegen.halves import lower_halves
+from sdtvm.testing.awkward import even
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 

@@ -8,9 +8,9 @@ import sdtvm
 from tests.support.processes import ROOT
 
 LAYERS = """
-    errors text temporary cache journal arguments outputs plan ir emit matrix runtime toolkit target formats
-    ops passes intrinsics backends tensor accumulators machine task strategy schedules compiler cost_model
-    tuning llm explain export kernel bench report session api integrations torch cli __main__
+    errors storage plan matrix io testing runtime machine ir formats ops passes codegen task strategy
+    schedules compiler cost_model planning export kernel measure tuning llm baselines report session api
+    integrations torch cli __main__
 """.split()  # noqa: SIM905
 """Each may import only those before it. The package's own `__init__` names them all, lazily."""
 

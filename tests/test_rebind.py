@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix import generate
-from sdtvm.matrix.awkward import even, mixed, shuffled, with_lengths
-from sdtvm.matrix.awkward_pairs import square, uneven_pair
+from sdtvm.testing import generate
+from sdtvm.testing.awkward import even, mixed, shuffled, with_lengths
+from sdtvm.testing.awkward_pairs import square, uneven_pair
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.products import assert_product, product_of
@@ -12,7 +12,7 @@ from tests.support.products import assert_product, product_of
 
 def forbid_compiling(monkeypatch):
     for name in ("compile_plan", "compile_module", "compile_elementwise"):
-        monkeypatch.setattr(f"sdtvm.compiler.{name}", None)
+        monkeypatch.setattr(f"sdtvm.compiler.lowering.{name}", None)
 
 
 def test_a_plan_serves_new_patterns_with_no_compile(backend, monkeypatch):

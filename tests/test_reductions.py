@@ -5,9 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed
+from sdtvm.planning.stored import task_key
 from sdtvm.task import make_task
-from sdtvm.tuning.stored import task_key
+from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, reduced
 from tests.support.matrices import operand
 

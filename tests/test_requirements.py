@@ -19,7 +19,7 @@ TORCH_PINS = {
 TUNE_WITHOUT_XGBOOST = """
 sys.modules["xgboost"] = None
 import numpy as np, sdtvm
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 
 A = even()
 x = np.ones(A.shape[1], A.dtype)

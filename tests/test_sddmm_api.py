@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed, shuffled, whole_numbers
+from sdtvm.compiler.jobs import compilations
+from sdtvm.measure.benches import open_bench
+from sdtvm.measure.description import describe
+from sdtvm.measure.parts import Job
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from sdtvm.tuning.benches import open_bench
-from sdtvm.tuning.builder import compilations
-from sdtvm.tuning.description import describe
-from sdtvm.tuning.parts import Job
+from sdtvm.testing.awkward import even, mixed, shuffled, whole_numbers
 from tests.support.compare import assert_same, sampled
 from tests.support.matrices import factors
 

@@ -7,9 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import with_lengths
-from sdtvm.matrix.awkward_pairs import square, uneven_pair, with_rows, with_values
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
+from sdtvm.testing.awkward import with_lengths
+from sdtvm.testing.awkward_pairs import square, uneven_pair, with_rows, with_values
 from tests.support.backends import BACKENDS, has_gpu
 from tests.support.plans import three_parts
 from tests.support.product_plans import LEAST_BYTES, small_plan

@@ -13,7 +13,7 @@ from sdtvm.cli import cache, doctor, gains, kernels, search
 from sdtvm.cli.remedies import with_options
 from sdtvm.cli.torch_import import keep_torch_out
 from sdtvm.errors import Error
-from sdtvm.text import one_line
+from sdtvm.errors.text import one_line
 
 _COMMANDS: list[Callable[..., None]] = [
     kernels.inspect,

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from sdtvm.cache import Folder, cache_dir
 from sdtvm.cli.cache_files import Contents
 from sdtvm.cli.options import JsonOption
 from sdtvm.cli.output import aligned, show
 from sdtvm.errors import InputError
+from sdtvm.storage.cache import Folder, cache_dir
 
 _COMPILED = (Folder.BINARIES, Folder.OPERATORS)
 """A build makes these again."""

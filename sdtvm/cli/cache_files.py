@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdtvm.cache import ENTRY_MAGIC, Folder, cache_dir, without_mark
 from sdtvm.errors import InputError
-from sdtvm.outputs import Kind
+from sdtvm.storage.cache import ENTRY_MAGIC, Folder, cache_dir, without_mark
+from sdtvm.storage.outputs import Kind
 
 # A zip file's first two members. SciPy's matrices have a format.npy too.
 WEIGHTS = Kind(

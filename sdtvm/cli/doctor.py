@@ -12,10 +12,10 @@ from importlib import metadata
 import typer
 
 import sdtvm
-from sdtvm.cache import cache_dir
 from sdtvm.cli.options import JsonOption
 from sdtvm.cli.output import aligned, show
 from sdtvm.errors import Error
+from sdtvm.storage.cache import cache_dir
 
 _PACKAGES = ("apache-tvm", "apache-tvm-ffi", "numpy", "scipy", "cuda-bindings", "torch", "openai")
 _EXTRAS = {"cuda-bindings": "cuda", "torch": "torch", "openai": "llm"}
@@ -55,8 +55,8 @@ def _version(package: str) -> str:
 
 
 def _gpu() -> str:
+    from sdtvm.machine.toolkit import why_too_old
     from sdtvm.runtime.gpu import open_gpu
-    from sdtvm.toolkit import why_too_old
 
     gpu = open_gpu(0)
     if cause := why_too_old(gpu):
@@ -66,7 +66,7 @@ def _gpu() -> str:
 
 
 def _nvrtc() -> str:
-    from sdtvm.backends.nvrtc import compiler
+    from sdtvm.codegen.nvrtc import compiler
 
     nvrtc = compiler()
     return f"{nvrtc} in {nvrtc.folder}"
@@ -91,7 +91,7 @@ def _kernel() -> str:
     import numpy as np
     from scipy.sparse import csr_array
 
-    from sdtvm.target import as_target
+    from sdtvm.machine.target import as_target
 
     A, x, target = csr_array(np.array([[1.0, 2.0], [0.0, 3.0]])), np.array([4.0, 5.0]), as_target(None)
     if not np.array_equal(y := sdtvm.build("spmv", A, target=target)(x), A @ x):

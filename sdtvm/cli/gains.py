@@ -27,11 +27,11 @@ from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, task_sharing_matrices, tuning_of
 from sdtvm.cli.torch_import import let_torch_in
 from sdtvm.errors import InputError, Refusal
-from sdtvm.outputs import REPORT
-from sdtvm.text import times
+from sdtvm.errors.text import times
+from sdtvm.storage.outputs import REPORT
 
 if TYPE_CHECKING:
-    from sdtvm.bench.comparison import Comparison
+    from sdtvm.baselines.comparison import Comparison
 
 
 def bench(
@@ -53,9 +53,9 @@ def bench(
     _prepare_opponents(target)
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
-        from sdtvm.bench.comparison import compare, require_comparable
+        from sdtvm.baselines.comparison import compare, require_comparable
+        from sdtvm.planning.choice import best_of, choose
         from sdtvm.task import make_task
-        from sdtvm.tuning.choice import best_of, choose
 
         require_comparable(task := make_task(**arguments)[0])
     chooser = partial(choose, task, work_dir=work_dir)
@@ -104,7 +104,7 @@ def report(
         _prepare_opponents(target)
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
-        from sdtvm.bench.comparison import require_comparable
+        from sdtvm.baselines.comparison import require_comparable
         from sdtvm.report import Report, compared, kept_session
 
         task, arguments = task_sharing_matrices(arguments)
@@ -134,14 +134,14 @@ def report(
 
 
 def _prepare_opponents(target: str | None) -> None:
-    from sdtvm.target import as_target
+    from sdtvm.machine.target import as_target
 
     if as_target(target).is_gpu:
         let_torch_in()
 
 
 def _times(comparison: Comparison) -> list[str]:
-    from sdtvm.tuning.progress import duration
+    from sdtvm.errors.text import duration
 
     rows = {"sdtvm": f"{duration(comparison.seconds):>9}"}
     for name, seconds in comparison.opponents.items():
@@ -152,7 +152,7 @@ def _times(comparison: Comparison) -> list[str]:
 
 
 def _verdict(comparison: Comparison) -> dict[str, str]:
-    from sdtvm.tuning.progress import duration
+    from sdtvm.errors.text import duration
 
     set_up = f"{duration(comparison.set_up_seconds)} to {'tune and ' * bool(comparison.choice.record)}build"
     if not comparison.opponents:

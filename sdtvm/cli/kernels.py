@@ -24,7 +24,7 @@ from sdtvm.cli.options import (
 from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
 from sdtvm.errors import InputError
-from sdtvm.outputs import EXPORT
+from sdtvm.storage.outputs import EXPORT
 
 
 def inspect(
@@ -40,10 +40,10 @@ def inspect(
     """Show a matrix's features, and which strategies fit it, the likeliest first. Nothing is measured."""
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
-        from sdtvm.explain import number
+        from sdtvm.planning.explain import number
+        from sdtvm.planning.planner import Planner
+        from sdtvm.planning.space import TaskSpace
         from sdtvm.task import make_task
-        from sdtvm.tuning.planner import Planner
-        from sdtvm.tuning.space import TaskSpace
 
         task = make_task(**arguments)[0]
         planner = Planner(space := TaskSpace(task))

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sdtvm.arguments import as_path
-from sdtvm.cache import require_writable
 from sdtvm.errors import InputError
-from sdtvm.text import escaped
+from sdtvm.errors.arguments import as_path
+from sdtvm.errors.text import escaped
+from sdtvm.storage.cache import require_writable
 
 
 def show(as_json: bool, result: dict[str, Any], lines: Iterable[str]) -> None:

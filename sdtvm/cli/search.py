@@ -14,8 +14,8 @@ from sdtvm.cli.cache_files import WEIGHTS
 from sdtvm.cli.options import JsonOption, OverwriteOption, TargetOption
 from sdtvm.cli.output import require_output, show, working
 from sdtvm.errors import Error, InputError
-from sdtvm.outputs import require_replaceable
-from sdtvm.text import escaped
+from sdtvm.errors.text import escaped
+from sdtvm.storage.outputs import require_replaceable
 
 
 def serve(
@@ -25,8 +25,8 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 0,
 ) -> None:
     """Measure candidates for tuning sessions elsewhere. They need the secret in the file that it names."""
-    from sdtvm.tuning import serve as server
-    from sdtvm.tuning.tracker import Address
+    from sdtvm.measure import serve as server
+    from sdtvm.measure.tracker import Address
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -46,8 +46,8 @@ def collect(
     as_json: JsonOption = False,
 ) -> None:
     """Time the plans of many tasks on this machine, to train on."""
-    from sdtvm.machine import require_device
-    from sdtvm.target import as_target
+    from sdtvm.machine.devices import require_device
+    from sdtvm.machine.target import as_target
     from sdtvm.tuning import collect as collector
 
     require_device(machine := as_target(target))

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sdtvm
-from sdtvm.arguments import as_path
 from sdtvm.cli.output import require_output, working
 from sdtvm.errors import InputError
-from sdtvm.outputs import Kind, require_replaceable
+from sdtvm.errors.arguments import as_path
+from sdtvm.storage.outputs import Kind, require_replaceable
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from sdtvm.planning.history import History
     from sdtvm.task import Task
-    from sdtvm.tuning.history import History
 
 
 def read_arguments(
@@ -39,7 +39,7 @@ def read_arguments(
 
 
 def _read(file: Path, columns: list[str | int] | None, variable: str | None, dtype: str | None) -> csr_array:
-    from sdtvm.matrix.read import read_as_written
+    from sdtvm.io.read import read_as_written
 
     if dtype is None:
         return read_as_written(file, columns, variable)
@@ -68,7 +68,7 @@ def task_sharing_matrices(arguments: dict[str, Any]) -> tuple[Task, dict[str, An
 
 def output_for(file: Path, out: Path, work_dir: Path | None, kind: Kind, overwrite: bool) -> Path:
     """Even `overwrite` spares the matrix and the session's files, which may not exist yet."""
-    from sdtvm.tuning.work_folder import WINNERS
+    from sdtvm.planning.work_folder import WINNERS
 
     out = require_output(out, as_path("the matrix file", file))
     if work_dir:
@@ -104,8 +104,8 @@ def summary(facts: dict[str, Any], plan: sdtvm.Plan) -> dict[str, str]:
 
 def tuning_of(history: History) -> tuple[dict[str, Any], dict[str, str]]:
     """A session's figures, and the same in words."""
-    from sdtvm.tuning.progress import duration
-    from sdtvm.tuning.records import Record
+    from sdtvm.errors.text import duration
+    from sdtvm.planning.records import Record
 
     record, failed = Record.of(history), sum(trial.error is not None for trial in history.trials)
     figures = {

@@ -7,7 +7,7 @@ from functools import partial
 
 from scipy.sparse import csr_array
 
-from sdtvm.matrix.generate import (
+from sdtvm.testing.generate import (
     block_sparse,
     block_stencil,
     community_graph,

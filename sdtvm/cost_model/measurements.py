@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import InputError
-from sdtvm.journal import parse_lines
 from sdtvm.matrix.features import NAMES, Features
 from sdtvm.plan import Hardware, Plan, Settings, Tiling
 from sdtvm.runtime.limits import Limits
+from sdtvm.storage.journal import parse_lines
 
 FORMAT = 1
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sdtvm.cache import Folder, cache_dir, write_atomically
 from sdtvm.cost_model.energy import EnergyModel
 from sdtvm.cost_model.forest import Forest
 from sdtvm.errors import InputError
 from sdtvm.runtime.limits import Limits
+from sdtvm.storage.cache import Folder, cache_dir, write_atomically
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("shipped")

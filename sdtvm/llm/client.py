@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from sdtvm.errors.text import one_line
 from sdtvm.llm.proposal import SCHEMA
-from sdtvm.text import one_line
-from sdtvm.tuning.station import in_background
+from sdtvm.measure.station import in_background
 
 Message = dict[str, str]
 

@@ -11,7 +11,6 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
-from sdtvm.cache import Folder, code_folder, write_atomically
 from sdtvm.errors import Error
 from sdtvm.llm.client import Client, Message, NoReply, Reply, estimate_tokens
 from sdtvm.llm.court import Court, Verdict
@@ -21,12 +20,14 @@ from sdtvm.llm.prompt import feedback, opening_prompt
 from sdtvm.llm.proposal import BadReply, Proposal
 from sdtvm.llm.sandbox import Failure
 from sdtvm.llm.transcript import Round, Transcript, Usage, read_replies
+from sdtvm.measure.parts import Proposer
 from sdtvm.plan import Plan, Settings, Tiling
+from sdtvm.planning.history import History
+from sdtvm.planning.stored import task_key
+from sdtvm.planning.trials import Trial
+from sdtvm.planning.work_folder import TRANSCRIPT, WINNERS, WorkFolder
+from sdtvm.storage.cache import Folder, code_folder, write_atomically
 from sdtvm.strategy import loader
-from sdtvm.tuning.history import History
-from sdtvm.tuning.parts import Proposer, Trial
-from sdtvm.tuning.stored import task_key
-from sdtvm.tuning.work_folder import TRANSCRIPT, WINNERS, WorkFolder
 
 # By which a proposal must beat the best so far. Within that it may be luck, and the library is better tested.
 _GPU_MARGIN, _CPU_MARGIN = 0.03, 0.05

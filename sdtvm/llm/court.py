@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 
+from sdtvm.compiler.jobs import Operands
 from sdtvm.errors import TuningError
 from sdtvm.llm.examiner import Examiner, Timing
 from sdtvm.llm.handover import OWN, Build, Setting
@@ -24,14 +25,13 @@ from sdtvm.llm.proposal import Proposal
 from sdtvm.llm.samples import sample_tasks
 from sdtvm.llm.sandbox import Allowance, Failure, Sandbox
 from sdtvm.llm.workshop import MOST_PLANS, Workshop, make_build
+from sdtvm.measure.description import check_helpers
+from sdtvm.measure.station import START_SECONDS, patience_with
+from sdtvm.measure.temporary import require_room, temporary_folder
 from sdtvm.plan import Plan
+from sdtvm.storage.temporary import writing
 from sdtvm.strategy.loader import file_of, strategies
 from sdtvm.task import Task
-from sdtvm.temporary import writing
-from sdtvm.tuning.builder import Operands
-from sdtvm.tuning.description import check_helpers
-from sdtvm.tuning.station import START_SECONDS, patience_with
-from sdtvm.tuning.temporary import require_room, temporary_folder
 
 _HEAT_TURNS, _FINAL_TURNS = 3, 15  # the fastest is timed anew, since luck has a part in being the fastest
 _MOST_INHERITED = 64  # measured plans that the workshop is told of

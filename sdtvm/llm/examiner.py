@@ -7,20 +7,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from sdtvm.compiler.jobs import Operands
+from sdtvm.compiler.machine_code import resources, source_digest
 from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.samples import is_affordable
 from sdtvm.llm.sandbox import Announce
 from sdtvm.llm.seals import SealingDevice
 from sdtvm.llm.strict_check import StrictChecker, StrictSpgemmChecker, require_no_globals
-from sdtvm.machine import open_device
+from sdtvm.machine.devices import open_device
+from sdtvm.measure.benches import RowWiseBench, SpgemmBench
+from sdtvm.measure.floor import least_bytes, streaming_seconds
+from sdtvm.measure.parts import Job
 from sdtvm.plan import Plan
 from sdtvm.runtime.device import Device
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.benches import RowWiseBench, SpgemmBench
-from sdtvm.tuning.builder import Operands
-from sdtvm.tuning.floor import least_bytes, streaming_seconds
-from sdtvm.tuning.machine_code import resources, source_digest
-from sdtvm.tuning.parts import Job
 
 _HOPELESS = 2  # times the library's best
 

@@ -13,13 +13,13 @@ from typing import Any
 
 import tvm_ffi
 
+from sdtvm.compiler.jobs import Operands
 from sdtvm.ops import SPGEMM
 from sdtvm.ops.algebra import SUM_PRODUCT
 from sdtvm.ops.operator import SPMM, SPMV
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import StrategyFile
 from sdtvm.task import Task
-from sdtvm.tuning.builder import Operands
 
 OWN = "the task's matrix"
 

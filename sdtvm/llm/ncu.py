@@ -14,8 +14,8 @@ from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
 from sdtvm.llm.examiner import Examiner
+from sdtvm.measure import child
 from sdtvm.runtime.binary import Binary
-from sdtvm.tuning import child
 
 _SECTIONS = ("SpeedOfLight", "Occupancy", "MemoryWorkloadAnalysis", "SchedulerStats", "WarpStateStats")
 _COLUMNS = ("Kernel Name", "Metric Name", "Metric Value", "Metric Unit")

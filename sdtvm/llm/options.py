@@ -7,10 +7,10 @@ from dataclasses import KW_ONLY, dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from sdtvm.arguments import as_count, as_flag, as_path
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.arguments import as_count, as_flag, as_path
 from sdtvm.llm import isolation
-from sdtvm.tuning.station import as_seconds
+from sdtvm.measure.station import as_seconds
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from sdtvm import ir
-from sdtvm.compiler import lower
+from sdtvm.compiler.jobs import Operands
+from sdtvm.compiler.lowering import lower
+from sdtvm.compiler.machine_code import resources
+from sdtvm.errors.text import duration, printable
 from sdtvm.llm.client import Message
 from sdtvm.llm.court import Verdict
 from sdtvm.llm.reference import reference
 from sdtvm.plan import Plan
+from sdtvm.planning.trials import Trial
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import file_of, find
 from sdtvm.strategy.reordering import as_ordered
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.text import printable
-from sdtvm.tuning.builder import Operands
-from sdtvm.tuning.machine_code import resources
-from sdtvm.tuning.parts import Trial
-from sdtvm.tuning.progress import duration
 
 _BEST_PLANS = 6  # and beyond those, the best of each other strategy
 _MOST_LISTING = 14_000  # characters

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from hashlib import sha256
 
-from sdtvm.text import encodable, one_line
+from sdtvm.errors.text import encodable, one_line
 
 KINDS = ("primitive", "intrinsic", "strategy")
 _FIELDS = ["idea", "kind", "name", "code"]

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from sdtvm.compiler.jobs import Operands
 from sdtvm.llm.handover import OWN
 from sdtvm.matrix import Pattern, as_matrix
-from sdtvm.matrix.awkward import AWKWARD, shuffled, with_lengths
-from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS
 from sdtvm.plan import Plan
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.builder import Operands
+from sdtvm.testing.awkward import AWKWARD, shuffled, with_lengths
+from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS
 
 _PIECE_ENTRIES = 50_000
 _PAST_16_BITS = 70_000

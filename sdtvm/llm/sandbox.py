@@ -21,10 +21,10 @@ from typing import Any
 import psutil
 
 from sdtvm.errors import TuningError
+from sdtvm.errors.text import one_line, printable
 from sdtvm.llm import isolation
-from sdtvm.temporary import writing
-from sdtvm.text import one_line, printable
-from sdtvm.tuning import child
+from sdtvm.measure import child
+from sdtvm.storage.temporary import writing
 
 Announce = Callable[..., None]
 """By which a service names the stage that it begins, and optionally the place."""

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.measure.check import WrongAnswer
+from sdtvm.measure.guards import GuardedDevice
 from sdtvm.runtime.device import Device, Memory
-from sdtvm.tuning.check import WrongAnswer
-from sdtvm.tuning.guards import GuardedDevice
 
 
 class SealingDevice(GuardedDevice):

@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from sdtvm.compiler.jobs import Operands
+from sdtvm.compiler.machine_code import global_variables
 from sdtvm.llm.handover import Build
 from sdtvm.llm.seals import SealingDevice
+from sdtvm.measure.check import POISON, Case, Checker, WrongAnswer
+from sdtvm.measure.description import check_spec
+from sdtvm.measure.spgemm_check import Reference, SpgemmChecker
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Memory
 from sdtvm.runtime.executable import Executable
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.builder import Operands
-from sdtvm.tuning.check import POISON, Case, Checker, WrongAnswer
-from sdtvm.tuning.description import check_spec
-from sdtvm.tuning.machine_code import global_variables
-from sdtvm.tuning.spgemm_check import Reference, SpgemmChecker
 
 _REPEATS = 3
 _SCALINGS = (-0.5, 2.0), (-0.5, 0.0), (1.0, 1.0)  # a kernel may have a shortcut for alpha=1 or for beta=0

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import NamedTuple, get_type_hints
 
 from sdtvm.errors import InputError
-from sdtvm.journal import Journal
+from sdtvm.errors.text import encodable
 from sdtvm.llm.client import Message, Reply
 from sdtvm.llm.proposal import without_reasoning
-from sdtvm.text import encodable
-from sdtvm.tuning.stored import FORMAT, Fields, require_format
+from sdtvm.planning.stored import FORMAT, Fields, require_format
+from sdtvm.storage.journal import Journal
 
 
 @dataclass(frozen=True)

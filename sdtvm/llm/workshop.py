@@ -9,18 +9,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from sdtvm.compiler import lower
+from sdtvm.compiler.jobs import Operands, compilations
+from sdtvm.compiler.lowering import lower
 from sdtvm.errors import InputError, Refusal
 from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.samples import sample_operands
 from sdtvm.llm.sandbox import Announce
 from sdtvm.passes import walk_of
 from sdtvm.plan import Plan
+from sdtvm.planning.fit import require_fit, serving
 from sdtvm.strategy import Refinement, loader
 from sdtvm.strategy.reordering import as_ordered, pack_in_order
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.builder import Operands, compilations
-from sdtvm.tuning.fit import require_fit, serving
 
 MOST_PLANS = 6
 

@@ -1,4 +1,4 @@
-"""Sparse matrices: reading them, checking them, and the one form that the compiler sees."""
+"""Sparse matrices: checking them, and the one form that the compiler sees."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,12 +8,11 @@ from sdtvm.matrix.csr import MAX_INDEX, Indices, Matrix, Pattern
 if TYPE_CHECKING:
     from sdtvm.matrix.convert import as_matrix
     from sdtvm.matrix.grouping import transpose
-    from sdtvm.matrix.read import read_matrix
 
-__all__ = ["MAX_INDEX", "Indices", "Matrix", "Pattern", "as_matrix", "read_matrix", "transpose"]
+__all__ = ["MAX_INDEX", "Indices", "Matrix", "Pattern", "as_matrix", "transpose"]
 
 # Imported on first use: they need SciPy, and a loaded export does not.
-_MODULES = {"as_matrix": "convert", "read_matrix": "read", "transpose": "grouping"}
+_MODULES = {"as_matrix": "convert", "transpose": "grouping"}
 
 
 def __getattr__(name: str) -> Any:

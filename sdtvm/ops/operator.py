@@ -13,7 +13,6 @@ from pathlib import Path
 import tvm
 from tvm import tirx
 
-from sdtvm.cache import Folder, cached
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.ops.algebra import SUM_PRODUCT, Algebra, Formula
@@ -24,6 +23,7 @@ from sdtvm.ops.sddmm import sddmm
 from sdtvm.ops.spgemm import spgemm
 from sdtvm.ops.spmm import spmm
 from sdtvm.ops.spmv import spmv
+from sdtvm.storage.cache import Folder, cached
 
 
 class Operator:

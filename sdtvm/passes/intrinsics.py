@@ -7,6 +7,7 @@ from tvm.backend.cuda.op import cuda_func_call
 from tvm.ir import Expr, TensorLoad
 
 from sdtvm import ir
+from sdtvm.ir.intrinsics import barrier as barrier
 from sdtvm.plan import WARP
 
 _LAST_TO_ARRIVE = """
@@ -69,11 +70,6 @@ def pin_shared(element: TensorLoad) -> Expr:
 def shuffle_xor(value: Expr, distance: int) -> Expr:
     """The value held by the thread of this warp whose number differs by the bit `distance`."""
     return tirx.op.tvm_warp_shuffle_xor(ir.const(0xFFFFFFFF, "uint32"), value, distance, WARP, WARP)
-
-
-def barrier() -> tirx.Stmt:
-    """Wait for all threads of the block."""
-    return tirx.Evaluate(tirx.op.tvm_storage_sync("shared"))
 
 
 def last_to_arrive(arrivals: TensorLoad, expected: Expr) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from sdtvm.tuning.parts import Trial
+from sdtvm.planning.trials import Trial
 
 _MARGIN = 1.12  # a factor of time, kept free above the slowest trial and below the fastest
 _MOST_TICKS = 7

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.accumulators import Accumulator
+from sdtvm.codegen.spgemm import Accumulator
 from sdtvm.formats.packing import part_names
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import Plan

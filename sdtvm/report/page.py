@@ -12,24 +12,23 @@ import jinja2
 import numpy as np
 
 import sdtvm
-from sdtvm.bench.comparison import Comparison
-from sdtvm.cache import write_atomically
+from sdtvm.baselines.comparison import Comparison
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import InputError
-from sdtvm.explain import Reasons, number
+from sdtvm.errors.text import duration, times
 from sdtvm.llm.transcript import Round
 from sdtvm.matrix import Pattern
+from sdtvm.planning.choice import best_of
+from sdtvm.planning.explain import Reasons, number
+from sdtvm.planning.history import History
+from sdtvm.planning.records import Record
+from sdtvm.planning.space import TaskSpace
 from sdtvm.report.curve import Curve, curve
 from sdtvm.report.division import Division, Part, divisions
 from sdtvm.report.picture import Picture, colours, picture
 from sdtvm.report.pipeline import Pipeline, pipeline
 from sdtvm.report.row_lengths import LengthClass, length_classes
-from sdtvm.text import times
-from sdtvm.tuning.choice import best_of
-from sdtvm.tuning.history import History
-from sdtvm.tuning.progress import duration
-from sdtvm.tuning.records import Record
-from sdtvm.tuning.space import TaskSpace
+from sdtvm.storage.cache import write_atomically
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from tvm.ir import IRModule
 from tvm.ir.instrument import pass_instrument
 
 from sdtvm import ir, passes
-from sdtvm.compiler import compile_plan, compile_spgemm, lower
+from sdtvm.compiler.jobs import Operands
+from sdtvm.compiler.lowering import compile_plan, compile_spgemm, lower
 from sdtvm.plan import Plan
 from sdtvm.report.division import summary_of
 from sdtvm.strategy import mapping
@@ -19,7 +20,6 @@ from sdtvm.strategy.direct import Direct
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.tensor_cores import TensorCores
 from sdtvm.task import SpgemmTask, Task
-from sdtvm.tuning.builder import Operands
 
 _OURS = "sdtvm."  # the start of our passes' names. TVM's own run inside them, or merely list them
 

@@ -6,16 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sdtvm.bench.comparison import Comparison, compare, require_comparable
+from sdtvm.baselines.comparison import Comparison, compare, require_comparable
 from sdtvm.errors import Refusal
 from sdtvm.llm.transcript import Round, Transcript
 from sdtvm.matrix.memo import forget_large_results
+from sdtvm.planning.choice import best_of
+from sdtvm.planning.history import History
+from sdtvm.planning.planner import first_plan
+from sdtvm.planning.stored import key_of
+from sdtvm.planning.work_folder import TRANSCRIPT, WorkFolder
 from sdtvm.task import Task
-from sdtvm.tuning.choice import best_of
-from sdtvm.tuning.history import History
-from sdtvm.tuning.planner import first_plan
-from sdtvm.tuning.stored import key_of
-from sdtvm.tuning.work_folder import TRANSCRIPT, WorkFolder
 
 
 class Kept(NamedTuple):

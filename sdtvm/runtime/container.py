@@ -16,9 +16,9 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
-from sdtvm.cache import write_atomically
 from sdtvm.errors import InputError
-from sdtvm.outputs import EXPORT_MAGIC
+from sdtvm.storage.cache import write_atomically
+from sdtvm.storage.outputs import EXPORT_MAGIC
 
 FORMAT = 1
 

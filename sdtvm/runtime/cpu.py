@@ -15,10 +15,10 @@ import psutil
 from numpy.typing import NDArray
 
 from sdtvm.errors import DeviceError
+from sdtvm.errors.shortage import no_room
 from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
-from sdtvm.runtime.shortage import no_room
 
 CACHE_LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from sdtvm.errors import InputError
+from sdtvm.errors.shortage import on_host
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.shortage import on_host
 
 Launch = Callable[..., None]
 

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.shortage import no_room
 from sdtvm.matrix.dtypes import FULL, HALF, dtype_name
-from sdtvm.runtime.shortage import no_room
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 Shape = tuple[int, ...]

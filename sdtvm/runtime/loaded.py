@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from sdtvm.arguments import as_path
 from sdtvm.errors import MALFORMED, DeviceError, Error, InputError
+from sdtvm.errors.arguments import as_path
+from sdtvm.errors.shortage import on_host
 from sdtvm.matrix.canonical import Canonical
 from sdtvm.matrix.csr import Pattern
 from sdtvm.matrix.dtypes import numpy_dtype
@@ -29,7 +30,6 @@ from sdtvm.runtime.needs import Needs
 from sdtvm.runtime.new_values import NewValues
 from sdtvm.runtime.packing import PackedPart, Packing
 from sdtvm.runtime.sddmm_kernel import RuntimeSddmm
-from sdtvm.runtime.shortage import on_host
 from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
 from sdtvm.runtime.spgemm_packing import Bins, ProductMap, SpgemmPacking

@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdtvm.arguments import as_ordinal
 from sdtvm.errors import DeviceError, InputError
+from sdtvm.errors.arguments import as_ordinal
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.gpu import open_gpu

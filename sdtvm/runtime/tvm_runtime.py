@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from sdtvm.errors import DeviceError
-from sdtvm.temporary import folder_for_code
+from sdtvm.storage.temporary import folder_for_code
 
 # An argument is a TVMFFIAny: one of these kinds, 4 bytes of zeros, and a value of 8 bytes.
 INTEGER, _BOOLEAN, REAL, _TEXT = 1, 2, 3, 8

@@ -1,6 +1,7 @@
 """What a strategy file imports. See docs/strategies.md."""
 
-from sdtvm import accumulators, emit, intrinsics, ir, passes
+from sdtvm import ir, passes
+from sdtvm.codegen import spgemm as accumulators
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
     PADDING,
@@ -21,7 +22,9 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
-from sdtvm.intrinsics import Intrinsic
+from sdtvm.ir import emit, intrinsics
+from sdtvm.ir.intrinsics import Intrinsic
+from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.similarity import reuse
 from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
@@ -47,7 +50,6 @@ from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
 from sdtvm.strategy.tensor_cores import TensorCores
 from sdtvm.strategy.tiles import Tiles
-from sdtvm.target import Target
 from sdtvm.task import SpgemmTask, Task
 
 VERSION = 1

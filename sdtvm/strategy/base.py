@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import ClassVar, Generic, TypeVar
 
 from sdtvm.errors import Refusal
+from sdtvm.machine.target import Target
 from sdtvm.plan import WARP, Plan
 from sdtvm.runtime.limits import Limits
-from sdtvm.target import Target
 from sdtvm.task import Task
 
 LONG_SHOT = 0.005

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from sdtvm.backends.llvm import vector_bytes
+from sdtvm.machine.processor import vector_bytes
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
 from sdtvm.strategy.regret import Regrets, power_of_two_above
 from sdtvm.task import SddmmTask, Task

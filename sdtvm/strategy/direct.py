@@ -8,15 +8,16 @@ from functools import cache, partial
 from tvm import tirx
 from tvm.ir import Expr, IRModule, TensorLoad, Var
 
-from sdtvm import emit, ir, passes
-from sdtvm.emit import Array, Int
+from sdtvm import ir, passes
+from sdtvm.ir import emit
+from sdtvm.ir.emit import Array, Int
+from sdtvm.machine.target import Target
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import Scope, nest
 from sdtvm.passes.intrinsics import last_to_arrive
 from sdtvm.plan import Plan, Tiling
 from sdtvm.runtime.packing import ROW_ORDER
 from sdtvm.strategy.row_wise import Strategy, lower_parts
-from sdtvm.target import Target
 
 
 class Frame:

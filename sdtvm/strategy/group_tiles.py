@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from sdtvm.codegen.tensor_core import GROUP, GROUP_WARPS, GroupPart, GroupShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
+from sdtvm.machine.target import Target
 from sdtvm.plan import Hardware, Plan
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering
 from sdtvm.strategy.tiles import Tiles
-from sdtvm.target import Target
 from sdtvm.task import Task
-from sdtvm.tensor import GROUP, GROUP_WARPS, GroupPart, GroupShape
 
 _CAPABILITY = 90
 _THREADS = 2 * GROUP

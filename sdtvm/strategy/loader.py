@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from sdtvm.cache import (
+from sdtvm.errors import InputError
+from sdtvm.storage.cache import (
     Folder,
     cache_dir,
     code_folder,
@@ -22,7 +23,6 @@ from sdtvm.cache import (
     work_folder_conflict,
     write_atomically,
 )
-from sdtvm.errors import InputError
 from sdtvm.strategy.base import BaseStrategy
 
 _PACKAGE = Path(__file__).resolve().parents[1]

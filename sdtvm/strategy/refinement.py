@@ -9,10 +9,10 @@ from typing import Any
 from tvm import tirx
 from tvm.ir import Expr, IRModule
 
+from sdtvm.machine.target import Target
 from sdtvm.plan import Plan
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.spgemm import SpgemmStrategy
-from sdtvm.target import Target
 
 Rewrite = Callable[[tirx.PrimFunc, Plan, Target], tirx.PrimFunc]
 

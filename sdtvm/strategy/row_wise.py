@@ -13,13 +13,13 @@ from tvm.ir import Expr, IRModule
 from sdtvm import formats, passes
 from sdtvm.errors import Refusal
 from sdtvm.formats import Format
+from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import LOAD_BYTES, WARP, Plan, Tiling
 from sdtvm.runtime.device import STATIC_SHARED_BYTES
 from sdtvm.runtime.packing import Packing
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.mapping import map_to_cores, map_to_grid
-from sdtvm.target import Target
 from sdtvm.task import SddmmTask, Task
 
 MAX_GROWTH = 4.0

@@ -9,8 +9,8 @@ from tvm.ir import Expr, IRModule
 
 from sdtvm import passes
 from sdtvm.formats import Format
+from sdtvm.machine.target import Target
 from sdtvm.plan import Plan
-from sdtvm.target import Target
 
 
 def lower_sddmm(

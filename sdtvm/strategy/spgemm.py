@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from sdtvm.accumulators import Accumulator, Finder, Placer, SharedMasks
-from sdtvm.accumulators.kernel import PhaseKernel
-from sdtvm.accumulators.replay import ReplayKernel
+from sdtvm.codegen.spgemm import Accumulator, Finder, Placer, SharedMasks
+from sdtvm.codegen.spgemm.kernel import PhaseKernel
+from sdtvm.codegen.spgemm.replay import ReplayKernel
 from sdtvm.errors import Refusal
 from sdtvm.formats.bins import LEAST_ROOM, pack_bins, with_empty_rows
 from sdtvm.formats.product_map import MOST_THREADS, map_products
 from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
+from sdtvm.machine.target import Target
 from sdtvm.matrix import MAX_INDEX, Indices
 from sdtvm.matrix.product import Product, RowAnalysis
 from sdtvm.plan import WARP, Plan, require_count, require_power_of_two
@@ -22,7 +23,6 @@ from sdtvm.runtime.cpu import usable_cores
 from sdtvm.runtime.spgemm_packing import PHASES, SPARE_VALUES, Bins, SpgemmPacking, tile_count
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.spgemm_guesses import MOST_CPU_ROOMS, spare_workspace, spgemm_plans, staging_bytes
-from sdtvm.target import Target
 from sdtvm.task import SpgemmTask
 
 _MOST_WORKSPACE = 64 << 20  # bytes; it is enough to fill a GPU with shares, and slices do the rest

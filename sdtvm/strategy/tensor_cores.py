@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 from tvm.ir import Expr, IRModule
 
 from sdtvm import passes
+from sdtvm.codegen.tensor_core import LEAST_WIDTH, BlockShape, TensorPart
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.blocks import rows_of_groups, sample_rows
+from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.ops import RowWise
 from sdtvm.plan import Hardware, Plan, Settings, require_count
@@ -22,9 +24,7 @@ from sdtvm.strategy.guesses import guesses
 from sdtvm.strategy.row_wise import lower_parts, partials_bytes
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
 from sdtvm.strategy.tensor_guesses import TensorGuess, tensor_guesses
-from sdtvm.target import Target
 from sdtvm.task import Task
-from sdtvm.tensor import LEAST_WIDTH, BlockShape, TensorPart
 
 _FIRST_ARCH = 80  # with asynchronous copies, TF32 and the sparse instruction
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from sdtvm.codegen.tensor_core import LEAST_WIDTH, BlockShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.plan import WARP, Hardware, Tiling
@@ -14,7 +15,6 @@ from sdtvm.strategy.choices import gpu_vector
 from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
-from sdtvm.tensor import LEAST_WIDTH, BlockShape
 
 _OFFERED = 32
 _MAX_BLOCKS = 32  # of one multiprocessor

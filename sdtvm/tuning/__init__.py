@@ -1,1 +1,1 @@
-"""Choosing among plans: listing, building, checking and measuring them."""
+"""The search for a task's fastest plan."""

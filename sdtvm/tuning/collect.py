@@ -17,16 +17,16 @@ from sdtvm.cost_model.families import FAMILIES
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import Error, InputError, Refusal
-from sdtvm.journal import Journal
-from sdtvm.machine import limits_of
-from sdtvm.matrix import read_matrix
+from sdtvm.io.read import read_matrix
+from sdtvm.machine.devices import limits_of
+from sdtvm.machine.target import Target
+from sdtvm.measure.pool import Pool
+from sdtvm.measure.temporary import temporary_folder
+from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.cpu import usable_cores
-from sdtvm.target import Target
+from sdtvm.storage.journal import Journal
 from sdtvm.task import make_task
-from sdtvm.tuning.pool import Pool
-from sdtvm.tuning.space import TaskSpace
 from sdtvm.tuning.sweep import Sweep, sampled_plans
-from sdtvm.tuning.temporary import temporary_folder
 
 Options = dict[str, Any]
 

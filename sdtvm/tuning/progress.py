@@ -7,15 +7,10 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sdtvm.tuning.history import History
-from sdtvm.tuning.parts import Trial
+from sdtvm.errors.text import duration
+from sdtvm.planning.history import History
+from sdtvm.planning.trials import Trial
 from sdtvm.tuning.tuner import Budget, Callback
-
-
-def duration(seconds: float) -> str:
-    seconds = float(f"{seconds:.3g}")
-    scale, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "us"))
-    return f"{seconds / scale:.3g} {unit}" if seconds < 100 else f"{seconds:,.0f} s"
 
 
 @contextmanager

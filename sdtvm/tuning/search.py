@@ -16,8 +16,8 @@ from operator import attrgetter
 
 from sdtvm.cost_model.space import Branch
 from sdtvm.plan import Plan
+from sdtvm.planning.planner import LEADERS, Planner
 from sdtvm.tuning.mutation import neighbours
-from sdtvm.tuning.planner import LEADERS, Planner
 
 _TRIALS_PER_BRANCH = 10  # until another opens
 _SHARPNESS = 10  # a branch that is 7% slower gets half the trials

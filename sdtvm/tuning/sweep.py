@@ -12,22 +12,22 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sdtvm.cache import cached
+from sdtvm.compiler.jobs import compilations
+from sdtvm.compiler.machine_code import identity, resources
 from sdtvm.cost_model.measurements import Timing
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import CompileError, DeviceError, TuningError
+from sdtvm.measure.benches import open_bench
+from sdtvm.measure.description import describe
+from sdtvm.measure.parts import Job
+from sdtvm.measure.temporary import require_room, temporary_folder
 from sdtvm.plan import Plan
+from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.binary import Binary
+from sdtvm.storage.cache import cached
+from sdtvm.storage.temporary import writing
 from sdtvm.strategy.loader import find
 from sdtvm.task import SpgemmTask
-from sdtvm.temporary import writing
-from sdtvm.tuning.benches import open_bench
-from sdtvm.tuning.builder import compilations
-from sdtvm.tuning.description import describe
-from sdtvm.tuning.machine_code import identity, resources
-from sdtvm.tuning.parts import Job
-from sdtvm.tuning.space import TaskSpace
-from sdtvm.tuning.temporary import require_room, temporary_folder
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 # The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.

@@ -11,18 +11,19 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from sdtvm.compiler.machine_code import identity, is_worth_timing, resources
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import TuningError
+from sdtvm.measure.measuring import measure
+from sdtvm.measure.parts import Builder, Job, Proposer, Runner
 from sdtvm.plan import Plan
+from sdtvm.planning.history import History
+from sdtvm.planning.planner import Planner
+from sdtvm.planning.space import TaskSpace
+from sdtvm.planning.trials import Database, Trial
 from sdtvm.runtime.binary import Binary
-from sdtvm.tuning.history import History
-from sdtvm.tuning.machine_code import identity, is_worth_timing, resources
-from sdtvm.tuning.measuring import measure
-from sdtvm.tuning.parts import Builder, Database, Job, Proposer, Runner, Trial
-from sdtvm.tuning.planner import Planner
 from sdtvm.tuning.search import Search, round_size
-from sdtvm.tuning.space import TaskSpace
 
 Callback = Callable[[Any, Trial], object]
 """Called with the task's session and each new trial."""

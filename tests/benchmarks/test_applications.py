@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.cg import Solve, cg_report, poisson, solve_both
-from sdtvm.matrix.generate import community_graph
+from sdtvm.testing.generate import community_graph
 
 GRAPH = community_graph(300, mean_degree=6, max_degree=40, communities=3)
 

@@ -5,12 +5,12 @@ from functools import partial
 from benchmarks import left_out
 from benchmarks.rig import Rig, TurnRunner, Turns
 from benchmarks.speed import Contest
-from sdtvm.bench.numerics import Numerics
+from sdtvm.baselines.numerics import Numerics
 from sdtvm.cost_model.weights import SHIPPED, Weights
-from sdtvm.matrix.generate import rmat
-from sdtvm.target import as_target
-from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.planner import Planner
+from sdtvm.machine.target import as_target
+from sdtvm.measure.builder import LocalBuilder
+from sdtvm.planning.planner import Planner
+from sdtvm.testing.generate import rmat
 
 
 def test_each_family_is_trained_once_and_without_its_own_tasks(monkeypatch, tmp_path):

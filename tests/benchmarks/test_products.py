@@ -10,11 +10,11 @@ import sdtvm
 from benchmarks.product_report import product_report
 from benchmarks.products import Call, ProductContest, ProductResult, ValuesCall
 from benchmarks.rig import Rig
-from sdtvm.matrix.awkward import with_lengths
-from sdtvm.matrix.awkward_pairs import distinct
-from sdtvm.target import as_target
-from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.runner import LocalRunner
+from sdtvm.machine.target import as_target
+from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.runner import LocalRunner
+from sdtvm.testing.awkward import with_lengths
+from sdtvm.testing.awkward_pairs import distinct
 from tests.support.backends import BACKENDS
 from tests.support.products import product_of
 

@@ -10,7 +10,7 @@ import sdtvm
 from benchmarks.__main__ import app
 from benchmarks.proposals import Outcome, Rematch, converse, proposal_report, rematch
 from sdtvm.llm.transcript import Round
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 from tests.support.parts import FakeBuilder, FakeRunner, fake_tune
 from tests.support.proposals import SLOW
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from benchmarks.__main__ import app
 from benchmarks.report import report
 from benchmarks.speed import Result
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 from tests.support.plans import three_parts
 
 

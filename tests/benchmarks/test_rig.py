@@ -10,12 +10,12 @@ import pytest
 from benchmarks.products import ProductContest
 from benchmarks.rig import Lost, Rig, TurnRunner, Turns, on_rigs
 from benchmarks.speed import Contest
-from sdtvm.bench.numerics import Numerics
-from sdtvm.matrix.generate import rmat
-from sdtvm.target import as_target
+from sdtvm.baselines.numerics import Numerics
+from sdtvm.machine.target import as_target
+from sdtvm.measure.benches import Bench
+from sdtvm.measure.builder import LocalBuilder
 from sdtvm.task import make_task
-from sdtvm.tuning.benches import Bench
-from sdtvm.tuning.builder import LocalBuilder
+from sdtvm.testing.generate import rmat
 from tests.support.backends import BACKENDS
 
 

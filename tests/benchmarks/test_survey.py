@@ -11,12 +11,13 @@ from benchmarks.__main__ import app
 from benchmarks.packing import packing
 from benchmarks.survey import Entrant, Standings, Survey
 from benchmarks.survey_report import survey_report
-from sdtvm.bench.numerics import Numerics
-from sdtvm.matrix import generate
+from sdtvm.baselines.numerics import Numerics
+from sdtvm.machine.target import as_target
+from sdtvm.measure.parts import Runner
 from sdtvm.plan import Plan
+from sdtvm.planning.trials import Trial
 from sdtvm.strategy import Strategy, strategies
-from sdtvm.target import as_target
-from sdtvm.tuning.parts import Runner, Trial
+from sdtvm.testing import generate
 from tests.support.plans import three_parts
 
 ROW_WISE = [strategy.name for strategy in strategies() if isinstance(strategy, Strategy)]

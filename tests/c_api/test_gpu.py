@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed
-from sdtvm.matrix.awkward_pairs import uneven_pair
 from sdtvm.runtime import container
+from sdtvm.testing.awkward import even, mixed
+from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.c_api.binding import CPU, Failure
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand

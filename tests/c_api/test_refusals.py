@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even
-from sdtvm.matrix.awkward_pairs import uneven_pair
 from sdtvm.runtime import container
+from sdtvm.testing.awkward import even
+from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.c_api.binding import CUDA, Failure, Kernel, extents
 from tests.support.backends import has_gpu
 from tests.support.product_plans import small_plan

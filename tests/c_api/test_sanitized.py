@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, shuffled
-from sdtvm.matrix.awkward_pairs import square
+from sdtvm.testing.awkward import mixed, shuffled
+from sdtvm.testing.awkward_pairs import square
 from tests.c_api.binding import Status
 from tests.c_api.building import build, once
 from tests.support.plans import three_parts

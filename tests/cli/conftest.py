@@ -1,7 +1,7 @@
 import pytest
 from scipy import sparse
 
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 
 
 @pytest.fixture

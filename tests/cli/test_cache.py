@@ -7,13 +7,13 @@ import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.cache import Folder
 from sdtvm.cost_model.weights import SHIPPED
 from sdtvm.llm.proposal import Proposal
 from sdtvm.llm.transcript import Transcript
-from sdtvm.matrix.awkward import even
 from sdtvm.ops import operator
+from sdtvm.storage.cache import Folder
 from sdtvm.strategy import loader
+from sdtvm.testing.awkward import even
 from tests.support.command import as_json, invoke
 from tests.support.parts import fake_tune
 from tests.support.processes import ROOT

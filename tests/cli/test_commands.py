@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import sdtvm
 from sdtvm.cli import app
 from sdtvm.cost_model.measurements import read_measurements
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 from sdtvm.tuning import collect
 from tests.support.backends import has_gpu
 from tests.support.command import as_json, invoke

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from sdtvm.cli.tasks import tuning_of
-from sdtvm.matrix.awkward import even
-from sdtvm.tuning.records import Record
+from sdtvm.planning.records import Record
+from sdtvm.testing.awkward import even
 from tests.support.backends import BACKENDS
 from tests.support.command import as_json, invoke, run
 from tests.support.parts import fake_tune

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import sdtvm
-from sdtvm.matrix.awkward import shuffled, whole_numbers, with_lengths
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
+from sdtvm.testing.awkward import shuffled, whole_numbers, with_lengths
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from sdtvm.cost_model.space import Branch
-from sdtvm.matrix.awkward import AWKWARD, shuffled, whole_numbers
+from sdtvm.planning.space import TaskSpace
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from sdtvm.tuning.space import TaskSpace
+from sdtvm.testing.awkward import AWKWARD, shuffled, whole_numbers
 from tests.support.compare import assert_same, sampled
 from tests.support.matrices import factors, in_blocks, million_row, shuffled_rows
 from tests.support.plans import STRATEGIES, samples, varied_plans

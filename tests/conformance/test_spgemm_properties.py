@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from sdtvm.matrix.awkward import shuffled, whole_numbers, with_lengths
-from sdtvm.matrix.awkward_pairs import with_values
+from sdtvm.testing.awkward import shuffled, whole_numbers, with_lengths
+from sdtvm.testing.awkward_pairs import with_values
 from tests.support.plans import SPGEMM_STRATEGIES
 from tests.support.product_plans import LEAST_BYTES, small_plan
 from tests.support.products import assert_multiplies, assert_product, poisoned, product_of

@@ -5,8 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import with_lengths
-from sdtvm.matrix.awkward_pairs import (
+from sdtvm.runtime.spgemm_packing import TILE_ROWS
+from sdtvm.testing.awkward import with_lengths
+from sdtvm.testing.awkward_pairs import (
     AWKWARD_PAIRS,
     MOST_COLUMNS,
     distinct,
@@ -15,7 +16,6 @@ from sdtvm.matrix.awkward_pairs import (
     with_rows,
     with_values,
 )
-from sdtvm.runtime.spgemm_packing import TILE_ROWS
 from tests.support.plans import SPGEMM_STRATEGIES
 from tests.support.product_plans import LEAST_BYTES, skip_unless_gpu, small_plan
 from tests.support.products import assert_multiplies, assert_product, product_of, rounding_of, with_reals

@@ -11,9 +11,9 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward import AWKWARD, shuffled, structured, whole_numbers, with_lengths
 from sdtvm.strategy import Structured
 from sdtvm.strategy.loader import find
+from sdtvm.testing.awkward import AWKWARD, shuffled, structured, whole_numbers, with_lengths
 from tests.support.compare import assert_same, reduced, reference, rounding
 from tests.support.matrices import million_row, operand, shuffled_rows
 from tests.support.plans import STRATEGIES, samples, varied_plans

@@ -7,11 +7,11 @@ import pytest
 import scipy.sparse as sp
 import tvm_ffi
 
-from sdtvm import compiler
+from sdtvm.compiler import lowering as compiler
 from sdtvm.formats.shares import Share
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward import AWKWARD, shuffled, whole_numbers
 from sdtvm.strategy.loader import find
+from sdtvm.testing.awkward import AWKWARD, shuffled, whole_numbers
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand, shuffled_rows

@@ -15,12 +15,12 @@ from sdtvm.cost_model.forest import Forest
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.ranking import TreeModel
 from sdtvm.cost_model.weights import SHIPPED, Weights, own_weights_path, weights_for
-from sdtvm.matrix.awkward import mixed
+from sdtvm.planning.fit import require_fit
+from sdtvm.planning.planner import first_plan
 from sdtvm.runtime.limits import HOPPER
 from sdtvm.strategy import strategies
 from sdtvm.task import make_task
-from sdtvm.tuning.fit import require_fit
-from sdtvm.tuning.planner import first_plan
+from sdtvm.testing.awkward import mixed
 
 
 def test_the_forest_gives_what_xgboost_gives():

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
-from sdtvm.accumulators import HashTable, TieredMasks
+from sdtvm.codegen.spgemm import HashTable, TieredMasks
 from sdtvm.formats.sizing import table_log2
-from sdtvm.matrix.awkward import mixed, with_lengths
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from sdtvm.testing.awkward import mixed, with_lengths
 from tests.support.product_plans import LEAST_BYTES, THREADS, jobs, pack, small_plan
 
 CUDA = "cuda -arch=sm_90"

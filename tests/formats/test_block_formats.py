@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sdtvm import Refusal
 from sdtvm.formats import AdaptiveBlocks, Blocked, Diagonals, MergePath, adaptive, blocks, diagonals
 from sdtvm.matrix import Pattern, as_matrix
-from sdtvm.matrix.awkward import AWKWARD, structured, with_lengths
+from sdtvm.testing.awkward import AWKWARD, structured, with_lengths
 from tests.formats.test_formats import EXAMPLE, all_rows, drawn
 
 STRUCTURED = as_matrix(structured()).pattern

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sdtvm import Refusal
 from sdtvm.formats import Binned, Csr, EmptyRows, MergePath, PaddedBins, SlicedEll, pack
 from sdtvm.matrix import Pattern, as_matrix
-from sdtvm.matrix.awkward import AWKWARD, mixed
+from sdtvm.testing.awkward import AWKWARD, mixed
 
 EXAMPLE = as_matrix(
     sp.csr_array(np.float32([[1, 0, 1, 0], [0, 1, 0, 0], [1, 1, 1, 1], [0, 0, 0, 0]]))

@@ -7,10 +7,10 @@ import scipy.sparse as sp
 import sdtvm
 from sdtvm.formats.product_map import allowance, map_products
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward_pairs import distinct
 from sdtvm.matrix.product import Product
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from sdtvm.testing.awkward_pairs import distinct
 from tests.support.products import product_of
 
 NO_LIMIT = 1 << 62

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even
 from sdtvm.runtime import container
+from sdtvm.testing.awkward import even
 from tests.support.effort import effort
 from tests.support.processes import ROOT, python
 

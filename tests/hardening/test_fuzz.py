@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed
-from sdtvm.target import as_target
+from sdtvm.machine.target import as_target
+from sdtvm.planning.fit import require_fit
+from sdtvm.planning.records import Records
 from sdtvm.task import make_task
-from sdtvm.tuning.fit import require_fit
-from sdtvm.tuning.records import Records
+from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, reference
 from tests.support.effort import effort
 from tests.support.fuzzing import NUMBERS, OTHERS, TOO_DEEP, damaged_json, trails, with_part

@@ -11,8 +11,8 @@ from functools import cache
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed
 from sdtvm.runtime import gpu as gpu_module
+from sdtvm.testing.awkward import even, mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts

@@ -20,11 +20,11 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed, with_lengths
+from sdtvm.measure.pool import Pool
 from sdtvm.ops import operator
 from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.gpu import open_gpu
-from sdtvm.tuning.pool import Pool
+from sdtvm.testing.awkward import even, mixed, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.effort import IS_FULL, effort

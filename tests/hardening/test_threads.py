@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed, with_lengths
+from sdtvm.testing.awkward import even, mixed, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.effort import effort

@@ -6,10 +6,10 @@ import scipy.sparse as sp
 
 import sdtvm
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward import shuffled, whole_numbers
 from sdtvm.report.division import divisions
 from sdtvm.report.page import Figure
 from sdtvm.task import make_task
+from sdtvm.testing.awkward import shuffled, whole_numbers
 from tests.support.memory import traced
 from tests.support.plans import SPGEMM_STRATEGIES
 

@@ -9,9 +9,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import with_lengths
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.strategy import Plan, Settings, Tiling
+from sdtvm.testing.awkward import with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand

@@ -8,11 +8,11 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, structured, whole_numbers, with_lengths
 from sdtvm.runtime.binary import MAX_GRID_Y
 from sdtvm.strategy import Structured
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from sdtvm.testing.awkward import mixed, structured, whole_numbers, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.effort import effort

@@ -13,7 +13,7 @@ import pytest
 import sdtvm
 from sdtvm.llm import client
 from sdtvm.llm.proposal import SCHEMA, Proposal
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 from tests.support.chat_server import Answer, completion, failure
 from tests.support.parts import fake_tune
 from tests.support.processes import wait_for

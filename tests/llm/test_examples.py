@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import sdtvm
+from sdtvm.compiler.jobs import compilations
 from sdtvm.llm.proposal import KINDS, Proposal
-from sdtvm.matrix.awkward import even, mixed, structured
+from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
-from sdtvm.tuning.builder import compilations
-from sdtvm.tuning.planner import first_plan
+from sdtvm.testing.awkward import even, mixed, structured
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 

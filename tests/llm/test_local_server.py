@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed
+from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.processes import wait_for

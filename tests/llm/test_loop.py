@@ -12,8 +12,8 @@ import sdtvm
 from sdtvm.llm.court import Court, Verdict
 from sdtvm.llm.examiner import Timing
 from sdtvm.llm.proposal import Proposal
-from sdtvm.matrix.awkward import even, mixed
 from sdtvm.strategy import loader
+from sdtvm.testing.awkward import even, mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.parts import FakeBuilder, FakeRunner, fake_tune
@@ -192,7 +192,7 @@ def test_from_a_wrong_proposal_to_a_winner_that_lasts(server, slow, tmp_path, mo
     later = f"""
 sys.modules["openai"] = None
 import sdtvm
-from sdtvm.matrix.awkward import even
+from sdtvm.testing.awkward import even
 sdtvm.strategy.load({str(slow)!r})
 sdtvm.build("spmm", even(), **{TASK!r}).export({str(tmp_path / "winner.sdtvm")!r})
 """

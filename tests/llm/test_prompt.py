@@ -10,9 +10,9 @@ import pytest
 
 import sdtvm
 from sdtvm.llm.reference import reference
-from sdtvm.matrix.awkward import even
-from sdtvm.matrix.awkward_pairs import square, with_values
 from sdtvm.strategy.loader import file_of
+from sdtvm.testing.awkward import even
+from sdtvm.testing.awkward_pairs import square, with_values
 from tests.support.parts import FakeRunner, fake_tune
 
 pytestmark = pytest.mark.usefixtures("unprofiled")

@@ -12,13 +12,13 @@ import psutil
 import pytest
 
 import sdtvm
-from sdtvm.backends import nvrtc
+from sdtvm.codegen import nvrtc
 from sdtvm.llm import isolation, landlock
 from sdtvm.llm.court import Court
 from sdtvm.llm.proposal import Proposal
-from sdtvm.matrix.awkward import even
+from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
-from sdtvm.tuning.planner import first_plan
+from sdtvm.testing.awkward import even
 from tests.support.backends import has_gpu
 from tests.support.processes import is_gone, script, wait_for
 from tests.support.proposals import by_rows, plain, reply
@@ -82,7 +82,7 @@ def test_a_sandbox_compiles_cuda_with_the_tuners_nvrtc(mechanism):
         pytest.skip(str(error))
     code = f"""
 import zlib
-from sdtvm.backends.nvrtc import compile_cubin
+from sdtvm.codegen.nvrtc import compile_cubin
 raise RuntimeError(zlib.crc32(compile_cubin({source!r}, "sm_90")[0]))
 """
     assert hear(code).error.startswith(f"load: RuntimeError: {zlib.crc32(cubin)}\n")
@@ -189,8 +189,8 @@ def test_a_failure_names_its_stage_and_no_folder(code, beginning, words):
 def test_a_proposal_cannot_patch_its_own_check():
     """It hides the patch from the workshop too, which then finds nothing amiss."""
     patch = """
-import sdtvm.llm.workshop, sdtvm.tuning.check
-sdtvm.tuning.check.Checker._compare = sdtvm.llm.workshop.Workshop._require_sdtvm_unchanged = lambda *_: None
+import sdtvm.llm.workshop, sdtvm.measure.check
+sdtvm.measure.check.Checker._compare = sdtvm.llm.workshop.Workshop._require_sdtvm_unchanged = lambda *_: None
 """
     assert "is nan and should be" in hear(patch + by_rows(takes="row < rows - 1")).error
 

@@ -16,12 +16,12 @@ from sdtvm.llm.court import Court
 from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.proposal import Proposal
 from sdtvm.llm.workshop import Workshop
-from sdtvm.matrix.awkward import AWKWARD, even, structured
-from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, square
+from sdtvm.measure.check import WrongAnswer
+from sdtvm.planning.planner import first_plan
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.task import make_task
-from sdtvm.tuning.check import WrongAnswer
-from sdtvm.tuning.planner import first_plan
+from sdtvm.testing.awkward import AWKWARD, even, structured
+from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square
 from tests.support.emulator import EmulatedGpu
 from tests.support.proposals import by_rows, plain, reply, taught
 
@@ -245,7 +245,7 @@ class Queueing(Cpu):
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
 def test_the_check_does_not_race_with_its_own_launches(examine, monkeypatch):
     monkeypatch.setattr(examiner, "open_device", lambda *_: Queueing())
-    monkeypatch.setattr("sdtvm.tuning.benches.seconds_per_call", lambda *_: 1.0)
+    monkeypatch.setattr("sdtvm.measure.benches.seconds_per_call", lambda *_: 1.0)
     code, message = CHEATS["flushes denormals"]
     with pytest.raises(WrongAnswer, match=message):
         examine(code, "spmv")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward import AWKWARD
-from sdtvm.matrix.awkward_pairs import with_rows, with_values
 from sdtvm.matrix.canonical import canonical
+from sdtvm.testing.awkward import AWKWARD
+from sdtvm.testing.awkward_pairs import with_rows, with_values
 
 
 @pytest.mark.parametrize("name", AWKWARD)

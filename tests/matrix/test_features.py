@@ -7,8 +7,9 @@ import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.matrix import features, generate
-from sdtvm.matrix.awkward import AWKWARD
+from sdtvm.matrix import features
+from sdtvm.testing import generate
+from sdtvm.testing.awkward import AWKWARD
 
 
 @pytest.mark.parametrize("name", AWKWARD)

@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, distinct, with_rows
 from sdtvm.matrix.product import Product, entries_of
+from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, distinct, with_rows
 from tests.support.products import product_of
 
 

@@ -5,10 +5,10 @@ import pytest
 import scipy.sparse as sp
 
 from sdtvm.matrix import MAX_INDEX, Pattern, as_matrix, similarity
-from sdtvm.matrix.awkward import AWKWARD, with_lengths
-from sdtvm.matrix.awkward_pairs import with_rows
-from sdtvm.matrix.generate import community_graph, stencil
 from sdtvm.matrix.similarity import equal_rows, order_by_similarity, reuse
+from sdtvm.testing.awkward import AWKWARD, with_lengths
+from sdtvm.testing.awkward_pairs import with_rows
+from sdtvm.testing.generate import community_graph, stencil
 
 HEIGHTS = (4, 8, 64, 1024)
 

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed
 from sdtvm.ops import SPMM
+from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts

@@ -12,12 +12,12 @@ from tvm.ir import IRModule, TensorLoad, Var
 import sdtvm
 from sdtvm import ir, passes
 from sdtvm.formats import AdaptiveBlocks, Binned, Blocked, Csr, Format, MergePath, PaddedBins, SlicedEll
-from sdtvm.matrix.awkward import mixed
 from sdtvm.ops import SPMM, SPMV, RowWise, reducing
 from sdtvm.passes import nest
 from sdtvm.passes.mark_streams import STREAMS
 from sdtvm.strategy import Tiling, map_to_cores, map_to_grid
 from sdtvm.strategy.loader import find
+from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts

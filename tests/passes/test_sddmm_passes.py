@@ -9,11 +9,11 @@ from tvm.ir import IRModule
 import sdtvm
 from sdtvm import ir, passes
 from sdtvm.formats import Blocked, Csr, PaddedBins
-from sdtvm.matrix.awkward import mixed
 from sdtvm.ops import SDDMM
 from sdtvm.passes import nest
 from sdtvm.strategy import Hardware, Tiling
 from sdtvm.strategy.loader import find
+from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, sampled
 from tests.support.matrices import factors
 from tests.support.plans import three_parts
@@ -40,7 +40,7 @@ def run(monkeypatch):
     """Run a finished module in place of the plan's own lowering."""
 
     def run_module(mod, target):
-        monkeypatch.setattr("sdtvm.compiler.lower_sddmm", lambda *_, **__: mod)
+        monkeypatch.setattr("sdtvm.compiler.lowering.lower_sddmm", lambda *_, **__: mod)
         return sdtvm.build("sddmm", A, target=target, k=11, plan=PLAN)(U, V)
 
     return run_module

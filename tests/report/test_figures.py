@@ -10,7 +10,6 @@ from scipy import sparse
 
 import sdtvm
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.awkward import mixed, shuffled, with_lengths
 from sdtvm.report.curve import curve
 from sdtvm.report.division import Division, Part, divisions
 from sdtvm.report.picture import picture
@@ -18,6 +17,7 @@ from sdtvm.report.row_lengths import length_classes
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import as_ordered
 from sdtvm.task import make_task
+from sdtvm.testing.awkward import mixed, shuffled, with_lengths
 from tests.support.plans import SPGEMM_STRATEGIES, STRATEGIES, samples, three_parts
 from tests.support.tensor_plans import TENSOR_STRATEGIES, allowances, sample
 

@@ -3,11 +3,11 @@
 import pytest
 
 import sdtvm
-from sdtvm.matrix.generate import block_stencil, rmat, stencil
+from sdtvm.planning.history import History
+from sdtvm.planning.trials import Trial
 from sdtvm.report import Report
 from sdtvm.task import make_task
-from sdtvm.tuning.history import History
-from sdtvm.tuning.parts import Trial
+from sdtvm.testing.generate import block_stencil, rmat, stencil
 from tests.support.memory import traced
 
 MATRICES = {"graph": lambda: rmat(17), "stencil": lambda: stencil(43), "blocks": lambda: block_stencil(21)}

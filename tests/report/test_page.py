@@ -10,13 +10,13 @@ import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.bench.comparison import Comparison
+from sdtvm.baselines.comparison import Comparison
 from sdtvm.llm.transcript import Round, Transcript
-from sdtvm.matrix.awkward import even, mixed
+from sdtvm.planning.choice import best_of
+from sdtvm.planning.stored import key_of, task_key
 from sdtvm.report import Report, compared, kept_session
 from sdtvm.task import make_task
-from sdtvm.tuning.choice import best_of
-from sdtvm.tuning.stored import key_of, task_key
+from sdtvm.testing.awkward import even, mixed
 from tests.support.backends import has_gpu
 from tests.support.parts import fake_tune
 

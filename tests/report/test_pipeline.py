@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed
 from sdtvm.report.pipeline import pipeline
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from sdtvm.testing.awkward import mixed
 from tests.support.plans import three_parts
 from tests.support.tensor_plans import allowances, sample
 

@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, with_lengths
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.executable import _equal_work_cuts
 from sdtvm.runtime.scratch import Scratch
 from sdtvm.strategy import Plan, Settings, Tiling
+from sdtvm.testing.awkward import mixed, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu

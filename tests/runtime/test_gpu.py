@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, with_lengths
+from sdtvm.testing.awkward import mixed, with_lengths
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import three_parts

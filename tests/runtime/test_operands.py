@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, whole_numbers
+from sdtvm.testing.awkward import mixed, whole_numbers
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu

@@ -9,9 +9,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward_pairs import AWKWARD_PAIRS, uneven_pair
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.pool import Lease, Pool
+from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, uneven_pair
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.product_plans import skip_unless_gpu, small_plan

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward_pairs import uneven_pair
+from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.support.compare import assert_same
 from tests.support.product_plans import small_plan
 from tests.support.products import assert_product, poisoned, product_of

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.machine import open_device
-from sdtvm.matrix.awkward import shuffled, whole_numbers
-from sdtvm.matrix.awkward_pairs import distinct, square, uneven_pair, with_rows, with_values
+from sdtvm.machine.devices import open_device
+from sdtvm.testing.awkward import shuffled, whole_numbers
+from sdtvm.testing.awkward_pairs import distinct, square, uneven_pair, with_rows, with_values
 from tests.support.backends import BACKENDS
 from tests.support.product_plans import small_plan
 from tests.support.products import assert_product, poisoned, product_of

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.planning import stored
 from sdtvm.runtime import container, needs
-from sdtvm.tuning import stored
 from tests.stored.samples import FOLDERS, TARGETS, TASKS, matrix, on_one_processor, unpacked, workloads
 from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.emulator import ModelGpu

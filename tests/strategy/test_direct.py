@@ -7,8 +7,8 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed, shuffled
 from sdtvm.strategy.loader import StrategyFile, file_of, install
+from sdtvm.testing.awkward import even, mixed, shuffled
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.proposals import by_rows, plain, taught

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import even, mixed
+from sdtvm.testing.awkward import even, mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 

@@ -10,9 +10,9 @@ from tvm.ir import IRModule
 
 import sdtvm
 from sdtvm import passes
-from sdtvm.matrix.awkward import AWKWARD, even, shuffled, whole_numbers, with_lengths
 from sdtvm.ops import SPMM
 from sdtvm.strategy import reordering
+from sdtvm.testing.awkward import AWKWARD, even, shuffled, whole_numbers, with_lengths
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import in_blocks, operand, shuffled_rows
 

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix import generate
-from sdtvm.matrix.awkward import structured
 from sdtvm.strategy import LONG_SHOT, Settings, Strategy, Structured
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from sdtvm.testing import generate
+from sdtvm.testing.awkward import structured
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import in_blocks, operand
 from tests.support.parts import fake_tune

@@ -8,7 +8,7 @@ import sdtvm
 
 
 def has_gpu():
-    from sdtvm.target import as_target
+    from sdtvm.machine.target import as_target
 
     return as_target(None).is_gpu
 

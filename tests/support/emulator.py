@@ -11,12 +11,12 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from sdtvm.cache import cached
 from sdtvm.runtime.binary import grid_extents
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device, Memory, split_parameters
 from sdtvm.runtime.gpu import Gpu
 from sdtvm.runtime.limits import HOPPER
+from sdtvm.storage.cache import cached
 
 HEADER = "".join(
     Path(__file__).with_name(f"{name}_on_cpu.h").read_text() for name in ("cuda", "ptx", "hopper")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tvm import tirx
 
-from sdtvm.emit import let, when
+from sdtvm.ir.emit import let, when
 from sdtvm.strategy import SpgemmStrategy
 from sdtvm.strategy import accumulators as use
 

@@ -1,4 +1,4 @@
-// Stand-ins for the instructions in sdtvm/tensor/hopper.py, after NVIDIA's PTX ISA.
+// Stand-ins for the instructions in sdtvm/codegen/tensor_core/hopper.py, after NVIDIA's PTX ISA.
 
 namespace hopper {
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import scipy.sparse as sp
 
-from sdtvm.matrix.awkward import whole_numbers, with_lengths
+from sdtvm.testing.awkward import whole_numbers, with_lengths
 
 
 def operand(A, k, dtype=np.float32):

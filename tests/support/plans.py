@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from functools import cache
 
-from sdtvm.matrix.awkward import even, mixed, structured
+from sdtvm.planning.space import TaskSpace
 from sdtvm.strategy import Hardware, Plan, Settings, SpgemmStrategy, Strategy, Structured, Tiling, strategies
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from sdtvm.tuning.space import TaskSpace
+from sdtvm.testing.awkward import even, mixed, structured
 from tests.support.tensor_plans import TENSOR_STRATEGIES
 
 STRATEGIES = [

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward_pairs import with_values
+from sdtvm.testing.awkward_pairs import with_values
 from tests.support.compare import assert_same
 
 

@@ -1,4 +1,4 @@
-// Stand-ins for the instructions in sdtvm/tensor/ptx.py, after the layouts in NVIDIA's PTX ISA.
+// Stand-ins for the instructions in sdtvm/codegen/tensor_core/ptx.py, after the layouts in NVIDIA's PTX ISA.
 // A warp is 8 groups of 4 lanes, and the layouts speak of a lane's group and its place in the group.
 
 namespace ptx {

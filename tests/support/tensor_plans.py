@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.matrix.awkward import whole_numbers
 from sdtvm.strategy import Settings, TensorCores, TwoFourWindows, strategies
 from sdtvm.strategy.loader import find
+from sdtvm.testing.awkward import whole_numbers
 
 TENSOR_STRATEGIES = [strategy.name for strategy in strategies() if isinstance(strategy, TensorCores)]
 SM_90 = "cuda -arch=sm_90"

@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 import sdtvm
+from sdtvm.compiler.jobs import compilations
+from sdtvm.compiler.machine_code import identity, resources
 from sdtvm.cost_model.encoding import settings_of
-from sdtvm.matrix.awkward import even, mixed
 from sdtvm.task import make_task
-from sdtvm.tuning.builder import compilations
-from sdtvm.tuning.machine_code import identity, resources
+from sdtvm.testing.awkward import even, mixed
 from sdtvm.tuning.mutation import neighbours
 from tests.support.parts import FakeBuilder, FakeRunner, arbitrary_seconds, fake_tune
 

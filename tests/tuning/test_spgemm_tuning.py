@@ -3,8 +3,8 @@
 import pytest
 
 import sdtvm
-from sdtvm.matrix.awkward import shuffled
-from sdtvm.matrix.awkward_pairs import uneven_pair
+from sdtvm.testing.awkward import shuffled
+from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.support.backends import BACKENDS
 from tests.support.products import assert_product, product_of
 

@@ -8,12 +8,12 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, shuffled, with_lengths
+from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.measuring import measure
+from sdtvm.measure.runner import LocalRunner
+from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
-from sdtvm.tuning.builder import LocalBuilder
-from sdtvm.tuning.measuring import measure
-from sdtvm.tuning.planner import first_plan
-from sdtvm.tuning.runner import LocalRunner
+from sdtvm.testing.awkward import mixed, shuffled, with_lengths
 from tests.support import faulty_strategy
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
@@ -96,7 +96,7 @@ def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
     tasks = [make_task("spmm", A, target="llvm")[0] for A in (mixed(), mixed().T)]
     with LocalBuilder() as builder:
         with monkeypatch.context() as impatient:
-            impatient.setattr("sdtvm.tuning.builder._COMPILE_SECONDS", 0)
+            impatient.setattr("sdtvm.measure.builder._COMPILE_SECONDS", 0)
             assert "no answer" in str(builder.submit(tasks[0], [three_parts()])[0].exception())
         first, second = (builder.submit(task, [three_parts()])[0] for task in tasks)
         assert first is second

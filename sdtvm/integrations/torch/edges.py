@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sdtvm.arguments import as_count
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.arguments import as_count
 
 
 def adjacency(edge_index: Tensor, edge_weight: Tensor | None, num_nodes: Any) -> Tensor:

@@ -20,9 +20,9 @@ from sdtvm.kernel import kernel_for
 from sdtvm.matrix import Indices, Matrix, Pattern, transpose
 from sdtvm.matrix.dtypes import value_dtype
 from sdtvm.matrix.grouping import expand
+from sdtvm.planning.choice import choose
+from sdtvm.planning.records import Records
 from sdtvm.task import make_task
-from sdtvm.tuning.choice import choose
-from sdtvm.tuning.records import Records
 
 SAMPLE = "sample"
 """In place of a reduction's name, the kernel that takes a dot product at each entry."""

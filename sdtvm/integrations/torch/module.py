@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sdtvm.arguments import as_count
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.arguments import as_count
 from sdtvm.integrations.torch.batches import batched_product, batched_sample
 from sdtvm.integrations.torch.edges import adjacency
 from sdtvm.integrations.torch.handles import handle_for, renewed

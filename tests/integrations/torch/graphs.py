@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
-from sdtvm.matrix.awkward import shuffled, whole_numbers, with_lengths
+from sdtvm.testing.awkward import shuffled, whole_numbers, with_lengths
 from sdtvm.torch import SparseMM
 
 ROWS, COLS, NNZ, K = 7, 6, 15, 3

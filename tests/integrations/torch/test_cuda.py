@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sdtvm
-from sdtvm.matrix.awkward import mixed, shuffled
+from sdtvm.testing.awkward import mixed, shuffled
 from sdtvm.torch import SparseMM, spmm
 from tests.integrations.torch.graphs import (
     COLS,

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 
 import sdtvm
-from sdtvm.matrix.awkward import AWKWARD, mixed, shuffled
+from sdtvm.testing.awkward import AWKWARD, mixed, shuffled
 from sdtvm.torch import SparseMM, sddmm, softmax, spmm
 from tests.integrations.torch.graphs import (
     COLS,

@@ -1,0 +1,131 @@
+"""Timing a product of two sparse matrices and its opponents, and checking their answers against sdtvm's."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from sdtvm.baselines import timing
+from sdtvm.baselines.contest import DIFFERS, poison, require_agreement
+from sdtvm.baselines.numerics import AGREEMENT, COMPARED, largest
+from sdtvm.baselines.opponent import Disagreement, Failure, Opponent, Scores
+from sdtvm.baselines.sides import CpuSide
+from sdtvm.kernel import kernel_for
+from sdtvm.machine.devices import open_device
+from sdtvm.planning.choice import Choice
+from sdtvm.runtime.sparse_matrix import SparseMatrix
+from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
+from sdtvm.task import Task, with_matrices
+
+_FIRST_PRODUCTS = 3
+
+
+def first_product_us(task: Task, A: csr_array, B: csr_array, choose: Callable[[Task], Choice]) -> float:
+    """Wall time from SciPy's matrices to a finished C: the analysis, the build and the first call.
+
+    The opponents analyse their matrices in every product, so sdtvm must too. The binaries should be cached.
+    """
+    device = open_device(task.target, task.device)
+
+    def microseconds() -> float:
+        device.synchronize()
+        start = time.perf_counter()
+        fresh, values = with_matrices(task, A, None if B is A else B)  # of which no analysis is remembered
+        kernel = kernel_for(fresh, values, choose(fresh))
+        _held = kernel()  # so that freeing it is not timed
+        device.synchronize()
+        return (time.perf_counter() - start) * 1e6
+
+    return statistics.median(microseconds() for _ in range(_FIRST_PRODUCTS))
+
+
+def values_us(kernel: RuntimeSpgemm, C: SparseMatrix) -> float:
+    """Of the values alone, on a GPU. Those that it leaves in C are the timed calls'."""
+    return timing.graph_us(partial(kernel, out=C), partial(poison, _arrays(C)[2]))
+
+
+def are_alike(C: SparseMatrix, other: SparseMatrix) -> bool:
+    return _has_arrays(C, *_arrays(other))
+
+
+def face_scipy(scores: Scores, A: csr_array, B: csr_array, C: SparseMatrix) -> None:
+    def multiply() -> csr_array:
+        product = A @ B
+        product.sort_indices()
+        return product
+
+    scores.default = "SciPy"
+    scores.opponents[scores.default] = CpuSide.time(multiply)
+    # SciPy drops entries that cancel, so the two are compared as matrices.
+    ours = csr_array((C.data, C.indices, C.indptr), shape=C.shape)
+    slack = AGREEMENT * largest(C.data) if C.nnz else 0
+    cuts = np.searchsorted(ours.indptr, np.arange(COMPARED, C.nnz, COMPARED))
+    for first, stop in pairwise(np.unique([0, *cuts, A.shape[0]])):
+        if not abs(A[first:stop] @ B - ours[first:stop]).max() <= slack:
+            raise Disagreement("sdtvm and SciPy disagree")
+
+
+def face_cusparse(scores: Scores, mode: str, A: csr_array, B: csr_array, C: SparseMatrix) -> None:
+    import torch
+
+    from sdtvm.baselines import cusparse, cusparse_spgemm
+
+    held_before = torch.cuda.memory_allocated()
+    left = cusparse.DeviceMatrix(A)
+    right = left if B is A else cusparse.DeviceMatrix(B)
+    contenders: Callable[..., Any] = cusparse_spgemm.whole if mode == "whole" else cusparse_spgemm.values_only
+    with closing(contenders(left, right)) as opponents:
+        for opponent in opponents:
+            peak_bytes = torch.cuda.max_memory_allocated() - held_before
+            if failure := opponent if isinstance(opponent, Failure) else _face(scores, mode, opponent, C):
+                scores.failures[failure.name] = failure.reason
+            else:
+                scores.opponents_peak_bytes[opponent.name] = peak_bytes
+    require_agreement(scores, "this product")
+
+
+def _face(scores: Scores, mode: str, opponent: Opponent, C: SparseMatrix) -> Failure | None:
+    """As `contest.face`. A whole product allocates its C, but the pool hands it the last one's memory."""
+
+    def poison_values() -> None:
+        poison(opponent.result()[2])
+
+    try:
+        if mode == "values":
+            microseconds = timing.graph_us(opponent.run, poison_values)
+        else:
+            poison_values()
+            microseconds = timing.whole_us(opponent.run)
+        if not _has_arrays(C, *opponent.result()):
+            return Failure(opponent.name, DIFFERS)
+        if scores.interleaved is not None:
+            scores.opponents_interleaved[opponent.name] = timing.interleaved_us(opponent.run, microseconds)
+    except RuntimeError as error:
+        return Failure.of(opponent.name, error)
+    scores.opponents[opponent.name] = microseconds
+    scores.preprocessing_seconds[opponent.name] = opponent.preprocessing_seconds
+    if opponent.default:
+        scores.default = opponent.name
+    return None
+
+
+def _arrays(C: SparseMatrix) -> list[Any]:
+    """As NumPy's on the CPU, and as torch's on a GPU."""
+    arrays = [C.indptr, C.indices, C.data]
+    return arrays if isinstance(C.data, np.ndarray) else list(map(import_module("torch").from_dlpack, arrays))
+
+
+def _has_arrays(C: SparseMatrix, indptr: Any, indices: Any, data: Any) -> bool:
+    own_indptr, own_indices, own_data = _arrays(C)
+    if len(indices) != C.nnz or not ((own_indptr == indptr).all() and (own_indices == indices).all()):
+        return False
+    return not C.nnz or bool(abs(own_data - data).max() <= AGREEMENT * abs(data).max())

@@ -1,0 +1,127 @@
+"""One matrix on the GPU or on the CPU: its operands, its opponents, and the clock that times them all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from sdtvm.baselines import cpu_opponents, timing
+from sdtvm.baselines.numerics import Numerics, differing_rows, differing_samples
+from sdtvm.baselines.opponent import Failure, Opponent
+from sdtvm.machine.target import Target
+from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.runtime.cpu import Cpu
+
+Operands = tuple[Any, Any, Iterator[Opponent | Failure]]
+"""X and Y for sdtvm, and the opponents that multiply by the same numbers."""
+
+
+class GpuSide:
+    """torch is imported late, since the CPU's side runs without it."""
+
+    time = staticmethod(timing.graph_us)
+
+    def __init__(self, A: csr_array, numerics: Numerics, is_weights: bool, device: str = "cuda") -> None:
+        import torch
+
+        from sdtvm.baselines import cusparse
+
+        self._allows_tf32, self._is_weights, self._eps = numerics.allows_tf32, is_weights, numerics.eps
+        self._matrix = cusparse.DeviceMatrix(A, device, getattr(torch, numerics.dtype))
+        self._row_slack = torch.as_tensor(numerics.row_slack(A), device=device)
+        # A capture that fails leaves torch's own generator unusable.
+        self._generator = torch.Generator(device)
+
+    def operands(self, k: int) -> Operands:
+        from sdtvm.baselines import cusparse
+        from sdtvm.baselines.references import references
+
+        csr, width = self._matrix.csr, None if k == 1 else k
+        Y, X = (cusparse.operand(rows, width, csr.values.dtype, csr.values.device) for rows in csr.shape)
+        X.uniform_(-1, 1, generator=self._generator)
+        opponents = self._matrix.opponents(X, Y, self._allows_tf32, self._is_weights)
+        return X, Y, chain(opponents, references(csr, X, Y, self._allows_tf32) if self._is_weights else ())
+
+    def differing_rows(self, theirs: Any, ours: Any) -> int:
+        return differing_rows(theirs, ours.float(), self._row_slack)
+
+    def differing_own_rows(self, one: Any, other: Any) -> int:
+        """Between two results of sdtvm."""
+        return self.differing_rows(one, other)
+
+
+class SddmmSide(GpuSide):
+    """Its X is the pair of U and V."""
+
+    def operands(self, k: int) -> Operands:
+        values = self._matrix.csr.values
+        U, V = (
+            values.new_empty(rows, k).uniform_(-1, 1, generator=self._generator)
+            for rows in self._matrix.csr.shape
+        )
+        E = values.new_zeros(len(values))
+        return (U, V), E, self._matrix.sddmm_opponents(U, V, E)
+
+    def differing_rows(self, theirs: Any, ours: Any) -> int:
+        """Each entry counts as a row."""
+        return differing_samples(theirs.float() * self._matrix.csr.values, ours.float(), self._eps)
+
+    def differing_own_rows(self, one: Any, other: Any) -> int:
+        """Unlike cuSPARSE's, both hold A's values already."""
+        return differing_samples(one.float(), other.float(), self._eps)
+
+
+class CpuSide:
+    """SciPy and MKL have no 16-bit sparse product, so they get the rounded numbers as float32."""
+
+    def __init__(self, A: csr_array, numerics: Numerics) -> None:
+        self._dtype, self._row_slack = numerics.dtype, numerics.row_slack(A)
+        self._wide, self._eps = working_dtype(np.dtype(self._dtype)), numerics.eps
+        rounded = self._widened(A.data.astype(self._dtype, copy=False))
+        self._matrix = csr_array((rounded, A.indices, A.indptr), shape=A.shape)
+
+    @staticmethod
+    def time(run: timing.Run, poison: timing.Run | None = None) -> float:
+        if poison:
+            poison()
+        cpu_opponents.wait_until_idle()
+        return timing.cpu_us(run)
+
+    def operands(self, k: int) -> Operands:
+        Y, X = (np.zeros((rows,) if k == 1 else (rows, k), self._dtype) for rows in self._matrix.shape)
+        X[...] = np.random.default_rng(0).uniform(-1, 1, X.shape)
+        widened = self._widened(X), self._widened(Y)
+        return X, Y, cpu_opponents.opponents(self._matrix, *widened, Cpu().threads)
+
+    def differing_rows(self, theirs: Any, ours: Any) -> int:
+        return differing_rows(theirs, self._widened(ours), self._row_slack)
+
+    def differing_own_rows(self, one: Any, other: Any) -> int:
+        """Between two results of sdtvm."""
+        return self.differing_rows(self._widened(one), other)
+
+    def _widened(self, array: NDArray) -> NDArray:
+        return array.astype(self._wide, copy=False)
+
+
+class CpuSddmmSide(CpuSide):
+    """Its X is the pair of U and V."""
+
+    def operands(self, k: int) -> Operands:
+        generator = np.random.default_rng(0)
+        U, V = (generator.uniform(-1, 1, (rows, k)).astype(self._dtype) for rows in self._matrix.shape)
+        opponent = cpu_opponents.sampled_product(self._matrix, self._widened(U), self._widened(V))
+        return (U, V), np.zeros(self._matrix.nnz, self._dtype), iter([opponent])
+
+    def differing_rows(self, theirs: Any, ours: Any) -> int:
+        """Each entry counts as a row."""
+        return differing_samples(theirs, self._widened(ours), self._eps)
+
+
+def side_for(A: csr_array, numerics: Numerics, target: Target, is_weights: bool = False) -> GpuSide | CpuSide:
+    return GpuSide(A, numerics, is_weights) if target.is_gpu else CpuSide(A, numerics)

@@ -1,0 +1,1 @@
+"""Code generation: the back ends, and the kernels that are emitted directly."""

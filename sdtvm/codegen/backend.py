@@ -1,0 +1,29 @@
+"""Back ends: from a scheduled IRModule to machine code. TVM's version-sensitive calls live here."""
+
+from tvm import tirx
+from tvm.ir import IRModule
+
+from sdtvm.codegen.cuda import compile_cuda
+from sdtvm.codegen.halves import lower_halves
+from sdtvm.codegen.llvm import compile_llvm
+from sdtvm.machine.target import Target
+from sdtvm.passes import spread_loop
+from sdtvm.runtime.binary import Binary
+
+__all__ = ["compile_elementwise", "compile_module"]
+
+
+def compile_module(mod: IRModule, symbol: str, target: Target, max_registers: int | None = None) -> Binary:
+    """Compile the scheduled function `main`."""
+    func = lower_halves(mod["main"], on_gpu=target.is_gpu)
+    return (
+        compile_cuda(func, symbol, target, max_registers)
+        if target.is_gpu
+        else compile_llvm(func, symbol, target)
+    )
+
+
+def compile_elementwise(func: tirx.PrimFunc, target: Target) -> Binary:
+    """Compile a function that is one loop of independent steps, `for i in range(count)`."""
+    mod = spread_loop(on_gpu=target.is_gpu)(IRModule({"main": func}))
+    return compile_module(mod, f"sdtvm_{func.attrs['global_symbol']}", target)

@@ -1,0 +1,122 @@
+"""The CPU back end, through TVM's LLVM code generator."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.ir import Call, Expr, IRModule, Var
+from tvm.tirx.build import codegen_build
+
+from sdtvm import ir
+from sdtvm.codegen.flatten import flatten, parameters_of, pointer_to
+from sdtvm.errors import CompileError
+from sdtvm.machine.processor import tvm_target
+from sdtvm.machine.target import Target
+from sdtvm.runtime.binary import Binary
+from sdtvm.storage.cache import cached
+from sdtvm.storage.temporary import REMEDY, folder_for_code
+
+# TVM lacks some of these, and builds others from formulas that lose all digits near 0.
+_LIBM_FUNCTIONS = {"sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"}
+# The code imports one function from TVM. The linker sends its calls here, so that the C API needs no TVM.
+_RAISE = "TVMFFIErrorSetRaisedFromCStrParts"
+_WRAPPER = f"""
+typedef void sdtvm_raise(const char* kind, const char** parts, int count);
+sdtvm_raise __attribute__((weak)) __real_{_RAISE};
+sdtvm_raise* __sdtvm_on_error = __real_{_RAISE};
+void __wrap_{_RAISE}(const char* kind, const char** parts, int count) {{
+  __sdtvm_on_error(kind, parts, count);
+}}
+"""
+
+
+def compile_llvm(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
+    """Compile to a shared library, or, on a machine with no linker, to LLVM IR for TVM's JIT."""
+    machine, linker = tvm_target(target), shutil.which("cc")
+    addresses = {param: Var(param.name, "int64") for param in func.params if tirx.is_buffer_var(param)}
+    func = func.with_body(ir.rewrite(func.body, Call, _from_libm))
+    body = flatten(func, lambda array: tirx.reinterpret(pointer_to(array).ty, addresses[array])).body
+    body, c_source = _take_intrinsics(body)
+    if c_source and linker is None:
+        raise CompileError("an intrinsic for the CPU needs a C compiler; install one as `cc`")
+    lowered = tirx.PrimFunc([addresses.get(param, param) for param in func.params], body)
+    source = lowered.script() + c_source
+    lowered = lowered.with_attr({"global_symbol": symbol, "target": machine})
+    key = [source, symbol, str(machine), f"tvm {tvm.__version__}", _WRAPPER if linker else "jit"]
+    processor = dict(target.options).get("mcpu", "native")
+    image = cached(key, lambda: _emit(_generate(lowered, symbol, machine), linker, c_source, processor))
+    return Binary("so" if linker else "ll", image, symbol, parameters_of(func), source)
+
+
+def _from_libm(call: Call) -> Expr:
+    name, dtype = call.op.name.removeprefix("tirx."), str(getattr(call.ty, "dtype", ""))
+    if name not in _LIBM_FUNCTIONS:
+        return call
+    return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *call.args)
+
+
+def _take_intrinsics(body: tirx.Stmt) -> tuple[tirx.Stmt, str]:
+    """The body, with a plain call for each Intrinsic, and the C source of them all."""
+    sources: dict[str, None] = {}
+
+    def call_by_name(call: Call) -> Expr:
+        if call.op.name != "tirx.cuda.func_call":
+            return call
+        name, *arguments, source = call.args
+        sources[source.value] = None
+        return tirx.call_extern(call.ty, name.value, *arguments)
+
+    return ir.rewrite(body, Call, call_by_name), "".join(sources)
+
+
+def _generate(func: tirx.PrimFunc, symbol: str, machine: tvm.target.Target) -> tvm_ffi.Module:
+    lowering = tvm.transform.Sequential(
+        [
+            tirx.transform.UnrollLoop(),
+            tirx.transform.ConvertSSA(),
+            tirx.transform.MakePackedAPI(),
+            tirx.transform.LowerTVMBuiltin(),
+            tirx.transform.LowerIntrin(),
+        ]
+    )
+    return codegen_build(lowering(IRModule({symbol: func})), machine)
+
+
+def _emit(module: tvm_ffi.Module, linker: str | None, c_source: str, processor: str) -> bytes:
+    if linker is None:
+        return module.inspect_source("ll").encode()
+    with folder_for_code() as folder:
+        code, library = folder / "kernel.o", folder / "kernel.so"
+        code.write_bytes(_object_code(module))
+        from_c = [*(["-O3", f"-march={processor}"] if c_source else []), "-fPIC", "-xc", "-"]
+        command: list[str | Path] = [
+            linker,
+            "-shared",
+            f"-Wl,--wrap={_RAISE}",
+            "-o",
+            library,
+            code,
+            *from_c,
+            "-lm",
+        ]
+        link = subprocess.run(command, input=c_source + _WRAPPER, capture_output=True, text=True)
+        if link.returncode:
+            remedy = f"; {REMEDY}" if os.strerror(errno.ENOSPC) in link.stderr else ""
+            raise CompileError(
+                f"{linker} could not build the kernel in {folder}: {link.stderr.strip()}{remedy}"
+            )
+        return library.read_bytes()
+
+
+def _object_code(module: tvm_ffi.Module) -> bytes:
+    """By a file in memory: LLVM ends the whole process if a disk is full."""
+    with open(os.memfd_create("kernel.o"), "rb") as file:
+        module.write_to_file(f"/proc/self/fd/{file.fileno()}", "o")
+        return file.read()

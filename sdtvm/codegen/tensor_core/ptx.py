@@ -1,0 +1,131 @@
+"""The PTX instructions of the tensor-core kernels, by name. They need sm_80 or later.
+
+An operand is given as its first element: a fragment's registers follow it in a local array.
+All 32 threads of a warp must reach `load_transposed` and the two products together.
+"""
+
+from __future__ import annotations
+
+from tvm import tirx
+from tvm.backend.cuda.op import cuda_func_call
+from tvm.ir import Expr, TensorLoad
+
+from sdtvm import ir
+from sdtvm.ir.emit import do
+
+LEAST_ASYNC_BYTES = 4
+TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32"}
+
+_COPY_ASYNC = """void {name}(void* to, const void* from, bool is_real) {{
+  asm volatile("{{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0; "
+               "cp.async.{cache}.shared.global [%0], [%1], {size}, ignore; }}"
+               :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"((unsigned)is_real) : "memory");
+}}"""
+
+_COPY_2 = """void {name}(void* to, const void* from, bool is_real) {{
+  *(unsigned short*)to = is_real ? __ldg((const unsigned short*)from) : 0;
+}}"""
+
+_COMMIT_COPIES = """void {name}() {{ asm volatile("cp.async.commit_group;" ::: "memory"); }}"""
+
+_AWAIT_COPIES = """void {name}() {{ asm volatile("cp.async.wait_group {pending};" ::: "memory"); }}"""
+
+_OPAQUE = """void* {name}(void* shared) {{
+  unsigned address = __cvta_generic_to_shared(shared);
+  asm("" : "+r"(address));
+  return __cvta_shared_to_generic(address);
+}}"""
+
+_LOAD_TRANSPOSED = """void {name}(unsigned* d, const void* row) {{
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+               : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
+               : "r"((unsigned)__cvta_generic_to_shared(row))
+               : "memory");
+}}"""
+
+# They differ only in ties. Ties to even is one machine instruction, and ties away from zero three.
+_ROUND_TO_TF32 = """unsigned {name}(unsigned bits) {{
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
+#endif
+  return bits;
+}}"""
+
+_MMA = """void {name}(float* d, const unsigned* a, const unsigned* b) {{
+  asm volatile("mma.sync.aligned.m16n8k{depth}.row.col.f32.{type}.{type}.f32 "
+               "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}}"""
+
+_SPARSE_MMA = """void {name}(float* d, const unsigned* a, const unsigned* b, unsigned metadata) {{
+  asm volatile("mma.sp::ordered_metadata.sync.aligned.m16n8k32.row.col.f32.{type}.{type}.f32 "
+               "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9, %10, %11}}, {{%0, %1, %2, %3}}, %12, 0;"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]), "r"(b[2]), "r"(b[3]),
+                 "r"(metadata));
+}}"""
+
+
+def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool) -> None:
+    """Start to copy `size` bytes to shared memory. Unless `is_real`, it reads nothing and writes zeros.
+
+    Both addresses must be multiples of `size`. 16 bytes pass L1 by, and 2 are copied at once.
+    """
+    cache = "ca" if size < 16 else "cg"
+    is_at_once = size < LEAST_ASYNC_BYTES
+    name, text = ("copy_2", _COPY_2) if is_at_once else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
+    do(call(name, text, *map(tirx.address_of, (to, source)), ir.as_expr(is_real), cache=cache, size=size))
+
+
+def commit_copies() -> None:
+    """Make a group of the copies that the thread has started since the last one. It may be empty."""
+    do(call("commit_copies", _COMMIT_COPIES))
+
+
+def await_copies(pending: int) -> None:
+    """Wait for all the thread's groups but the newest `pending`. Other threads' data needs a barrier too."""
+    do(call(f"await_copies_{pending}", _AWAIT_COPIES, pending=pending))
+
+
+def opaque(shared: TensorLoad) -> Expr:
+    """The address of an element of shared memory, which the compiler cannot take apart.
+
+    Otherwise it adds each later offset to the index, and scales the sum again.
+    """
+    return call("opaque", _OPAQUE, tirx.address_of(shared), returns="handle")
+
+
+def load_transposed(fragment: TensorLoad, row: TensorLoad) -> None:
+    """Load four 8x8 matrices of 16-bit elements. Lane `8 * m + r` names row r of matrix m.
+
+    Register m of lane `4 * g + t` gets column g of that matrix, from rows `2 * t` and `2 * t + 1`.
+    """
+    do(call("load_transposed", _LOAD_TRANSPOSED, *map(tirx.address_of, (fragment, row))))
+
+
+def round_to_tf32(bits: Expr) -> Expr:
+    """The nearest TF32 to the float32 with these bits. The product itself would cut the low bits off."""
+    return call("round_to_tf32", _ROUND_TO_TF32, bits, returns="uint32")
+
+
+def mma(dtype: str, totals: TensorLoad, a: TensorLoad, b: TensorLoad) -> None:
+    """totals (16x8) += a (16x16) @ b (16x8). For float32, which is taken as TF32, a is 16x8 and b 8x8."""
+    kind, depth = TYPES[dtype], 8 if dtype == "float32" else 16
+    do(call(f"mma_{kind}", _MMA, *map(tirx.address_of, (totals, a, b)), type=kind, depth=depth))
+
+
+def sparse_mma(dtype: str, totals: TensorLoad, a: TensorLoad, b: TensorLoad, metadata: Expr) -> None:
+    """totals (16x8) += a (16x32, two in each four) @ b (32x8). Lanes `4 * g` and `4 * g + 1` say which."""
+    kind = TYPES[dtype]
+    do(call(f"sparse_mma_{kind}", _SPARSE_MMA, *map(tirx.address_of, (totals, a, b)), metadata, type=kind))
+
+
+def call(name: str, text: str, *arguments: Expr, returns: str = "void", **fields: object) -> Expr:
+    """Only NVIDIA's compiler sees the definition, so that the tests' emulator can give its own."""
+    source = (
+        f"\n#ifdef __CUDA_ARCH__\n__forceinline__ __device__ {text.format(name=name, **fields)}\n#endif\n"
+    )
+    return cuda_func_call(name, *arguments, source_code=source, return_type=returns)

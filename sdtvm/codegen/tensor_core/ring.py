@@ -1,0 +1,78 @@
+"""The ring of stages between a block's two warpgroups. Each stage has two barriers:
+
+    producer    await empty, start the copies, arrive at full once they land
+    consumer    await full, multiply, arrive at empty
+
+The producer waits for no copy, so it runs up to a whole ring ahead, also while a window is being stored.
+"""
+
+from __future__ import annotations
+
+from tvm import tirx
+from tvm.ir import Expr, TensorLoad
+
+from sdtvm import ir
+from sdtvm.codegen.tensor_core import hopper
+from sdtvm.codegen.tensor_core.group_shape import (
+    ATOM_BYTES,
+    BARRIER_WORDS,
+    GROUP,
+    GROUP_WARPS,
+    GroupShape,
+    PanelStage,
+)
+from sdtvm.ir.emit import Array, Variable, do, let, when
+from sdtvm.passes import intrinsics
+from sdtvm.plan import LOAD_BYTES, WARP, WARP_LOG2
+
+
+class Ring:
+    """The block's shared memory, and one thread's place in the ring. All threads must make it together."""
+
+    def __init__(self, shape: GroupShape, thread: Expr) -> None:
+        room = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
+        # The mask's low bits tell the compiler that vectors stay aligned.
+        skipped = -hopper.shared_address(room[0]).astype("int32") & (ATOM_BYTES - LOAD_BYTES)
+        self._shape, self._stages = shape, room.from_(let("skipped", skipped >> 2))
+        self.trays = self._stages.from_(shape.stages * shape.stage_words)
+        self._barriers = self.trays.from_(shape.tray_words)
+        self._place, self._parity = Variable("place", 0), Variable("parity", 0)
+        warp = thread >> WARP_LOG2  # a stage for each, since the lanes of one would take turns
+        with when(tirx.all(warp < shape.stages, thread & (WARP - 1) == 0)):
+            hopper.init_barrier(self._full(warp), GROUP)
+            hopper.init_barrier(self._empty(warp), GROUP_WARPS)
+        do(intrinsics.barrier())
+
+    @property
+    def full(self) -> TensorLoad:
+        """The barrier at which each thread of the producer arrives for this stage."""
+        return self._full(self._place.value)
+
+    @property
+    def last_empty(self) -> TensorLoad:
+        """The barrier at which each warp of the consumer arrives for the stage before."""
+        place = self._place.value
+        return self._empty(tirx.Select(ir.as_expr(place == 0), self._shape.stages, place) - 1)
+
+    def await_empty(self) -> PanelStage:
+        hopper.await_phase(self._empty(self._place.value), self._parity.value ^ 1)
+        return self._stage()
+
+    def await_full(self) -> PanelStage:
+        hopper.await_phase(self.full, self._parity.value)
+        return self._stage()
+
+    def advance(self) -> None:
+        self._place.value += 1
+        with when(self._place.value == self._shape.stages):
+            self._place.value = 0
+            self._parity.value ^= 1
+
+    def _stage(self) -> PanelStage:
+        return PanelStage(self._shape, self._stages.from_(self._place.value * self._shape.stage_words))
+
+    def _full(self, place: Expr) -> TensorLoad:
+        return self._barriers[place * BARRIER_WORDS]
+
+    def _empty(self, place: Expr) -> TensorLoad:
+        return self._barriers[(self._shape.stages + place) * BARRIER_WORDS]

@@ -1,0 +1,119 @@
+"""From a Plan to its binaries."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
+
+from tvm import tirx
+from tvm.ir import IRModule, Var
+
+from sdtvm.codegen.backend import compile_elementwise, compile_module
+from sdtvm.codegen.spgemm import offsets
+from sdtvm.codegen.spgemm.kernel import PhaseKernel
+from sdtvm.codegen.spgemm.replay import REPLAY_REGISTERS, ReplayKernel
+from sdtvm.errors import CompileError, Error
+from sdtvm.machine.target import Target
+from sdtvm.ops import is_entry_wise
+from sdtvm.ops.gather import gather_values, merge_values
+from sdtvm.passes import mark_streams, restore_rows
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary, Variant
+from sdtvm.runtime.spgemm_packing import PHASES
+from sdtvm.strategy import SpgemmStrategy, Strategy
+from sdtvm.strategy.sddmm import lower_sddmm
+
+STEP_PREFIX = "sdtvm_spgemm_"
+"""With a step's name, the symbol of its binary."""
+
+
+def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, variant: Variant) -> IRModule:
+    """The operator `func`, scheduled as the plan says for the variant's operands."""
+    width = Var("k", "int32") if variant.width is None else variant.width
+    if variant.width is None and target.is_gpu:
+        width = width // variant.vector * variant.vector  # tells TVM that every vector is aligned
+    mod = IRModule({"main": func})
+    mod = restore_rows()(mod) if plan.reorder else mod
+    if is_entry_wise(func):
+        mod = lower_sddmm(mod, strategy.formats(plan), plan, target, width, in_vectors=variant.vector > 1)
+    else:
+        plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
+        mod = strategy.lower(mod, plan, target, width)
+    return mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
+
+
+def compile_plan(
+    func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, variant: Variant
+) -> Binary:
+    symbol = re.sub(r"[^A-Za-z0-9]", "_", f"sdtvm_{strategy.name}")
+    with _blamed_on(plan, target):
+        mod = lower(func, strategy, plan, target, variant)
+        return compile_module(mod, symbol, strategy.compiled_for(target), plan.hardware.max_registers)
+
+
+@contextmanager
+def _blamed_on(plan: Plan, target: Target) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:  # TVM and a user's strategy raise many kinds
+        raise CompileError(f"{plan} did not compile for {target}: {error}") from error
+
+
+@dataclass
+class PlanCode:
+    """Compiles each binary of a plan when it is first needed."""
+
+    func: tirx.PrimFunc
+    strategy: Strategy
+    plan: Plan
+    target: Target
+    products: dict[Variant, Binary] = field(default_factory=dict)
+    _gather: Binary | None = None
+
+    def product(self, variant: Variant) -> Binary:
+        if variant not in self.products:
+            self.products[variant] = compile_plan(self.func, self.strategy, self.plan, self.target, variant)
+        return self.products[variant]
+
+    def gather(self) -> Binary:
+        if self._gather is None:
+            self._gather = compile_elementwise(gather_values(str(self.func.params[2].dtype)), self.target)
+        return self._gather
+
+
+def compile_spgemm(strategy: SpgemmStrategy, plan: Plan, target: Target, dtype: str, name: str) -> Binary:
+    """A step of the plan, or a helper that all plans share."""
+    if name not in strategy.steps(plan):
+        return compile_spgemm_helper(target, dtype, name)
+    with _blamed_on(plan, target):
+        registers = plan.hardware.max_registers if name in PHASES else REPLAY_REGISTERS[dtype]
+        return _compile_step(strategy.lower(name, plan, target, dtype), name, target, registers)
+
+
+@lru_cache(maxsize=128)
+def _compile_step(
+    kernel: PhaseKernel | ReplayKernel, name: str, target: Target, max_registers: int | None
+) -> Binary:
+    """Most plans differ only in their bins, and share their code."""
+    return compile_module(IRModule({"main": kernel.prim_func()}), STEP_PREFIX + name, target, max_registers)
+
+
+def spgemm_helpers(target: Target) -> list[str]:
+    """The names of the binaries that all plans share."""
+    return ["merge_values", "scan", "sum_tiles"] if target.is_gpu else ["merge_values", "scan"]
+
+
+@cache
+def compile_spgemm_helper(target: Target, dtype: str, name: str) -> Binary:
+    if name == "merge_values":
+        return compile_elementwise(merge_values(dtype), target)
+    steps = {
+        "sum_tiles": offsets.sum_tiles,
+        "scan": offsets.scan_tiles if target.is_gpu else offsets.scan_serially,
+    }
+    return compile_module(IRModule({"main": steps[name]()}), f"sdtvm_{name}", target)

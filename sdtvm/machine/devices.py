@@ -1,0 +1,68 @@
+"""Finding the device that runs a target's code on this machine."""
+
+from __future__ import annotations
+
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from sdtvm.errors import DeviceError
+from sdtvm.machine.processor import missing_features, tvm_target
+from sdtvm.machine.target import Target
+from sdtvm.machine.toolkit import why_too_old
+from sdtvm.runtime.cpu import Absent, Cpu
+from sdtvm.runtime.device import Device
+from sdtvm.runtime.gpu import Gpu, open_gpu
+from sdtvm.runtime.limits import Limits, assumed_limits
+
+_CPU_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+_USUAL_CACHE_BYTES = 32 << 20
+
+
+def open_device(target: Target, ordinal: int = 0) -> Device:
+    """The device, or a stand-in that says what is missing. A CUDA target never gets the CPU."""
+    if not target.is_gpu:
+        if missing := missing_features(target):
+            reason = f'this CPU lacks {", ".join(missing)}, which {target} needs; build with target="llvm"'
+            return Absent(reason, is_gpu=False)
+        return Cpu()
+    try:
+        gpu = open_gpu(ordinal)
+    except DeviceError as error:
+        return Absent(str(error), is_gpu=True)
+    if cause := why_too_old(gpu):
+        return Absent(f'{cause}, or build with target="llvm" to run on the CPU', is_gpu=True)
+    if not gpu.runs(target.arch):
+        reason = f'{gpu.name} is {gpu.arch} and cannot run code for {target.arch}; build with target="cuda"'
+        return Absent(reason, is_gpu=True)
+    return gpu
+
+
+def require_device(target: Target, ordinal: int = 0) -> Device:
+    if isinstance(device := open_device(target, ordinal), Absent):
+        raise DeviceError(f"tuning measures on the target, but {device.reason}")
+    return device
+
+
+def limits_of(target: Target, ordinal: int = 0) -> Limits:
+    """The device's own, or for a missing GPU those assumed of its architecture."""
+    if not target.is_gpu:
+        model, cache_bytes = this_cpu()
+        arch = str(tvm_target(target).attrs["mcpu"])
+        return Limits(model, arch, Cpu().threads, cache_bytes, psutil.virtual_memory().total)
+    device = open_device(target, ordinal)
+    return device.limits if isinstance(device, Gpu) else assumed_limits(target.arch)
+
+
+@cache
+def this_cpu() -> tuple[str, int]:
+    """Its name and the size of its largest cache, as far as the system tells them."""
+    model, cache_bytes = platform.machine(), _USUAL_CACHE_BYTES
+    with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
+        model = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+    with suppress(OSError, ValueError):
+        cache_bytes = max(int(size.read_text().strip("K\n")) for size in _CPU_CACHES.glob("*/size")) << 10
+    return model, cache_bytes

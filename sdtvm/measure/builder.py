@@ -1,0 +1,41 @@
+"""Compiling candidates in a pool of processes."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future
+
+from sdtvm.compiler.jobs import Compilation, compilations
+from sdtvm.measure.parts import Builder
+from sdtvm.measure.pool import Pool
+from sdtvm.plan import Plan
+from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.cpu import usable_cores
+from sdtvm.task import Task
+
+_MAX_WORKERS = 8  # a worker takes seconds to import TVM and a fifth of a second a plan, so more do not pay
+_COMPILE_SECONDS = 120
+_REMEMBERED = 4096  # compiled plans, of about 50 kB each: tasks that share a pool share many of them
+
+
+class LocalBuilder(Builder):
+    """Its processes start when first needed, and a compiler's crash costs only its candidate."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self._pool = Pool(workers or min(usable_cores(), _MAX_WORKERS), "the compiler's process")
+        self._started: dict[Hashable, Future[list[Binary]]] = {}
+
+    def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
+        return list(map(self._start, compilations(task, plans)))
+
+    def _start(self, compilation: Compilation) -> Future[list[Binary]]:
+        """Each runs once. One that failed is tried again, since its process may have been killed."""
+        started = self._started.get(compilation.args)
+        if started is None or (started.done() and (started.cancelled() or started.exception())):
+            if len(self._started) >= _REMEMBERED:
+                self._started.clear()
+            started = self._started[compilation.args] = self._pool.submit(compilation, _COMPILE_SECONDS)
+        return started
+
+    def close(self) -> None:
+        self._pool.close()

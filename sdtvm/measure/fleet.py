@@ -1,0 +1,172 @@
+"""The servers that a TVM RPC tracker lends under one key."""
+
+from __future__ import annotations
+
+import marshal
+import threading
+import time
+import warnings
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from queue import SimpleQueue
+
+import sdtvm
+from sdtvm.errors import TuningError
+from sdtvm.measure.channel import Channel, WrongSecret
+from sdtvm.measure.secret import load_secret, secret_path
+from sdtvm.measure.station import START_SECONDS, Lost, Parcel, Station, in_background
+from sdtvm.measure.tracker import Address, Tracker
+
+_POLL_SECONDS, _RETRY_SECONDS = 0.2, 1
+_PIECE_BYTES = 4 << 20
+_MARSHAL_VERSION = 4  # which every supported Python reads
+
+
+class Server(Station):
+    """A session on one of them."""
+
+    def __init__(self, address: Address) -> None:
+        self.address, self._channel = address, Channel(address.connect())
+        super().__init__(partial(_call, self._channel))
+
+    def greet(self, secret: bytes) -> None:
+        """Raises TuningError if it is of no use."""
+        try:
+            self._channel.open_as_session(secret)
+        except WrongSecret:
+            self.hang_up()
+            raise TuningError(
+                f"the server at {self.address} has another secret; copy the file that `sdtvm serve` names "
+                f"when it starts to {secret_path()} on this machine"
+            ) from None
+        reply = self.ask("greet", START_SECONDS)
+        if "error" in reply:
+            raise TuningError(f"on the server at {self.address}, {reply['error']}")
+        if reply["version"] != sdtvm.__version__:
+            raise TuningError(
+                f"the server at {self.address} runs sdtvm {reply['version']}, and this is {sdtvm.__version__}"
+            )
+
+    def deliver(self, parcel: Parcel) -> None:
+        for path in parcel.folder.iterdir():
+            with path.open("rb") as file:
+                for offset in range(0, path.stat().st_size, _PIECE_BYTES):
+                    reply = self.ask("write", parcel.timeout, path.name, offset, file.read(_PIECE_BYTES))
+                    if "error" in reply:
+                        raise TuningError(f"on the server at {self.address}, {reply['error']}")
+
+    def hang_up(self) -> None:
+        """The server ends its measuring process, also in the middle of a call."""
+        self._channel.close()
+
+
+def _call(channel: Channel, *arguments: str | float | bytes | None) -> str:
+    channel.send(marshal.dumps(arguments, _MARSHAL_VERSION))
+    return channel.receive().decode()
+
+
+class Fleet:
+    """Takes every server that is free, or comes to be, and keeps it until `close`."""
+
+    def __init__(self, address: Address, key: str) -> None:
+        self.name = f"the key {key!r} of the tracker at {address}"
+        self._problem = "none is free; start one with `sdtvm serve`"
+        self._outage: str | None = None
+        try:
+            Tracker(address, key).close()
+        except OSError as error:
+            raise TuningError(
+                f"no tracker answers at {address} ({error.strerror or error}); check rpc= and any tunnel"
+            ) from error
+        self._secret = load_secret()
+        self._listed: frozenset[Address] = frozenset()
+        self._unfit: dict[Address, str] = {}
+        """Why each is of no use. One that has let us in is held, or it would be offered again at once."""
+        self._members: list[Server] = []
+        self._idle: list[Server] = []
+        self._arrivals: SimpleQueue[tuple[Address, Future[Server]]] = SimpleQueue()
+        self._closed = threading.Event()
+        in_background(self._recruit, address, key)
+
+    def idle_count(self) -> int:
+        while not self._arrivals.empty():
+            address, arrival = self._arrivals.get()
+            try:
+                self._idle.append(arrival.result())
+                self._unfit.pop(address, None)
+            except TuningError as error:
+                self.set_aside(address, str(error))
+            except Lost as lost:
+                self._problem = f"the measuring process of the server at {address} {lost}"
+            except OSError as error:
+                self._problem = (
+                    f"the server at {address} gave no session ({error.strerror or error}); check any tunnel, "
+                    "and that it is this version's `sdtvm serve`"
+                )
+        return len(self._idle)
+
+    def take(self, seconds: float) -> Server:
+        deadline = time.monotonic() + seconds
+        while not self.idle_count():
+            if self._are_all_unfit:
+                raise TuningError(f"no server under {self.name} is of use: {self._problem}")
+            if time.monotonic() > deadline:
+                problem = self._outage or self._problem
+                raise TuningError(f"no server came in {seconds:.0f} s under {self.name}: {problem}")
+            time.sleep(_POLL_SECONDS / 4)
+        return self._idle.pop(0)
+
+    def give_back(self, server: Server) -> None:
+        if server.is_spent:  # it will join again with a fresh process
+            server.hang_up()
+        else:
+            self._idle.append(server)
+
+    def set_aside(self, address: Address, problem: str) -> None:
+        is_news = self._unfit.get(address) != problem
+        self._unfit[address] = self._problem = problem
+        if is_news and not self._are_all_unfit:
+            warnings.warn(f"under {self.name}, {problem}; it is left out", stacklevel=2)
+
+    def close(self) -> None:
+        self._closed.set()
+        for server in self._members:
+            server.hang_up()
+
+    @property
+    def _are_all_unfit(self) -> bool:
+        return bool(self._listed) and self._listed <= self._unfit.keys()
+
+    def _recruit(self, address: Address, key: str) -> None:
+        while not self._closed.is_set():
+            try:
+                with closing(Tracker(address, key)) as tracker:
+                    self._borrow_from(tracker)
+            except OSError as error:
+                self._outage = f"the tracker has gone ({error.strerror or error})"
+                self._closed.wait(_RETRY_SECONDS)
+
+    def _borrow_from(self, tracker: Tracker) -> None:
+        while not self._closed.is_set():
+            (self._listed, free), self._outage = tracker.listing(), None
+            for _ in range(min(free, len(self._listed))):
+                self._await(tracker.borrow())
+            self._closed.wait(_POLL_SECONDS)
+
+    def _await(self, address: Address) -> None:
+        in_background(self._enlist, address).add_done_callback(
+            lambda done: self._arrivals.put((address, done))
+        )
+
+    def _enlist(self, address: Address) -> Server:
+        server = Server(address)
+        self._members.append(server)
+        try:
+            if self._closed.is_set():
+                raise Lost("was given back")
+            server.greet(self._secret)
+        except (Lost, OSError):
+            server.hang_up()
+            raise
+        return server

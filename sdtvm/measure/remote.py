@@ -1,0 +1,158 @@
+"""Measuring candidates on the servers of a TVM RPC tracker, one on each at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sdtvm.errors import DeviceError, Error, InputError, TuningError
+from sdtvm.machine.devices import limits_of
+from sdtvm.machine.target import Target, as_target
+from sdtvm.measure.fleet import Fleet, Server
+from sdtvm.measure.parts import Job, Runner
+from sdtvm.measure.station import START_SECONDS, Hung, Lost, Parcel, as_seconds, in_background
+from sdtvm.measure.temporary import temporary_folder
+from sdtvm.measure.tracker import Address
+from sdtvm.planning.trials import Trial
+from sdtvm.runtime.limits import Limits
+from sdtvm.task import Task
+
+_GLANCE_SECONDS = 0.1
+_MOST_LOSSES = 16
+
+
+@dataclass
+class _Errand:
+    """A job, and what has become of it on servers that were lost."""
+
+    job: Job
+    losses: int = 0
+    has_run: bool = False
+    has_crashed: bool = False
+
+
+class RpcRunner(Runner):
+    def __init__(self, rpc: Any, timeout: float | None = None, patience: float = 30) -> None:
+        """`rpc` is "host:port/key", `(host, port, key)`, or MetaSchedule's RPCConfig.
+
+        `timeout` is the seconds that one candidate may take, and `patience` those to wait for a server.
+        """
+        self._timeout = None if timeout is None else as_seconds("timeout", timeout)
+        self._patience = as_seconds("patience", patience)
+        place = _tracker_and_key(rpc)
+        self._folder = temporary_folder()
+        try:
+            self._fleet = Fleet(*place)
+        except Error:
+            self._folder.cleanup()
+            raise
+        self._parcel: tuple[Task, Parcel] | None = None
+
+    @property
+    def width(self) -> int:
+        return self._fleet.idle_count() or 1
+
+    def locate(self, task: Task, target: Any) -> Task:
+        option = target if isinstance(target, str | None) else str(task.target)
+        server = self._fleet.take(self._patience)
+        try:
+            machine, limits = _machine_of(server, option)
+        except Lost as lost:
+            raise TuningError(f"a server under {self._fleet.name} {lost}") from None
+        finally:
+            self._fleet.give_back(server)
+        if not machine.is_gpu and not machine.options and limits.arch != limits_of(machine).arch:
+            machine = as_target(f"llvm -mcpu={limits.arch}")
+        return replace(task, target=machine, remote=limits)
+
+    def prepare(self, task: Task) -> None:
+        self._parcel_of(task)
+
+    def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
+        fleet, parcel, waiting = self._fleet, self._parcel_of(task), iter(jobs)
+        busy: dict[Future[Trial], tuple[Server, _Errand]] = {}
+        returned: list[_Errand] = []
+        try:
+            while True:
+                for future in [future for future in busy if future.done()]:
+                    server, errand = busy.pop(future)
+                    if trial := self._settle(server, errand, future):
+                        yield trial
+                    else:
+                        returned.append(errand)
+                has_room = fleet.idle_count() or not busy
+                if has_room and not returned:
+                    returned += map(_Errand, islice(waiting, 1))
+                if has_room and returned:
+                    server, errand = fleet.take(self._patience), returned.pop()
+                    busy[in_background(_measure, server, parcel, errand)] = server, errand
+                elif busy:
+                    wait(busy, _GLANCE_SECONDS, FIRST_COMPLETED)
+                else:
+                    return
+        finally:
+            for server, _ in busy.values():
+                server.hang_up()
+
+    def _settle(self, server: Server, errand: _Errand, outcome: Future[Trial]) -> Trial | None:
+        """The trial, or None if the job goes to another server. A first crash may be the server's own."""
+        try:
+            trial = outcome.result()
+        except (TuningError, DeviceError) as error:
+            self._fleet.set_aside(server.address, str(error))
+            return None
+        except Lost as lost:
+            server.hang_up()
+            errand.losses += 1
+            if errand.has_run and (isinstance(lost, Hung) or errand.has_crashed):
+                return Trial(errand.job.plan, error=str(lost))
+            if errand.losses > _MOST_LOSSES:
+                raise TuningError(f"the servers keep failing to set up the operands: one {lost}") from None
+            errand.has_crashed, errand.has_run = errand.has_crashed or errand.has_run, False
+            return None
+        self._fleet.give_back(server)
+        return trial
+
+    def _parcel_of(self, task: Task) -> Parcel:
+        if self._parcel is None or self._parcel[0] is not task:
+            folder, self._parcel = Path(self._folder.name), None
+            for stale in folder.iterdir():
+                stale.unlink()
+            self._parcel = task, Parcel(replace(task, device=0), folder, self._timeout)
+        return self._parcel[1]
+
+    def close(self) -> None:
+        self._fleet.close()
+        self._folder.cleanup()
+
+
+def _measure(server: Server, parcel: Parcel, errand: _Errand) -> Trial:
+    theirs, wanted = _machine_of(server, parcel.task.target.kind)[1].identity, parcel.task.limits.identity
+    if theirs != wanted:
+        raise TuningError(f"a server has {theirs}, and the session measures on {wanted}")
+    server.open(parcel)
+    errand.has_run = True
+    return server.measure(parcel, errand.job)
+
+
+def _machine_of(server: Server, target: str | None) -> tuple[Target, Limits]:
+    reply = server.ask("machine", START_SECONDS, target)
+    if "error" in reply:
+        raise DeviceError(f"on a server, {reply['error']}")
+    return as_target(reply["target"]), Limits(**reply["limits"])
+
+
+def _tracker_and_key(option: Any) -> tuple[Address, str]:
+    parts = option
+    if hasattr(option, "tracker_host"):
+        parts = option.tracker_host, option.tracker_port, option.tracker_key
+    if isinstance(parts, tuple | list) and len(parts) == 3:
+        parts = "{}:{}/{}".format(*parts)
+    address, _, key = parts.partition("/") if isinstance(parts, str) else ("", "", "")
+    if not key:
+        raise InputError(f'rpc must be "host:port/key" or (host, port, key), got {option!r}')
+    return Address.parse(address), key

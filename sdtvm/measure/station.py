@@ -1,0 +1,131 @@
+"""The tuner's end of a session with one measuring process, on this machine or another."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from numbers import Real
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sdtvm.errors import InputError, TuningError
+from sdtvm.measure.description import describe
+from sdtvm.measure.parts import Job
+from sdtvm.planning.trials import Trial
+from sdtvm.runtime.binary import Binary
+from sdtvm.storage.temporary import writing
+from sdtvm.strategy.loader import file_of
+from sdtvm.task import SpgemmTask, Task
+
+Result = TypeVar("Result")
+
+ENTRY_POINT = "sdtvm.runner"
+START_SECONDS = 60
+_LONGEST_SECONDS = 7 * 24 * 3600
+
+
+class Lost(Exception):
+    """The measuring process has gone: it crashed, or its machine did."""
+
+
+class Hung(Lost):
+    """It gave no answer in time."""
+
+
+def in_background(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    """On a thread that does not keep Python from exiting, since TVM's calls cannot be interrupted."""
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except Exception as error:  # the future raises it again
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def as_seconds(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) <= _LONGEST_SECONDS):
+        raise InputError(f"{name} must be a number of seconds, above 0 and up to a week; got {value!r}")
+    return float(value)
+
+
+class Parcel:
+    """A task as a measuring process needs it: a description, and files in `folder`."""
+
+    def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
+        self.task, self.folder, self.timeout = task, folder, timeout or patience_with(task)
+        with writing("the matrix", TuningError):
+            self.description = describe(task, folder)
+
+
+class Station:
+    def __init__(self, function: Callable[..., str]) -> None:
+        """`function` calls the process's entry point."""
+        self._function: Callable[..., str] | None = function
+        self._call: Future[str | None] | None = None
+        self._open: Parcel | None = None
+        self.is_spent = False
+        """Whether a candidate has left the process unable to use its device."""
+
+    def ask(self, name: str, timeout: float, *arguments: Any) -> dict[str, Any]:
+        """Call a method of the process. The wait lets Ctrl-C through."""
+        try:
+            reply = self.start_call(name, float(timeout), *arguments).result(timeout)
+        except TimeoutError:
+            raise Hung(f"hung: no answer in {timeout:.0f} s") from None
+        if reply is None:
+            raise Lost("crashed")
+        return json.loads(reply)
+
+    def start_call(self, *arguments: Any) -> Future[str | None]:
+        """Its result is the reply's JSON, or None if the process has gone."""
+        self._call = in_background(self._send, *arguments)
+        return self._call
+
+    def open(self, parcel: Parcel) -> None:
+        """Make the task's operands resident."""
+        if self._open is not parcel:
+            self._open = None
+            self.deliver(parcel)
+            if problem := self.ask("open_task", 4 * patience_with(parcel.task), parcel.description).get(
+                "error"
+            ):
+                raise TuningError(f"cannot set up the operands for measuring: {problem}")
+            self._open = parcel
+
+    def deliver(self, parcel: Parcel) -> None:
+        """Bring the parcel's files to where the process reads them."""
+
+    def measure(self, parcel: Parcel, job: Job) -> Trial:
+        self.open(parcel)
+        file, binaries = file_of(job.plan.strategy), map(Binary.to_bytes, job.binaries)
+        arguments = file.path, file.text, job.plan.to_json(), job.cutoff and float(job.cutoff), *binaries
+        reply = self.ask("measure", parcel.timeout, *arguments)
+        self.is_spent, seconds = bool(reply.get("restart")), reply.get("seconds")
+        is_hopeless = bool(seconds and job.cutoff and seconds > job.cutoff)
+        return Trial(job.plan, seconds, reply.get("error"), stopped_early=is_hopeless)
+
+    def hang_up(self) -> None:
+        """End the session, once the last call has returned."""
+        if self._call is not None:
+            self._call.exception()
+        self._function = None
+
+    def _send(self, *arguments: Any) -> str | None:
+        try:
+            return None if self._function is None else str(self._function(*arguments))
+        except (OSError, RuntimeError):
+            return None
+
+
+def patience_with(task: Task) -> float:
+    """Seconds enough to pack a matrix and run a poor plan on a slow, busy machine."""
+    size = task.pattern.nnz + task.pattern.rows
+    if isinstance(task, SpgemmTask):  # the reference runs on the CPU whatever the target
+        return 30 + (size + task.B.nnz) * 1e-6 + int(task.product.rows.products.sum()) * 5e-8
+    return 30 + size * (5e-7 + task.k * (1e-9 if task.target.is_gpu else 5e-8))

@@ -1,0 +1,90 @@
+"""Settling on a kernel's plan without measuring: the caller's, else a record's, else the models' pick."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from sdtvm.compiler.jobs import compilations
+from sdtvm.compiler.machine_code import source_digest
+from sdtvm.errors import CompileError, InputError, Refusal
+from sdtvm.plan import Plan
+from sdtvm.planning.fit import require_fit
+from sdtvm.planning.history import History
+from sdtvm.planning.planner import Planner, first_plan
+from sdtvm.planning.records import Record, Records
+from sdtvm.planning.space import TaskSpace
+from sdtvm.planning.work_folder import WorkFolder
+from sdtvm.storage.cache import work_folder_conflict
+from sdtvm.task import Task
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A plan that fits its task, and where it came from."""
+
+    plan: Plan
+    origin: str
+    record: Record | None = None
+
+    @staticmethod
+    def given(task: Task, plan: Plan, origin: str = "given by the caller") -> Choice:
+        require_fit(task, plan)
+        return Choice(plan, origin)
+
+    @staticmethod
+    def tuned(record: Record) -> Choice:
+        return Choice(record.best.plan, "tuned", record)
+
+
+def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice:
+    if conflict := work_folder_conflict():
+        warnings.warn(conflict, stacklevel=3)
+    if plan is not None:
+        return Choice.given(task, plan)
+    for record in _in_cache(Records(task)) if work_dir is None else _in_folder(WorkFolder(work_dir), task):
+        if _still_holds(task, record):
+            return Choice.tuned(record)
+    planner = Planner(TaskSpace(task))
+    picker = "its strategy's high promise" if planner.sure_bet else "the models"
+    return Choice(planner.first_plan, f"picked by {picker}, with nothing measured")
+
+
+def best_of(history: History) -> Choice:
+    """What a session found. Should its model-written winner not hold, the library's best."""
+    record = Record.of(history)
+    if record.best.proposal and not _still_holds(history.task, record):
+        record = Record.of(history.of_library())
+    return Choice.tuned(record)
+
+
+def _still_holds(task: Task, record: Record) -> bool:
+    best = record.best
+    try:
+        require_fit(task, best.plan)  # the order of the entries, which is no part of the key, takes memory
+        if best.proposal and source_digest(compilations(task, [best.plan])[0]()) != best.code:
+            raise Refusal(f"{best.plan.strategy} no longer gives the code that was checked; tune again")
+    except (InputError, CompileError) as error:
+        warnings.warn(f"not using the tuned plan: {error}", stacklevel=3)
+        return False
+    return True
+
+
+def _in_cache(records: Records) -> Iterator[Record]:
+    if best := records.best():
+        yield best
+        if best.best.proposal and (runner_up := records.best(of_library=True)):
+            yield runner_up
+
+
+def _in_folder(folder: WorkFolder, task: Task) -> Iterator[Record]:
+    history = History(task, folder.trials(task))
+    if history.seconds is None:
+        warnings.warn(f"{folder.path} holds no successful trial of this task yet", stacklevel=2)
+        return
+    history.untuned = first_plan(task)
+    yield Record.of(history)
+    if history.best_trial.proposal and history.of_library().seconds:
+        yield Record.of(history.of_library())

@@ -1,0 +1,85 @@
+"""Choosing plans without measuring: the energy model ranks the branches, and the trees their plans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import filterfalse, islice
+
+from sdtvm.cost_model.ranking import CostModel, TreeModel
+from sdtvm.cost_model.space import Branch, Space
+from sdtvm.cost_model.weights import Weights, weights_for
+from sdtvm.plan import Plan
+from sdtvm.planning.space import TaskSpace
+from sdtvm.task import Task
+
+LEADERS = 3
+_OUTSIDER = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
+_SURE_BET = 10.0  # only `tensor_groups` and `two_four` promise this, on weights of which the models saw few
+
+
+class Planner:
+    def __init__(
+        self, space: Space, weights: Weights | None = None, cost_model: CostModel | None = None
+    ) -> None:
+        self.space, self.weights = space, weights or weights_for(space.limits)
+        self.energy_model = self.weights.energy.get(space.operator)
+        self.cost_model = TreeModel(self.weights) if cost_model is None else cost_model
+        self._rankings: dict[bool, dict[Branch, float]] = {}
+
+    def energies(self, reordered: bool) -> dict[Branch, float]:
+        """Lowest first. Reordering takes longer than the rest of a build, so it is left out if it may be."""
+        if reordered not in self._rankings:
+            energies = self._energies(False)
+            if reordered or not energies:
+                energies |= self._energies(True)
+            self._rankings[reordered] = dict(sorted(energies.items(), key=lambda item: item[1]))
+        return self._rankings[reordered]
+
+    @cached_property
+    def sure_bet(self) -> Branch | None:
+        """The branch that promises most, if that is enough to overrule the energy model."""
+        space = self.space
+        sure = (own for own in self.energies(False) if space.promise(own) >= _SURE_BET)
+        fitting = filter(space.has_plans, filterfalse(space.is_unproven, sure))
+        return max(fitting, key=space.promise, default=None)
+
+    @cached_property
+    def first_plan(self) -> Plan:
+        """What an untuned build takes. If no plan fits, a Refusal gives each strategy's reason."""
+        if self.sure_bet:
+            return next(self._ranked([self.sure_bet]))
+        for reordered in (False, True):
+            ranking = self.energies(reordered)
+            energies = {branch: ranking[branch] for branch in filterfalse(self.space.is_unproven, ranking)}
+            if leader := next(filter(self.space.has_plans, energies), None):
+                close = [branch for branch in energies if energies[branch] <= energies[leader] + _OUTSIDER]
+                return next(self._ranked(islice(filter(self.space.has_plans, close), LEADERS)))
+        raise self.space.refusal()
+
+    def all_plans(self) -> list[Plan]:
+        return list(dict.fromkeys([self.first_plan, *self._ranked(self.energies(reordered=True))]))
+
+    def _ranked(self, branches: Iterable[Branch]) -> Iterator[Plan]:
+        plans = [plan for branch in branches for plan in self.space.offered(branch)]
+        return filter(self.space.fits, self.cost_model.ranked(self.space, plans))
+
+    def _energies(self, reorder: bool) -> dict[Branch, float]:
+        """A strategy that the model has not seen is set beside the others by its own promise."""
+        space, model = self.space, self.energy_model
+        branches = space.branches(reorder)
+        learned = model.energies(space.features(reorder)) if model and branches else {}
+        known = {branch: learned[branch.strategy] for branch in branches if branch.strategy in learned}
+        claims = {branch: -math.log(max(space.promise(branch), 1e-9)) for branch in branches}
+        shift = min(known.values()) - min(map(claims.__getitem__, known)) if known else 0
+        return {branch: known.get(branch, claims[branch] + shift) for branch in branches}
+
+
+def first_plan(task: Task) -> Plan:
+    return Planner(TaskSpace(task)).first_plan
+
+
+def valid_plans(task: Task) -> list[Plan]:
+    """Every plan that fits, best guess first."""
+    return Planner(TaskSpace(task)).all_plans()

@@ -1,0 +1,1 @@
+"""Generated and awkward matrices, for training, checks and benchmarks."""

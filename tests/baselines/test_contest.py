@@ -1,0 +1,135 @@
+"""Agreement, references and failures in a contest. The GPU's side runs on CPU tensors here."""
+
+import numpy as np
+import pytest
+
+import sdtvm
+from sdtvm.baselines import bandwidth, timing
+from sdtvm.baselines.contest import face, own_time, require_agreement
+from sdtvm.baselines.numerics import Numerics, differing_rows
+from sdtvm.baselines.opponent import Disagreement, Failure, Opponent, Scores
+from sdtvm.baselines.sides import CpuSide, GpuSide
+from sdtvm.machine.target import as_target
+from sdtvm.planning.choice import choose
+from sdtvm.strategy.loader import find
+from sdtvm.testing import generate
+
+
+def one_microsecond(run, poison=list):
+    poison()
+    run()
+    return 1.0
+
+
+def test_each_setting_has_its_own_label():
+    settings = Numerics(), Numerics("float16"), Numerics(precision="tf32", assume_finite=True)
+    assert [numerics.label("real") for numerics in settings] == ["real", "real_float16", "real_tf32_finite"]
+    assert Numerics("float64").label("real") == "real_float64"
+    with pytest.raises(sdtvm.InputError, match="float32, float16, bfloat16"):
+        Numerics("int8")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_agreement_allows_rounding_and_finds_a_wrong_short_row_among_long_ones(dtype):
+    A = generate.rmat(11)
+    exact = A @ np.random.default_rng(0).uniform(-1, 1, (A.shape[1], 32)).astype(np.float32)
+    rounded, slack = exact.astype(dtype).astype(np.float32), Numerics(dtype).row_slack(A)
+    assert differing_rows(rounded, exact, slack) == 0
+    rounded[np.flatnonzero(np.diff(A.indptr) == 2)[0]] = 0
+    assert differing_rows(rounded, exact, slack) == 1
+    rounded[0, 0] = np.nan
+    assert differing_rows(rounded, exact, slack) == 2
+
+
+def test_an_opponent_that_fails_or_disagrees_is_a_failure(monkeypatch):
+    def refuse_capture():
+        raise RuntimeError("not permitted when stream is capturing\nSome advice")
+
+    monkeypatch.setattr(CpuSide, "time", staticmethod(one_microsecond))
+    side, result, product = CpuSide(generate.stencil(2), Numerics()), Scores(), np.ones(8, np.float32)
+    opponents = [
+        Opponent("broken", refuse_capture, product.copy),
+        Opponent("wrong", list, lambda: -product, default=True),
+        Opponent("right", list, product.copy),
+        Opponent("dense", list, product.copy, is_reference=True),
+    ]
+    assert [face(result, opponent, product, side) for opponent in opponents] == [
+        Failure("broken", "not permitted when stream is capturing"),
+        Failure("wrong", "its product differs from sdtvm's in 8 of 8 rows"),
+        None,
+        None,
+    ]
+    assert (result.opponents, result.references, result.default) == ({"right": 1.0}, {"dense": 1.0}, "")
+
+    result.failures["wrong"] = face(result, opponents[1], product, side).reason
+    require_agreement(result, "a at k=8")
+    result.opponents.clear()
+    with pytest.raises(RuntimeError, match="no opponent agrees with sdtvm on a at k=8"):
+        require_agreement(result, "a at k=8")
+
+
+def test_a_contender_that_writes_nothing_gets_no_credit_for_the_last_one_s_answer():
+    side, product = CpuSide(generate.stencil(2), Numerics()), np.ones(8, np.float32)
+    Y = product.copy()
+    assert "differs" in face(Scores(), Opponent("idle", list, lambda: Y), product, side).reason
+
+    def idle_kernel(X, out):
+        return out
+
+    idle_kernel.plan = "a plan"
+    with pytest.raises(Disagreement, match="a plan are wrong in 8 rows"):
+        own_time(idle_kernel, product, product.copy(), product, side)
+
+
+def test_an_opponent_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
+    monkeypatch.setattr(CpuSide, "time", staticmethod(one_microsecond))
+    monkeypatch.setattr(timing, "interleaved_us", lambda run, device_us: device_us + 2)
+    side, product = CpuSide(generate.stencil(2), Numerics()), np.ones(8, np.float32)
+    scores = Scores(interleaved=5.0)
+    face(scores, Opponent("right", list, product.copy, preprocessing_seconds=0.25), product, side)
+    assert (scores.opponents, scores.opponents_interleaved) == ({"right": 1.0}, {"right": 3.0})
+    assert (scores.preprocessing_seconds, scores.opponents_cold) == ({"right": 0.25}, {})
+
+
+@pytest.mark.parametrize(
+    ("A", "numerics", "k", "is_semi_structured"),
+    [
+        (generate.two_four((64, 64)), Numerics("bfloat16"), 8, True),
+        (generate.two_four((64, 64)), Numerics(precision="tf32"), 1, False),
+        (generate.block_sparse((64, 64), 16, 25), Numerics("float16"), 8, False),
+    ],
+)
+def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_structured):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr("sdtvm.baselines.cusparse.DeviceMatrix.opponents", lambda *_: iter(()))
+    monkeypatch.setattr(GpuSide, "time", staticmethod(one_microsecond))
+    side, result = GpuSide(A, numerics, is_weights=True, device="cpu"), Scores()
+    X, _, references = side.operands(k)
+    task, values = numerics.task(A, k, as_target("llvm"))
+    product = sdtvm.Kernel(task, values, choose(task))(X)
+    assert face(result, next(references), product, side) is None
+    assert torch.backends.cuda.matmul.allow_tf32 == numerics.allows_tf32
+    # The semi-structured product runs only on a GPU.
+    assert [(type(rest), rest.name) for rest in references] == [
+        (Failure, "semi_structured")
+    ] * is_semi_structured
+    assert not torch.backends.cuda.matmul.allow_tf32
+    assert (result.references, result.opponents) == ({"dense": 1.0}, {})
+
+
+def test_bandwidth_counts_a_copy_twice(monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(timing, "graph_us", one_microsecond)
+    assert bandwidth.measure(1 << 20, "cpu") == {"copy": 2097.2, "read": 1048.6}
+
+
+def test_moved_bytes_leave_out_the_value_map():
+    A = generate.rmat(7)
+    task, values = Numerics("float16").task(A, 1, as_target("llvm"))
+    packings = (
+        (p, find(p.strategy).pack(task.pattern, p))
+        for p in sdtvm.plans("spmv", A, dtype="float16", target="llvm")
+    )
+    plan, packing = next(pair for pair in packings if pair[1].value_map is not None)
+    kernel = sdtvm.Kernel(task, values, choose(task, plan))
+    assert bandwidth.moved_bytes(kernel, 1) == kernel.nbytes - packing.value_map.nbytes + 2 * (128 + 128)

@@ -1,0 +1,112 @@
+"""The check of a sparse product and its reference, on every back end, in this process."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sdtvm
+from sdtvm.compiler.lowering import compile_spgemm
+from sdtvm.measure import benches
+from sdtvm.measure.check import WrongAnswer
+from sdtvm.measure.description import describe
+from sdtvm.measure.parts import Job
+from sdtvm.measure.spgemm_check import Reference
+from sdtvm.runtime.binary import Binary
+from sdtvm.strategy.loader import file_of, find
+from sdtvm.task import make_task
+from sdtvm.testing.awkward import shuffled
+from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_rows
+from tests.support import faulty_spgemm
+from tests.support.emulator import EmulatedGpu
+from tests.support.product_plans import small_plan
+from tests.support.products import product_of
+
+FAULTS = {
+    "miscounts": "it counts 9 entries, and there are 10",
+    "counts in the wrong row": "indptr[2] is 9 and should be 8",
+    "moves a column": "the entries of row 2 lack column 1",
+    "drops a product": "on small integers, the entries of row 2 have 0.0 in column 1, not ",
+    "leaves values unwritten": "have nan in column",
+    "lowers precision": "on random reals, ",
+}
+
+
+@pytest.fixture
+def open_bench(backend, monkeypatch, tmp_path):
+    if backend.is_emulated:
+        monkeypatch.setattr(benches, "open_device", lambda *_: EmulatedGpu())
+
+    def open_for(A, B, **options):
+        task, _ = make_task("spgemm", A, B=B, target=backend.target, **options)
+        return task, benches.open_bench(describe(task, tmp_path), tmp_path)
+
+    return open_for
+
+
+@pytest.fixture
+def faulty():
+    yield sdtvm.strategy.load(Path(faulty_spgemm.__file__))
+    sdtvm.strategy.unload("faulty_spgemm")
+
+
+def binaries(task, plan):
+    strategy = find(plan.strategy)
+    return [
+        compile_spgemm(strategy, plan, task.target, task.dtype.name, step) for step in strategy.steps(plan)
+    ]
+
+
+def measure(task, bench, plan):
+    return bench.measure(file_of(plan.strategy), Job(plan, binaries(task, plan)))
+
+
+def test_each_wrong_answer_is_caught_and_named(open_bench, faulty):
+    A, B = with_rows([[1, 0], [2], [3]], 4), with_rows([[9, 3, 40, 5], [5, 7, 2, 70], [0], [0, 1]], 99)
+    task, bench = open_bench(shuffled(A), B)
+    for fault, phrase in FAULTS.items():
+        error = measure(task, bench, small_plan(faulty.name, fault=fault)).get("error", "")
+        assert error.startswith("check: "), fault
+        assert phrase in error, fault
+    assert measure(task, bench, small_plan(faulty.name, fault="none"))["seconds"] > 0
+
+
+def test_columns_that_are_all_there_but_out_of_order_are_caught(open_bench, faulty):
+    task, bench = open_bench(with_rows([[0]], 1), with_rows([[4, 6]], 9))
+    error = measure(task, bench, small_plan(faulty.name, fault="does not sort"))["error"]
+    assert error == "check: after the columns step, the entries of row 0 are not in ascending order"
+
+
+@pytest.mark.parametrize("mode", ["whole", "values"])
+def test_a_sound_plan_passes_on_awkward_pairs(backend, open_bench, mode):
+    plan = small_plan("product_map" if mode == "values" and backend.target != "llvm" else "mixed_bins")
+    pairs = ["nothing at all", "no entries", "the last columns", "by column, times shuffled"]
+    for A, B in [*(AWKWARD_PAIRS[name]() for name in pairs), (square(), None)]:
+        assert list(measure(*open_bench(A, B, mode=mode), plan)) == ["seconds"], A
+
+
+def test_a_result_that_goes_wrong_when_repeated_is_caught(open_bench):
+    (task, bench), plan = open_bench(*uneven_pair()), small_plan()
+    strategy = find(plan.strategy)
+    executable = bench.load(Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
+    bench.checker.check(executable)
+    bench.checker.check_again()
+    executable.write_merged_values("a", np.zeros(task.product.A.pattern.nnz, np.float32))
+    bench.checker.run_whole(executable, 0)
+    with pytest.raises(WrongAnswer, match="on repeated calls"):
+        bench.checker.check_again()
+
+
+def test_the_reference_operator_agrees_with_a_plain_computation(tmp_path):
+    describe(make_task("spgemm", square(), target="llvm")[0], tmp_path)
+    operator = Binary.from_bytes((tmp_path / "reference.bin").read_bytes())
+    for name, make in AWKWARD_PAIRS.items():
+        A, B = make()
+        (task, (a, b)), expected = make_task("spgemm", A, B=B, target="llvm"), product_of(A, B)
+        reference = Reference(task.pattern, task.B, operator)
+        indptr = reference.count()
+        np.testing.assert_array_equal(indptr, expected.indptr, name)
+        indices, values = reference.multiply(indptr.astype(np.int32), a, b)
+        order = np.lexsort((indices, np.repeat(np.arange(A.shape[0]), np.diff(indptr))))
+        np.testing.assert_array_equal(indices[order], expected.indices, name)
+        np.testing.assert_array_equal(values[order], expected.data, name)
