@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -61,6 +62,18 @@ class Variant:
     """The number of dense columns, or None for a binary that takes it as an argument."""
     vector: int
     """The adjacent columns that it reads at once."""
+
+    @property
+    def name(self) -> str:
+        """By which a plan's binaries, and an export, know the variant's."""
+        return f"width_{self.width or 'any'}_vector_{self.vector}"
+
+    @classmethod
+    def named(cls, name: str) -> Variant:
+        """A KeyError unless it is a variant's name."""
+        if (match := re.fullmatch(r"width_(any|[0-9]+)_vector_([0-9]+)", name)) is None:
+            raise KeyError(name)
+        return cls(None if match[1] == "any" else int(match[1]), int(match[2]))
 
     @classmethod
     def serving(cls, width: int, aligned: bool, *, vector: int, tuned_width: int, is_gpu: bool) -> Variant:
