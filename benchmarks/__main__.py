@@ -16,20 +16,20 @@ import sdtvm
 from benchmarks import costs as cost_measures
 from benchmarks import suite
 from benchmarks.costs import Figure
+from benchmarks.harness import GpuLock, Harness, Lost, run_in_workers
 from benchmarks.headline import read_headline
 from benchmarks.left_out import left_out_weights, shipped_measurements
 from benchmarks.packing import packing
 from benchmarks.product_report import product_report
-from benchmarks.products import ProductContest
+from benchmarks.products import SpgemmComparison
 from benchmarks.proposals import converse, proposal_report
 from benchmarks.reach import left_out
 from benchmarks.reach_report import reach_report
 from benchmarks.report import report, table
-from benchmarks.results import contest_setting, machine_setting, write
-from benchmarks.rig import Lost, Rig, Turns, on_rigs
+from benchmarks.results import comparison_setting, machine_setting, write
 from benchmarks.scaling import scaling as growth
-from benchmarks.speed import Contest
-from benchmarks.survey import Standings, Survey
+from benchmarks.speed import SpeedComparison
+from benchmarks.survey import Survey, SurveyResult
 from benchmarks.survey_report import survey_report
 from benchmarks.threads import threads as thread_times
 from sdtvm.baselines import bandwidth
@@ -58,7 +58,7 @@ LargeOption = Annotated[
 WeightsOption = Annotated[bool, typer.Option(help="Run generated block-sparse and 2:4 weights instead.")]
 WidthsOption = Annotated[list[int] | None, typer.Option("-k", help="A width, 1 for SpMV; repeatable.")]
 DtypeOption = Annotated[str, typer.Option(help=f"Of A, X and Y: {', '.join(DTYPES)}.")]
-PrecisionOption = Annotated[str | None, typer.Option(help="tf32 lets every contender round float32.")]
+PrecisionOption = Annotated[str | None, typer.Option(help="tf32 lets every implementation round float32.")]
 FiniteOption = Annotated[bool, typer.Option(help="Let sdtvm's plans multiply filled-in zeros.")]
 OnlyOption = Annotated[list[str] | None, typer.Option(help="Run just this matrix; repeatable.")]
 JobsOption = Annotated[int, typer.Option(min=1, help="Processes, which take turns at the GPU.")]
@@ -88,11 +88,11 @@ def speed(
     """Tune each matrix and time it beside cuSPARSE, or beside SciPy and MKL on the CPU."""
     machine, numerics = as_target(target), Numerics(dtype, precision, assume_finite)
     name, loaders = _suite(folder, large, weights, only)
-    setting = contest_setting(machine) | asdict(numerics) | {"max_trials": max_trials}
+    setting = comparison_setting(machine) | asdict(numerics) | {"max_trials": max_trials}
     if numerics.is_half and not machine.is_gpu:
         setting["opponents"] = "in float32 on the same values"
-    contest = Contest(name, machine, numerics, max_trials, times_cold=large)
-    _run_contest(contest, loaders, k or WIDTHS, jobs, setting, models, out)
+    comparison = SpeedComparison(name, machine, numerics, max_trials, times_cold=large)
+    _run_comparison(comparison, loaders, k or WIDTHS, jobs, setting, models, out)
 
 
 @app.command()
@@ -107,13 +107,13 @@ def sddmm(
 ) -> None:
     """Tune each matrix's SDDMM on the GPU, and time it beside cuSPARSE's."""
     machine, loaders = _gpu(), _loaders(folder, None, only)
-    setting = contest_setting(machine) | {"max_trials": max_trials}
-    contest = Contest("sddmm", machine, Numerics(), max_trials)
-    _run_contest(contest, loaders, k or SDDMM_WIDTHS, jobs, setting, models, out)
+    setting = comparison_setting(machine) | {"max_trials": max_trials}
+    comparison = SpeedComparison("sddmm", machine, Numerics(), max_trials)
+    _run_comparison(comparison, loaders, k or SDDMM_WIDTHS, jobs, setting, models, out)
 
 
-def _run_contest(
-    contest: Contest,
+def _run_comparison(
+    comparison: SpeedComparison,
     loaders: Loaders,
     widths: Sequence[int],
     jobs: int,
@@ -121,27 +121,27 @@ def _run_contest(
     models: Path,
     out: Path,
 ) -> None:
-    is_large = contest.suite == "large"
-    turns = _turns(jobs, contest.target, out)
-    with turns.take():
-        rates = bandwidth.measure() if is_large and contest.target.is_gpu else {}
+    is_large = comparison.suite == "large"
+    lock = _lock(jobs, comparison.target, out)
+    with lock.hold():
+        rates = bandwidth.measure() if is_large and comparison.target.is_gpu else {}
     setting |= {"jobs": jobs} | {f"{kind} GB/s": rate for kind, rate in rates.items()}
-    weights = _left_out(loaders, contest.target, models)
+    weights = _left_out(loaders, comparison.target, models)
     works = {
-        f"{name} k={k}": partial(contest.run, name, load, k, weights.get(name))
+        f"{name} k={k}": partial(comparison.run, name, load, k, weights.get(name))
         for name, load in loaders.items()
         for k in widths
     }
     tables = partial(report, bandwidth=max(rates.values(), default=None))
     _run_works(
-        works, jobs, turns, tables, partial(write, out, contest.numerics.label(contest.suite)), setting
+        works, jobs, lock, tables, partial(write, out, comparison.numerics.label(comparison.suite)), setting
     )
 
 
 def _run_works(
-    works: Mapping[str, Callable[[Rig], Outcome]],
+    works: Mapping[str, Callable[[Harness], Outcome]],
     jobs: int,
-    turns: Turns,
+    lock: GpuLock,
     tables: Callable[[list[Outcome]], str],
     save: Callable[[dict[str, Any], Any, str], str],
     setting: dict[str, Any],
@@ -149,7 +149,7 @@ def _run_works(
     """Save after each work, so that a run that is cut off keeps what it measured."""
     ended: dict[str, Any] = {}
     lost: dict[str, str] = {}
-    for name, outcome in on_rigs(works, jobs, turns):
+    for name, outcome in run_in_workers(works, jobs, lock):
         if isinstance(outcome, Lost):
             lost[name] = outcome.reason
         else:
@@ -198,7 +198,7 @@ def strategies(
     name, loaders = _suite(folder, large, weights, only)
     name = numerics.label(f"strategies_{name}")
     setting = machine_setting(machine) | asdict(numerics) | {"max_trials": max_trials, "rounds": rounds}
-    results: list[Standings] = []
+    results: list[SurveyResult] = []
     with LocalBuilder() as builder, LocalRunner() as runner:
         survey = Survey(machine, numerics, builder, runner, max_trials, rounds)
         for matrix, load in loaders.items():
@@ -222,11 +222,11 @@ def spgemm(
 ) -> None:
     """Time the first A @ A, or A @ A.T, with its analysis, and on a GPU tune and time its new values."""
     machine, loaders = as_target(target), _loaders(folder, suite.large_products if large else None, only)
-    setting = contest_setting(machine) | {"max_trials": max_trials, "jobs": jobs}
-    contest, weights = ProductContest(machine, max_trials), _left_out(loaders, machine, models)
-    works = {name: partial(contest.run, name, load, weights.get(name)) for name, load in loaders.items()}
+    setting = comparison_setting(machine) | {"max_trials": max_trials, "jobs": jobs}
+    comparison, weights = SpgemmComparison(machine, max_trials), _left_out(loaders, machine, models)
+    works = {name: partial(comparison.run, name, load, weights.get(name)) for name, load in loaders.items()}
     save = partial(write, out, "spgemm_large" if large else "spgemm")
-    _run_works(works, jobs, _turns(jobs, machine, out), product_report, save, setting)
+    _run_works(works, jobs, _lock(jobs, machine, out), product_report, save, setting)
 
 
 @app.command()
@@ -246,7 +246,7 @@ def headline(
     if found.results:
         from benchmarks.plot import plot
 
-        plot(found.results, found.opponent, out / "headline.svg")
+        plot(found.results, found.baseline, out / "headline.svg")
     (out / "headline.md").write_text(found.tables)
     print(found.tables)
 
@@ -260,7 +260,7 @@ def gcn(
     out: OutOption = Path("results"),
 ) -> None:
     """Train a two-layer GCN on the GPU: on the folder's graphs, or without one on a Reddit-shaped graph."""
-    setting, results = contest_setting(_gpu()) | {"max_trials": max_trials}, []
+    setting, results = comparison_setting(_gpu()) | {"max_trials": max_trials}, []
     from benchmarks.gcn import gcn_report, train_all
 
     loaders = _loaders(folder, None, only) if folder else {"reddit_like": community_graph}
@@ -283,7 +283,7 @@ def cg(
     side: Annotated[int, typer.Option(min=2, help="Of the grid.")] = 100, out: OutOption = Path("results")
 ) -> None:
     """Solve a 27-point stencil in float64 by CuPy's conjugate gradients, on its matrix and on a kernel."""
-    setting = contest_setting(_gpu())
+    setting = comparison_setting(_gpu())
     from benchmarks.cg import cg_report, solve_both
 
     results = solve_both(side)
@@ -313,7 +313,7 @@ def costs(
     """Measure the Python call, the features, the build, a short tuning, export and loading."""
     machine = as_target(target)
     figures = cost_measures.large_build(machine) if large else cost_measures.usual_costs(machine)
-    _print_figures(figures, "costs" + "_large" * large, contest_setting(machine), out)
+    _print_figures(figures, "costs" + "_large" * large, comparison_setting(machine), out)
 
 
 @app.command()
@@ -393,18 +393,18 @@ def _chosen(loaders: Loaders, only: list[str] | None) -> Loaders:
     return chosen
 
 
-def _turns(jobs: int, target: Target, out: Path) -> Turns:
+def _lock(jobs: int, target: Target, out: Path) -> GpuLock:
     """Commands that have several jobs and one folder take turns with one another too."""
     if jobs == 1:
-        return Turns()
+        return GpuLock()
     if not target.is_gpu:
         raise typer.BadParameter("on the CPU, --jobs would disturb one another's timings")
     out.mkdir(parents=True, exist_ok=True)
-    return Turns(out / ".turn")
+    return GpuLock(out / ".turn")
 
 
 def _gpu() -> Target:
-    """For a benchmark that has no opponent on the CPU. A DeviceError says what is missing."""
+    """For a benchmark that has no baseline on the CPU. A DeviceError says what is missing."""
     open_gpu(0)
     return as_target("cuda")
 

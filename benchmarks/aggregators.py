@@ -1,4 +1,4 @@
-"""The contenders of the GCN benchmark: each one's `A @ X`, with a gradient for X."""
+"""The implementations of the GCN benchmark: each one's `A @ X`, with a gradient for X."""
 
 from __future__ import annotations
 

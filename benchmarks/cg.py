@@ -54,7 +54,7 @@ def solve_both(side: int) -> list[Solve]:
         ]
 
 
-def _solve(contender: str, set_up: Callable[[], Any], A: csr_array, b: np.ndarray) -> Solve:
+def _solve(implementation: str, set_up: Callable[[], Any], A: csr_array, b: np.ndarray) -> Solve:
     cupy, cg = import_module("cupy"), import_module("cupyx.scipy.sparse.linalg").cg
 
     def timed(step: Callable[[], Any]) -> tuple[Any, float]:
@@ -68,15 +68,15 @@ def _solve(contender: str, set_up: Callable[[], Any], A: csr_array, b: np.ndarra
     x, unconverged = cg(operator, on_gpu, rtol=_TOLERANCE, callback=lambda _: iterates.append(None))
     residual = float(np.linalg.norm(A @ x.get() - b) / np.linalg.norm(b))
     if unconverged or not residual < 10 * _TOLERANCE:
-        raise RuntimeError(f"{contender} left a residual of {residual:.1e}")
+        raise RuntimeError(f"{implementation} left a residual of {residual:.1e}")
     seconds = statistics.median(
         timed(lambda: cg(operator, on_gpu, rtol=_TOLERANCE))[1] for _ in range(_SOLVES)
     )
-    return Solve(contender, set_up_seconds, seconds, len(iterates), residual)
+    return Solve(implementation, set_up_seconds, seconds, len(iterates), residual)
 
 
 def cg_report(solves: Sequence[Solve]) -> str:
-    """The first is the opponent."""
+    """The first is the baseline."""
     theirs = solves[0]
 
     def row(own: Solve) -> list[str]:

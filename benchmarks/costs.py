@@ -26,8 +26,8 @@ from scipy.sparse import eye_array
 import sdtvm
 from benchmarks import suite
 from sdtvm.baselines import timing
+from sdtvm.baselines.fixtures import fixture_for
 from sdtvm.baselines.numerics import Numerics
-from sdtvm.baselines.sides import side_for
 from sdtvm.machine.devices import open_device
 from sdtvm.machine.target import Target
 from sdtvm.runtime.libraries import library_class
@@ -85,9 +85,12 @@ def call_overhead(target: Target) -> Iterator[Figure]:
         assert owner is not None
         x, y = (owner(f.dtype, None).layout(array)[0] for array in (X, Y))
         *_, launch = f._executable._launches.values()
-        contenders = (lambda f=f, X=X, Y=Y: f(X, out=Y)), (lambda run=launch, x=x, y=y: run(x, y, 1.0, 0.0))
+        implementations = (
+            (lambda f=f, X=X, Y=Y: f(X, out=Y)),
+            (lambda run=launch, x=x, y=y: run(x, y, 1.0, 0.0)),
+        )
         # In turns, so that a busy moment of the machine cannot fall on one of them alone.
-        rounds = [[timing.call_us(run, 200, target.is_gpu) for run in contenders] for _ in range(50)]
+        rounds = [[timing.call_us(run, 200, target.is_gpu) for run in implementations] for _ in range(50)]
         whole, bare = map(min, zip(*rounds, strict=True))
         yield f"Python call with out=, {name}", f"{whole - bare:.1f} us over a launch of {bare:.1f} us"
 
@@ -153,12 +156,12 @@ def load_time(export: Path, target: Target) -> Figure:
 def loaded_speed(target: Target) -> Iterator[Figure]:
     """Of one kernel as it was built, and as it is loaded from its export: the least of some turns each."""
     A = suite.tiled_graph(_ENTRIES)
-    side, built = side_for(A, Numerics(), target), sdtvm.build("spmm", A, target=target, k=32)
-    X, Y, _ = side.operands(32)
+    fixture, built = fixture_for(A, Numerics(), target), sdtvm.build("spmm", A, target=target, k=32)
+    X, Y, _ = fixture.operands(32)
     with tempfile.TemporaryDirectory() as folder:
         built.export(Path(folder, _EXPORT))
         loaded = sdtvm.load(Path(folder, _EXPORT))
-    rounds = [[side.time(partial(kernel, X, out=Y)) for kernel in (built, loaded)] for _ in range(7)]
+    rounds = [[fixture.time(partial(kernel, X, out=Y)) for kernel in (built, loaded)] for _ in range(7)]
     own, theirs = map(min, zip(*rounds, strict=True))
     yield "A call as built, and as loaded", f"{own:.1f} us and {theirs:.1f} us"
 

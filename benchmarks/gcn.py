@@ -1,4 +1,4 @@
-"""A whole training epoch of a two-layer GCN: one model, trained on each contender's sparse product."""
+"""A whole training epoch of a two-layer GCN: one model, trained on each implementation's sparse product."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from benchmarks import aggregators
 from benchmarks.aggregators import Aggregate
 from benchmarks.costs import empty_cache
 from benchmarks.report import table
-from sdtvm.baselines.opponent import Failure
+from sdtvm.baselines.baseline import Failure
 
 FEATURES, CLASSES = 602, 41
 """Reddit's."""
 
-OPPONENT, BEST = "torch.sparse", "cuSPARSE"
+BASELINE, BEST = "torch.sparse", "cuSPARSE"
 
 _EPOCHS, _WARM_UP = 20, 3
 _LOSS_AGREEMENT = 1e-3  # Adam magnifies rounding, though not nearly as much as it would a wrong gradient
@@ -33,7 +33,7 @@ _LOSS_AGREEMENT = 1e-3  # Adam magnifies rounding, though not nearly as much as 
 
 @dataclass
 class Training:
-    """One contender on one graph at one hidden width."""
+    """One implementation on one graph at one hidden width."""
 
     graph: str
     hidden: int
@@ -46,7 +46,7 @@ class Training:
     """On the GPU, with the features: torch's peak, and all that is held past torch's allocator."""
     losses: list[float] = field(default_factory=list)
     loss_deviation: float = 0
-    """The most, relatively, by which they differ from the opponent's."""
+    """The most, relatively, by which they differ from the baseline's."""
 
     @property
     def summary(self) -> str:
@@ -83,17 +83,17 @@ def normalised(A: csr_array) -> csr_array:
 def train_all(
     graph: str, A: csr_array, hidden_widths: Sequence[int], trials: int, device: str = "cuda"
 ) -> Iterator[Training]:
-    """The opponent comes first at each width. A contender whose losses stray from its own stops the run."""
+    """The baseline comes first at each width. Losses that stray from its own stop the run."""
     if A.shape[0] != A.shape[1]:
         raise ValueError(f"{graph} has the shape {A.shape}, and a graph's is square; choose with --only")
     A = normalised(A)
     data = _data(A, device)
     for hidden in hidden_widths:
         expected: list[float] = []
-        contenders = _contenders(A, hidden, trials, device)
-        # Unreported, or the first contender would be charged with loading the dense libraries.
-        _train(Training(graph, hidden, OPPONENT), contenders[OPPONENT], *data)
-        for name, set_up in contenders.items():
+        implementations = _implementations(A, hidden, trials, device)
+        # Unreported, or the first implementation would be charged with loading the dense libraries.
+        _train(Training(graph, hidden, BASELINE), implementations[BASELINE], *data)
+        for name, set_up in implementations.items():
             result = Training(graph, hidden, name)
             try:
                 with empty_cache():
@@ -108,21 +108,21 @@ def train_all(
             yield result
 
 
-def _contenders(
+def _implementations(
     A: csr_array, hidden: int, trials: int, device: str
 ) -> dict[str, Callable[[ExitStack], Aggregate]]:
-    contenders: dict[str, Callable[[ExitStack], Aggregate]] = {
-        OPPONENT: lambda _: aggregators.by_torch_sparse(A, device)
+    implementations: dict[str, Callable[[ExitStack], Aggregate]] = {
+        BASELINE: lambda _: aggregators.by_torch_sparse(A, device)
     }
     if device != "cpu":
-        contenders[BEST] = partial(aggregators.by_cusparse, A, {hidden, min(hidden, CLASSES)})
+        implementations[BEST] = partial(aggregators.by_cusparse, A, {hidden, min(hidden, CLASSES)})
     if find_spec("torch_geometric"):
-        contenders["PyG, messages"] = lambda _: aggregators.by_pyg_messages(A, device)
-        contenders["PyG, EdgeIndex"] = lambda _: aggregators.by_pyg_edge_index(A, device)
-    contenders["sdtvm, untuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, 0)
+        implementations["PyG, messages"] = lambda _: aggregators.by_pyg_messages(A, device)
+        implementations["PyG, EdgeIndex"] = lambda _: aggregators.by_pyg_edge_index(A, device)
+    implementations["sdtvm, untuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, 0)
     if trials:
-        contenders["sdtvm, tuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, trials)
-    return contenders
+        implementations["sdtvm, tuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, trials)
+    return implementations
 
 
 def _data(A: csr_array, device: str) -> tuple[Tensor, Tensor]:
@@ -134,7 +134,7 @@ def _data(A: csr_array, device: str) -> tuple[Tensor, Tensor]:
 
 
 def _train(result: Training, set_up: Callable[[ExitStack], Aggregate], X: Tensor, labels: Tensor) -> None:
-    gc.collect()  # of the last contender
+    gc.collect()  # of the last implementation
     foreign_before, seconds = _restart_peak(X), []
     with ExitStack() as cleanup:
         start = time.perf_counter()
@@ -178,16 +178,16 @@ def gcn_report(results: Sequence[Training]) -> str:
         task = [own.graph, str(own.hidden), own.contender]
         if own.failure:
             return [*task, own.failure, *[""] * 6]
-        rivals = (epochs.get((own.graph, own.hidden, name)) for name in (OPPONENT, BEST))
+        baselines = (epochs.get((own.graph, own.hidden, name)) for name in (BASELINE, BEST))
         return [
             *task,
             f"{own.epoch_ms:.2f}",
-            *(f"{theirs / own.epoch_ms:.2f}x" if theirs else "" for theirs in rivals),
+            *(f"{theirs / own.epoch_ms:.2f}x" if theirs else "" for theirs in baselines),
             f"{own.peak_bytes / 1e6:,.0f}",
             f"{own.set_up_seconds:.1f}",
             f"{own.losses[0]:.4f} to {own.losses[-1]:.4f}",
             f"{own.loss_deviation:.0e}",
         ]
 
-    header = ["Graph", "Hidden", "Product", "Epoch, ms", f"Over {OPPONENT}", f"Over {BEST}", "Peak, MB"]
+    header = ["Graph", "Hidden", "Product", "Epoch, ms", f"Over {BASELINE}", f"Over {BEST}", "Peak, MB"]
     return table([*header, "Set-up, s", "Loss", "Loss off by"], map(row, results)) + "\n"

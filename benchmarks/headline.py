@@ -28,10 +28,10 @@ class Headline:
     """One for each file."""
 
     @property
-    def opponent(self) -> str:
+    def baseline(self) -> str:
         setting = self.settings[0]
         if "cusparse" not in setting:
-            return f"the best opponent, {setting['cpu']}"
+            return f"the best baseline, {setting['cpu']}"
         return f"the best algorithm of cuSPARSE {setting['cusparse']}, {setting['gpu']}"
 
     @property

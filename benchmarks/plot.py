@@ -16,7 +16,7 @@ _SERIES = ("tuned", "#1f62b5", -0.17), ("untuned", "#e08a1e", 0.17)  # with a co
 _TICKS = 0.5, 0.7, 1, 1.5, 2, 3, 5, 10, 20, 50
 
 
-def plot(results: Sequence[Result], opponent: str, path: Path) -> None:
+def plot(results: Sequence[Result], baseline: str, path: Path) -> None:
     widths = sorted({result.k for result in results if result.opponents})
     groups = {width_title(k): [r for r in results if r.k == k and r.opponents] for k in widths}
     figure = Figure(figsize=(8.5, 4), layout="constrained")
@@ -37,7 +37,7 @@ def plot(results: Sequence[Result], opponent: str, path: Path) -> None:
     axes.set_xticks(_TICKS, [f"{tick}x" for tick in _TICKS])
     axes.set_yticks(range(len(groups)), list(groups))
     axes.set(xlim=limits, ylim=(len(groups) - 0.5, -0.5))
-    axes.set_xlabel(f"Speed-up over {opponent}.\nA dot is a matrix, a bar the geometric mean.")
+    axes.set_xlabel(f"Speed-up over {baseline}.\nA dot is a matrix, a bar the geometric mean.")
     axes.minorticks_off()
     axes.grid(axis="x", lw=0.4)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)

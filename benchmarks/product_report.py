@@ -7,7 +7,6 @@ from statistics import geometric_mean, median
 
 from benchmarks.products import Call, ProductResult, ValuesCall
 from benchmarks.report import (
-    as_ratio,
     failed_trials,
     failure_section,
     mean_gain,
@@ -17,12 +16,13 @@ from benchmarks.report import (
     wins,
     worst_gain,
 )
+from sdtvm.errors.text import times
 
 _FIRST, _VALUES = "First product, with its analysis", "New values in a known structure"
 
 
 def product_report(results: Sequence[ProductResult]) -> str:
-    """A summary of each comparison where an opponent could run, each matrix's row, and then what failed."""
+    """A summary of each comparison where a baseline could run, each matrix's row, and then what failed."""
     sections = []
     if firsts := [result.first for result in results if result.first and result.first.opponents]:
         sections.append(table([_FIRST, ""], _first_summary(firsts).items()))
@@ -51,7 +51,7 @@ def product_report(results: Sequence[ProductResult]) -> str:
 def _first_summary(calls: Sequence[Call]) -> dict[str, str]:
     return _gains(calls, [call.untuned for call in calls]) | {
         "Median time, ms": f"{median(call.untuned for call in calls) / 1e3:,.1f}",
-        "Median time of the best opponent, ms": f"{median(c.opponents[c.best] for c in calls) / 1e3:,.2f}",
+        "Median time of the best baseline, ms": f"{median(c.best for c in calls) / 1e3:,.2f}",
         **_memory(calls),
     }
 
@@ -59,13 +59,13 @@ def _first_summary(calls: Sequence[Call]) -> dict[str, str]:
 def _values_summary(calls: Sequence[ValuesCall]) -> list[list[str]]:
     def column(times: Sequence[float], set_up_seconds: Sequence[float]) -> dict[str, str]:
         spent_and_saved = (
-            (seconds - call.preprocessing_seconds[call.best], (call.opponents[call.best] - time) / 1e6)
+            (seconds - call.preprocessing_seconds[call.best_name], (call.best - time) / 1e6)
             for call, time, seconds in zip(calls, times, set_up_seconds, strict=True)
         )
         return _gains(calls, times) | {
             "Median set-up, s": f"{median(set_up_seconds):.2f}",
-            "Median preprocessing of the best opponent, ms": (
-                f"{1e3 * median(call.preprocessing_seconds[call.best] for call in calls):.1f}"
+            "Median preprocessing of the best baseline, ms": (
+                f"{1e3 * median(call.preprocessing_seconds[call.best_name] for call in calls):.1f}"
             ),
             "Median calls that repay the set-up": median_to_repay(spent_and_saved),
         }
@@ -79,13 +79,13 @@ def _values_summary(calls: Sequence[ValuesCall]) -> list[list[str]]:
     return [[line, cell, untuned.get(line, "")] for line, cell in (tuned | _memory(calls)).items()]
 
 
-def _gains(calls: Sequence[Call], times: Sequence[float]) -> dict[str, str]:
-    pairs = list(zip(calls, times, strict=True))
-    gains = [call.opponents[call.best] / time for call, time in pairs]
+def _gains(calls: Sequence[Call], ours: Sequence[float]) -> dict[str, str]:
+    pairs = list(zip(calls, ours, strict=True))
+    gains = [call.best / time for call, time in pairs]
     return {
-        "Over the best opponent": mean_gain(gains),
+        "Over the best baseline": mean_gain(gains),
         "Worst case": worst_gain(gains),
-        "Best case": as_ratio(max(gains)),
+        "Best case": f"{times(max(gains))}x",
         "Wins": wins(gains),
         "Over the default, where it runs": _mean(
             over([c.opponents.get(c.default)], time) for c, time in pairs
@@ -96,7 +96,7 @@ def _gains(calls: Sequence[Call], times: Sequence[float]) -> dict[str, str]:
 def _memory(calls: Sequence[Call]) -> dict[str, str]:
     ratios = list(filter(None, (over(call.opponents_peak_bytes.values(), call.peak_bytes) for call in calls)))
     return (
-        {"The leanest opponent's peak memory over ours": f"{geometric_mean(ratios):.1f}x"} if ratios else {}
+        {"The leanest baseline's peak memory over ours": f"{geometric_mean(ratios):.1f}x"} if ratios else {}
     )
 
 
@@ -115,10 +115,10 @@ def _row(result: ProductResult) -> list[str]:
 
 def _time(call: Call, microseconds: float) -> str:
     gain = over(call.opponents.values(), microseconds)
-    return f"{microseconds:,.1f} ({as_ratio(gain) if gain else 'no opponent'})"
+    return f"{microseconds:,.1f} ({times(gain) + 'x' if gain else 'no baseline'})"
 
 
 def _peak(call: Call) -> str:
     peaks = call.opponents_peak_bytes
-    theirs = f" ({peaks[call.best] / 1e6:,.1f}; {min(peaks.values()) / 1e6:,.1f})" if peaks else ""
+    theirs = f" ({peaks[call.best_name] / 1e6:,.1f}; {min(peaks.values()) / 1e6:,.1f})" if peaks else ""
     return f"{call.peak_bytes / 1e6:,.1f}{theirs}"

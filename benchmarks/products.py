@@ -11,13 +11,19 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import sdtvm
+from benchmarks.harness import Harness
 from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
-from benchmarks.rig import Rig
 from benchmarks.suite import Loader
 from sdtvm.baselines import timing
-from sdtvm.baselines.opponent import Disagreement, Scores
-from sdtvm.baselines.product_contest import are_alike, face_cusparse, face_scipy, first_product_us, values_us
+from sdtvm.baselines.baseline import Disagreement, Timings
+from sdtvm.baselines.spgemm_comparison import (
+    are_alike,
+    first_product_us,
+    time_cusparse,
+    time_scipy,
+    values_us,
+)
 from sdtvm.cost_model.weights import Weights
 from sdtvm.kernel import kernel_for
 from sdtvm.machine.target import Target
@@ -25,17 +31,13 @@ from sdtvm.task import make_task
 
 
 @dataclass
-class Call(Scores):
+class Call(Timings):
     """Times are in microseconds unless their names say otherwise."""
 
     plan: str
     untuned: float
     peak_bytes: int
     """A, B, C and everything else on the device."""
-
-    @property
-    def best(self) -> str:
-        return min(self.opponents, key=self.opponents.__getitem__)
 
 
 @dataclass
@@ -56,7 +58,7 @@ class ProductResult:
     first: Call | None = None
     """The first product with its analysis, from SciPy's matrices. Nothing can have been tuned for it."""
     values: ValuesCall | None = None
-    """New values in a known structure. The CPU has no opponent for that."""
+    """New values in a known structure. The CPU has no baseline for that."""
     refusal: str = ""
 
     @staticmethod
@@ -71,51 +73,53 @@ class ProductResult:
 
 
 @dataclass(frozen=True)
-class ProductContest:
+class SpgemmComparison:
     target: Target
     max_trials: int
 
-    def run(self, name: str, load: Loader, left_out: Path | None, rig: Rig) -> ProductResult:
+    def run(self, name: str, load: Loader, left_out: Path | None, harness: Harness) -> ProductResult:
         """`left_out` holds the weights to plan and tune with, if the usual ones have seen the matrix."""
         A, weights = load(), Weights.load(left_out) if left_out else None
         B = A if A.shape[0] == A.shape[1] else csr_array(A.T)
-        start = rig.turns.clock()
+        start = harness.lock.clock()
         try:
-            first, entries = self._first_product(A, B, weights, rig)
+            first, entries = self._first_product(A, B, weights, harness)
         except sdtvm.Refusal as refusal:
-            return ProductResult(name, refusal=f"{refusal} (after {rig.turns.clock() - start:.2f} s)")
+            return ProductResult(name, refusal=f"{refusal} (after {harness.lock.clock() - start:.2f} s)")
         products = int(np.diff(B.indptr)[A.indices].sum(dtype=np.int64))
-        values = self._new_values(A, B, weights, rig) if self.target.is_gpu else None
+        values = self._new_values(A, B, weights, harness) if self.target.is_gpu else None
         return ProductResult(name, products, entries, first, values)
 
     def _first_product(
-        self, A: csr_array, B: csr_array, weights: Weights | None, rig: Rig
+        self, A: csr_array, B: csr_array, weights: Weights | None, harness: Harness
     ) -> tuple[Call, int]:
         """With the entries of C."""
         task, values = make_task("spgemm", A, B=B, target=self.target)
         kernel = kernel_for(task, values, pick_untuned(task, weights))  # which fills the cache of binaries
-        with rig.turns.take():
+        with harness.lock.hold():
             C = kernel()
             microseconds = first_product_us(task, A, B, partial(pick_untuned, weights=weights))
             call = Call(
                 kernel.plan.to_json(), microseconds, kernel.nbytes + kernel.workspace_bytes + C.nbytes
             )
             if self.target.is_gpu:
-                face_cusparse(call, "whole", A, B, C)
+                time_cusparse(call, "whole", A, B, C)
             else:
-                face_scipy(call, A, B, C)
+                time_scipy(call, A, B, C)
         return call, C.nnz
 
-    def _new_values(self, A: csr_array, B: csr_array, weights: Weights | None, rig: Rig) -> ValuesCall:
+    def _new_values(
+        self, A: csr_array, B: csr_array, weights: Weights | None, harness: Harness
+    ) -> ValuesCall:
         new_task = partial(make_task, "spgemm", A, B=B, target=self.target, mode="values")
-        session, tuned, tune_seconds, build_seconds = rig.tune(*new_task(), self.max_trials, weights)
-        start = rig.turns.clock()
+        session, tuned, tune_seconds, build_seconds = harness.tune(*new_task(), self.max_trials, weights)
+        start = harness.lock.clock()
         task, values = new_task()  # afresh, with no analysis remembered
         untuned = kernel_for(task, values, pick_untuned(task, weights))
-        untuned_build_seconds = rig.turns.clock() - start
-        with rig.turns.take():
+        untuned_build_seconds = harness.lock.clock() - start
+        with harness.lock.hold():
             C, other = tuned(), untuned()
-            values_us(tuned, C)  # the first timing of a turn is off
+            values_us(tuned, C)  # the first timing under the lock is off
             call = ValuesCall(
                 session.best.to_json(),
                 tuned=values_us(tuned, C),
@@ -131,5 +135,5 @@ class ProductContest:
                 raise Disagreement(f"{tuned.plan} and {untuned.plan} disagree")
             del untuned, other  # cuSPARSE may need their memory
             call.interleaved = timing.interleaved_us(partial(tuned, out=C), call.tuned)
-            face_cusparse(call, "values", A, B, C)
+            time_cusparse(call, "values", A, B, C)
         return call

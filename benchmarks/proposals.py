@@ -14,10 +14,10 @@ from typing import Any
 
 import sdtvm
 from benchmarks.report import table
-from sdtvm.baselines.contest import checked_time
+from sdtvm.baselines.baseline import Baseline
+from sdtvm.baselines.dense_comparison import checked_time
+from sdtvm.baselines.fixtures import fixture_for
 from sdtvm.baselines.numerics import Numerics
-from sdtvm.baselines.opponent import Opponent
-from sdtvm.baselines.sides import side_for
 from sdtvm.kernel import Kernel
 from sdtvm.llm.transcript import Round
 from sdtvm.planning.choice import Choice
@@ -27,7 +27,7 @@ _BUILDS = 5  # of each plan, since a short kernel's time depends on where its ar
 
 
 @dataclass(frozen=True)
-class Rematch:
+class Retiming:
     """Microseconds a call, outside the sandbox."""
 
     proposal: float
@@ -38,7 +38,7 @@ class Rematch:
 @dataclass(frozen=True)
 class Outcome:
     rounds: Sequence[Round]
-    rematch: Rematch | None = None
+    rematch: Retiming | None = None
 
 
 def converse(
@@ -66,28 +66,28 @@ def converse(
             f"===== {message['role']} =====\n\n{message['content']}\n" for message in conversation.messages
         )
         request.write_text("\n".join(said))
-    has_rematch = conversation.winner and not isinstance(session.task, SpgemmTask)
-    return Outcome(conversation.rounds, rematch(session, A) if has_rematch else None)
+    can_retime = conversation.winner and not isinstance(session.task, SpgemmTask)
+    return Outcome(conversation.rounds, retime(session, A) if can_retime else None)
 
 
-def rematch(session: sdtvm.Session, A: Any) -> Rematch:
-    """Time the winner and the library's best afresh, beside the fastest opponent that agrees with it."""
+def retime(session: sdtvm.Session, A: Any) -> Retiming:
+    """Time the winner and the library's best afresh, beside the fastest baseline that agrees with it."""
     target, k, numerics = session.task.target, session.task.k, Numerics()
     task, values = numerics.task(A, k, target)
     plans = session.best, session.of_library().best
     builds = [[Kernel(task, values, Choice.given(task, plan)) for plan in plans] for _ in range(_BUILDS)]
-    side = side_for(A, numerics, target)
-    X, Y, opponents = side.operands(k)
-    times = [[side.time(partial(kernel, X, out=Y)) for kernel in pair] for pair in builds]
+    fixture = fixture_for(A, numerics, target)
+    X, Y, baselines = fixture.operands(k)
+    times = [[fixture.time(partial(kernel, X, out=Y)) for kernel in pair] for pair in builds]
     product, theirs = builds[0][0](X), []
-    for opponent in opponents:
-        if isinstance(opponent, Opponent):
+    for baseline in baselines:
+        if isinstance(baseline, Baseline):
             with suppress(RuntimeError):
-                theirs.append(checked_time(opponent, product, side))
+                theirs.append(checked_time(baseline, product, fixture))
     if not theirs:
-        raise RuntimeError(f"no opponent agrees with {session.best}")
+        raise RuntimeError(f"no baseline agrees with {session.best}")
     proposal, library = map(median, zip(*times, strict=True))
-    return Rematch(proposal, library, min(theirs))
+    return Retiming(proposal, library, min(theirs))
 
 
 def proposal_report(outcomes: Mapping[str, Outcome]) -> str:
@@ -101,11 +101,11 @@ def proposal_report(outcomes: Mapping[str, Outcome]) -> str:
         [task, *map(cell, own.rounds), *[""] * (most - len(own.rounds))] for task, own in outcomes.items()
     )
     tables = [table(["Task", *(f"Round {number + 1}" for number in range(most))], rows)]
-    if winners := [_rematch_row(task, own.rematch) for task, own in outcomes.items() if own.rematch]:
-        tables.append(table(["Winner", "us", "Over the library", "Over the best opponent"], winners))
+    if winners := [_retiming_row(task, own.rematch) for task, own in outcomes.items() if own.rematch]:
+        tables.append(table(["Winner", "us", "Over the library", "Over the best baseline"], winners))
     return "\n\n".join(tables) + "\n"
 
 
-def _rematch_row(task: str, times: Rematch) -> list[str]:
+def _retiming_row(task: str, times: Retiming) -> list[str]:
     speedups = (f"{other / times.proposal:.2f}x" for other in (times.library, times.opponent))
     return [task, f"{times.proposal:.1f}", *speedups]

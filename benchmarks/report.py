@@ -11,6 +11,7 @@ from statistics import geometric_mean, median
 
 from benchmarks.results import Timed
 from benchmarks.speed import Result
+from sdtvm.errors.text import times
 from sdtvm.planning.records import calls_to_repay
 
 
@@ -39,9 +40,9 @@ def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
     for suite in dict.fromkeys(result.suite for result in results):
         own = [result for result in results if result.suite == suite]
         sections.append(f"## {suite}")
-        if contested := [result for result in own if result.opponents]:
-            sections += [_by_width(contested, _speed_measures()), _notes(contested)]
-            sections += [_by_width(contested, _cost_measures()), _smallest_gains(contested)]
+        if compared := [result for result in own if result.opponents]:
+            sections += [_by_width(compared, _speed_measures()), _notes(compared)]
+            sections += [_by_width(compared, _cost_measures()), _smallest_gains(compared)]
         sections.append(_by_matrix("us (over best)", own, _cell))
         for name in dict.fromkeys(name for result in own for name in result.references):
             timed = [result for result in own if name in result.references]
@@ -63,7 +64,7 @@ def failed_trials(trials: Iterable[Timed]) -> list[tuple[str, str]]:
 
 
 def failure_section(failures: Iterable[tuple[str, str, str]]) -> list[str]:
-    """From each failure's task, contender and reason. Tasks on which one failed alike share a line."""
+    """From each failure's task, implementation and reason. Tasks on which one failed alike share a line."""
     tasks: dict[tuple[str, str], list[str]] = {}
     for task, name, reason in failures:
         tasks.setdefault((name, reason), []).append(task)
@@ -86,7 +87,7 @@ def _notes(results: Sequence[Result]) -> str:
     return (
         f"- Of {len(results)} tasks, {left_out} are of matrices that the shipped models were trained on, "
         "and were planned and tuned by models trained without the matrix's family.\n"
-        f"- The best opponent: {', '.join(f'{name} on {count}' for name, count in winners)}.\n"
+        f"- The best baseline: {', '.join(f'{name} on {count}' for name, count in winners)}.\n"
         f"- Of {len(trials):,} candidates, {len(failed_trials(trials)):,} failed."
     )
 
@@ -96,7 +97,7 @@ def _smallest_gains(results: Sequence[Result]) -> str:
         [r.matrix, width_title(r.k), r.verdict, f"{r.best / r.untuned:.2f}x", r.best_name]
         for r in sorted(results, key=lambda r: r.best / r.tuned)[:_SMALLEST_GAINS]
     )
-    return table(["Matrix", "Task", "Tuned", "Untuned", "Best opponent"], rows)
+    return table(["Matrix", "Task", "Tuned", "Untuned", "Best baseline"], rows)
 
 
 def _by_matrix(title: str, results: Sequence[Result], cell: Callable[[Result], str]) -> str:
@@ -122,24 +123,20 @@ def _bandwidth_row(result: Result, bandwidth: float) -> list[str]:
 
 
 def mean_gain(gains: Sequence[float]) -> str:
-    return as_ratio(geometric_mean(gains))
+    return f"{times(geometric_mean(gains))}x"
 
 
 def worst_gain(gains: Sequence[float]) -> str:
-    return as_ratio(min(gains))
+    return f"{times(min(gains))}x"
 
 
 def wins(gains: Sequence[float]) -> str:
     return f"{sum(gain > 1 for gain in gains)} of {len(gains)}"
 
 
-def as_ratio(gain: float) -> str:
-    return f"{gain:.{2 if gain >= 0.1 else 3}f}x"
-
-
-def over(opponents: Iterable[float | None], ours: float | None) -> float | None:
-    """The speed-up over the fastest of the opponents, if both sides have a time."""
-    best = min(filter(None, opponents), default=None)
+def over(baselines: Iterable[float | None], ours: float | None) -> float | None:
+    """The speed-up over the fastest of the baselines, if both sides have a time."""
+    best = min(filter(None, baselines), default=None)
     return best / ours if best and ours else None
 
 
@@ -186,7 +183,7 @@ def _cost_measures() -> dict[str, Measure]:
     return {
         "Median tuning and build, s": median_of(lambda r: r.tune_seconds + r.build_seconds, ".1f"),
         "Median untuned build, s": median_of(lambda r: r.untuned_build_seconds, ".2f"),
-        "Median preprocessing of the best opponent, ms": median_of(lambda r: 1e3 * preprocessing(r), ".2f"),
+        "Median preprocessing of the best baseline, ms": median_of(lambda r: 1e3 * preprocessing(r), ".2f"),
         "Median calls that repay tuning and build": lambda results: median_to_repay(
             (r.tune_seconds + r.build_seconds - preprocessing(r), (r.best - r.tuned) / 1e6) for r in results
         ),

@@ -24,8 +24,8 @@ def timed(trial: Trial) -> Timed:
     return trial.plan.to_json(), trial.seconds * 1e6 if trial.seconds else trial.error
 
 
-def contest_setting(target: Target) -> dict[str, Any]:
-    """The machine, and on a GPU the opponents' versions."""
+def comparison_setting(target: Target) -> dict[str, Any]:
+    """The machine, and on a GPU the baselines' versions."""
     if not target.is_gpu:
         return machine_setting(target)
     from sdtvm.baselines import cusparse

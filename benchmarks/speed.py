@@ -1,4 +1,4 @@
-"""One task of the benchmark: tune it, check it, and time it beside every opponent."""
+"""One task of the benchmark: tune it, check it, and time it beside every baseline."""
 
 from __future__ import annotations
 
@@ -6,23 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import Harness
 from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
-from benchmarks.rig import Rig
 from benchmarks.suite import Loader
 from sdtvm.baselines import timing
 from sdtvm.baselines.bandwidth import moved_bytes
-from sdtvm.baselines.contest import call_of, face_all, own_time, require_agreement
+from sdtvm.baselines.baseline import Timings
+from sdtvm.baselines.dense_comparison import call_of, own_time, require_agreement, time_baselines
+from sdtvm.baselines.fixtures import SddmmFixture, fixture_for
 from sdtvm.baselines.numerics import Numerics
-from sdtvm.baselines.opponent import Scores
-from sdtvm.baselines.sides import SddmmSide, side_for
 from sdtvm.cost_model.weights import Weights
 from sdtvm.kernel import kernel_for
 from sdtvm.machine.target import Target
 
 
 @dataclass
-class Result(Scores):
+class Result(Timings):
     """One matrix at one width. Times are in microseconds unless their names say otherwise."""
 
     suite: str
@@ -46,20 +46,12 @@ class Result(Scores):
     """The least that the tuned kernel reads and writes, if it is a row-wise one."""
 
     @property
-    def best(self) -> float:
-        return min(self.opponents.values())
-
-    @property
-    def best_name(self) -> str:
-        return min(self.opponents, key=self.opponents.__getitem__)
-
-    @property
     def verdict(self) -> str:
-        return f"{self.best / self.tuned:.2f}x" if self.opponents else "no opponent"
+        return f"{self.best / self.tuned:.2f}x" if self.opponents else "no baseline"
 
 
 @dataclass(frozen=True)
-class Contest:
+class SpeedComparison:
     """The tasks of one suite on one target."""
 
     suite: str
@@ -68,30 +60,30 @@ class Contest:
     max_trials: int
     times_cold: bool = False
 
-    def run(self, name: str, load: Loader, k: int, left_out: Path | None, rig: Rig) -> Result:
+    def run(self, name: str, load: Loader, k: int, left_out: Path | None, harness: Harness) -> Result:
         """`left_out` holds the weights to plan and tune with, if the usual ones have seen the matrix."""
         A, weights, is_sddmm = load(), Weights.load(left_out) if left_out else None, self.suite == "sddmm"
         op = "sddmm" if is_sddmm else None
-        session, tuned, tune_seconds, build_seconds = rig.tune(
+        session, tuned, tune_seconds, build_seconds = harness.tune(
             *self.numerics.task(A, k, self.target, op), self.max_trials, weights
         )
-        start = rig.turns.clock()
+        start = harness.lock.clock()
         task, values = self.numerics.task(A, k, self.target, op)  # afresh, with no analysis remembered
         untuned = kernel_for(task, values, pick_untuned(task, weights))
-        untuned_build_seconds = rig.turns.clock() - start
+        untuned_build_seconds = harness.lock.clock() - start
         shipped = kernel_for(task, values, pick_untuned(task, None)) if weights else None
-        with rig.turns.take():
-            side = (
-                SddmmSide(A, self.numerics, False)
+        with harness.lock.hold():
+            fixture = (
+                SddmmFixture(A, self.numerics, False)
                 if is_sddmm
-                else side_for(A, self.numerics, self.target, is_weights=self.suite == "weights")
+                else fixture_for(A, self.numerics, self.target, is_weights=self.suite == "weights")
             )
-            X, Y, opponents = side.operands(k)
+            X, Y, baselines = fixture.operands(k)
             product, call = call_of(tuned, X, None)(), call_of(tuned, X, Y)
-            side.time(call)  # the first timing of a turn is off
+            fixture.time(call)  # the first timing under the lock is off
 
             def time(kernel: Any) -> float:
-                return own_time(kernel, X, Y, product, side)
+                return own_time(kernel, X, Y, product, fixture)
 
             result = Result(
                 self.suite,
@@ -114,6 +106,6 @@ class Contest:
                 result.untuned_interleaved = timing.interleaved_us(call_of(untuned, X, Y), result.untuned)
                 result.python_call = timing.brief_call_us(call, result.tuned)
                 result.cold = timing.cold_us(call) if self.times_cold else None
-            face_all(result, opponents, product, side)
+            time_baselines(result, baselines, product, fixture)
         require_agreement(result, f"{name} at k={k}")
         return result

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
-from sdtvm.baselines.opponent import WEIGHT_BLOCKS
+from sdtvm.baselines.baseline import WEIGHT_BLOCKS
 from sdtvm.io.read import read_matrix
 from sdtvm.testing.generate import block_sparse, community_graph, rmat, stencil, tiled, two_four, with_values
 

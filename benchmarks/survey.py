@@ -26,7 +26,7 @@ from sdtvm.task import Task
 
 
 @dataclass
-class Entrant:
+class StrategyRun:
     """One strategy on one task, with the rows in their given order or reordered."""
 
     strategy: str
@@ -41,13 +41,13 @@ class Entrant:
 
 
 @dataclass
-class Standings:
-    """One matrix at one width. It has reordered entrants only if reordering would raise the reuse of X."""
+class SurveyResult:
+    """One matrix at one width. It has reordered runs only if reordering would raise the reuse of X."""
 
     matrix: str
     nnz: int
     k: int
-    entrants: list[Entrant]
+    entrants: list[StrategyRun]
 
     @property
     def baseline(self) -> float | None:
@@ -55,8 +55,8 @@ class Standings:
         return fastest(e for e in self.entrants if not e.is_structured and not e.is_reordered)
 
 
-def fastest(entrants: Iterable[Entrant]) -> float | None:
-    return min((entrant.microseconds for entrant in entrants if entrant.microseconds), default=None)
+def fastest(runs: Iterable[StrategyRun]) -> float | None:
+    return min((run.microseconds for run in runs if run.microseconds), default=None)
 
 
 @dataclass(frozen=True)
@@ -68,45 +68,45 @@ class Survey:
     builder: Builder
     runner: Runner
     max_trials: int
-    """For each entrant."""
+    """For each strategy, and again with reordering."""
     rounds: int
     """How often each winner is timed afresh."""
 
-    def run(self, name: str, A: csr_array, widths: Iterable[int]) -> Iterator[Standings]:
+    def run(self, name: str, A: csr_array, widths: Iterable[int]) -> Iterator[SurveyResult]:
         pattern: Pattern | None = None
         for k in widths:
             task, _ = self.numerics.task(A, k, self.target)
             pattern = pattern or task.pattern  # Analyses are kept by pattern, so the widths share them.
-            yield Standings(name, A.nnz, k, self._compete(replace(task, pattern=pattern)))
+            yield SurveyResult(name, A.nnz, k, self._tune_each(replace(task, pattern=pattern)))
 
-    def _compete(self, task: Task) -> list[Entrant]:
-        entrants = {
-            (strategy.name, reorder): Entrant(strategy.name, isinstance(strategy, Structured), reorder)
+    def _tune_each(self, task: Task) -> list[StrategyRun]:
+        runs = {
+            (strategy.name, reorder): StrategyRun(strategy.name, isinstance(strategy, Structured), reorder)
             for reorder in ((False, True) if reordering_gains(task) else (False,))
             for strategy in strategies()
             if strategy.serves(task)
         }
         space = TaskSpace(task)
-        plans = [plan for entrant in entrants.values() for plan in self._plans(space, entrant)]
+        plans = [plan for run in runs.values() for plan in self._plans(space, run)]
         winners: dict[tuple[str, bool], Trial] = {}
         for trial in measure(task, plans, self.builder, self.runner):
             key = trial.plan.strategy, trial.plan.reorder
-            entrants[key].trials.append(timed(trial))
+            runs[key].trials.append(timed(trial))
             if trial.seconds:
                 winners[key] = min(winners.get(key, trial), trial, key=attrgetter("seconds"))
         retimed = self._time_afresh(task, [trial.plan for trial in winners.values()])
         for key, trial in zip(winners, retimed, strict=True):
             if trial.seconds:
-                entrants[key].plan, entrants[key].microseconds = trial.plan.to_json(), trial.seconds * 1e6
+                runs[key].plan, runs[key].microseconds = trial.plan.to_json(), trial.seconds * 1e6
             else:
-                entrants[key].trials.append(timed(trial))
-        return list(entrants.values())
+                runs[key].trials.append(timed(trial))
+        return list(runs.values())
 
-    def _plans(self, space: TaskSpace, entrant: Entrant) -> list[Plan]:
+    def _plans(self, space: TaskSpace, run: StrategyRun) -> list[Plan]:
         """In the strategy's own order, so that the models favour none."""
-        branch = Branch(entrant.strategy, entrant.is_reordered)
+        branch = Branch(run.strategy, run.is_reordered)
         plans = list(islice(filter(space.fits, space.offered(branch)), self.max_trials))
-        entrant.refusal = "" if plans else space.reason(branch)
+        run.refusal = "" if plans else space.reason(branch)
         return plans
 
     def _time_afresh(self, task: Task, plans: list[Plan]) -> list[Trial]:

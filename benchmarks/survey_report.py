@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import geometric_mean
 
 from benchmarks.report import table, width_title
-from benchmarks.survey import Entrant, Standings, fastest
+from benchmarks.survey import StrategyRun, SurveyResult, fastest
 from sdtvm.plan import Plan
 
 _CLEAR_WIN = 1.03  # a smaller lead may be noise
@@ -17,11 +17,11 @@ _LEGEND = (
     "where it raises the reuse of X."
 )
 
-Idea = Callable[[Entrant], bool]
-"""Picks the entrants that stand for a strategy, or for reordering."""
+Idea = Callable[[StrategyRun], bool]
+"""Picks the runs that stand for a strategy, or for reordering."""
 
 
-def survey_report(results: Sequence[Standings]) -> str:
+def survey_report(results: Sequence[SurveyResult]) -> str:
     """A summary for each width, a table for each task, and then the candidates that failed."""
     sections = [_LEGEND]
     header = ["", "Fits", f"Wins by over {_CLEAR_WIN - 1:.0%}", "Geometric mean", "Best input"]
@@ -31,7 +31,7 @@ def survey_report(results: Sequence[Standings]) -> str:
         sections += [f"## {width_title(k)}", table(header, rows)]
     sections.append("## Tasks")
     for result in results:
-        rows = (_row(entrant, result.baseline) for entrant in result.entrants)
+        rows = (_row(run, result.baseline) for run in result.entrants)
         sections += [
             f"### {result.matrix}, {width_title(result.k)}",
             table(["", "us", "Over the baseline", "Best plan, or refusal"], rows),
@@ -39,25 +39,25 @@ def survey_report(results: Sequence[Standings]) -> str:
     failures = [
         f"- {result.matrix}, k={result.k}: {Plan.from_json(plan)}: {outcome}"
         for result in results
-        for entrant in result.entrants
-        for plan, outcome in entrant.trials
+        for run in result.entrants
+        for plan, outcome in run.trials
         if isinstance(outcome, str)
     ]
     return "\n\n".join(sections + (["## Failures", "\n".join(failures)] if failures else [])) + "\n"
 
 
-def _ideas(tasks: Sequence[Standings]) -> Iterator[tuple[str, Idea]]:
+def _ideas(tasks: Sequence[SurveyResult]) -> Iterator[tuple[str, Idea]]:
     def alone(name: str) -> Idea:
-        return lambda entrant: entrant.strategy == name and not entrant.is_reordered
+        return lambda run: run.strategy == name and not run.is_reordered
 
-    kinds = {(entrant.is_structured, entrant.strategy) for task in tasks for entrant in task.entrants}
+    kinds = {(run.is_structured, run.strategy) for task in tasks for run in task.entrants}
     for is_structured, name in sorted(kinds):
         yield name if is_structured else f"{name} (plain)", alone(name)
-    yield "reordering", lambda entrant: entrant.is_reordered
+    yield "reordering", lambda run: run.is_reordered
 
 
-def _summary(tasks: Sequence[Standings], idea: Idea) -> list[str]:
-    fits = sum(any(not entrant.refusal for entrant in filter(idea, task.entrants)) for task in tasks)
+def _summary(tasks: Sequence[SurveyResult], idea: Idea) -> list[str]:
+    fits = sum(any(not run.refusal for run in filter(idea, task.entrants)) for task in tasks)
     ratios = {
         task.matrix: task.baseline / own
         for task in tasks
@@ -70,9 +70,9 @@ def _summary(tasks: Sequence[Standings], idea: Idea) -> list[str]:
     return [*counts, f"{geometric_mean(ratios.values()):.2f}x", f"{best} ({ratios[best]:.2f}x)"]
 
 
-def _row(entrant: Entrant, baseline: float | None) -> list[str]:
-    name = entrant.strategy + ", reordered" * entrant.is_reordered
-    if not entrant.microseconds:
-        return [name, "", "", f"refused: {entrant.refusal}" if entrant.refusal else "failed"]
-    ratio = f"{baseline / entrant.microseconds:.2f}x" if baseline else ""
-    return [name, f"{entrant.microseconds:,.1f}", ratio, str(Plan.from_json(entrant.plan))]
+def _row(run: StrategyRun, baseline: float | None) -> list[str]:
+    name = run.strategy + ", reordered" * run.is_reordered
+    if not run.microseconds:
+        return [name, "", "", f"refused: {run.refusal}" if run.refusal else "failed"]
+    ratio = f"{baseline / run.microseconds:.2f}x" if baseline else ""
+    return [name, f"{run.microseconds:,.1f}", ratio, str(Plan.from_json(run.plan))]

@@ -33,8 +33,8 @@ def threads(sizes: Sequence[int] = (10_000, 100_000, 2_000_000), seconds: float 
             "one thread": partial(alone, X, out=Y),
             "SciPy": partial(A.dot, X),
         }
-        for state, rivals in (("idle", 0), ("busy", len(os.sched_getaffinity(0)))):
-            with _spinning(rivals):
+        for state, spinners in (("idle", 0), ("busy", len(os.sched_getaffinity(0)))):
+            with _spinning(spinners):
                 rounds = [[_mean(call, seconds / _ROUNDS) for call in calls.values()] for _ in range(_ROUNDS)]
             means = zip(calls, np.mean(rounds, axis=0), strict=True)
             yield (

@@ -28,7 +28,7 @@ def test_on_a_real_gpu_it_faces_cusparse(gpu, capsys):
     lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert "on cuda" in lines["task"]
     assert lines["trials"] == "2, of which 0 failed"
-    assert "for the best opponent, cuSPARSE" in lines["speed-up"]
+    assert "for the best baseline, cuSPARSE" in lines["speed-up"]
 
 
 def test_a_missing_file_gives_one_line():

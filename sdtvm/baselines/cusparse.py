@@ -1,6 +1,6 @@
 """cuSPARSE's products, called directly: torch and CuPy neither preprocess nor offer every algorithm.
 
-In float32, Blocked-ELL is an opponent only where TF32 is allowed: its kernels all round their inputs to that.
+In float32, Blocked-ELL is a baseline only where TF32 is allowed: its kernels all round their inputs to that.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import torch
 from scipy.sparse import csr_array
 
 from sdtvm.baselines import cusparse_library
+from sdtvm.baselines.baseline import WEIGHT_BLOCKS, Baseline, Failure, Refusal, check_operands
 from sdtvm.baselines.cusparse_formats import pack_blocked_ell, pack_blocks, pack_coordinates, pack_sliced_ell
 from sdtvm.baselines.cusparse_library import (
     NON_TRANSPOSE,
@@ -28,7 +29,6 @@ from sdtvm.baselines.cusparse_library import (
     prepared,
     prepared_spmv_op,
 )
-from sdtvm.baselines.opponent import WEIGHT_BLOCKS, Failure, Opponent, Refusal, check_operands
 
 BLOCK_SIZES = (2, 3, 4, 5, 6, 8, 16)
 """Every side of sdtvm's own `bsr`, and the tensor cores'."""
@@ -81,9 +81,9 @@ class DeviceMatrix:
             "Csr", A.shape, (*A.shape, A.nnz), offsets, columns, values.to(dtype or values.dtype)
         )
 
-    def opponents(
+    def baselines(
         self, X: torch.Tensor, Y: torch.Tensor, allows_tf32: bool = False, is_weights: bool = False
-    ) -> Iterator[Opponent | Failure]:
+    ) -> Iterator[Baseline | Failure]:
         """Set up each algorithm for Y = A @ X in turn, and free it when resumed.
 
         Each `run` enqueues on torch's current stream, allocates nothing, and can be captured in a CUDA
@@ -101,7 +101,7 @@ class DeviceMatrix:
             raise ValueError(f"expected X and Y row-major, contiguous and on {csr.values.device}")
         for candidate in self.candidates(X.ndim, allows_tf32, is_weights):
             with ExitStack() as cleanup:
-                outcome: Opponent | Failure
+                outcome: Baseline | Failure
                 try:
                     if (packed := candidate.pack()) is None:
                         continue
@@ -111,17 +111,17 @@ class DeviceMatrix:
                     outcome = Failure.of(candidate.name, error)
                 yield outcome
 
-    def sddmm_opponents(
+    def sddmm_baselines(
         self, U: torch.Tensor, V: torch.Tensor, E: torch.Tensor
-    ) -> Iterator[Opponent | Failure]:
-        """As `opponents`, for U @ V.T at A's entries, whose values it leaves out.
+    ) -> Iterator[Baseline | Failure]:
+        """As `baselines`, for U @ V.T at A's entries, whose values it leaves out.
 
         There is one algorithm, and two ways to describe the same memory of V to it.
         """
         result = replace(self.csr, values=E)
         for name, op, right in (("ALG_DEFAULT", TRANSPOSE, V), ("column-major", NON_TRANSPOSE, V.T)):
             with ExitStack() as cleanup:
-                outcome: Opponent | Failure
+                outcome: Baseline | Failure
                 try:
                     outcome = _set_up(name, partial(_prepare_sddmm, op, U, right, result), E, cleanup)
                 except RuntimeError as error:
@@ -151,7 +151,7 @@ class DeviceMatrix:
 
 def _set_up(
     name: str, prepare: Callable[[ExitStack], Callable[[], None]], result: torch.Tensor, cleanup: ExitStack
-) -> Opponent:
+) -> Baseline:
     """Prepare twice. The first time loads the kernels, which belongs in neither a capture nor a timing."""
     with ExitStack() as rehearsal:
         prepare(rehearsal)()  # Some refusals come only with the first run.
@@ -160,7 +160,7 @@ def _set_up(
     torch.cuda.synchronize()
     seconds = time.perf_counter() - start
     run()  # An algorithm may leave part of its analysis to the first call.
-    return Opponent(name, run, lambda: result, default=name == "ALG_DEFAULT", preprocessing_seconds=seconds)
+    return Baseline(name, run, lambda: result, default=name == "ALG_DEFAULT", preprocessing_seconds=seconds)
 
 
 def _prepare(

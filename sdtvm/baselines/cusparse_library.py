@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from sdtvm.baselines.opponent import Refusal
+from sdtvm.baselines.baseline import Refusal
 
 # From cusparse.h and library_types.h.
 NON_TRANSPOSE, TRANSPOSE, _BASE_ZERO, _INDEX_32I, _ORDER_COLUMN, _ORDER_ROW = 0, 1, 0, 2, 1, 2

@@ -1,7 +1,7 @@
 """cuSPARSE's SpGEMM, called directly: the whole product, and the values of one whose pattern is known.
 
 Both generators set up an algorithm only when asked for it, run it once, and free it when resumed or closed.
-An opponent's `result` is C as the tensors (indptr, indices, data), with sorted columns.
+A baseline's `result` is C as the tensors (indptr, indices, data), with sorted columns.
 
 All buffers come from torch, whose peak statistics are reset before each attempt at a set-up. So after a
 step, `torch.cuda.max_memory_allocated()`, less what was allocated before the *first* step, is the peak of
@@ -18,6 +18,7 @@ from functools import partial
 
 import torch
 
+from sdtvm.baselines.baseline import Baseline, Failure, Refusal
 from sdtvm.baselines.cusparse import DeviceMatrix
 from sdtvm.baselines.cusparse_library import (
     DATA_TYPES,
@@ -31,7 +32,6 @@ from sdtvm.baselines.cusparse_library import (
     open_handle,
     sparse_types,
 )
-from sdtvm.baselines.opponent import Failure, Opponent, Refusal
 
 # The share of the multiplications that ALG3 holds at once: less needs less memory and more passes.
 # The first that works is used.
@@ -42,7 +42,7 @@ _MAX_ENTRIES = 2**31 - 1
 _DEFAULT, _DETERMINISTIC, _ALG2, _ALG3 = 0, 1, 4, 5
 
 
-def whole(A: DeviceMatrix, B: DeviceMatrix) -> Iterator[Opponent | Failure]:
+def whole(A: DeviceMatrix, B: DeviceMatrix) -> Iterator[Baseline | Failure]:
     """The algorithms of `cusparseSpGEMM`, from the fastest to the one that needs least memory.
 
     Each `run` drops the last C, then counts, allocates and computes a new one on torch's current stream.
@@ -53,10 +53,10 @@ def whole(A: DeviceMatrix, B: DeviceMatrix) -> Iterator[Opponent | Failure]:
         "ALG2": [partial(_Whole, _ALG2)],
         "ALG3": [partial(_Whole, _ALG3, chunk_fraction=fraction) for fraction in CHUNK_FRACTIONS],
     }
-    return _opponents(A.csr, B.csr, attempts)
+    return _baselines(A.csr, B.csr, attempts)
 
 
-def values_only(A: DeviceMatrix, B: DeviceMatrix) -> Iterator[Opponent | Failure]:
+def values_only(A: DeviceMatrix, B: DeviceMatrix) -> Iterator[Baseline | Failure]:
     """The algorithms of `cusparseSpGEMMreuse`, which finds C's pattern during set-up.
 
     Each `run` overwrites C's values on torch's current stream, allocates nothing, and can be captured in
@@ -66,12 +66,12 @@ def values_only(A: DeviceMatrix, B: DeviceMatrix) -> Iterator[Opponent | Failure
         "ALG_DEFAULT": [partial(_ValuesOnly, _DEFAULT)],
         "ALG_DETERMINISTIC": [partial(_ValuesOnly, _DETERMINISTIC)],
     }
-    return _opponents(A.csr, B.csr, attempts)
+    return _baselines(A.csr, B.csr, attempts)
 
 
-def _opponents(
+def _baselines(
     A: Packed, B: Packed, attempts: Mapping[str, Sequence[Callable[..., _Product]]]
-) -> Iterator[Opponent | Failure]:
+) -> Iterator[Baseline | Failure]:
     """For each name, the first of its attempts that works, or why the last did not."""
     _check_operands(A, B)
     # cuSPARSE does not promise to notice the overflow, and a fault on the GPU would end the whole benchmark.
@@ -90,7 +90,7 @@ def _opponents(
                     reason = str(error).partition("\n")[0]
                 else:
                     is_default = name == "ALG_DEFAULT"
-                    yield Opponent(
+                    yield Baseline(
                         name, product.run, product.result, is_default, preprocessing_seconds=seconds
                     )
                     break

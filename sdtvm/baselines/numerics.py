@@ -1,4 +1,4 @@
-"""What a run lets every contender do to the numbers, and how closely their products must then agree."""
+"""What a run lets every implementation do to the numbers, and how closely their products must then agree."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What users of pruned weights run in place of a sparse library. These are no opponents, only references."""
+"""What users of pruned weights run in place of a sparse library. These are no baselines, only references."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import torch
 
+from sdtvm.baselines.baseline import Baseline, Failure
 from sdtvm.baselines.cusparse_library import Packed, entry_rows
-from sdtvm.baselines.opponent import Failure, Opponent
 
 
 def references(
     csr: Packed, X: torch.Tensor, Y: torch.Tensor, allows_tf32: bool
-) -> Iterator[Opponent | Failure]:
+) -> Iterator[Baseline | Failure]:
     """Dense cuBLAS, then PyTorch's semi-structured product if the matrix is 2:4 in half precision."""
     settings = torch.backends.cuda.matmul
     allowed_before, settings.allow_tf32 = settings.allow_tf32, allows_tf32
@@ -39,15 +39,15 @@ def is_two_four(dense: torch.Tensor) -> bool:
     return dense.shape[1] % 4 == 0 and bool(((dense.view(-1, 4) != 0).sum(dim=1) <= 2).all())
 
 
-def _dense(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Opponent:
+def _dense(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Baseline:
     def run() -> None:
         torch.matmul(A, X, out=Y)
 
     run()  # cuBLAS cannot make its handle during a capture.
-    return Opponent(name, run, lambda: Y, is_reference=True)
+    return Baseline(name, run, lambda: Y, is_reference=True)
 
 
-def _semi_structured(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Opponent | None:
+def _semi_structured(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Baseline | None:
     """It takes no `out=`. In a graph, allocating its result costs no time."""
     if A.element_size() != 2 or not is_two_four(A):
         return None
@@ -58,4 +58,4 @@ def _semi_structured(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tenso
         nonlocal product
         product = torch.mm(compressed, columns)
 
-    return Opponent(name, run, lambda: product.reshape(Y.shape), is_reference=True)
+    return Baseline(name, run, lambda: product.reshape(Y.shape), is_reference=True)

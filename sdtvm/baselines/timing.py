@@ -1,4 +1,4 @@
-"""How the benchmark times a call. Every contender goes through the same functions."""
+"""How the benchmark times a call. Every implementation goes through the same functions."""
 
 from __future__ import annotations
 

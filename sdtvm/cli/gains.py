@@ -50,7 +50,7 @@ def bench(
     """Time a matrix's kernel beside cuSPARSE, or SciPy and MKL on the CPU, and check that they agree."""
     if timeout is not None and not max_trials:
         raise InputError("--timeout limits tuning, and there is none; pass --max-trials too")
-    _prepare_opponents(target)
+    _prepare_baselines(target)
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.baselines.comparison import compare, require_comparable
@@ -94,14 +94,14 @@ def report(
     max_trials: Annotated[int, typer.Option(min=1, help="Unless --work-dir has trials already.")] = 32,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
-    bench: Annotated[bool, typer.Option(help="Time the opponents. On a GPU that needs torch.")] = True,
+    bench: Annotated[bool, typer.Option(help="Time the baselines. On a GPU that needs torch.")] = True,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page about the session in --work-dir. If there is none, tune first."""
     out = output_for(file, out, work_dir, REPORT, overwrite)
     if bench:
-        _prepare_opponents(target)
+        _prepare_baselines(target)
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.baselines.comparison import require_comparable
@@ -122,7 +122,7 @@ def report(
 
     facts, (figures, rows) = facts_of(file, task, history.best), tuning_of(history)
     if isinstance(comparison, str):
-        figures, rows = figures | {"bench": None}, rows | {"no opponent": comparison}
+        figures, rows = figures | {"bench": None}, rows | {"no baseline": comparison}
     else:
         figures, rows = figures | {"bench": comparison.figures}, rows | {"speed-up": comparison.verdict}
     size = out.stat().st_size
@@ -133,7 +133,7 @@ def report(
     )
 
 
-def _prepare_opponents(target: str | None) -> None:
+def _prepare_baselines(target: str | None) -> None:
     from sdtvm.machine.target import as_target
 
     if as_target(target).is_gpu:
@@ -161,6 +161,6 @@ def _verdict(comparison: Comparison) -> dict[str, str]:
     repaid = f"repaid by {calls:,} calls" if calls else "which no number of calls repays"
     return {
         "speed-up": comparison.verdict,
-        "answers": "every timed opponent gave the same as sdtvm",
+        "answers": "every timed baseline gave the same as sdtvm",
         "set-up": f"{set_up}, {repaid} against {comparison.best}",
     }

@@ -1,4 +1,4 @@
-"""TVM imports torch if it can, which takes seconds. Only the opponents on a GPU need it."""
+"""TVM imports torch if it can, which takes seconds. Only the baselines on a GPU need it."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""What a report is made from: a session that a folder has kept, and fresh times of the opponents."""
+"""What a report is made from: a session that a folder has kept, and fresh times of the baselines."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ def kept_session(task: Task, work_dir: Path | None) -> Kept:
 
 
 def compared(history: History, is_wanted: bool = True) -> Comparison | str:
-    """The best plan beside its opponents, or why it has none."""
+    """The best plan beside its baselines, or why it has none."""
     if not is_wanted:
         return "this report was asked not to time them"
     try:
         require_comparable(history.task)
     except Refusal as refusal:
         return str(refusal)
-    forget_large_results()  # of tuning, since the operands and the opponents need the room
+    forget_large_results()  # of tuning, since the operands and the baselines need the room
     return compare(history.task, partial(best_of, history))

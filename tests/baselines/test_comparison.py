@@ -1,4 +1,4 @@
-"""One kernel beside its opponents and its bound."""
+"""One kernel beside its baselines and its bound."""
 
 import json
 from functools import partial
@@ -9,9 +9,9 @@ import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.baselines import comparison, cpu_opponents, product_contest, timing
+from sdtvm.baselines import comparison, cpu_baselines, product_comparison, timing
+from sdtvm.baselines.baseline import Disagreement
 from sdtvm.baselines.comparison import Comparison, compare
-from sdtvm.baselines.opponent import Disagreement
 from sdtvm.planning.choice import Choice, choose
 from sdtvm.planning.records import Record
 from sdtvm.task import make_task
@@ -37,7 +37,7 @@ def each_of(tasks):
 @pytest.fixture(autouse=True)
 def _brief_clock(monkeypatch):
     monkeypatch.setattr(timing, "cpu_us", partial(timing.cpu_us, seconds=0))
-    monkeypatch.setattr(cpu_opponents, "wait_until_idle", lambda: None)
+    monkeypatch.setattr(cpu_baselines, "wait_until_idle", lambda: None)
 
 
 def compared(op, A, **options):
@@ -53,7 +53,7 @@ def hostile():
 
 
 @each_of([*TASKS, ("sddmm", {"k": 8, "dtype": "bfloat16"})])
-def test_the_cpu_s_opponents_agree(op, options):
+def test_the_cpu_s_baselines_agree(op, options):
     found = compared(op, hostile(), **options)
     assert found.default == ("NumPy" if op == "sddmm" else "SciPy")
     assert found.opponents[found.best] == min(found.opponents.values())
@@ -87,16 +87,16 @@ def test_a_kernel_with_one_wrong_entry_is_caught(op, options, monkeypatch):
         compared(op, even(), **options)
 
 
-def test_a_whole_spgemm_pays_for_its_analysis_as_its_opponents_do(monkeypatch):
+def test_a_whole_spgemm_pays_for_its_analysis_as_its_baselines_do(monkeypatch):
     clock, patterns = [0.0], []
 
-    def slow_build(task, values, choice, kernel_for=product_contest.kernel_for):
+    def slow_build(task, values, choice, kernel_for=product_comparison.kernel_for):
         clock[0] += 7
         patterns.append(task.pattern)
         return kernel_for(task, values, choice)
 
-    monkeypatch.setattr(product_contest, "kernel_for", slow_build)
-    monkeypatch.setattr(product_contest, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(product_comparison, "kernel_for", slow_build)
+    monkeypatch.setattr(product_comparison, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     found = compared("spgemm", even(), B=even().T)
     assert found.seconds == 7
     assert "to analyse, build and multiply once" in found.verdict
@@ -121,15 +121,15 @@ def test_the_bound_streams_the_inputs_and_the_output():
         ("spmv", even(), {"target": "cuda", "device": 99}, "cannot be timed here"),
     ],
 )
-def test_a_task_without_an_opponent_is_refused(op, A, options, message):
+def test_a_task_without_a_baseline_is_refused(op, A, options, message):
     with pytest.raises(sdtvm.Refusal, match=message):
         compared(op, A, **options)
 
 
-def test_tuning_and_the_build_are_repaid_against_the_best_opponent():
-    def figures(seconds, opponents, **more):
+def test_tuning_and_the_build_are_repaid_against_the_best_baseline():
+    def figures(seconds, baselines, **more):
         choice = Choice.tuned(Record(sdtvm.Trial(three_parts(), 1), 4, 9.0, None))
-        found = Comparison(choice, seconds, opponents, None, {}, 1, 1.0, build_seconds=1.0, **more)
+        found = Comparison(choice, seconds, baselines, None, {}, 1, 1.0, build_seconds=1.0, **more)
         return found.speedup, found.repaying_calls
 
     assert figures(0.25, {"quick": 0.75, "slow": 8.0}) == (3, 20)

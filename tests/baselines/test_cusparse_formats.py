@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from schedules import bsr
-from sdtvm.baselines.opponent import Refusal
+from sdtvm.baselines.baseline import Refusal
 from sdtvm.testing import generate
 
 torch = pytest.importorskip("torch")
@@ -101,7 +101,7 @@ def test_wasteful_formats_are_left_out():
         ),
     ],
 )
-def test_which_blocked_formats_compete(dtype, ndim, allows_tf32, is_weights, expected):
+def test_which_blocked_formats_are_tried(dtype, ndim, allows_tf32, is_weights, expected):
     matrix = on_cpu(generate.block_sparse((128, 256), 64, 25), dtype)
     names = {own.name for own in matrix.candidates(ndim, allows_tf32, is_weights) if own.pack()}
     assert {name for name in names if name.endswith(("x16", "x64"))} == expected
@@ -127,7 +127,7 @@ def test_blocked_ell_is_described_in_the_order_of_the_header(monkeypatch):
         (2, {"COO_ALG1": 1, "COO_ALG2": 2, "COO_ALG3": 3, "COO_ALG4": 5}),
     ],
 )
-def test_spmv_op_coo_and_every_side_of_sdtvm_s_bsr_compete(ndim, expected):
+def test_spmv_op_coo_and_every_side_of_sdtvm_s_bsr_are_tried(ndim, expected):
     """The numbers are those of cusparse.h."""
     candidates = on_cpu(np.ones((48, 48))).candidates(ndim, allows_tf32=False, is_weights=False)
     algorithms = {own.name: own.algorithm for own in candidates if own.pack()}

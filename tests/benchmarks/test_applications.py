@@ -22,9 +22,9 @@ def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu").target
 
 
-def test_every_contender_learns_alike(gcn, device):
+def test_every_implementation_learns_alike(gcn, device):
     results = list(gcn.train_all("small", GRAPH, [8, 64], trials=0, device=device))
-    assert {gcn.OPPONENT, "sdtvm, untuned"} <= {result.contender for result in results}
+    assert {gcn.BASELINE, "sdtvm, untuned"} <= {result.contender for result in results}
     for result in results:
         assert result.losses[-1] < 0.9 * result.losses[0], result.contender
     assert len(gcn.gcn_report(results).splitlines()) == 2 + len(results)

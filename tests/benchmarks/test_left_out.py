@@ -3,8 +3,8 @@
 from functools import partial
 
 from benchmarks import left_out
-from benchmarks.rig import Rig, TurnRunner, Turns
-from benchmarks.speed import Contest
+from benchmarks.harness import GpuLock, Harness, LockingRunner
+from benchmarks.speed import SpeedComparison
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.cost_model.weights import SHIPPED, Weights
 from sdtvm.machine.target import as_target
@@ -39,9 +39,9 @@ def test_only_the_figure_that_says_so_is_planned_by_the_shipped_models(monkeypat
         used.append(planner.weights.trained_on)
 
     monkeypatch.setattr(Planner, "__init__", spy)
-    contest = Contest("real", as_target("llvm"), Numerics(), max_trials=1)
+    comparison = SpeedComparison("real", as_target("llvm"), Numerics(), max_trials=1)
     with LocalBuilder(1) as builder:
-        rig = Rig(builder, TurnRunner(Turns()))
-        result = contest.run("graph", partial(rmat, scale=6), 1, tmp_path / "own.npz", rig)
+        harness = Harness(builder, LockingRunner(GpuLock()))
+        result = comparison.run("graph", partial(rmat, scale=6), 1, tmp_path / "own.npz", harness)
     assert used == ["the other families", "the other families", shipped.trained_on]
     assert result.shipped > 0

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import sdtvm
+from benchmarks.harness import Harness
 from benchmarks.product_report import product_report
-from benchmarks.products import Call, ProductContest, ProductResult, ValuesCall
-from benchmarks.rig import Rig
+from benchmarks.products import Call, ProductResult, SpgemmComparison, ValuesCall
 from sdtvm.machine.target import as_target
 from sdtvm.measure.builder import LocalBuilder
 from sdtvm.measure.runner import LocalRunner
@@ -19,30 +19,30 @@ from tests.support.backends import BACKENDS
 from tests.support.products import product_of
 
 
-def scores(opponents):
+def timings(baselines):
     return {
         "peak_bytes": 2_000_000,
-        "opponents": opponents,
-        "opponents_peak_bytes": dict.fromkeys(opponents, 6_000_000),
-        "preprocessing_seconds": dict.fromkeys(opponents, 0.5),
+        "opponents": baselines,
+        "opponents_peak_bytes": dict.fromkeys(baselines, 6_000_000),
+        "preprocessing_seconds": dict.fromkeys(baselines, 0.5),
     }
 
 
-def first(microseconds, **opponents):
-    return Call("plan", microseconds, **scores(opponents))
+def first(microseconds, **baselines):
+    return Call("plan", microseconds, **timings(baselines))
 
 
-def values(tuned, trials=(), **opponents):
+def values(tuned, trials=(), **baselines):
     set_up = {"tune_seconds": 1.5, "build_seconds": 0.1, "untuned_build_seconds": 0.7}
     own = {"tuned": tuned, "workspace_bytes": 500_000, "trials": list(trials)}
-    return ValuesCall("plan", 2 * tuned, **own, **set_up, **scores(opponents))
+    return ValuesCall("plan", 2 * tuned, **own, **set_up, **timings(baselines))
 
 
 def result(matrix, first, values):
     return ProductResult(matrix, 3_000_000, 1_500_000, first, values)
 
 
-def test_each_comparison_has_its_own_mean_over_the_best_opponent():
+def test_each_comparison_has_its_own_mean_over_the_best_baseline():
     alone = values(3.0, [("good plan", 3.0), ("bad plan", "check: wrong")])
     alone.failures["ALG1"] = "insufficient resources"
     text = product_report(
@@ -54,15 +54,15 @@ def test_each_comparison_has_its_own_mean_over_the_best_opponent():
         ]
     )
     for line in (
-        "| Over the best opponent | 0.020x |",
+        "| Over the best baseline | 0.02x |",
         "| Worst case | 0.005x |",
         "| Wins | 0 of 2 |",
-        "| Over the best opponent | 3.00x | 1.50x |",
+        "| Over the best baseline | 3.00x | 1.50x |",
         "| Wins | 1 of 1 | 1 of 1 |",
         "| Median set-up, s | 1.60 | 0.70 |",
-        "| The leanest opponent's peak memory over ours | 3.0x |",
-        "| a | 3.00 | 1.50 | 100.0 (0.080x) | 2.0 (6.0; 6.0) | 1.0 (3.00x) | 2.0 (6.0; 6.0) |",
-        "| alone | 3.00 | 1.50 | 3.0 (no opponent) | 2.0 | 3.0 (no opponent) | 2.0 |",
+        "| The leanest baseline's peak memory over ours | 3.0x |",
+        "| a | 3.00 | 1.50 | 100.0 (0.08x) | 2.0 (6.0; 6.0) | 1.0 (3.00x) | 2.0 (6.0; 6.0) |",
+        "| alone | 3.00 | 1.50 | 3.0 (no baseline) | 2.0 | 3.0 (no baseline) | 2.0 |",
         "- sdtvm: too many entries (huge)",
         "- ALG1: insufficient resources (alone, new values)",
         "- bad plan: check: wrong (alone, new values)",
@@ -79,18 +79,18 @@ def test_a_report_of_nothing_but_refusals():
 
 
 @pytest.mark.parametrize("name", ["cpu", "real_gpu"])
-def test_a_contest_on_a_rectangular_matrix_and_on_one_too_large(monkeypatch, name):
+def test_a_comparison_on_a_rectangular_matrix_and_on_one_too_large(monkeypatch, name):
     target, A = as_target(BACKENDS[name].activate(monkeypatch).target), distinct([4] * 20, 9).sorted_indices()
     with LocalBuilder() as builder, LocalRunner() as runner:
-        contest, rig = ProductContest(target, max_trials=1), Rig(builder, runner)
-        ran = contest.run("tiny", lambda: A, None, rig)
-        refused = contest.run("huge", lambda: with_lengths([1] * 50_000, 1), None, rig)
+        comparison, harness = SpgemmComparison(target, max_trials=1), Harness(builder, runner)
+        ran = comparison.run("tiny", lambda: A, None, harness)
+        refused = comparison.run("huge", lambda: with_lengths([1] * 50_000, 1), None, harness)
     assert (ran.products, ran.entries) == ((np.bincount(A.indices) ** 2).sum(), product_of(A, A.T).nnz)
-    assert min(ran.first.untuned, ran.first.opponents[ran.first.best]) > 0
+    assert min(ran.first.untuned, ran.first.best) > 0
     assert bool(ran.values) == target.is_gpu
     if own := ran.values:
         assert [plan for plan, _ in own.trials] == [sdtvm.Plan.from_json(own.plan).to_json()]
-        assert min(own.tuned, own.untuned, own.opponents[own.best], own.preprocessing_seconds[own.best]) > 0
+        assert min(own.tuned, own.untuned, own.best, own.preprocessing_seconds[own.best_name]) > 0
     assert not refused.first
     assert "2,500,000,000 entries" in refused.refusal
     assert ProductResult.from_json(json.loads(json.dumps(asdict(ran)))).first == ran.first

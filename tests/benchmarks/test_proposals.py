@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import sdtvm
 from benchmarks.__main__ import app
-from benchmarks.proposals import Outcome, Rematch, converse, proposal_report, rematch
+from benchmarks.proposals import Outcome, Retiming, converse, proposal_report, retime
 from sdtvm.llm.transcript import Round
 from sdtvm.testing.awkward import even
 from tests.support.parts import FakeBuilder, FakeRunner, fake_tune
@@ -19,20 +19,20 @@ def test_the_report_has_a_column_for_each_round():
     won = Round("m", "", "", kind="intrinsic", speedup=1.5, is_accepted=True)
     lost, failed = Round("m", "", "", kind="strategy", speedup=0.9), Round("m", "", "", error="check: wrong")
     lines = proposal_report(
-        {"a:1": Outcome([failed, won], Rematch(2, 3, 5)), "b:8": Outcome([lost])}
+        {"a:1": Outcome([failed, won], Retiming(2, 3, 5)), "b:8": Outcome([lost])}
     ).splitlines()
     assert lines[0] == "| Task | Round 1 | Round 2 |"
     assert lines[2:] == [
         "| a:1 | failed to check | intrinsic, 1.50x, accepted |",
         "| b:8 | strategy, 0.90x |  |",
         "",
-        "| Winner | us | Over the library | Over the best opponent |",
+        "| Winner | us | Over the library | Over the best baseline |",
         "| --- | --- | --- | --- |",
         "| a:1 | 2.0 | 1.50x | 2.50x |",
     ]
 
 
-def test_a_rematch_times_the_winner_and_the_librarys_best(tmp_path):
+def test_a_retiming_times_the_winner_and_the_librarys_best(tmp_path):
     (path := tmp_path / "slow.py").write_text(SLOW)
     A, slow = even().sorted_indices(), sdtvm.strategy.load(path).name
     A.sum_duplicates()
@@ -40,7 +40,7 @@ def test_a_rematch_times_the_winner_and_the_librarys_best(tmp_path):
         session = fake_tune("spmv", A, strategy=slow)
         winner = sdtvm.plans("spmv", A, target="llvm", strategy="row_split")[0]
         session.trials.append(sdtvm.Trial(winner, 1e-9, proposal="digest", is_accepted=True))
-        times = rematch(session, A)
+        times = retime(session, A)
     finally:
         sdtvm.strategy.unload(slow)
     assert times.library >= 20_000  # its nap

@@ -10,7 +10,7 @@ from sdtvm.testing.awkward import even
 from tests.support.plans import three_parts
 
 
-def result(matrix, tuned, **opponents):
+def result(matrix, tuned, **baselines):
     plan = three_parts().to_json()
     return Result(
         "real",
@@ -25,12 +25,12 @@ def result(matrix, tuned, **opponents):
         1.5,
         [],
         0.5,
-        opponents=opponents,
+        opponents=baselines,
         default="usual",
     )
 
 
-def test_the_headline_is_the_geometric_mean_over_the_best_opponent():
+def test_the_headline_is_the_geometric_mean_over_the_best_baseline():
     slow = result("b|c", 10.0, usual=20.0, other=5.0)
     slow.failures["third"] = "out of memory"
     text = report([result("a", 1.0, usual=8.0, other=9.0), slow])
@@ -46,7 +46,7 @@ def test_the_headline_is_the_geometric_mean_over_the_best_opponent():
         assert line in text.splitlines()
 
 
-def test_the_best_opponent_is_chosen_again_for_interleaved_calls():
+def test_the_best_baseline_is_chosen_again_for_interleaved_calls():
     timed = result("a", 1.0, usual=8.0, overlapping=2.0)
     timed.interleaved, timed.untuned_interleaved = 2.0, 3.0
     timed.opponents_interleaved = {"usual": 9.0, "overlapping": 12.0}
@@ -57,11 +57,11 @@ def test_the_best_opponent_is_chosen_again_for_interleaved_calls():
     } <= {*report([timed]).splitlines()}
 
 
-def test_only_the_set_up_beyond_the_opponent_s_must_be_repaid():
+def test_only_the_set_up_beyond_the_baseline_s_must_be_repaid():
     timed = result("a", 250_000.0, usual=500_000.0)
     timed.preprocessing_seconds["usual"] = 0.25
     assert {
-        "| Median preprocessing of the best opponent, ms | 250.00 |",
+        "| Median preprocessing of the best baseline, ms | 250.00 |",
         "| Median calls that repay tuning and build | 3 |",
         "| Median calls that repay an untuned build | never |",
     } <= {*report([timed]).splitlines()}
@@ -79,12 +79,12 @@ def test_references_stand_beside_the_result_and_outside_the_best():
     ]
 
 
-def test_tasks_without_an_opponent_or_a_default_stay_out_of_those_means():
+def test_tasks_without_a_baseline_or_a_default_stay_out_of_those_means():
     alone, no_default = (replace(r, default="") for r in (result("alone", 1.0), result("b", 1.0, other=3.0)))
     lines = report([alone, no_default]).splitlines()
-    assert {"| Tuned, wins | 1 of 1 |", "| alone | 1.0 (no opponent, hybrid) |"} <= {*lines}
+    assert {"| Tuned, wins | 1 of 1 |", "| alone | 1.0 (no baseline, hybrid) |"} <= {*lines}
     assert not [line for line in lines if "over the default" in line]
-    assert "| alone | 1.0 (no opponent, hybrid) |" in report([alone])
+    assert "| alone | 1.0 (no baseline, hybrid) |" in report([alone])
 
 
 def test_each_spmv_has_its_share_of_the_bandwidth():

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from benchmarks.__main__ import app
 from benchmarks.packing import packing
-from benchmarks.survey import Entrant, Standings, Survey
+from benchmarks.survey import StrategyRun, Survey, SurveyResult
 from benchmarks.survey_report import survey_report
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.machine.target import as_target
@@ -24,18 +24,18 @@ ROW_WISE = [strategy.name for strategy in strategies() if isinstance(strategy, S
 PLAN = three_parts().to_json()
 
 
-def entrant(name, microseconds=None, is_reordered=False, **fields):
-    return Entrant(name, name == "blocks", is_reordered, plan=PLAN, microseconds=microseconds, **fields)
+def run(name, microseconds=None, is_reordered=False, **fields):
+    return StrategyRun(name, name == "blocks", is_reordered, plan=PLAN, microseconds=microseconds, **fields)
 
 
 def test_each_idea_is_measured_against_the_best_plain_strategy():
-    entrants = {
-        "a": [entrant("rows", 8.0), entrant("blocks", 2.0), entrant("rows", 4.0, True)],
-        "b": [entrant("rows", 1.02), entrant("blocks", 1.0)],
-        "c": [entrant("rows", 1.0), entrant("blocks", refusal="4% full"), entrant("blocks", 2.0, True)],
-        "d": [entrant("rows", 1.0), entrant("blocks", trials=[(PLAN, "check: wrong")])],
+    runs = {
+        "a": [run("rows", 8.0), run("blocks", 2.0), run("rows", 4.0, True)],
+        "b": [run("rows", 1.02), run("blocks", 1.0)],
+        "c": [run("rows", 1.0), run("blocks", refusal="4% full"), run("blocks", 2.0, True)],
+        "d": [run("rows", 1.0), run("blocks", trials=[(PLAN, "check: wrong")])],
     }
-    lines = survey_report([Standings(name, 9, 8, own) for name, own in entrants.items()]).splitlines()
+    lines = survey_report([SurveyResult(name, 9, 8, own) for name, own in runs.items()]).splitlines()
     for line in (
         "| rows (plain) | 4 of 4 | 0 | 1.00x | a (1.00x) |",
         "| blocks | 3 of 4 | 1 | 2.02x | a (4.00x) |",
@@ -74,11 +74,11 @@ def test_winners_are_timed_afresh_on_one_task_and_reordered_where_that_gains():
     bench, blocks = Bench(), generate.block_sparse((512, 512), 16, 10)
     shuffled = blocks[np.random.default_rng(0).permutation(512)]
     survey = Survey(as_target("llvm"), Numerics(), bench, bench, max_trials=2, rounds=2)
-    (standings,) = survey.run("shuffled", shuffled, [8])
+    (result,) = survey.run("shuffled", shuffled, [8])
     assert len(bench.tasks) == 1
-    assert [e.strategy for e in standings.entrants if e.is_reordered] == ROW_WISE
-    assert {e.is_reordered for e in standings.entrants if not e.refusal} == {False, True}
-    for own in (e for e in standings.entrants if not e.refusal):
+    assert [e.strategy for e in result.entrants if e.is_reordered] == ROW_WISE
+    assert {e.is_reordered for e in result.entrants if not e.refusal} == {False, True}
+    for own in (e for e in result.entrants if not e.refusal):
         if own.is_reordered:
             assert (own.microseconds, own.trials[-1][1]) == (None, "crashed")
         else:
@@ -89,11 +89,11 @@ def test_the_command_times_or_refuses_every_strategy(tmp_path):
     sp.save_npz(tmp_path / "graph.npz", generate.rmat(6, 2))
     options = ["-k", "1", "--max-trials", "1", "--rounds", "1", "--target", "llvm", "--out", str(tmp_path)]
     app(["strategies", str(tmp_path), *options], standalone_mode=False)
-    (standings,) = json.loads((tmp_path / "strategies_real.json").read_text())["results"]
-    entrants = [Entrant(**fields) for fields in standings["entrants"]]
-    assert [own.strategy for own in entrants if not own.is_reordered] == ROW_WISE
-    assert {bool(own.refusal) for own in entrants} == {False, True}
-    for own in (own for own in entrants if not own.refusal):
+    (result,) = json.loads((tmp_path / "strategies_real.json").read_text())["results"]
+    runs = [StrategyRun(**fields) for fields in result["entrants"]]
+    assert [own.strategy for own in runs if not own.is_reordered] == ROW_WISE
+    assert {bool(own.refusal) for own in runs} == {False, True}
+    for own in (own for own in runs if not own.refusal):
         plan = Plan.from_json(own.plan)
         assert (plan.strategy, plan.reorder, len(own.trials)) == (own.strategy, own.is_reordered, 1)
         assert own.microseconds > 0

@@ -19,7 +19,7 @@ def target(request, monkeypatch):
 
 
 @pytest.mark.parametrize("op", ["spmv", "spmm", "spgemm", "sddmm"])
-def test_bench_faces_the_target_s_opponents(file, target, op):
+def test_bench_times_the_target_s_baselines(file, target, op):
     found = as_json("bench", file, "--op", op, "--target", target)
     on_cpu = "NumPy" if op == "sddmm" else "SciPy"
     assert ("cuSPARSE ALG_DEFAULT" if target == "cuda" else on_cpu) in found["opponents"], found["failures"]
@@ -30,7 +30,7 @@ def test_bench_faces_the_target_s_opponents(file, target, op):
 
 
 def test_report_tunes_times_and_writes_its_page(file, target, tmp_path):
-    """In a process of its own, where torch is kept out until the opponents need it."""
+    """In a process of its own, where torch is kept out until the baselines need it."""
     out = tmp_path / "report.html"
     done = run("report", file, out, "-k", 8, "--target", target, "--max-trials", 2, "--json")
     assert done.returncode == 0, done.stderr
@@ -52,7 +52,7 @@ def test_a_folder_s_session_is_benched_and_reported_without_more_trials(file, tm
 
 def test_each_repayment_names_its_baseline(file, target):
     text = invoke("bench", file, "-k", 1, "--target", target)
-    best = re.search(r"for the best opponent, (.*?)( \(version .*)?$", text, re.MULTILINE)[1]
+    best = re.search(r"for the best baseline, (.*?)( \(version .*)?$", text, re.MULTILINE)[1]
     assert re.search(f"^set-up .* against {re.escape(best)}$", text, re.MULTILINE)
     assert bool(re.search(r"^cuSPARSE +\d+\.\d+\.\d+$", text, re.MULTILINE)) == (target == "cuda")
 

@@ -1,4 +1,4 @@
-"""The opponents on the CPU: SciPy, and MKL's inspector-executor interface.
+"""The baselines on the CPU: SciPy, and MKL's inspector-executor interface.
 
 MKL's OpenMP threads spin for up to 200 ms after a call, taking cores from whatever is timed next.
 Turning that off would charge MKL a wake-up on every call. So they spin freely during MKL's own timing,
@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from sdtvm.baselines.opponent import Failure, Opponent, Refusal, check_operands
+from sdtvm.baselines.baseline import Baseline, Failure, Refusal, check_operands
 from sdtvm.matrix.grouping import expand
 
 Dense = NDArray[np.floating]
@@ -45,7 +45,7 @@ class _MatrixDescription(ctypes.Structure):
     _fields_ = (("type", c_int), ("mode", c_int), ("diag", c_int))
 
 
-def opponents(A: csr_array, X: Dense, Y: Dense, threads: int) -> Iterator[Opponent | Failure]:
+def baselines(A: csr_array, X: Dense, Y: Dense, threads: int) -> Iterator[Baseline | Failure]:
     """Set up each way to compute A @ X in turn, and free it when resumed.
 
     SciPy has one thread and returns an array of its own, so read products through `result`.
@@ -58,15 +58,15 @@ def opponents(A: csr_array, X: Dense, Y: Dense, threads: int) -> Iterator[Oppone
     yield _scipy(A, X)
     for name, optimize in (("MKL", False), ("MKL_optimized", True)):
         with ExitStack() as cleanup:
-            outcome: Opponent | Failure
+            outcome: Baseline | Failure
             try:
-                outcome = Opponent(name, _set_up_mkl(A, X, Y, threads, optimize, cleanup), lambda: Y)
+                outcome = Baseline(name, _set_up_mkl(A, X, Y, threads, optimize, cleanup), lambda: Y)
             except Refusal as error:
                 outcome = Failure(name, str(error))
             yield outcome
 
 
-def sampled_product(A: csr_array, U: Dense, V: Dense) -> Opponent:
+def sampled_product(A: csr_array, U: Dense, V: Dense) -> Baseline:
     """SDDMM as NumPy's users write it, since neither SciPy nor MKL has one."""
     rows, samples, step = expand(A.indptr), np.zeros_like(A.data), max(_GATHERED_VALUES // U.shape[1], 1)
 
@@ -77,7 +77,7 @@ def sampled_product(A: csr_array, U: Dense, V: Dense) -> Opponent:
             np.einsum("nk,nk->n", left, right, out=samples[part])
         np.multiply(samples, A.data, out=samples)
 
-    return Opponent("NumPy", run, lambda: samples, default=True)
+    return Baseline("NumPy", run, lambda: samples, default=True)
 
 
 def wait_until_idle(limit_s: float = 1.0) -> None:
@@ -91,7 +91,7 @@ def wait_until_idle(limit_s: float = 1.0) -> None:
             return
 
 
-def _scipy(A: csr_array, X: Dense) -> Opponent:
+def _scipy(A: csr_array, X: Dense) -> Baseline:
     product = A @ X
 
     def run() -> None:
@@ -99,7 +99,7 @@ def _scipy(A: csr_array, X: Dense) -> Opponent:
         product = None  # Freed first, so that the allocator can reuse pages that are already mapped.
         product = A @ X
 
-    return Opponent("SciPy", run, lambda: product, default=True)
+    return Baseline("SciPy", run, lambda: product, default=True)
 
 
 def _set_up_mkl(
@@ -107,7 +107,7 @@ def _set_up_mkl(
 ) -> Callable[[], None]:
     mkl = _library()
     cleanup.callback(wait_until_idle)
-    mkl.MKL_Set_Dynamic(0)  # Otherwise MKL may use fewer threads than its rivals get.
+    mkl.MKL_Set_Dynamic(0)  # Otherwise MKL may use fewer threads than the others get.
     mkl.MKL_Set_Num_Threads(threads)
     letter, scalar = ("s", ctypes.c_float) if A.dtype == np.float32 else ("d", ctypes.c_double)
 

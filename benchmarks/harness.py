@@ -1,4 +1,4 @@
-"""What a contest tunes with, in one process or in several that take turns at the GPU."""
+"""What a comparison tunes with, in one process or in several that take turns at the GPU."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ Outcome = TypeVar("Outcome")
 
 
 @dataclass
-class Turns:
-    """Of all processes that name the same file, one at a time has the turn. Without a file it is alone."""
+class GpuLock:
+    """Held by one at a time of the processes that name the same file. Without a file it never waits."""
 
     file: Path | None = None
     waited: float = 0
 
     @contextmanager
-    def take(self) -> Iterator[None]:
+    def hold(self) -> Iterator[None]:
         if self.file is None:
             yield
             return
@@ -54,22 +54,22 @@ class Turns:
             import_module("torch").cuda.empty_cache()  # cuSPARSE's buffers can take half the card
 
     def clock(self) -> float:
-        """Seconds, which stand still during a wait for the turn."""
+        """Seconds, which stand still during a wait for the lock."""
         return time.perf_counter() - self.waited
 
 
-class TurnRunner(Runner):
-    """Measures in this process, so that it can pack a round's candidates while another has the turn."""
+class LockingRunner(Runner):
+    """Measures in this process, so that it can pack a round's candidates while another holds the lock."""
 
-    def __init__(self, turns: Turns) -> None:
-        self._turns = turns
+    def __init__(self, lock: GpuLock) -> None:
+        self._lock = lock
         self._open: tuple[Task, Bench] | None = None
 
     def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
         bench = self._bench(task)
         packed = [(job, bench.pack(find(job.plan.strategy), job.plan)) for job in jobs]
         outcomes: dict[Plan, dict[str, Any]] = {}
-        with self._turns.take():  # the first timing of a turn is off, so it is taken twice
+        with self._lock.hold():  # the first timing under the lock is off, so it is taken twice
             for job, packing in packed[:1] + packed:
                 if "error" not in outcomes.get(job.plan, {}):
                     outcomes[job.plan] = bench.measure_packed(job, packing)
@@ -79,7 +79,7 @@ class TurnRunner(Runner):
             yield Trial(plan, outcome.get("seconds"), outcome.get("error"))
 
     def close(self) -> None:
-        """A checker can hold gigabytes, which another process's opponent may need."""
+        """A checker can hold gigabytes, which another process's baseline may need."""
         self._open = None
 
     def _bench(self, task: Task) -> Bench:
@@ -88,26 +88,26 @@ class TurnRunner(Runner):
             with tempfile.TemporaryDirectory() as folder:
                 description = describe(task, Path(folder))
                 # A sparse product's reference takes long, and runs on the CPU.
-                with nullcontext() if isinstance(task, SpgemmTask) else self._turns.take():
+                with nullcontext() if isinstance(task, SpgemmTask) else self._lock.hold():
                     self._open = task, open_bench(description, Path(folder))
         return self._open[1]
 
 
 @dataclass(frozen=True)
-class Rig:
+class Harness:
     builder: Builder
     runner: Runner
-    turns: Turns = field(default_factory=Turns)
+    lock: GpuLock = field(default_factory=GpuLock)
 
     def tune(
         self, task: Task, values: Any, trials: int, weights: Weights | None = None
     ) -> tuple[Session, Any, float, float]:
         """The session and its kernel, and the seconds that each took."""
-        session, start = Session(task, values), self.turns.clock()
+        session, start = Session(task, values), self.lock.clock()
         Tuner(self.builder, self.runner, weights=weights).run([session], Budget(trials))
-        tuned_at = self.turns.clock()
+        tuned_at = self.lock.clock()
         kernel = session.build()
-        return session, kernel, tuned_at - start, self.turns.clock() - tuned_at
+        return session, kernel, tuned_at - start, self.lock.clock() - tuned_at
 
 
 @dataclass(frozen=True)
@@ -117,12 +117,12 @@ class Lost:
     reason: str
 
 
-def on_rigs(
-    works: Mapping[str, Callable[[Rig], Outcome]], jobs: int, turns: Turns
+def run_in_workers(
+    works: Mapping[str, Callable[[Harness], Outcome]], jobs: int, lock: GpuLock
 ) -> Iterator[tuple[str, Outcome | Lost]]:
     """Yield each work's name and outcome as it ends. A crash or a GPU's fault costs only that work."""
     with closing(Pool(jobs, "its process")) as pool:
-        names = {pool.submit(partial(_do, work, turns.file, jobs)): name for name, work in works.items()}
+        names = {pool.submit(partial(_do, work, lock.file, jobs)): name for name, work in works.items()}
         for future in as_completed(names):
             try:
                 yield names[future], future.result()
@@ -130,19 +130,19 @@ def on_rigs(
                 yield names[future], Lost(str(error))
 
 
-def _do(work: Callable[[Rig], Outcome], file: Path | None, jobs: int) -> Outcome:
-    rig = _own_rig(file, jobs)
+def _do(work: Callable[[Harness], Outcome], file: Path | None, jobs: int) -> Outcome:
+    harness = _own_harness(file, jobs)
     try:
-        with nullcontext() if jobs == 1 else rig.runner:
-            return work(rig)
+        with nullcontext() if jobs == 1 else harness.runner:
+            return work(harness)
     except Exception as error:  # It may have spoilt the GPU's context, and a DeviceError gets a new process.
         traceback.print_exc()
         raise DeviceError(f"{type(error).__name__}: {error}".partition("\n")[0]) from None
 
 
 @cache
-def _own_rig(file: Path | None, jobs: int) -> Rig:
+def _own_harness(file: Path | None, jobs: int) -> Harness:
     if jobs == 1:
-        return Rig(LocalBuilder(), LocalRunner())
-    turns = Turns(file)
-    return Rig(LocalBuilder(max(usable_cores() // jobs, 1)), TurnRunner(turns), turns)
+        return Harness(LocalBuilder(), LocalRunner())
+    lock = GpuLock(file)
+    return Harness(LocalBuilder(max(usable_cores() // jobs, 1)), LockingRunner(lock), lock)

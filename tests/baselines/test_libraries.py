@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from sdtvm.baselines import cpu_opponents
+from sdtvm.baselines import cpu_baselines
+from sdtvm.baselines.baseline import Baseline, Failure
+from sdtvm.baselines.fixtures import GpuFixture
 from sdtvm.baselines.numerics import Numerics
-from sdtvm.baselines.opponent import Failure, Opponent
-from sdtvm.baselines.sides import GpuSide
 from sdtvm.testing import generate
 
 try:
@@ -57,24 +57,24 @@ def assert_sparse_product(arrays, expected):
 @needs_mkl
 @each_dtype
 @each_width
-def test_cpu_opponents_compute_the_product(dtype, k, monkeypatch):
-    monkeypatch.setattr(cpu_opponents, "wait_until_idle", lambda: None)
+def test_cpu_baselines_compute_the_product(dtype, k, monkeypatch):
+    monkeypatch.setattr(cpu_baselines, "wait_until_idle", lambda: None)
     A, X = problem(dtype, k)
     Y, defaults = np.empty_like(A @ X), {}
-    for opponent in cpu_opponents.opponents(A, X, Y, threads=2):
-        assert isinstance(opponent, Opponent), opponent
+    for baseline in cpu_baselines.baselines(A, X, Y, threads=2):
+        assert isinstance(baseline, Baseline), baseline
         Y.fill(7)
-        opponent.run()
-        assert_product(opponent.result(), A, X)
-        defaults[opponent.name] = opponent.default
+        baseline.run()
+        assert_product(baseline.result(), A, X)
+        defaults[baseline.name] = baseline.default
     assert defaults == {"SciPy": True, "MKL": False, "MKL_optimized": False}
 
 
 @needs_mkl
 def test_mkl_leaves_no_thread_spinning():
     A, X = sparse.eye_array(100_000, format="csr"), np.ones((100_000, 8))
-    for opponent in cpu_opponents.opponents(A, X, np.empty_like(X), threads=2):
-        opponent.run()
+    for baseline in cpu_baselines.baselines(A, X, np.empty_like(X), threads=2):
+        baseline.run()
     before = time.process_time()
     time.sleep(0.1)
     assert time.process_time() - before < 0.03
@@ -85,10 +85,10 @@ def test_missing_mkl_is_a_failure(monkeypatch):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(metadata, "files", files)
-    cpu_opponents._library.cache_clear()
+    cpu_baselines._library.cache_clear()
     A, X = problem()
-    outcomes = list(cpu_opponents.opponents(A, X, A @ X, threads=1))
-    assert [type(outcome) for outcome in outcomes] == [Opponent, Failure, Failure]
+    outcomes = list(cpu_baselines.baselines(A, X, A @ X, threads=1))
+    assert [type(outcome) for outcome in outcomes] == [Baseline, Failure, Failure]
     assert "pip install mkl" in outcomes[1].reason
 
 
@@ -99,7 +99,7 @@ def test_missing_mkl_is_a_failure(monkeypatch):
 def test_unfit_operands_are_refused(spoil, message):
     A, X = problem(k=3)
     with pytest.raises(ValueError, match=message):
-        next(cpu_opponents.opponents(A, X, spoil(A @ X), threads=1))
+        next(cpu_baselines.baselines(A, X, spoil(A @ X), threads=1))
 
 
 @needs_gpu
@@ -110,17 +110,17 @@ def test_cusparse_computes_the_product_in_a_graph_on_a_real_gpu(dtype, k):
     source = torch.from_numpy(host_X)
     X, Y = cusparse.operand(61, k, source.dtype).copy_(source), cusparse.operand(79, k, source.dtype)
     names = []
-    for opponent in cusparse.DeviceMatrix(A).opponents(X, Y):
-        if isinstance(opponent, Failure):
+    for baseline in cusparse.DeviceMatrix(A).baselines(X, Y):
+        if isinstance(baseline, Failure):
             continue
-        assert opponent.default == (not names)
+        assert baseline.default == (not names)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            opponent.run()
+            baseline.run()
         Y.fill_(7)
         graph.replay()
-        assert_product(opponent.result().cpu().numpy(), A, host_X)
-        names.append(opponent.name)
+        assert_product(baseline.result().cpu().numpy(), A, host_X)
+        names.append(baseline.name)
     others = ["SELL_ALG1"] if k is None else ["CSR_ALG3", "COO_ALG4", "BSR_2x2", "BSR_4x4", "BSR_16x16"]
     if k is None and cusparse_library.version() >= (12, 8):
         others += ["SPMVOP_ALG1", "SPMVOP_ALG2"]
@@ -134,15 +134,15 @@ def test_cusparse_computes_the_product_in_a_graph_on_a_real_gpu(dtype, k):
 @pytest.mark.parametrize("k", [1, 32])
 def test_what_weights_meet_agrees_with_the_product(numerics, k):
     A = generate.two_four((256, 256))
-    side = GpuSide(A, numerics, is_weights=True)
-    X, _, opponents = side.operands(k)
+    fixture = GpuFixture(A, numerics, is_weights=True)
+    X, _, baselines = fixture.operands(k)
     product = torch.as_tensor(A.toarray(), device="cuda").to(X.dtype).double() @ X.double()
     agreed = set()
-    for opponent in opponents:
-        if isinstance(opponent, Opponent):
-            side.time(opponent.run)
-            assert side.differing_rows(opponent.result(), product) == 0, opponent.name
-            agreed.add(opponent.name)
+    for baseline in baselines:
+        if isinstance(baseline, Baseline):
+            fixture.time(baseline.run)
+            assert fixture.differing_rows(baseline.result(), product) == 0, baseline.name
+            agreed.add(baseline.name)
     assert agreed >= {"ALG_DEFAULT", "dense"} | ({"BSR_32x32", "BLOCKED_ELL_32x32"} if k > 1 else set())
 
 
@@ -150,7 +150,7 @@ def test_what_weights_meet_agrees_with_the_product(numerics, k):
 def test_bsr_without_spare_rows_is_a_failure_on_a_real_gpu():
     A, host_X = problem(k=8)
     X, Y = torch.as_tensor(host_X, device="cuda"), cusparse.operand(79, 8, torch.float32)
-    failures = [found for found in cusparse.DeviceMatrix(A).opponents(X, Y) if isinstance(found, Failure)]
+    failures = [found for found in cusparse.DeviceMatrix(A).baselines(X, Y) if isinstance(found, Failure)]
     failures = [failure for failure in failures if failure.name.startswith("BSR")]
     assert len(failures) == len(cusparse.BLOCK_SIZES)
     assert all("operand()" in failure.reason for failure in failures)
@@ -161,14 +161,14 @@ def test_bsr_without_spare_rows_is_a_failure_on_a_real_gpu():
 def test_whole_spgemm_computes_the_product_and_holds_only_that(dtype):
     A, B, expected = sparse_problem(dtype)
     before, defaults = torch.cuda.memory_allocated(), {}
-    for opponent in cusparse_spgemm.whole(A, B):
-        assert isinstance(opponent, Opponent), opponent
+    for baseline in cusparse_spgemm.whole(A, B):
+        assert isinstance(baseline, Baseline), baseline
         held = torch.cuda.memory_allocated()
-        opponent.result()[2].fill_(torch.nan)
-        opponent.run()
-        assert_sparse_product(opponent.result(), expected)
+        baseline.result()[2].fill_(torch.nan)
+        baseline.run()
+        assert_sparse_product(baseline.result(), expected)
         assert torch.cuda.memory_allocated() == held
-        defaults[opponent.name] = opponent.default
+        defaults[baseline.name] = baseline.default
     assert defaults == {"ALG_DEFAULT": True, "ALG2": False, "ALG3": False}
     assert torch.cuda.memory_allocated() == before
 
@@ -178,17 +178,17 @@ def test_whole_spgemm_computes_the_product_and_holds_only_that(dtype):
 def test_values_only_spgemm_follows_new_values_in_a_graph_on_a_real_gpu(dtype):
     A, B, expected = sparse_problem(dtype)
     defaults = {}
-    for opponent in cusparse_spgemm.values_only(A, B):
-        assert isinstance(opponent, Opponent), opponent
-        assert_sparse_product(opponent.result(), expected)
+    for baseline in cusparse_spgemm.values_only(A, B):
+        assert isinstance(baseline, Baseline), baseline
+        assert_sparse_product(baseline.result(), expected)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
-            opponent.run()
+            baseline.run()
         A.csr.values.mul_(2)
         expected *= 2
         graph.replay()
-        assert_sparse_product(opponent.result(), expected)
-        defaults[opponent.name] = opponent.default
+        assert_sparse_product(baseline.result(), expected)
+        defaults[baseline.name] = baseline.default
     assert defaults == {"ALG_DEFAULT": True, "ALG_DETERMINISTIC": False}
 
 

@@ -1,4 +1,4 @@
-"""Timing a product of two sparse matrices and its opponents, and checking their answers against sdtvm's."""
+"""Timing a product of two sparse matrices and its baselines, and checking their answers against sdtvm's."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from sdtvm.baselines import timing
-from sdtvm.baselines.contest import DIFFERS, poison, require_agreement
+from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
+from sdtvm.baselines.dense_comparison import DIFFERS, poison, require_agreement
+from sdtvm.baselines.fixtures import CpuFixture
 from sdtvm.baselines.numerics import AGREEMENT, COMPARED, largest
-from sdtvm.baselines.opponent import Disagreement, Failure, Opponent, Scores
-from sdtvm.baselines.sides import CpuSide
 from sdtvm.kernel import kernel_for
 from sdtvm.machine.devices import open_device
 from sdtvm.planning.choice import Choice
@@ -32,7 +32,7 @@ _FIRST_PRODUCTS = 3
 def first_product_us(task: Task, A: csr_array, B: csr_array, choose: Callable[[Task], Choice]) -> float:
     """Wall time from SciPy's matrices to a finished C: the analysis, the build and the first call.
 
-    The opponents analyse their matrices in every product, so sdtvm must too. The binaries should be cached.
+    The baselines analyse their matrices in every product, so sdtvm must too. The binaries should be cached.
     """
     device = open_device(task.target, task.device)
 
@@ -57,14 +57,14 @@ def are_alike(C: SparseMatrix, other: SparseMatrix) -> bool:
     return _has_arrays(C, *_arrays(other))
 
 
-def face_scipy(scores: Scores, A: csr_array, B: csr_array, C: SparseMatrix) -> None:
+def time_scipy(timings: Timings, A: csr_array, B: csr_array, C: SparseMatrix) -> None:
     def multiply() -> csr_array:
         product = A @ B
         product.sort_indices()
         return product
 
-    scores.default = "SciPy"
-    scores.opponents[scores.default] = CpuSide.time(multiply)
+    timings.default = "SciPy"
+    timings.opponents[timings.default] = CpuFixture.time(multiply)
     # SciPy drops entries that cancel, so the two are compared as matrices.
     ours = csr_array((C.data, C.indices, C.indptr), shape=C.shape)
     slack = AGREEMENT * largest(C.data) if C.nnz else 0
@@ -74,7 +74,7 @@ def face_scipy(scores: Scores, A: csr_array, B: csr_array, C: SparseMatrix) -> N
             raise Disagreement("sdtvm and SciPy disagree")
 
 
-def face_cusparse(scores: Scores, mode: str, A: csr_array, B: csr_array, C: SparseMatrix) -> None:
+def time_cusparse(timings: Timings, mode: str, A: csr_array, B: csr_array, C: SparseMatrix) -> None:
     import torch
 
     from sdtvm.baselines import cusparse, cusparse_spgemm
@@ -82,39 +82,45 @@ def face_cusparse(scores: Scores, mode: str, A: csr_array, B: csr_array, C: Spar
     held_before = torch.cuda.memory_allocated()
     left = cusparse.DeviceMatrix(A)
     right = left if B is A else cusparse.DeviceMatrix(B)
-    contenders: Callable[..., Any] = cusparse_spgemm.whole if mode == "whole" else cusparse_spgemm.values_only
-    with closing(contenders(left, right)) as opponents:
-        for opponent in opponents:
+    implementations: Callable[..., Any] = (
+        cusparse_spgemm.whole if mode == "whole" else cusparse_spgemm.values_only
+    )
+    with closing(implementations(left, right)) as baselines:
+        for baseline in baselines:
             peak_bytes = torch.cuda.max_memory_allocated() - held_before
-            if failure := opponent if isinstance(opponent, Failure) else _face(scores, mode, opponent, C):
-                scores.failures[failure.name] = failure.reason
+            if (
+                failure := baseline
+                if isinstance(baseline, Failure)
+                else _time_algorithm(timings, mode, baseline, C)
+            ):
+                timings.failures[failure.name] = failure.reason
             else:
-                scores.opponents_peak_bytes[opponent.name] = peak_bytes
-    require_agreement(scores, "this product")
+                timings.opponents_peak_bytes[baseline.name] = peak_bytes
+    require_agreement(timings, "this product")
 
 
-def _face(scores: Scores, mode: str, opponent: Opponent, C: SparseMatrix) -> Failure | None:
-    """As `contest.face`. A whole product allocates its C, but the pool hands it the last one's memory."""
+def _time_algorithm(timings: Timings, mode: str, baseline: Baseline, C: SparseMatrix) -> Failure | None:
+    """As `time_baseline`. A whole product allocates its C, but the pool hands it the last one's memory."""
 
     def poison_values() -> None:
-        poison(opponent.result()[2])
+        poison(baseline.result()[2])
 
     try:
         if mode == "values":
-            microseconds = timing.graph_us(opponent.run, poison_values)
+            microseconds = timing.graph_us(baseline.run, poison_values)
         else:
             poison_values()
-            microseconds = timing.whole_us(opponent.run)
-        if not _has_arrays(C, *opponent.result()):
-            return Failure(opponent.name, DIFFERS)
-        if scores.interleaved is not None:
-            scores.opponents_interleaved[opponent.name] = timing.interleaved_us(opponent.run, microseconds)
+            microseconds = timing.whole_us(baseline.run)
+        if not _has_arrays(C, *baseline.result()):
+            return Failure(baseline.name, DIFFERS)
+        if timings.interleaved is not None:
+            timings.opponents_interleaved[baseline.name] = timing.interleaved_us(baseline.run, microseconds)
     except RuntimeError as error:
-        return Failure.of(opponent.name, error)
-    scores.opponents[opponent.name] = microseconds
-    scores.preprocessing_seconds[opponent.name] = opponent.preprocessing_seconds
-    if opponent.default:
-        scores.default = opponent.name
+        return Failure.of(baseline.name, error)
+    timings.opponents[baseline.name] = microseconds
+    timings.preprocessing_seconds[baseline.name] = baseline.preprocessing_seconds
+    if baseline.default:
+        timings.default = baseline.name
     return None
 
 

@@ -7,9 +7,9 @@ from functools import partial
 
 import pytest
 
-from benchmarks.products import ProductContest
-from benchmarks.rig import Lost, Rig, TurnRunner, Turns, on_rigs
-from benchmarks.speed import Contest
+from benchmarks.harness import GpuLock, Harness, LockingRunner, Lost, run_in_workers
+from benchmarks.products import SpgemmComparison
+from benchmarks.speed import SpeedComparison
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.machine.target import as_target
 from sdtvm.measure.benches import Bench
@@ -19,10 +19,10 @@ from sdtvm.testing.generate import rmat
 from tests.support.backends import BACKENDS
 
 
-def hold_turns(rig):
+def hold_lock(harness):
     spans = []
     for _ in range(20):
-        with rig.turns.take():
+        with harness.lock.hold():
             start = time.monotonic()
             time.sleep(0.01)
             spans.append((start, time.monotonic(), os.getpid()))
@@ -31,28 +31,30 @@ def hold_turns(rig):
 
 def test_one_process_at_a_time_has_the_turn(tmp_path):
     pytest.importorskip("torch")
-    works = dict.fromkeys("abcdef", hold_turns)
-    spans = sorted(span for _, own in on_rigs(works, 2, Turns(tmp_path / "turn")) for span in own)
+    works = dict.fromkeys("abcdef", hold_lock)
+    spans = sorted(span for _, own in run_in_workers(works, 2, GpuLock(tmp_path / "turn")) for span in own)
     assert len(spans) == 120
     assert os.getpid() not in {pid for *_, pid in spans}
     assert all(spans[i][1] <= spans[i + 1][0] for i in range(len(spans) - 1))
 
 
-def crash(rig):
+def crash(harness):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def fault(rig):
+def fault(harness):
     raise RuntimeError(f"illegal address in {os.getpid()}")
 
 
-def process_id(rig):
+def process_id(harness):
     return os.getpid()
 
 
 def test_a_crash_or_a_fault_costs_only_its_own_work():
     found = dict(
-        on_rigs({"crash": crash, "before": process_id, "fault": fault, "after": process_id}, 1, Turns())
+        run_in_workers(
+            {"crash": crash, "before": process_id, "fault": fault, "after": process_id}, 1, GpuLock()
+        )
     )
     assert found["crash"] == Lost("its process crashed")
     assert found["fault"] == Lost(f"RuntimeError: illegal address in {found['before']}")
@@ -64,19 +66,23 @@ def test_a_candidate_that_fails_once_has_failed(monkeypatch):
     outcomes = iter([{"error": "check: wrong"}])
     monkeypatch.setattr(Bench, "measure_packed", lambda *_: next(outcomes, {"seconds": 1e-6}))
     with LocalBuilder() as builder:
-        session, *_ = Rig(builder, TurnRunner(Turns())).tune(*make_task("spmv", rmat(6), target="llvm"), 2)
+        session, *_ = Harness(builder, LockingRunner(GpuLock())).tune(
+            *make_task("spmv", rmat(6), target="llvm"), 2
+        )
     assert [trial.error for trial in session.trials] == ["check: wrong", None]
 
 
 @pytest.mark.parametrize("name", ["cpu", "real_gpu"])
-def test_contests_in_turns(monkeypatch, tmp_path, name):
+def test_comparisons_under_the_lock(monkeypatch, tmp_path, name):
     pytest.importorskip("torch")
     target, load = as_target(BACKENDS[name].activate(monkeypatch).target), partial(rmat, scale=6)
     works = {
-        "dense": partial(Contest("real", target, Numerics(), max_trials=3).run, "graph", load, 8, None),
-        "sparse": partial(ProductContest(target, max_trials=2).run, "graph", load, None),
+        "dense": partial(
+            SpeedComparison("real", target, Numerics(), max_trials=3).run, "graph", load, 8, None
+        ),
+        "sparse": partial(SpgemmComparison(target, max_trials=2).run, "graph", load, None),
     }
-    found = dict(on_rigs(works, 2, Turns(tmp_path / "turn")))
+    found = dict(run_in_workers(works, 2, GpuLock(tmp_path / "turn")))
     result, product = found["dense"], found["sparse"]
     assert [type(outcome) for _, outcome in result.trials] == [float] * 3
     assert min(result.best, result.tuned, result.tune_seconds, product.first.untuned) > 0

@@ -1,4 +1,4 @@
-"""One matrix on the GPU or on the CPU: its operands, its opponents, and the clock that times them all."""
+"""One matrix on the GPU or on the CPU: its operands, its baselines, and the clock that times them all."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from sdtvm.baselines import cpu_opponents, timing
+from sdtvm.baselines import cpu_baselines, timing
+from sdtvm.baselines.baseline import Baseline, Failure
 from sdtvm.baselines.numerics import Numerics, differing_rows, differing_samples
-from sdtvm.baselines.opponent import Failure, Opponent
 from sdtvm.machine.target import Target
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.runtime.cpu import Cpu
 
-Operands = tuple[Any, Any, Iterator[Opponent | Failure]]
-"""X and Y for sdtvm, and the opponents that multiply by the same numbers."""
+Operands = tuple[Any, Any, Iterator[Baseline | Failure]]
+"""X and Y for sdtvm, and the baselines that multiply by the same numbers."""
 
 
-class GpuSide:
-    """torch is imported late, since the CPU's side runs without it."""
+class GpuFixture:
+    """torch is imported late, since the CPU's fixture runs without it."""
 
     time = staticmethod(timing.graph_us)
 
@@ -44,8 +44,8 @@ class GpuSide:
         csr, width = self._matrix.csr, None if k == 1 else k
         Y, X = (cusparse.operand(rows, width, csr.values.dtype, csr.values.device) for rows in csr.shape)
         X.uniform_(-1, 1, generator=self._generator)
-        opponents = self._matrix.opponents(X, Y, self._allows_tf32, self._is_weights)
-        return X, Y, chain(opponents, references(csr, X, Y, self._allows_tf32) if self._is_weights else ())
+        baselines = self._matrix.baselines(X, Y, self._allows_tf32, self._is_weights)
+        return X, Y, chain(baselines, references(csr, X, Y, self._allows_tf32) if self._is_weights else ())
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         return differing_rows(theirs, ours.float(), self._row_slack)
@@ -55,7 +55,7 @@ class GpuSide:
         return self.differing_rows(one, other)
 
 
-class SddmmSide(GpuSide):
+class SddmmFixture(GpuFixture):
     """Its X is the pair of U and V."""
 
     def operands(self, k: int) -> Operands:
@@ -65,7 +65,7 @@ class SddmmSide(GpuSide):
             for rows in self._matrix.csr.shape
         )
         E = values.new_zeros(len(values))
-        return (U, V), E, self._matrix.sddmm_opponents(U, V, E)
+        return (U, V), E, self._matrix.sddmm_baselines(U, V, E)
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         """Each entry counts as a row."""
@@ -76,7 +76,7 @@ class SddmmSide(GpuSide):
         return differing_samples(one.float(), other.float(), self._eps)
 
 
-class CpuSide:
+class CpuFixture:
     """SciPy and MKL have no 16-bit sparse product, so they get the rounded numbers as float32."""
 
     def __init__(self, A: csr_array, numerics: Numerics) -> None:
@@ -89,14 +89,14 @@ class CpuSide:
     def time(run: timing.Run, poison: timing.Run | None = None) -> float:
         if poison:
             poison()
-        cpu_opponents.wait_until_idle()
+        cpu_baselines.wait_until_idle()
         return timing.cpu_us(run)
 
     def operands(self, k: int) -> Operands:
         Y, X = (np.zeros((rows,) if k == 1 else (rows, k), self._dtype) for rows in self._matrix.shape)
         X[...] = np.random.default_rng(0).uniform(-1, 1, X.shape)
         widened = self._widened(X), self._widened(Y)
-        return X, Y, cpu_opponents.opponents(self._matrix, *widened, Cpu().threads)
+        return X, Y, cpu_baselines.baselines(self._matrix, *widened, Cpu().threads)
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         return differing_rows(theirs, self._widened(ours), self._row_slack)
@@ -109,19 +109,22 @@ class CpuSide:
         return array.astype(self._wide, copy=False)
 
 
-class CpuSddmmSide(CpuSide):
+class CpuSddmmFixture(CpuFixture):
     """Its X is the pair of U and V."""
 
     def operands(self, k: int) -> Operands:
         generator = np.random.default_rng(0)
         U, V = (generator.uniform(-1, 1, (rows, k)).astype(self._dtype) for rows in self._matrix.shape)
-        opponent = cpu_opponents.sampled_product(self._matrix, self._widened(U), self._widened(V))
-        return (U, V), np.zeros(self._matrix.nnz, self._dtype), iter([opponent])
+        baseline = cpu_baselines.sampled_product(self._matrix, self._widened(U), self._widened(V))
+        return (U, V), np.zeros(self._matrix.nnz, self._dtype), iter([baseline])
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         """Each entry counts as a row."""
         return differing_samples(theirs, self._widened(ours), self._eps)
 
 
-def side_for(A: csr_array, numerics: Numerics, target: Target, is_weights: bool = False) -> GpuSide | CpuSide:
-    return GpuSide(A, numerics, is_weights) if target.is_gpu else CpuSide(A, numerics)
+Fixture = GpuFixture | CpuFixture
+
+
+def fixture_for(A: csr_array, numerics: Numerics, target: Target, is_weights: bool = False) -> Fixture:
+    return GpuFixture(A, numerics, is_weights) if target.is_gpu else CpuFixture(A, numerics)

@@ -7,11 +7,11 @@ from typing import Any, Self
 from sdtvm.errors import Error
 
 WEIGHT_BLOCKS = (16, 32, 64)
-"""The blocks that networks are pruned by, which the opponents of such weights try too."""
+"""The blocks that networks are pruned by, which the baselines of such weights try too."""
 
 
 @dataclass(frozen=True)
-class Opponent:
+class Baseline:
     """One algorithm, set up for one A, X and Y. It is valid until the generator that gave it resumes."""
 
     name: str
@@ -22,7 +22,7 @@ class Opponent:
     default: bool = False
     """Whether this is what a user gets without choosing."""
     is_reference: bool = False
-    """Whether it is only reported beside the result, and never counts as the best opponent."""
+    """Whether it is only reported beside the result, and never counts as the best baseline."""
     preprocessing_seconds: float = 0
     """What the library spent on A before the first run. Converting A to another format is not counted."""
 
@@ -41,8 +41,8 @@ class Failure:
 
 
 @dataclass(kw_only=True)
-class Scores:
-    """How the opponents fared on one task. Times are in microseconds."""
+class Timings:
+    """The baselines' results on one task, in microseconds. The fields are keys of the benchmark's JSON."""
 
     opponents: dict[str, float] = field(default_factory=dict)
     references: dict[str, float] = field(default_factory=dict)
@@ -57,13 +57,21 @@ class Scores:
     opponents_cold: dict[str, float] = field(default_factory=dict)
     opponents_peak_bytes: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def best(self) -> float:
+        return min(self.opponents.values())
+
+    @property
+    def best_name(self) -> str:
+        return min(self.opponents, key=self.opponents.__getitem__)
+
 
 class Refusal(RuntimeError):
     """A library cannot compute this product. Raised during set-up, it is reported as a `Failure`."""
 
 
 class Disagreement(Error, RuntimeError):
-    """sdtvm's product is not that of its opponents."""
+    """sdtvm's product is not that of its baselines."""
 
 
 def check_operands(shape: tuple[int, int], dtype: Any, X: Any, Y: Any) -> None:

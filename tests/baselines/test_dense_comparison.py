@@ -1,14 +1,14 @@
-"""Agreement, references and failures in a contest. The GPU's side runs on CPU tensors here."""
+"""Agreement, references and failures in a comparison. The GPU's fixture runs on CPU tensors here."""
 
 import numpy as np
 import pytest
 
 import sdtvm
 from sdtvm.baselines import bandwidth, timing
-from sdtvm.baselines.contest import face, own_time, require_agreement
+from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
+from sdtvm.baselines.dense_comparison import own_time, require_agreement, time_baseline
+from sdtvm.baselines.fixtures import CpuFixture, GpuFixture
 from sdtvm.baselines.numerics import Numerics, differing_rows
-from sdtvm.baselines.opponent import Disagreement, Failure, Opponent, Scores
-from sdtvm.baselines.sides import CpuSide, GpuSide
 from sdtvm.machine.target import as_target
 from sdtvm.planning.choice import choose
 from sdtvm.strategy.loader import find
@@ -41,19 +41,19 @@ def test_agreement_allows_rounding_and_finds_a_wrong_short_row_among_long_ones(d
     assert differing_rows(rounded, exact, slack) == 2
 
 
-def test_an_opponent_that_fails_or_disagrees_is_a_failure(monkeypatch):
+def test_a_baseline_that_fails_or_disagrees_is_a_failure(monkeypatch):
     def refuse_capture():
         raise RuntimeError("not permitted when stream is capturing\nSome advice")
 
-    monkeypatch.setattr(CpuSide, "time", staticmethod(one_microsecond))
-    side, result, product = CpuSide(generate.stencil(2), Numerics()), Scores(), np.ones(8, np.float32)
-    opponents = [
-        Opponent("broken", refuse_capture, product.copy),
-        Opponent("wrong", list, lambda: -product, default=True),
-        Opponent("right", list, product.copy),
-        Opponent("dense", list, product.copy, is_reference=True),
+    monkeypatch.setattr(CpuFixture, "time", staticmethod(one_microsecond))
+    fixture, result, product = CpuFixture(generate.stencil(2), Numerics()), Timings(), np.ones(8, np.float32)
+    baselines = [
+        Baseline("broken", refuse_capture, product.copy),
+        Baseline("wrong", list, lambda: -product, default=True),
+        Baseline("right", list, product.copy),
+        Baseline("dense", list, product.copy, is_reference=True),
     ]
-    assert [face(result, opponent, product, side) for opponent in opponents] == [
+    assert [time_baseline(result, baseline, product, fixture) for baseline in baselines] == [
         Failure("broken", "not permitted when stream is capturing"),
         Failure("wrong", "its product differs from sdtvm's in 8 of 8 rows"),
         None,
@@ -61,34 +61,36 @@ def test_an_opponent_that_fails_or_disagrees_is_a_failure(monkeypatch):
     ]
     assert (result.opponents, result.references, result.default) == ({"right": 1.0}, {"dense": 1.0}, "")
 
-    result.failures["wrong"] = face(result, opponents[1], product, side).reason
+    result.failures["wrong"] = time_baseline(result, baselines[1], product, fixture).reason
     require_agreement(result, "a at k=8")
     result.opponents.clear()
-    with pytest.raises(RuntimeError, match="no opponent agrees with sdtvm on a at k=8"):
+    with pytest.raises(RuntimeError, match="no baseline agrees with sdtvm on a at k=8"):
         require_agreement(result, "a at k=8")
 
 
-def test_a_contender_that_writes_nothing_gets_no_credit_for_the_last_one_s_answer():
-    side, product = CpuSide(generate.stencil(2), Numerics()), np.ones(8, np.float32)
+def test_an_implementation_that_writes_nothing_gets_no_credit_for_the_last_one_s_answer():
+    fixture, product = CpuFixture(generate.stencil(2), Numerics()), np.ones(8, np.float32)
     Y = product.copy()
-    assert "differs" in face(Scores(), Opponent("idle", list, lambda: Y), product, side).reason
+    assert "differs" in time_baseline(Timings(), Baseline("idle", list, lambda: Y), product, fixture).reason
 
     def idle_kernel(X, out):
         return out
 
     idle_kernel.plan = "a plan"
     with pytest.raises(Disagreement, match="a plan are wrong in 8 rows"):
-        own_time(idle_kernel, product, product.copy(), product, side)
+        own_time(idle_kernel, product, product.copy(), product, fixture)
 
 
-def test_an_opponent_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
-    monkeypatch.setattr(CpuSide, "time", staticmethod(one_microsecond))
+def test_a_baseline_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
+    monkeypatch.setattr(CpuFixture, "time", staticmethod(one_microsecond))
     monkeypatch.setattr(timing, "interleaved_us", lambda run, device_us: device_us + 2)
-    side, product = CpuSide(generate.stencil(2), Numerics()), np.ones(8, np.float32)
-    scores = Scores(interleaved=5.0)
-    face(scores, Opponent("right", list, product.copy, preprocessing_seconds=0.25), product, side)
-    assert (scores.opponents, scores.opponents_interleaved) == ({"right": 1.0}, {"right": 3.0})
-    assert (scores.preprocessing_seconds, scores.opponents_cold) == ({"right": 0.25}, {})
+    fixture, product = CpuFixture(generate.stencil(2), Numerics()), np.ones(8, np.float32)
+    timings = Timings(interleaved=5.0)
+    time_baseline(
+        timings, Baseline("right", list, product.copy, preprocessing_seconds=0.25), product, fixture
+    )
+    assert (timings.opponents, timings.opponents_interleaved) == ({"right": 1.0}, {"right": 3.0})
+    assert (timings.preprocessing_seconds, timings.opponents_cold) == ({"right": 0.25}, {})
 
 
 @pytest.mark.parametrize(
@@ -101,13 +103,13 @@ def test_an_opponent_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
 )
 def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_structured):
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr("sdtvm.baselines.cusparse.DeviceMatrix.opponents", lambda *_: iter(()))
-    monkeypatch.setattr(GpuSide, "time", staticmethod(one_microsecond))
-    side, result = GpuSide(A, numerics, is_weights=True, device="cpu"), Scores()
-    X, _, references = side.operands(k)
+    monkeypatch.setattr("sdtvm.baselines.cusparse.DeviceMatrix.baselines", lambda *_: iter(()))
+    monkeypatch.setattr(GpuFixture, "time", staticmethod(one_microsecond))
+    fixture, result = GpuFixture(A, numerics, is_weights=True, device="cpu"), Timings()
+    X, _, references = fixture.operands(k)
     task, values = numerics.task(A, k, as_target("llvm"))
     product = sdtvm.Kernel(task, values, choose(task))(X)
-    assert face(result, next(references), product, side) is None
+    assert time_baseline(result, next(references), product, fixture) is None
     assert torch.backends.cuda.matmul.allow_tf32 == numerics.allows_tf32
     # The semi-structured product runs only on a GPU.
     assert [(type(rest), rest.name) for rest in references] == [
