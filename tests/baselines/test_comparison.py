@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.baselines import comparison, cpu_baselines, product_comparison, timing
+from sdtvm.baselines import comparison, cpu_baselines, spgemm_comparison, timing
 from sdtvm.baselines.baseline import Disagreement
 from sdtvm.baselines.comparison import Comparison, compare
 from sdtvm.planning.choice import Choice, choose
@@ -90,13 +90,13 @@ def test_a_kernel_with_one_wrong_entry_is_caught(op, options, monkeypatch):
 def test_a_whole_spgemm_pays_for_its_analysis_as_its_baselines_do(monkeypatch):
     clock, patterns = [0.0], []
 
-    def slow_build(task, values, choice, kernel_for=product_comparison.kernel_for):
+    def slow_build(task, values, choice, kernel_for=spgemm_comparison.kernel_for):
         clock[0] += 7
         patterns.append(task.pattern)
         return kernel_for(task, values, choice)
 
-    monkeypatch.setattr(product_comparison, "kernel_for", slow_build)
-    monkeypatch.setattr(product_comparison, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(spgemm_comparison, "kernel_for", slow_build)
+    monkeypatch.setattr(spgemm_comparison, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
     found = compared("spgemm", even(), B=even().T)
     assert found.seconds == 7
     assert "to analyse, build and multiply once" in found.verdict
