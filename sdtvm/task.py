@@ -14,6 +14,7 @@ from tvm.ir import IRModule
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_flag, as_ordinal
+from sdtvm.errors.remedies import argument
 from sdtvm.machine.devices import limits_of
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
@@ -219,7 +220,7 @@ def _factors(A: Any, B: Any, dtype: Any, may_round: bool) -> tuple[Matrix, Matri
     left = right = matrix_of(A, "float64" if is_exact else dtype, may_round)
     if left.values.dtype.name in HALF:
         raise InputTypeError(
-            f'spgemm takes float32 and float64, not {left.values.dtype}; pass dtype="float32"'
+            f"spgemm takes float32 and float64, not {left.values.dtype}; pass " + argument("dtype", "float32")
         )
     if B is not None and B is not A:
         right = _right_operand(

@@ -117,7 +117,7 @@ def require_comparable(task: Task) -> None:
     if task.remote:
         raise Refusal("the task is another machine's, and the baselines are timed on this one")
     if isinstance(device := open_device(task.target, task.device), Absent):
-        raise Refusal(f"{task.target} cannot be timed here ({device.reason})")
+        raise Refusal(f"{task.target} cannot be timed here (" + device.reason + ")")
     if task.device:
         raise Refusal(f"the baselines run on GPU 0, not {task.device}; choose it with CUDA_VISIBLE_DEVICES")
     if task.target.is_gpu:

@@ -13,6 +13,7 @@ from sdtvm.cli import cache, doctor, gains, kernels, search
 from sdtvm.cli.remedies import with_options
 from sdtvm.cli.torch_import import keep_torch_out
 from sdtvm.errors import Error
+from sdtvm.errors.remedies import message_of
 from sdtvm.errors.text import one_line
 
 _COMMANDS: list[Callable[..., None]] = [
@@ -58,7 +59,7 @@ def main() -> None:
     try:
         sys.exit(app(prog_name="sdtvm", standalone_mode=False))
     except (Error, OSError) as error:
-        sys.exit(_line("error", with_options(str(error))))
+        sys.exit(_line("error", error))
     except MemoryError as error:
         sys.exit(_line("error", f"out of memory. {error}"))
     except Exception as error:
@@ -68,6 +69,7 @@ def main() -> None:
         sys.exit(_line("error", f"{message.rstrip('.')}; see --help") if message else 1)
 
 
-def _line(kind: str, message: object) -> str:
+def _line(kind: str, message: str | BaseException) -> str:
     """On one line, and with nothing that a terminal would obey."""
-    return f"{kind}: {one_line(message, _MOST_LETTERS)}"
+    text = message if isinstance(message, str) else message_of(message)
+    return f"{kind}: {one_line(with_options(text), _MOST_LETTERS)}"

@@ -1,23 +1,24 @@
-"""The library's errors give their remedies as Python's arguments. The command shows its own options."""
+"""The command's spelling of the arguments that a remedy names."""
 
-import json
-import re
+import csv
+import io
 import shlex
 
-_STRING = r'"(?:[^"\\]|\\["\\])*"'
-_ITEM = rf"(?:{_STRING}|[0-9]{{1,9}})"
-_ARGUMENT = re.compile(
-    rf"\b(?P<name>dtype|target|variable|columns|overwrite)="
-    rf"(?:(?P<values>{_STRING}|\({_ITEM}(?:, {_ITEM})*\))|True\b|$)"
-)
+from sdtvm.errors.remedies import Argument, parts_of
 
 
 def with_options(message: str) -> str:
     """`columns=("a", "b")` becomes `--columns a,b`, ready for a shell."""
-    return _ARGUMENT.sub(_as_option, message)
+    return "".join(_as_option(part) if isinstance(part, Argument) else part for part in parts_of(message))
 
 
-def _as_option(argument: re.Match[str]) -> str:
-    items = re.findall(_ITEM, argument["values"] or "")
-    value = ",".join(json.loads(item, strict=False) if item.startswith('"') else item for item in items)
-    return f"--{argument['name']} {shlex.quote(value)}" if items else f"--{argument['name']}"
+def _as_option(argument: Argument) -> str:
+    option, value = f"--{argument.name}", argument.value
+    if value is None or value is True:
+        return option
+    return f"{option} {shlex.quote(value if isinstance(value, str) else _as_csv(value))}"
+
+
+def _as_csv(cells: tuple[str | int, ...]) -> str:
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(cells)
+    return line.getvalue()

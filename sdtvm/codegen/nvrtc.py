@@ -11,6 +11,7 @@ from functools import cache
 from typing import Literal
 
 from sdtvm.errors import CompileError
+from sdtvm.errors.remedies import argument
 from sdtvm.machine.toolkit import OLDEST_CAPABILITY, Nvrtc, chosen_nvrtc
 from sdtvm.storage.cache import cached
 
@@ -77,7 +78,7 @@ def _require_arch(nvrtc: Nvrtc, arch: str) -> None:
     if capability < OLDEST_CAPABILITY:
         raise CompileError(
             f"{arch} is too old: sdtvm needs a GPU of sm_{OLDEST_CAPABILITY} or later; "
-            'use a newer card, or build with target="llvm" to run on the CPU'
+            "use a newer card, or build with " + argument("target", "llvm") + " to run on the CPU"
         )
     if capability not in known:
         choices = ", ".join(f"sm_{number}" for number in known if number >= OLDEST_CAPABILITY)

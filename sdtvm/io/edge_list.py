@@ -18,7 +18,7 @@ from sdtvm.errors import InputError
 from sdtvm.io.edges import NO_EDGE, Edges
 from sdtvm.io.headings import ROLES, TIME, Roles, are_headings, roles_as_asked, roles_by_heading
 from sdtvm.io.number_lines import Chunk, read_chunks, read_texts
-from sdtvm.io.selection import Columns, Selection, spelled
+from sdtvm.io.selection import Columns, Selection, pass_columns
 from sdtvm.io.table import Parser, Row, rows_of
 from sdtvm.io.text import NUMBER, Line, open_text
 from sdtvm.io.truncation import require_whole_last_line
@@ -112,7 +112,7 @@ def _roles(text: TextIO, names: Row | None, first: Row, columns: Columns | None)
     else:
         raise first.line.error(
             f"it has {first.width} columns and no headings",
-            f"name the source, the target and any weight: for the first three, pass {spelled((0, 1, 2))}",
+            "name the source, the target and any weight: for the first three, " + pass_columns(0, 1, 2),
         )
     for column, (heading, cell) in enumerate(zip(headings, first.cells, strict=False)):
         is_gephi_type = heading.lower() == "type" and cell.lower() in ("directed", "undirected")
@@ -127,10 +127,10 @@ def _counting_up(chunks: Iterable[Chunk], heading: Row, roles: Roles) -> Iterato
     for chunk in chunks:
         index = chunk.records["index"]
         if (index != np.arange(count, count + len(index)).astype(str)).any():
-            numbers = [roles[role] for role in ROLES if role in roles]
+            as_index = pass_columns(*(roles[role] for role in ROLES if role in roles))
             raise heading.line.error(
                 "the rows have one cell more than there are headings",
-                f"if the first is a row index, pass {spelled(numbers)}, and if not, add the missing heading",
+                "if the first is a row index, " + as_index + ", and if not, add the missing heading",
             )
         count += len(index)
         yield chunk
@@ -138,16 +138,16 @@ def _counting_up(chunks: Iterable[Chunk], heading: Row, roles: Roles) -> Iterato
 
 def _require_no_sizes(comments: list[Line], first: Row, edges: Edges) -> None:
     """Such a line does not say whether nodes count from 0 or from 1, so it cannot be obeyed."""
-    as_edge = f"pass {spelled(range(first.width))}"
+    as_edge = pass_columns(*range(first.width))
     as_sizes = "put a Matrix Market banner above it, and count from 1"
     numbers = [edges.row[0], edges.col[0], edges.weights[0]][: first.width]
     if _are_sizes(numbers, edges.row[1:], edges.col[1:]):
-        remedy = f"if it gives sizes, {as_sizes}; if it is an edge, {as_edge}"
+        remedy = f"if it gives sizes, {as_sizes}; if it is an edge, " + as_edge
         raise first.line.error("it could be an edge, or the sizes of the matrix", remedy)
     for comment in comments:
         sizes = re.fullmatch(r"\W+(\d{1,10})\W+(\d{1,10})\W+(\d{1,10})", comment.text)
         if sizes and _are_sizes(list(map(int, sizes.groups())), edges.row, edges.col):
-            remedy = f"if it does, {as_sizes}; if not, {as_edge}"
+            remedy = f"if it does, {as_sizes}; if not, " + as_edge
             raise comment.error("it may give the numbers of rows, columns and entries", remedy)
 
 
@@ -170,7 +170,7 @@ def _require_no_times(comments: list[Line], first: Row, weights: NDArray) -> Non
     if is_said or _are_unix_times(weights) or _are_dates(weights):
         raise first.line.error(
             "the third column seems to hold times, and no heading names it the weight",
-            f"for weights of 1, pass {spelled((0, 1))}, and if they are weights, pass {spelled((0, 1, 2))}",
+            "for weights of 1, " + pass_columns(0, 1) + ", and if they are weights, " + pass_columns(0, 1, 2),
         )
 
 

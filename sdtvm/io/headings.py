@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from sdtvm.io.selection import MOST_NAMES, Columns, spelled
+from sdtvm.io.selection import MOST_NAMES, Columns, pass_columns
 from sdtvm.io.text import Line
 
 Roles = dict[str, int]
@@ -44,7 +44,7 @@ def roles_by_heading(line: Line, headings: Sequence[str], has_numbers: Callable[
         example = _example(headings)
         raise line.error(
             "the headings do not tell which column is the source and which the target",
-            f"name the source, the target and any weight, in that order: for example, pass {example}",
+            "name the source, the target and any weight, in that order: for example, " + example,
         )
     others = [column for column in range(len(headings)) if column not in ends]
     patterns = (*WEIGHTS, LONE_WEIGHT) if others == [2] else WEIGHTS
@@ -59,16 +59,18 @@ def roles_by_heading(line: Line, headings: Sequence[str], has_numbers: Callable[
     if doubtful := weights or list(numeric):
         raise line.error(
             f"the headings do not tell whether {headings[doubtful[0]]!r} is the weight",
-            f"if it is, pass {_spelled(headings, (*ends, doubtful[0]))}, "
-            f"and for weights of 1, pass {_spelled(headings, ends)}",
+            "if it is, "
+            + _pass_headings(headings, (*ends, doubtful[0]))
+            + ", and for weights of 1, "
+            + _pass_headings(headings, ends),
         )
     return dict(zip(ROLES, ends, strict=False))
 
 
 def roles_as_asked(line: Line, columns: Columns, headings: Sequence[str], width: int) -> Roles:
     """`headings` is empty if the table has none."""
-    example = _example(headings) if headings else spelled(range(min(width, len(ROLES))))
-    remedy = f"name the columns by their headings or their numbers from 0: for example, pass {example}"
+    example = _example(headings) if headings else pass_columns(*range(min(width, len(ROLES))))
+    remedy = "name the columns by their headings or their numbers from 0: for example, " + example
     numbers = []
     for column in columns:
         found = _named(column, headings) if isinstance(column, str) else range(width)[column : column + 1]
@@ -85,7 +87,7 @@ def _example(headings: Sequence[str]) -> str:
     """A likely `columns`. Users paste it, so it must not take a row index for a node."""
     ends, skipped = _ends(headings) or (), _matching(f"{UNNAMED}|{NO_WEIGHT}", headings)
     likely = [*ends, *(column for column in range(len(headings)) if column not in (*ends, *skipped))]
-    return _spelled(headings, (likely if len(likely) > 1 else range(len(headings)))[: len(ROLES)])
+    return _pass_headings(headings, (likely if len(likely) > 1 else range(len(headings)))[: len(ROLES)])
 
 
 def _ends(headings: Sequence[str]) -> tuple[int, int] | None:
@@ -107,8 +109,8 @@ def _named(name: str, headings: Sequence[str]) -> list[int]:
     return [column for column in alike if headings[column] == name] or alike
 
 
-def _spelled(headings: Sequence[str], numbers: Sequence[int]) -> str:
+def _pass_headings(headings: Sequence[str], numbers: Sequence[int]) -> str:
     """By heading, where that is a plain word that names one column."""
     names = [headings[number] for number in numbers] if headings else []
     are_plain = all(re.fullmatch(r"[^\W\d][\w .-]*", name) and headings.count(name) == 1 for name in names)
-    return spelled(names if names and are_plain else numbers)
+    return pass_columns(*(names if names and are_plain else numbers))

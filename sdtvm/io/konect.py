@@ -14,7 +14,7 @@ from typing import BinaryIO
 from sdtvm.io.edges import Edges
 from sdtvm.io.headings import ROLES, roles_as_asked
 from sdtvm.io.number_lines import read_chunks
-from sdtvm.io.selection import Selection, spelled
+from sdtvm.io.selection import Selection, pass_columns
 from sdtvm.io.table import Parser, Row, rows_of
 from sdtvm.io.text import Line, decode, open_text
 from sdtvm.matrix.layouts import Entries, Shape
@@ -48,7 +48,7 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
         if kind == "dynamic" and not selection.columns:
             raise comments[0].error(
                 "its edges are added (1) and removed (-1) over time",
-                f"for the sum of the changes, pass {spelled((0, 1, 2))}",
+                "for the sum of the changes, " + pass_columns(0, 1, 2),
             )
         sizes = _sizes(comments[1], form) if comments[1:] and SIZES.fullmatch(comments[1].text) else None
         shape, edges = sizes.shape if sizes else None, Edges.of([])

@@ -15,7 +15,7 @@ from sdtvm.errors import InputError
 from sdtvm.io.edges import Edges
 from sdtvm.io.headings import is_no_weight
 from sdtvm.io.number_lines import read_chunks, read_texts
-from sdtvm.io.selection import Columns, Selection, spelled
+from sdtvm.io.selection import Columns, Selection, pass_columns
 from sdtvm.io.table import Parser, Row
 from sdtvm.io.text import Line, decode, open_text
 from sdtvm.matrix.layouts import Entries
@@ -40,8 +40,8 @@ def recognises(head: bytes) -> bool:
 def read(stream: BinaryIO, selection: Selection) -> Entries:
     source, target, *attribute = selection.columns or (0, 1, "weight")
     if {source, target} != {0, 1} or not all(isinstance(name, str) for name in attribute):
-        example = spelled((0, 1, "weight"))
-        raise InputError(f"its columns are 0, 1 and the attributes' names; for example, pass {example}")
+        example = pass_columns(0, 1, "weight")
+        raise InputError("its columns are 0, 1 and the attributes' names; for example, " + example)
     with open_text(stream) as text:
         separator = match[1] if (match := FIRST_EDGE.match(text.read(1024))) else " "
         roles = {"source": int(source), "target": int(target), "weight": 2}
@@ -73,8 +73,10 @@ def _require_no_other_weight(text: TextIO, ends: Columns) -> None:
     doubtful = [name for name in names if not is_no_weight(name)]
     if doubtful and "weight" not in map(str.lower, names):
         raise InputError(
-            f"no edge has a 'weight', and {doubtful[0]!r} may be it; if it is, pass "
-            f"{spelled((*ends, doubtful[0]))}, and for weights of 1, pass {spelled(ends)}"
+            f"no edge has a 'weight', and {doubtful[0]!r} may be it; if it is, "
+            + pass_columns(*ends, doubtful[0])
+            + ", and for weights of 1, "
+            + pass_columns(*ends)
         )
 
 

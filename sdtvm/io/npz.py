@@ -25,6 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
+from sdtvm.errors.remedies import argument
 from sdtvm.io.archive import check_expansion
 from sdtvm.io.selection import MOST_NAMES, Candidate, Selection, choose_variable
 from sdtvm.matrix import layouts
@@ -117,7 +118,7 @@ def _choose(archive: Mapping[str, NDArray], variable: str | None) -> Arrays:
     if variable is None and ("shape" in unnamed or not named):
         return unnamed
     if not named:
-        raise InputError("it holds no matrix with a name; leave out variable=")
+        raise InputError("it holds no matrix with a name; leave out " + argument("variable"))
     candidates = {name: Candidate(True, each.sizes) for name, each in named.items()}
     return named[choose_variable(candidates, variable, ADJACENCY)]
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
+from sdtvm.errors.remedies import message_of
 from sdtvm.io.text import Line
 
 # Larger chunks save calls; smaller ones stay in the cache and make a bad line quicker to find.
@@ -61,7 +62,9 @@ def parse_chunk(text: str, first_line: int, parse: Parse, expected: str) -> Chun
     except ValueError:
         line, start = _first_line_where(lambda start: bool(_failure(parse, start)), text, first_line)
         failure = _failure(parse, start)
-        raise line.quoted(str(failure)) if isinstance(failure, InputError) else line.error(expected) from None
+        if isinstance(failure, InputError):
+            raise line.quoted(message_of(failure)) from None
+        raise line.error(expected) from None
 
 
 def parse_lines(lines: list[str], fields: np.dtype, **options: Any) -> NDArray:

@@ -14,9 +14,10 @@ import scipy.sparse
 
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_path
+from sdtvm.errors.remedies import argument, message_of
 from sdtvm.io import boeing, edge_list, konect, market, matlab, networkx, npz, octave, smtx
 from sdtvm.io.archive import open_unpacked, peek
-from sdtvm.io.selection import Selection, spelled
+from sdtvm.io.selection import Selection, pass_columns
 from sdtvm.io.totals import WholeNumbers, holds_exactly, scipy_dtype, summed
 from sdtvm.matrix.layouts import Entries
 
@@ -83,7 +84,9 @@ def _read_entries(file: Path, selection: Selection) -> Entries:
         reader = _reader_for(stream, suffix, selection)
         for option, value in vars(selection).items():
             if value is not None and option not in reader.OPTIONS:
-                raise InputError(f"its kind, {reader.NAME}, has no {option} to choose; leave out {option}=")
+                raise InputError(
+                    f"its kind, {reader.NAME}, has no {option} to choose; leave out " + argument(option)
+                )
         return reader.read(stream, selection)
 
 
@@ -93,7 +96,7 @@ def _naming(file: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"cannot read {file}: {error}") from error.__cause__
+        raise type(error)(f"cannot read {file}: " + message_of(error)) from error.__cause__
     except IsADirectoryError:
         raise InputError(f"cannot read {file}: it is a folder; name a matrix file inside it") from None
     except FileNotFoundError:
@@ -115,6 +118,6 @@ def _reader_for(stream: BinaryIO, suffix: str, selection: Selection) -> Reader:
         known = ", ".join(f"{reader.SUFFIXES[0]} ({reader.NAME})" for reader in READERS if reader.SUFFIXES)
         raise InputError(
             f"its kind is unknown; convert or rename it to one of {known}, "
-            f"or for a table of sources, targets and weights, pass {spelled((0, 1, 2))}"
+            "or for a table of sources, targets and weights, " + pass_columns(0, 1, 2)
         )
     return reader or edge_list

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count
+from sdtvm.errors.remedies import argument
 
 Columns = tuple[str | int, ...]
 """The source, the target and perhaps the weight, each by its heading or by its number from 0."""
@@ -55,24 +55,20 @@ def choose_variable(
         cause = f"it holds {len(names)} matrices {names[:MOST_NAMES]}"
     else:
         cause = f"it holds no matrix named {variable!r}, only {list(candidates)[:MOST_NAMES]}"
-    raise InputError(f"{cause}; to read {names[0]!r}, pass variable={_literal(names[0])}")
+    raise InputError(f"{cause}; to read {names[0]!r}, pass " + argument("variable", names[0]))
 
 
-def spelled(columns: Sequence[str | int]) -> str:
-    """The argument as a remedy shows it."""
-    return f"columns=({', '.join(map(_literal, columns))})"
-
-
-def _literal(value: str | int) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def pass_columns(*columns: str | int) -> str:
+    """The words of a remedy."""
+    return "pass " + argument("columns", columns)
 
 
 def _checked_columns(columns: Any) -> Columns:
-    remedy = f"for the first three, pass {spelled((0, 1, 2))}"
+    remedy = "for the first three, " + pass_columns(0, 1, 2)
     # A set has no order, and a string would fall into its letters.
     if isinstance(columns, str | bytes | Mapping) or not hasattr(columns, "__getitem__"):
-        raise InputTypeError(f"columns must be a sequence of headings or numbers, got {columns!r}; {remedy}")
+        raise InputTypeError(f"columns must be a sequence of headings or numbers, got {columns!r}; " + remedy)
     chosen = tuple(str(each) if isinstance(each, str) else as_count("a column", each, 0) for each in columns)
     if len(chosen) not in (2, 3):
-        raise InputError(f"columns names a source, a target and perhaps a weight, got {chosen}; {remedy}")
+        raise InputError(f"columns names a source, a target and perhaps a weight, got {chosen}; " + remedy)
     return chosen

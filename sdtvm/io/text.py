@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, TextIO
 
 from sdtvm.errors import InputError
+from sdtvm.errors.remedies import message_of
 from sdtvm.matrix.checks import check_size, checked_shape
 
 NUMBER = re.compile(r"[-+]?[.,]?\d")
@@ -20,7 +21,7 @@ class Line(NamedTuple):
     text: str
 
     def error(self, cause: str, remedy: str = "correct the line or the header") -> InputError:
-        return self.quoted(f"{cause}; {remedy}")
+        return self.quoted(cause + "; " + remedy)
 
     def declared_shape(self, rows: int, cols: int, entries: int) -> tuple[int, int]:
         """The shape, if the sizes that this line declares can be held."""
@@ -28,11 +29,11 @@ class Line(NamedTuple):
             shape = checked_shape((rows, cols))
             check_size(entries, "entries")
         except InputError as error:
-            raise self.quoted(str(error)) from None
+            raise self.quoted(message_of(error)) from None
         return shape
 
     def quoted(self, message: str) -> InputError:
-        return InputError(f"line {self.number} is {self.text.strip()[:80]!r}: {message}")
+        return InputError(f"line {self.number} is {self.text.strip()[:80]!r}: " + message)
 
 
 def decode(head: bytes) -> str:

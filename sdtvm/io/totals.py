@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.remedies import argument
 from sdtvm.matrix.csr import Pattern
 from sdtvm.matrix.dtypes import cast, dtype_name, is_changed
 from sdtvm.matrix.layouts import Entries
@@ -22,7 +23,7 @@ class WholeNumbers(Entries):
 def scipy_dtype(dtype: Any) -> np.dtype:
     name = dtype_name(dtype)
     if not re.fullmatch(r"bool|u?int(8|16|32|64)|float(32|64)|longdouble|complex(64|128)", name):
-        raise InputTypeError(f'SciPy matrices cannot hold dtype {name}; pass dtype="float32"')
+        raise InputTypeError(f"SciPy matrices cannot hold dtype {name}; pass " + argument("dtype", "float32"))
     return np.dtype(name)
 
 
@@ -69,13 +70,18 @@ def _sum_integers(pattern: Pattern, values: NDArray) -> csr_array:
     estimate, A = _sum(copy, wide.astype(np.float64)), _sum(pattern, wide)
     if (wrapped := abs(estimate.data - A.data) > 2**63).any():  # a sum that wraps is off by 2**64 or more
         total = estimate.data[np.argmax(wrapped)]
-        raise InputError(f'repeats add up to {total:g}, which {A.dtype} cannot hold; pass dtype="float64"')
+        raise InputError(
+            f"repeats add up to {total:g}, which {A.dtype} cannot hold; pass " + argument("dtype", "float64")
+        )
     return A
 
 
 def _cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
     if (changed := _changed(values, dtype)).any():
-        raise InputError(f'{dtype} cannot hold its value {values[np.argmax(changed)]}; pass dtype="float64"')
+        raise InputError(
+            f"{dtype} cannot hold its value {values[np.argmax(changed)]}; pass "
+            + argument("dtype", "float64")
+        )
     return values.astype(dtype)
 
 

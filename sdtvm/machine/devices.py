@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from sdtvm.errors import DeviceError
+from sdtvm.errors.remedies import argument, message_of
 from sdtvm.machine.processor import missing_features, tvm_target
 from sdtvm.machine.target import Target
 from sdtvm.machine.toolkit import why_too_old
@@ -26,24 +27,25 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
     """The device, or a stand-in that says what is missing. A CUDA target never gets the CPU."""
     if not target.is_gpu:
         if missing := missing_features(target):
-            reason = f'this CPU lacks {", ".join(missing)}, which {target} needs; build with target="llvm"'
-            return Absent(reason, is_gpu=False)
+            cause = f"this CPU lacks {', '.join(missing)}, which {target} needs"
+            return Absent(cause + "; build with " + argument("target", "llvm"), is_gpu=False)
         return Cpu()
     try:
         gpu = open_gpu(ordinal)
     except DeviceError as error:
-        return Absent(str(error), is_gpu=True)
-    if cause := why_too_old(gpu):
-        return Absent(f'{cause}, or build with target="llvm" to run on the CPU', is_gpu=True)
-    if not gpu.runs(target.arch):
-        reason = f'{gpu.name} is {gpu.arch} and cannot run code for {target.arch}; build with target="cuda"'
+        return Absent(message_of(error), is_gpu=True)
+    if too_old := why_too_old(gpu):
+        reason = f"{too_old}, or build with " + argument("target", "llvm") + " to run on the CPU"
         return Absent(reason, is_gpu=True)
+    if not gpu.runs(target.arch):
+        cause = f"{gpu.name} is {gpu.arch} and cannot run code for {target.arch}"
+        return Absent(cause + "; build with " + argument("target", "cuda"), is_gpu=True)
     return gpu
 
 
 def require_device(target: Target, ordinal: int = 0) -> Device:
     if isinstance(device := open_device(target, ordinal), Absent):
-        raise DeviceError(f"tuning measures on the target, but {device.reason}")
+        raise DeviceError("tuning measures on the target, but " + device.reason)
     return device
 
 

@@ -10,6 +10,7 @@ import tvm
 import tvm_ffi
 
 from sdtvm.errors import InputError
+from sdtvm.errors.remedies import argument
 from sdtvm.machine.target import Target
 
 # LLVM's features also hold tuning hints, which any processor may ignore.
@@ -25,7 +26,11 @@ def tvm_target(target: Target) -> tvm.target.Target:
     elif options["mcpu"] not in tvm_ffi.get_global_func("target.llvm_get_cpu_archlist")(
         tvm.target.Target("llvm")
     ):
-        raise InputError(f'LLVM knows no processor {options["mcpu"]!r}; pass target="llvm" for this one')
+        raise InputError(
+            f"LLVM knows no processor {options['mcpu']!r}; pass "
+            + argument("target", "llvm")
+            + " for this one"
+        )
     if target.options:
         _require_usable(target, options)
     return tvm.target.Target(options, host=options)

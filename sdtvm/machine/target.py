@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sdtvm.errors import DeviceError, InputError, InputTypeError
+from sdtvm.errors.remedies import message_of
 from sdtvm.machine.toolkit import why_too_old
 from sdtvm.runtime.gpu import Gpu, open_gpu
 
@@ -122,5 +123,5 @@ def _installed_gpu(device: int) -> Gpu | None:
         return open_gpu(device)
     except DeviceError as error:
         if isinstance(error.__cause__, ImportError | RuntimeError):  # with a driver, one expects the GPU
-            warnings.warn(f"not using the GPU: {error}", stacklevel=2)
+            warnings.warn("not using the GPU: " + message_of(error), stacklevel=2)
         return None

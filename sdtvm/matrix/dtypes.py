@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.remedies import argument
 
 FULL = ("float32", "float64")
 HALF = ("float16", "bfloat16")
@@ -65,7 +66,8 @@ def value_dtype(stored: Any, requested: Any) -> np.dtype:
         name = "float32"
     if name not in FULL + HALF:
         raise InputTypeError(
-            f'dtype {name} is not supported, only {", ".join(FULL + HALF)}; pass dtype="float32"'
+            f"dtype {name} is not supported, only {', '.join(FULL + HALF)}; pass "
+            + argument("dtype", "float32")
         )
     return numpy_dtype(name)
 
@@ -91,10 +93,14 @@ def cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
         is_wide_enough = dtype != np.float64 and not is_changed(values, values.astype(np.float64)).any()
         raise InputError(
             f"value {position} is {values[position]}, which {dtype} would round; "
-            + 'build with dtype="float64", or ' * is_wide_enough
-            + f'to allow rounding build with dtype="{dtype}"'
+            + rounding_remedy(dtype, is_wide_enough)
         )
     return converted
+
+
+def rounding_remedy(dtype: np.dtype, is_float64_better: bool) -> str:
+    widen = "build with " + argument("dtype", "float64") + ", or " if is_float64_better else ""
+    return widen + "to allow rounding build with " + argument("dtype", str(dtype))
 
 
 def is_changed(values: NDArray, converted: NDArray) -> NDArray[np.bool_]:

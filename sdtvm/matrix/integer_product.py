@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from sdtvm.errors import InputError
 from sdtvm.matrix.csr import Matrix
-from sdtvm.matrix.dtypes import FULL, exact_up_to
+from sdtvm.matrix.dtypes import FULL, exact_up_to, rounding_remedy
 
 
 def exact_dtype(A: Matrix, B: Matrix, dtype: np.dtype | None = None) -> np.dtype:
@@ -21,10 +21,9 @@ def exact_dtype(A: Matrix, B: Matrix, dtype: np.dtype | None = None) -> np.dtype
     for candidate in allowed:
         if bound < exact_up_to(candidate):
             return candidate
-    remedy = "" if allowed[-1] == np.float64 else 'build with dtype="float64", or '
     raise InputError(
         f"the product of these integer matrices may reach {bound:,.0f}, and {allowed[-1]} is exact only "
-        f'up to {exact_up_to(allowed[-1]):,}; {remedy}to allow rounding build with dtype="{allowed[-1]}"'
+        f"up to {exact_up_to(allowed[-1]):,}; " + rounding_remedy(allowed[-1], allowed[-1] != np.float64)
     )
 
 

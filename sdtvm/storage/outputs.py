@@ -8,10 +8,12 @@ from pathlib import Path
 
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_flag
+from sdtvm.errors.remedies import argument
 from sdtvm.storage.cache import require_writable
 
 EXPORT_MAGIC = b"sdtvm\r\n\x1a"  # a transfer in text mode would change it
 _HEAD_BYTES = 1 << 16
+_REMEDY = "name another file, or pass " + argument("overwrite", True)
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,7 @@ def require_replaceable(path: Path, kind: Kind, overwrite: bool = False) -> None
             head = file.read(_HEAD_BYTES)
     except OSError as error:
         raise InputError(
-            f"cannot tell whether {path} is {kind.name} ({error.strerror}); "
-            "name another file, or pass overwrite=True"
+            f"cannot tell whether {path} is {kind.name} ({error.strerror}); " + _REMEDY
         ) from error
     if head and not kind.beginning.match(head):
-        raise InputError(f"{path} exists and is not {kind.name}; name another file, or pass overwrite=True")
+        raise InputError(f"{path} exists and is not {kind.name}; " + _REMEDY)

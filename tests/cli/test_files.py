@@ -10,6 +10,7 @@ import typer
 import sdtvm
 from sdtvm.cli import app
 from sdtvm.cli.remedies import with_options
+from sdtvm.errors.remedies import message_of
 from tests.support.command import as_json, invoke, run
 from tests.support.files import BANNER, SPARSE, mat, npz, tar
 
@@ -41,18 +42,32 @@ def test_a_remedy_works_as_it_is_printed(tmp_path, name, content, entries):
     assert as_json("inspect", file, *ON_CPU, *shlex.split(remedy))["entries"] == entries
 
 
+def test_a_users_text_that_looks_like_an_argument_stays(tmp_path):
+    (file := tmp_path / 'dtype="float64".csv').write_text("overwrite=True,b,c\n0,1,5\n")
+    shown = run("inspect", file, *ON_CPU).stderr
+    assert shown.startswith(f"error: cannot read {file}: line 1 is 'overwrite=True,b,c': ")
+    assert shown.endswith("pass --columns 0,1,2\n")
+
+
 @pytest.mark.parametrize(
-    ("message", "shown"),
+    ("content", "options", "remedy"),
     [
-        ("name another file, or pass overwrite=True", "name another file, or pass --overwrite"),
-        ('pass dtype="float64", or dtype="float32" to', "pass --dtype float64, or --dtype float32 to"),
-        ("leave out columns=", "leave out --columns"),
-        ('pass variable="$(a \\"b\\")"', "pass --variable '$(a \"b\")'"),
-        ("runs/dtype=half/a.mtx", "runs/dtype=half/a.mtx"),
+        (MARKET.format(1), ("--columns", "0,1"), "leave out --columns"),
+        (MARKET.format(1), ("--columns", "0"), "pass --columns 0,1,2"),
+        (MARKET.format(1), ("--target", "llvm -mcpu=none"), "pass --target llvm for"),
+        (MARKET.format(1), ("--op", "spgemm", "--dtype", "float16"), "pass --dtype float32"),
+        ("0 0 16777217\n", (), "--dtype float64, or to allow rounding build with --dtype float32"),
+        ("0 0 1000000000000\n", ("--op", "spgemm", "--columns", "0,1,2"), "build with --dtype float64"),
+        ("0 1 5 7\n", (), "pass --columns 0,1,2"),
+        ("source,target,cost\n0,1,5\n", ("--columns", "a,b"), "pass --columns source,target,cost"),
+        ("0 1 {'fare': 2}\n", (), "pass --columns 0,1,fare, and for weights of 1, pass --columns 0,1"),
     ],
 )
-def test_remedies_are_spelled_as_options(message, shown):
-    assert with_options(message) == shown
+def test_remedies_name_options(tmp_path, content, options, remedy):
+    (file := tmp_path / "a.txt").write_text(content)
+    with pytest.raises(sdtvm.InputError) as caught:
+        invoke("inspect", file, "--target", "llvm", *options)
+    assert remedy in with_options(message_of(caught.value))
 
 
 def test_a_heading_with_a_comma_is_quoted(tmp_path):
@@ -101,8 +116,9 @@ def test_what_is_empty_or_of_its_own_kind_is_replaced_and_the_rest_if_asked(file
     report = ("report", file, out, *ON_CPU, "--no-bench", "--max-trials", 1, "--work-dir", tmp_path / "run")
     invoke(*export)
     for command, start in [(report, b"<!DOCTYPE"), (export, b"sdtvm")]:
-        with pytest.raises(sdtvm.InputError, match="overwrite"):
+        with pytest.raises(sdtvm.InputError, match="overwrite=True") as caught:
             invoke(*command)
+        assert with_options(message_of(caught.value)).endswith("pass --overwrite")
         invoke(*command, "--overwrite")
         invoke(*command)
         assert out.read_bytes().startswith(start)
