@@ -63,7 +63,7 @@ def plug_in(monkeypatch):
     def plug_in(capability, cuda_version):
         gpu = ModelGpu(capability)
         gpu.model, gpu.cuda_version = "Model", cuda_version
-        for module in ("runtime.gpu", "target", "machine"):
+        for module in ("runtime.gpu", "machine.target", "machine.devices"):
             monkeypatch.setattr(f"sdtvm.{module}.open_gpu", lambda _: gpu)
         monkeypatch.setattr(toolkit, "driver_major", lambda: cuda_version[0])
 
