@@ -1,4 +1,4 @@
-"""The threads of CPU kernels: csrc/src/thread_pool.c, which TVM's JIT compiles from its LLVM IR.
+"""The threads of CPU kernels: csrc/src/thread_pool.c, compiled from its LLVM IR.
 
 TVM's own pool waits for every worker even if that has no core, keeps a set of workers for each calling
 thread, and hangs a forked child.
@@ -16,6 +16,7 @@ from pathlib import Path
 
 from sdtvm.runtime import tvm_runtime
 from sdtvm.runtime.forks import fork_safe
+from sdtvm.runtime.native import native_module
 
 _IR = Path(__file__).with_suffix(".ll")
 _loading = fork_safe(threading.Lock())
@@ -50,7 +51,7 @@ def thread_pool() -> ThreadPool:
 
 @cache
 def _load() -> ThreadPool:
-    module = tvm_runtime.Module("ll", tvm_runtime.ir_header() + _IR.read_bytes(), "pool_functions")
+    module = native_module(_IR, "pool_functions")
     module.call(table := (ctypes.c_size_t * 3)())
     run, launcher, close = table
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(close))

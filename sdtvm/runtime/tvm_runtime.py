@@ -1,6 +1,6 @@
 """TVM's libraries, through their stable C interface.
 
-The Python package is left alone: importing that takes a second or more, since it imports torch.
+The Python package is left alone: importing it maps the compiler, which a shared library does not need.
 """
 
 from __future__ import annotations
@@ -52,6 +52,8 @@ class Module:
 
     def __init__(self, kind: str, image: bytes, symbol: str, launcher: int | None = None) -> None:
         library = _library()
+        if kind == "ll":
+            _open_compiler()
         if kind == "ll" and launcher:  # the JIT fills in pointers by name, from one table for all modules
             library.TVMFFIEnvModRegisterContextSymbol(_OWN_LAUNCHER, ctypes.c_void_p(launcher))
             image = image.replace(_LAUNCHER, _OWN_LAUNCHER)
@@ -87,6 +89,7 @@ def _redirect(path: Path, launcher: int) -> None:
 
 def ir_header() -> bytes:
     """An empty module of LLVM IR for this machine, to which IR that names none can be appended."""
+    _open_compiler()
     module = _call_global(b"codegen.LLVMModuleCreate", b"llvm", b"sdtvm")
     source = _call_global(b"ffi.ModuleInspectSource", module, b"ll")
     text = ctypes.cast(source.value, ctypes.POINTER(_Text)).contents.text
@@ -94,6 +97,17 @@ def ir_header() -> bytes:
     _release(source)
     _release(module)
     return header
+
+
+def object_code(ir: bytes) -> bytes:
+    """Of a module of LLVM IR. It goes by a file in memory: LLVM ends the whole process if a disk is full."""
+    _open_compiler()
+    with folder_for_code(DeviceError) as folder, open(os.memfd_create("module.o"), "rb") as file:
+        (path := folder / "module.ll").write_bytes(ir)
+        module = _call_global(b"ffi.ModuleLoadFromFile", os.fsencode(path))
+        _call_global(b"ffi.ModuleWriteToFile", module, b"/proc/self/fd/%d" % file.fileno(), b"o")
+        _release(module)
+        return file.read()
 
 
 def _release(handle: _Any) -> None:
@@ -132,11 +146,17 @@ def failure() -> DeviceError:
 
 @cache
 def _library() -> ctypes.CDLL:
-    """Kernels call into the runtime library, and the JIT lies in the third."""
+    """Kernels call into the runtime library."""
     interface = _open("tvm_ffi", "libtvm_ffi", ctypes.RTLD_GLOBAL)
     _open("tvm", "libtvm_runtime", ctypes.RTLD_GLOBAL)
-    _open("tvm", "libtvm_compiler", ctypes.RTLD_LOCAL)  # its LLVM must not meet another library's
     return interface
+
+
+@cache
+def _open_compiler() -> None:
+    """It holds LLVM and the JIT, and is a hundred times as large as the others."""
+    _library()
+    _open("tvm", "libtvm_compiler", ctypes.RTLD_LOCAL)  # its LLVM must not meet another library's
 
 
 def _open(package: str, name: str, mode: int) -> ctypes.CDLL:

@@ -93,27 +93,47 @@ def without_mark(text: str) -> str:
     return original if with_mark(original) == text else text
 
 
-def cached(key: Sequence[str], make: Callable[[], bytes], folder: Folder | Path = Folder.BINARIES) -> bytes:
+def cached(
+    key: Sequence[str],
+    make: Callable[[], bytes],
+    folder: Folder | Path = Folder.BINARIES,
+    *,
+    is_quiet: bool = False,
+) -> bytes:
     """The content stored under `key`, which names everything it depends on; else `make()`, now stored.
 
-    An entry is its format's name, a SHA-256 of the content, and the content. A damaged entry is made
-    again, and a cache that cannot be written costs only time. A Path as `folder` lies outside the cache.
+    A damaged entry is made again, and a cache that cannot be written costs only time, and a warning unless
+    it `is_quiet`. A Path as `folder` lies outside the cache.
     """
-    if (place := code_folder(folder) if isinstance(folder, Folder) else folder) is None:
+    if (path := entry_path(key, folder)) is None:
         return make()
-    path = place / hashlib.sha256(json.dumps(list(key)).encode()).hexdigest()
+    if (content := read_entry(path)) is None:
+        write_entry(path, content := make(), is_quiet)
+    return content
+
+
+def entry_path(key: Sequence[str], folder: Folder | Path) -> Path | None:
+    place = code_folder(folder) if isinstance(folder, Folder) else folder
+    return place and place / hashlib.sha256(json.dumps(list(key)).encode()).hexdigest()
+
+
+def read_entry(path: Path) -> bytes | None:
+    """An entry is its format's name, a SHA-256 of the content, and the content."""
     with suppress(OSError):
         entry = path.read_bytes()
         content = entry[len(_header(b"")) :]
         if entry.startswith(_header(content)):
             return content
-        warnings.warn(f"the cache entry {path} is damaged or foreign; compiling again", stacklevel=2)
-    content = make()
+        warnings.warn(f"the cache entry {path} is damaged or foreign; compiling again", stacklevel=3)
+    return None
+
+
+def write_entry(path: Path, content: bytes, is_quiet: bool = False) -> None:
     try:
         write_atomically(path, _header(content) + content)
     except OSError as error:
-        warn_unwritable(error)
-    return content
+        if not is_quiet:
+            warn_unwritable(error)
 
 
 def warn_unwritable(error: OSError) -> None:
