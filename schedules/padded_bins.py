@@ -43,8 +43,8 @@ def _gpu_guesses(task: Task) -> Iterator[Guess]:
         for entries, batch in _SHAPES
         if batch * tiling.vector * tiling.repeats <= _MOST_GATHERED
     ]
-    regrets = {option: _regret(task, option[0] // tiling.column_lanes, *option) for option in options}
-    for threads, entries, batch in sorted(options, key=regrets.__getitem__)[:_OFFERED]:
+    penalties = {option: _penalty(task, option[0] // tiling.column_lanes, *option) for option in options}
+    for threads, entries, batch in sorted(options, key=penalties.__getitem__)[:_OFFERED]:
         fixed = {
             "threads": threads,
             "entries_per_lane": entries,
@@ -54,7 +54,7 @@ def _gpu_guesses(task: Task) -> Iterator[Guess]:
         yield next(guesses(task, run={4: 0}, **{name: {option: 0} for name, option in fixed.items()}))
 
 
-def _regret(task: Task, slots: int, threads: int, entries: int, batch: int) -> float:
+def _penalty(task: Task, slots: int, threads: int, entries: int, batch: int) -> float:
     """Rounded from a least-squares fit to timings on an H200."""
     layout, is_vector = PaddedBins(slots, entries), task.k == 1
     best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(max(task.pattern.nnz, 1) / 300_000)

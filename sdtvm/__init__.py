@@ -4,11 +4,13 @@ f = sdtvm.build("spmm", A, target="cuda -arch=sm_90", k=32)
 Y = f(X)
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sdtvm.errors import CompileError, DeviceError, Error, InputError, InputTypeError, Refusal, TuningError
-from sdtvm.plan import Plan
+from sdtvm.imports.fingerprint import Watching
+from sdtvm.imports.optional_torch import WithoutTorch
 
 if TYPE_CHECKING:
     from sdtvm import strategy
@@ -22,12 +24,15 @@ if TYPE_CHECKING:
     from sdtvm.measure.remote import RpcRunner
     from sdtvm.measure.runner import LocalRunner
     from sdtvm.ops import Operator
+    from sdtvm.plan import Plan
     from sdtvm.planning.trials import Database, Trial
     from sdtvm.runtime.loaded import load
     from sdtvm.runtime.sparse_matrix import SparseMatrix
     from sdtvm.session import Session, Workload, tune_all
 
 __version__ = "0.1.0"
+
+sys.meta_path[:0] = [Watching, WithoutTorch]
 
 __all__ = [
     "LLM",
@@ -64,7 +69,7 @@ __all__ = [
     "tune_all",
 ]
 
-# Imported on first use: TVM takes seconds to load.
+# Imported on first use: most programs need few of them.
 _MODULES = {
     "Builder": "measure.parts",
     "CostModel": "cost_model.ranking",
@@ -74,6 +79,7 @@ _MODULES = {
     "LocalBuilder": "measure.builder",
     "LocalRunner": "measure.runner",
     "Operator": "ops",
+    "Plan": "plan",
     "RpcRunner": "measure.remote",
     "Runner": "measure.parts",
     "SddmmKernel": "kernel",

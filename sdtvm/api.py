@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sdtvm.errors.shortage import on_host
 from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel, kernel_for
@@ -10,8 +10,10 @@ from sdtvm.ops import Operator
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import choose
 from sdtvm.planning.planner import valid_plans
-from sdtvm.session import Session, Workload, tune_all
 from sdtvm.task import make_task, require_known
+
+if TYPE_CHECKING:
+    from sdtvm.session import Session
 
 
 @overload
@@ -81,6 +83,8 @@ def tune(op: Operator | str, A: Any, **options: Any) -> Session:
     builder, runner, cost_model, database: a Builder, Runner, CostModel or Database in place of sdtvm's own.
     callbacks: functions that are called with the session and each new trial.
     """
+    from sdtvm.session import Workload, tune_all
+
     own = tune_all.__kwdefaults__ or {}
     require_known(options, *own)
     settings = {name: options.pop(name) for name in own if name in options}

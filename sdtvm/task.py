@@ -9,12 +9,11 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from tvm import tirx
-from tvm.ir import IRModule
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_flag, as_ordinal
 from sdtvm.errors.remedies import argument
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.machine.devices import limits_of
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
@@ -25,12 +24,36 @@ from sdtvm.matrix.origin import Origin
 from sdtvm.matrix.product import Product
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT
-from sdtvm.passes import finish_rows, fuse_epilogue
 from sdtvm.runtime.executable import MAX_WIDTH
 from sdtvm.runtime.libraries import demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.spgemm_kernel import require_countable
+
+
+@dataclass(frozen=True)
+class Computation:
+    """What a call computes, whatever the matrix and the machine."""
+
+    operator: Operator
+    epilogue: Epilogue | None
+    dtype: str
+
+    @property
+    def key(self) -> str | None:
+        """Equal for the same `prim_func`, which is not made for it. None for a subclass of Operator."""
+        op = self.operator
+        if type(op).__module__ != Operator.__module__:
+            return None
+        arithmetic = op.algebra.key(working_dtype(self.dtype)), self.epilogue and self.epilogue.key
+        return repr((type(op).__name__, str(op), op.ranks, self.dtype, *arithmetic))
+
+    def prim_func(self) -> tirx.PrimFunc:
+        from sdtvm.passes import finish_rows, fuse_epilogue
+
+        mod = tvm.IRModule({"main": self.operator.prim_func(self.dtype)})
+        mod = fuse_epilogue(self.epilogue)(mod) if self.epilogue else mod
+        return (finish_rows(self.operator.reduction)(mod) if self.operator.reduction else mod)["main"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +111,13 @@ class Task:
         """Of the arrays that a call passes to the epilogue."""
         return self.epilogue.operand_names if self.epilogue else ()
 
+    @property
+    def computation(self) -> Computation:
+        return Computation(self.operator, self.epilogue, self.dtype.name)
+
     def prim_func(self) -> tirx.PrimFunc:
         """What a call computes, in TensorIR over CSR."""
-        mod = IRModule({"main": self.operator.prim_func(self.dtype.name)})
-        mod = fuse_epilogue(self.epilogue)(mod) if self.epilogue else mod
-        return (finish_rows(self.operator.reduction)(mod) if self.operator.reduction else mod)["main"]
+        return self.computation.prim_func()
 
     @property
     def csr_bytes(self) -> int:

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.backends import BACKENDS
 
-# Binaries are keyed by their source, so test runs can share them; the user's own cache stays untouched.
+# Binaries are keyed by all they depend on, so test runs can share them; the user's own cache stays untouched.
 SHARED_CACHE = Path(
     os.environ.setdefault("SDTVM_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "sdtvm"))
 ).absolute()
@@ -18,7 +18,7 @@ SHARED_CACHE = Path(
 def cache(monkeypatch, tmp_path_factory):
     """A cache that shares compiled code with all tests, and records with none."""
     folder = tmp_path_factory.mktemp("cache")
-    for name in ("binaries", "operators"):
+    for name in ("binaries", "operators", "keyed"):
         (SHARED_CACHE / name).mkdir(parents=True, exist_ok=True)
         (folder / name).symlink_to(SHARED_CACHE / name)
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(folder))

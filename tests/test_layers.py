@@ -8,7 +8,7 @@ import sdtvm
 from tests.support.processes import ROOT
 
 LAYERS = """
-    errors storage plan matrix io testing runtime machine ir formats ops passes codegen task strategy
+    errors imports storage plan matrix io testing runtime machine ir formats ops passes codegen task strategy
     schedules compiler cost_model planning export kernel measure tuning llm baselines report session api
     integrations torch cli __main__
 """.split()  # noqa: SIM905

@@ -11,7 +11,6 @@ import typer
 import sdtvm
 from sdtvm.cli import cache, doctor, gains, kernels, search
 from sdtvm.cli.remedies import with_options
-from sdtvm.cli.torch_import import keep_torch_out
 from sdtvm.errors import Error
 from sdtvm.errors.remedies import message_of
 from sdtvm.errors.text import one_line
@@ -52,7 +51,6 @@ def _options(
 
 
 def main() -> None:
-    keep_torch_out()
     warnings.formatwarning = lambda message, *_, **__: _line("warning", message) + "\n"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a name's letters

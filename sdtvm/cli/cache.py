@@ -12,7 +12,7 @@ from sdtvm.cli.output import aligned, show
 from sdtvm.errors import InputError
 from sdtvm.storage.cache import Folder, cache_dir
 
-_COMPILED = (Folder.BINARIES, Folder.OPERATORS)
+_COMPILED = (Folder.BINARIES, Folder.OPERATORS, Folder.KEYED, Folder.PLANS)
 """A build makes these again."""
 _KINDS = tuple(Folder)
 
@@ -30,7 +30,7 @@ def clear(
     kinds: Annotated[list[str] | None, typer.Argument(help=f"Any of {', '.join(_KINDS)}.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove the compiled code, or the kinds named. Files that sdtvm did not write stay."""
+    """Remove what a build makes again, or the kinds named. Files that sdtvm did not write stay."""
     if unknown := [kind for kind in kinds or () if kind not in _KINDS]:
         raise InputError(f"the cache holds no {unknown[0]!r}; name any of {', '.join(_KINDS)}")
     chosen = list(map(Folder, kinds or _COMPILED))

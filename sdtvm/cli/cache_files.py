@@ -44,6 +44,8 @@ _OF_A_TASK = _begins(rb'\{"format": ?\d+, ?"task": ?"[0-9a-f]{32}"')
 _TESTS: dict[Folder, dict[str, Callable[[Path], bool]]] = {
     Folder.BINARIES: _COMPILED,
     Folder.OPERATORS: _COMPILED,
+    Folder.KEYED: _COMPILED,
+    Folder.PLANS: _COMPILED,
     Folder.RECORDS: {r"[0-9a-f]{32}\.jsonl": _OF_A_TASK},
     Folder.WEIGHTS: {r".+\.npz": _begins(WEIGHTS.beginning)},
     Folder.STRATEGIES: {r"\w+\.py": _is_adopted},

@@ -25,7 +25,6 @@ from sdtvm.cli.options import (
 )
 from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, task_sharing_matrices, tuning_of
-from sdtvm.cli.torch_import import let_torch_in
 from sdtvm.errors import InputError, Refusal
 from sdtvm.errors.text import times
 from sdtvm.storage.outputs import REPORT
@@ -50,7 +49,6 @@ def bench(
     """Time a matrix's kernel beside cuSPARSE, or SciPy and MKL on the CPU, and check that they agree."""
     if timeout is not None and not max_trials:
         raise InputError("--timeout limits tuning, and there is none; pass --max-trials too")
-    _prepare_baselines(target)
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.baselines.comparison import compare, require_comparable
@@ -100,8 +98,6 @@ def report(
 ) -> None:
     """Write one HTML page about the session in --work-dir. If there is none, tune first."""
     out = output_for(file, out, work_dir, REPORT, overwrite)
-    if bench:
-        _prepare_baselines(target)
     arguments = read_arguments(file, columns, variable, op, k, dtype, target)
     with working("analysing"):
         from sdtvm.baselines.comparison import require_comparable
@@ -131,13 +127,6 @@ def report(
         facts | figures | {"report": str(out), "bytes": size},
         aligned(summary(facts, history.best) | rows | {"wrote": f"{out}, {size:,} bytes"}),
     )
-
-
-def _prepare_baselines(target: str | None) -> None:
-    from sdtvm.machine.target import as_target
-
-    if as_target(target).is_gpu:
-        let_torch_in()
 
 
 def _times(comparison: Comparison) -> list[str]:

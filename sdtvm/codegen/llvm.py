@@ -17,12 +17,14 @@ from tvm.tirx.build import codegen_build
 from sdtvm import ir
 from sdtvm.codegen.flatten import flatten, parameters_of, pointer_to
 from sdtvm.errors import CompileError
-from sdtvm.machine.processor import tvm_target
+from sdtvm.machine.processor import host_identity, tvm_target
 from sdtvm.machine.target import Target
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import cached
 from sdtvm.storage.temporary import REMEDY, folder_for_code
 
+_OWN_TEXT = Path(__file__).read_text()
+"""What is done to a source here decides its binary too."""
 # TVM lacks some of these, and builds others from formulas that lose all digits near 0.
 _LIBM_FUNCTIONS = {"sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh"}
 # The code imports one function from TVM. The linker sends its calls here, so that the C API needs no TVM.
@@ -49,8 +51,9 @@ def compile_llvm(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
     lowered = tirx.PrimFunc([addresses.get(param, param) for param in func.params], body)
     source = lowered.script() + c_source
     lowered = lowered.with_attr({"global_symbol": symbol, "target": machine})
-    key = [source, symbol, str(machine), f"tvm {tvm.__version__}", _WRAPPER if linker else "jit"]
     processor = dict(target.options).get("mcpu", "native")
+    key = [source, symbol, str(machine), f"tvm {tvm.__version__}", _OWN_TEXT, "so" if linker else "jit"]
+    key += [str(host_identity())] if c_source and processor == "native" else []
     image = cached(key, lambda: _emit(_generate(lowered, symbol, machine), linker, c_source, processor))
     return Binary("so" if linker else "ll", image, symbol, parameters_of(func), source)
 

@@ -1,18 +1,22 @@
-"""A plan's binaries, by name."""
+"""A plan's binaries, by name. One whose key is in the cache runs no pass and imports no compiler."""
 
 from __future__ import annotations
 
-from sdtvm.codegen.backend import compile_elementwise
-from sdtvm.compiler.lowering import compile_plan, compile_spgemm
-from sdtvm.ops.gather import gather_values
+import shutil
+
+from sdtvm.machine.processor import host_identity
+from sdtvm.machine.target import Target
+from sdtvm.machine.toolkit import chosen_nvrtc
 from sdtvm.plan import Plan
-from sdtvm.runtime.binary import Binary, Variant
-from sdtvm.strategy.loader import find
-from sdtvm.task import SpgemmTask, Task
+from sdtvm.runtime.binary import Binary
+from sdtvm.storage.cache import Folder
+from sdtvm.storage.derived import derived
+from sdtvm.strategy.loader import find, source_key
+from sdtvm.task import Task
 
 
 class PlanBinaries:
-    """Compiles each binary when it is first asked for. It keeps nothing of the task's matrices.
+    """Finds or compiles each binary when it is first asked for. It keeps nothing of the task's matrices.
 
     A row-wise operator and SDDMM have one for each `Variant.name`, and "gather". SpGEMM has the steps of its
     strategy, and the helpers "merge_values", "scan" and, on a GPU, "sum_tiles".
@@ -20,18 +24,31 @@ class PlanBinaries:
 
     def __init__(self, task: Task, plan: Plan) -> None:
         self.plan, self.strategy = plan, find(plan.strategy)
-        self._func = None if isinstance(task, SpgemmTask) else task.prim_func()
-        self._target, self._dtype = task.target, task.dtype.name
+        self._computation, self._target = task.computation, task.target
         self._known: dict[str, Binary] = {}
 
     def __getitem__(self, name: str) -> Binary:
         if name not in self._known:
-            self._known[name] = self._compile(name)
+            key = ["binary", name, self._computation.key, *self._code_key(name), _toolchain(self._target)]
+            content = derived(key, lambda: self._compile(name).to_bytes(), Folder.KEYED)
+            self._known[name] = Binary.from_bytes(content)
         return self._known[name]
 
+    def _code_key(self, name: str) -> list[str | None]:
+        """All plans share the helpers."""
+        if name in ("gather", "merge_values", "scan", "sum_tiles"):
+            return []
+        return [repr(self.plan), source_key(self.strategy)]
+
     def _compile(self, name: str) -> Binary:
-        if self._func is None:
-            return compile_spgemm(self.strategy, self.plan, self._target, self._dtype, name)
-        if name == "gather":
-            return compile_elementwise(gather_values(self._dtype), self._target)
-        return compile_plan(self._func, self.strategy, self.plan, self._target, Variant.named(name))
+        from sdtvm.compiler.lowering import compile_named
+
+        return compile_named(self._computation, self.strategy, self.plan, self._target, name)
+
+
+def _toolchain(target: Target) -> str | None:
+    """The target, and what takes the generated source further."""
+    if target.is_gpu:
+        return f"{target} by {chosen_nvrtc()}"
+    host = host_identity()
+    return host and f"{target} by {shutil.which('cc')} on {host}"

@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
+from functools import lru_cache
+from typing import Any
 
+import tvm
 from tvm import tirx
 from tvm.ir import IRModule, Var
 
@@ -16,15 +18,19 @@ from sdtvm.codegen.spgemm import offsets
 from sdtvm.codegen.spgemm.kernel import PhaseKernel
 from sdtvm.codegen.spgemm.replay import REPLAY_REGISTERS, ReplayKernel
 from sdtvm.errors import CompileError, Error
+from sdtvm.imports.fingerprint import fingerprint
 from sdtvm.machine.target import Target
-from sdtvm.ops import is_entry_wise
+from sdtvm.ops import SPGEMM
+from sdtvm.ops.entry_wise import is_entry_wise
 from sdtvm.ops.gather import gather_values, merge_values
 from sdtvm.passes import mark_streams, restore_rows
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.runtime.spgemm_packing import PHASES
 from sdtvm.strategy import SpgemmStrategy, Strategy
+from sdtvm.strategy.loader import source_key
 from sdtvm.strategy.sddmm import lower_sddmm
+from sdtvm.task import Computation
 
 STEP_PREFIX = "sdtvm_spgemm_"
 """With a step's name, the symbol of its binary."""
@@ -43,6 +49,16 @@ def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, v
         plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
         mod = strategy.lower(mod, plan, target, width)
     return mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
+
+
+def compile_named(computation: Computation, strategy: Any, plan: Plan, target: Target, name: str) -> Binary:
+    """One of `PlanBinaries`. The caller's PassContext is no part of its key, so that must not reach it."""
+    with tvm.transform.PassContext():
+        if computation.operator is SPGEMM:
+            return compile_spgemm(strategy, plan, target, computation.dtype, name)
+        if name == "gather":
+            return compile_elementwise(gather_values(computation.dtype), target)
+        return compile_plan(computation.prim_func(), strategy, plan, target, Variant.named(name))
 
 
 def compile_plan(
@@ -92,15 +108,20 @@ def compile_spgemm(strategy: SpgemmStrategy, plan: Plan, target: Target, dtype: 
         return compile_spgemm_helper(target, dtype, name)
     with _blamed_on(plan, target):
         registers = plan.hardware.max_registers if name in PHASES else REPLAY_REGISTERS[dtype]
-        return _compile_step(strategy.lower(name, plan, target, dtype), name, target, registers)
+        kernel = strategy.lower(name, plan, target, dtype)
+        if source_key(strategy) and fingerprint():  # or else equal kernels may yet differ in their code
+            return _compile_shared_step(kernel, name, target, registers)
+        return _compile_step(kernel, name, target, registers)
 
 
-@lru_cache(maxsize=128)
 def _compile_step(
     kernel: PhaseKernel | ReplayKernel, name: str, target: Target, max_registers: int | None
 ) -> Binary:
-    """Most plans differ only in their bins, and share their code."""
     return compile_module(IRModule({"main": kernel.prim_func()}), STEP_PREFIX + name, target, max_registers)
+
+
+_compile_shared_step = lru_cache(maxsize=128)(_compile_step)
+"""Most plans differ only in their bins, and share their code."""
 
 
 def spgemm_helpers(target: Target) -> list[str]:
@@ -108,7 +129,6 @@ def spgemm_helpers(target: Target) -> list[str]:
     return ["merge_values", "scan", "sum_tiles"] if target.is_gpu else ["merge_values", "scan"]
 
 
-@cache
 def compile_spgemm_helper(target: Target, dtype: str, name: str) -> Binary:
     if name == "merge_values":
         return compile_elementwise(merge_values(dtype), target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import warnings
 import zipfile
@@ -62,6 +63,14 @@ class Weights:
 def own_weights_path(limits: Limits) -> Path:
     """Where weights that the user trained for this architecture lie."""
     return cache_dir() / Folder.WEIGHTS / f"{limits.arch}.npz"
+
+
+def own_weights_digest(limits: Limits) -> str:
+    """Empty if there are none."""
+    try:
+        return hashlib.sha256(own_weights_path(limits).read_bytes()).hexdigest()
+    except OSError:
+        return ""
 
 
 def weights_for(limits: Limits) -> Weights:

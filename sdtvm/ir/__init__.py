@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import tvm_ffi
-from tvm import tirx
-from tvm.ir import Expr, Range, TensorLoad, Var
+from sdtvm.imports.lazy_tvm import tirx, tvm, tvm_ffi
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr, TensorLoad, Var
+
 
 Kinds = type | tuple[type, ...]
-Access: TypeAlias = TensorLoad | tirx.BufferStore
+Access: TypeAlias = "TensorLoad | tirx.BufferStore"
 
 
 def const(value: float, dtype: str = "int32") -> Expr:
@@ -21,7 +23,7 @@ def const(value: float, dtype: str = "int32") -> Expr:
 def as_expr(value: Expr | int) -> Expr:
     if isinstance(value, tvm_ffi.ObjectConvertible):  # what == and != give
         return value.asobject()
-    return value if isinstance(value, Expr) else const(value)
+    return value if isinstance(value, tvm.ir.Expr) else const(value)
 
 
 def constant_of(expr: Expr | int) -> int | None:
@@ -61,14 +63,14 @@ def loop(
     name: str,
     extent: Expr | int,
     body: Callable[[Expr], tirx.Stmt],
-    kind: tirx.ForKind = tirx.ForKind.SERIAL,
+    kind: tirx.ForKind | None = None,
 ) -> tirx.Stmt:
-    """`for name in range(extent): body(name)`, or just `body(0)` if the extent is 1."""
+    """`for name in range(extent): body(name)`, serial by default, or just `body(0)` if the extent is 1."""
     if constant_of(extent) == 1:
         return body(const(0))
     extent = as_expr(extent)
-    var = Var(name, extent.ty)
-    return tirx.For(var, const(0, extent.ty.dtype), extent, kind, body(var))
+    var = tvm.ir.Var(name, extent.ty)
+    return tirx.For(var, const(0, extent.ty.dtype), extent, kind or tirx.ForKind.SERIAL, body(var))
 
 
 def rolled(old: tirx.For) -> tirx.For:
@@ -108,7 +110,7 @@ def stored_together(extent: int, write: Callable[[Expr], tirx.BufferStore]) -> t
 def bound_loop(var: Var, extent: Expr | int, axis: str, body: tirx.Stmt) -> tirx.For:
     """A loop that the GPU runs along `axis`, such as "threadIdx.x"."""
     extent = as_expr(extent)
-    thread = tirx.IterVar(Range(0, extent), axis, tirx.IterVar.ThreadIndex, axis)
+    thread = tirx.IterVar(tvm.ir.Range(0, extent), axis, tirx.IterVar.ThreadIndex, axis)
     return tirx.For(var, const(0), extent, tirx.ForKind.THREAD_BINDING, body, thread)
 
 
@@ -130,17 +132,17 @@ def itemsize(array: Var) -> int:
 
 def accesses(node: Any) -> list[Access]:
     """Every load and store, inner ones first."""
-    return find(node, (TensorLoad, tirx.BufferStore))
+    return find(node, (tvm.ir.TensorLoad, tirx.BufferStore))
 
 
 def accessed(access: Access) -> Var:
     """The buffer that a load reads or a store writes."""
-    return access.source if isinstance(access, TensorLoad) else access.buffer
+    return access.source if isinstance(access, tvm.ir.TensorLoad) else access.buffer
 
 
 def redirect(access: Access, target: Var, indices: Sequence[Expr]) -> Access:
     """The same load or store, on another buffer or element."""
-    if isinstance(access, TensorLoad):
+    if isinstance(access, tvm.ir.TensorLoad):
         return tirx.BufferLoad(target, list(indices))
     return tirx.BufferStore(target, access.value, list(indices))
 
@@ -154,7 +156,7 @@ def find(node: Any, kinds: Kinds) -> list[Any]:
 
 def uses(node: Any, variables: Iterable[Var]) -> bool:
     """Whether any of these variables or buffers occurs in `node`."""
-    return not set(variables).isdisjoint(find(node, Var))
+    return not set(variables).isdisjoint(find(node, tvm.ir.Var))
 
 
 def rewrite(node: Any, kinds: Kinds, replace: Callable[[Any], Any]) -> Any:
@@ -175,7 +177,7 @@ def rewrite(node: Any, kinds: Kinds, replace: Callable[[Any], Any]) -> Any:
 
 
 def substitute(node: Any, values: Mapping[Var, Expr | int]) -> Any:
-    return rewrite(node, Var, lambda var: as_expr(values.get(var, var)))
+    return rewrite(node, tvm.ir.Var, lambda var: as_expr(values.get(var, var)))
 
 
 def free_variables(body: tirx.Stmt) -> list[Var]:
@@ -185,7 +187,7 @@ def free_variables(body: tirx.Stmt) -> list[Var]:
     def note(var: Var, _visitor: object) -> None:  # a buffer's shape is not visited: it is no argument
         seen.setdefault(var)
 
-    tvm_ffi.structural_visit(body, (Var, note))
+    tvm_ffi.structural_visit(body, (tvm.ir.Var, note))
     defined = {node.loop_var for node in find(body, tirx.For)}
     defined |= {node.var for node in find(body, (tirx.Bind, tirx.Let))}
     defined |= {node.buffer for node in find(body, (tirx.AllocBuffer, tirx.DeclBuffer))}
@@ -196,7 +198,7 @@ def free_variables(body: tirx.Stmt) -> list[Var]:
 def script(func: tirx.PrimFunc) -> str:
     """TVMScript. TVM itself prints an array of unknown length, of the shape (1,), without its indices."""
     indexed = {accessed(access) for access in accesses(func) if constant_of(access.indices[0]) != 0}
-    length = Var("length", "int32")
+    length = tvm.ir.Var("length", "int32")
     unknown = (old for old in indexed if list(map(constant_of, old.shape)) == [1])
     arrays = {old: buffer(old.name, (length,), old.dtype, old.scope()) for old in unknown}
     return tirx.PrimFunc([arrays.get(p, p) for p in func.params], substitute(func.body, arrays)).script()

@@ -15,15 +15,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
-from tvm import tirx
-from tvm.ir import Expr, PointerType, PrimType, Var
 
 from sdtvm import ir
+from sdtvm.imports.lazy_tvm import tirx, tvm
 
-Int: TypeAlias = Expr | int
+if TYPE_CHECKING:
+    from tvm.ir import Expr, Var
+
+Int: TypeAlias = Union["Expr", int]
 
 _open_blocks: ContextVar[list[list[tirx.Stmt]]] = ContextVar("open_blocks")
 
@@ -76,7 +78,7 @@ def as_long_as(condition: Expr) -> Iterator[None]:
 def loop(name: str, start: Int, stop: Int, step: Int = 1) -> Iterator[Expr]:
     """`for name in range(start, stop, step)`. It is never unrolled: most run once or twice."""
     start, stop = ir.as_expr(start), let("stop", stop)
-    var = Var(name, start.ty)
+    var = tvm.ir.Var(name, start.ty)
     stride = None if ir.constant_of(step) == 1 else ir.as_expr(step)
     with nested(
         lambda body: ir.rolled(tirx.For(var, start, stop - start, tirx.ForKind.SERIAL, body, step=stride))
@@ -87,7 +89,7 @@ def loop(name: str, start: Int, stop: Int, step: Int = 1) -> Iterator[Expr]:
 @contextmanager
 def on_grid(blocks: Expr, threads: int) -> Iterator[tuple[Expr, Expr]]:
     """The body of a GPU kernel. It gets the numbers of its block and its thread."""
-    block, thread = Var("block", "int32"), Var("thread", "int32")
+    block, thread = tvm.ir.Var("block", "int32"), tvm.ir.Var("thread", "int32")
     with (
         nested(lambda body: ir.bound_loop(block, blocks, "blockIdx.x", body)),
         nested(lambda body: ir.bound_loop(thread, threads, "threadIdx.x", body)),
@@ -98,9 +100,9 @@ def on_grid(blocks: Expr, threads: int) -> Iterator[tuple[Expr, Expr]]:
 def let(name: str, value: Int) -> Expr:
     """The value as it is now. A load or a call in it happens once, here."""
     value = ir.as_expr(value)
-    if isinstance(value, Var | tirx.IntImm):
+    if isinstance(value, tvm.ir.Var | tirx.IntImm):
         return value
-    var = Var(name, value.ty)
+    var = tvm.ir.Var(name, value.ty)
     do(tirx.Bind(var, value))
     return var
 
@@ -126,7 +128,8 @@ class Array:
     @staticmethod
     def at(address: Expr, name: str, dtype: str, scope: str) -> Array:
         buffer = ir.buffer(name, (1,), dtype, scope)
-        do(tirx.DeclBuffer(buffer, data=tirx.reinterpret(PointerType(PrimType(dtype), scope), address)))
+        pointer = tvm.ir.PointerType(tvm.ir.PrimType(dtype), scope)
+        do(tirx.DeclBuffer(buffer, data=tirx.reinterpret(pointer, address)))
         return Array(buffer)
 
     @property
@@ -141,7 +144,7 @@ class Array:
         return tirx.BufferLoad(self.buffer, [ir.as_expr(self.offset + index)])
 
     def __setitem__(self, index: Int, value: Expr | float) -> None:
-        value = value if isinstance(value, Expr) else ir.const(value, self.dtype)
+        value = value if isinstance(value, tvm.ir.Expr) else ir.const(value, self.dtype)
         do(tirx.BufferStore(self.buffer, value, [ir.as_expr(self.offset + index)]))
 
     def load_vector(self, name: str, index: Int, lanes: int) -> list[Expr]:
@@ -178,7 +181,7 @@ class Variable:
     """A register. Reading `value` loads it, and assigning to `value` emits a store."""
 
     def __init__(self, name: str, first: Expr | float, dtype: str = "int32") -> None:
-        self._cell = Array.allocate(name, 1, str(first.ty.dtype) if isinstance(first, Expr) else dtype)
+        self._cell = Array.allocate(name, 1, str(first.ty.dtype) if isinstance(first, tvm.ir.Expr) else dtype)
         self._cell[0] = first
 
     @property

@@ -6,16 +6,15 @@ All 32 threads of a warp must reach a vote or a shuffle.
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-from tvm import tirx
-from tvm.backend.cuda.op import cuda_func_call
-from tvm.ir import Expr, TensorLoad
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, do, let
 from sdtvm.plan import WARP
 
-_WHOLE_WARP = ir.const(0xFFFFFFFF, "uint32")
+if TYPE_CHECKING:
+    from tvm.ir import Expr, TensorLoad
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,8 @@ class Intrinsic:
 
         `tirx.address_of(buffer[index])` gives any other pointer.
         """
+        from tvm.backend.cuda.op import cuda_func_call
+
         passed = (tirx.address_of(a[0]) if isinstance(a, Array) else ir.as_expr(a) for a in arguments)
         return cuda_func_call(self.name, *passed, source_code=f"\n{self.source}\n", return_type=dtype)
 
@@ -51,13 +52,17 @@ def sync_warp() -> None:
     do(tirx.call_extern("int32", "__syncwarp"))
 
 
+def _whole_warp() -> Expr:
+    return ir.const(0xFFFFFFFF, "uint32")
+
+
 def ballot(condition: Expr) -> Expr:
     """A bit for each thread of the warp in which the condition holds."""
-    return let("ballot", tirx.call_extern("uint32", "__ballot_sync", _WHOLE_WARP, ir.as_expr(condition)))
+    return let("ballot", tirx.call_extern("uint32", "__ballot_sync", _whole_warp(), ir.as_expr(condition)))
 
 
 def any_in_warp(condition: Expr) -> Expr:
-    return let("any", tirx.call_extern("bool", "__any_sync", _WHOLE_WARP, condition))
+    return let("any", tirx.call_extern("bool", "__any_sync", _whole_warp(), condition))
 
 
 def any_in_block(condition: Expr) -> Expr:
@@ -67,12 +72,12 @@ def any_in_block(condition: Expr) -> Expr:
 
 def from_lane(value: Expr, lane: Int, width: Int = WARP) -> Expr:
     """The value held by this lane of the thread's own run of `width` threads."""
-    return let("taken", tirx.call_extern(value.ty.dtype, "__shfl_sync", _WHOLE_WARP, value, lane, width))
+    return let("taken", tirx.call_extern(value.ty.dtype, "__shfl_sync", _whole_warp(), value, lane, width))
 
 
 def from_below(value: Expr, distance: Int) -> Expr:
     """The value held by the thread `distance` before this one in the warp, if there is one."""
-    return let("below", tirx.call_extern(value.ty.dtype, "__shfl_up_sync", _WHOLE_WARP, value, distance))
+    return let("below", tirx.call_extern(value.ty.dtype, "__shfl_up_sync", _whole_warp(), value, distance))
 
 
 def atomic(operation: str, element: TensorLoad, *operands: Int) -> Expr:

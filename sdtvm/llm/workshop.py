@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from importlib import import_module
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,10 @@ class Workshop:
         self._setting = Setting.load(Path(setting))
         for file in self._setting.library:
             loader.install(file)
+        # Their modules are imported on use, which would be too late to know them unchanged.
+        for package in map(import_module, ("sdtvm.ops", "sdtvm.codegen", "sdtvm.strategy")):
+            for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+                import_module(module.name)
         self._definitions = _definitions()
 
     def load(self, path: str, kind: str, measured: list[str]) -> list[str]:

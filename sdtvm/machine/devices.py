@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import psutil
-
 from sdtvm.errors import DeviceError
 from sdtvm.errors.remedies import argument, message_of
-from sdtvm.machine.processor import missing_features, tvm_target
+from sdtvm.machine.processor import missing_features, processor_name
 from sdtvm.machine.target import Target
 from sdtvm.machine.toolkit import why_too_old
 from sdtvm.runtime.cpu import Absent, Cpu
@@ -53,8 +52,8 @@ def limits_of(target: Target, ordinal: int = 0) -> Limits:
     """The device's own, or for a missing GPU those assumed of its architecture."""
     if not target.is_gpu:
         model, cache_bytes = this_cpu()
-        arch = str(tvm_target(target).attrs["mcpu"])
-        return Limits(model, arch, Cpu().threads, cache_bytes, psutil.virtual_memory().total)
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return Limits(model, processor_name(target), Cpu().threads, cache_bytes, memory_bytes)
     device = open_device(target, ordinal)
     return device.limits if isinstance(device, Gpu) else assumed_limits(target.arch)
 

@@ -13,7 +13,6 @@ _START = """
 import importlib, json, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
 sys.path[:] = json.loads(sys.argv[1])
-sys.modules["torch"] = None  # TVM would import it, which takes seconds
 importlib.import_module(sys.argv[3]).main()
 """
 

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tvm import tirx
-from tvm.ir import Call, Expr, Var
 
 from sdtvm import ir
 from sdtvm.errors import Error, InputError
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import FULL, working_dtype
 from sdtvm.ops.expressions import settle
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr, Var
 
 REDUCER = "sdtvm.reducer"
 """The function attribute that states the identity and the combiner, so that passes can split the sum."""
 
-Formula = Callable[[Expr, Expr], Expr]
+Formula = Callable[["Expr", "Expr"], "Expr"]
 
 
 @dataclass(frozen=True)
@@ -39,17 +44,12 @@ class Algebra:
 
     def __init__(self, term: Formula, combine: Formula, identity: float) -> None:
         self.identity = identity
-        self._traces: dict[str, _Traced | Exception] = {}
-        for dtype in FULL:
-            pair = Var("first", dtype), Var("second", dtype)
-            try:
-                if math.isfinite(identity) and abs(identity) > float(np.finfo(dtype).max):
-                    raise InputError(f"the identity {identity} is too large for {dtype}; use math.inf")
-                self._traces[dtype] = _Traced(
-                    *pair, settle(term(*pair), dtype), settle(combine(*pair), dtype)
-                )
-            except Exception as error:  # a user's function may raise anything
-                self._traces[dtype] = error
+        self._traces = _trace(term, combine, identity)
+
+    def key(self, dtype: str) -> str:
+        """Equal for the same arithmetic in that working dtype."""
+        trace = self.traced(dtype)
+        return tvm.ir.save_json([trace.first, trace.second, trace.term, trace.combiner]) + repr(self.identity)
 
     @property
     def widest_dtype(self) -> str:
@@ -67,7 +67,7 @@ class Algebra:
         ) from trace
 
     def reducer(self, dtype: str) -> tirx.CommReducer:
-        left, right = Var("left", dtype), Var("right", dtype)
+        left, right = tvm.ir.Var("left", dtype), tvm.ir.Var("right", dtype)
         return tirx.CommReducer([left], [right], [self.fold(left, right)], [ir.const(self.identity, dtype)])
 
     def fold(self, left: Expr, right: Expr) -> Expr:
@@ -87,11 +87,38 @@ class Algebra:
         trace = self.traced(dtype)
         both = [trace.term, trace.combiner]
         return (
-            {call.op.name for call in ir.find(both, Call)} <= {"tirx.isnan", "tirx.fabs"}
+            {call.op.name for call in ir.find(both, tvm.ir.Call)} <= {"tirx.isnan", "tirx.fabs"}
             and all(float(number.value).is_integer() for number in ir.find(both, tirx.FloatImm))
             and not ir.find(both, tirx.Div)
             and not ir.find(trace.combiner, tirx.Mul)
         )
 
 
-SUM_PRODUCT = Algebra(term=lambda a, x: a * x, combine=lambda left, right: left + right, identity=0.0)
+class OfProducts(Algebra):
+    """A built-in one, whose term is `a * x`. It has a name for its key, so it is traced only when lowered."""
+
+    def __init__(self, name: str, combine: Formula, identity: float) -> None:
+        self._name, self._combine, self.identity = name, combine, identity
+
+    def key(self, dtype: str) -> str:
+        return self._name
+
+    @cached_property
+    def _traces(self) -> dict[str, _Traced | Exception]:  # type: ignore[override]
+        return _trace(operator.mul, self._combine, self.identity)
+
+
+def _trace(term: Formula, combine: Formula, identity: float) -> dict[str, _Traced | Exception]:
+    traces: dict[str, _Traced | Exception] = {}
+    for dtype in FULL:
+        pair = tvm.ir.Var("first", dtype), tvm.ir.Var("second", dtype)
+        try:
+            if math.isfinite(identity) and abs(identity) > float(np.finfo(dtype).max):
+                raise InputError(f"the identity {identity} is too large for {dtype}; use math.inf")
+            traces[dtype] = _Traced(*pair, settle(term(*pair), dtype), settle(combine(*pair), dtype))
+        except Exception as error:  # a user's function may raise anything
+            traces[dtype] = error
+    return traces
+
+
+SUM_PRODUCT = OfProducts("sum", operator.add, 0.0)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-from tvm import tirx
-from tvm.ir import Expr, Var
+from typing import TYPE_CHECKING, Any
 
 from sdtvm import ir
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.ops.expressions import settle
 
-Step = Callable[..., Expr]
+if TYPE_CHECKING:
+    from tvm.ir import Expr, Var
+
+Step = Callable[..., "Expr"]
 
 _BUILT_IN: dict[str, Step] = {
     "bias": lambda y, bias: y + bias,
@@ -26,13 +27,13 @@ _TAKEN_NAMES = ("self", "X", "out", "alpha", "beta", "values")  # a call's own a
 class Epilogue:
     """Steps applied in turn. Each is a function of the result and of operands, which a call passes by name.
 
-    The steps are traced here, in the working dtype, so nothing that changes later affects them.
+    A user's steps are traced here, in the working dtype, so nothing that changes later affects them.
     """
 
-    def __init__(self, steps: Sequence[Step], dtype: str) -> None:
-        named = [(step, _operand_names(step)) for step in steps]
-        self.operand_names = tuple(dict.fromkeys(name for _, names in named for name in names))
-        self._traces = [_trace(*step, dtype) for step in named]
+    def __init__(self, steps: Sequence[Step | str], dtype: str) -> None:
+        functions = [_BUILT_IN[step] if isinstance(step, str) else step for step in steps]
+        self.operand_names = tuple(dict.fromkeys(name for step in functions for name in _operand_names(step)))
+        self._steps = [step if isinstance(step, str) else _trace(step, dtype) for step in steps]
 
     @staticmethod
     def of(option: Any, dtype: str) -> Epilogue | None:
@@ -40,19 +41,26 @@ class Epilogue:
         steps = [] if option is None else option if isinstance(option, list | tuple) else [option]
         return Epilogue(list(map(_as_step, steps)), dtype) if steps else None
 
+    @property
+    def key(self) -> str:
+        """Equal for the same steps."""
+        return repr([step if isinstance(step, str) else tvm.ir.save_json(list(step)) for step in self._steps])
+
     def apply(self, result: Expr, operands: Mapping[str, Expr]) -> Expr:
         """The epilogue of one result, given that element of each operand."""
         dtype = str(result.ty.dtype)
-        for given, variables, formula in self._traces:
-            y = Var("y", dtype)  # a step may name it many times, and it is worked out once
+        for step in self._steps:
+            given, variables, formula = _trace(_BUILT_IN[step], dtype) if isinstance(step, str) else step
+            y = tvm.ir.Var("y", dtype)  # a step may name it many times, and it is worked out once
             elements = {variable: operands[variable.name].astype(dtype) for variable in variables}
             result = tirx.Let(y, result, ir.substitute(formula, {given: y, **elements}))
         return result
 
 
-def _trace(step: Step, names: list[str], dtype: str) -> tuple[Var, list[Var], Expr]:
+def _trace(step: Step, dtype: str) -> tuple[Var, list[Var], Expr]:
     """The step as an expression in the result and its operands."""
-    given, operands = Var("given", dtype), {name: Var(name, dtype) for name in names}
+    given = tvm.ir.Var("given", dtype)
+    operands = {name: tvm.ir.Var(name, dtype) for name in _operand_names(step)}
     try:
         return given, list(operands.values()), settle(step(given, **operands), dtype)
     except InputError:
@@ -64,11 +72,9 @@ def _trace(step: Step, names: list[str], dtype: str) -> tuple[Var, list[Var], Ex
         ) from error
 
 
-def _as_step(step: Any) -> Step:
-    if callable(step):
+def _as_step(step: Any) -> Step | str:
+    if callable(step) or (isinstance(step, str) and step in _BUILT_IN):
         return step
-    if isinstance(step, str) and step in _BUILT_IN:
-        return _BUILT_IN[step]
     error = InputError if isinstance(step, str) else InputTypeError
     shown = repr(step) if isinstance(step, str) else f"of type {type(step).__name__}"
     raise error(

@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from tvm import tirx
-from tvm.ir import Call, Expr
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
 from sdtvm.errors import InputError
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import HALF
 
-_ARITHMETIC = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max
-_SOURCES = tirx.FloatImm, tirx.Cast, Call  # the nodes that do not take their dtype from their operands
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 def settle(result: Expr | float, dtype: str) -> Expr:
     """Give a user's expression the working dtype, and one meaning on every back end."""
     result = result.asobject() if hasattr(result, "asobject") else result  # as `a == x` needs
-    if not isinstance(result, Expr):
+    if not isinstance(result, tvm.ir.Expr):
         return ir.const(result, dtype)
-    if halves := [node for node in ir.find(result, _SOURCES) if str(node.ty.dtype) in HALF]:
+    sources = tirx.FloatImm, tirx.Cast, tvm.ir.Call  # nodes that do not take their dtype from operands
+    if halves := [node for node in ir.find(result, sources) if str(node.ty.dtype) in HALF]:
         raise InputError(
             f"the expression has a part in {halves[0].ty.dtype}, but halves are only stored; "
             f"leave the conversion out, and it is computed in {dtype}"
         )
     if dtype == "float64" and not _names_float32(result):
-        result = ir.rewrite(result, (*_SOURCES, *_ARITHMETIC, tirx.Select), _in_float64)
+        arithmetic = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max
+        result = ir.rewrite(result, (*sources, *arithmetic, tirx.Select), _in_float64)
     return ir.rewrite(result, (tirx.Min, tirx.Max), _propagate_nan).astype(dtype)
 
 
 def _names_float32(expression: Expr) -> bool:
     """Whether it rounds to float32, or reads bits, on purpose."""
     casts = {(str(cast.value.ty.dtype), str(cast.ty.dtype)) for cast in ir.find(expression, tirx.Cast)}
-    calls = {call.op.name for call in ir.find(expression, Call)}
+    calls = {call.op.name for call in ir.find(expression, tvm.ir.Call)}
     return ("float64", "float32") in casts or not calls.isdisjoint(
         {"tirx.reinterpret", "tirx.call_pure_extern", "tirx.call_extern"}
     )
@@ -48,7 +50,7 @@ def _in_float64(node: Expr) -> Expr:
             return node.value.astype("float64")
         case tirx.Select():
             return tirx.Select(node.condition, node.true_value, node.false_value)
-        case Call():
+        case tvm.ir.Call():
             return tirx.call_intrin("float64", node.op.name, *node.args)
     return type(node)(node.a, node.b)
 

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import math
 from collections.abc import Callable
 from functools import lru_cache
 from numbers import Real
-from pathlib import Path
-
-import tvm
-from tvm import tirx
 
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.ops.algebra import SUM_PRODUCT, Algebra, Formula
-from sdtvm.ops.extract import extract_algebra
 from sdtvm.ops.laws import lawful
 from sdtvm.ops.reductions import REDUCTIONS, Reduction
-from sdtvm.ops.sddmm import sddmm
-from sdtvm.ops.spgemm import spgemm
-from sdtvm.ops.spmm import spmm
-from sdtvm.ops.spmv import spmv
-from sdtvm.storage.cache import Folder, cached
+from sdtvm.storage.cache import Folder
+from sdtvm.storage.derived import derived
 
 
 class Operator:
@@ -64,12 +56,17 @@ class Operator:
     @staticmethod
     def from_prim_func(func: tirx.PrimFunc, name: str | None = None) -> Operator:
         """Make an operator of a PrimFunc over `(indptr, indices, values, X, Y)` that reduces each row."""
+        from sdtvm.ops.extract import extract_algebra
+
         term, combine, identity = extract_algebra(func)
         name = name or str(func.attrs.get("global_symbol", "operator"))
         return Operator(name, term=term, combine=combine, identity=identity)
 
     def prim_func(self, dtype: str = "float32") -> tirx.PrimFunc:
         """The operator in TensorIR over CSR: `(indptr, indices, values, X, Y, alpha, beta)`."""
+        from sdtvm.ops.spmm import spmm
+        from sdtvm.ops.spmv import spmv
+
         return _trace(spmv if self.ranks == (1,) else spmm, self.algebra, dtype)
 
     def __str__(self) -> str:
@@ -94,6 +91,8 @@ class _SampledProduct(Operator):
         self.name, self.algebra, self.ranks, self.default_width = "sddmm", SUM_PRODUCT, (2,), 32
 
     def prim_func(self, dtype: str = "float32") -> tirx.PrimFunc:
+        from sdtvm.ops.sddmm import sddmm
+
         return _trace(sddmm, self.algebra, dtype)
 
 
@@ -104,23 +103,22 @@ class _SparseProduct(Operator):
         self.name, self.algebra, self.ranks = "spgemm", SUM_PRODUCT, ()
 
     def prim_func(self, dtype: str = "float32") -> tirx.PrimFunc:
+        from sdtvm.ops.spgemm import spgemm
+
         return spgemm(dtype)
 
 
 @lru_cache(maxsize=64)
 def _trace(loops: Callable[[Algebra, str], tirx.PrimFunc], algebra: Algebra, dtype: str) -> tirx.PrimFunc:
-    """Parsing TVMScript would be half of a build whose binary is cached, so the result is cached too."""
-    working = working_dtype(dtype)
-    trace = algebra.traced(working)
-    arithmetic = tvm.ir.save_json([trace.first, trace.second, trace.term, algebra.reducer(working)])
-    key = [Path(inspect.getfile(loops)).read_text(), arithmetic, dtype, tvm.__version__]
+    """Parsing TVMScript takes as long as all the passes, so the result is cached."""
+    key = ["parsed", loops.__name__, algebra.key(working_dtype(dtype)), dtype]
 
     def parse() -> bytes:
         text = tvm.ir.save_json(loops(algebra, dtype)).encode()
         gc.collect()  # the parser leaves its callers' frames in a cycle, and with them a build's large arrays
         return text
 
-    return tvm.ir.load_json(cached(key, parse, folder=Folder.OPERATORS).decode())
+    return tvm.ir.load_json(derived(key, parse, Folder.OPERATORS).decode())
 
 
 SPMV = _Product("spmv", rank=1, default_width=1)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-
-from tvm import tirx
-from tvm.ir import Expr
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
-from sdtvm.ops.algebra import Algebra
+from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ops.algebra import Algebra, OfProducts
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,20 @@ def _zero_if_empty(total: Expr, length: Expr) -> Expr:
     return tirx.Select(length > 0, total, ir.const(0, total.ty.dtype))
 
 
-def _of_products(combine: Callable[[Expr, Expr], Expr], identity: float) -> Algebra:
-    return Algebra(term=lambda a, x: a * x, combine=combine, identity=identity)
+def _greater(left: Expr, right: Expr) -> Expr:
+    return tirx.max(left, right)
+
+
+def _lesser(left: Expr, right: Expr) -> Expr:
+    return tirx.min(left, right)
 
 
 REDUCTIONS = {
     reduction.name: reduction
     for reduction in (
         # Not SUM_PRODUCT itself, which tells a strategy that a row's result is its total.
-        Reduction("mean", _of_products(lambda left, right: left + right, 0.0), _average),
-        Reduction("max", _of_products(tirx.max, -math.inf), _zero_if_empty),
-        Reduction("min", _of_products(tirx.min, math.inf), _zero_if_empty),
+        Reduction("mean", OfProducts("mean", operator.add, 0.0), _average),
+        Reduction("max", OfProducts("max", _greater, -math.inf), _zero_if_empty),
+        Reduction("min", OfProducts("min", _lesser, math.inf), _zero_if_empty),
     )
 }

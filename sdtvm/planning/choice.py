@@ -7,15 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sdtvm.compiler.jobs import compilations
-from sdtvm.compiler.machine_code import source_digest
 from sdtvm.errors import CompileError, InputError, Refusal
 from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit
 from sdtvm.planning.history import History
-from sdtvm.planning.planner import Planner, first_plan
+from sdtvm.planning.planner import first_plan
 from sdtvm.planning.records import Record, Records
-from sdtvm.planning.space import TaskSpace
+from sdtvm.planning.untuned import untuned_pick
 from sdtvm.planning.work_folder import WorkFolder
 from sdtvm.storage.cache import work_folder_conflict
 from sdtvm.task import Task
@@ -47,9 +45,7 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
     for record in _in_cache(Records(task)) if work_dir is None else _in_folder(WorkFolder(work_dir), task):
         if _still_holds(task, record):
             return Choice.tuned(record)
-    planner = Planner(TaskSpace(task))
-    picker = "its strategy's high promise" if planner.sure_bet else "the models"
-    return Choice(planner.first_plan, f"picked by {picker}, with nothing measured")
+    return Choice(*untuned_pick(task))
 
 
 def best_of(history: History) -> Choice:
@@ -64,12 +60,19 @@ def _still_holds(task: Task, record: Record) -> bool:
     best = record.best
     try:
         require_fit(task, best.plan)  # the order of the entries, which is no part of the key, takes memory
-        if best.proposal and source_digest(compilations(task, [best.plan])[0]()) != best.code:
+        if best.proposal and _code_now(task, best.plan) != best.code:
             raise Refusal(f"{best.plan.strategy} no longer gives the code that was checked; tune again")
     except (InputError, CompileError) as error:
         warnings.warn(f"not using the tuned plan: {error}", stacklevel=3)
         return False
     return True
+
+
+def _code_now(task: Task, plan: Plan) -> str:
+    from sdtvm.compiler.jobs import compilations
+    from sdtvm.compiler.machine_code import source_digest
+
+    return source_digest(compilations(task, [plan])[0]())
 
 
 def _in_cache(records: Records) -> Iterator[Record]:

@@ -41,7 +41,7 @@ class Reasons:
     duel: Duel | None
     unseen: str | None
     """One of the first two strategies, if the model was not trained on it. There is then no duel."""
-    sure_bet: tuple[Branch, float] | None
+    override: tuple[Branch, float] | None
     """The branch whose promise overrules the energies, and that promise. There is then no duel either."""
     trained_on: str
 
@@ -52,12 +52,12 @@ class Reasons:
         energies = {branch: energy for branch, energy in ranking.items() if space.has_plans(branch)}
         refusals = {branch: space.reason(branch) for branch in ranking if branch not in energies}
         rivals, duel, unseen = list(dict.fromkeys(branch.strategy for branch in energies))[:2], None, None
-        sure_bet = (planner.sure_bet, space.promise(planner.sure_bet)) if planner.sure_bet else None
-        if len(rivals) == 2 and not sure_bet:
+        override = (planner.override, space.promise(planner.override)) if planner.override else None
+        if len(rivals) == 2 and not override:
             unseen = next((name for name in rivals if model is None or name not in model.strategies), None)
             if model and not unseen:
                 duel = _duel(model, space.features(next(iter(energies)).reorder), *rivals)
-        return Reasons(energies, refusals, duel, unseen, sure_bet, planner.weights.trained_on)
+        return Reasons(energies, refusals, duel, unseen, override, planner.weights.trained_on)
 
 
 def explain(task: Task, choice: Choice) -> str:
@@ -102,8 +102,8 @@ def _tuning(record: Record) -> Iterator[str]:
 
 
 def _deciding(reasons: Reasons) -> Iterator[str]:
-    if reasons.sure_bet:
-        branch, promise = reasons.sure_bet
+    if reasons.override:
+        branch, promise = reasons.override
         yield f"{branch} has a promise of {promise:.1f}, which overrules the energies in an untuned build."
     if reasons.unseen:
         yield f"The model was not trained on {reasons.unseen}, which is ranked by its own promise."

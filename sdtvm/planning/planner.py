@@ -16,7 +16,7 @@ from sdtvm.task import Task
 
 LEADERS = 3
 _OUTSIDER = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
-_SURE_BET = 10.0  # only `tensor_groups` and `two_four` promise this, on weights of which the models saw few
+_OVERRIDE = 10.0  # only `tensor_groups` and `two_four` promise this, on weights of which the models saw few
 
 
 class Planner:
@@ -38,18 +38,18 @@ class Planner:
         return self._rankings[reordered]
 
     @cached_property
-    def sure_bet(self) -> Branch | None:
+    def override(self) -> Branch | None:
         """The branch that promises most, if that is enough to overrule the energy model."""
         space = self.space
-        sure = (own for own in self.energies(False) if space.promise(own) >= _SURE_BET)
-        fitting = filter(space.has_plans, filterfalse(space.is_unproven, sure))
+        claimed = (own for own in self.energies(False) if space.promise(own) >= _OVERRIDE)
+        fitting = filter(space.has_plans, filterfalse(space.is_unproven, claimed))
         return max(fitting, key=space.promise, default=None)
 
     @cached_property
     def first_plan(self) -> Plan:
         """What an untuned build takes. If no plan fits, a Refusal gives each strategy's reason."""
-        if self.sure_bet:
-            return next(self._ranked([self.sure_bet]))
+        if self.override:
+            return next(self._ranked([self.override]))
         for reordered in (False, True):
             ranking = self.energies(reordered)
             energies = {branch: ranking[branch] for branch in filterfalse(self.space.is_unproven, ranking)}

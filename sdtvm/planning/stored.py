@@ -12,8 +12,10 @@ from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import per_pattern
 from sdtvm.plan import Plan
 from sdtvm.planning.trials import Trial
+from sdtvm.storage.cache import Folder
+from sdtvm.storage.derived import derived
 from sdtvm.strategy.loader import is_trusted, stamp
-from sdtvm.task import SpgemmTask, Task
+from sdtvm.task import Computation, SpgemmTask, Task
 
 FORMAT = 1
 
@@ -30,7 +32,7 @@ def task_fields(task: Task) -> Fields:
     fields = {
         "operator": task.operator.name,
         "reduce": reduction and reduction.name,
-        "formula": None if is_plain else _digest(task.prim_func().script().encode()),
+        "formula": None if is_plain else _formula(task.computation),
         "pattern": _pattern_name(task.pattern),
         "dtype": task.dtype.name,
         "k": task.k,
@@ -93,6 +95,13 @@ def read_seconds(value: Any) -> float:
     if not (value == 0 or _LEAST_SECONDS <= value <= _MOST_SECONDS):
         raise ValueError(f"it has a time of {value!r:.20} s")
     return float(value)
+
+
+def _formula(computation: Computation) -> str:
+    def digest() -> bytes:
+        return _digest(computation.prim_func().script().encode()).encode()
+
+    return derived(["formula", computation.key], digest, Folder.OPERATORS).decode()
 
 
 @per_pattern

@@ -1,4 +1,4 @@
-"""The disk cache: compiled code and parsed operators, beside tuning records and trained weights."""
+"""The disk cache: compiled code, parsed operators and untuned plans, beside records and weights."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 
 from sdtvm.errors import MALFORMED, InputError
@@ -27,14 +28,19 @@ class Folder(StrEnum):
     """The cache's folders, one for each kind of content."""
 
     BINARIES = "binaries"
+    """Machine code, by its generated source."""
     OPERATORS = "operators"
+    KEYED = "keyed"
+    """Machine code again, by what it was generated from, and LLVM's facts about processors."""
+    PLANS = "plans"
+    """The models' picks."""
     RECORDS = "records"
     WEIGHTS = "weights"
     STRATEGIES = "strategies"
     ACCEPTED = "accepted"
 
 
-_OF_CODE = (Folder.BINARIES, Folder.OPERATORS, Folder.STRATEGIES, Folder.ACCEPTED)
+_OF_CODE = (Folder.BINARIES, Folder.OPERATORS, Folder.KEYED, Folder.PLANS, Folder.STRATEGIES, Folder.ACCEPTED)
 
 
 def cache_dir() -> Path:
@@ -45,27 +51,36 @@ def cache_dir() -> Path:
 
 def code_folder(kind: Folder) -> Path | None:
     """Where the cache keeps that kind of code. None if that is in a work folder, which may be anyone's."""
-    return None if _work_folder_around(cache_dir() / kind) else cache_dir() / kind
+    return None if _first_in_a_work_folder([cache_dir() / kind]) else cache_dir() / kind
 
 
 def work_folder_conflict() -> str | None:
     """Why a `code_folder` is None, if one is, with the remedy."""
-    for kind in _OF_CODE:
-        if work_folder := _work_folder_around(cache_dir() / kind):
-            return (
-                f"no code is read from or kept in {cache_dir() / kind}, which is part of the work folder "
-                f"{work_folder}; set SDTVM_CACHE_DIR to a folder apart from it"
-            )
+    if (found := _first_in_a_work_folder([cache_dir() / kind for kind in _OF_CODE])) is None:
+        return None
+    return (
+        f"no code is read from or kept in {found[0]}, which is part of the work folder "
+        f"{found[1]}; set SDTVM_CACHE_DIR to a folder apart from it"
+    )
+
+
+def _first_in_a_work_folder(folders: Sequence[Path]) -> tuple[Path, Path] | None:
+    """With that work folder. It may lie there by its name, or by where its links lead."""
+    around = cache(_work_folder_around)  # most share their parent
+    for folder in folders:
+        for path in dict.fromkeys(Path(form(folder)) for form in (os.path.abspath, os.path.realpath)):
+            work_folder = path if _is_work_folder(path) else around(path.parent)
+            if work_folder:
+                return folder, work_folder
     return None
 
 
 def _work_folder_around(folder: Path) -> Path | None:
-    """By its name, or where its links lead. Whoever has filled the home folder can run code as it is."""
+    """Whoever has filled the home folder, or one above it, can run code as it is."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
-    for path in dict.fromkeys(Path(form(folder)) for form in (os.path.abspath, os.path.realpath)):
-        above = (place for place in path.parent.parents if not home.is_relative_to(os.path.realpath(place)))
-        if found := next(filter(_is_work_folder, (path, path.parent, *above)), None):
-            return found
+    for place in filter(_is_work_folder, (folder, *folder.parents)):
+        if place == folder or not home.is_relative_to(os.path.realpath(place)):
+            return place
     return None
 
 

@@ -1,6 +1,9 @@
 """What a strategy file imports. See docs/strategies.md."""
 
-from sdtvm import ir, passes
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sdtvm import ir
 from sdtvm.codegen import spgemm as accumulators
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
@@ -27,7 +30,6 @@ from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.similarity import reuse
-from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
@@ -38,11 +40,9 @@ from sdtvm.strategy.choices import (
     row_skew,
     shallow_choices,
 )
-from sdtvm.strategy.direct import Direct, Frame
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.loader import adopt, load, strategies, unload
-from sdtvm.strategy.mapping import map_to_cores, map_to_grid
 from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.strategy.spgemm import SpgemmStrategy
@@ -51,6 +51,12 @@ from sdtvm.strategy.structured import LEAST_SHARE, Structured
 from sdtvm.strategy.tensor_cores import TensorCores
 from sdtvm.strategy.tiles import Tiles
 from sdtvm.task import SpgemmTask, Task
+
+if TYPE_CHECKING:
+    from sdtvm import passes
+    from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
+    from sdtvm.strategy.direct import Direct, Frame
+    from sdtvm.strategy.mapping import map_to_cores, map_to_grid
 
 VERSION = 1
 """The version of this interface. From a release on, names are only ever added to it."""
@@ -128,3 +134,22 @@ __all__ = [
     "unload",
     "walk_of",
 ]
+
+# Imported on first use: they need TVM, and a build whose binary is cached does not.
+_MODULES = (
+    dict.fromkeys(("Cut", "Leg", "Scope", "Walk", "walk_of"), "passes")
+    | dict.fromkeys(("Direct", "Frame"), "strategy.direct")
+    | dict.fromkeys(("map_to_cores", "map_to_grid"), "strategy.mapping")
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "passes":
+        return import_module("sdtvm.passes")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"sdtvm.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

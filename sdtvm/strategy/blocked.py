@@ -17,7 +17,7 @@ from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.choices import column_layouts, entries_per_lane, is_streamed, shallow_choices
 from sdtvm.strategy.guesses import Guess, budgeted, guesses
-from sdtvm.strategy.regret import Regrets
+from sdtvm.strategy.penalties import Penalties
 from sdtvm.strategy.structured import Structured
 from sdtvm.task import Task
 
@@ -27,7 +27,7 @@ HOLES = ("none", "masked", "zeros")
 _ARITHMETIC_SHARE = 0.25  # of an ordinary entry's time; the rest is the gather, which a group shares
 _MASK_FACTOR = 1.3
 _LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
-_TIME_REGRET = 0.2  # the times are rough, and leave out the registers that a tall group costs
+_TIME_PENALTY = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
 _GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
@@ -97,7 +97,7 @@ class BlockedStrategy(Structured):
         return max((2.4 if task.k >= _WIDE else 1.5) * (1 - time), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        times = {shape: time * _TIME_REGRET for shape, time in self.shapes(task).items()}
+        times = {shape: time * _TIME_PENALTY for shape, time in self.shapes(task).items()}
         for guess in guesses(task, shape=times, **_group_choices(task)):
             shape = guess.chosen["shape"]
             guess = group_guess(task, guess, shape.height, shape.width)
@@ -131,7 +131,7 @@ class BlockedStrategy(Structured):
         return Shape(settings.height, settings.width, settings.holes, settings.least_fill)
 
 
-def _group_choices(task: Task) -> dict[str, Regrets]:
+def _group_choices(task: Task) -> dict[str, Penalties]:
     """A group has many values to load, so a GPU's thread should take many columns for each."""
     entries = entries_per_lane(task)
     if is_streamed(task):  # adjacent lanes read adjacent blocks, and it takes many to fill a line

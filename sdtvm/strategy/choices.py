@@ -1,6 +1,6 @@
-"""The choices that every row-wise strategy has, with a regret for each option.
+"""The choices that every row-wise strategy has, with a penalty for each option.
 
-The GPU's regrets are set from timings on an H200, and the CPU's from an AMD EPYC.
+The GPU's penalties are set from timings on an H200, and the CPU's from an AMD EPYC.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 
 from sdtvm.machine.processor import vector_bytes
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
-from sdtvm.strategy.regret import Regrets, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, power_of_two_above
 from sdtvm.task import SddmmTask, Task
 
 CPU_TOTALS = 8
@@ -20,7 +20,7 @@ _MANY_OUTPUTS = 3_000_000  # elements of Y that fill a large GPU with threads se
 _DEEP_LAYOUT = 8, 4 * LOAD_BYTES  # column lanes, and the bytes of each
 
 
-def gpu_choices(task: Task) -> dict[str, Regrets]:
+def gpu_choices(task: Task) -> dict[str, Penalties]:
     entries, is_vector = entries_per_lane(task), task.k == 1
     mean_length, is_sddmm = task.pattern.mean_length, isinstance(task, SddmmTask)
     is_short = mean_length < 6  # runs would be mostly padding
@@ -56,7 +56,7 @@ def gpu_choices(task: Task) -> dict[str, Regrets]:
     }
 
 
-def cpu_choices(task: Task) -> dict[str, Regrets]:
+def cpu_choices(task: Task) -> dict[str, Penalties]:
     widest = min(vector_bytes(task.target) // task.working_dtype.itemsize, 1 << floor_log2(task.k))
     is_short = task.pattern.nnz < 48 * task.pattern.rows  # the next row then overlaps this one's additions
     return {
@@ -66,12 +66,12 @@ def cpu_choices(task: Task) -> dict[str, Regrets]:
     }
 
 
-def shallow_choices(task: Task) -> dict[str, Regrets]:
+def shallow_choices(task: Task) -> dict[str, Penalties]:
     """For a format with few indices to wait for. On a GPU, more warps then do more than deeper batches."""
     return {"in_flight": {4: 0, 8: 0.03}, "ahead": {False: 0, True: 0.04}} if task.target.is_gpu else {}
 
 
-def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int | None = None) -> Regrets:
+def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int | None = None) -> Penalties:
     """(column lanes, repeats): cover k with little waste, in whole cache lines.
 
     A thread should best take `thread_bytes` of a row of X, and a block at most `tile_bytes`.
@@ -79,27 +79,27 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
     vector_size, pattern = gpu_vector(task) * task.dtype.itemsize, task.pattern
     vectors = task.k // gpu_vector(task)
     row_bytes = vectors * vector_size
-    line_regret = 0.06 if thread_bytes is None else 0.02
+    line_penalty = 0.06 if thread_bytes is None else 0.02
     thread_bytes = min(thread_bytes or (2 * LOAD_BYTES if row_bytes >= 512 else LOAD_BYTES), row_bytes)
     least_tiles = -(-row_bytes // (tile_bytes or row_bytes))
     is_reused = pattern.nnz > 32 * pattern.cols
     x_over_cache = pattern.cols * row_bytes / task.limits.cache_share_bytes
-    regrets = {}
+    penalties = {}
     for lanes, repeats in itertools.product((1, 2, 4, 8, 16, 32), (1, 2, 3, 4)):
         tiles, own_bytes = -(-vectors // (lanes * repeats)), repeats * vector_size
         # A wide X has threads to spare, so a warp may take more rows, which share lines in L1.
         is_deep = row_bytes >= 1024 and tile_bytes is None and (lanes, own_bytes) == _DEEP_LAYOUT
         if own_bytes <= 2 * LOAD_BYTES or is_deep:
-            regrets[lanes, repeats] = (
+            penalties[lanes, repeats] = (
                 math.log(tiles * lanes * repeats / vectors)
                 + (0.003 if is_deep else 0.03 * abs(math.log2(own_bytes / thread_bytes)))
                 + (0.013 if lanes * own_bytes >= 512 else 0.03) * abs(math.log2(tiles / least_tiles))
-                + line_regret * max(math.log2(min(row_bytes, LINE_BYTES) / (lanes * vector_size)), 0)
+                + line_penalty * max(math.log2(min(row_bytes, LINE_BYTES) / (lanes * vector_size)), 0)
                 # Where rows of X are read often, a narrow tile stays in L1, or for a large X in L2.
                 + 0.02 * is_reused * max(math.log2(row_bytes / tiles / (2 * LINE_BYTES)), 0)
                 + 0.05 * is_reused * math.log2(max(x_over_cache / tiles, 1))
             )
-    return regrets
+    return penalties
 
 
 def is_streamed(task: Task) -> bool:

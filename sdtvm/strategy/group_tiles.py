@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from sdtvm.codegen.tensor_core import GROUP, GROUP_WARPS, GroupPart, GroupShape
+from sdtvm.codegen.tensor_core.group_shape import GROUP, GROUP_WARPS, GroupShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
@@ -14,6 +15,9 @@ from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering
 from sdtvm.strategy.tiles import Tiles
 from sdtvm.task import Task
+
+if TYPE_CHECKING:
+    from sdtvm.codegen.tensor_core.kernel import TensorPart
 
 _CAPABILITY = 90
 _THREADS = 2 * GROUP
@@ -29,7 +33,6 @@ class GroupTiles(Tiles):
     """Windows of 64 rows. One warpgroup of a block gathers, and the other multiplies by `wgmma`."""
 
     layout = SwizzledWindows
-    part = GroupPart
     dtypes = "float16", "bfloat16"
     heights = (SIDE,)
 
@@ -44,6 +47,11 @@ class GroupTiles(Tiles):
     def own_format(self, plan: Plan) -> Windows:
         chosen = plan.representation
         return SwizzledWindows(plan.schedule.slots, chosen.height, chosen.depth, chosen.blocks)
+
+    def _part(self) -> type[TensorPart]:
+        from sdtvm.codegen.tensor_core.group_kernel import GroupPart
+
+        return GroupPart
 
     def _guesses(self, task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
         """Wide tiles copy A less often, so they come first wherever they can occupy the GPU."""

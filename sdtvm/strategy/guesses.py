@@ -9,7 +9,7 @@ from typing import Any
 
 from sdtvm.plan import LOAD_BYTES, Hardware, Tiling
 from sdtvm.strategy import choices
-from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
 from sdtvm.task import Task
 
 _OFFERED = 40
@@ -35,13 +35,13 @@ class Guess:
         return min(power_of_two_above(length / self.entries_per_lane / 1.2), self.tiling.slots)
 
 
-def guesses(task: Task, **own: Regrets) -> Iterator[Guess]:
-    """Guesses in order of regret. Each of the strategy's `own` choices is new, or replaces a common one."""
+def guesses(task: Task, **own: Penalties) -> Iterator[Guess]:
+    """Guesses in order of penalty. Each of the strategy's `own` choices is new, or replaces a common one."""
     common, make = (
         (choices.gpu_choices, _gpu_guess) if task.target.is_gpu else (choices.cpu_choices, _cpu_guess)
     )
     named = common(task) | own
-    for combination in itertools.islice(by_regret(named.values()), _OFFERED):
+    for combination in itertools.islice(by_penalty(named.values()), _OFFERED):
         yield make(task, dict(zip(named, combination, strict=True)))
 
 

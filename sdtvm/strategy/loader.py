@@ -12,8 +12,10 @@ from inspect import isabstract
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sdtvm.errors import InputError
+from sdtvm.imports.fingerprint import watch, watch_module
 from sdtvm.storage.cache import (
     Folder,
     cache_dir,
@@ -47,6 +49,8 @@ _accepted: dict[str, StrategyFile] = {}
 """Proposals that have passed their trial here. One is run when it is first asked for by name."""
 _unlisted: set[str] = set()
 """Those of them that have been run, and not adopted."""
+_digests: WeakKeyDictionary[type, str | None] = WeakKeyDictionary()
+"""For each class from a strategy file, a digest of the text that made it, if the file is self-contained."""
 _lock = threading.RLock()
 
 
@@ -133,6 +137,16 @@ def stamp(name: str) -> str | None:
     return f"{strategy.version}" + ("" if is_built_in else f" {file.digest}")
 
 
+def source_key(strategy: BaseStrategy) -> str | None:
+    """Stands for the strategy's behaviour, given sdtvm's own: its file, and those that it derives from.
+
+    None unless each is built in or sets `SELF_CONTAINED = True`, since Python may read any state.
+    """
+    digests = [_digests[ancestor] for ancestor in type(strategy).__mro__ if ancestor in _digests]
+    is_known = type(strategy) in _digests and all(digests) and not strategy.is_model_written
+    return repr(digests) if is_known else None
+
+
 def _entry(name: str) -> tuple[BaseStrategy, StrategyFile]:
     with _lock:
         library = _library()
@@ -204,5 +218,10 @@ def _add(file: StrategyFile) -> BaseStrategy:
     holder = _loaded[strategy.name][1].path if strategy.name in _loaded else file.path
     if holder != file.path and Path(holder).parent != (cache_dir() / Folder.STRATEGIES).resolve():
         raise InputError(f"{file.path}: the name {strategy.name!r} is taken by {holder}")
+    is_self_contained = Path(file.path).parent == LIBRARY or vars(module).get("SELF_CONTAINED") is True
+    _digests.update(dict.fromkeys(classes, file.digest if is_self_contained else None))
+    if is_self_contained:
+        watch_module(module)
+        watch((module.__name__,), vars(strategy), may_add=lambda _: False)
     _loaded[strategy.name] = strategy, file
     return strategy

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tvm import tirx
-from tvm.ir import Expr, IRModule
-
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.machine.target import Target
 from sdtvm.plan import Plan
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.spgemm import SpgemmStrategy
 
-Rewrite = Callable[[tirx.PrimFunc, Plan, Target], tirx.PrimFunc]
+if TYPE_CHECKING:
+    from tvm.ir import Expr, IRModule
+
+Rewrite = Callable[["tirx.PrimFunc", Plan, Target], "tirx.PrimFunc"]
 
 
 class Refinement:
@@ -50,7 +51,7 @@ def refinement_of(name: str) -> type:
 class _OfRowWise(Refinement):
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         scheduled = super().lower(mod, plan, target, width)  # type: ignore[misc]
-        return IRModule({"main": self.rewrite(scheduled["main"], plan, target)})
+        return tvm.IRModule({"main": self.rewrite(scheduled["main"], plan, target)})
 
 
 class _OfSpgemm(Refinement):

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-import tvm
-from tvm.ir import Expr, IRModule
 
-from sdtvm import formats, passes
+from sdtvm import formats
 from sdtvm.errors import Refusal
 from sdtvm.formats import Format
 from sdtvm.machine.target import Target
@@ -19,8 +17,10 @@ from sdtvm.plan import LOAD_BYTES, WARP, Plan, Tiling
 from sdtvm.runtime.device import STATIC_SHARED_BYTES
 from sdtvm.runtime.packing import Packing
 from sdtvm.strategy.base import BaseStrategy, require_launchable
-from sdtvm.strategy.mapping import map_to_cores, map_to_grid
 from sdtvm.task import SddmmTask, Task
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr, IRModule
 
 MAX_GROWTH = 4.0
 """A kernel holds at most this many times the bytes of its CSR."""
@@ -89,24 +89,9 @@ class Strategy(BaseStrategy[Task]):
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         """Turn the operator `main`, over CSR, into one scheduled function over the plan's parts."""
-        mod = lower_parts(mod, self.formats(plan), plan, target, width)
-        steps = (
-            [passes.fuse_parts(), passes.anchor_gathers()] if target.is_gpu else [passes.balance_threads()]
-        )
-        return tvm.transform.Sequential(steps)(mod)
+        from sdtvm.strategy.parts import join_parts, lower_parts
 
-
-def lower_parts(
-    mod: IRModule, layouts: Sequence[Format], plan: Plan, target: Target, width: Expr | int
-) -> IRModule:
-    """A scheduled function for each format, ready to be joined in one launch."""
-    mod, hardware = passes.decompose_format(layouts, width)(mod), plan.hardware
-    if target.is_gpu:
-        mod = map_to_grid(mod, plan.schedule)
-        steps = [passes.batch_loads(hardware.batch, hardware.ahead), passes.reduce_lanes()]
-    else:  # an out-of-order core overlaps loads by itself, and takes a row's lanes in turn
-        mod, steps = map_to_cores(mod, plan.schedule), [passes.interleave_totals(hardware.batch)]
-    return tvm.transform.Sequential([*steps, passes.jam_columns(vector_arithmetic=not target.is_gpu)])(mod)
+        return join_parts(lower_parts(mod, self.formats(plan), plan, target, width), target)
 
 
 def partials_bytes(task: Task, tiling: Tiling) -> int:

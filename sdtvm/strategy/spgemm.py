@@ -5,12 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sdtvm.codegen.spgemm import Accumulator, Finder, Placer, SharedMasks
-from sdtvm.codegen.spgemm.kernel import PhaseKernel
-from sdtvm.codegen.spgemm.replay import ReplayKernel
 from sdtvm.errors import Refusal
 from sdtvm.formats.bins import LEAST_ROOM, pack_bins, with_empty_rows
 from sdtvm.formats.product_map import MOST_THREADS, map_products
@@ -24,6 +23,10 @@ from sdtvm.runtime.spgemm_packing import PHASES, SPARE_VALUES, Bins, SpgemmPacki
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.spgemm_guesses import MOST_CPU_ROOMS, spare_workspace, spgemm_plans, staging_bytes
 from sdtvm.task import SpgemmTask
+
+if TYPE_CHECKING:
+    from sdtvm.codegen.spgemm.kernel import PhaseKernel
+    from sdtvm.codegen.spgemm.replay import ReplayKernel
 
 _MOST_WORKSPACE = 64 << 20  # bytes; it is enough to fill a GPU with shares, and slices do the rest
 
@@ -123,6 +126,9 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
 
     def lower(self, step: str, plan: Plan, target: Target, dtype: str) -> PhaseKernel | ReplayKernel:
         """What the step's code depends on, which is nothing of the matrices."""
+        from sdtvm.codegen.spgemm.kernel import PhaseKernel
+        from sdtvm.codegen.spgemm.replay import ReplayKernel
+
         if step not in PHASES:
             return ReplayKernel(dtype, plan.representation.map_threads)
         accumulators = self.accumulators(step, plan, target)

@@ -12,7 +12,7 @@ import numpy as np
 from sdtvm.formats.product_map import allowance, expected_bytes
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2
 from sdtvm.runtime.spgemm_packing import tile_count
-from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
 from sdtvm.task import SpgemmTask
 
 MOST_CPU_ROOMS = 240 << 20
@@ -49,17 +49,17 @@ _ON_ANY_GPU = _Block(256, 40 << 10, 4, 64)
 
 
 def spgemm_plans(
-    task: SpgemmTask, strategy: str, *, without: Iterable[str] = (), **own: Regrets
+    task: SpgemmTask, strategy: str, *, without: Iterable[str] = (), **own: Penalties
 ) -> Iterator[Plan]:
-    """Plans in order of regret, `without` the settings that the strategy's accumulators do not read.
+    """Plans in order of penalty, `without` the settings that the strategy's accumulators do not read.
 
     `own` adds choices of the strategy's, or replaces those made here.
     """
     offered = (_gpu_choices(task) if task.target.is_gpu else _cpu_choices(task)) | own
-    choices = {name: regrets for name, regrets in offered.items() if name not in without}
+    choices = {name: penalties for name, penalties in offered.items() if name not in without}
     for name in _FINDERS_ALONE & choices.keys() if task.mode == "values" else ():
         choices[name] = {min(choices[name], key=choices[name].__getitem__): 0}
-    for combination in islice(by_regret(choices.values()), _OFFERED):
+    for combination in islice(by_penalty(choices.values()), _OFFERED):
         chosen = dict(zip(choices, combination, strict=True))
         block = chosen.pop("block")
         hardware = Hardware(block.batch, block.registers, block.shared_bytes)
@@ -85,7 +85,7 @@ def map_share(task: SpgemmTask) -> float:
     return min(allowance(c_bytes, spare_workspace(task)) / max(needed, 1), 1)
 
 
-def _gpu_choices(task: SpgemmTask) -> dict[str, Regrets]:
+def _gpu_choices(task: SpgemmTask) -> dict[str, Penalties]:
     rows = task.product.rows
     products, masks = int(rows.products.sum()), int(rows.mask_products.sum())
     share = max(power_of_two_above(products / _BLOCKS_AT_WORK), 2048)
@@ -105,14 +105,14 @@ def _gpu_choices(task: SpgemmTask) -> dict[str, Regrets]:
     }
 
 
-def _blocks(task: SpgemmTask) -> Regrets:
+def _blocks(task: SpgemmTask) -> Penalties:
     product, itemsize = task.product, task.dtype.itemsize
     products, row_bytes = product.rows.products, product.rows.column_bound * itemsize
     has_hubs, total = row_bytes.max(initial=0) > 12 << 10, products.sum()
     # Rows that take a small block several passes matter if they are much of the work, or one holds it up.
     overflowing = products[row_bytes > 48 << 10]
     wants_room = overflowing.sum() > 0.4 * total or overflowing.max(initial=0) > 0.05 * total
-    regrets = {
+    penalties = {
         _USUAL: 0.0,
         _SMALL: 0.2 if has_hubs else 0.025,
         _LARGE: -0.01 if wants_room else 0.025 if has_hubs else 0.1,
@@ -122,21 +122,21 @@ def _blocks(task: SpgemmTask) -> Regrets:
         # Long rows of B into a narrow window: a dense copy for each warp beats more warps with atomics.
         window_bytes = int(product.rows.window.max()) * itemsize
         for block, gain in _ROOMY.items():
-            regrets[block] = -gain if _USUAL.warp_bytes < window_bytes <= block.warp_bytes else 0.04
+            penalties[block] = -gain if _USUAL.warp_bytes < window_bytes <= block.warp_bytes else 0.04
     most = task.limits.block_shared_bytes
     return {
-        block: regret
-        for block, regret in regrets.items()
+        block: penalty
+        for block, penalty in penalties.items()
         if block.shared_bytes + staging_bytes(block.threads, task.dtype) <= most
     }
 
 
-def _cpu_choices(task: SpgemmTask) -> dict[str, Regrets]:
+def _cpu_choices(task: SpgemmTask) -> dict[str, Penalties]:
     threads = task.limits.multiprocessors
     rooms = {min(4 << 20, MOST_CPU_ROOMS // threads): 0, 256 << 10: 0.05}
     share = max(power_of_two_above(int(task.product.rows.products.sum()) / (64 * _CPU_ROWS * threads)), 4096)
     return {
-        "block": {_Block(_CPU_ROWS, room): regret for room, regret in rooms.items()},
+        "block": {_Block(_CPU_ROWS, room): penalty for room, penalty in rooms.items()},
         "ways": {2: 0, 4: 0.03},
         "merged_products": {64: 0, 16: 0.05},
         "sweep": {2: 0, 4: 0.03, 1: 0.04},
@@ -144,7 +144,7 @@ def _cpu_choices(task: SpgemmTask) -> dict[str, Regrets]:
     }
 
 
-def _near(best: int) -> Regrets:
+def _near(best: int) -> Penalties:
     return {best: 0, best * 2: 0.02, best // 2: 0.02, best * 4: 0.07}
 
 

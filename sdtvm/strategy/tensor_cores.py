@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from tvm.ir import Expr, IRModule
 
-from sdtvm import passes
-from sdtvm.codegen.tensor_core import LEAST_WIDTH, BlockShape, TensorPart
+from sdtvm.codegen.tensor_core.shape import LEAST_WIDTH, BlockShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.blocks import rows_of_groups, sample_rows
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.ops import RowWise
 from sdtvm.plan import Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT, require_launchable
 from sdtvm.strategy.guesses import guesses
-from sdtvm.strategy.row_wise import lower_parts, partials_bytes
+from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
 from sdtvm.strategy.tensor_guesses import TensorGuess, tensor_guesses
 from sdtvm.task import Task
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr, IRModule
+
+    from sdtvm.codegen.tensor_core.kernel import TensorPart
 
 _FIRST_ARCH = 80  # with asynchronous copies, TF32 and the sparse instruction
 
@@ -33,7 +35,6 @@ class TensorCores(Structured):
     """A subclass names its format and the heights to try, and may narrow down the windows that suit it."""
 
     layout: ClassVar[type[Windows]] = Windows
-    part: ClassVar[type[TensorPart]] = TensorPart
     dtypes: ClassVar[tuple[str, ...]] = ("float16", "bfloat16", "float32")
     heights: ClassVar[tuple[int, ...]]
     least_fill: ClassVar[int]
@@ -108,13 +109,23 @@ class TensorCores(Structured):
         super().require_fit(task, plan)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
+        from sdtvm import passes
+        from sdtvm.ops.row_wise import RowWise
+        from sdtvm.strategy.parts import lower_parts
+
         operator, own = RowWise.of(mod["main"], width), self.own_format(plan)
         shape = self._shape(plan, str(operator.X.dtype))
-        part = self.part(own.name, operator, shape, plan.schedule)
+        part = self._part()(own.name, operator, shape, plan.schedule)
         formats = self.formats(plan)
         mod = lower_parts(mod, [layout for layout in formats if layout != own], plan, target, width)
         mod = passes.insert_part(own.name, part.prim_func(), before=formats[-1].name)(mod)
         return passes.anchor_gathers()(passes.fuse_parts()(mod))
+
+    def _part(self) -> type[TensorPart]:
+
+        from sdtvm.codegen.tensor_core.kernel import TensorPart
+
+        return TensorPart
 
     def _guesses(self, task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
         return tensor_guesses(task, fills, rest)

@@ -1,4 +1,4 @@
-"""Guessing settings for tensor cores. The regrets are set from timings on an H200."""
+"""Guessing settings for tensor cores. The penalties are set from timings on an H200."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from sdtvm.codegen.tensor_core import LEAST_WIDTH, BlockShape
+from sdtvm.codegen.tensor_core.shape import LEAST_WIDTH, BlockShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.plan import WARP, Hardware, Tiling
 from sdtvm.runtime.limits import Limits
 from sdtvm.strategy.choices import gpu_vector
-from sdtvm.strategy.regret import Regrets, by_regret, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
 
@@ -31,7 +31,7 @@ class TensorGuess:
 
 
 def tensor_guesses(task: Task, fills: Mapping[Windows, float], rest: Hardware) -> list[TensorGuess]:
-    """Distinct guesses in order of regret. `rest` is what the ordinary parts would have on their own."""
+    """Distinct guesses in order of penalty. `rest` is what the ordinary parts would have on their own."""
     widest = min(max(power_of_two_above(task.k), LEAST_WIDTH), 128)
     tallest = max(layout.height for layout in fills)
     choices = [
@@ -43,7 +43,7 @@ def tensor_guesses(task: Task, fills: Mapping[Windows, float], rest: Hardware) -
         {1: 0, 8: 0.015},  # blocks for each place on the GPU: more even out what the packer misjudges
     ]
     offered: list[TensorGuess] = []
-    for combination in by_regret(choices):
+    for combination in by_penalty(choices):
         with suppress(Refusal):
             if (guess := _guess(task, rest, *combination)) not in offered:
                 offered.append(guess)
@@ -63,7 +63,7 @@ def blocks_per_tile(task: Task, width: int, per_multiprocessor: int) -> int:
     return max(task.limits.multiprocessors * per_multiprocessor // -(-task.k // width), 1)
 
 
-def _steps(task: Task, fills: Mapping[Windows, float]) -> Regrets:
+def _steps(task: Task, fills: Mapping[Windows, float]) -> Penalties:
     """Height and depth. A taller window gathers less, until it thins out."""
     costs = {}
     for layout, fill in fills.items():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import patch
 
 import pytest
 from scipy import sparse
@@ -20,16 +21,17 @@ from tests.support.processes import ROOT
 from tests.support.proposals import plain, reply
 
 MINE = "from sdtvm.strategy import *\nclass Mine(refinement_of('row_split')): name = 'mine'\n"
+MADE_AGAIN = {"binaries", "operators", "keyed", "plans"}
 LIKE_OURS = ["my_op.py", "a" * 64, "b" * 32 + ".jsonl", "sm_90.npz", "idea_0123abcd.py", "sub/" + "c" * 64]
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """A cache with no links. What a test adopts is forgotten after it."""
-    monkeypatch.setattr(loader, "_loaded", dict(loader._library()))
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / "mine.py").write_text(MINE)
-    return tmp_path / "cache"
+    with patch.dict(loader._library()):
+        yield tmp_path / "cache"
 
 
 def files_in(folder):
@@ -38,6 +40,7 @@ def files_in(folder):
 
 def test_clear_removes_what_list_counts_and_nothing_of_the_users(folder, tmp_path):
     operator._trace.cache_clear()
+    sdtvm.build("spmv", even(), target="llvm")
     fake_tune("spmv", even(), max_trials=2).build()
     sdtvm.strategy.adopt(tmp_path / "mine.py")
     shutil.copytree(SHIPPED, folder / "weights")
@@ -59,8 +62,8 @@ def test_clear_removes_what_list_counts_and_nothing_of_the_users(folder, tmp_pat
 
     held = as_json("cache", "list")["holds"]
     assert sum(size["bytes"] for size in held.values()) == sum(map(len, ours.values()))
-    assert as_json("cache", "clear")["removed"] == {kind: held[kind] for kind in ("binaries", "operators")}
-    assert {path.parent.name for path in ours if not path.exists()} == {"binaries", "operators"}
+    assert as_json("cache", "clear")["removed"] == {kind: held[kind] for kind in MADE_AGAIN}
+    assert {path.parent.name for path in ours if not path.exists()} == MADE_AGAIN
     with pytest.raises(sdtvm.InputError, match="holds no 'letters'"):
         invoke("cache", "clear", "records", "letters")
     assert "8 more, not known to be sdtvm's, are left alone" in invoke("cache", "clear", *Folder)

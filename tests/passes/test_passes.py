@@ -12,7 +12,8 @@ from tvm.ir import IRModule, TensorLoad, Var
 import sdtvm
 from sdtvm import ir, passes
 from sdtvm.formats import AdaptiveBlocks, Binned, Blocked, Csr, Format, MergePath, PaddedBins, SlicedEll
-from sdtvm.ops import SPMM, SPMV, RowWise, reducing
+from sdtvm.ops import SPMM, SPMV, reducing
+from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import nest
 from sdtvm.passes.mark_streams import STREAMS
 from sdtvm.strategy import Tiling, map_to_cores, map_to_grid

@@ -5,14 +5,23 @@ Column c is bit `c % 32` of word `c // 32`.
 
 from __future__ import annotations
 
-from tvm import tirx
-from tvm.ir import Expr
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
 from sdtvm.matrix.product import WORD_LOG2
 
-NO_BITS, ONE_BIT = ir.const(0, "uint32"), ir.const(1, "uint32")
+if TYPE_CHECKING:
+    from tvm.ir import Expr
+
+
+def no_bits() -> Expr:
+    return ir.const(0, "uint32")
+
+
+def one_bit() -> Expr:
+    return ir.const(1, "uint32")
 
 
 def word_of(column: Expr) -> Expr:
@@ -20,7 +29,7 @@ def word_of(column: Expr) -> Expr:
 
 
 def bit_of(column: Expr) -> Expr:
-    return ONE_BIT << (column & ((1 << WORD_LOG2) - 1)).astype("uint32")
+    return one_bit() << (column & ((1 << WORD_LOG2) - 1)).astype("uint32")
 
 
 def count_bits(mask: Expr) -> Expr:
@@ -29,15 +38,15 @@ def count_bits(mask: Expr) -> Expr:
 
 def bits_below(mask: Expr, column: Expr) -> Expr:
     """How many of the mask's columns are lower than this one of the same word."""
-    return count_bits(mask & (bit_of(column) - ONE_BIT))
+    return count_bits(mask & (bit_of(column) - one_bit()))
 
 
 def lowest_bit(mask: Expr) -> Expr:
-    return count_bits(~mask & (mask - ONE_BIT))
+    return count_bits(~mask & (mask - one_bit()))
 
 
 def without_lowest_bit(mask: Expr) -> Expr:
-    return mask & (mask - ONE_BIT)
+    return mask & (mask - one_bit())
 
 
 def first_above(array: Array, start: Int, stop: Int, bound: Expr) -> Expr:

@@ -138,10 +138,10 @@ class GpuTeam(Team):
 
         goes_on = Variable("goes_on", True, "bool")
         with as_long_as(goes_on.value):
-            mask, first_column = Variable("mask", bits.NO_BITS), Variable("first_column", 0)
+            mask, first_column = Variable("mask", bits.no_bits()), Variable("first_column", 0)
             with when(start.value + lane < stop):
                 mask.value = words.masks[start.value + lane]
-                with when(mask.value != bits.NO_BITS):
+                with when(mask.value != bits.no_bits()):
                     first_column.value = words.first_column(start.value + lane)
             before, found = scan_warp(bits.count_bits(mask.value), self.thread, self.warp_size)
             self._list_bits(mask, first_column.value, columns.from_(written.value + before))
@@ -155,15 +155,15 @@ class GpuTeam(Team):
         lane, place = let("lane", self.thread & (WARP - 1)), Variable("place", columns.offset)
         is_full = let("is_full", bits.count_bits(mask.value) > _FEW_BITS)
         waiting, out = Variable("waiting", intrinsics.ballot(is_full)), Array(columns.buffer)
-        with as_long_as(waiting.value != bits.NO_BITS):
+        with as_long_as(waiting.value != bits.no_bits()):
             owner = let("owner", bits.lowest_bit(waiting.value))
             theirs, column, start = (
                 intrinsics.from_lane(own, owner) for own in (mask.value, first_column, place.value)
             )
-            with when((theirs & bits.bit_of(lane)) != bits.NO_BITS):
+            with when((theirs & bits.bit_of(lane)) != bits.no_bits()):
                 out[start + bits.bits_below(theirs, lane)] = column + lane
             waiting.value = bits.without_lowest_bit(waiting.value)
-        with when(tirx.Not(is_full)), as_long_as(mask.value != bits.NO_BITS):
+        with when(tirx.Not(is_full)), as_long_as(mask.value != bits.no_bits()):
             out[place.value] = first_column + bits.lowest_bit(mask.value)
             mask.value = bits.without_lowest_bit(mask.value)
             place.value += 1

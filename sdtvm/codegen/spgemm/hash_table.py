@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tvm import tirx
-from tvm.ir import Expr
 
 from sdtvm import ir
 from sdtvm.codegen.spgemm.base import Chosen
@@ -15,12 +14,16 @@ from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.masks import MaskFinder
 from sdtvm.codegen.spgemm.team import Team, Words
 from sdtvm.formats.sizing import Sizing, table_log2
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Variable, as_long_as, let, loop, when
 from sdtvm.matrix import MAX_INDEX
 from sdtvm.matrix.product import Counts, RowAnalysis
 
+if TYPE_CHECKING:
+    from tvm.ir import Expr
+
 _FREE = MAX_INDEX  # above every word, so the sort moves free places to the end
-_GOLDEN_RATIO = ir.const(0x9E3779B1, "uint32")  # spreads runs and strides of words evenly
+_GOLDEN_RATIO = 0x9E3779B1  # spreads runs and strides of words evenly
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class HashTable(MaskFinder):
             words[place], masks[place] = _FREE, 0
         team.sync()
         for word, mask in team.masks_of_b(job):
-            scattered = (word.astype("uint32") * _GOLDEN_RATIO) >> (32 - job.table_log2).astype("uint32")
+            shift = (32 - job.table_log2).astype("uint32")
+            scattered = (word.astype("uint32") * ir.const(_GOLDEN_RATIO, "uint32")) >> shift
             slot = Variable("slot", scattered.astype("int32"))
             held = Variable("held", team.claim(words, slot.value, _FREE, word))
             with as_long_as(tirx.all(held.value != _FREE, held.value != word)):

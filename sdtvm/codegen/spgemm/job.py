@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-
-from tvm import tirx
-from tvm.ir import Expr
+from typing import TYPE_CHECKING
 
 from sdtvm.codegen.spgemm.bits import word_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, let
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from tvm import tirx
 
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen, Finder
 from sdtvm.codegen.spgemm.job import Clip, Job
 from sdtvm.codegen.spgemm.team import Team, Words
 from sdtvm.formats.sizing import Sizing
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, let, when
 from sdtvm.matrix.product import WORD_LOG2, Counts, RowAnalysis
 
@@ -110,7 +110,7 @@ class TieredMasks(MaskFinder):
             above = bits.word_of(number)
             place = let("place", ranks[above] + bits.bits_below(occupied[above], number))
             held = team.set_bits(masks, place, mask)
-            with when(tirx.all(in_order, held == bits.NO_BITS)):
+            with when(tirx.all(in_order, held == bits.no_bits())):
                 numbers[place] = number
         yield Words(masks, count, first_word, numbers)
 

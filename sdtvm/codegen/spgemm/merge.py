@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tvm import tirx
-from tvm.ir import Expr
 
 from sdtvm import ir
 from sdtvm.codegen.spgemm.base import Chosen, Finder, Placer
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.team import Team
 from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, as_long_as, let, when
 from sdtvm.matrix import MAX_INDEX
 from sdtvm.matrix.product import Counts, RowAnalysis
 from sdtvm.plan import require_count
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 _USED_UP = MAX_INDEX  # above every column
 

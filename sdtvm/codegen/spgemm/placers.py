@@ -5,10 +5,9 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from tvm import tirx
-from tvm.ir import Expr
 
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen, Placer
@@ -16,9 +15,13 @@ from sdtvm.codegen.spgemm.job import Clip, Job
 from sdtvm.codegen.spgemm.shares import SharedSums
 from sdtvm.codegen.spgemm.team import SlotFinder, Team
 from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
 from sdtvm.matrix import MAX_INDEX
 from sdtvm.matrix.product import WORD_LOG2, Counts, RowAnalysis
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)

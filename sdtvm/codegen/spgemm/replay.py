@@ -83,7 +83,7 @@ class _Block:
 
     def _factors(self, starts: Expr, span: Expr) -> list[tuple[Expr, Expr]]:
         """The two values of each of the thread's products. Padding reads on through B, and ends no run."""
-        spans, up_to_lane = [], let("up_to_lane", (bits.bit_of(self.lane) << bits.ONE_BIT) - bits.ONE_BIT)
+        spans, up_to_lane = [], let("up_to_lane", (bits.bit_of(self.lane) << bits.one_bit()) - bits.one_bit())
         for step in range(STEPS):
             starters = intrinsics.ballot(starts & (1 << step))
             spans.append(self.spans.load_vector("span", span + bits.count_bits(starters & up_to_lane), 2))

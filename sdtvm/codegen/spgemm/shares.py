@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-
-from tvm import tirx
-from tvm.ir import Expr
+from typing import TYPE_CHECKING
 
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen
@@ -14,10 +12,13 @@ from sdtvm.codegen.spgemm.job import Job, Share
 from sdtvm.codegen.spgemm.masks import Masks
 from sdtvm.codegen.spgemm.team import Team, Words
 from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Variable, let, loop, when
 from sdtvm.matrix.product import RowAnalysis
-from sdtvm.passes.intrinsics import last_to_arrive
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class SharedMasks(Masks):
         met = job.share.totals("uint32")
         for words in super().gather(team, job, in_order):
             for place in team.each("place", words.count):
-                with when(words.masks[place] != bits.NO_BITS):
+                with when(words.masks[place] != bits.no_bits()):
                     team.set_bits(met, words.first - first_word + place, words.masks[place])
         with when(_is_last(job.share)):
             yield Words(met, window_words, first_word)
@@ -74,4 +75,6 @@ class SharedSums:
 
 
 def _is_last(share: Share) -> Expr:
+    from sdtvm.passes.intrinsics import last_to_arrive
+
     return let("is_last", last_to_arrive(share.arrivals[0], share.count))

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-from tvm import tirx
-from tvm.ir import Expr
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.job import Clip, Job, Rows
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
 from sdtvm.matrix.product import WORD_LOG2
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Batch:
     """Whether all come from one row of B, and so have different keys."""
 
 
-SlotFinder = Callable[[list[Expr]], list[Expr]]
+SlotFinder = Callable[[list["Expr"]], list["Expr"]]
 """From a batch's columns to their slots. A product that is not real has column 0, and its slot is unused."""
 
 
@@ -132,7 +134,7 @@ class Team:
         written = Variable("written", 0)
         for place in loop("place", 0, words.count):
             mask = Variable("mask", words.masks[place])
-            with as_long_as(mask.value != bits.NO_BITS):
+            with as_long_as(mask.value != bits.no_bits()):
                 columns[written.value] = words.first_column(place) + bits.lowest_bit(mask.value)
                 mask.value = bits.without_lowest_bit(mask.value)
                 written.value += 1

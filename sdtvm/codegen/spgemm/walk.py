@@ -127,7 +127,7 @@ class Walk:
         own = [start, let("left", stop - start), *scale]
         with when(self.is_wide):
             waiting = Variable("waiting", intrinsics.ballot(start < stop))
-            with as_long_as(waiting.value != bits.NO_BITS):
+            with as_long_as(waiting.value != bits.no_bits()):
                 holder = let("holder", bits.lowest_bit(waiting.value))
                 place, left, *scales = (intrinsics.from_lane(part, holder) for part in own)
                 keys, payloads = (

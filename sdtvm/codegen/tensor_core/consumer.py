@@ -8,9 +8,10 @@ from tvm.ir import Expr
 
 from sdtvm import ir
 from sdtvm.codegen.tensor_core import hopper
-from sdtvm.codegen.tensor_core.group_shape import ATOM_BYTES, PanelStage
+from sdtvm.codegen.tensor_core.group_shape import ATOM_BYTES
 from sdtvm.codegen.tensor_core.ring import Ring
 from sdtvm.codegen.tensor_core.shape import BlockShape
+from sdtvm.codegen.tensor_core.stage import PanelStage
 from sdtvm.codegen.tensor_core.totals import UprightTotals
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.ir.emit import Array, let, loop, when

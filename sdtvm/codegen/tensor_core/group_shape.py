@@ -1,16 +1,14 @@
-"""The sizes of a block of two warpgroups, and where its operands lie in shared memory."""
+"""The sizes of a block of two warpgroups."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from sdtvm.codegen.tensor_core.shape import BlockShape
-from sdtvm.codegen.tensor_core.stage import Stage, swizzle
 from sdtvm.errors import Refusal
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.formats.windows import BAND
-from sdtvm.ir.emit import Array, Int
-from sdtvm.plan import WARP, floor_log2
+from sdtvm.plan import WARP
 from sdtvm.runtime.limits import HOPPER
 
 GROUP_WARPS = 4
@@ -58,12 +56,3 @@ class GroupShape(BlockShape):
     def shared_words(self) -> int:
         """Room to align the stages, the stages, the trays, then two barriers for each stage."""
         return ATOM_BYTES // 4 + self.stages * (self.stage_words + 2 * BARRIER_WORDS) + self.tray_words
-
-
-class PanelStage(Stage):
-    """X lies in panels of 64 columns, one after the other, each swizzled on its own. Then come the values."""
-
-    def x(self, row: Int, column: Int, down: int = 0, across: int = 0) -> Array:
-        panel, place = (column + across) >> floor_log2(SIDE), (column + across) & (SIDE - 1)
-        offset = panel * (SIDE * SIDE) + swizzle(SIDE, self._shape.itemsize, row + down % BAND, place)
-        return self._x.from_(offset).view("swizzled", self._x.dtype).from_(down // BAND * BAND * SIDE)

@@ -25,7 +25,7 @@ from sdtvm.codegen.tensor_core.shape import BlockShape
 from sdtvm.codegen.tensor_core.store import Store, joined
 from sdtvm.formats.shares import Share
 from sdtvm.ir.emit import Array, Variable, let, loop, record, when
-from sdtvm.ops import RowWise
+from sdtvm.ops.row_wise import RowWise
 from sdtvm.plan import Tiling
 
 

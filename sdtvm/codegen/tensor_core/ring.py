@@ -19,8 +19,8 @@ from sdtvm.codegen.tensor_core.group_shape import (
     GROUP,
     GROUP_WARPS,
     GroupShape,
-    PanelStage,
 )
+from sdtvm.codegen.tensor_core.stage import PanelStage
 from sdtvm.ir.emit import Array, Variable, do, let, when
 from sdtvm.passes import intrinsics
 from sdtvm.plan import LOAD_BYTES, WARP, WARP_LOG2

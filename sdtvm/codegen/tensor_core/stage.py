@@ -10,6 +10,8 @@ from tvm.tirx.layout import ComposeLayout, S, TileLayout
 from sdtvm import ir
 from sdtvm.codegen.tensor_core import ptx
 from sdtvm.codegen.tensor_core.shape import BlockShape
+from sdtvm.formats.swizzled import SIDE
+from sdtvm.formats.windows import BAND
 from sdtvm.ir.emit import Array, Int
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, floor_log2
 
@@ -36,6 +38,15 @@ class Stage:
         offset = swizzle(width, self._shape.itemsize, row + down % _PERIOD, column + across % line)
         swizzled = self._x.from_(offset).view("swizzled", self._x.dtype)
         return swizzled.from_(down // _PERIOD * _PERIOD * width + across // line * line)
+
+
+class PanelStage(Stage):
+    """X lies in panels of 64 columns, one after the other, each swizzled on its own. Then come the values."""
+
+    def x(self, row: Int, column: Int, down: int = 0, across: int = 0) -> Array:
+        panel, place = (column + across) >> floor_log2(SIDE), (column + across) & (SIDE - 1)
+        offset = panel * (SIDE * SIDE) + swizzle(SIDE, self._shape.itemsize, row + down % BAND, place)
+        return self._x.from_(offset).view("swizzled", self._x.dtype).from_(down // BAND * BAND * SIDE)
 
 
 def swizzle(width: int, itemsize: int, row: Int, column: Int) -> Expr:

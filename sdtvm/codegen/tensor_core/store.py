@@ -14,7 +14,7 @@ from sdtvm.formats.shares import Share
 from sdtvm.formats.windows import BAND
 from sdtvm.ir.emit import Array, do, let, loop, when
 from sdtvm.ir.intrinsics import from_lane, sync_warp
-from sdtvm.ops import RowWise
+from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import intrinsics
 from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
 

@@ -1,0 +1,144 @@
+"""A digest of the compiler's sources, which stands for its behaviour only while it runs them unchanged.
+
+A process can depart from the files in two ways. A file may be edited between its import and the digest,
+in either order. Or something that a module defined may be replaced, as a monkeypatch does. An import hook
+notes each module's file and definitions as it is loaded, so that both are seen.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec
+from operator import is_
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_PACKAGE = Path(__file__).parents[1]
+_LAYERS = """
+    plan matrix runtime machine ir formats ops passes codegen task strategy compiler cost_model planning
+""".split()  # noqa: SIM905
+"""All that has a say in a plan or in its code. The strategies' files are keyed one by one."""
+_PREFIXES = tuple(f"sdtvm.{layer}." for layer in _LAYERS)
+
+Stamp = tuple[int, int, int]
+
+_loaded_from: dict[str, Stamp | tuple[()]] = {}
+"""The stamp of each module's file when it was imported. Empty if the file changed meanwhile."""
+_checks: dict[object, Callable[[], bool]] = {}
+
+
+def fingerprint() -> str | None:
+    """Of the compiler's sources and of TVM's build. None unless they are what this process runs."""
+    try:
+        digest, stamps = _sources()
+    except OSError:
+        return None
+    # A module that another hook has loaded has no stamp at all.
+    imported = {name for name in stamps if name in sys.modules}.union(_loaded_from)
+    is_same_text = all(_loaded_from.get(name, ()) == stamps.get(name) for name in imported)
+    return digest if is_same_text and all(check() for check in list(_checks.values())) else None
+
+
+def watch(owner: object, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
+    """From now on there is a fingerprint only while `namespace` holds the very objects that it does now."""
+    names = [name for name in namespace if name not in ("__warningregistry__", "__slotnames__")]
+    values, count = [namespace[name] for name in names], len(names)
+
+    def is_unchanged() -> bool:
+        return all(map(is_, map(namespace.get, names), values)) and (
+            len(namespace) == count or all(map(may_add, set(namespace).difference(names)))
+        )
+
+    _checks[owner] = is_unchanged
+
+
+def watch_module(module: ModuleType) -> None:
+    """Its globals, its classes and its constant tables. A package gains a name for each submodule."""
+    watch(module.__name__, vars(module), may_add=lambda _: True)
+    for name, value in vars(module).items():
+        if isinstance(value, type) and value.__module__ == module.__name__:
+            watch((module.__name__, name), vars(value), may_add=_is_pythons_own)
+        elif type(value) is dict and name.isupper():
+            watch((module.__name__, name), value, may_add=lambda _: False)
+
+
+class Watching:
+    """The import hook."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None = None, _target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if _is_watched(name) else None
+        if spec is None or type(spec.loader) is not SourceFileLoader:
+            return None
+        spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def create_module(self, spec: ModuleSpec) -> None:
+        _loaded_from[self.name] = _stamp(self.path)  # before other threads can see the module
+
+    def exec_module(self, module: ModuleType) -> None:
+        before = _stamp(self.path)
+        super().exec_module(module)
+        _loaded_from[self.name] = before if before == _stamp(self.path) else ()
+        watch_module(module)
+
+
+def _is_watched(module: str) -> bool:
+    return f"{module}.".startswith(_PREFIXES)
+
+
+def _is_pythons_own(name: str) -> bool:
+    """What Python adds to a class when it is first pickled or inspected."""
+    return name in ("__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__")
+
+
+@cache
+def _sources() -> tuple[str, dict[str, Stamp]]:
+    """The digest, and by its module's name the stamp of each file that went into it."""
+    digest, stamps = hashlib.sha256(_tvm_build().encode()), {}
+    for path in sorted(_files()):
+        name = "sdtvm" + path.removeprefix(str(_PACKAGE)).removesuffix(".py").replace(os.sep, ".")
+        stamp = stamps[name.removesuffix(".__init__")] = _stamp(path)
+        with open(path, "rb") as file:
+            digest.update(os.fsencode(name) + hashlib.sha256(file.read()).digest())
+        if stamp != _stamp(path):
+            raise OSError(f"{path} is being edited")
+    return digest.hexdigest(), stamps
+
+
+def _files() -> list[str]:
+    """The modules, and the shipped weights."""
+    modules = filter(os.path.isfile, (f"{_PACKAGE / layer}.py" for layer in _LAYERS))
+    return [*modules] + [
+        os.path.join(folder, name)
+        for layer in _LAYERS
+        for folder, _, names in os.walk(_PACKAGE / layer)
+        for name in names
+        if name.endswith((".py", ".npz")) and not name.startswith(".")
+    ]
+
+
+def _tvm_build() -> str:
+    """Its version, and its libraries' sizes and times, since a build from source keeps the version."""
+    facts: list[object] = []
+    for package in ("tvm", "tvm_ffi"):
+        spec = find_spec(package)
+        folder = Path(spec.origin).parent if spec and spec.origin else None
+        if folder is None or not (libraries := sorted(folder.glob("lib/libtvm*"))):
+            raise FileNotFoundError(f"{package} has no libraries where a wheel has them")
+        facts += sorted(path.name for path in folder.parent.glob(f"apache_{package}-*.dist-info"))
+        facts += [(library.name, *_stamp(str(library))[:2]) for library in libraries]
+    return repr(facts)
+
+
+def _stamp(path: str) -> Stamp:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,47 @@
+"""Results of sdtvm's own code, cached under their inputs and the fingerprint of that code."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from sdtvm.imports.fingerprint import fingerprint
+from sdtvm.storage.cache import ENTRY_MAGIC, Folder, entry_path, read_entry, write_entry
+
+MOST_ENTRIES = {Folder.KEYED: 4096, Folder.OPERATORS: 1024, Folder.PLANS: 1024}
+"""A fuller folder loses its older half. Each release adds entries, and each new pattern adds a plan."""
+
+
+def derived(inputs: Sequence[str | None], make: Callable[[], bytes], folder: Folder) -> bytes:
+    """The cached result, or else `make()`. An input that nothing can stand for is None: no cache then."""
+    known = [part for part in inputs if part is not None]
+    if len(known) < len(inputs) or (code := fingerprint()) is None:
+        return make()
+    if (path := entry_path([code, *known], folder)) is None:
+        return make()
+    if (content := read_entry(path)) is None:
+        content = make()
+        if fingerprint() == code:  # `make` may have imported a file that was edited meanwhile
+            write_entry(path, content, is_quiet=True)
+            _trim(path.parent, MOST_ENTRIES[folder])
+    return content
+
+
+def _trim(folder: Path, most_entries: int) -> None:
+    with suppress(OSError):  # such as a file that another process has just removed
+        names = list(filter(re.compile("[0-9a-f]{64}").fullmatch, os.listdir(folder)))
+        if len(names) > most_entries:
+            by_age = sorted((folder / name for name in names), key=os.path.getmtime)
+            for path in filter(_is_entry, by_age[: len(names) // 2]):
+                path.unlink()
+
+
+def _is_entry(path: Path) -> bool:
+    """SDTVM_CACHE_DIR may name a folder that holds the user's own files too."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(ENTRY_MAGIC)) == ENTRY_MAGIC
