@@ -84,7 +84,7 @@ def call_overhead(target: Target) -> Iterator[Figure]:
         owner = library_class(X)
         assert owner is not None
         x, y = (owner(f.dtype, None).layout(array)[0] for array in (X, Y))
-        *_, launch = f._executable._launches.values()
+        *_, launch = f._executor._prepared.values()
         implementations = (
             (lambda f=f, X=X, Y=Y: f(X, out=Y)),
             (lambda run=launch, x=x, y=y: run(x, y, 1.0, 0.0)),

@@ -25,7 +25,7 @@ from sdtvm.baselines.spgemm_comparison import (
     values_us,
 )
 from sdtvm.cost_model.weights import Weights
-from sdtvm.kernel import kernel_for
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.target import Target
 from sdtvm.task import make_task
 

@@ -18,7 +18,7 @@ from sdtvm.baselines.baseline import Baseline
 from sdtvm.baselines.dense_comparison import checked_time
 from sdtvm.baselines.fixtures import fixture_for
 from sdtvm.baselines.numerics import Numerics
-from sdtvm.kernel import Kernel
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.llm.transcript import Round
 from sdtvm.planning.choice import Choice
 from sdtvm.task import SpgemmTask
@@ -75,7 +75,7 @@ def retime(session: sdtvm.Session, A: Any) -> Retiming:
     target, k, numerics = session.task.target, session.task.k, Numerics()
     task, values = numerics.task(A, k, target)
     plans = session.best, session.of_library().best
-    builds = [[Kernel(task, values, Choice.given(task, plan)) for plan in plans] for _ in range(_BUILDS)]
+    builds = [[kernel_for(task, values, Choice.given(task, plan)) for plan in plans] for _ in range(_BUILDS)]
     fixture = fixture_for(A, numerics, target)
     X, Y, baselines = fixture.operands(k)
     times = [[fixture.time(partial(kernel, X, out=Y)) for kernel in pair] for pair in builds]

@@ -17,7 +17,7 @@ from sdtvm.baselines.dense_comparison import call_of, own_time, require_agreemen
 from sdtvm.baselines.fixtures import SddmmFixture, fixture_for
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.cost_model.weights import Weights
-from sdtvm.kernel import kernel_for
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.target import Target
 
 

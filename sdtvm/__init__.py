@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sdtvm.cost_model.ranking import CostModel
     from sdtvm.io.read import read_matrix
     from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
+    from sdtvm.kernel.loading import load
     from sdtvm.llm.options import LLM
     from sdtvm.measure.builder import LocalBuilder
     from sdtvm.measure.parts import Builder, Runner
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from sdtvm.ops import Operator
     from sdtvm.plan import Plan
     from sdtvm.planning.trials import Database, Trial
-    from sdtvm.runtime.loaded import load
     from sdtvm.runtime.sparse_matrix import SparseMatrix
     from sdtvm.session import Session, Workload, tune_all
 
@@ -90,7 +90,7 @@ _MODULES = {
     "Workload": "session",
     "build": "api",
     "features": "api",
-    "load": "runtime.loaded",
+    "load": "kernel.loading",
     "plans": "api",
     "read_matrix": "io.read",
     "tune": "api",

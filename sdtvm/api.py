@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sdtvm.errors.shortage import on_host
-from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel, kernel_for
+from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import choose

@@ -14,7 +14,7 @@ from typing import Any
 from sdtvm.cost_model.ranking import CostModel
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_path
-from sdtvm.kernel import kernel_for
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.llm.conversation import Conversation
 from sdtvm.llm.options import as_llm
 from sdtvm.measure.builder import LocalBuilder

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -24,11 +24,11 @@ from sdtvm.matrix.origin import Origin
 from sdtvm.matrix.product import Product
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT
-from sdtvm.runtime.executable import MAX_WIDTH
+from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.libraries import demands_determinism
 from sdtvm.runtime.limits import Limits
+from sdtvm.runtime.signature import MAX_SIZE
 from sdtvm.runtime.sparse_matrix import SparseMatrix
-from sdtvm.runtime.spgemm_kernel import require_countable
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,9 @@ class Computation:
 @dataclass(frozen=True, eq=False)
 class Task:
     """An operator, a pattern and a machine. Values play no part in choosing a plan."""
+
+    kind: ClassVar[str] = "row_wise"
+    """Of its kernel."""
 
     operator: Operator
     pattern: Pattern
@@ -127,10 +130,14 @@ class Task:
 class SddmmTask(Task):
     """A dot product of `k` terms for each of the pattern's entries."""
 
+    kind = "sddmm"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpgemmTask(Task):
     """The product of `pattern` and `B`. `mode` is the call to tune for: "whole" or "values"."""
+
+    kind = "spgemm"
 
     B: Pattern
     mode: str = "whole"
@@ -172,7 +179,7 @@ def make_task(
         _refuse_options(op, "spgemm", B=B, mode=mode)
     if op is SDDMM:
         _refuse_options(op, "spmm", epilogue=epilogue)
-    k = op.default_width if k is None else as_count("k", k, least=0, most=MAX_WIDTH)
+    k = op.default_width if k is None else as_count("k", k, least=0, most=MAX_SIZE)
     if op.ranks == (1,) and k != 1:
         raise InputError(f'{op.name} takes one vector, but k={k}; leave k out, or build "spmm"')
     if mode is not None and not (isinstance(mode, str) and mode in ("whole", "values")):

@@ -33,9 +33,7 @@ def test_importing_loads_neither_tvm_nor_torch():
 
 
 def test_the_runtime_imports_no_compiler():
-    program = (
-        "import sys, sdtvm.runtime.kernel, sdtvm.runtime.gpu, sdtvm.formats; print('tvm' in sys.modules)"
-    )
+    program = "import sys, sdtvm.kernel, sdtvm.runtime.gpu, sdtvm.formats; print('tvm' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
 
 

@@ -80,7 +80,7 @@ def no_gpu(monkeypatch):
         return EmulatedGpu() if target.is_gpu else machine.open_device(target, ordinal)
 
     monkeypatch.setattr("sdtvm.machine.target._installed_gpu", lambda _: None)
-    monkeypatch.setattr("sdtvm.kernel.open_device", open_device)
+    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", open_device)
 
 
 @pytest.fixture

@@ -8,13 +8,14 @@ import sdtvm
 from tests.support.processes import ROOT
 
 LAYERS = """
-    errors imports storage plan matrix io testing runtime machine ir formats ops passes codegen task strategy
-    schedules compiler cost_model planning export kernel measure tuning llm baselines report session api
+    errors imports storage plan matrix io testing runtime programs export machine ir formats ops passes
+    codegen task strategy schedules compiler cost_model planning kernel measure tuning llm baselines report
+    session api
     integrations torch cli __main__
 """.split()  # noqa: SIM905
 """Each may import only those before it. The package's own `__init__` names them all, lazily."""
 
-UPWARDS = {("sdtvm/runtime/kernel.py", "integrations")}
+UPWARDS = {("sdtvm/kernel/row_wise.py", "integrations")}
 """`as_linear_operator` imports the solvers' operator when it is called."""
 
 FILES = [
@@ -77,7 +78,7 @@ def test_no_spelling_of_an_import_is_missed(source, layer):
     assert list(layers_of(imported(source))) == [layer]
 
 
-@pytest.mark.parametrize("layer", ["matrix", "runtime", "formats"])
+@pytest.mark.parametrize("layer", ["matrix", "runtime", "programs", "export", "formats"])
 def test_what_needs_no_compiler_imports_none(layer):
     """Nor through an earlier layer, such as `ir`."""
     names = names_in(layer)

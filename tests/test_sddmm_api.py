@@ -83,7 +83,7 @@ def test_misaligned_operands_give_the_same_bits(backend):
     device, rng = kernel._device, np.random.default_rng(0)
     U, V = (rng.uniform(-1, 1, (rows, 32)).astype(np.float32) for rows in A.shape)
     v, e, u = device.upload(V), device.allocate(4 * A.nnz), device.upload(np.insert(U, 0, 0))
-    kernel._executable.run(v.address, e.address, 32, 1.0, 0.0, 0, [u.address + 4])
+    kernel._executor.run("run", [v.address, e.address, 1.0, 0.0, u.address + 4], (32,))
     device.synchronize()
     assert device.download(e, np.float32).tobytes() == kernel(U, V).tobytes()
 
@@ -109,8 +109,8 @@ def test_tuning_leaves_a_record_of_its_own(target, request):
     session = sdtvm.tune("sddmm", A, target=target, k=8, dtype="float16", max_trials=3)
     assert [trial.error for trial in session.trials] == [None] * 3
     options = {"target": target, "k": 8, "dtype": "float16"}
-    assert sdtvm.build("sddmm", A, **options)._choice.record.best.plan == session.best
-    assert sdtvm.build("spmm", A, **options)._choice.record is None
+    assert sdtvm.build("sddmm", A, **options)._side.recipe.choice.record.best.plan == session.best
+    assert sdtvm.build("spmm", A, **options)._side.recipe.choice.record is None
 
 
 def test_the_check_finds_results_in_the_wrong_order(tmp_path):

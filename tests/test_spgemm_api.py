@@ -31,7 +31,7 @@ def test_b_defaults_to_a_and_the_callers_arrays_stay_as_they_were():
         np.testing.assert_array_equal(getattr(given, name), getattr(square(), name))
     given.data[:], given.indices[:] = 7, 0
     assert_product(g(), product_of(square(), square()))
-    assert repr(g).startswith("<sdtvm.SpgemmKernel 12x12 float32 for llvm")
+    assert repr(g).startswith("<sdtvm.SpgemmKernel spgemm 12x12 float32 for llvm")
     with pytest.raises(sdtvm.InputTypeError, match="cannot be copied or pickled"):
         pickle.dumps(g)
 

@@ -1,4 +1,4 @@
-// What exported code needs of a machine. The rules are those of sdtvm/runtime/needs.py.
+// What exported code needs of a machine. The rules are those of sdtvm/export/needs.py.
 #pragma once
 
 #include "device.hpp"

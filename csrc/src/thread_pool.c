@@ -1,7 +1,7 @@
 // Task i is offered to worker i, whose caches may still hold its data. But whoever is free takes a task that
 // has not been begun, so a caller never waits for a worker that has no core, is asleep, or could not start.
 //
-// Python runs this file as LLVM IR, so that it needs no C compiler: after a change, run emit_thread_pool.sh.
+// Python runs this file as LLVM IR, so that it needs no C compiler: after a change, run emit_ir.sh.
 // That IR serves every 64-bit Linux, so use nothing that differs among them: no system call by number, no
 // assembly and no thread-local variable.
 #define _GNU_SOURCE

@@ -22,6 +22,6 @@ def measure(nbytes: int = 1 << 31, device: str = "cuda") -> dict[str, float]:
 
 def moved_bytes(kernel: Kernel, k: int) -> int:
     """The packed arrays and values, X and Y, once each. Only an update of the values reads the value map."""
-    value_map = kernel._executable._value_map
+    value_map = kernel._executor.memory.get("value_map")
     operand_bytes = sum(kernel.shape) * k * kernel.dtype.itemsize
     return kernel.nbytes - (value_map.nbytes if value_map else 0) + operand_bytes

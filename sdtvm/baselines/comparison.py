@@ -20,7 +20,7 @@ from sdtvm.baselines.numerics import Numerics
 from sdtvm.baselines.spgemm_comparison import first_product_us, time_cusparse, time_scipy, values_us
 from sdtvm.errors import DeviceError, Error, Refusal
 from sdtvm.errors.text import duration, times
-from sdtvm.kernel import kernel_for
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.devices import open_device
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.canonical import canonical

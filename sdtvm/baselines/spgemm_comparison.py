@@ -19,11 +19,11 @@ from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
 from sdtvm.baselines.dense_comparison import DIFFERS, poison, require_agreement
 from sdtvm.baselines.fixtures import CpuFixture
 from sdtvm.baselines.numerics import AGREEMENT, COMPARED, largest
-from sdtvm.kernel import kernel_for
+from sdtvm.kernel import SpgemmKernel
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.devices import open_device
 from sdtvm.planning.choice import Choice
 from sdtvm.runtime.sparse_matrix import SparseMatrix
-from sdtvm.runtime.spgemm_kernel import RuntimeSpgemm
 from sdtvm.task import Task, with_matrices
 
 _FIRST_PRODUCTS = 3
@@ -48,7 +48,7 @@ def first_product_us(task: Task, A: csr_array, B: csr_array, choose: Callable[[T
     return statistics.median(microseconds() for _ in range(_FIRST_PRODUCTS))
 
 
-def values_us(kernel: RuntimeSpgemm, C: SparseMatrix) -> float:
+def values_us(kernel: SpgemmKernel, C: SparseMatrix) -> float:
     """Of the values alone, on a GPU. Those that it leaves in C are the timed calls'."""
     return timing.graph_us(partial(kernel, out=C), partial(poison, _arrays(C)[2]))
 

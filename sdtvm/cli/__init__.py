@@ -20,6 +20,7 @@ _COMMANDS: list[Callable[..., None]] = [
     kernels.tune,
     gains.bench,
     kernels.export,
+    kernels.convert,
     gains.report,
     doctor.doctor,
     search.serve,

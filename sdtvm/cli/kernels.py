@@ -1,4 +1,4 @@
-"""From a matrix file to its kernel: inspect, tune and export."""
+"""From a matrix file to its kernel: inspect, tune, export and convert."""
 
 from __future__ import annotations
 
@@ -24,7 +24,9 @@ from sdtvm.cli.options import (
 from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
 from sdtvm.errors import InputError
-from sdtvm.storage.outputs import EXPORT
+from sdtvm.errors.arguments import as_path
+from sdtvm.errors.text import escaped
+from sdtvm.storage.outputs import EXPORT, require_replaceable
 
 
 def inspect(
@@ -109,9 +111,24 @@ def export(
     with working("compiling"):
         kernel = sdtvm.build(**arguments, work_dir=work_dir)
         kernel.export(out, overwrite=overwrite, **{"transpose": True} if transpose else {})
-    facts, choice, size = facts_of(file, kernel._task, kernel.plan), kernel._choice, out.stat().st_size
+    recipe = kernel._recipe("export")
+    facts, choice, size = facts_of(file, recipe.task, kernel.plan), recipe.choice, out.stat().st_size
     show(
         as_json,
         facts | {"tuned": choice.record is not None, "export": str(out), "bytes": size},
         aligned(summary(facts, kernel.plan) | {"it was": choice.origin, "wrote": f"{out}, {size:,} bytes"}),
     )
+
+
+def convert(
+    file: Annotated[Path, typer.Argument(help="An export of any release.")],
+    out: Annotated[Path, typer.Argument(help="The file to write. It may be the same.")],
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Write an export again in the current format, which the C library needs. It takes no GPU."""
+    from sdtvm.export import container
+    from sdtvm.export.files import read_export
+
+    require_replaceable(out := as_path("out", out), EXPORT, overwrite)
+    container.write(out, read_export(as_path("file", file)))
+    print(f"wrote {escaped(str(out))}, in format {container.FORMAT}")

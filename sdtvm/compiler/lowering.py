@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -78,28 +78,6 @@ def _blamed_on(plan: Plan, target: Target) -> Iterator[None]:
         raise
     except Exception as error:  # TVM and a user's strategy raise many kinds
         raise CompileError(f"{plan} did not compile for {target}: {error}") from error
-
-
-@dataclass
-class PlanCode:
-    """Compiles each binary of a plan when it is first needed."""
-
-    func: tirx.PrimFunc
-    strategy: Strategy
-    plan: Plan
-    target: Target
-    products: dict[Variant, Binary] = field(default_factory=dict)
-    _gather: Binary | None = None
-
-    def product(self, variant: Variant) -> Binary:
-        if variant not in self.products:
-            self.products[variant] = compile_plan(self.func, self.strategy, self.plan, self.target, variant)
-        return self.products[variant]
-
-    def gather(self) -> Binary:
-        if self._gather is None:
-            self._gather = compile_elementwise(gather_values(str(self.func.params[2].dtype)), self.target)
-        return self._gather
 
 
 def compile_spgemm(strategy: SpgemmStrategy, plan: Plan, target: Target, dtype: str, name: str) -> Binary:

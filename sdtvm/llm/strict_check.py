@@ -14,10 +14,10 @@ from sdtvm.llm.seals import SealingDevice
 from sdtvm.measure.check import POISON, Case, Checker, WrongAnswer
 from sdtvm.measure.description import check_spec
 from sdtvm.measure.spgemm_check import Reference, SpgemmChecker
+from sdtvm.programs.parts import read_values
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Memory
-from sdtvm.runtime.executable import Executable
-from sdtvm.runtime.spgemm_executable import SpgemmExecutable
+from sdtvm.runtime.executor import Executor
 from sdtvm.task import SpgemmTask, Task
 
 _REPEATS = 3
@@ -43,40 +43,38 @@ class StrictChecker(Checker):
         )
         device.seal(self._operands)
 
-    def check_strictly(self, executable: Executable, build: Build) -> None:
+    def check_strictly(self, executor: Executor, build: Build) -> None:
         """The last case's values stay loaded, as after `check`."""
         integers, spec = self.cases[0], self.spec
         for case in self.cases:
-            self._try_afresh(executable, case)
-        self._try_on_old_results(executable, integers)
+            self._try_afresh(executor, case)
+        self._try_on_old_results(executor, integers)
         if spec.is_sum_product and not build.needs_finite:  # padding that is multiplied gives NaN
             self._redraw(integers.values, whole=True, signed=False)
-            self._try_on_constant(
-                executable, replace(integers, name="positive values and an X of inf"), np.inf
-            )
+            self._try_on_constant(executor, replace(integers, name="positive values and an X of inf"), np.inf)
         if spec.is_sum_product and not (spec.hides_errors or spec.allows_tf32):
             tiny = np.finfo(self.dtype).smallest_subnormal
-            self._try_on_constant(executable, replace(integers, name="an X of denormals"), tiny)
-        self._try_afresh(executable, self.cases[-1])
+            self._try_on_constant(executor, replace(integers, name="an X of denormals"), tiny)
+        self._try_afresh(executor, self.cases[-1])
         if build.is_deterministic:
-            _require_repeats(self.device, self.Y, lambda: self.run(executable, 0))
+            _require_repeats(self.device, self.Y, lambda: self.run(executor, 0))
         self.device.require_constants_unchanged()
 
     def _allocate(self, count: int) -> Memory:
         return self.device.allocate(count * self.dtype.itemsize, self._misalignment)
 
-    def _try_afresh(self, executable: Executable, case: Case) -> None:
+    def _try_afresh(self, executor: Executor, case: Case) -> None:
         for memory in (case.X, case.values):
             self._redraw(memory, case.is_whole, self.spec.is_sum_product)
         self.device.fill(self.Y, POISON)
-        self._try(executable, case)
+        self._try(executor, case)
 
-    def _try_on_old_results(self, executable: Executable, case: Case) -> None:
+    def _try_on_old_results(self, executor: Executor, case: Case) -> None:
         """Y keeps the last result, and as little changes as would be enough for a cache to go stale."""
-        self._try_afresh(executable, case)
+        self._try_afresh(executor, case)
         for name, memory in (("X", case.X), ("A's values", case.values)):
             self._redraw(memory, True, self.spec.is_sum_product)
-            self._try(executable, replace(case, name=f"a further call with new {name}"))
+            self._try(executor, replace(case, name=f"a further call with new {name}"))
         if self._pattern.nnz:
             entry, column = self._random.integers([self._pattern.nnz, self.k])
             element = int(self._pattern.indices[entry]) * self.k + int(column)
@@ -85,23 +83,23 @@ class StrictChecker(Checker):
                 self.device.write(
                     Memory(memory.address + place * size, size), np.full(1, _UNDRAWN, self.dtype)
                 )
-                self._try(executable, replace(case, name=f"a further call with one new element of {name}"))
+                self._try(executor, replace(case, name=f"a further call with one new element of {name}"))
 
-    def _try_on_constant(self, executable: Executable, case: Case, number: float) -> None:
+    def _try_on_constant(self, executor: Executor, case: Case, number: float) -> None:
         self.device.write(case.X, np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype))
         self.device.fill(self.Y, POISON)
-        self._try(executable, case)
+        self._try(executor, case)
         self._redraw(case.X, case.is_whole, signed=True)  # for later checks, which expect integers
 
-    def _try(self, executable: Executable, case: Case) -> None:
+    def _try(self, executor: Executor, case: Case) -> None:
         before = self.device.checksum(self._settle(case).X)
         try:
-            super()._try(executable, case)
+            super()._try(executor, case)
         finally:  # these faults explain a wrong result better than the result does
             self.device.require_in_bounds(self.outputs | {case.X: "X"})
             if self.device.checksum(case.X) != before:
                 raise WrongAnswer("it changes its input X")
-            if executable.read_values().tobytes() != self.device.download(case.values, self.dtype).tobytes():
+            if read_values(executor).tobytes() != self.device.download(case.values, self.dtype).tobytes():
                 raise WrongAnswer("it changes A's values, or its packing does not hold each entry")
 
 
@@ -112,24 +110,24 @@ class StrictSpgemmChecker(SpgemmChecker):
         super().__init__(device, task, helpers)
         self._task, self._operator = task, Reference(task.pattern, task.B, helpers["reference"])
 
-    def check_strictly(self, executable: SpgemmExecutable, build: Build) -> None:
+    def check_strictly(self, executor: Executor, build: Build) -> None:
         try:
-            self._try_afresh(executable, build.is_deterministic)
+            self._try_afresh(executor, build.is_deterministic)
         finally:
             self.device.require_in_bounds(self.outputs)
             self.device.require_constants_unchanged()
 
-    def _try_afresh(self, executable: SpgemmExecutable, is_deterministic: bool) -> None:
+    def _try_afresh(self, executor: Executor, is_deterministic: bool) -> None:
         self._cases.clear()
         self._cases += self._draw_cases(self._task, self._operator)
-        self.check(executable)
+        self.check(executor)
         for case in self._cases:  # C keeps the last result
-            self._load(executable, case)
+            self._load(executor, case)
             for _ in range(2):  # the second call would meet values that the first has changed
-                self.run_values(executable, 0)
+                self.run_values(executor, 0)
                 self._check_entries(case, f"on a further call with {case.name}, ")
         if is_deterministic:
-            _require_repeats(self.device, self._C.values, lambda: self.run_whole(executable, 0))
+            _require_repeats(self.device, self._C.values, lambda: self.run_whole(executor, 0))
 
 
 def require_no_globals(build: Build) -> None:

@@ -26,11 +26,14 @@ from sdtvm.measure.spgemm_check import SpgemmChecker
 from sdtvm.measure.timer import seconds_by_wall_clock, seconds_per_call
 from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
-from sdtvm.runtime.binary import Binary, Variant
+from sdtvm.programs.parts import GATHER, PackedMatrix
+from sdtvm.programs.row_wise import row_wise_program
+from sdtvm.programs.sddmm import sddmm_program
+from sdtvm.programs.spgemm import spgemm_program
+from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.executable import Executable, SddmmExecutable
+from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.packing import Packing
-from sdtvm.runtime.spgemm_executable import SpgemmExecutable
 from sdtvm.runtime.spgemm_packing import SpgemmPacking
 from sdtvm.strategy.loader import StrategyFile, install
 from sdtvm.strategy.reordering import pack_in_order
@@ -75,13 +78,13 @@ class Bench(ABC):
         """The part of `measure` that uses the device."""
         stage = "pack"
         try:
-            executable = self.load(job, packing)
+            executor = self.load(job, packing)
             stage = "check"
             with self._in_bounds():
-                self.checker.check(executable)
+                self.checker.check(executor)
             stage = "measure"
             with self._in_bounds():
-                seconds = self.time(executable, job.cutoff or math.inf)
+                seconds = self.time(executor, job.cutoff or math.inf)
                 self.checker.check_again()
         except Exception as error:
             # After a fault on the GPU the whole context is lost, and only a new process gets another.
@@ -101,24 +104,21 @@ class Bench(ABC):
 
     @abstractmethod
     def load(self, job: Job, packing: Any) -> Any:
-        """The candidate's executable."""
+        """The candidate's executor."""
 
     @abstractmethod
-    def time(self, executable: Any, cutoff: float) -> float: ...
+    def time(self, executor: Any, cutoff: float) -> float: ...
 
 
 @dataclass(frozen=True)
 class _SentCode:
     """The binaries that came with a row-wise candidate."""
 
-    binary: Binary
-    gather_binary: Binary
+    product: Binary
+    gather: Binary
 
-    def product(self, variant: Variant) -> Binary:
-        return self.binary
-
-    def gather(self) -> Binary:
-        return self.gather_binary
+    def __getitem__(self, name: str) -> Binary:
+        return self.gather if name == GATHER else self.product
 
 
 @dataclass
@@ -130,17 +130,17 @@ class RowWiseBench(Bench):
     def pack(self, strategy: Any, plan: Plan) -> Packing:
         return pack_in_order(strategy, self.pattern, plan)
 
-    def load(self, job: Job, packing: Packing) -> Executable:
+    def load(self, job: Job, packing: Packing) -> Executor:
         code, checker = _SentCode(job.binaries[0], self.helpers["gather"]), self.checker
         if checker.spec.needs_row_lengths:
             packing = replace(packing, row_lengths=self.pattern.lengths)
-        if checker.spec.is_sddmm:
-            packing = packing.without_carries()
-        kind = SddmmExecutable if checker.spec.is_sddmm else Executable
-        return kind(self.guards or self.device, packing, code, job.plan.schedule, checker.dtype, checker.k)
+        A = PackedMatrix(packing, job.plan.schedule, checker.dtype, checker.k, self.device.is_gpu)
+        spec = checker.spec
+        program = sddmm_program(A) if spec.is_sddmm else row_wise_program(A, "", [2], spec.operand_names)
+        return Executor(self.guards or self.device, program, code)
 
-    def time(self, executable: Executable, cutoff: float) -> float:
-        return seconds_per_call(self.device, partial(self.checker.run, executable), cutoff)
+    def time(self, executor: Executor, cutoff: float) -> float:
+        return seconds_per_call(self.device, partial(self.checker.run, executor), cutoff)
 
 
 @dataclass
@@ -152,11 +152,13 @@ class SpgemmBench(Bench):
     def pack(self, strategy: Any, plan: Plan) -> SpgemmPacking:
         return strategy.pack(self.task, plan)
 
-    def load(self, job: Job, packing: SpgemmPacking) -> SpgemmExecutable:
+    def load(self, job: Job, packing: SpgemmPacking) -> Executor:
         code = self.helpers | {binary.symbol.removeprefix(STEP_PREFIX): binary for binary in job.binaries}
-        return SpgemmExecutable(self.guards or self.device, packing, code.__getitem__, self.task.dtype)
+        task, entries = self.task, {"a": self.task.pattern.nnz, "b": self.task.B.nnz}
+        program = spgemm_program(packing, task.dtype, self.device.is_gpu, entries, b_follows_a=False)
+        return Executor(self.guards or self.device, program, code)
 
-    def time(self, executable: SpgemmExecutable, cutoff: float) -> float:
+    def time(self, executor: Executor, cutoff: float) -> float:
         if self.task.mode == "values":
-            return seconds_per_call(self.device, partial(self.checker.run_values, executable), cutoff)
-        return seconds_by_wall_clock(self.device, partial(self.checker.run_whole, executable), cutoff)
+            return seconds_per_call(self.device, partial(self.checker.run_values, executor), cutoff)
+        return seconds_by_wall_clock(self.device, partial(self.checker.run_whole, executor), cutoff)

@@ -15,7 +15,7 @@ from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.broadcast import runs_down
 from sdtvm.runtime.device import Device, Memory
-from sdtvm.runtime.executable import Executable
+from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.packing import MAPPED
 
 POISON = 0xFF  # every byte of a NaN
@@ -141,28 +141,28 @@ class Checker:
         self._bound(*addresses, *slack, exact_below if case.is_whole else 0.0, case.alpha, case.beta)
         return case
 
-    def check(self, executable: Executable) -> None:
+    def check(self, executor: Executor) -> None:
         """Raise WrongAnswer unless every case comes out right. The last case's values stay loaded."""
         for case in self.cases:
             self.device.fill(self.Y, POISON)
-            self._try(executable, case)
+            self._try(executor, case)
 
-    def _try(self, executable: Executable, case: Case) -> None:
+    def _try(self, executor: Executor, case: Case) -> None:
         if case.beta:
             unmapped = {"value_map": 0, MAPPED: 0}
             copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
             copy(case.start.address, self.Y.address)
-        executable.update_values(case.values.address, 0)
-        self._run(executable, case, 0)
+        executor.run("update", [case.values.address])
+        self._run(executor, case, 0)
         self._compare(case, case.name)
 
-    def run(self, executable: Executable, stream: int) -> None:
+    def run(self, executor: Executor, stream: int) -> None:
         """Queue the last case again."""
-        self._run(executable, self.cases[-1], stream)
+        self._run(executor, self.cases[-1], stream)
 
-    def _run(self, executable: Executable, case: Case, stream: int) -> None:
-        extras = self._extras_of(case)
-        executable.run(case.X.address, self.Y.address, self.k, case.alpha, case.beta, stream, extras)
+    def _run(self, executor: Executor, case: Case, stream: int) -> None:
+        arguments = case.X.address, self.Y.address, case.alpha, case.beta, *self._extras_of(case)
+        executor.run("run", arguments, (self.k,), stream)
 
     def check_again(self) -> None:
         """Check what `run` left: a kernel must not go wrong by being repeated."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from sdtvm.measure.check import POISON, WrongAnswer
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.device import Device, Launch, Memory
+from sdtvm.runtime.device import BoundLaunch, Device, Memory
 
 BAND_BYTES = 1 << 14  # wider bands catch a write that lands further off, and take longer to read back
 
@@ -66,7 +66,7 @@ class GuardedDevice(Device):
     def read_into(self, array: NDArray, memory: Memory) -> None:
         self._device.read_into(array, memory)
 
-    def bind(self, binary: Binary, *arguments: Any, **named: Any) -> Launch:
+    def bind(self, binary: Binary, *arguments: Any, **named: Any) -> BoundLaunch:
         return self._device.bind(binary, *arguments, **named)
 
     def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from sdtvm.matrix import Pattern
 from sdtvm.measure.check import ALLOWED_EPS, POISON, WrongAnswer
+from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device, Memory
-from sdtvm.runtime.spgemm_executable import CsrMemory, SpgemmExecutable
-from sdtvm.runtime.spgemm_kernel import require_countable
+from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.pool import CsrMemory
 from sdtvm.task import SpgemmTask
 
 _MOST_MARKS = 1 << 27  # over all threads of the reference: a gigabyte
@@ -97,31 +98,31 @@ class SpgemmChecker:
         self.outputs = dict(zip(self._C, ("C.indptr", "C.indices", "C.data"), strict=True))
         self._cases = list(self._draw_cases(task, reference))
 
-    def check(self, executable: SpgemmExecutable) -> None:
+    def check(self, executor: Executor) -> None:
         """Raise WrongAnswer unless both cases come out right. The last case's values stay loaded."""
         for memory in self._C:
             self.device.fill(memory, POISON)
-        self._check_count(executable.count(self._C.indptr, 0))
-        executable.write("columns", self._C, 0)
+        self._check_count(executor.run("count", [self._C.indptr.address]))
+        executor.run("columns", self._C.addresses)
         self._check_entries(None, "after the columns step, ")
         for case in self._cases:
             self.device.fill(self._C.values, POISON)
-            self._load(executable, case)
-            self.run_values(executable, 0)
+            self._load(executor, case)
+            self.run_values(executor, 0)
             self._check_entries(case, f"on {case.name}, ")
 
-    def _load(self, executable: SpgemmExecutable, case: _Case) -> None:
-        executable.update_values("a", case.a.address, 0)
-        executable.update_values("b", case.b.address, 0)
+    def _load(self, executor: Executor, case: _Case) -> None:
+        executor.run("update_a", [case.a.address])
+        executor.run("update_b", [case.b.address])
 
-    def run_values(self, executable: SpgemmExecutable, stream: int) -> None:
-        executable.write("values", self._C, stream)
+    def run_values(self, executor: Executor, stream: int) -> None:
+        executor.run("values", self._C.addresses, stream=stream)
 
-    def run_whole(self, executable: SpgemmExecutable, stream: int) -> None:
+    def run_whole(self, executor: Executor, stream: int) -> None:
         """The whole product, waited for."""
-        executable.count(self._C.indptr, stream)
-        executable.write("columns", self._C, stream)
-        executable.write("values", self._C, stream)
+        executor.run("count", [self._C.indptr.address], stream=stream)
+        executor.run("columns", self._C.addresses, stream=stream)
+        executor.run("values", self._C.addresses, stream=stream)
         self.device.wait(stream)
 
     def check_again(self) -> None:

@@ -7,7 +7,6 @@ import re
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-MAX_GRID_X = 2**31 - 1
 MAX_GRID_Y = 65535
 
 

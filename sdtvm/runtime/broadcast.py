@@ -1,8 +1,6 @@
-"""Broadcasting an epilogue's operand to the result's shape."""
+"""Broadcasting an operand to the result's shape."""
 
 from __future__ import annotations
-
-from functools import lru_cache
 
 from sdtvm.errors import InputError
 
@@ -14,25 +12,15 @@ def runs_down(name: str) -> bool:
     return name.startswith("row_")
 
 
-@lru_cache(maxsize=256)
-def broadcast_strides(name: str, shape: Shape, result: Shape) -> tuple[int, int] | None:
-    """The steps, in elements, from row to row and from column to column. None if the shapes do not match."""
-    if len(shape) > len(result):
-        return None
-    is_by_row = len(shape) == 1 and (len(result) == 1 or runs_down(name))
-    rows, columns = (shape[0], 1) if is_by_row else (1, 1, *shape)[-2:]
+def broadcast_strides(name: str, shape: Shape, result: Shape) -> tuple[int, int]:
+    """The steps, in elements, from row to row and from column to column."""
+    is_by_row = len(result) == 1 or runs_down(name)
+    rows, columns = (shape[0], 1) if is_by_row and len(shape) == 1 else (1, 1, *shape)[-2:]
     height, width = (*result, 1)[:2]
-    if rows not in (1, height) or columns not in (1, width):
-        return None
-    return columns if rows > 1 else 0, int(columns > 1)
-
-
-def require_broadcast(name: str, shape: Shape, result: Shape) -> tuple[int, int]:
-    shape, rows = tuple(shape), result[0]
-    if strides := broadcast_strides(name, shape, result):
-        return strides
-    if len(result) == 1 or runs_down(name):
-        remedy = f"pass one number for each row, of shape ({rows},)"
+    if len(shape) <= len(result) and rows in (1, height) and columns in (1, width):
+        return columns if rows > 1 else 0, int(columns > 1)
+    if is_by_row:
+        remedy = f"pass one number for each row, of shape ({height},)"
     else:
-        remedy = f"pass shape ({result[1]},) for one number a column, or ({rows}, 1) for one a row"
+        remedy = f"pass shape ({width},) for one number a column, or ({height}, 1) for one a row"
     raise InputError(f"{name} of shape {shape} does not broadcast to the result's {result}; {remedy}")

@@ -18,7 +18,7 @@ from sdtvm.errors import DeviceError
 from sdtvm.errors.shortage import no_room
 from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
+from sdtvm.runtime.device import BoundLaunch, Device, Memory, split_parameters
 
 CACHE_LINE = 64
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -81,7 +81,7 @@ class Cpu(Device):
         stream: int,
         shared_bytes: int = 0,
         traffic: float = math.inf,
-    ) -> Launch:
+    ) -> BoundLaunch:
         _, fixed = split_parameters(binary, arguments)
         return cpu_launch.bind(binary, fixed, self.threads, traffic)
 
@@ -106,5 +106,5 @@ class Absent(Cpu):
         stream: int,
         shared_bytes: int = 0,
         traffic: float = math.inf,
-    ) -> Launch:
+    ) -> BoundLaunch:
         raise DeviceError(self.reason)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.device import Launch
+from sdtvm.runtime.device import BoundLaunch, DirectLaunch, address_of
 from sdtvm.runtime.thread_pool import Job, thread_pool
 from sdtvm.runtime.tvm_runtime import INTEGER, REAL, Module, failure
 
@@ -18,27 +18,30 @@ _KEPT_MODULES = 64  # beside those that a kernel uses; each takes five memory ma
 _load = lru_cache(_KEPT_MODULES)(Module)
 
 
-def bind(binary: Binary, fixed: Sequence[float], threads: int, traffic: float) -> Launch:
+def bind(binary: Binary, fixed: Sequence[float], threads: int, traffic: float) -> BoundLaunch:
     """A call of the binary whose last arguments are `fixed`. Threads may share it, and it frees the GIL."""
     kinds = [REAL if code in "fd" else INTEGER for _, code in binary.parameters]
     open_kinds, fixed_kinds = kinds[: len(kinds) - len(fixed)], kinds[len(kinds) - len(fixed) :]
     pack, rest = _layout(open_kinds).pack, _layout(fixed_kinds).pack(*_in_turns(fixed_kinds, fixed))
     pool = thread_pool()
     module = _load(binary.kind, binary.image, binary.symbol, pool.launcher)
-    run, job = pool.run, ctypes.byref(Job(module.caller, module.function, len(kinds), threads, traffic))
+    job = Job(module.caller, module.function, len(kinds), threads, traffic)
+    run, where = pool.run, ctypes.byref(job)
 
     def launch(*leading: float) -> None:
-        if run(job, pack(*_in_turns(open_kinds, leading)) + rest):
-            raise failure()
+        if run(where, pack(*_in_turns(open_kinds, leading)) + rest):
+            _fail()
 
-    def launch_product(x: int, y: int, alpha: float, beta: float) -> None:
-        """The commonest launch, which takes half the time when spelled out."""
-        if run(job, pack(INTEGER, x, INTEGER, y, REAL, alpha, REAL, beta) + rest):
-            raise failure()
+    cells = ctypes.create_string_buffer(pack(*_in_turns(open_kinds, [0] * len(open_kinds))) + rest)
+    codes = "".join("d" if kind == REAL else "q" for kind in open_kinds).encode()
+    direct = DirectLaunch(ctypes.addressof(cells), len(kinds), codes, address_of(run), fail=_fail)
+    direct.job = ctypes.addressof(job)
+    vars(launch).update(direct=direct, keeps_alive=(module, cells))
+    return launch
 
-    chosen: Any = launch_product if open_kinds == [INTEGER, INTEGER, REAL, REAL] else launch
-    chosen.keeps_loaded = module
-    return chosen
+
+def _fail() -> None:
+    raise failure()
 
 
 def _layout(kinds: list[int]) -> struct.Struct:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -14,10 +16,11 @@ from numpy.typing import DTypeLike, NDArray
 from sdtvm.errors import InputError
 from sdtvm.errors.shortage import on_host
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.program import ELEMENT_TRAFFIC
 
-Launch = Callable[..., None]
+BoundLaunch = Callable[..., None]
+"""It may have a DirectLaunch as its attribute `direct`."""
 
-_ELEMENT_TRAFFIC = 32  # bytes, for an element of a helper kernel, which reads a few arrays and writes one
 STATIC_SHARED_BYTES = 48 << 10
 """The shared memory that a block can have on every GPU."""
 DYNAMIC_SHARED_BYTES = 99 << 10
@@ -31,6 +34,25 @@ class Memory:
     address: int
     nbytes: int
     owner: object = None
+
+
+class DirectLaunch(ctypes.Structure):
+    """A bound launch, as compiled code makes it: the Direct of csrc/src/native_call.c."""
+
+    _fields_ = (
+        ("cells", ctypes.c_void_p),
+        ("count", ctypes.c_int64),
+        ("codes", ctypes.c_char_p),
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("run", "launch", "find_context", "job", "function", "context")
+        ),
+        ("fail", ctypes.py_object),
+    )
+
+
+def address_of(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
 
 
 class Device(ABC):
@@ -77,7 +99,7 @@ class Device(ABC):
         stream: int,
         shared_bytes: int = 0,
         traffic: float = math.inf,
-    ) -> Launch:
+    ) -> BoundLaunch:
         """A launch of `grid` (blocks, tiles). Its callers pass the leading parameters not in `arguments`.
 
         `traffic` is roughly the bytes that it moves, by which a CPU decides how many threads share it.
@@ -112,12 +134,12 @@ class Device(ABC):
 
     def bind_elementwise(
         self, binary: Binary, arguments: Mapping[str, float], count: int, stream: int
-    ) -> Launch:
+    ) -> BoundLaunch:
         """A launch of a helper kernel over `count` elements."""
         if count == 0:
             return lambda *_: None
         grid = -(-count // binary.block[0]), 1
-        return self.bind(binary, {**arguments, "count": count}, grid, stream, 0, count * _ELEMENT_TRAFFIC)
+        return self.bind(binary, {**arguments, "count": count}, grid, stream, 0, count * ELEMENT_TRAFFIC)
 
     def upload(self, array: NDArray) -> Memory:
         """The array in this device's memory, for reading only: the CPU does not copy it."""
@@ -125,12 +147,6 @@ class Device(ABC):
         with on_host("copying an array to the device"):
             self.write(memory, np.ascontiguousarray(array))
         return memory
-
-    def write_values(self, memory: Memory, values: NDArray) -> None:
-        """Fill all of `memory`. Values from a file might be too many for it."""
-        if values.nbytes != memory.nbytes:
-            raise ValueError(f"{values.nbytes:,} bytes of values are given for {memory.nbytes:,}")
-        self.write(memory, values)
 
     def download(self, memory: Memory, dtype: DTypeLike) -> NDArray:
         with on_host("copying an array from the device"):

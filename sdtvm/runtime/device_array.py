@@ -9,13 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from sdtvm.runtime.device import Memory
-from sdtvm.runtime.libraries import DLPACK_CUDA
+from sdtvm.runtime.libraries import DLPACK_CUDA, capsule_pointer
 from sdtvm.runtime.pool import Lease
 
 _LEGACY_STREAM, _NO_WAIT = 1, -1  # DLPack's names for the default stream, and for none
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class _TensorHead(ctypes.Structure):
@@ -79,7 +76,7 @@ class DeviceArray:
         if stream != _NO_WAIT:
             self.lease.hand_to(0 if stream in (None, _LEGACY_STREAM) else stream or 0)
         capsule = np.asarray(HostView(self.lease, self.memory, self.dtype)).__dlpack__()
-        head = _TensorHead.from_address(_capsule_pointer(capsule, b"dltensor"))
+        head = _TensorHead.from_address(capsule_pointer(capsule, b"dltensor"))
         head.device_type, head.device_id = self.__dlpack_device__()
         return capsule
 

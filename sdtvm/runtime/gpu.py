@@ -16,17 +16,18 @@ from typing import Any
 from numpy.typing import NDArray
 
 from sdtvm.errors import DeviceError, OutOfMemory
+from sdtvm.errors.remedies import argument
 from sdtvm.runtime.binary import Binary, grid_extents
-from sdtvm.runtime.device import Device, Launch, Memory, split_parameters
+from sdtvm.runtime.device import BoundLaunch, Device, DirectLaunch, Memory, address_of, split_parameters
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.libraries import current_stream, release_caches
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.streams import Streams
 
-_REMEDY = 'or build with target="llvm" to run on the CPU'
+_REMEDY = "or build with " + argument("target", "llvm") + " to run on the CPU"
 _FORKED = (
     "no GPU: CUDA does not work in a process that was forked after its parent had started it; "
-    f'start workers by "spawn", as in DataLoader(multiprocessing_context="spawn"), {_REMEDY}'
+    'start workers by "spawn", as in DataLoader(multiprocessing_context="spawn"), ' + _REMEDY
 )
 
 _CODE_NEEDS = "a kernel's code needs more"
@@ -43,23 +44,23 @@ def open_gpu(ordinal: int) -> Gpu:
         library = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
         raise DeviceError(
-            f"no GPU: the NVIDIA driver is not installed; use a machine with one, {_REMEDY}"
+            "no GPU: the NVIDIA driver is not installed; use a machine with one, " + _REMEDY
         ) from error
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        raise DeviceError(f'a GPU needs the cuda extra: pip install ".[cuda]", {_REMEDY}') from error
+        raise DeviceError('a GPU needs the cuda extra: pip install ".[cuda]", ' + _REMEDY) from error
     try:
         status = _start(driver)
     except RuntimeError as error:  # the bindings find the driver's functions by one that came with CUDA 12
         raise DeviceError(
-            f"the NVIDIA driver is too old ({error}); install driver 580 or later, {_REMEDY}"
+            f"the NVIDIA driver is too old ({error}); install driver 580 or later, " + _REMEDY
         ) from error
     if _is_inherited or status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:  # as when torch started it
         raise DeviceError(_FORKED)
     if status:
         raise DeviceError(
-            f"no GPU: the NVIDIA driver did not start ({status.name}); check nvidia-smi, {_REMEDY}"
+            f"no GPU: the NVIDIA driver did not start ({status.name}); check nvidia-smi, " + _REMEDY
         )
     count = driver.cuDeviceGetCount()[1]
     if ordinal >= count:
@@ -280,7 +281,7 @@ class Gpu(Device):
         stream: int,
         shared_bytes: int = 0,
         traffic: float = math.inf,
-    ) -> Launch:
+    ) -> BoundLaunch:
         """The launch goes through ctypes with everything prepared: the bindings would add microseconds."""
         open_codes, fixed = split_parameters(binary, arguments)
         codes = [code for _, code in binary.parameters]
@@ -310,6 +311,10 @@ class Gpu(Device):
                 if find_current(where) or current.value != own or launch_kernel(*call):
                     self._with_room("a launch needs more", launch_in_context)
 
+        direct = DirectLaunch(ctypes.addressof(cells), len(codes), open_codes.encode(), context=own)
+        direct.job, direct.function = ctypes.addressof(config), call[1]
+        direct.launch, direct.find_context = address_of(launch_kernel), address_of(find_current)
+        vars(launch).update(direct=direct)
         return launch
 
     def _function(self, binary: Binary) -> ctypes.c_void_p:

@@ -22,6 +22,9 @@ from sdtvm.matrix.dtypes import FULL, HALF, dtype_name
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 Shape = tuple[int, ...]
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Library(ABC):
@@ -41,7 +44,7 @@ class Library(ABC):
 
     @abstractmethod
     def address(self, array: Any) -> int | None:
-        """The array's address if the kernel can use it in place. This is on the path of every call."""
+        """The array's address if the kernel can use it in place."""
 
     @abstractmethod
     def gpu_of(self, array: Any) -> int | None:
@@ -74,6 +77,10 @@ class Library(ABC):
 
     def assign(self, array: Any, source: Any) -> None:
         array[...] = source
+
+    def exchange(self, kind: type) -> object:
+        """The capsule of DLPack's C interface, if compiled code may look at this type's arrays through it."""
+        return None
 
     def _is_shortage(self, error: Exception) -> bool:
         return isinstance(error, MemoryError)
@@ -189,6 +196,10 @@ class Torch(Library):
 
     def _empty(self, shape: Shape, like: Any) -> Any:
         return like.new_empty(shape)
+
+    def exchange(self, kind: type) -> object:
+        """A subclass may give its methods other meanings."""
+        return getattr(kind, "__dlpack_c_exchange_api__", None) if kind is self._torch.Tensor else None
 
     def _compact(self, array: Any) -> Any:
         return array.detach().resolve_neg().clone(memory_format=self._torch.contiguous_format)

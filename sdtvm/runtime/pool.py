@@ -8,11 +8,21 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from sdtvm.runtime.device import Device
-from sdtvm.runtime.spgemm_executable import CsrMemory
+from sdtvm.runtime.device import Device, Memory
 
 _MOST_STREAMS = 4  # that have a spare; bounds the memory of a caller whose streams never repeat
+
+
+class CsrMemory(NamedTuple):
+    indptr: Memory
+    indices: Memory
+    values: Memory
+
+    @property
+    def addresses(self) -> tuple[int, int, int]:
+        return self.indptr.address, self.indices.address, self.values.address
 
 
 class Pool:

@@ -1,5 +1,5 @@
-; Generated from csrc/src/thread_pool.c by csrc/emit_thread_pool.sh. Do not edit.
-; sha256 d824b53f06ab7ba060aa25928506a411870e6d3e9c8eb4a290dd6e0a01886961
+; Generated from csrc/src/thread_pool.c by csrc/emit_ir.sh. Do not edit.
+; sha256 8311a320af26e88b2171123ebaff24b4d4df85f8b7147dfc331272231939df18
 
 %struct.anon = type { i64, i32, i64, %struct.sdtvm_task_group, ptr, ptr, %union.anon, i32, [36 x i8], i32, i8, %union.sem_t, [24 x i8], [1024 x %struct.Worker] }
 %struct.sdtvm_task_group = type { ptr, i32 }

@@ -57,7 +57,7 @@ def place(backend, request, monkeypatch):
         device = Cpu() if backend.target == "llvm" else open_gpu(0)
         return Place(request.getfixturevalue("library"), device)
     gpu = FakeGpu(request.getfixturevalue("fake_driver"))
-    monkeypatch.setattr("sdtvm.runtime.needs.open_gpu", lambda _: gpu)
+    monkeypatch.setattr("sdtvm.export.needs.open_gpu", lambda _: gpu)
     return Place(gpu.library, gpu)
 
 

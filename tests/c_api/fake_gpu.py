@@ -6,7 +6,7 @@ import traceback
 from ctypes import CFUNCTYPE, POINTER, c_int, c_uint, c_uint64, c_void_p
 from typing import NamedTuple
 
-from sdtvm.runtime import container
+from sdtvm.export import container
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.gpu import Gpu
 from sdtvm.runtime.limits import HOPPER
@@ -59,7 +59,7 @@ class FakeGpu(EmulatedGpu):
 
     def learn(self, path):
         """The emulator needs the source of each image that the library may load."""
-        manifest = container.read(path)
+        manifest = container.read(path).manifest
         for side in manifest.get("sides", [manifest]):
             for name, image in (*side["images"].items(), *side["ptx"].items()):
                 self._binaries.append(Binary.of(side["code"][name], image.tobytes()))

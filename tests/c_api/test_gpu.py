@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.runtime import container
+from sdtvm.export import container
 from sdtvm.testing.awkward import even, mixed
 from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.c_api.binding import CPU, Failure
@@ -79,7 +79,7 @@ def test_an_earlier_gpus_export_runs_from_its_ptx(backend, place, load, path):
 )
 def test_which_gpu_takes_which_code(place, load, path, arch, gpu, outcome):
     sdtvm.build("spmv", even(), target="cuda -arch=sm_75").export(path)
-    manifest = container.read(path)
+    manifest = container.read(path).manifest
     manifest["sides"][0]["needs"].update(arch=arch, shared_bytes=2048)
     container.write(path, manifest)
     place.device.become(*gpu)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.runtime import container
+from sdtvm.export import container
 from sdtvm.testing.awkward import even
 from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.c_api.binding import CUDA, Failure, Kernel, extents
@@ -39,7 +39,7 @@ def rewritten(backend, path):
 
     def rewritten(change):
         backend.build("spmv", even()).export(path)
-        manifest = container.read(path)
+        manifest = container.read(path).manifest
         change(manifest["sides"][0])
         container.write(path, manifest)
         return path

@@ -69,7 +69,7 @@ def test_cuda_source_needs_no_headers_and_leaves_tvms_hook_alone():
     assert "#include" not in f.source
     assert "*(float4*)(own_X" in f.source
     assert tvm_ffi.get_global_func("tvm_callback_cuda_compile").same_as(hook)
-    binary = f._executable.code.product(f._executable.variant(8))
+    binary = f._executor.binaries["width_8_vector_4"]
     assert Binary.from_bytes(binary.to_bytes()) == binary
 
 

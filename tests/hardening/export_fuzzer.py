@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 import sdtvm
-from sdtvm.runtime import needs
+from sdtvm.export import container, needs
+from sdtvm.export.files import read_export
 from tests.support.emulator import ModelGpu
 from tests.support.fuzzing import DELETED, NUMBERS, OTHERS, TOO_DEEP, spliced, trails, with_part
 
@@ -33,23 +34,23 @@ def opened(content):
     return manifest, content[end + -end % 64 :]
 
 
-def sealed(text, arrays):
+def sealed(text, arrays, version):
     body = text + bytes(-(32 + len(text)) % 64) + arrays
     checked = struct.pack("<QQ", len(text), 32 + len(body)) + body
-    return b"sdtvm\r\n\x1a" + struct.pack("<II", 1, zlib.crc32(checked)) + checked
+    return b"sdtvm\r\n\x1a" + struct.pack("<II", version, zlib.crc32(checked)) + checked
 
 
 def result_of(kernel, sound):
     """Of a call that suits the sound manifest."""
     if sound["kind"] == "spgemm":
         return kernel().to_scipy().toarray()
-    side = sound["sides"][0]
-    rows, cols = side["packing"]["shape"]
-    U, X = (np.ones((count, side["k"]), side["dtype"]) for count in (rows, cols))
+    program = sound["sides"][0]["program"]
+    U, X = (np.ones((count, program["tuned_width"]), program["dtype"]) for count in program["shape"])
     if sound["kind"] == "sddmm":
         return kernel(U, X)
-    X = X if 2 in sound["ranks"] else X[:, 0]
-    return kernel(X, **dict.fromkeys(sound["operands"], X[0]))
+    first, *others = program["entries"]["run"]["signature"]["parameters"]
+    X = X if len(first["shapes"][-1]) == 2 else X[:, 0]
+    return kernel(X, **{own["name"]: X[0] for own in others if own["role"] == "broadcast"})
 
 
 def mutants(sound, count, rng):
@@ -64,6 +65,10 @@ def mutants(sound, count, rng):
         is_mistyped = type(part) is not type(reduce(getitem, trail, sound))
         may_be_absent = isinstance(trail[-1], int) or trail[-1] in OPTIONAL
         is_lie = may_be_absent and (part is None or part is DELETED)
+        if (
+            "program" in trail
+        ):  # a number or a name is an expression too, and most names are the program's own
+            is_lie = type(part) in (int, str) or part is None or part is DELETED
         yield json.dumps(with_part(sound, trail, part)).encode(), is_mistyped and not is_lie
 
 
@@ -72,15 +77,16 @@ def main(count, *paths):
     outcomes = Counter()
     for path in map(Path, paths):
         (sound, arrays), rng = opened(path.read_bytes()), random.Random(path.name)
+        version, current = container.read(path).format, read_export(path)
         is_cpu = path.name.startswith("cpu")
-        expected = result_of(sdtvm.load(path), sound) if is_cpu else None
+        expected = result_of(sdtvm.load(path), current) if is_cpu else None
         for text, is_safe in mutants(sound, int(count), rng):
-            path.write_bytes(sealed(text, arrays))  # so it is there to see after a crash
+            path.write_bytes(sealed(text, arrays, version))  # so it is there to see after a crash
             try:
                 kernel = sdtvm.load(path)
                 outcomes["loaded"] += bool(repr(kernel))
                 if is_cpu and is_safe:
-                    assert np.array_equal(result_of(kernel, sound), expected), path
+                    assert np.array_equal(result_of(kernel, current), expected), path
                     outcomes["called"] += 1
             except sdtvm.Error:
                 outcomes["refused"] += 1

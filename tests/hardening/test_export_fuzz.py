@@ -8,16 +8,20 @@ import subprocess
 import pytest
 
 import sdtvm
-from sdtvm.runtime import container
+from sdtvm.export import container
+from sdtvm.export.files import read_export
 from sdtvm.testing.awkward import even
 from tests.support.effort import effort
 from tests.support.processes import ROOT, python
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
-def test_a_changed_manifest_loads_or_is_refused(tmp_path):
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_a_changed_manifest_loads_or_is_refused(tmp_path, is_converted):
     for sample in (ROOT / "tests" / "stored" / "format_1").glob("*.xz"):
-        (tmp_path / sample.stem).write_bytes(lzma.decompress(sample.read_bytes()))
+        (path := tmp_path / sample.stem).write_bytes(lzma.decompress(sample.read_bytes()))
+        if is_converted:
+            container.write(path, read_export(path))
     arguments = "tests.hardening.export_fuzzer", effort(150, 10_000), *sorted(tmp_path.iterdir())
     with python("-X", "faulthandler", "-m", *arguments, stdout=subprocess.PIPE) as fuzzer:
         report = fuzzer.communicate()[0]
@@ -30,8 +34,8 @@ def test_a_changed_manifest_loads_or_is_refused(tmp_path):
 def test_more_values_than_places_are_refused(tmp_path, op):
     """They would be written past the end of their memory."""
     sdtvm.build(op, even()[:97], target="llvm").export(path := tmp_path / "kernel.sdtvm")
-    manifest = container.read(path)
-    holder, name = (manifest["values"], "a") if op == "spgemm" else (manifest["sides"][0], "values")
+    manifest = container.read(path).manifest
+    holder, name = manifest["sides"][0]["values"], "a_values" if op == "spgemm" else "values"
     holder[name] = holder[name].repeat(2)
     container.write(path, manifest)
     with pytest.raises(sdtvm.InputError, match=r"is damaged.*bytes of values"):

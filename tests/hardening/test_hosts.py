@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import threading
 from functools import cache
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -57,19 +58,21 @@ def in_fork(work):
 def test_a_fork_while_another_thread_is_in_a_call():
     f = sdtvm.build("spmm", A, target="llvm", k=8, plan=three_parts())
     f(X, values=A.data)
-    gather, has_entered, may_leave = f._executable._gather, threading.Event(), threading.Event()
+    has_entered, may_leave = threading.Event(), threading.Event()
 
-    def dawdle(*arguments):
-        f._executable._gather = gather
+    def dawdle(name):
+        f._executor.binaries = binaries
         has_entered.set()
         may_leave.wait()
-        gather(*arguments)
+        return binaries[name]
 
-    f._executable._gather = dawdle
+    # A call that is being prepared holds the executor's lock.
+    binaries, f._executor.binaries = f._executor.binaries, MagicMock(__getitem__=lambda _, name: dawdle(name))
+    f._executor._prepared.clear()
     threading.Thread(target=f, args=[X], kwargs={"values": A.data}).start()
     has_entered.wait()
     try:
-        in_fork(lambda: assert_same(f(X, values=A.data), reference(A, X)))
+        in_fork(lambda: assert_same(f(X[:, :3], values=A.data), reference(A, X[:, :3])))
     finally:
         may_leave.set()
 

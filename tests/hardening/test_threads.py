@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.programs.parts import read_values
 from sdtvm.testing.awkward import even, mixed, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference, sampled
@@ -75,20 +76,20 @@ def test_the_transpose_is_built_once(backend, together):
 
 def test_updates_through_a_kernel_and_its_transpose_take_turns():
     f, ones = sdtvm.build("spmv", A, target="llvm"), np.ones(A.nnz, np.float32)
-    rival, transposed = threading.Thread(target=f.T.update_values, args=[2 * ones]), f.T._executable
-    update = transposed.update_values
+    rival, transposed = threading.Thread(target=f.T.update_values, args=[2 * ones]), f.T._executor
+    update = transposed.run
 
-    def let_the_rival_in(*arguments):
-        transposed.update_values = update
-        update(*arguments)
+    def let_the_rival_in(*arguments, **named):
+        transposed.run = update
+        update(*arguments, **named)
         rival.start()
         rival.join(0.2)
         assert rival.is_alive()
 
-    transposed.update_values = let_the_rival_in
+    transposed.run = let_the_rival_in
     f.update_values(ones)
     rival.join()
-    assert_same(f._executable.read_values(), 2.0 * ones)
+    assert_same(read_values(f._executor), 2.0 * ones)
 
 
 def test_sddmm_and_spgemm(backend, together):

@@ -126,7 +126,7 @@ def test_spmm_reads_past_two_to_the_31_elements(monkeypatch, tmp_path, any_paddi
     """The rows of X that no entry names are never touched, and so take neither memory nor disk."""
     backend, (far, k) = BACKENDS[where].activate(monkeypatch), TALL
     if backend.is_emulated:
-        monkeypatch.setattr("sdtvm.kernel.open_device", lambda *_: EmulatedGpu(ordinal=None))
+        monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
     near, plan, options = case(name, backend.target)
     A, dtype = in_far_corner(near, far)[far:], np.dtype(options["dtype"])
     X = np.memmap(tmp_path / "sparse_file", dtype, "w+", shape=(A.shape[1], k))

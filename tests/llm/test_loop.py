@@ -246,7 +246,9 @@ def test_a_winner_that_is_not_as_it_was_checked_gives_way_to_the_library(won, mo
     with pytest.warns(UserWarning, match="no longer gives the code that was checked") as caught:
         kernels = builds()
     assert len(caught) == 3
-    assert {(kernel.plan.strategy, kernel._choice.origin) for kernel in kernels} == {("slow", "tuned")}
+    assert {(kernel.plan.strategy, kernel._side.recipe.choice.origin) for kernel in kernels} == {
+        ("slow", "tuned")
+    }
 
     forget()
     shutil.rmtree(cache / "accepted")

@@ -88,11 +88,11 @@ def test_a_sound_plan_passes_on_awkward_pairs(backend, open_bench, mode):
 def test_a_result_that_goes_wrong_when_repeated_is_caught(open_bench):
     (task, bench), plan = open_bench(*uneven_pair()), small_plan()
     strategy = find(plan.strategy)
-    executable = bench.load(Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
-    bench.checker.check(executable)
+    executor = bench.load(Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
+    bench.checker.check(executor)
     bench.checker.check_again()
-    executable.write_merged_values("a", np.zeros(task.product.A.pattern.nnz, np.float32))
-    bench.checker.run_whole(executable, 0)
+    executor.write("a_values", np.zeros(task.product.A.pattern.nnz, np.float32))
+    bench.checker.run_whole(executor, 0)
     with pytest.raises(WrongAnswer, match="on repeated calls"):
         bench.checker.check_again()
 

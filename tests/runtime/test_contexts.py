@@ -1,4 +1,4 @@
-"""Two GPUs on a stand-in for the driver, which notes the context of every call."""
+"""Contexts, streams and memory of the second of two GPUs, on a stand-in for the driver."""
 
 import gc
 import sys
@@ -8,54 +8,10 @@ import pytest
 
 from sdtvm.errors import DeviceError, OutOfMemory
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.gpu import Gpu
+from tests.support.driver import Machine, bindings
 
-bindings = pytest.importorskip("cuda.bindings.driver")
-
-OK, SIDE_STREAM = bindings.CUresult.CUDA_SUCCESS, 16
+SIDE_STREAM = 16
 BINARY = Binary("cubin", b"code", "main", (("x", "Q"),), "")
-
-
-class Machine:
-    """`driver` stands in for the bindings, and `library` for libcuda. GPU n has the context 100 + n."""
-
-    def __init__(self):
-        self.stack, self.calls, self.stream_id, self.is_busy, self.failures = [100], [], 1, False, {}
-        self.driver, self.library = Calls(self, is_bindings=True), Calls(self, is_bindings=False)
-        self.gpu = Gpu(self.driver, self.library, 1)
-        self.calls.clear()
-
-    def answer(self, name, *arguments):
-        match name:
-            case "cuCtxPushCurrent":
-                return self.stack.append(int(arguments[0]))
-            case "cuCtxPopCurrent":
-                return self.stack.pop()
-            case "cuCtxGetCurrent":
-                return setattr(arguments[0]._obj, "value", self.stack[-1])
-            case "cuDevicePrimaryCtxRetain":
-                return 100 + arguments[0]
-            case "cuDeviceGet":
-                return arguments[0]
-            case "cuDeviceGetName":
-                return b"GPU"
-            case "cuStreamGetId":
-                arguments[1]._obj.value = self.stream_id
-        self.calls.append((name, self.stack[-1]))
-        return 12080
-
-
-class Calls:
-    def __init__(self, machine, is_bindings):
-        self._machine, self._is_bindings = machine, is_bindings
-
-    def __getattr__(self, name):
-        def call(*arguments):
-            value, machine = self._machine.answer(name, *arguments), self._machine
-            status = machine.failures[name].pop() if machine.failures.get(name) else OK
-            return (status, value) if self._is_bindings else int(name == "cuEventQuery" and machine.is_busy)
-
-        return call if name.startswith("cu") else getattr(bindings, name)
 
 
 @pytest.fixture

@@ -190,7 +190,7 @@ def test_streams_that_come_and_go_leave_no_scratch_memory(f, cupy):
         with cupy.cuda.Stream() as stream:
             assert_same(f(given).get(), PRODUCT)
         stream.synchronize()
-    assert len({queue for queue, _ in f._executable._scratch._current}) <= 16
+    assert len(f._executor._queues) <= 16
 
 
 @pytest.mark.parametrize("role", ["X", "values", "update"])

@@ -5,6 +5,7 @@ import pytest
 
 import sdtvm
 from sdtvm.testing.awkward import mixed, whole_numbers
+from tests.support.arrays import KINDS, Kind
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
@@ -15,48 +16,13 @@ A = mixed()
 X = operand(A, 8)
 PRODUCT = reference(A, X)
 
-KINDS = [
-    ("cpu", "numpy"),
-    ("cpu", "torch"),
-    ("emulated", "numpy"),
-    ("emulated", "torch"),
-    ("emulated", "in place"),
-    ("real_gpu", "numpy"),
-    ("real_gpu", "torch"),
-    ("real_gpu", "torch cuda"),
-    ("real_gpu", "cupy"),
-]
-
-
-class Kind:
-    """A kernel, and the conversions to and from one kind of array."""
-
-    def __init__(self, kernel, library):
-        self.f = kernel
-        if library.startswith("torch"):
-            torch = pytest.importorskip("torch")
-            self.new = lambda array: torch.tensor(array, device="cuda" if "cuda" in library else "cpu")
-            self.host = lambda tensor: tensor.cpu().numpy()
-        elif library == "cupy":
-            cupy = pytest.importorskip("cupy")
-            self.new, self.host = cupy.array, cupy.asnumpy
-        else:
-            self.new, self.host = np.array, np.asarray
-
-    def misaligned(self, array):
-        """Contiguous, but one element past an aligned address."""
-        return self.new(np.concatenate([array.ravel()[:1], array.ravel()]))[1:].reshape(array.shape)
-
-    def strided(self, array):
-        return self.new(np.repeat(array, 2, axis=-1))[..., ::2]
-
 
 @pytest.fixture(params=KINDS, ids="-".join)
 def kind(request, monkeypatch):
     name, library = request.param
     backend = BACKENDS[name].activate(monkeypatch)
     if library == "in place":
-        monkeypatch.setattr("sdtvm.kernel.open_device", lambda *_: EmulatedGpu(ordinal=None))
+        monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
     return Kind(backend.build("spmm", A, k=8, plan=three_parts()), library)
 
 

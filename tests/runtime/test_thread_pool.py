@@ -126,10 +126,11 @@ def test_a_call_does_not_wait_for_workers_that_get_no_core(tmp_path):
     assert sorted(subprocess.check_output(tmp_path / "program", text=True, timeout=60)) == list("0123")
 
 
-def test_the_ir_was_made_from_the_present_source():
-    source = b"".join((ROOT / f"csrc/src/thread_pool.{kind}").read_bytes() for kind in "hc")
-    ir = (ROOT / "sdtvm/runtime/thread_pool.ll").read_text()
-    assert hashlib.sha256(source).hexdigest() in ir, "run csrc/emit_thread_pool.sh"
+@pytest.mark.parametrize("name", ["thread_pool", "native_call"])
+def test_the_ir_was_made_from_the_present_source(name):
+    source = b"".join(path.read_bytes() for path in sorted((ROOT / "csrc/src").glob(f"{name}.[ch]")))
+    ir = (ROOT / f"sdtvm/runtime/{name}.ll").read_text()
+    assert hashlib.sha256(source).hexdigest() in ir, "run csrc/emit_ir.sh"
 
 
 @pytest.mark.parametrize(("quota", "threads"), [("250000 100000", 3), ("max 100000", 64)])

@@ -3,17 +3,20 @@
 import json
 import platform
 import shutil
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.export import container, needs
 from sdtvm.planning import stored
-from sdtvm.runtime import container, needs
 from tests.stored.samples import FOLDERS, TARGETS, TASKS, matrix, on_one_processor, unpacked, workloads
+from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.emulator import ModelGpu
 from tests.support.matrices import factors, operand
+from tests.support.processes import python
 from tests.support.products import assert_product, product_of
 
 pytestmark = [
@@ -38,6 +41,16 @@ def load(folder, backend, monkeypatch, tmp_path):
 
 def test_the_current_formats_have_samples():
     assert len(FOLDERS) >= max(container.FORMAT, stored.FORMAT)
+
+
+def test_the_command_converts_an_export_in_place_with_no_gpu(folder, tmp_path):
+    path = unpacked(folder, BACKENDS["emulated"], "spmv", tmp_path)
+    with python("-m", "sdtvm", "convert", path, path) as command:
+        assert command.wait() == 0
+    assert container.read(path).format == container.FORMAT
+    with patch.object(needs, "open_gpu", lambda _: ModelGpu()):
+        f, x = sdtvm.load(path), operand(A, None, np.float64)
+    assert_same(f.T(x), reference(A.T, x), np.float64)
 
 
 def test_a_product_and_its_transpose(load):
@@ -70,7 +83,7 @@ def test_each_task_finds_its_record(folder, cache):
     }
     with on_one_processor():
         kernels = [sdtvm.build(op, A, target=TARGETS["cpu"], **options) for op, options in TASKS.values()]
-    assert all(kernel._choice.record for kernel in kernels)
+    assert all(kernel._side.recipe.choice.record for kernel in kernels)
     assert {kernel.plan.to_json() for kernel in kernels} == kept
 
 

@@ -22,7 +22,7 @@ class Backend:
         if self.is_emulated:
             from tests.support.emulator import EmulatedGpu
 
-            monkeypatch.setattr("sdtvm.kernel.open_device", lambda *_: EmulatedGpu())
+            monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu())
         elif self.target == "cuda" and not has_gpu():
             pytest.skip("needs a GPU")
         return self

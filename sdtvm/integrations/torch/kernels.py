@@ -16,7 +16,7 @@ from torch import Tensor
 
 from sdtvm.api import tune
 from sdtvm.errors import InputError
-from sdtvm.kernel import kernel_for
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.matrix import Indices, Matrix, Pattern, transpose
 from sdtvm.matrix.dtypes import value_dtype
 from sdtvm.matrix.grouping import expand

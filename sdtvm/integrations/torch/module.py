@@ -25,12 +25,12 @@ from sdtvm.integrations.torch.operands import (
     working_dtype,
 )
 from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
+from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix import Matrix
 from sdtvm.matrix.dtypes import is_whole
 from sdtvm.matrix.dtypes import working_dtype as host_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
-from sdtvm.runtime.new_values import is_sparse
 from sdtvm.task import matrix_of
 
 

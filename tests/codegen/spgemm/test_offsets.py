@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from sdtvm import kernel
 from sdtvm.compiler.lowering import compile_spgemm_helper
+from sdtvm.kernel import recipe
 from sdtvm.machine.target import as_target
 from sdtvm.runtime.spgemm_packing import TILE_ROWS, tile_count
 
@@ -12,7 +12,7 @@ from sdtvm.runtime.spgemm_packing import TILE_ROWS, tile_count
 def scan(backend, counts):
     """The row pointers and the total."""
     target, tiles = as_target(backend.target), tile_count(len(counts))
-    device = kernel.open_device(target, 0)
+    device = recipe.open_device(target, 0)
     indptr = device.upload(np.hstack([-1, counts]).astype(np.int32))
     tile_sums, total = device.allocate(8 * tiles), device.allocate(8)
     arguments = {"tile_sums": tile_sums.address, "total": total.address, "rows": len(counts), "tiles": tiles}

@@ -12,10 +12,10 @@ import pytest
 from tvm import tirx
 from tvm.ir import IRModule
 
-from sdtvm import kernel
 from sdtvm.codegen.backend import compile_module
 from sdtvm.codegen.tensor_core import ptx
 from sdtvm.ir.emit import Array, do, on_grid, record
+from sdtvm.kernel import recipe
 from sdtvm.machine.target import as_target
 from sdtvm.passes.intrinsics import barrier
 from sdtvm.testing.awkward import whole_numbers
@@ -45,7 +45,7 @@ def run_warp(backend, write, *arrays):
     target = as_target(backend.target)
     func = tirx.PrimFunc([argument.buffer for argument in arguments], record(body))
     device, binary = (
-        kernel.open_device(target, 0),
+        recipe.open_device(target, 0),
         compile_module(IRModule({"main": func}), "one_warp", target),
     )
     memories = [device.upload(array) for array in arrays]

@@ -60,7 +60,7 @@ def test_any_shape_means_what_csr_means(backend, monkeypatch, dtype, k, plan):
 @pytest.fixture
 def in_place(emulated, monkeypatch):
     """The emulator, reading operands where they lie."""
-    monkeypatch.setattr("sdtvm.kernel.open_device", lambda *_: EmulatedGpu(ordinal=None))
+    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
     return emulated
 
 

@@ -86,7 +86,9 @@ def test_trials_tune_both_directions_once(device, cache, monkeypatch):
     monkeypatch.delattr(kernels, "tune")
     for other in [copy.deepcopy(adj), SparseMM(GRAPH).to(device)]:
         other(X).sum().backward()
-        assert [widths[K]._choice.origin for widths in other._kernels.built.values()] == ["tuned"] * 2
+        assert [widths[K]._side.recipe.choice.origin for widths in other._kernels.built.values()] == [
+            "tuned"
+        ] * 2
 
 
 def test_a_graph_keeps_the_kernels_alive_and_then_frees_them(device):

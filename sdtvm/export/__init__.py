@@ -1,0 +1,1 @@
+"""The file of an export: a Program, serialised. Nothing here needs a compiler."""

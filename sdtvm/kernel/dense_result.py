@@ -1,0 +1,67 @@
+"""What the kernels share that compute `alpha * product + beta * out` from one matrix and dense arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from sdtvm.errors import InputError, InputTypeError
+from sdtvm.kernel.base import BaseKernel, Side
+from sdtvm.programs.parts import entry_count
+from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.signature import Shapes
+
+
+class DenseResultKernel(BaseKernel):
+    def __init__(self, side: Side) -> None:
+        super().__init__(side)
+        self.nnz, self._new_values = entry_count(self._program), side.new_values["values"]
+        self._native = self._caller.native["run"]
+
+    def update_values(self, values: Any) -> None:
+        """Replace A's values. The pattern and all addresses stay.
+
+        `values` is a sparse matrix of A's pattern in any order, or an array in the caller's entry order.
+        An array on the GPU is read on the caller's stream. Anything else waits for the GPU to be idle.
+        """
+        self._update(values, [self._executor])
+
+    def rebind(self, A: Any) -> Self:
+        """A kernel for a matrix of any shape, with this one's plan and options. Nothing is compiled."""
+        return self._rebound(A)
+
+    def _update(self, values: Any, executors: Iterable[Executor]) -> None:
+        operand = self._caller.take("update", self._new_values.for_update("values", values))
+        with self._caller.reading(*operand) as (address, stream):
+            for executor in executors:
+                executor.run("update", [address], stream=stream)
+
+    def _call(self, arrays: Mapping[str, Any], out: Any, alpha: object, beta: object, values: Any) -> Any:
+        """`arrays` are in the order of the signature, where `out` and the scalars follow the first."""
+        if type(alpha) is not float or type(beta) is not float:
+            alpha, beta = _real("alpha", alpha), _real("beta", beta)
+        if out is None and beta:
+            raise InputError(f"beta={beta} scales the old contents of out, but no out was given; pass out=")
+        entry = "run" if values is None else "run_with_values"
+        if values is not None:
+            arrays = {**arrays, "values": self._new_values.for_call(values)}
+        first, *others = arrays.values()
+        if (result := self._caller.native[entry].run(first, out, alpha, beta, *others)) is not None:
+            return result
+        return self._caller.call(entry, arrays, out, {"alpha": alpha, "beta": beta}, self._advise)
+
+    def _advise(self, name: str, shapes: Shapes) -> str | None:
+        """A remedy for an input's wrong shape that is apter than its parameter's, if there is one."""
+        return None
+
+
+def _real(name: str, number: object) -> float:
+    if not isinstance(number, Real | np.bool_):
+        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
+    try:
+        return float(number)
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float; pass a smaller number") from None

@@ -1,0 +1,116 @@
+"""Building a kernel for a task, and what the kernel keeps of that to explain, rebind and export itself."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from sdtvm.compiler.binaries import PlanBinaries
+from sdtvm.compiler.packing import pack_program, packed_values, tuned_binaries
+from sdtvm.errors import InputTypeError, Refusal
+from sdtvm.errors.shortage import on_host
+from sdtvm.export.container import Manifest
+from sdtvm.kernel import FACES
+from sdtvm.kernel.base import Side
+from sdtvm.kernel.new_values import NewValues
+from sdtvm.machine.devices import open_device
+from sdtvm.matrix import Pattern, transpose
+from sdtvm.matrix.entry_order import EntryOrder
+from sdtvm.plan import Plan
+from sdtvm.planning.choice import Choice, choose
+from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.program import Program
+from sdtvm.task import SpgemmTask, Task, with_matrices
+
+_REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
+
+
+@on_host("packing the matrix")
+def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
+    """The kind of kernel that the task needs, from what `make_task` gave."""
+    return FACES[task.kind](_side(task, values, choice, PlanBinaries(task, choice.plan), []))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: Task
+    choice: Choice
+    binaries: PlanBinaries
+    needs_b: bool
+    """Whether a sparse product was given a B of its own."""
+    twins: list[PlanBinaries] = field(default_factory=list)
+    """The last transpose's. Kernels that `rebind` made of one another share the list."""
+
+    def source(self) -> str:
+        return "\n".join(self.binaries[name].source for name in tuned_binaries(self.task, self.choice.plan))
+
+    def explain(self) -> str:
+        from sdtvm.planning.explain import explain
+
+        return explain(_bare(self.task), self.choice)
+
+    def code(self, program: Program) -> Manifest:
+        """Every binary that the program launches, as an export holds it."""
+        from sdtvm.compiler.portability import exported_code
+
+        target = self.binaries.strategy.compiled_for(self.task.target)
+        return exported_code(program, self.binaries, target)
+
+    def rebind(self, A: Any, B: Any = None) -> Side:
+        if B is None and self.needs_b:
+            raise InputTypeError("this kernel was built with a B of its own; call rebind(A, B)")
+        task, values = with_matrices(self.task, A, B)
+        return _side(task, values, _rebound(task, self.choice.plan), self.binaries, self.twins)
+
+    def transpose(self, values: NDArray) -> Side:
+        task = replace(self.task, pattern=transpose(self.task.pattern), strategies=None, reorder=None)
+        for binaries in self.twins:
+            with suppress(Refusal):
+                return _side(task, values, _rebound(task, binaries.plan), binaries, [])
+        try:
+            choice = choose(task)
+            side = _side(task, values, choice, binaries := PlanBinaries(task, choice.plan), [])
+        except Refusal as refusal:
+            raise Refusal(f"for the transpose, {refusal}") from None
+        self.twins[:] = [binaries]
+        return side
+
+
+def _side(task: Task, values: Any, choice: Choice, binaries: PlanBinaries, twins: list[PlanBinaries]) -> Side:
+    own = _new_values(task, task.pattern, 0)
+    needs_b, new_values = False, {"values": own}
+    if isinstance(task, SpgemmTask):
+        needs_b = values[1] is not None
+        new_values = {"a": own, "b": _new_values(task, task.B, 1) if needs_b else own}
+    program = pack_program(task, binaries.strategy, choice.plan, b_follows_a=not needs_b)
+    executor = Executor(open_device(task.target, task.device), program, binaries)
+    for buffer, packed in packed_values(task, program, values).items():
+        executor.write(buffer, packed)
+    recipe = Recipe(_bare(task), choice, binaries, needs_b, twins)
+    recipe.source()  # so that a plan which does not compile fails here, and not in a call
+    return Side(choice.plan, executor, new_values, recipe)
+
+
+def _new_values(task: Task, pattern: Pattern, operand: int) -> NewValues:
+    bare = replace(pattern)
+    return NewValues(lambda: EntryOrder.of(replace(bare)), task.dtype, task.may_round, task.origins[operand])
+
+
+def _bare(task: Task) -> Task:
+    """With fresh Patterns, without the arrays that planning caches on them."""
+    pattern = replace(task.pattern)
+    if isinstance(task, SpgemmTask):
+        return replace(task, pattern=pattern, B=pattern if task.B is task.pattern else replace(task.B))
+    return replace(task, pattern=pattern)
+
+
+def _rebound(task: Task, plan: Plan) -> Choice:
+    if not isinstance(task, SpgemmTask):
+        task = replace(task, leeway=_REBIND_LEEWAY)
+    try:
+        return Choice.given(task, plan, "taken over by rebind from a kernel for another matrix")
+    except Refusal as refusal:
+        raise Refusal(f"{plan} does not fit the new matrix: {refusal}; call sdtvm.build for it") from None

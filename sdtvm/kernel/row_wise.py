@@ -1,0 +1,133 @@
+"""The kernel of SpMV, SpMM or a user's own row-wise operator."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.shortage import on_host
+from sdtvm.kernel.base import NotExported, Side
+from sdtvm.kernel.dense_result import DenseResultKernel
+from sdtvm.programs.parts import read_values
+from sdtvm.runtime.forks import fork_safe
+from sdtvm.runtime.signature import Shapes
+
+if TYPE_CHECKING:
+    from sdtvm.integrations.solvers import KernelOperator
+
+
+class Kernel(DenseResultKernel):
+    """One operator on one sparse matrix, compiled for one machine. Made by `build`, a session or `load`."""
+
+    kind = "row_wise"
+
+    def __init__(self, side: Side, exported_transpose: Side | None = None) -> None:
+        super().__init__(side)
+        signature = self._program.entries["run"].signature
+        self._operands = signature.names("broadcast")
+        self._ranks = [len(shape) for shape in signature.parameters[0].shapes]
+        self._exported_transpose = exported_transpose
+        # Only the kernel made first holds the other: a cycle would keep GPU memory until a collection.
+        self._twin: Callable[[], Kernel | None] = lambda: None
+        self._twin_lock = fork_safe(threading.Lock())
+
+    def __call__(
+        self,
+        X: Any,
+        *,
+        out: Any = None,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+        values: Any = None,
+        **operands: Any,
+    ) -> Any:
+        """`epilogue(alpha * A @ X + beta * out)`, written to `out` or to a fresh array of X's kind.
+
+        `values` replaces A's values for this call only, and is given as for `update_values`.
+        `operands` are the epilogue's, such as `bias=`. Each is broadcast to the result's shape.
+        """
+        if operands or self._operands:
+            return self._call({"X": X, **self._in_order(operands)}, out, alpha, beta, values)
+        is_plain = values is None and type(alpha) is type(beta) is float and (out is not None or not beta)
+        if is_plain and (result := self._native.run(X, out, alpha, beta)) is not None:
+            return result
+        return self._call({"X": X}, out, alpha, beta, values)
+
+    def __matmul__(self, X: Any) -> Any:
+        return self(X)
+
+    @property
+    @on_host("transposing the matrix")
+    def T(self) -> Kernel:
+        """The kernel of A's transpose, made on first use. The two share values, entry order and epilogue."""
+        with self._twin_lock:
+            if (twin := self._twin()) is None:
+                twin = self._transposed()
+                # One lock, or updates through the two could leave each with other values.
+                self._twin, twin._twin, twin._twin_lock = (lambda: twin), weakref.ref(self), self._twin_lock
+            return twin
+
+    def update_values(self, values: Any) -> None:
+        with self._twin_lock:
+            other = twin._side if (twin := self._twin()) else self._exported_transpose
+            self._update(values, [side.executor for side in (self._side, other) if side])
+
+    @on_host("exporting the kernel")
+    def export(
+        self, path: str | os.PathLike[str], *, transpose: bool = False, overwrite: bool = False
+    ) -> None:
+        """Write one file for `sdtvm.load`, with the current values. With `transpose` it holds `T` too.
+
+        Without `overwrite`, only an empty file or another export is replaced.
+        """
+        file, kernels = self._export_file(path, overwrite), [self, self.T] if transpose else [self]
+        with self._twin_lock:  # which an update holds
+            values = [kernel._values() for kernel in kernels]
+        self._write(file, list(map(Kernel._manifest, kernels, values)))
+
+    def as_linear_operator(self) -> KernelOperator:
+        """A for the solvers of SciPy and CuPy. It calls this kernel, so it sees `update_values`."""
+        from sdtvm.integrations.solvers import KernelOperator
+
+        if not self._program.is_linear:
+            raise InputError(
+                f"a solver needs the plain product A @ X, and this {self._program.name} kernel has an "
+                'operator of your own, an epilogue, or a reduce other than "sum"; '
+                'build "spmv" or "spmm" without them'
+            )
+        return KernelOperator(self, takes_vectors=1 in self._ranks)
+
+    def _transposed(self) -> Kernel:
+        if self._exported_transpose:
+            return Kernel(self._exported_transpose, self._side)
+        if self._side.recipe is None:
+            raise NotExported("this export holds no transpose; write it with export(path, transpose=True)")
+        return Kernel(self._side.recipe.transpose(read_values(self._executor)))
+
+    def _in_order(self, given: dict[str, Any]) -> dict[str, Any]:
+        operands = {name: given.pop(name, None) for name in self._operands}
+        if given:
+            known = ", ".join(["out", "alpha", "beta", "values", *operands])
+            raise InputTypeError(
+                f"the kernel takes {known}, not {next(iter(given))}; an epilogue's operands are named by "
+                'build, as in epilogue="bias"'
+            )
+        for name, array in operands.items():
+            if array is None:
+                raise InputTypeError(f"the epilogue needs {name}; call f(X, {name}=...)")
+        return operands
+
+    def _advise(self, name: str, shapes: Shapes) -> str | None:
+        (rows, cols), shape = self.shape, shapes[name]
+        if name != "X":
+            return None
+        if len(shape) in self._ranks:
+            fits = {"pass X.T": shape[-1] == cols, "for the transposed product call f.T": shape[0] == rows}
+            return ", or ".join(filter(fits.get, fits))
+        if len(shape) == 1:
+            return 'pass X[:, None], or build "spmv"'
+        return 'build "spmm" for a matrix' if len(shape) == 2 else "reshape X"

@@ -1,0 +1,135 @@
+"""What the programs over a matrix in parts share: its buffers, its binaries' variants, and new values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sdtvm.plan import Tiling
+from sdtvm.runtime.binary import Variant
+from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.expression import Expression
+from sdtvm.runtime.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, Packing
+from sdtvm.runtime.program import Buffer, Constant, Cuts, Entry, Launch, Mutable, Program, Scratch
+from sdtvm.runtime.signature import Parameter, Signature
+
+GATHER = "gather"
+"""The binary that moves values from the caller's order to their packed positions."""
+SCALARS = Parameter("alpha", "scalar"), Parameter("beta", "scalar")
+
+_ENTRY_TRAFFIC = 40  # an entry or a row takes as long as so many bytes, beside its row of a dense operand
+
+
+@dataclass(frozen=True)
+class PackedMatrix:
+    """A packing, with what the layout of its launches depends on."""
+
+    packing: Packing
+    tiling: Tiling
+    dtype: np.dtype
+    tuned_width: int
+    is_gpu: bool
+
+    def variant(self, width: int, is_aligned: bool = True) -> Variant:
+        return Variant.serving(
+            width, is_aligned, vector=self.tiling.vector, tuned_width=self.tuned_width, is_gpu=self.is_gpu
+        )
+
+    def launches(
+        self,
+        signature: Signature,
+        tiles: Callable[[int], Expression],
+        arguments: Mapping[str, Expression],
+        takes_any_width: bool = True,
+    ) -> list[Launch]:
+        """One for each variant, of which a call runs one. `tiles` gives the grid's for a variant's vector."""
+        # Whatever the tuned width, these hold another that the vector fits, and one that it does not.
+        others = (1, 3, (self.tuned_width + 1) * self.tiling.vector) if takes_any_width else ()
+        widths, (rows, _), nnz = (self.tuned_width, *others), self.packing.shape, self.packing.nnz
+        variants = dict.fromkeys(
+            self.variant(width, aligned) for width in widths for aligned in (True, False)
+        )
+        blocks, passes = sum(len(part.work) for part in self.packing.parts), range(signature.argument_count)
+        traffic = "*", nnz + rows, ("+", _ENTRY_TRAFFIC, ("*", "k", self.dtype.itemsize))
+        return [
+            Launch(own.name, passes, (blocks, tiles(own.vector)), arguments, 0, traffic, self._serves(own))
+            for own in variants
+        ]
+
+    @property
+    def vector(self) -> Expression:
+        """That of the variant which serves the call. As in `Variant.serving`."""
+        vector = self.tiling.vector
+        fits = ("*", "is_aligned", ("==", ("%", "k", vector), 0)) if self.is_gpu else (">=", "k", vector)
+        return "+", 1, ("*", fits, vector - 1)
+
+    def program(
+        self, name: str, run: Entry, scratch: Mapping[str, Scratch], arguments: Mapping[str, Expression]
+    ) -> Program:
+        """Beside `run` it has `run_with_values`, whose values serve one call, and `update`."""
+        packing, nbytes = self.packing, self.packing.positions * self.dtype.itemsize
+        buffers: dict[str, Buffer] = {"values": Mutable(nbytes), "lent_values": Scratch(nbytes), **scratch}
+        maps = {
+            "value_map": packing.value_map,
+            ROW_ORDER: packing.row_order,
+            ROW_LENGTHS: packing.row_lengths,
+        }
+        buffers |= {key: Constant(array) for key, array in maps.items() if array is not None}
+        arguments = {MAPPED: int("value_map" in buffers), **self._values_at("values"), **arguments}
+        for part in packing.parts:
+            buffers |= {f"{part.name}_{key}": Constant(array) for key, array in part.arrays.items()}
+            buffers |= {} if self.is_gpu else {f"{part.name}_cuts": Cuts(part.work)}
+            numbers = {**part.sizes, "blocks": len(part.work), "carry_rows": part.carry_rows}
+            arguments |= {f"{part.name}_{key}": n for key, n in numbers.items() if key not in part.arrays}
+        values = values_parameter("values", packing.nnz)
+        update = Entry(Signature([values]), [self._gather(0, "values")])
+        entries = {"run": run, "run_with_values": self._lending(run, values), "update": update}
+        return Program(name, self.dtype, packing.shape, buffers, arguments, entries, self.tuned_width)
+
+    def entry(self, signature: Signature, launches: Sequence[Launch], in_vectors: Sequence[int]) -> Entry:
+        """`in_vectors` are the places of the arrays that a GPU reads or writes in aligned vectors."""
+        alignment = self.tiling.vector * self.dtype.itemsize if self.is_gpu else 1
+        return Entry(signature, launches, in_vectors, alignment)
+
+    def _serves(self, variant: Variant) -> Expression:
+        has_width = "==", ("==", "k", self.tuned_width), int(variant.width is not None)
+        return "*", has_width, ("==", self.vector, variant.vector)
+
+    def _lending(self, run: Entry, values: Parameter) -> Entry:
+        lent = self._values_at("lent_values")
+        products = (replace(launch, arguments={**launch.arguments, **lent}) for launch in run.launches)
+        launches = [self._gather(run.signature.argument_count, "lent_values"), *products]
+        signature = replace(run.signature, parameters=[*run.signature.parameters, values])
+        return replace(run, signature=signature, launches=launches)
+
+    def _values_at(self, buffer: str) -> dict[str, Expression]:
+        offsets = {part.name: part.value_offset * self.dtype.itemsize for part in self.packing.parts}
+        return {f"{name}_values": ("+", buffer, offset) for name, offset in offsets.items()}
+
+    def _gather(self, source: int, buffer: str) -> Launch:
+        value_map = 0 if self.packing.value_map is None else "value_map"
+        arguments: dict[str, Expression] = {"packed": buffer, "value_map": value_map}
+        return Launch.elementwise(GATHER, source, self.packing.positions, arguments)
+
+
+def values_parameter(name: str, entries: int, matrix: str = "A") -> Parameter:
+    advice = f"pass one value for each stored entry, in the order of {matrix}.data"
+    return Parameter(name, "input", [[entries]], advice)
+
+
+def entry_count(program: Program, entry: str = "update") -> int:
+    """How many values that entry point takes."""
+    return int(program.entries[entry].signature.parameters[0].shapes[0][0])
+
+
+def read_values(executor: Executor) -> NDArray:
+    """The current ones, in the caller's order."""
+    packed = executor.read("values", executor.program.dtype)
+    if "value_map" not in executor.memory:
+        return packed
+    values = np.empty(entry_count(executor.program) + 1, packed.dtype)  # padding, at -1, lands on the last
+    values[executor.read("value_map", np.int32)] = packed
+    return values[:-1]

@@ -1,0 +1,27 @@
+"""The Program of `out[n] = alpha * A.data[n] * dot(U[row], V[column]) + beta * out[n]`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from sdtvm.programs.parts import SCALARS, PackedMatrix
+from sdtvm.runtime.expression import Expression
+from sdtvm.runtime.program import Program
+from sdtvm.runtime.signature import Parameter, Signature
+
+_ADVICE = "U needs one row for each row of A, V one for each column, and both the same k"
+
+
+def sddmm_program(A: PackedMatrix) -> Program:
+    """V leads, since it is gathered as a row-wise operator's X is."""
+    A = replace(A, packing=A.packing.without_carries())
+    (rows, cols), nnz = A.packing.shape, A.packing.nnz
+    U, V = Parameter("U", "input", [(rows, "k")], _ADVICE), Parameter("V", "input", [(cols, "k")], _ADVICE)
+    signature = Signature([V, Parameter("out", "output", [[nnz]]), *SCALARS, U], ["k"])
+    arguments: dict[str, Expression] = {}
+    for part in A.packing.parts:
+        places = 0 if A.packing.value_map is None else ("+", "value_map", 4 * part.value_offset)
+        arguments |= {f"{part.name}_places": places, f"{part.name}_carry": 0, f"{part.name}_arrivals": 0}
+    # A block goes through the whole width. If that is 0, each result is an empty sum.
+    launches = A.launches(signature, lambda _: int(nnz > 0), {})
+    return A.program("sddmm", A.entry(signature, launches, in_vectors=[0, 4]), {}, arguments)

@@ -1,0 +1,172 @@
+"""Calling a Program on a user's arrays: checking them, and bringing them where the device can read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from sdtvm.errors import DeviceError, InputError, InputTypeError
+from sdtvm.runtime.cpu import Absent
+from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.libraries import Library, adopt, library_class, overlap
+from sdtvm.runtime.native_call import NativeCall
+from sdtvm.runtime.signature import Advice, Binding, Signature
+
+Operand = tuple[Library, Any]
+
+
+class Caller:
+    def __init__(self, executor: Executor) -> None:
+        self._executor, self._device, self._program = executor, executor.device, executor.program
+        self._libraries: dict[type, Library] = {}
+        self.native = {entry: NativeCall(executor, entry) for entry in executor.program.entries}
+        """For each entry point, the quick way for calls like those that `call` has made."""
+
+    def call(
+        self, entry: str, arrays: Mapping[str, Any], out: Any, scalars: Mapping[str, float], advise: Advice
+    ) -> Any:
+        """It copies what the device cannot use in place. A fresh result is like the first array."""
+        signature = self._program.entries[entry].signature
+        inputs = {name: self._operand(name, arrays[name]) for name in signature.names("input", "broadcast")}
+        shapes = {name: tuple(array.shape) for name, (_, array) in inputs.items()}
+        binding = signature.bind(self._program.name, shapes, advise)
+        library, first = next(iter(inputs.values()))
+        if out is None:
+            output = library, (out := library.empty(binding.output_shape, first))
+        else:
+            output = self._output(out, binding.output_shape, inputs)
+        for role, other in inputs.items():
+            if other[0].gpu_of(other[1]) is not None:
+                _require_alike(role, other, inputs)
+        arguments = self._run(entry, binding, inputs, output, scalars)
+        if all(type(array) is type(first) for array in arrays.values()) and type(first) in self._libraries:
+            self.native[entry].learn(library, {**arrays, "out": output[1]}, binding, arguments)
+        return out
+
+    def take(self, entry: str, array: Any) -> Operand:
+        """The checked input of an entry point that has no other parameter."""
+        signature = self._program.entries[entry].signature
+        (name,) = signature.names("input")
+        library, array = self._operand(name, array)
+        signature.bind(self._program.name, {name: tuple(array.shape)})
+        return library, array
+
+    @contextmanager
+    def reading(self, library: Library, array: Any) -> Iterator[tuple[int, int]]:
+        """An address and a stream for work that reads the array. A host array waits for the GPU."""
+        address, _copy = self._reach(library, array)
+        if self._is_elsewhere(library, array):
+            self._device.synchronize()
+            yield address, 0
+            self._device.synchronize()
+        else:
+            yield address, (stream := library.stream())
+            self._hold_borrowed([(library, array)], stream)
+
+    def require_device(self) -> None:
+        if isinstance(self._device, Absent):
+            raise DeviceError(self._device.reason)
+
+    def _run(
+        self,
+        entry: str,
+        binding: Binding,
+        inputs: dict[str, Operand],
+        output: Operand,
+        scalars: Mapping[str, float],
+    ) -> list[float]:
+        """The copies must live until the work that reads them is queued, or done if sdtvm allocated them."""
+        (library, first), out = next(iter(inputs.values())), output[1]
+        on_host = self._is_elsewhere(library, first)
+        stream = 0 if on_host else library.stream()
+        must_wait = any(self._is_elsewhere(*operand) for operand in inputs.values())
+        if must_wait:
+            self._device.synchronize()
+        reached = {name: self._reach(*operand) for name, operand in inputs.items()}
+        _, copy = reached["out"] = self._reach(library, out, keep=bool(scalars["beta"]))
+        numbers = {name: address for name, (address, _) in reached.items()} | dict(scalars)
+        arguments = _in_order(self._program.entries[entry].signature, numbers, binding)
+        self._executor.run(entry, arguments, binding.sizes, stream)
+        if must_wait:
+            self._device.synchronize()
+        if on_host:
+            library.on_host(out)[...] = self._device.download(copy, library.dtype).reshape(out.shape)
+        else:
+            if copy is not out:
+                library.assign(out, copy)
+            self._hold_borrowed([*inputs.values(), output], stream)
+        if library.note_written:
+            library.note_written(out)
+        return arguments
+
+    def _operand(self, role: str, array: Any) -> Operand:
+        self.require_device()
+        given, array = array, adopt(role, array)
+        library = self._libraries.get(type(given))
+        if library is None:
+            owner = library_class(array)
+            assert owner is not None
+            library = owner(self._program.dtype, self._device.ordinal)
+        library.check(role, array)
+        if array is given:
+            self._libraries[type(array)] = library
+        else:
+            library.is_borrowed = True
+        if (gpu := library.gpu_of(array)) not in (None, self._device.ordinal):
+            raise InputError(
+                f"{role} is on GPU {gpu}, and the kernel runs on {self._device.name}; "
+                f'move {role} there, or build with target="cuda", device={gpu}'
+            )
+        return library, array
+
+    def _output(self, out: Any, shape: tuple[int, ...], inputs: dict[str, Operand]) -> Operand:
+        library, out = operand = self._operand("out", out)
+        _require_alike("out", operand, inputs)
+        if tuple(out.shape) != shape:
+            raise InputError(
+                f"{self._program.name} expects out of shape {shape}, got {tuple(out.shape)}; allocate it so"
+            )
+        library.check_writable(out)
+        for role, other in inputs.items():
+            if overlap(operand, other):
+                raise InputError(
+                    f"out overlaps {role}, which is read while out is written; pass a separate array"
+                )
+        return operand
+
+    def _reach(self, library: Library, array: Any, keep: bool = True) -> tuple[int, Any]:
+        """An address at which the device finds the array's elements, and what holds them there."""
+        if not self._is_elsewhere(library, array):
+            array = array if library.address(array) is not None else library.compact(array)
+            return library.layout(array)[0], array
+        host = np.asarray(library.on_host(array), library.dtype)  # in this machine's byte order
+        memory = self._device.upload(host) if keep else self._device.allocate(host.nbytes)
+        return memory.address, memory
+
+    def _hold_borrowed(self, operands: Iterable[Operand], stream: int) -> None:
+        """After queueing work on them. Their owner would reuse their memory as soon as they are dropped."""
+        if borrowed := [array for library, array in operands if library.is_borrowed]:
+            self._device.hold(borrowed, stream)
+
+    def _is_elsewhere(self, library: Library, array: Any) -> bool:
+        return library.gpu_of(array) != self._device.ordinal
+
+
+def _in_order(signature: Signature, numbers: Mapping[str, float], binding: Binding) -> list[float]:
+    names = (parameter.name for parameter in signature.parameters)
+    return [number for name in names for number in (numbers[name], *binding.strides.get(name, ()))]
+
+
+def _require_alike(role: str, operand: Operand, inputs: dict[str, Operand]) -> None:
+    """It must be of the first input's library, and lie where that does."""
+    leader, first = next(iter(inputs.items()))
+    if (found := _describe(operand)) != (expected := _describe(first)):
+        raise InputTypeError(f"{role} is {found} and {leader} is {expected}; pass them alike")
+
+
+def _describe(operand: Operand) -> str:
+    gpu = operand[0].gpu_of(operand[1])
+    return f"a {operand[0].name} array on {'the host' if gpu is None else f'GPU {gpu}'}"

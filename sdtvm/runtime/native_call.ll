@@ -1,0 +1,1131 @@
+; Generated from csrc/src/native_call.c by csrc/emit_ir.sh. Do not edit.
+; sha256 0b1d33f76f3b31419830dfa4879b51513d3bba874fa17eff5ca562d79f8c4564
+
+%struct.Method = type { ptr, ptr, i32, ptr }
+%struct.Object = type { i64, ptr }
+%union.Cell = type { i64 }
+%struct.View = type { i64, i64, [2 x i64] }
+%struct.Route = type { ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, [16 x %struct.Parameter] }
+%struct.Parameter = type { i64, i64, [2 x i64], i64, [2 x i64] }
+%struct.Library = type { ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%struct.Direct = type { ptr, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%struct.DLTensor = type { ptr, i32, i32, i32, i32, ptr, ptr, i64 }
+%struct.NumPyArray = type { %struct.Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }
+
+@__tvm_ffi_call_functions.method = internal global %struct.Method { ptr @.str, ptr @run, i32 128, ptr null }, align 8
+@.str = private unnamed_addr constant [4 x i8] c"run\00", align 1
+@_Py_NoneStruct = external global %struct.Object, align 8
+
+define i32 @__tvm_ffi_call_functions(ptr nocapture noundef readnone %self, ptr nocapture noundef readonly %argument, i32 noundef %count, ptr nocapture noundef readnone %result) local_unnamed_addr {
+entry:
+  %arrayidx = getelementptr inbounds ptr, ptr %argument, i64 1
+  %0 = load ptr, ptr %arrayidx, align 8
+  store ptr @__tvm_ffi_call_functions.method, ptr %0, align 8
+  ret i32 0
+}
+
+define internal ptr @run(ptr noundef %routes, ptr nocapture noundef readonly %given, i64 noundef %count) {
+entry:
+  %cells.i.i.i = alloca [512 x %union.Cell], align 16
+  %pointers.i.i.i = alloca [256 x ptr], align 16
+  %context.i.i.i = alloca ptr, align 8
+  %cells.i.i = alloca [48 x %union.Cell], align 16
+  %views = alloca [16 x %struct.View], align 16
+  call void @llvm.lifetime.start.p0(i64 512, ptr nonnull %views)
+  %call98 = tail call i64 @PyList_Size(ptr noundef %routes)
+  %cmp99 = icmp sgt i64 %call98, 0
+  br i1 %cmp99, label %for.body.lr.ph, label %lor.lhs.false51
+
+for.body.lr.ph:
+  %cmp793 = icmp sgt i64 %count, 0
+  %conv36 = trunc i64 %count to i32
+  %cmp20117.i = icmp sgt i32 %conv36, 0
+  %0 = and i64 %count, 4294967295
+  br label %for.body
+
+for.body:
+  %result.0102 = phi ptr [ null, %for.body.lr.ph ], [ %result.2.ph, %for.inc46 ]
+  %next.0101 = phi i64 [ 0, %for.body.lr.ph ], [ %inc47, %for.inc46 ]
+  %has_views.0100 = phi i32 [ 0, %for.body.lr.ph ], [ %has_views.1.ph, %for.inc46 ]
+  %call1 = call ptr @PyList_GetItem(ptr noundef %routes, i64 noundef %next.0101)
+  %call2 = call ptr @PyTuple_GetItem(ptr noundef %call1, i64 noundef 0)
+  %call3 = call ptr @PyLong_AsVoidPtr(ptr noundef %call2)
+  %1 = load ptr, ptr %given, align 8
+  %type = getelementptr inbounds %struct.Object, ptr %1, i64 0, i32 1
+  %2 = load ptr, ptr %type, align 8
+  %3 = load ptr, ptr %call3, align 8
+  %4 = load ptr, ptr %3, align 8
+  %cmp5.not = icmp eq ptr %2, %4
+  br i1 %cmp5.not, label %if.end, label %for.inc46
+
+if.end:
+  call void @Py_IncRef(ptr noundef %call1)
+  br i1 %cmp793, label %for.body10.lr.ph, label %if.then35
+
+for.body10.lr.ph:
+  %tobool16.not = icmp eq i32 %has_views.0100, 0
+  br label %for.body10
+
+for.cond.cleanup9:
+  %tobool34.not = icmp eq i32 %fits.1, 0
+  br i1 %tobool34.not, label %if.end38, label %if.then35
+
+for.body10:
+  %indvars.iv = phi i64 [ 0, %for.body10.lr.ph ], [ %indvars.iv.next, %for.inc ]
+  %fits.094 = phi i32 [ 1, %for.body10.lr.ph ], [ %fits.1, %for.inc ]
+  %arrayidx11 = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv
+  %5 = load i64, ptr %arrayidx11, align 8
+  %6 = and i64 %5, -3
+  %narrow.i.not = icmp eq i64 %6, 0
+  br i1 %narrow.i.not, label %if.end15, label %for.inc
+
+if.end15:
+  br i1 %tobool16.not, label %lor.end, label %land.rhs25
+
+lor.end:
+  %7 = load ptr, ptr %call3, align 8
+  %arrayidx19 = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv
+  %8 = load ptr, ptr %arrayidx19, align 8
+  %arrayidx21 = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv
+  %call22 = call fastcc i32 @look_at(ptr noundef %7, ptr noundef %8, ptr noundef nonnull %arrayidx21)
+  %tobool23.not = icmp eq i32 %call22, 0
+  br i1 %tobool23.not, label %land.end33, label %land.rhs25
+
+land.rhs25:
+  %rank.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 1
+  %9 = load i64, ptr %rank.i, align 8
+  %rank1.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv, i32 1
+  %10 = load i64, ptr %rank1.i, align 8
+  %cmp.i = icmp eq i64 %9, %10
+  br i1 %cmp.i, label %land.lhs.true.i, label %land.end33
+
+land.lhs.true.i:
+  %shape.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 2
+  %11 = load i64, ptr %shape.i, align 16
+  %shape2.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv, i32 2
+  %12 = load i64, ptr %shape2.i, align 8
+  %cmp4.i = icmp eq i64 %11, %12
+  br i1 %cmp4.i, label %land.rhs.i, label %land.end33
+
+land.rhs.i:
+  %arrayidx6.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 2, i64 1
+  %13 = load i64, ptr %arrayidx6.i, align 8
+  %arrayidx8.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv, i32 2, i64 1
+  %14 = load i64, ptr %arrayidx8.i, align 8
+  %cmp9.i = icmp eq i64 %13, %14
+  br label %land.end33
+
+land.end33:
+  %lor.ext86 = phi i32 [ 0, %lor.end ], [ 1, %land.rhs25 ], [ 1, %land.lhs.true.i ], [ 1, %land.rhs.i ]
+  %15 = phi i1 [ false, %lor.end ], [ false, %land.rhs25 ], [ false, %land.lhs.true.i ], [ %cmp9.i, %land.rhs.i ]
+  %land.ext = zext i1 %15 to i32
+  %and = and i32 %fits.094, %land.ext
+  br label %for.inc
+
+for.inc:
+  %is_usable.1 = phi i32 [ %lor.ext86, %land.end33 ], [ 1, %for.body10 ]
+  %fits.1 = phi i32 [ %and, %land.end33 ], [ %fits.094, %for.body10 ]
+  %indvars.iv.next = add nuw nsw i64 %indvars.iv, 1
+  %tobool = icmp ne i32 %is_usable.1, 0
+  %cmp7 = icmp slt i64 %indvars.iv.next, %count
+  %16 = select i1 %tobool, i1 %cmp7, i1 false
+  br i1 %16, label %for.body10, label %for.cond.cleanup9
+
+if.then35:
+  %tobool.lcssa110 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ true, %if.end ]
+  %17 = load ptr, ptr %call3, align 8
+  br label %while.cond.i
+
+while.cond.i:
+  %indvars.iv.i = phi i64 [ %indvars.iv.next.i, %while.cond.i ], [ 0, %if.then35 ]
+  %arrayidx.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv.i
+  %18 = load i64, ptr %arrayidx.i, align 8
+  %cmp.not.i = icmp eq i64 %18, 1
+  %indvars.iv.next.i = add nuw i64 %indvars.iv.i, 1
+  br i1 %cmp.not.i, label %while.end.i, label %while.cond.i
+
+while.end.i:
+  %idxprom.le.i = and i64 %indvars.iv.i, 4294967295
+  %arrayidx6.i82 = getelementptr inbounds ptr, ptr %given, i64 %idxprom.le.i
+  %19 = load ptr, ptr %arrayidx6.i82, align 8
+  %cmp7.i = icmp eq ptr %19, @_Py_NoneStruct
+  br i1 %cmp7.i, label %if.then.i, label %if.else.i
+
+if.then.i:
+  %empty.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 8
+  %20 = load ptr, ptr %empty.i, align 8
+  %output_shape.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 1
+  %21 = load ptr, ptr %output_shape.i, align 8
+  %22 = load ptr, ptr %given, align 8
+  %call.i = call fastcc ptr @call(ptr noundef %20, ptr noundef %21, ptr noundef %22, ptr noundef null)
+  br label %if.end.i
+
+if.else.i:
+  call void @Py_IncRef(ptr noundef %19)
+  br label %if.end.i
+
+if.end.i:
+  %result.0.i = phi ptr [ %call.i, %if.then.i ], [ %19, %if.else.i ]
+  %tobool9.not.i = icmp eq ptr %result.0.i, null
+  br i1 %tobool9.not.i, label %if.end64.i, label %land.lhs.true.i83
+
+land.lhs.true.i83:
+  %arrayidx11.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i
+  %call12.i = call fastcc i32 @look_at(ptr noundef %17, ptr noundef nonnull %result.0.i, ptr noundef nonnull %arrayidx11.i)
+  %tobool13.not.i = icmp eq i32 %call12.i, 0
+  br i1 %tobool13.not.i, label %if.end64.i, label %land.rhs.i84
+
+land.rhs.i84:
+  %rank.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 1
+  %23 = load i64, ptr %rank.i.i, align 8
+  %rank1.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 1
+  %24 = load i64, ptr %rank1.i.i, align 8
+  %cmp.i.i = icmp eq i64 %23, %24
+  br i1 %cmp.i.i, label %land.lhs.true.i.i, label %if.end64.i
+
+land.lhs.true.i.i:
+  %shape.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 2
+  %25 = load i64, ptr %shape.i.i, align 16
+  %shape2.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 2
+  %26 = load i64, ptr %shape2.i.i, align 8
+  %cmp4.i.i = icmp eq i64 %25, %26
+  br i1 %cmp4.i.i, label %land.end.i, label %if.end64.i
+
+land.end.i:
+  %arrayidx6.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 2, i64 1
+  %27 = load i64, ptr %arrayidx6.i.i, align 8
+  %arrayidx8.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 2, i64 1
+  %28 = load i64, ptr %arrayidx8.i.i, align 8
+  %cmp9.i.i = icmp eq i64 %27, %28
+  %29 = and i1 %cmp20117.i, %cmp9.i.i
+  br i1 %29, label %for.body.lr.ph.i, label %for.cond.cleanup.i
+
+for.body.lr.ph.i:
+  %bytes39.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 3
+  br label %for.body.i
+
+for.cond.cleanup.i:
+  %tobool18.lcssa.i = phi i1 [ %cmp9.i.i, %land.end.i ], [ %36, %lor.end.i ]
+  br i1 %tobool18.lcssa.i, label %land.lhs.true48.i, label %if.end64.i
+
+for.body.i:
+  %indvars.iv120.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next121.i, %lor.end.i ]
+  %arrayidx26.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv120.i
+  %30 = load i64, ptr %arrayidx26.i, align 8
+  %31 = and i64 %30, -3
+  %narrow.i.not.i = icmp eq i64 %31, 0
+  br i1 %narrow.i.not.i, label %lor.lhs.false.i, label %lor.end.i
+
+lor.lhs.false.i:
+  %arrayidx30.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv120.i
+  %32 = load i64, ptr %arrayidx30.i, align 16
+  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv120.i, i32 3
+  %33 = load i64, ptr %bytes.i, align 8
+  %add.i = add i64 %33, %32
+  %34 = load i64, ptr %arrayidx11.i, align 16
+  %cmp34.not.i = icmp ugt i64 %add.i, %34
+  br i1 %cmp34.not.i, label %lor.rhs.i, label %lor.end.i
+
+lor.rhs.i:
+  %35 = load i64, ptr %bytes39.i, align 8
+  %add40.i = add i64 %35, %34
+  %cmp44.i = icmp ule i64 %add40.i, %32
+  br label %lor.end.i
+
+lor.end.i:
+  %36 = phi i1 [ true, %lor.lhs.false.i ], [ true, %for.body.i ], [ %cmp44.i, %lor.rhs.i ]
+  %indvars.iv.next121.i = add nuw nsw i64 %indvars.iv120.i, 1
+  %cmp20.i = icmp ult i64 %indvars.iv.next121.i, %0
+  %37 = select i1 %36, i1 %cmp20.i, i1 false
+  br i1 %37, label %for.body.i, label %for.cond.cleanup.i
+
+land.lhs.true48.i:
+  call void @llvm.lifetime.start.p0(i64 384, ptr nonnull %cells.i.i)
+  br i1 %cmp20117.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
+
+for.body.lr.ph.i.i:
+  %aligned_places.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7
+  br label %for.body.i.i
+
+for.cond.cleanup.i.i:
+  %used.0.lcssa.i.i = phi i32 [ 0, %land.lhs.true48.i ], [ %used.2.i.i, %cleanup.i.i ]
+  %addresses.0.lcssa.i.i = phi i64 [ 0, %land.lhs.true48.i ], [ %addresses.2.i.i, %cleanup.i.i ]
+  %reals.0.lcssa.i.i = phi i64 [ 0, %land.lhs.true48.i ], [ %reals.1.i.i, %cleanup.i.i ]
+  %38 = load ptr, ptr %call3, align 8
+  %stream.i.i = getelementptr inbounds %struct.Library, ptr %38, i64 0, i32 9
+  %39 = load ptr, ptr %stream.i.i, align 8
+  %tobool35.not.i.i = icmp eq ptr %39, null
+  br i1 %tobool35.not.i.i, label %cond.false.i.i, label %cond.true.i.i
+
+for.body.i.i:
+  %indvars.iv146.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %indvars.iv.next147.i.i, %cleanup.i.i ]
+  %reals.0137.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %reals.1.i.i, %cleanup.i.i ]
+  %addresses.0136.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %addresses.2.i.i, %cleanup.i.i ]
+  %used.0135.i.i = phi i32 [ 0, %for.body.lr.ph.i.i ], [ %used.2.i.i, %cleanup.i.i ]
+  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv146.i.i
+  %40 = load i64, ptr %arrayidx.i.i, align 8
+  %cmp1.i.i = icmp eq i64 %40, 3
+  br i1 %cmp1.i.i, label %if.then.i.i, label %if.end.i.i
+
+if.then.i.i:
+  %sh_prom.i.i = zext i32 %used.0135.i.i to i64
+  %shl.i.i = shl nuw i64 1, %sh_prom.i.i
+  %or.i.i = or i64 %shl.i.i, %reals.0137.i.i
+  %arrayidx3.i.i = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv146.i.i
+  %41 = load ptr, ptr %arrayidx3.i.i, align 8
+  %call.i.i = call double @PyFloat_AsDouble(ptr noundef %41)
+  %inc.i.i = add nsw i32 %used.0135.i.i, 1
+  %idxprom4.i.i = sext i32 %used.0135.i.i to i64
+  %arrayidx5.i.i = getelementptr inbounds [48 x %union.Cell], ptr %cells.i.i, i64 0, i64 %idxprom4.i.i
+  store double %call.i.i, ptr %arrayidx5.i.i, align 8
+  br label %cleanup.i.i
+
+if.end.i.i:
+  %42 = load i64, ptr %aligned_places.i.i, align 8
+  %sh_prom6.i.i = zext i32 %used.0135.i.i to i64
+  %43 = shl nuw i64 1, %sh_prom6.i.i
+  %44 = and i64 %42, %43
+  %tobool.not.i.i = icmp eq i64 %44, 0
+  %arrayidx13.phi.trans.insert.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv146.i.i
+  %.pre.i.i = load i64, ptr %arrayidx13.phi.trans.insert.i.i, align 16
+  %or10.i.i = select i1 %tobool.not.i.i, i64 0, i64 %.pre.i.i
+  %addresses.1.i.i = or i64 %or10.i.i, %addresses.0136.i.i
+  %idxprom16.i.i = sext i32 %used.0135.i.i to i64
+  %arrayidx17.i.i = getelementptr inbounds [48 x %union.Cell], ptr %cells.i.i, i64 0, i64 %idxprom16.i.i
+  store i64 %.pre.i.i, ptr %arrayidx17.i.i, align 8
+  %cmp21.i.i = icmp eq i64 %40, 2
+  %used.1129.i.i = add i32 %used.0135.i.i, 1
+  br i1 %cmp21.i.i, label %for.body23.preheader.i.i, label %cleanup.i.i
+
+for.body23.preheader.i.i:
+  %45 = sext i32 %used.1129.i.i to i64
+  br label %for.body23.i.i
+
+for.body23.i.i:
+  %cmp19.i.i = phi i1 [ true, %for.body23.preheader.i.i ], [ false, %for.body23.i.i ]
+  %indvars.iv141.i.i = phi i64 [ 0, %for.body23.preheader.i.i ], [ 1, %for.body23.i.i ]
+  %indvars.iv.i.i = phi i64 [ %45, %for.body23.preheader.i.i ], [ %indvars.iv.next.i.i, %for.body23.i.i ]
+  %arrayidx25.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv146.i.i, i32 4, i64 %indvars.iv141.i.i
+  %46 = load i64, ptr %arrayidx25.i.i, align 8
+  %arrayidx28.i.i = getelementptr inbounds [48 x %union.Cell], ptr %cells.i.i, i64 0, i64 %indvars.iv.i.i
+  store i64 %46, ptr %arrayidx28.i.i, align 8
+  %indvars.iv.next.i.i = add nsw i64 %indvars.iv.i.i, 1
+  br i1 %cmp19.i.i, label %for.body23.i.i, label %cleanup.loopexit.i.i
+
+cleanup.loopexit.i.i:
+  %47 = trunc i64 %indvars.iv.next.i.i to i32
+  br label %cleanup.i.i
+
+cleanup.i.i:
+  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.1129.i.i, %if.end.i.i ], [ %47, %cleanup.loopexit.i.i ]
+  %addresses.2.i.i = phi i64 [ %addresses.0136.i.i, %if.then.i.i ], [ %addresses.1.i.i, %if.end.i.i ], [ %addresses.1.i.i, %cleanup.loopexit.i.i ]
+  %reals.1.i.i = phi i64 [ %or.i.i, %if.then.i.i ], [ %reals.0137.i.i, %if.end.i.i ], [ %reals.0137.i.i, %cleanup.loopexit.i.i ]
+  %indvars.iv.next147.i.i = add nuw nsw i64 %indvars.iv146.i.i, 1
+  %exitcond.not.i.i = icmp eq i64 %indvars.iv.next147.i.i, %0
+  br i1 %exitcond.not.i.i, label %for.cond.cleanup.i.i, label %for.body.i.i
+
+cond.true.i.i:
+  %call36.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %39, ptr noundef null)
+  br label %cond.end.i.i
+
+cond.false.i.i:
+  %call37.i.i = call ptr @PyLong_FromLongLong(i64 noundef 0)
+  br label %cond.end.i.i
+
+cond.end.i.i:
+  %cond.i.i = phi ptr [ %call36.i.i, %cond.true.i.i ], [ %call37.i.i, %cond.false.i.i ]
+  %tobool38.not.i.i = icmp eq ptr %cond.i.i, null
+  br i1 %tobool38.not.i.i, label %launch.exit.thread.i, label %if.end40.i.i
+
+launch.exit.thread.i:
+  call void @llvm.lifetime.end.p0(i64 384, ptr nonnull %cells.i.i)
+  br label %if.end64.i
+
+if.end40.i.i:
+  %direct.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 4
+  %48 = load ptr, ptr %direct.i.i, align 8
+  %tobool41.not.i.i = icmp eq ptr %48, null
+  br i1 %tobool41.not.i.i, label %if.then64.i.i, label %land.lhs.true.i110.i
+
+land.lhs.true.i110.i:
+  %call42.i.i = call i32 @PyObject_IsTrue(ptr noundef nonnull %cond.i.i)
+  %tobool43.not.i.i = icmp eq i32 %call42.i.i, 0
+  br i1 %tobool43.not.i.i, label %land.lhs.true44.i.i, label %if.then64.i.i
+
+land.lhs.true44.i.i:
+  %alignment.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6
+  %49 = load i64, ptr %alignment.i.i, align 8
+  %rem.i.i = urem i64 %addresses.0.lcssa.i.i, %49
+  %cmp45.i.i = icmp eq i64 %rem.i.i, 0
+  %conv46.i.i = zext i1 %cmp45.i.i to i64
+  %is_aligned.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 8
+  %50 = load i64, ptr %is_aligned.i.i, align 8
+  %cmp47.i.i = icmp eq i64 %50, %conv46.i.i
+  br i1 %cmp47.i.i, label %land.rhs49.i.i, label %if.then64.i.i
+
+land.rhs49.i.i:
+  %thread.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 5
+  %51 = load i64, ptr %thread.i.i, align 8
+  %tobool50.not.i.i = icmp eq i64 %51, 0
+  br i1 %tobool50.not.i.i, label %cond.true57.i.i, label %lor.rhs.i.i
+
+lor.rhs.i.i:
+  %call52.i.i = call i64 @PyThread_get_thread_ident()
+  %cmp53.i.i = icmp eq i64 %51, %call52.i.i
+  br i1 %cmp53.i.i, label %cond.true57.i.i, label %if.then64.i.i
+
+cond.true57.i.i:
+  %52 = load ptr, ptr %direct.i.i, align 8
+  call void @llvm.lifetime.start.p0(i64 4096, ptr nonnull %cells.i.i.i)
+  call void @llvm.lifetime.start.p0(i64 2048, ptr nonnull %pointers.i.i.i)
+  %run.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 3
+  %53 = load ptr, ptr %run.i.i.i, align 8
+  %tobool.not.i.i.i = icmp eq ptr %53, null
+  %cond.i.i.i = select i1 %tobool.not.i.i.i, i32 1, i32 2
+  %conv1.i.i.i = zext i32 %cond.i.i.i to i64
+  %count2.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 1
+  %54 = load i64, ptr %count2.i.i.i, align 8
+  %mul.i.i.i = mul nsw i64 %54, %conv1.i.i.i
+  %cmp109.i.i.i = icmp sgt i64 %mul.i.i.i, 0
+  br i1 %cmp109.i.i.i, label %for.body.lr.ph.i.i.i, label %for.cond8.preheader.i.i.i
+
+for.body.lr.ph.i.i.i:
+  %55 = load ptr, ptr %52, align 8
+  br label %for.body.i.i.i
+
+for.cond8.preheader.i.i.i:
+  %cmp9112.i.i.i = icmp sgt i32 %used.0.lcssa.i.i, 0
+  br i1 %cmp9112.i.i.i, label %for.body12.lr.ph.i.i.i, label %for.cond.cleanup11.i.i.i
+
+for.body12.lr.ph.i.i.i:
+  %codes.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 2
+  %56 = load ptr, ptr %codes.i.i.i, align 8
+  %wide.trip.count.i.i.i = zext i32 %used.0.lcssa.i.i to i64
+  br label %for.body12.i.i.i
+
+for.body.i.i.i:
+  %indvars.iv.i.i.i = phi i64 [ 0, %for.body.lr.ph.i.i.i ], [ %indvars.iv.next.i.i.i, %for.body.i.i.i ]
+  %arrayidx.i.i.i = getelementptr inbounds i64, ptr %55, i64 %indvars.iv.i.i.i
+  %57 = load i64, ptr %arrayidx.i.i.i, align 8
+  %arrayidx6.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %indvars.iv.i.i.i
+  store i64 %57, ptr %arrayidx6.i.i.i, align 8
+  %indvars.iv.next.i.i.i = add nuw nsw i64 %indvars.iv.i.i.i, 1
+  %exitcond.not.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i, %mul.i.i.i
+  br i1 %exitcond.not.i.i.i, label %for.cond8.preheader.i.i.i, label %for.body.i.i.i
+
+for.cond.cleanup11.i.i.i:
+  br i1 %tobool.not.i.i.i, label %if.then31.i.i.i, label %if.end53.i.i.i
+
+for.body12.i.i.i:
+  %indvars.iv118.i.i.i = phi i64 [ 0, %for.body12.lr.ph.i.i.i ], [ %indvars.iv.next119.i.i.i, %if.end.i.i.i ]
+  %indvars.iv.next119.i.i.i = add nuw nsw i64 %indvars.iv118.i.i.i, 1
+  %58 = trunc i64 %indvars.iv.next119.i.i.i to i32
+  %add.i.i.i = mul i32 %cond.i.i.i, %58
+  %sub.i.i.i = add nsw i32 %add.i.i.i, -1
+  %idxprom14.i.i.i = sext i32 %sub.i.i.i to i64
+  %arrayidx15.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %idxprom14.i.i.i
+  %arrayidx17.i.i.i = getelementptr inbounds %union.Cell, ptr %cells.i.i, i64 %indvars.iv118.i.i.i
+  %59 = load i64, ptr %arrayidx17.i.i.i, align 8
+  store i64 %59, ptr %arrayidx15.i.i.i, align 8
+  %arrayidx19.i.i.i = getelementptr inbounds i8, ptr %56, i64 %indvars.iv118.i.i.i
+  %60 = load i8, ptr %arrayidx19.i.i.i, align 1
+  %cmp21.i.i.i = icmp eq i8 %60, 102
+  br i1 %cmp21.i.i.i, label %if.then.i.i.i, label %if.end.i.i.i
+
+if.then.i.i.i:
+  %61 = bitcast i64 %59 to double
+  %conv25.i.i.i = fptrunc double %61 to float
+  store float %conv25.i.i.i, ptr %arrayidx15.i.i.i, align 8
+  br label %if.end.i.i.i
+
+if.end.i.i.i:
+  %exitcond121.not.i.i.i = icmp eq i64 %indvars.iv.next119.i.i.i, %wide.trip.count.i.i.i
+  br i1 %exitcond121.not.i.i.i, label %for.cond.cleanup11.i.i.i, label %for.body12.i.i.i
+
+if.then31.i.i.i:
+  call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %context.i.i.i)
+  store ptr null, ptr %context.i.i.i, align 8
+  %find_context.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 5
+  %62 = load ptr, ptr %find_context.i.i.i, align 8
+  %call.i.i.i = call i32 %62(ptr noundef nonnull %context.i.i.i)
+  %tobool32.not.i.i.i = icmp eq i32 %call.i.i.i, 0
+  br i1 %tobool32.not.i.i.i, label %lor.lhs.false.i.i.i, label %cond.end61.thread120.i.i
+
+lor.lhs.false.i.i.i:
+  %63 = load ptr, ptr %context.i.i.i, align 8
+  %context33.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 8
+  %64 = load ptr, ptr %context33.i.i.i, align 8
+  %cmp34.not.i.i.i = icmp eq ptr %63, %64
+  br i1 %cmp34.not.i.i.i, label %for.cond39.preheader.i.i.i, label %cond.end61.thread120.i.i
+
+for.cond39.preheader.i.i.i:
+  %65 = load i64, ptr %count2.i.i.i, align 8
+  %cmp42114.i.i.i = icmp sgt i64 %65, 0
+  br i1 %cmp42114.i.i.i, label %vector.ph, label %cleanup.i.i.i
+
+vector.ph:
+  %n.rnd.up = add i64 %65, 1
+  %n.vec = and i64 %n.rnd.up, -2
+  %trip.count.minus.1 = add i64 %65, -1
+  %broadcast.splatinsert = insertelement <2 x i64> poison, i64 %trip.count.minus.1, i64 0
+  %broadcast.splat = shufflevector <2 x i64> %broadcast.splatinsert, <2 x i64> poison, <2 x i32> zeroinitializer
+  br label %vector.body
+
+vector.body:
+  %index = phi i64 [ 0, %vector.ph ], [ %index.next, %pred.store.continue117 ]
+  %vec.ind = phi <2 x i64> [ <i64 0, i64 1>, %vector.ph ], [ %vec.ind.next, %pred.store.continue117 ]
+  %66 = icmp ule <2 x i64> %vec.ind, %broadcast.splat
+  %67 = extractelement <2 x i1> %66, i64 0
+  br i1 %67, label %pred.store.if, label %pred.store.continue
+
+pred.store.if:
+  %68 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i, i64 0, i64 %index
+  %69 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %index
+  store ptr %69, ptr %68, align 16
+  br label %pred.store.continue
+
+pred.store.continue:
+  %70 = extractelement <2 x i1> %66, i64 1
+  br i1 %70, label %pred.store.if116, label %pred.store.continue117
+
+pred.store.if116:
+  %71 = or i64 %index, 1
+  %72 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i, i64 0, i64 %71
+  %73 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %71
+  store ptr %73, ptr %72, align 8
+  br label %pred.store.continue117
+
+pred.store.continue117:
+  %index.next = add i64 %index, 2
+  %vec.ind.next = add <2 x i64> %vec.ind, <i64 2, i64 2>
+  %74 = icmp eq i64 %index.next, %n.vec
+  br i1 %74, label %cleanup.i.i.i, label %vector.body
+
+cleanup.i.i.i:
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i)
+  br label %if.end53.i.i.i
+
+if.end53.i.i.i:
+  %call54.i.i.i = call ptr @PyEval_SaveThread()
+  %75 = load ptr, ptr %run.i.i.i, align 8
+  %tobool56.not.i.i.i = icmp eq ptr %75, null
+  br i1 %tobool56.not.i.i.i, label %cond.false.i.i.i, label %cond.true.i.i.i
+
+cond.true.i.i.i:
+  %job.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 6
+  %76 = load ptr, ptr %job.i.i.i, align 8
+  %call58.i.i.i = call i32 %75(ptr noundef %76, ptr noundef nonnull %cells.i.i.i)
+  br label %cond.end.i.i.i
+
+cond.false.i.i.i:
+  %launch.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 4
+  %77 = load ptr, ptr %launch.i.i.i, align 8
+  %job59.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 6
+  %78 = load ptr, ptr %job59.i.i.i, align 8
+  %function.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 7
+  %79 = load ptr, ptr %function.i.i.i, align 8
+  %call61.i.i.i = call i32 %77(ptr noundef %78, ptr noundef %79, ptr noundef nonnull %pointers.i.i.i, ptr noundef null)
+  br label %cond.end.i.i.i
+
+cond.end.i.i.i:
+  %cond62.i.i.i = phi i32 [ %call58.i.i.i, %cond.true.i.i.i ], [ %call61.i.i.i, %cond.false.i.i.i ]
+  call void @PyEval_RestoreThread(ptr noundef %call54.i.i.i)
+  %tobool63.not.i.i.i = icmp eq i32 %cond62.i.i.i, 0
+  br i1 %tobool63.not.i.i.i, label %cond.end61.i.i, label %lor.lhs.false64.i.i.i
+
+lor.lhs.false64.i.i.i:
+  %80 = load ptr, ptr %run.i.i.i, align 8
+  %tobool66.not.i.i.i = icmp eq ptr %80, null
+  br i1 %tobool66.not.i.i.i, label %cond.end61.thread126.i.i, label %cond.end61.thread123.i.i
+
+cond.end61.thread126.i.i:
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
+  br label %if.then64.i.i
+
+cond.end61.thread123.i.i:
+  %fail.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 9
+  %81 = load ptr, ptr %fail.i.i.i, align 8
+  %call70.i.i.i = call ptr @PyObject_CallObject(ptr noundef %81, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call70.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
+  br label %launch.exit.i
+
+cond.end61.thread120.i.i:
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
+  br label %if.then64.i.i
+
+cond.end61.i.i:
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
+  br label %if.then52.i
+
+if.then64.i.i:
+  %conv.i.i.i = sext i32 %used.0.lcssa.i.i to i64
+  %call.i109.i.i = call ptr @PyTuple_New(i64 noundef %conv.i.i.i)
+  %tobool.i.i.i = icmp ne ptr %call.i109.i.i, null
+  %cmp30.i.i.i = icmp sgt i32 %used.0.lcssa.i.i, 0
+  %82 = and i1 %cmp30.i.i.i, %tobool.i.i.i
+  br i1 %82, label %for.body.i111.i.i, label %for.cond.cleanup.i.i.i
+
+for.cond.cleanup.i.i.i:
+  %call9.i.i.i = call ptr @PyErr_Occurred()
+  %tobool10.not.i.i.i = icmp eq ptr %call9.i.i.i, null
+  br i1 %tobool10.not.i.i.i, label %cond.false12.i.i.i, label %launch_by_python.exit.i.i
+
+for.body.i111.i.i:
+  %indvars.iv.i110.i.i = phi i64 [ %indvars.iv.next.i115.i.i, %cond.end.i116.i.i ], [ 0, %if.then64.i.i ]
+  %83 = shl nuw i64 1, %indvars.iv.i110.i.i
+  %84 = and i64 %83, %reals.0.lcssa.i.i
+  %tobool2.not.i.i.i = icmp eq i64 %84, 0
+  %arrayidx5.i.i.i = getelementptr inbounds %union.Cell, ptr %cells.i.i, i64 %indvars.iv.i110.i.i
+  br i1 %tobool2.not.i.i.i, label %cond.false.i113.i.i, label %cond.true.i112.i.i
+
+cond.true.i112.i.i:
+  %85 = load double, ptr %arrayidx5.i.i.i, align 8
+  %call3.i.i.i = call ptr @PyFloat_FromDouble(double noundef %85)
+  br label %cond.end.i116.i.i
+
+cond.false.i113.i.i:
+  %86 = load i64, ptr %arrayidx5.i.i.i, align 8
+  %call6.i.i.i = call ptr @PyLong_FromLongLong(i64 noundef %86)
+  br label %cond.end.i116.i.i
+
+cond.end.i116.i.i:
+  %cond.i114.i.i = phi ptr [ %call3.i.i.i, %cond.true.i112.i.i ], [ %call6.i.i.i, %cond.false.i113.i.i ]
+  %call8.i.i.i = call i32 @PyTuple_SetItem(ptr noundef nonnull %call.i109.i.i, i64 noundef %indvars.iv.i110.i.i, ptr noundef %cond.i114.i.i)
+  %indvars.iv.next.i115.i.i = add nuw nsw i64 %indvars.iv.i110.i.i, 1
+  %exitcond149.not.i.i = icmp eq i64 %indvars.iv.next.i115.i.i, %conv.i.i.i
+  br i1 %exitcond149.not.i.i, label %for.cond.cleanup.i.i.i, label %for.body.i111.i.i
+
+cond.false12.i.i.i:
+  %run.i117.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 3
+  %87 = load ptr, ptr %run.i117.i.i, align 8
+  %sizes.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 2
+  %88 = load ptr, ptr %sizes.i.i.i, align 8
+  %call13.i.i.i = call fastcc ptr @call(ptr noundef %87, ptr noundef %call.i109.i.i, ptr noundef %88, ptr noundef nonnull %cond.i.i)
+  br label %launch_by_python.exit.i.i
+
+launch_by_python.exit.i.i:
+  %cond15.i.i.i = phi ptr [ %call13.i.i.i, %cond.false12.i.i.i ], [ null, %for.cond.cleanup.i.i.i ]
+  call void @Py_DecRef(ptr noundef %call.i109.i.i)
+  call void @Py_DecRef(ptr noundef %cond15.i.i.i)
+  %tobool16.not.i.i.i = icmp eq ptr %cond15.i.i.i, null
+  br i1 %tobool16.not.i.i.i, label %launch.exit.i, label %if.then52.i
+
+launch.exit.i:
+  call void @Py_DecRef(ptr noundef nonnull %cond.i.i)
+  call void @llvm.lifetime.end.p0(i64 384, ptr nonnull %cells.i.i)
+  br label %if.end64.i
+
+if.then52.i:
+  call void @Py_DecRef(ptr noundef nonnull %cond.i.i)
+  call void @llvm.lifetime.end.p0(i64 384, ptr nonnull %cells.i.i)
+  %note_written.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 10
+  %89 = load ptr, ptr %note_written.i, align 8
+  %tobool53.i = icmp eq ptr %89, null
+  %or.cond.i = or i1 %cmp7.i, %tobool53.i
+  br i1 %or.cond.i, label %if.end59.i, label %if.then56.i
+
+if.then56.i:
+  %call58.i = call fastcc ptr @call(ptr noundef nonnull %89, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call58.i)
+  br label %if.end59.i
+
+if.end59.i:
+  %call60.i = call ptr @PyErr_Occurred()
+  %tobool61.not.i = icmp eq ptr %call60.i, null
+  br i1 %tobool61.not.i, label %if.end38, label %if.end64.i
+
+if.end64.i:
+  call void @Py_DecRef(ptr noundef %result.0.i)
+  br label %if.end38
+
+if.end38:
+  %tobool34.not113 = phi i1 [ true, %for.cond.cleanup9 ], [ false, %if.end64.i ], [ false, %if.end59.i ]
+  %tobool.lcssa111 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ %tobool.lcssa110, %if.end64.i ], [ %tobool.lcssa110, %if.end59.i ]
+  %result.1 = phi ptr [ %result.0102, %for.cond.cleanup9 ], [ null, %if.end64.i ], [ %result.0.i, %if.end59.i ]
+  call void @Py_DecRef(ptr noundef %call1)
+  %or.cond = and i1 %tobool.lcssa111, %tobool34.not113
+  br i1 %or.cond, label %for.inc46, label %cleanup48
+
+for.inc46:
+  %has_views.1.ph = phi i32 [ %has_views.0100, %for.body ], [ 1, %if.end38 ]
+  %result.2.ph = phi ptr [ %result.0102, %for.body ], [ %result.1, %if.end38 ]
+  %inc47 = add nuw nsw i64 %next.0101, 1
+  %call = call i64 @PyList_Size(ptr noundef %routes)
+  %cmp = icmp slt i64 %inc47, %call
+  br i1 %cmp, label %for.body, label %cleanup48
+
+cleanup48:
+  %result.3 = phi ptr [ %result.2.ph, %for.inc46 ], [ %result.1, %if.end38 ]
+  %tobool50.not = icmp eq ptr %result.3, null
+  br i1 %tobool50.not, label %lor.lhs.false51, label %cleanup56
+
+lor.lhs.false51:
+  %call52 = call ptr @PyErr_Occurred()
+  %tobool53.not = icmp eq ptr %call52, null
+  br i1 %tobool53.not, label %if.end55, label %cleanup56
+
+if.end55:
+  call void @Py_IncRef(ptr noundef nonnull @_Py_NoneStruct)
+  br label %cleanup56
+
+cleanup56:
+  %retval.0 = phi ptr [ @_Py_NoneStruct, %if.end55 ], [ null, %lor.lhs.false51 ], [ %result.3, %cleanup48 ]
+  call void @llvm.lifetime.end.p0(i64 512, ptr nonnull %views)
+  ret ptr %retval.0
+}
+
+declare void @llvm.lifetime.start.p0(i64 immarg, ptr nocapture)
+
+declare i64 @PyList_Size(ptr noundef) local_unnamed_addr
+
+declare ptr @PyList_GetItem(ptr noundef, i64 noundef) local_unnamed_addr
+
+declare ptr @PyLong_AsVoidPtr(ptr noundef) local_unnamed_addr
+
+declare ptr @PyTuple_GetItem(ptr noundef, i64 noundef) local_unnamed_addr
+
+declare void @Py_IncRef(ptr noundef) local_unnamed_addr
+
+define internal fastcc i32 @look_at(ptr nocapture noundef readonly %library, ptr noundef %array, ptr nocapture noundef %view) unnamed_addr {
+entry:
+  %extents.i = alloca [2 x i64], align 16
+  %tensor.i = alloca %struct.DLTensor, align 8
+  %type = getelementptr inbounds %struct.Object, ptr %array, i64 0, i32 1
+  %0 = load ptr, ptr %type, align 8
+  %1 = load ptr, ptr %library, align 8
+  %cmp.not = icmp eq ptr %0, %1
+  br i1 %cmp.not, label %if.end, label %return
+
+if.end:
+  %numpy_dtype = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 1
+  %2 = load ptr, ptr %numpy_dtype, align 8
+  %tobool.not = icmp eq ptr %2, null
+  br i1 %tobool.not, label %if.end3, label %if.then2
+
+if.then2:
+  %flags.i = getelementptr inbounds %struct.NumPyArray, ptr %array, i64 0, i32 7
+  %3 = load i32, ptr %flags.i, align 8
+  %and.i = and i32 %3, 1281
+  %cmp.i = icmp eq i32 %and.i, 1281
+  br i1 %cmp.i, label %land.lhs.true.i, label %return
+
+land.lhs.true.i:
+  %dtype.i = getelementptr inbounds %struct.NumPyArray, ptr %array, i64 0, i32 6
+  %4 = load ptr, ptr %dtype.i, align 8
+  %call.i = tail call i32 @PyObject_RichCompareBool(ptr noundef %4, ptr noundef nonnull %2, i32 noundef 2)
+  %cmp1.i = icmp eq i32 %call.i, 1
+  br i1 %cmp1.i, label %land.rhs.i, label %return
+
+land.rhs.i:
+  %data.i = getelementptr inbounds %struct.NumPyArray, ptr %array, i64 0, i32 1
+  %5 = load ptr, ptr %data.i, align 8
+  %rank.i = getelementptr inbounds %struct.NumPyArray, ptr %array, i64 0, i32 2
+  %6 = load i32, ptr %rank.i, align 8
+  %conv.i = sext i32 %6 to i64
+  %shape.i = getelementptr inbounds %struct.NumPyArray, ptr %array, i64 0, i32 3
+  %7 = load ptr, ptr %shape.i, align 8
+  %cmp.i.i = icmp sgt i32 %6, 2
+  br i1 %cmp.i.i, label %return, label %if.end.i.i
+
+if.end.i.i:
+  %8 = ptrtoint ptr %5 to i64
+  %cmp4.i.i = icmp sgt i32 %6, 0
+  br i1 %cmp4.i.i, label %cond.end.i.i, label %cond.end9.i.i
+
+cond.end.i.i:
+  %9 = load i64, ptr %7, align 8
+  %cmp5.not.i.i = icmp eq i32 %6, 1
+  br i1 %cmp5.not.i.i, label %cond.end9.i.i, label %cond.true6.i.i
+
+cond.true6.i.i:
+  %arrayidx7.i.i = getelementptr inbounds i64, ptr %7, i64 1
+  %10 = load i64, ptr %arrayidx7.i.i, align 8
+  br label %cond.end9.i.i
+
+cond.end9.i.i:
+  %cond19.i.i = phi i64 [ %9, %cond.true6.i.i ], [ %9, %cond.end.i.i ], [ 1, %if.end.i.i ]
+  %cond10.i.i = phi i64 [ %10, %cond.true6.i.i ], [ 1, %cond.end.i.i ], [ 1, %if.end.i.i ]
+  store i64 %8, ptr %view, align 8
+  %.compoundliteral.sroa.2.0..sroa_idx.i.i = getelementptr inbounds i8, ptr %view, i64 8
+  store i64 %conv.i, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i, align 8
+  %.compoundliteral.sroa.3.0..sroa_idx.i.i = getelementptr inbounds i8, ptr %view, i64 16
+  store i64 %cond19.i.i, ptr %.compoundliteral.sroa.3.0..sroa_idx.i.i, align 8
+  %.compoundliteral.sroa.4.0..sroa_idx.i.i = getelementptr inbounds i8, ptr %view, i64 24
+  store i64 %cond10.i.i, ptr %.compoundliteral.sroa.4.0..sroa_idx.i.i, align 8
+  %cmp11.i.i = icmp ne ptr %5, null
+  %11 = zext i1 %cmp11.i.i to i32
+  br label %return
+
+if.end3:
+  %to_tensor = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 2
+  %12 = load ptr, ptr %to_tensor, align 8
+  %tobool4.not = icmp eq ptr %12, null
+  br i1 %tobool4.not, label %if.end11, label %if.then5
+
+if.then5:
+  call void @llvm.lifetime.start.p0(i64 48, ptr nonnull %tensor.i)
+  %requires_grad.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 12
+  %13 = load ptr, ptr %requires_grad.i, align 8
+  %call.i25 = tail call ptr @PyObject_GetAttr(ptr noundef nonnull %array, ptr noundef %13)
+  %call1.i = tail call fastcc i32 @is_true(ptr noundef %call.i25)
+  %tobool.not.i = icmp eq i32 %call1.i, 0
+  br i1 %tobool.not.i, label %if.end.i, label %if.end10
+
+if.end.i:
+  %is_neg2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 13
+  %14 = load ptr, ptr %is_neg2.i, align 8
+  %call3.i = tail call ptr @PyObject_GetAttr(ptr noundef nonnull %array, ptr noundef %14)
+  %tobool4.not.i = icmp eq ptr %call3.i, null
+  br i1 %tobool4.not.i, label %cond.end.i, label %cond.true.i
+
+cond.true.i:
+  %call5.i = tail call ptr @PyObject_CallObject(ptr noundef nonnull %call3.i, ptr noundef null)
+  br label %cond.end.i
+
+cond.end.i:
+  %cond.i = phi ptr [ %call5.i, %cond.true.i ], [ null, %if.end.i ]
+  %call6.i = tail call fastcc i32 @is_true(ptr noundef %cond.i)
+  tail call void @Py_DecRef(ptr noundef %call3.i)
+  %tobool7.not.i = icmp eq i32 %call6.i, 0
+  br i1 %tobool7.not.i, label %lor.lhs.false.i, label %if.end10
+
+lor.lhs.false.i:
+  %15 = load ptr, ptr %to_tensor, align 8
+  %call8.i = call i32 %15(ptr noundef nonnull %array, ptr noundef nonnull %tensor.i)
+  %tobool9.i = icmp eq i32 %call8.i, 0
+  %16 = load ptr, ptr %tensor.i, align 8
+  %tobool11.i = icmp ne ptr %16, null
+  %or.cond.i = select i1 %tobool9.i, i1 %tobool11.i, i1 false
+  br i1 %or.cond.i, label %if.end13.i, label %if.end10
+
+if.end13.i:
+  %dtype.i26 = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 4
+  %17 = load i32, ptr %dtype.i26, align 4
+  %conv.i27 = zext i32 %17 to i64
+  %dtype14.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 5
+  %18 = load i64, ptr %dtype14.i, align 8
+  %cmp.not.i = icmp eq i64 %18, %conv.i27
+  br i1 %cmp.not.i, label %lor.lhs.false16.i, label %if.end10
+
+lor.lhs.false16.i:
+  %device_type.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 1
+  %19 = load i32, ptr %device_type.i, align 8
+  %conv17.i = sext i32 %19 to i64
+  %device_type18.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 3
+  %20 = load i64, ptr %device_type18.i, align 8
+  %cmp19.not.i = icmp eq i64 %20, %conv17.i
+  br i1 %cmp19.not.i, label %if.end22.i, label %if.end10
+
+if.end22.i:
+  %device_id.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 4
+  %21 = load i64, ptr %device_id.i, align 8
+  %cmp23.i = icmp slt i64 %21, 0
+  %device_id25.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 2
+  %22 = load i32, ptr %device_id25.i, align 4
+  %conv26.i = sext i32 %22 to i64
+  %cmp28.not.i = icmp eq i64 %21, %conv26.i
+  %or.cond72.i = select i1 %cmp23.i, i1 true, i1 %cmp28.not.i
+  br i1 %or.cond72.i, label %if.end31.i, label %if.end10
+
+if.end31.i:
+  %rank.i28 = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 3
+  %23 = load i32, ptr %rank.i28, align 8
+  %strides.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 6
+  %24 = load ptr, ptr %strides.i, align 8
+  %tobool35.i = icmp eq ptr %24, null
+  %cmp3373.i = icmp slt i32 %23, 1
+  %.not74.i = select i1 %cmp3373.i, i1 true, i1 %tobool35.i
+  br i1 %.not74.i, label %if.end31.for.end_crit_edge.i, label %for.body.lr.ph.i
+
+if.end31.for.end_crit_edge.i:
+  %shape51.phi.trans.insert.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 5
+  %.pre.i = load ptr, ptr %shape51.phi.trans.insert.i, align 8
+  br label %for.end.i
+
+for.body.lr.ph.i:
+  %sub.i = add nsw i32 %23, -1
+  %conv32.i = zext i32 %sub.i to i64
+  %shape.i29 = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 5
+  %25 = load ptr, ptr %shape.i29, align 8
+  br label %for.body.i
+
+for.body.i:
+  %step.076.i = phi i64 [ 1, %for.body.lr.ph.i ], [ %mul.i, %for.inc.i ]
+  %axis.075.i = phi i64 [ %conv32.i, %for.body.lr.ph.i ], [ %dec.i, %for.inc.i ]
+  %arrayidx.i = getelementptr inbounds i64, ptr %25, i64 %axis.075.i
+  %26 = load i64, ptr %arrayidx.i, align 8
+  %cmp36.not.i = icmp eq i64 %26, 1
+  br i1 %cmp36.not.i, label %for.inc.i, label %land.lhs.true38.i
+
+land.lhs.true38.i:
+  %arrayidx40.i = getelementptr inbounds i64, ptr %24, i64 %axis.075.i
+  %27 = load i64, ptr %arrayidx40.i, align 8
+  %cmp41.not.i = icmp eq i64 %27, %step.076.i
+  br i1 %cmp41.not.i, label %for.inc.i, label %if.end10
+
+for.inc.i:
+  %dec.i = add nsw i64 %axis.075.i, -1
+  %mul.i = mul nsw i64 %26, %step.076.i
+  %cmp33.i = icmp slt i64 %axis.075.i, 1
+  br i1 %cmp33.i, label %for.end.i, label %for.body.i
+
+for.end.i:
+  %28 = phi ptr [ %.pre.i, %if.end31.for.end_crit_edge.i ], [ %25, %for.inc.i ]
+  %conv50.i = sext i32 %23 to i64
+  %cmp.i.i30 = icmp sgt i32 %23, 2
+  br i1 %cmp.i.i30, label %if.end10, label %if.end.i.i32
+
+if.end.i.i32:
+  %byte_offset.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 7
+  %29 = load i64, ptr %byte_offset.i, align 8
+  %add.ptr.i = getelementptr inbounds i8, ptr %16, i64 %29
+  %30 = ptrtoint ptr %add.ptr.i to i64
+  %cmp4.i.i31 = icmp sgt i32 %23, 0
+  br i1 %cmp4.i.i31, label %cond.end.i.i34, label %if.then8
+
+cond.end.i.i34:
+  %31 = load i64, ptr %28, align 8
+  %cmp5.not.i.i33 = icmp eq i32 %23, 1
+  br i1 %cmp5.not.i.i33, label %if.then8, label %cond.true6.i.i36
+
+cond.true6.i.i36:
+  %arrayidx7.i.i35 = getelementptr inbounds i64, ptr %28, i64 1
+  %32 = load i64, ptr %arrayidx7.i.i35, align 8
+  br label %if.then8
+
+if.then8:
+  %cond19.i.i37 = phi i64 [ %31, %cond.true6.i.i36 ], [ %31, %cond.end.i.i34 ], [ 1, %if.end.i.i32 ]
+  %cond10.i.i38 = phi i64 [ %32, %cond.true6.i.i36 ], [ 1, %cond.end.i.i34 ], [ 1, %if.end.i.i32 ]
+  store i64 %30, ptr %view, align 8
+  %.compoundliteral.sroa.2.0..sroa_idx.i.i39 = getelementptr inbounds i8, ptr %view, i64 8
+  store i64 %conv50.i, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i39, align 8
+  %.compoundliteral.sroa.3.0..sroa_idx.i.i40 = getelementptr inbounds i8, ptr %view, i64 16
+  store i64 %cond19.i.i37, ptr %.compoundliteral.sroa.3.0..sroa_idx.i.i40, align 8
+  %.compoundliteral.sroa.4.0..sroa_idx.i.i41 = getelementptr inbounds i8, ptr %view, i64 24
+  store i64 %cond10.i.i38, ptr %.compoundliteral.sroa.4.0..sroa_idx.i.i41, align 8
+  call void @llvm.lifetime.end.p0(i64 48, ptr nonnull %tensor.i)
+  %itemsize = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 6
+  %33 = load i64, ptr %itemsize, align 8
+  %rem = urem i64 %30, %33
+  %cmp9 = icmp eq i64 %rem, 0
+  %conv = zext i1 %cmp9 to i32
+  br label %return
+
+if.end10:
+  call void @llvm.lifetime.end.p0(i64 48, ptr nonnull %tensor.i)
+  call void @PyErr_Clear()
+  br label %if.end11
+
+if.end11:
+  %address1.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 7
+  %34 = load ptr, ptr %address1.i, align 8
+  %call.i43 = call fastcc ptr @call(ptr noundef %34, ptr noundef %array, ptr noundef null, ptr noundef null)
+  %tobool.i = icmp ne ptr %call.i43, null
+  %cmp.i44 = icmp ne ptr %call.i43, @_Py_NoneStruct
+  %or.cond.i45 = and i1 %tobool.i, %cmp.i44
+  br i1 %or.cond.i45, label %cond.end.i48, label %for.cond.cleanup.thread.i
+
+cond.end.i48:
+  %shape2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 11
+  %35 = load ptr, ptr %shape2.i, align 8
+  %call3.i46 = call ptr @PyObject_GetAttr(ptr noundef %array, ptr noundef %35)
+  %tobool4.not.i47 = icmp eq ptr %call3.i46, null
+  br i1 %tobool4.not.i47, label %for.cond.cleanup.thread.i, label %cond.end8.i
+
+for.cond.cleanup.thread.i:
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %extents.i)
+  br label %land.end28.critedge.i
+
+cond.end8.i:
+  %call6.i49 = call i64 @PyTuple_Size(ptr noundef nonnull %call3.i46)
+  call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %extents.i)
+  %cmp1048.i = icmp sgt i64 %call6.i49, 0
+  br i1 %cmp1048.i, label %for.body.preheader.i, label %for.cond.cleanup.i
+
+for.body.preheader.i:
+  %.not.i = icmp eq i64 %call6.i49, 1
+  %36 = select i1 %.not.i, i64 1, i64 2
+  br label %for.body.i51
+
+for.cond.cleanup.i:
+  %cmp17.i = icmp sgt i64 %call6.i49, -1
+  br i1 %cmp17.i, label %land.rhs19.i, label %land.end28.critedge.i
+
+for.body.i51:
+  %indvars.iv.i = phi i64 [ 0, %for.body.preheader.i ], [ %indvars.iv.next.i, %for.body.i51 ]
+  %call15.i = call ptr @PyTuple_GetItem(ptr noundef nonnull %call3.i46, i64 noundef %indvars.iv.i)
+  %call16.i = call i64 @PyLong_AsLongLong(ptr noundef %call15.i)
+  %arrayidx.i50 = getelementptr inbounds [2 x i64], ptr %extents.i, i64 0, i64 %indvars.iv.i
+  store i64 %call16.i, ptr %arrayidx.i50, align 8
+  %indvars.iv.next.i = add nuw nsw i64 %indvars.iv.i, 1
+  %exitcond.not.i = icmp eq i64 %indvars.iv.next.i, %36
+  br i1 %exitcond.not.i, label %for.cond.cleanup.i, label %for.body.i51
+
+land.rhs19.i:
+  %call20.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %call.i43)
+  %cmp.i.i52 = icmp ugt i64 %call6.i49, 2
+  br i1 %cmp.i.i52, label %land.end28.critedge47.i, label %if.end.i.i53
+
+if.end.i.i53:
+  %37 = ptrtoint ptr %call20.i to i64
+  %cmp4.i.not.i = icmp eq i64 %call6.i49, 0
+  br i1 %cmp4.i.not.i, label %cond.end9.i.i63, label %cond.end.i.i55
+
+cond.end.i.i55:
+  %38 = load i64, ptr %extents.i, align 16
+  %cmp5.not.i.i54 = icmp eq i64 %call6.i49, 1
+  br i1 %cmp5.not.i.i54, label %cond.end9.i.i63, label %cond.true6.i.i57
+
+cond.true6.i.i57:
+  %arrayidx7.i.i56 = getelementptr inbounds i64, ptr %extents.i, i64 1
+  %39 = load i64, ptr %arrayidx7.i.i56, align 8
+  br label %cond.end9.i.i63
+
+cond.end9.i.i63:
+  %cond19.i.i58 = phi i64 [ %38, %cond.true6.i.i57 ], [ %38, %cond.end.i.i55 ], [ 1, %if.end.i.i53 ]
+  %cond10.i.i59 = phi i64 [ %39, %cond.true6.i.i57 ], [ 1, %cond.end.i.i55 ], [ 1, %if.end.i.i53 ]
+  store i64 %37, ptr %view, align 8
+  %.compoundliteral.sroa.2.0..sroa_idx.i.i60 = getelementptr inbounds i8, ptr %view, i64 8
+  store i64 %call6.i49, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i60, align 8
+  %.compoundliteral.sroa.3.0..sroa_idx.i.i61 = getelementptr inbounds i8, ptr %view, i64 16
+  store i64 %cond19.i.i58, ptr %.compoundliteral.sroa.3.0..sroa_idx.i.i61, align 8
+  %.compoundliteral.sroa.4.0..sroa_idx.i.i62 = getelementptr inbounds i8, ptr %view, i64 24
+  store i64 %cond10.i.i59, ptr %.compoundliteral.sroa.4.0..sroa_idx.i.i62, align 8
+  %cmp11.i.not.i = icmp eq ptr %call20.i, null
+  call void @Py_DecRef(ptr noundef nonnull %call3.i46)
+  call void @Py_DecRef(ptr noundef nonnull %call.i43)
+  br i1 %cmp11.i.not.i, label %view_by_asking.exit, label %land.rhs25.i
+
+land.rhs25.i:
+  %call26.i = call ptr @PyErr_Occurred()
+  %tobool27.not.i = icmp eq ptr %call26.i, null
+  %40 = zext i1 %tobool27.not.i to i32
+  br label %view_by_asking.exit
+
+land.end28.critedge.i:
+  %cond465560.i = phi ptr [ null, %for.cond.cleanup.thread.i ], [ %call3.i46, %for.cond.cleanup.i ]
+  call void @Py_DecRef(ptr noundef %cond465560.i)
+  call void @Py_DecRef(ptr noundef %call.i43)
+  br label %view_by_asking.exit
+
+land.end28.critedge47.i:
+  call void @Py_DecRef(ptr noundef nonnull %call3.i46)
+  call void @Py_DecRef(ptr noundef nonnull %call.i43)
+  br label %view_by_asking.exit
+
+view_by_asking.exit:
+  %land.ext29.i = phi i32 [ 0, %cond.end9.i.i63 ], [ %40, %land.rhs25.i ], [ 0, %land.end28.critedge.i ], [ 0, %land.end28.critedge47.i ]
+  call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %extents.i)
+  br label %return
+
+return:
+  %retval.0 = phi i32 [ %conv, %if.then8 ], [ %land.ext29.i, %view_by_asking.exit ], [ 0, %entry ], [ 0, %land.lhs.true.i ], [ 0, %if.then2 ], [ %11, %cond.end9.i.i ], [ 0, %land.rhs.i ]
+  ret i32 %retval.0
+}
+
+declare void @llvm.lifetime.end.p0(i64 immarg, ptr nocapture)
+
+declare void @Py_DecRef(ptr noundef) local_unnamed_addr
+
+declare ptr @PyErr_Occurred() local_unnamed_addr
+
+declare void @PyErr_Clear() local_unnamed_addr
+
+declare i32 @PyObject_RichCompareBool(ptr noundef, ptr noundef, i32 noundef) local_unnamed_addr
+
+define internal fastcc i32 @is_true(ptr noundef %object) unnamed_addr {
+entry:
+  %tobool.not = icmp eq ptr %object, null
+  br i1 %tobool.not, label %lor.end, label %lor.rhs
+
+lor.rhs:
+  %call = tail call i32 @PyObject_IsTrue(ptr noundef nonnull %object)
+  %tobool1 = icmp ne i32 %call, 0
+  %0 = zext i1 %tobool1 to i32
+  br label %lor.end
+
+lor.end:
+  %lor.ext = phi i32 [ 1, %entry ], [ %0, %lor.rhs ]
+  tail call void @Py_DecRef(ptr noundef %object)
+  ret i32 %lor.ext
+}
+
+declare ptr @PyObject_GetAttr(ptr noundef, ptr noundef) local_unnamed_addr
+
+declare ptr @PyObject_CallObject(ptr noundef, ptr noundef) local_unnamed_addr
+
+declare i32 @PyObject_IsTrue(ptr noundef) local_unnamed_addr
+
+define internal fastcc ptr @call(ptr noundef %function, ptr noundef %first, ptr noundef %second, ptr noundef %third) unnamed_addr {
+entry:
+  %given = alloca [3 x ptr], align 16
+  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %given)
+  store ptr %first, ptr %given, align 16
+  %arrayinit.element = getelementptr inbounds ptr, ptr %given, i64 1
+  store ptr %second, ptr %arrayinit.element, align 8
+  %arrayinit.element1 = getelementptr inbounds ptr, ptr %given, i64 2
+  store ptr %third, ptr %arrayinit.element1, align 16
+  %cmp = icmp ne ptr %first, null
+  %conv = zext i1 %cmp to i32
+  %cmp2 = icmp ne ptr %second, null
+  %conv3 = zext i1 %cmp2 to i32
+  %add = add nuw nsw i32 %conv3, %conv
+  %cmp4 = icmp ne ptr %third, null
+  %conv5 = zext i1 %cmp4 to i32
+  %add6 = add nuw nsw i32 %add, %conv5
+  %conv7 = zext i32 %add6 to i64
+  %call = tail call ptr @PyTuple_New(i64 noundef %conv7)
+  %tobool.not = icmp eq ptr %call, null
+  br i1 %tobool.not, label %cleanup, label %for.cond.preheader
+
+for.cond.preheader:
+  %cmp828.not = icmp eq i32 %add6, 0
+  br i1 %cmp828.not, label %for.cond.cleanup, label %for.body
+
+for.cond.cleanup:
+  %call14 = tail call ptr @PyObject_CallObject(ptr noundef %function, ptr noundef nonnull %call)
+  tail call void @Py_DecRef(ptr noundef nonnull %call)
+  br label %cleanup
+
+for.body:
+  %indvars.iv = phi i64 [ %indvars.iv.next, %for.body ], [ 0, %for.cond.preheader ]
+  %arrayidx = getelementptr inbounds [3 x ptr], ptr %given, i64 0, i64 %indvars.iv
+  %0 = load ptr, ptr %arrayidx, align 8
+  tail call void @Py_IncRef(ptr noundef %0)
+  %call13 = tail call i32 @PyTuple_SetItem(ptr noundef nonnull %call, i64 noundef %indvars.iv, ptr noundef %0)
+  %indvars.iv.next = add nuw nsw i64 %indvars.iv, 1
+  %exitcond.not = icmp eq i64 %indvars.iv.next, %conv7
+  br i1 %exitcond.not, label %for.cond.cleanup, label %for.body
+
+cleanup:
+  %retval.0 = phi ptr [ %call14, %for.cond.cleanup ], [ null, %entry ]
+  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %given)
+  ret ptr %retval.0
+}
+
+declare i64 @PyTuple_Size(ptr noundef) local_unnamed_addr
+
+declare i64 @PyLong_AsLongLong(ptr noundef) local_unnamed_addr
+
+declare ptr @PyTuple_New(i64 noundef) local_unnamed_addr
+
+declare i32 @PyTuple_SetItem(ptr noundef, i64 noundef, ptr noundef) local_unnamed_addr
+
+declare double @PyFloat_AsDouble(ptr noundef) local_unnamed_addr
+
+declare ptr @PyLong_FromLongLong(i64 noundef) local_unnamed_addr
+
+declare i64 @PyThread_get_thread_ident() local_unnamed_addr
+
+declare ptr @PyEval_SaveThread() local_unnamed_addr
+
+declare void @PyEval_RestoreThread(ptr noundef) local_unnamed_addr
+
+declare ptr @PyFloat_FromDouble(double noundef) local_unnamed_addr
+
