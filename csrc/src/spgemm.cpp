@@ -7,7 +7,7 @@
 namespace sdtvm {
 namespace {
 
-// As in sdtvm/runtime/spgemm_packing.py.
+// As in sdtvm/programs/spgemm_packing.py.
 constexpr int64_t kTileRows = 8192, kSpareValues = 1024;
 
 constexpr double kProductTraffic = 64;  // as in sdtvm/runtime/spgemm_executable.py

@@ -25,8 +25,8 @@ from sdtvm.ops.entry_wise import is_entry_wise
 from sdtvm.ops.gather import gather_values, merge_values
 from sdtvm.passes import mark_streams, restore_rows
 from sdtvm.plan import Plan
+from sdtvm.programs.spgemm_packing import PHASES
 from sdtvm.runtime.binary import Binary, Variant
-from sdtvm.runtime.spgemm_packing import PHASES
 from sdtvm.strategy import SpgemmStrategy, Strategy
 from sdtvm.strategy.loader import source_key
 from sdtvm.strategy.sddmm import lower_sddmm

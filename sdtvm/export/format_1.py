@@ -16,13 +16,13 @@ from sdtvm.matrix.canonical import Canonical
 from sdtvm.matrix.csr import MAX_INDEX, Pattern
 from sdtvm.matrix.dtypes import FULL, numpy_dtype
 from sdtvm.plan import Plan
+from sdtvm.programs.packing import PackedPart, Packing
 from sdtvm.programs.parts import PackedMatrix
 from sdtvm.programs.row_wise import row_wise_program
 from sdtvm.programs.sddmm import sddmm_program
 from sdtvm.programs.spgemm import spgemm_program
-from sdtvm.runtime.packing import PackedPart, Packing
+from sdtvm.programs.spgemm_packing import Bins, ProductMap, SpgemmPacking
 from sdtvm.runtime.program import Program
-from sdtvm.runtime.spgemm_packing import Bins, ProductMap, SpgemmPacking
 
 _PART = {
     "name": str,

@@ -23,7 +23,7 @@ from sdtvm.formats.format import ceil_log2
 from sdtvm.formats.sizing import LEAST_LANES, Demand, Sizing, table_log2
 from sdtvm.matrix import Indices
 from sdtvm.matrix.product import RowAnalysis
-from sdtvm.runtime.spgemm_packing import Bins
+from sdtvm.programs.spgemm_packing import Bins
 
 _OF_FIRST_ROW = (
     "accumulator",

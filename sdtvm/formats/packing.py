@@ -9,7 +9,7 @@ import numpy as np
 from sdtvm.errors import Refusal
 from sdtvm.formats.format import CHUNK, PADDING, Format, Part, look_up
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.runtime.packing import PackedPart, Packing
+from sdtvm.programs.packing import PackedPart, Packing
 
 _VALUE_ALIGNMENT = 8  # in values: the most that one load reads
 

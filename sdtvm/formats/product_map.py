@@ -36,7 +36,7 @@ from numpy.typing import NDArray
 from sdtvm.matrix import Indices
 from sdtvm.matrix.product import Product, entries_of
 from sdtvm.plan import WARP
-from sdtvm.runtime.spgemm_packing import ProductMap
+from sdtvm.programs.spgemm_packing import ProductMap
 
 STEPS = 8
 """The products of one thread."""

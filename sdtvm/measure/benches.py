@@ -26,15 +26,15 @@ from sdtvm.measure.spgemm_check import SpgemmChecker
 from sdtvm.measure.timer import seconds_by_wall_clock, seconds_per_call
 from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
+from sdtvm.programs.packing import Packing
 from sdtvm.programs.parts import GATHER, PackedMatrix
 from sdtvm.programs.row_wise import row_wise_program
 from sdtvm.programs.sddmm import sddmm_program
 from sdtvm.programs.spgemm import spgemm_program
+from sdtvm.programs.spgemm_packing import SpgemmPacking
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.executor import Executor
-from sdtvm.runtime.packing import Packing
-from sdtvm.runtime.spgemm_packing import SpgemmPacking
 from sdtvm.strategy.loader import StrategyFile, install
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.task import SpgemmTask

@@ -12,11 +12,11 @@ import numpy as np
 from sdtvm.errors import Error
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.programs.packing import MAPPED
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.broadcast import runs_down
 from sdtvm.runtime.device import Device, Memory
 from sdtvm.runtime.executor import Executor
-from sdtvm.runtime.packing import MAPPED
 
 POISON = 0xFF  # every byte of a NaN
 # Rounding in any order of a sum of zero-mean terms stays under 3 eps of their magnitudes; TF32 is 8192 eps.

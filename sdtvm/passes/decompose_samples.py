@@ -15,7 +15,7 @@ from sdtvm.ops.entry_wise import EntryWise
 from sdtvm.passes import nest
 from sdtvm.passes.nest import Role, role_loop
 from sdtvm.passes.walk import Leg, Scope, walk_of
-from sdtvm.runtime.packing import MAPPED
+from sdtvm.programs.packing import MAPPED
 
 
 def decompose_samples(formats: Sequence[Format], width: Expr | int) -> tvm.transform.Pass:

@@ -10,7 +10,7 @@ from sdtvm import ir
 from sdtvm.ops import Reduction
 from sdtvm.ops.row_wise import rewrite_store, row_block
 from sdtvm.passes import nest
-from sdtvm.runtime.packing import ROW_LENGTHS
+from sdtvm.programs.packing import ROW_LENGTHS
 
 
 def finish_rows(reduction: Reduction) -> tvm.transform.Pass:

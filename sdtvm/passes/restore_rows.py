@@ -9,7 +9,7 @@ from tvm.ir import IRModule
 from sdtvm import ir
 from sdtvm.ops.row_wise import rewrite_store, row_block
 from sdtvm.passes import nest
-from sdtvm.runtime.packing import ROW_ORDER
+from sdtvm.programs.packing import ROW_ORDER
 
 
 def restore_rows() -> tvm.transform.Pass:

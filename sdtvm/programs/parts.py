@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.plan import Tiling
+from sdtvm.programs.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, Packing
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.expression import Expression
-from sdtvm.runtime.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, Packing
 from sdtvm.runtime.program import Buffer, Constant, Cuts, Entry, Launch, Mutable, Program, Scratch
 from sdtvm.runtime.signature import Parameter, Signature
 

@@ -15,10 +15,10 @@ from sdtvm.errors import Refusal
 from sdtvm.matrix.canonical import Canonical
 from sdtvm.matrix.csr import MAX_INDEX
 from sdtvm.programs.parts import values_parameter
+from sdtvm.programs.spgemm_packing import SPARE_VALUES, SpgemmPacking, tile_count
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import Buffer, Constant, Count, Entry, Launch, Mutable, Program, Scratch
 from sdtvm.runtime.signature import Parameter, Signature
-from sdtvm.runtime.spgemm_packing import SPARE_VALUES, SpgemmPacking, tile_count
 
 _PRODUCT_TRAFFIC = 64  # in a phase, a product, an entry or a row takes as long as so many bytes
 _C = [Parameter(name, "output") for name in ("indptr", "indices", "data")]

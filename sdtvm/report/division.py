@@ -13,7 +13,7 @@ from sdtvm.codegen.spgemm import Accumulator
 from sdtvm.formats.packing import part_names
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import Plan
-from sdtvm.runtime.spgemm_packing import Bins
+from sdtvm.programs.spgemm_packing import Bins
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.task import SpgemmTask, Task

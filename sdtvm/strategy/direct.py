@@ -16,7 +16,7 @@ from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import Scope, nest
 from sdtvm.passes.intrinsics import last_to_arrive
 from sdtvm.plan import Plan, Tiling
-from sdtvm.runtime.packing import ROW_ORDER
+from sdtvm.programs.packing import ROW_ORDER
 from sdtvm.strategy.parts import lower_parts
 from sdtvm.strategy.row_wise import Strategy
 

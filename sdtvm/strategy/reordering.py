@@ -9,7 +9,7 @@ from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.memo import per_pattern
 from sdtvm.matrix.similarity import order_by_similarity, reuse
 from sdtvm.plan import Plan
-from sdtvm.runtime.packing import Packing
+from sdtvm.programs.packing import Packing
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.task import Task
 

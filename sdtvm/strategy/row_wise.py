@@ -14,8 +14,8 @@ from sdtvm.formats import Format
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import LOAD_BYTES, WARP, Plan, Tiling
+from sdtvm.programs.packing import Packing
 from sdtvm.runtime.device import STATIC_SHARED_BYTES
-from sdtvm.runtime.packing import Packing
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.task import SddmmTask, Task
 

@@ -18,8 +18,8 @@ from sdtvm.machine.target import Target
 from sdtvm.matrix import MAX_INDEX, Indices
 from sdtvm.matrix.product import Product, RowAnalysis
 from sdtvm.plan import WARP, Plan, require_count, require_power_of_two
+from sdtvm.programs.spgemm_packing import PHASES, SPARE_VALUES, Bins, SpgemmPacking, tile_count
 from sdtvm.runtime.cpu import usable_cores
-from sdtvm.runtime.spgemm_packing import PHASES, SPARE_VALUES, Bins, SpgemmPacking, tile_count
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.spgemm_guesses import MOST_CPU_ROOMS, spare_workspace, spgemm_plans, staging_bytes
 from sdtvm.task import SpgemmTask

@@ -11,7 +11,7 @@ import numpy as np
 
 from sdtvm.formats.product_map import allowance, expected_bytes
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2
-from sdtvm.runtime.spgemm_packing import tile_count
+from sdtvm.programs.spgemm_packing import tile_count
 from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
 from sdtvm.task import SpgemmTask
 

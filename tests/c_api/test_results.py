@@ -11,7 +11,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm.formats.product_map import STEPS
 from sdtvm.matrix.dtypes import numpy_dtype
-from sdtvm.runtime.spgemm_packing import TILE_ROWS
+from sdtvm.programs.spgemm_packing import TILE_ROWS
 from sdtvm.testing.awkward import AWKWARD, even, mixed, shuffled, whole_numbers, with_lengths
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_rows, with_values
 from tests.c_api.binding import CPU, CUDA, Kind, dtype_of

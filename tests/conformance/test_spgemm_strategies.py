@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.runtime.spgemm_packing import TILE_ROWS
+from sdtvm.programs.spgemm_packing import TILE_ROWS
 from sdtvm.testing.awkward import with_lengths
 from sdtvm.testing.awkward_pairs import (
     AWKWARD_PAIRS,

@@ -27,7 +27,7 @@ from sdtvm.codegen.spgemm.walk import Stage
 from sdtvm.formats.bins import BLOCK
 from sdtvm.ir.emit import Array, Variable, let, loop, nested, on_grid, record, when
 from sdtvm.passes.intrinsics import pin_shared
-from sdtvm.runtime.spgemm_packing import Phase
+from sdtvm.programs.spgemm_packing import Phase
 
 _METHODS: dict[Phase, str] = {"count": "count", "columns": "write_columns", "values": "write_values"}
 

@@ -13,7 +13,7 @@ from tvm.ir import Expr, Var
 from sdtvm.codegen.spgemm.scans import scan_warp, scan_warps
 from sdtvm.ir.emit import Array, Variable, let, loop, on_grid, record, when
 from sdtvm.plan import WARP
-from sdtvm.runtime.spgemm_packing import TILE_ROWS
+from sdtvm.programs.spgemm_packing import TILE_ROWS
 
 _THREADS = 1024
 _ROWS_A_THREAD = TILE_ROWS // _THREADS

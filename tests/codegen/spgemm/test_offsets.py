@@ -6,7 +6,7 @@ import pytest
 from sdtvm.compiler.lowering import compile_spgemm_helper
 from sdtvm.kernel import recipe
 from sdtvm.machine.target import as_target
-from sdtvm.runtime.spgemm_packing import TILE_ROWS, tile_count
+from sdtvm.programs.spgemm_packing import TILE_ROWS, tile_count
 
 
 def scan(backend, counts):
