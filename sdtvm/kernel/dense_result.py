@@ -45,12 +45,14 @@ class DenseResultKernel(BaseKernel):
             alpha, beta = _real("alpha", alpha), _real("beta", beta)
         if out is None and beta:
             raise InputError(f"beta={beta} scales the old contents of out, but no out was given; pass out=")
-        entry = "run" if values is None else "run_with_values"
+        entry, (first, *others) = "run", arrays.values()
         if values is not None:
-            arrays = {**arrays, "values": self._new_values.for_call(values)}
-        first, *others = arrays.values()
+            entry, origin = "run_with_values", self._new_values.origin
+            others.append(None if origin and origin.change() else values)  # for `for_call` to judge
         if (result := self._caller.native[entry].run(first, out, alpha, beta, *others)) is not None:
             return result
+        if values is not None:
+            arrays = {**arrays, "values": self._new_values.for_call(values)}
         return self._caller.call(entry, arrays, out, {"alpha": alpha, "beta": beta}, self._advise)
 
     def _advise(self, name: str, shapes: Shapes) -> str | None:

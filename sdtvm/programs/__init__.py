@@ -1,1 +1,1 @@
-"""Packed matrices, and each operator's Program over one: its signature and launches. No compiler is needed."""
+"""Packed matrices, and each operator's Program over one: its signature and launches."""

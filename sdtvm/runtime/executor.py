@@ -60,6 +60,8 @@ class Executor:
 
     def run(self, name: str, arguments: Sequence[Any], sizes: tuple[int, ...] = (), stream: int = 0) -> Any:
         """Queue an entry point on contiguous arrays. One that returns a count waits for it."""
+        if not (stream or self._uses_queue[name]):
+            return self.prepare(name, arguments, sizes, 0, None)(*arguments)
         with self.device.queue(stream, self._uses_queue[name]) as queue:
             return self.prepare(name, arguments, sizes, stream, queue)(*arguments)
 
@@ -143,7 +145,7 @@ class Executor:
         own = self._queues[queue]
         variables = dict(zip(entry.signature.sizes, sizes, strict=True))
         variables |= {"threads": self.device.threads, "is_aligned": is_aligned}
-        bound = ((self._bind(launch, variables, own, stream), launch.passes) for launch in entry.launches)
+        bound = [(self._bind(launch, variables, own, stream), launch.passes) for launch in entry.launches]
         steps = [(launch, passes) for launch, passes in bound if launch]
         every_argument = list(range(entry.signature.argument_count))
         if len(steps) == 1 and list(steps[0][1]) == every_argument and entry.returns is None:
@@ -193,7 +195,7 @@ def _run_in_turn(
 ) -> int | None:
     with lock:  # or another thread's launches on this queue could come between these, and share their memory
         for launch, passes in steps:
-            launch(*[arguments[place] for place in passes])
+            launch(*map(arguments.__getitem__, passes))
         return finish() if finish else None
 
 
