@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
-from scipy.sparse import eye_array
+from scipy.sparse import eye_array, save_npz
 
 import sdtvm
 from benchmarks import suite
@@ -33,7 +33,7 @@ from sdtvm.machine.target import Target
 from sdtvm.runtime.libraries import library_class
 from sdtvm.storage.cache import cache_dir
 from sdtvm.task import make_task
-from sdtvm.testing.generate import community_graph
+from sdtvm.testing.generate import community_graph, scattered
 
 Figure = tuple[str, str]
 
@@ -57,6 +57,15 @@ kernel(numpy.ones((kernel.shape[1], 32), numpy.float32))
 whole = time.perf_counter() - started
 print(json.dumps([kernel.nnz, whole, imported - started, opened - imported]))
 """
+_STARTING = """
+import json, sys, time
+import numpy, scipy.sparse, sdtvm
+
+A = scipy.sparse.load_npz(sys.argv[1])
+kernel = sdtvm.build("spmm", A, target=sys.argv[2], k=32)
+kernel(numpy.ones((A.shape[1], 32), numpy.float32))
+print(json.dumps([time.monotonic(), time.process_time()]))
+"""
 
 
 @contextmanager
@@ -71,6 +80,7 @@ def usual_costs(target: Target) -> Iterator[Figure]:
     yield from call_overhead(target)
     yield from feature_time()
     yield from build_time(target)
+    yield from warm_build(target)
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
@@ -121,6 +131,25 @@ def build_time(target: Target) -> Iterator[Figure]:
                 yield load_time(export, target)
 
 
+def warm_build(target: Target) -> Iterator[Figure]:
+    """Medians for a small matrix whose plan and binary are cached: in this process, and in a new one."""
+    A = scattered((7000, 7000), mean_length=9)
+    with empty_cache() as folder:
+        build = partial(sdtvm.build, "spmm", A, target=target, k=32)
+        seconds = np.median([_seconds(build) for _ in range(22)][1:])
+        yield f"Repeated build, {A.nnz:,} entries", f"{seconds * 1e3:.1f} ms"
+        save_npz(path := Path(folder, "matrix.npz"), A, compressed=False)
+        wall, cpu = np.median([_start_time(path, target) for _ in range(6)][1:], axis=0)
+        yield "A new process to its first result, cache warm", f"{wall:.2f} s, and {cpu:.2f} s of CPU time"
+
+
+def _start_time(matrix: Path, target: Target) -> tuple[float, float]:
+    """On the clock and of the CPU, with the interpreter's own start."""
+    started, command = time.monotonic(), [sys.executable, "-c", _STARTING, str(matrix), str(target)]
+    ended, cpu_seconds = json.loads(subprocess.check_output(command))
+    return ended - started, cpu_seconds
+
+
 def large_build(target: Target) -> Iterator[Figure]:
     """The untuned kernel of a Reddit-shaped graph, and then its transpose's, from an empty cache.
 
@@ -128,8 +157,8 @@ def large_build(target: Target) -> Iterator[Figure]:
     """
     A = community_graph()
     csr_bytes = A.data.nbytes + A.indices.nbytes + A.indptr.nbytes
-    build = sdtvm.build  # which imports the compiler
-    kernel = cache(lambda: build("spmm", A, target=target, k=32))
+    import_module("sdtvm.compiler.lowering")
+    kernel = cache(lambda: sdtvm.build("spmm", A, target=target, k=32))
     open_device(target, 0).synchronize()
     held = psutil.Process().memory_info().rss
     with empty_cache():

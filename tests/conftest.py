@@ -2,10 +2,12 @@
 
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
 
+from sdtvm.storage import derived
 from tests.support.backends import BACKENDS
 
 # Binaries are keyed by all they depend on, so test runs can share them; the user's own cache stays untouched.
@@ -23,6 +25,16 @@ def cache(monkeypatch, tmp_path_factory):
         (folder / name).symlink_to(SHARED_CACHE / name)
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture
+def own_keys(cache, monkeypatch):
+    """A cache with no key of another test's. It is written even though earlier tests have patched sdtvm."""
+    for name in ("operators", "keyed"):
+        (cache / name).unlink()
+    derived._has_departed.set()  # for later tests, since this one may patch
+    monkeypatch.setattr(derived, "_has_departed", threading.Event())
+    return cache
 
 
 @pytest.fixture(params=BACKENDS)

@@ -16,7 +16,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from operator import is_
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
@@ -26,12 +26,14 @@ _LAYERS = """
 """.split()  # noqa: SIM905
 """All that has a say in a plan or in its code. The strategies' files are keyed one by one."""
 _PREFIXES = tuple(f"sdtvm.{layer}." for layer in _LAYERS)
+_PYTHONS_OWN = {"__warningregistry__", "__slotnames__", "__annotations__", "__annotations_cache__"}
+"""What Python adds to a module or a class when it warns, pickles or inspects."""
 
 Stamp = tuple[int, int, int]
 
 _loaded_from: dict[str, Stamp | tuple[()]] = {}
-"""The stamp of each module's file when it was imported. Empty if the file changed meanwhile."""
-_checks: dict[object, Callable[[], bool]] = {}
+"""The stamp of each module's file when it was imported. Empty if that does not stand for the module."""
+_snapshots: dict[object, _Snapshot] = {}
 
 
 def fingerprint() -> str | None:
@@ -43,30 +45,39 @@ def fingerprint() -> str | None:
     # A module that another hook has loaded has no stamp at all.
     imported = {name for name in stamps if name in sys.modules}.union(_loaded_from)
     is_same_text = all(_loaded_from.get(name, ()) == stamps.get(name) for name in imported)
-    return digest if is_same_text and all(check() for check in list(_checks.values())) else None
+    return digest if is_same_text and all(map(_Snapshot.holds, list(_snapshots.values()))) else None
 
 
 def watch(owner: object, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
     """From now on there is a fingerprint only while `namespace` holds the very objects that it does now."""
-    names = [name for name in namespace if name not in ("__warningregistry__", "__slotnames__")]
-    values, count = [namespace[name] for name in names], len(names)
-
-    def is_unchanged() -> bool:
-        return all(map(is_, map(namespace.get, names), values)) and (
-            len(namespace) == count or all(map(may_add, set(namespace).difference(names)))
-        )
-
-    _checks[owner] = is_unchanged
+    _snapshots[owner] = _Snapshot(namespace, may_add)
 
 
-def watch_module(module: ModuleType) -> None:
-    """Its globals, its classes and its constant tables. A package gains a name for each submodule."""
-    watch(module.__name__, vars(module), may_add=lambda _: True)
+def watch_module(module: ModuleType, code: CodeType) -> None:
+    """The globals, classes and constant tables that `code` has just made in it."""
+    imported = (_snapshots[name] for name in code.co_names if name in _snapshots)
+    if any(name in code.co_names for source in imported for name in source.replaced()):
+        _loaded_from[module.__name__] = ()  # it has copied a patch, and keeps it when that is undone
+    watch(module.__name__, vars(module), may_add=lambda _: True)  # such as a submodule
     for name, value in vars(module).items():
-        if isinstance(value, type) and value.__module__ == module.__name__:
-            watch((module.__name__, name), vars(value), may_add=_is_pythons_own)
-        elif type(value) is dict and name.isupper():
-            watch((module.__name__, name), value, may_add=lambda _: False)
+        is_class = isinstance(value, type) and value.__module__ == module.__name__
+        if is_class or (type(value) is dict and name.isupper()):
+            watch((module.__name__, name), vars(value) if is_class else value, may_add=lambda _: False)
+
+
+class _Snapshot:
+    def __init__(self, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
+        self._namespace, self._may_add = namespace, may_add
+        self._then = {name: value for name, value in namespace.items() if name not in _PYTHONS_OWN}
+
+    def holds(self) -> bool:
+        now, then = self._namespace, self._then
+        if not all(map(is_, map(now.get, then), then.values())):
+            return False
+        return len(now) == len(then) or all(map(self._may_add, set(now).difference(then, _PYTHONS_OWN)))
+
+    def replaced(self) -> list[Any]:
+        return [name for name, value in self._then.items() if self._namespace.get(name) is not value]
 
 
 class Watching:
@@ -86,19 +97,15 @@ class _Loader(SourceFileLoader):
         _loaded_from[self.name] = _stamp(self.path)  # before other threads can see the module
 
     def exec_module(self, module: ModuleType) -> None:
-        before = _stamp(self.path)
-        super().exec_module(module)
+        before, code = _stamp(self.path), self.get_code(self.name)
+        assert code is not None
         _loaded_from[self.name] = before if before == _stamp(self.path) else ()
-        watch_module(module)
+        exec(code, vars(module))
+        watch_module(module, code)
 
 
 def _is_watched(module: str) -> bool:
     return f"{module}.".startswith(_PREFIXES)
-
-
-def _is_pythons_own(name: str) -> bool:
-    """What Python adds to a class when it is first pickled or inspected."""
-    return name in ("__slotnames__", "__annotations__", "__annotations_cache__", "__annotate_func__")
 
 
 @cache

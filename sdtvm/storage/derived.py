@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,20 +15,28 @@ from sdtvm.storage.cache import ENTRY_MAGIC, Folder, entry_path, read_entry, wri
 MOST_ENTRIES = {Folder.KEYED: 4096, Folder.OPERATORS: 1024, Folder.PLANS: 1024}
 """A fuller folder loses its older half. Each release adds entries, and each new pattern adds a plan."""
 
+_has_departed = threading.Event()
+"""Whether this process has ever run patched code. What it remembers from then may outlast the patch."""
+
 
 def derived(inputs: Sequence[str | None], make: Callable[[], bytes], folder: Folder) -> bytes:
     """The cached result, or else `make()`. An input that nothing can stand for is None: no cache then."""
-    known = [part for part in inputs if part is not None]
-    if len(known) < len(inputs) or (code := fingerprint()) is None:
-        return make()
-    if (path := entry_path([code, *known], folder)) is None:
+    known, code = [part for part in inputs if part is not None], _fingerprint()
+    path = entry_path([code, *known], folder) if code and len(known) == len(inputs) else None
+    if path is None:
         return make()
     if (content := read_entry(path)) is None:
         content = make()
-        if fingerprint() == code:  # `make` may have imported a file that was edited meanwhile
+        if _fingerprint() and not _has_departed.is_set():  # `make` may have imported an edited file
             write_entry(path, content, is_quiet=True)
             _trim(path.parent, MOST_ENTRIES[folder])
     return content
+
+
+def _fingerprint() -> str | None:
+    if (code := fingerprint()) is None:
+        _has_departed.set()
+    return code
 
 
 def _trim(folder: Path, most_entries: int) -> None:

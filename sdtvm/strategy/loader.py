@@ -196,7 +196,7 @@ def _add(file: StrategyFile) -> BaseStrategy:
     module.__file__ = file.path
     sys.modules[module.__name__] = module  # dataclasses and TVMScript look their module up
     try:
-        exec(compile(file.text, file.path, "exec", dont_inherit=True), vars(module))
+        exec(code := compile(file.text, file.path, "exec", dont_inherit=True), vars(module))
         classes = [
             value
             for value in vars(module).values()
@@ -221,7 +221,7 @@ def _add(file: StrategyFile) -> BaseStrategy:
     is_self_contained = Path(file.path).parent == LIBRARY or vars(module).get("SELF_CONTAINED") is True
     _digests.update(dict.fromkeys(classes, file.digest if is_self_contained else None))
     if is_self_contained:
-        watch_module(module)
+        watch_module(module, code)
         watch((module.__name__,), vars(strategy), may_add=lambda _: False)
     _loaded[strategy.name] = strategy, file
     return strategy

@@ -1,5 +1,6 @@
 """Scripts and servers that tests start."""
 
+import json
 import subprocess
 import sys
 import time
@@ -39,3 +40,8 @@ def python(*arguments, **options):
 
 def script(text, *arguments, **options):
     return python("-c", WITHOUT_TORCH + text, *arguments, **{"stdout": subprocess.PIPE} | options)
+
+
+def printed(text, *arguments, cwd=ROOT):
+    """What a script prints, as JSON. It imports the sdtvm in `cwd`, and could import torch."""
+    return json.loads(subprocess.check_output([sys.executable, "-c", text, *map(str, arguments)], cwd=cwd))

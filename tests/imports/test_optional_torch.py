@@ -1,0 +1,28 @@
+"""sdtvm keeps torch from TVM, and from nobody else."""
+
+import pytest
+
+from tests.support.processes import printed
+
+pytest.importorskip("torch")
+
+IN_THREADS = """
+import json, sys
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, sdtvm
+from scipy.sparse import eye_array
+A, build = eye_array(8, dtype=np.float32), sdtvm.build
+with ThreadPoolExecutor(4) as pool:
+    kernels = list(pool.map(lambda op: build(op, A, target="llvm"), ("spmv", "spmm", "sddmm", "spgemm")))
+loaded = ["tvm" in sys.modules, "torch" in sys.modules]
+import torch
+print(json.dumps([*loaded, kernels[0](torch.arange(8.0)).tolist()]))
+"""
+
+
+def test_threads_compile_without_torch_and_the_user_imports_it_later(own_keys):
+    assert printed(IN_THREADS) == [True, False, list(range(8))]
+
+
+def test_the_users_own_import_of_tvm_is_left_alone():
+    assert printed("import json, sys, sdtvm, tvm_ffi; print(json.dumps('torch' in sys.modules))")
