@@ -5,7 +5,7 @@ import ast
 import pytest
 
 import sdtvm
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, printed
 
 LAYERS = """
     errors imports storage plan matrix io testing runtime programs export machine ir formats ops passes
@@ -78,7 +78,7 @@ def test_no_spelling_of_an_import_is_missed(source, layer):
     assert list(layers_of(imported(source))) == [layer]
 
 
-@pytest.mark.parametrize("layer", ["matrix", "runtime", "programs", "export", "formats"])
+@pytest.mark.parametrize("layer", ["matrix", "runtime", "programs", "export"])
 def test_what_needs_no_compiler_imports_none(layer):
     """Nor through an earlier layer, such as `ir`."""
     names = names_in(layer)
@@ -86,6 +86,16 @@ def test_what_needs_no_compiler_imports_none(layer):
     for earlier in reversed(LAYERS[: LAYERS.index(layer)]):
         names |= names_in(earlier) if earlier in layers_of(names) else set()
     assert not [name for name in names if name.partition(".")[0] in ("tvm", "tvm_ffi", "xgboost")]
+
+
+def test_planning_and_packing_import_no_compiler():
+    """They name TVM only in annotations, and inside the functions that lower."""
+    text = (
+        "import json, sys, sdtvm.compiler.binaries, sdtvm.planning.explain, sdtvm.strategy\n"
+        "assert sdtvm.strategy.strategies()\n"
+        "print(json.dumps(sorted({'tvm', 'tvm_ffi', 'xgboost'} & set(sys.modules))))"
+    )
+    assert printed(text) == []
 
 
 def test_the_built_in_strategies_use_only_what_a_users_may():

@@ -1,4 +1,4 @@
-"""Storage formats: where a matrix's entries lie. Host-side packing only, in NumPy."""
+"""Storage formats: where a matrix's entries lie. Each has its packer, in NumPy, and its walk, in TensorIR."""
 
 from sdtvm.formats.adaptive import AdaptiveBlocks
 from sdtvm.formats.binned import Binned
@@ -12,7 +12,12 @@ from sdtvm.formats.packing import pack, part_names
 from sdtvm.formats.padded_bins import PaddedBins
 from sdtvm.formats.sliced_ell import SlicedEll
 from sdtvm.formats.two_four import TwoFourWindows
+from sdtvm.formats.walk import walk_of
 from sdtvm.formats.windows import Windows
+from sdtvm.imports.fingerprint import watch
+
+# A strategy file may register a walk for a format of its own. One for sdtvm's would change others' code.
+watch(walk_of, walk_of.registry, may_add=lambda layout: not layout.__module__.startswith("sdtvm."))
 
 __all__ = [
     "PADDING",

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import Refusal
-from sdtvm.formats.binned import Binned
-from sdtvm.formats.blocked import masks_of
+from sdtvm.formats.binned import Binned, find_bin
+from sdtvm.formats.blocked import block_leg, group_walk, masks_of
 from sdtvm.formats.blocks import Blocks, entry_counts, find_blocks, in_stretches
 from sdtvm.formats.format import PADDING, ROW_COST, Part, grouped, look_up, offsets
-from sdtvm.formats.segments import pack_rows, padded_size
+from sdtvm.formats.segments import pack_rows, padded_size, take_turns
+from sdtvm.formats.walk import Leg, Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.grouping import changes, expand, ranks
 from sdtvm.matrix.memo import last_per_pattern, per_pattern
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 SIDE = 4
 """The rows of a band, and the columns of a dense block."""
@@ -155,3 +161,43 @@ def _sparse_kinds(left: Pattern, entries: Indices, fellow: Indices) -> tuple[_Ki
     firsts = np.flatnonzero(item == 0)
     words = {name: np.add.reduceat(share, firsts, dtype=np.int32) for name, share in shares.items()}
     return _Kind("csr", csr_items, held, words), coo
+
+
+def _nibble(word: Expr, place: Expr | int) -> Expr:
+    return (word >> (place * NIBBLE)) & ((1 << NIBBLE) - 1)
+
+
+@walk_of.register
+def _walk(layout: AdaptiveBlocks, scope: Scope) -> Walk:
+    shift, place = find_bin(layout, scope)
+    item, fellow, dense_count = scope.item, scope.fellow, scope.size("dense_count")
+    turns = {
+        kind: take_turns(scope, (place, place + 1), shift, f"{kind}_starts")
+        for kind in ("dense", "csr", "coo")
+    }
+    dense = block_leg(scope, turns["dense"], (SIDE, SIDE), dense_count, masked=True, prefix="dense_")
+
+    steps, block = turns["csr"]
+    first_column, nibbles, pointers = (
+        scope.array(f"csr_{name}")[block] for name in ("columns", "nibbles", "pointers")
+    )
+    csr = Leg(
+        steps,
+        column=first_column + _nibble(nibbles, item),
+        position=dense_count * SIDE**2 + block * CSR_ENTRIES + item,
+        run=CSR_ENTRIES,
+        is_entry=item < _nibble(pointers, SIDE),
+        is_own=tirx.And(_nibble(pointers, fellow) <= item, item < _nibble(pointers, fellow + 1)),
+    )
+
+    steps, turn = turns["coo"]
+    word = scope.array("coo_columns")[turn * layout.run + item]
+    coo = Leg(
+        steps,
+        column=word >> TAG_BITS,
+        position=dense_count * SIDE**2 + scope.size("csr_count") * CSR_ENTRIES + turn * layout.run + item,
+        run=layout.run,
+        is_entry=word >= 0,
+        is_own=tirx.EQ(word & ((1 << TAG_BITS) - 1), fellow + 1),
+    )
+    return group_walk(scope, shift, place, SIDE, [dense, csr, coo])

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm import ir
 from sdtvm.formats.format import ROW_COST, Part, ceil_log2, grouped, offsets
-from sdtvm.formats.segments import Segmented, pack_rows, padded_size
+from sdtvm.formats.segments import Segmented, pack_rows, padded_size, segment_leg
+from sdtvm.formats.walk import Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import floor_log2
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)
@@ -66,3 +73,21 @@ class Binned(Segmented):
 
     def _bin_of(self, lengths: Indices) -> NDArray[np.int32]:
         return np.minimum(ceil_log2(-(-lengths // self.entries_per_lane)), self.bins[0])
+
+
+def find_bin(layout: Binned, scope: Scope) -> tuple[Expr, Expr]:
+    """The block's bin, and the member's place in the table."""
+    # Sums, not a chain of selects: every term can be computed at once.
+    begins = {shift: scope.size(f"begin{shift}") for shift in layout.bins[1:]}
+    shift = scope.let(
+        "shift", sum(((scope.block < begin).astype("int32") for begin in begins.values()), ir.const(0))
+    )
+    gained = (tirx.max(scope.block - begin, 0) * (layout.slots >> (s + 1)) for s, begin in begins.items())
+    return shift, scope.let("place", sum(gained, scope.block) + scope.member)
+
+
+@walk_of.register
+def _walk(layout: Binned, scope: Scope) -> Walk:
+    shift, place = find_bin(layout, scope)
+    row = scope.let("row", scope.array("rows")[place])
+    return Walk(shift, row, row >= 0, [segment_leg(scope, (place, place + 1), shift, layout.run)])

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import Refusal
-from sdtvm.formats.binned import Binned
+from sdtvm.formats.binned import Binned, find_bin
 from sdtvm.formats.blocks import block_counts, blocks_of
 from sdtvm.formats.format import PADDING, Part, grouped, look_up
-from sdtvm.formats.segments import padded_size
+from sdtvm.formats.segments import padded_size, segment_leg, take_turns
+from sdtvm.formats.walk import Leg, Scope, Walk, has_bit, walk_of
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import require_count
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 MASK_BITS = 32
 
@@ -78,3 +83,42 @@ def masks_of(cells: Indices) -> NDArray[np.int32]:
     is_entry = (cells >= 0).reshape(len(cells), cells.shape[1] * cells.shape[2])
     packed = np.packbits(is_entry, axis=1, bitorder="little")
     return np.pad(packed, ((0, 0), (0, 4 - packed.shape[1]))).view("<i4").ravel()
+
+
+def group_walk(scope: Scope, shift: Expr, place: Expr, height: int, legs: list[Leg]) -> Walk:
+    row = scope.array("rows")[place * height + scope.fellow]
+    return Walk(shift, row, row >= 0, legs, height)
+
+
+def block_leg(
+    scope: Scope,
+    turns: tuple[Expr, Expr],
+    shape: tuple[int, int],
+    plane: Expr,
+    masked: bool,
+    prefix: str = "",
+) -> Leg:
+    """A step takes one block, and an item is one of its columns. A plane holds `plane` blocks."""
+    (steps, block), (height, width) = turns, shape
+    return Leg(
+        steps,
+        column=scope.array(f"{prefix}columns")[block] + scope.item,
+        position=(scope.item * plane + block) * height + scope.fellow,
+        run=width,
+        is_own=has_bit(scope.array(f"{prefix}masks")[block], scope.item * height + scope.fellow)
+        if masked
+        else None,
+    )
+
+
+@walk_of.register
+def _walk(layout: Blocked, scope: Scope) -> Walk:
+    shift, place = find_bin(layout, scope)
+    if layout.width > 1:
+        turns, shape = take_turns(scope, (place, place + 1), shift), (layout.height, layout.width)
+        leg = block_leg(scope, turns, shape, scope.size("positions"), layout.masked)
+    else:
+        leg = segment_leg(scope, (place, place + 1), shift, layout.run)
+        is_own = has_bit(scope.array("masks")[leg.position], scope.fellow) if layout.masked else None
+        leg = replace(leg, position=leg.position * layout.height + scope.fellow, is_own=is_own)
+    return group_walk(scope, shift, place, layout.height, [leg])

@@ -8,8 +8,11 @@ import numpy as np
 
 from sdtvm.errors import Refusal
 from sdtvm.formats.format import ROW_COST, Format, Part
+from sdtvm.formats.segments import segment_leg
+from sdtvm.formats.walk import Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.plan import require_power_of_two
+from sdtvm.plan import floor_log2, require_power_of_two
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,11 @@ class Csr(Format):
             work=np.diff(bounds) + ROW_COST * rows_per_block,
             sizes={"row_count": pattern.rows},
         )
+
+
+@walk_of.register
+def _walk(layout: Csr, scope: Scope) -> Walk:
+    row_count, shift = scope.size("row_count"), floor_log2(layout.lanes)
+    row = scope.let("row", scope.block * (layout.slots // layout.lanes) + scope.member)
+    bounds = tirx.min(row, row_count), tirx.min(row + 1, row_count)
+    return Walk(shift, row, row < row_count, [segment_leg(scope, bounds, shift)])

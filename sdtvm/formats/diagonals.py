@@ -10,6 +10,8 @@ import numpy as np
 from sdtvm.errors import Refusal
 from sdtvm.formats.blocks import sample_rows
 from sdtvm.formats.format import CHUNK, PADDING, ROW_COST, Format, Part
+from sdtvm.formats.walk import Leg, Scope, Walk, has_bit, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.grouping import changes
 from sdtvm.matrix.memo import per_pattern
@@ -105,3 +107,18 @@ def _in_chunks(rows: Indices) -> Iterator[Indices]:
     """Of rows that are no longer than the diagonals are many."""
     count = CHUNK // MAX_DIAGONALS
     return (rows[first : first + count] for first in range(0, len(rows), count))
+
+
+@walk_of.register
+def _walk(layout: Diagonals, scope: Scope) -> Walk:
+    row, steps = scope.let("row", scope.block * layout.slots + scope.member), scope.size("steps")
+    mask = scope.let("mask", scope.array("masks")[row])
+    held, first = scope.let("held", tirx.max(mask, 0)), scope.step * layout.run
+    leg = Leg(
+        steps,
+        column=row + scope.array("offsets")[first + scope.item],
+        position=((scope.block * steps + scope.step) * layout.slots + scope.member) * layout.run + scope.item,
+        run=layout.run,
+        is_entry=has_bit(held >> first, scope.item),
+    )
+    return Walk(0, row, mask >= 0, [leg])

@@ -8,7 +8,10 @@ import numpy as np
 
 from sdtvm.errors import Refusal
 from sdtvm.formats.format import ROW_COST, Format, Part
+from sdtvm.formats.walk import Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
+from sdtvm.plan import floor_log2
 
 WORD_ROWS = 32
 """The rows whose bits share a word."""
@@ -42,3 +45,10 @@ class EmptyRows(Format):
     def _bit_count(self, pattern: Pattern) -> int:
         """Whole blocks, and whole words."""
         return pattern.rows + -pattern.rows % max(self.slots, WORD_ROWS)
+
+
+@walk_of.register
+def _walk(layout: EmptyRows, scope: Scope) -> Walk:
+    row = scope.let("row", scope.block * layout.slots + scope.member)
+    word = scope.let("word", scope.array("bits")[row >> floor_log2(WORD_ROWS)])
+    return Walk(0, row, tirx.NE((word >> (row & (WORD_ROWS - 1))) & 1, 0), legs=[])

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2
-from sdtvm.formats.segments import Pieces, Segmented, cut_rows, pack_segments, padded_size
+from sdtvm.formats.segments import Pieces, Segmented, cut_rows, pack_segments, padded_size, segment_leg
+from sdtvm.formats.walk import Cut, Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import floor_log2
 
@@ -79,3 +81,18 @@ class MergePath(Segmented):
         cost = np.maximum(lengths, self.entries_per_lane)
         share_of = (np.cumsum(cost, dtype=np.int64) - cost) // self.share
         return np.concatenate([np.flatnonzero(np.diff(share_of, prepend=-1)), [len(lengths)]])
+
+
+@walk_of.register
+def _walk(layout: MergePath, scope: Scope) -> Walk:
+    shares = scope.array("shares", "int32", 4)
+    first_segment, shift, first_piece, pieces = (
+        scope.let(name, shares[scope.block, field])
+        for field, name in enumerate(("first_segment", "shift", "first_piece", "pieces"))
+    )
+    end_segment = scope.let("end_segment", shares[scope.block + 1, 0])
+    segment = scope.let("segment", tirx.min(first_segment + scope.member, end_segment))
+    row = scope.let("row", scope.array("rows")[segment])
+    leg = segment_leg(scope, (segment, tirx.min(segment + 1, end_segment)), shift, layout.run)
+    piece = scope.array("piece_numbers")[scope.block] if layout.by_column else scope.block
+    return Walk(shift, row, segment < end_segment, [leg], cut=Cut(piece, first_piece, pieces))

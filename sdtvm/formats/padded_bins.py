@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdtvm import ir
 from sdtvm.errors import Refusal
-from sdtvm.formats.binned import Binned
+from sdtvm.formats.binned import Binned, find_bin
 from sdtvm.formats.format import PADDING, ROW_COST, Part, look_up, offsets
 from sdtvm.formats.segments import cut_rows
+from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
 
 _SAMPLE_ROWS = 2048
@@ -89,3 +92,17 @@ class PaddedBins(Binned):
         entries += own
         np.putmask(entries, entries >= end, PADDING)
         return entries.ravel()
+
+
+@walk_of.register
+def _walk(layout: PaddedBins, scope: Scope) -> Walk:
+    shift, place = find_bin(layout, scope)
+    row, steps = scope.let("row", scope.array("rows")[place]), layout.entries_per_lane // layout.run
+    cuts, which = scope.array("pieces", "int32", 2), tirx.min(scope.block, scope.size("cut_blocks"))
+    cut = Cut(scope.block, scope.let("first_piece", cuts[which, 0]), scope.let("pieces", cuts[which, 1]))
+    slot = (scope.member << shift) + scope.lane
+    position = ((scope.block * steps + scope.step) * layout.slots + slot) * layout.run + scope.item
+    column = scope.array("columns")[position]
+    return Walk(
+        shift, row, row >= 0, [Leg(ir.const(steps), column, position, layout.run, column >= 0)], cut=cut
+    )

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from sdtvm.formats.format import CHUNK, PADDING, Format, look_up, offsets
+from sdtvm.formats.walk import Leg, Scope
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import require_count, require_power_of_two
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 @dataclass(frozen=True)
@@ -79,3 +83,22 @@ def pack_segments(
     for from_end in range(1, run):
         entries[starts[1:][spare >= from_end] * run - from_end] = PADDING
     return {"starts": starts, "columns": look_up(pattern.indices, entries, PADDING)}, entries
+
+
+def take_turns(
+    scope: Scope, bounds: tuple[Expr, Expr], shift: Expr | int, starts_name: str = "starts"
+) -> tuple[Expr, Expr]:
+    """A lane's steps and its turn, as the lanes share `starts[bounds[0]]` to `starts[bounds[1]]`."""
+    starts = scope.array(starts_name)
+    first, end = scope.let("first", starts[bounds[0]]), scope.let("end", starts[bounds[1]])
+    return (end - first - scope.lane + ((1 << shift) - 1)) >> shift, first + scope.lane + (
+        scope.step << shift
+    )
+
+
+def segment_leg(scope: Scope, bounds: tuple[Expr, Expr], shift: Expr | int, run: int = 1) -> Leg:
+    """A segment's entries, which are padded to whole runs."""
+    steps, turn = take_turns(scope, bounds, shift)
+    position = turn * run + scope.item if run > 1 else turn
+    column = scope.array("columns")[position]
+    return Leg(steps, column, position, run, is_entry=column >= 0 if run > 1 else None)

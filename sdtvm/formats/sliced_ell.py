@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdtvm import ir
 from sdtvm.errors import Refusal
 from sdtvm.formats.format import PADDING, ROW_COST, Format, Part, group_bounds, grouped, look_up, offsets
+from sdtvm.formats.walk import Leg, Scope, Walk, walk_of
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.plan import require_power_of_two
+from sdtvm.plan import floor_log2, require_power_of_two
 
 SHORT_PADDING = 0xFFFF
 """PADDING among 16-bit column offsets."""
@@ -117,3 +120,20 @@ class SlicedEll(Format):
         ends = np.repeat((firsts + lengths).reshape(-1, self.height), steps, axis=0)
         np.putmask(entries, entries.reshape(-1, per_step) >= ends.reshape(-1, 1), PADDING)
         return entries.ravel()
+
+
+@walk_of.register
+def _walk(layout: SlicedEll, scope: Scope) -> Walk:
+    slices = scope.array("slices", "int32", 2)
+    place = scope.let("place", scope.block * (layout.slots // layout.lanes) + scope.member)
+    which = place >> floor_log2(layout.height)
+    first, end = scope.let("first", slices[which, 0]), scope.let("end", slices[which + 1, 0])
+    in_line = (place & (layout.height - 1)) * layout.lanes + scope.lane
+    short = layout.index_bits == 16
+    base = scope.let("base", slices[which, 1]) if short else 0
+    row = scope.let("row", scope.array("rows")[place]) if layout.window > 1 else place
+    position = ((first + scope.step) * (layout.height * layout.lanes) + in_line) * layout.run + scope.item
+    stored = scope.array("columns", "uint16" if short else "int32")[position].astype("int32")
+    is_entry = tirx.NE(stored, ir.const(SHORT_PADDING)) if short else stored >= 0
+    leg = Leg(end - first, base + stored, position, layout.run, is_entry)
+    return Walk(floor_log2(layout.lanes), row, place < scope.size("row_count"), [leg])

@@ -14,7 +14,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
-from operator import is_
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -49,7 +48,7 @@ def fingerprint() -> str | None:
 
 
 def watch(owner: object, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
-    """From now on there is a fingerprint only while `namespace` holds the very objects that it does now."""
+    """From now on there is a fingerprint only while `namespace` holds what it does now."""
     _snapshots[owner] = _Snapshot(namespace, may_add)
 
 
@@ -69,12 +68,20 @@ class _Snapshot:
     def __init__(self, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
         self._namespace, self._may_add = namespace, may_add
         self._then = {name: value for name, value in namespace.items() if name not in _PYTHONS_OWN}
+        self._checked = tuple(namespace.values())
 
     def holds(self) -> bool:
-        now, then = self._namespace, self._then
-        if not all(map(is_, map(now.get, then), then.values())):
+        values = tuple(self._namespace.values())
+        try:
+            if values == self._checked:  # every build asks, and comparing tuples is quick
+                return True
+        except Exception:  # a new value's == may raise anything
             return False
-        return len(now) == len(then) or all(map(self._may_add, set(now).difference(then, _PYTHONS_OWN)))
+        added = set(self._namespace).difference(self._then, _PYTHONS_OWN)
+        if self.replaced() or not all(map(self._may_add, added)):
+            return False
+        self._checked = values
+        return True
 
     def replaced(self) -> list[Any]:
         return [name for name, value in self._then.items() if self._namespace.get(name) is not value]

@@ -13,6 +13,8 @@ from types import ModuleType
 from typing import Any
 
 from sdtvm import strategy
+from sdtvm.codegen.spgemm.kernel import PhaseKernel
+from sdtvm.codegen.spgemm.replay import ReplayKernel
 
 # Each kind of task is spared the other kind's names, by a word in them or in their module's.
 _OF_SPGEMM = ("spgemm", "accumulators", "product", "sizing", "canonical")
@@ -29,7 +31,8 @@ _OF_ROW_WISE = (
 )
 _OF_TENSOR_CORES = ("tensor", "tiles", "windows", "two_four")
 _OF_GPU = ("intrinsics.sync", "intrinsics.ballot", "intrinsics.any", "intrinsics.from", "intrinsics.atomic")
-_OF_NO_USE = ("loader", "ops", "errors.input", "features")
+_OF_NO_USE = ("loader", "ops", "errors.input", "features", "computation")
+_IMPORTED_ON_USE = {"PhaseKernel": PhaseKernel, "ReplayKernel": ReplayKernel}
 
 
 @cache
@@ -80,7 +83,7 @@ def _members(module: ModuleType) -> Iterator[Any]:
 
 
 def _mentioned(value: Any) -> Iterator[type]:
-    names = vars(sys.modules[value.__module__])
+    names = _IMPORTED_ON_USE | vars(sys.modules[value.__module__])
     found = (names.get(node.id) for node in ast.walk(_stub(value)) if isinstance(node, ast.Name))
     return filter(inspect.isclass, found)
 

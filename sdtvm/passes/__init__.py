@@ -2,8 +2,7 @@
 
 import tvm  # noqa: F401 (first, so that threads wait for the whole of it, and not for each other)
 
-from sdtvm.imports.fingerprint import watch
-from sdtvm.passes import block_walks, row_walks  # noqa: F401 (they register the built-in walks)
+from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.passes.anchor_gathers import anchor_gathers
 from sdtvm.passes.balance_threads import balance_threads
 from sdtvm.passes.batch_dots import batch_dots
@@ -22,10 +21,6 @@ from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.passes.spread_slots import spread_slots
 from sdtvm.passes.vectorize_dots import vectorize_dots
-from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
-
-# A strategy file may register a walk for a format of its own. One for sdtvm's would change others' code.
-watch(walk_of, walk_of.registry, may_add=lambda layout: not layout.__module__.startswith("sdtvm."))
 
 __all__ = [
     "Cut",

@@ -10,11 +10,11 @@ from tvm.ir import Expr, IRModule, Range, TensorLoad, Var
 
 from sdtvm import ir
 from sdtvm.formats import Format, part_names
+from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.ops.algebra import REDUCER
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import nest
 from sdtvm.passes.nest import Role, role_loop, unrolled_role
-from sdtvm.passes.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.plan import floor_log2
 
 

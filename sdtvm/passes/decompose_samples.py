@@ -10,11 +10,11 @@ from tvm.ir import Expr, IRModule, TensorLoad, Var
 
 from sdtvm import ir
 from sdtvm.formats import Format, part_names
+from sdtvm.formats.walk import Leg, Scope, walk_of
 from sdtvm.ops.algebra import REDUCER
 from sdtvm.ops.entry_wise import EntryWise
 from sdtvm.passes import nest
 from sdtvm.passes.nest import Role, role_loop
-from sdtvm.passes.walk import Leg, Scope, walk_of
 from sdtvm.programs.packing import MAPPED
 
 

@@ -29,8 +29,8 @@ from tvm import tirx
 from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
+from sdtvm.formats.walk import Leg, Scope
 from sdtvm.ops.algebra import REDUCER
-from sdtvm.passes.walk import Leg, Scope
 
 ORDER = "sdtvm.order"
 """Function attribute: its place in the sequence in which the module's functions run."""

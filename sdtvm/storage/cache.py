@@ -87,12 +87,12 @@ def _work_folder_around(folder: Path) -> Path | None:
 def _is_work_folder(path: Path) -> bool:
     """By content, since other programs use these names too."""
     with suppress(OSError, *MALFORMED):
-        if (path / MANIFEST).is_file() and {"format", "tasks"} <= set(
+        if os.path.isfile(f"{path}/{MANIFEST}") and {"format", "tasks"} <= set(
             json.loads((path / MANIFEST).read_bytes())
         ):
             return True
     with suppress(OSError):
-        if (path / TRIALS).is_file():
+        if os.path.isfile(f"{path}/{TRIALS}"):
             with (path / TRIALS).open("rb") as file:
                 return bool(re.match(rb'\{"format":\d+,"task":', file.read(64)))
     return False

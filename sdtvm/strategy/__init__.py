@@ -25,6 +25,7 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
+from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.target import Target
@@ -54,7 +55,6 @@ from sdtvm.task import SpgemmTask, Task
 
 if TYPE_CHECKING:
     from sdtvm import passes
-    from sdtvm.passes import Cut, Leg, Scope, Walk, walk_of
     from sdtvm.strategy.direct import Direct, Frame
     from sdtvm.strategy.mapping import map_to_cores, map_to_grid
 
@@ -136,11 +136,7 @@ __all__ = [
 ]
 
 # Imported on first use: they need TVM, and a build whose binary is cached does not.
-_MODULES = (
-    dict.fromkeys(("Cut", "Leg", "Scope", "Walk", "walk_of"), "passes")
-    | dict.fromkeys(("Direct", "Frame"), "strategy.direct")
-    | dict.fromkeys(("map_to_cores", "map_to_grid"), "strategy.mapping")
-)
+_MODULES = {"Direct": "direct", "Frame": "direct", "map_to_cores": "mapping", "map_to_grid": "mapping"}
 
 
 def __getattr__(name: str) -> Any:
@@ -148,7 +144,7 @@ def __getattr__(name: str) -> Any:
         return import_module("sdtvm.passes")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"sdtvm.{_MODULES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

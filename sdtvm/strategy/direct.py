@@ -9,11 +9,12 @@ from tvm import tirx
 from tvm.ir import Expr, IRModule, TensorLoad, Var
 
 from sdtvm import ir, passes
+from sdtvm.formats.walk import Scope
 from sdtvm.ir import emit
 from sdtvm.ir.emit import Array, Int
 from sdtvm.machine.target import Target
 from sdtvm.ops.row_wise import RowWise
-from sdtvm.passes import Scope, nest
+from sdtvm.passes import nest
 from sdtvm.passes.intrinsics import last_to_arrive
 from sdtvm.plan import Plan, Tiling
 from sdtvm.programs.packing import ROW_ORDER

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import singledispatch
-
-from tvm import tirx
-from tvm.ir import Expr, Var
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
-from sdtvm.formats import Format
+from sdtvm.formats.format import Format
+from sdtvm.imports.lazy_tvm import tirx, tvm
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr, Var
 
 
 class Scope:
@@ -31,7 +33,7 @@ class Scope:
     def __init__(self, part: str) -> None:
         self.part = part
         self.block, self.member, self.lane, self.step, self.item, self.fellow = (
-            Var(name, "int32") for name in ("block", "member", "lane", "step", "item", "fellow")
+            tvm.ir.Var(name, "int32") for name in ("block", "member", "lane", "step", "item", "fellow")
         )
         self.arguments: list[Var] = []
         self.block_bindings: list[tirx.Bind] = []
@@ -39,19 +41,19 @@ class Scope:
 
     def array(self, name: str, dtype: str = "int32", *inner_shape: Expr | int) -> Var:
         """One of `Part.arrays`."""
-        length = Var(f"{self.part}_{name}_length", "int32")
+        length = tvm.ir.Var(f"{self.part}_{name}_length", "int32")
         self.arguments.append(ir.buffer(f"{self.part}_{name}", (length, *inner_shape), dtype))
         return self.arguments[-1]
 
     def size(self, name: str) -> Var:
         """One of `Part.sizes`."""
-        self.arguments.append(Var(f"{self.part}_{name}", "int32"))
+        self.arguments.append(tvm.ir.Var(f"{self.part}_{name}", "int32"))
         return self.arguments[-1]
 
     def let(self, name: str, value: Expr) -> Var:
         """Name a value of the block, or of the row if it depends on `member`. It is computed once."""
         per_row = ir.uses(value, [self.member, *(bind.var for bind in self.row_bindings)])
-        var = Var(name, value.ty)
+        var = tvm.ir.Var(name, value.ty)
         (self.row_bindings if per_row else self.block_bindings).append(tirx.Bind(var, value))
         return var
 
@@ -106,3 +108,7 @@ class Walk:
 def walk_of(layout: Format, scope: Scope) -> Walk:
     """The walk over a format. A new format adds its own with `@walk_of.register`."""
     raise NotImplementedError(f"{type(layout).__name__} has no walk; give it one with @walk_of.register")
+
+
+def has_bit(word: Expr, bit: Expr) -> Expr:
+    return tirx.NE(word & (1 << bit), 0)
