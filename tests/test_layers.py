@@ -5,6 +5,7 @@ import ast
 import pytest
 
 import sdtvm
+from sdtvm.imports import fingerprint
 from tests.support.processes import ROOT, printed
 
 LAYERS = """
@@ -96,6 +97,13 @@ def test_planning_and_packing_import_no_compiler():
         "print(json.dumps(sorted({'tvm', 'tvm_ffi', 'xgboost'} & set(sys.modules))))"
     )
     assert printed(text) == []
+
+
+def test_the_fingerprint_covers_what_the_compiler_imports():
+    """But for plumbing, the form of an export, and the matrices that the models are trained on."""
+    covered = set(fingerprint._LAYERS)
+    used = {other for layer in covered for other in layers_of(names_in(layer))}
+    assert used - covered == {"errors", "imports", "storage", "export", "testing"}
 
 
 def test_the_built_in_strategies_use_only_what_a_users_may():

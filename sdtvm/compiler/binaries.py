@@ -7,6 +7,7 @@ import shutil
 from sdtvm.machine.processor import host_identity
 from sdtvm.machine.target import Target
 from sdtvm.machine.toolkit import chosen_nvrtc
+from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import Folder
@@ -36,9 +37,9 @@ class PlanBinaries:
 
     def _code_key(self, name: str) -> list[str | None]:
         """All plans share the helpers."""
-        if name in ("gather", "merge_values", "scan", "sum_tiles"):
-            return []
-        return [repr(self.plan), source_key(self.strategy)]
+        is_spgemm = self._computation.operator is SPGEMM
+        is_own = name in self.strategy.steps(self.plan) if is_spgemm else name != "gather"
+        return [repr(self.plan), source_key(self.strategy)] if is_own else []
 
     def _compile(self, name: str) -> Binary:
         from sdtvm.compiler.lowering import compile_named

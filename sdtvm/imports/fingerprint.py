@@ -58,7 +58,7 @@ def watch_module(module: ModuleType, code: CodeType) -> None:
     if any(name in code.co_names for source in imported for name in source.replaced()):
         _loaded_from[module.__name__] = ()  # it has copied a patch, and keeps it when that is undone
     watch(module.__name__, vars(module), may_add=lambda _: True)  # such as a submodule
-    for name, value in vars(module).items():
+    for name, value in list(vars(module).items()):
         is_class = isinstance(value, type) and value.__module__ == module.__name__
         if is_class or (type(value) is dict and name.isupper()):
             watch((module.__name__, name), vars(value) if is_class else value, may_add=lambda _: False)
@@ -67,8 +67,9 @@ def watch_module(module: ModuleType, code: CodeType) -> None:
 class _Snapshot:
     def __init__(self, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
         self._namespace, self._may_add = namespace, may_add
-        self._then = {name: value for name, value in namespace.items() if name not in _PYTHONS_OWN}
-        self._checked = tuple(namespace.values())
+        now = dict(namespace)  # at once, since another thread may be importing a submodule
+        self._then = {name: value for name, value in now.items() if name not in _PYTHONS_OWN}
+        self._checked = tuple(now.values())
 
     def holds(self) -> bool:
         values = tuple(self._namespace.values())

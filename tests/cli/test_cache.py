@@ -26,7 +26,7 @@ LIKE_OURS = ["my_op.py", "a" * 64, "b" * 32 + ".jsonl", "sm_90.npz", "idea_0123a
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(tmp_path, monkeypatch, own_keys):
     """A cache with no links. What a test adopts is forgotten after it."""
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path / "cache"))
     (tmp_path / "mine.py").write_text(MINE)
