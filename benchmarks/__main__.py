@@ -38,7 +38,7 @@ from sdtvm.cli.options import TargetOption
 from sdtvm.cost_model.measurements import read_measurements
 from sdtvm.machine.target import Target, as_target
 from sdtvm.measure.builder import LocalBuilder
-from sdtvm.measure.runner import LocalRunner
+from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.testing.generate import community_graph
 

@@ -17,12 +17,12 @@ from typing import Any, TypeVar
 
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import DeviceError, Error
-from sdtvm.measure.benches import Bench, open_bench
 from sdtvm.measure.builder import LocalBuilder
 from sdtvm.measure.description import describe
+from sdtvm.measure.loop import Bench, open_bench
 from sdtvm.measure.parts import Builder, Job, Runner
-from sdtvm.measure.pool import Pool
-from sdtvm.measure.runner import LocalRunner
+from sdtvm.measure.processes.pool import Pool
+from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.plan import Plan
 from sdtvm.planning.trials import Trial
 from sdtvm.runtime.cpu import usable_cores

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from sdtvm.llm.options import LLM
     from sdtvm.measure.builder import LocalBuilder
     from sdtvm.measure.parts import Builder, Runner
-    from sdtvm.measure.remote import RpcRunner
-    from sdtvm.measure.runner import LocalRunner
+    from sdtvm.measure.processes.runner import LocalRunner
+    from sdtvm.measure.rpc.runner import RpcRunner
     from sdtvm.ops import Operator
     from sdtvm.plan import Plan
     from sdtvm.planning.trials import Database, Trial
@@ -77,10 +77,10 @@ _MODULES = {
     "Kernel": "kernel",
     "LLM": "llm.options",
     "LocalBuilder": "measure.builder",
-    "LocalRunner": "measure.runner",
+    "LocalRunner": "measure.processes.runner",
     "Operator": "ops",
     "Plan": "plan",
-    "RpcRunner": "measure.remote",
+    "RpcRunner": "measure.rpc.runner",
     "Runner": "measure.parts",
     "SddmmKernel": "kernel",
     "Session": "session",

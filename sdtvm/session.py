@@ -19,8 +19,8 @@ from sdtvm.llm.conversation import Conversation
 from sdtvm.llm.options import as_llm
 from sdtvm.measure.builder import LocalBuilder
 from sdtvm.measure.parts import Builder, Proposer, Runner
-from sdtvm.measure.remote import RpcRunner
-from sdtvm.measure.runner import LocalRunner
+from sdtvm.measure.processes.runner import LocalRunner
+from sdtvm.measure.rpc.runner import RpcRunner
 from sdtvm.ops import Operator
 from sdtvm.planning.choice import best_of
 from sdtvm.planning.history import History

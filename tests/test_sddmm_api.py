@@ -7,8 +7,8 @@ import pytest
 
 import sdtvm
 from sdtvm.compiler.jobs import compilations
-from sdtvm.measure.benches import open_bench
 from sdtvm.measure.description import describe
+from sdtvm.measure.loop import open_bench
 from sdtvm.measure.parts import Job
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task

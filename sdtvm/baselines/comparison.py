@@ -25,7 +25,7 @@ from sdtvm.machine.devices import open_device
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.canonical import canonical
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.measure.floor import least_bytes, streaming_seconds
+from sdtvm.measure.bandwidth_bound import least_bytes, streaming_seconds
 from sdtvm.planning.choice import Choice
 from sdtvm.planning.choice import choose as choose_plan
 from sdtvm.planning.records import calls_to_repay

@@ -25,8 +25,8 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 0,
 ) -> None:
     """Measure candidates for tuning sessions elsewhere. They need the secret in the file that it names."""
-    from sdtvm.measure import serve as server
-    from sdtvm.measure.tracker import Address
+    from sdtvm.measure.rpc import serve as server
+    from sdtvm.measure.rpc.tracker import Address
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

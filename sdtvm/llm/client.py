@@ -17,7 +17,7 @@ from typing import Any
 
 from sdtvm.errors.text import one_line
 from sdtvm.llm.proposal import SCHEMA
-from sdtvm.measure.station import in_background
+from sdtvm.measure.processes.client import in_background
 
 Message = dict[str, str]
 

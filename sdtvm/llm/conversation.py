@@ -13,14 +13,14 @@ from typing import Self
 
 from sdtvm.errors import Error
 from sdtvm.llm.client import Client, Message, NoReply, Reply, estimate_tokens
-from sdtvm.llm.court import Court, Verdict
+from sdtvm.llm.evaluation import Evaluation, Evaluator
 from sdtvm.llm.ncu import ncu_figures
 from sdtvm.llm.options import LLM
 from sdtvm.llm.prompt import feedback, opening_prompt
 from sdtvm.llm.proposal import BadReply, Proposal
-from sdtvm.llm.sandbox import Failure
 from sdtvm.llm.transcript import Round, Transcript, Usage, read_replies
 from sdtvm.measure.parts import Proposer
+from sdtvm.measure.sandbox.process import Failure
 from sdtvm.plan import Plan, Settings, Tiling
 from sdtvm.planning.history import History
 from sdtvm.planning.stored import task_key
@@ -46,7 +46,7 @@ class Conversation(Proposer):
         self._transcript = Transcript(key, self._folder and self._folder / TRANSCRIPT)
         self._replies = None if options.replay is None else read_replies(options.replay, key)
         self._client = Client(options.model or "", self._warn)
-        self._court: Court | None = None
+        self._evaluator: Evaluator | None = None
         self._warned: set[str] = set()
         self.has_had_turn = bool(self.rounds)
 
@@ -79,31 +79,31 @@ class Conversation(Proposer):
             return None
         deadline = min(deadline, started + options.seconds - self.usage.seconds)
         try:
-            court = self._convene(ranked, deadline)
+            evaluator = self._prepare(ranked, deadline)
             reply = self._ask(deadline)
-            return self._judge(reply, court, ranked, started, deadline) if reply else None
+            return self._evaluate(reply, evaluator, ranked, started, deadline) if reply else None
         except NoReply as fault:
             self._warn("server", f"{fault}; tuning goes on without the model")
         except (Failure, Error, OSError) as error:
             self._warn("sandbox", f"proposals cannot be tried here, so the model is not asked: {error}")
         return None
 
-    def _convene(self, ranked: list[Trial], deadline: float) -> Court:
-        """The court, with the library's best as its rival. A sandbox must work before any token is spent."""
-        task, is_new = self._history.task, self._court is None
-        court = self._court = self._court or Court(task, self._options)
-        (binaries,) = court.rival(ranked[0].plan).binaries.values()
+    def _prepare(self, ranked: list[Trial], deadline: float) -> Evaluator:
+        """With the library's best as the baseline. A sandbox must work before any token is spent."""
+        task, is_new = self._history.task, self._evaluator is None
+        evaluator = self._evaluator = self._evaluator or Evaluator(task, self._options)
+        (binaries,) = evaluator.baseline(ranked[0].plan).binaries.values()
         if is_new:
-            profile = court.profile()
+            profile = evaluator.profile()
             if not (self._transcript.prompt and self.rounds):
                 seconds = min(_NCU_SECONDS, deadline - time.monotonic()) if task.target.is_gpu else 0
-                ncu = ncu_figures(binaries, court.opening, seconds)
+                ncu = ncu_figures(binaries, evaluator.opening, seconds)
                 self._transcript.open_with(opening_prompt(task, ranked, binaries, profile, ncu))
-        return court
+        return evaluator
 
     def _ask(self, deadline: float) -> Reply | None:
         if self._replies is not None:
-            return self._unheard(self._replies)
+            return self._next_replayed(self._replies)
         messages, usage, options = self.messages, self.usage, self._options
         needed = estimate_tokens(*(message["content"] for message in messages))
         left = options.tokens - usage.prompt_tokens - usage.reply_tokens - needed
@@ -113,36 +113,36 @@ class Conversation(Proposer):
             self._warn("tokens", f"the model is not asked: the prompt alone takes about {needed:,} tokens")
         return None
 
-    def _unheard(self, replies: Sequence[Reply]) -> Reply | None:
+    def _next_replayed(self, replies: Sequence[Reply]) -> Reply | None:
         """The first that is not among the rounds, which may have come from elsewhere."""
-        heard = Counter(round_.reply for round_ in self.rounds)
+        used = Counter(round_.reply for round_ in self.rounds)
         for reply in replies:
-            heard[reply.text] -= 1
-            if heard[reply.text] < 0:
+            used[reply.text] -= 1
+            if used[reply.text] < 0:
                 return reply
         return None
 
-    def _judge(
-        self, reply: Reply, court: Court, ranked: list[Trial], started: float, deadline: float
+    def _evaluate(
+        self, reply: Reply, evaluator: Evaluator, ranked: list[Trial], started: float, deadline: float
     ) -> Trial:
         try:
-            proposal: Proposal | None = (heard := self._proposal_in(reply))
+            proposal: Proposal | None = (parsed := self._proposal_in(reply))
         except BadReply as flaw:
             self._warn(" ".join(str(flaw).split()[:2]), f"the model's reply {flaw}; it is told so")
-            proposal, verdict = None, Verdict(error=f"reply: it {flaw}")
+            proposal, evaluation = None, Evaluation(error=f"reply: it {flaw}")
         else:
-            verdict = court.hear(heard, [trial.plan for trial in ranked], deadline)
+            evaluation = evaluator.evaluate(parsed, [trial.plan for trial in ranked], deadline)
         margin = _GPU_MARGIN if self._history.task.target.is_gpu else _CPU_MARGIN
-        trial = self._trial(proposal, verdict, ranked[0], margin)
+        trial = self._trial(proposal, evaluation, ranked[0], margin)
         round_ = Round(
             reply=reply.text,
-            feedback=feedback(verdict, trial.is_accepted, margin),
+            feedback=feedback(evaluation, trial.is_accepted, margin),
             strategy=proposal.name if proposal else None,
             kind=proposal.kind if proposal else None,
-            error=verdict.error,
-            speedup=None if verdict.error else verdict.timings[-1].speedup,
+            error=evaluation.error,
+            speedup=None if evaluation.error else evaluation.timings[-1].speedup,
             is_accepted=trial.is_accepted,
-            timings=list(map(asdict, verdict.timings)),
+            timings=list(map(asdict, evaluation.timings)),
             seconds=time.monotonic() - started,
             **{name: value for name, value in asdict(reply).items() if name != "text"},
         )
@@ -159,15 +159,17 @@ class Conversation(Proposer):
             raise BadReply("repeats an earlier one")
         return proposal
 
-    def _trial(self, proposal: Proposal | None, verdict: Verdict, rival: Trial, margin: float) -> Trial:
-        """Its time is the rival's in this session over the speedup, so that drift favours neither."""
+    def _trial(
+        self, proposal: Proposal | None, evaluation: Evaluation, baseline: Trial, margin: float
+    ) -> Trial:
+        """Its time is the baseline's in this session over the speedup, so that drift favours neither."""
         name = proposal.name if proposal else "no_proposal"
         digest = loader.StrategyFile("", proposal.file_text if proposal else "").digest
-        if verdict.error:
+        if evaluation.error:
             placeholder = Plan(name, Settings(round=len(self.rounds) + 1), Tiling(1))
-            return Trial(placeholder, error=verdict.error, proposal=digest)
-        final = verdict.timings[-1]
-        seconds = (rival.seconds or 0) / final.speedup
+            return Trial(placeholder, error=evaluation.error, proposal=digest)
+        final = evaluation.timings[-1]
+        seconds = (baseline.seconds or 0) / final.speedup
         wins = final.won >= _LEAST_WON and seconds * (1 + margin) < (self._history.seconds or 0)
         return Trial(Plan.from_json(final.plan), seconds, code=final.code, proposal=digest, is_accepted=wins)
 
@@ -197,9 +199,9 @@ class Conversation(Proposer):
 
     def __exit__(self, *_: object) -> None:
         self._client.close()
-        if self._court is not None:
-            self._court.close()
-        self._court = None
+        if self._evaluator is not None:
+            self._evaluator.close()
+        self._evaluator = None
 
     def __repr__(self) -> str:
         valid = sum(round_.error is None for round_ in self.rounds)

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
-from sdtvm.llm.examiner import Examiner
-from sdtvm.measure import child
+from sdtvm.measure.processes import child
+from sdtvm.measure.sandbox.measure_worker import MeasureWorker
 from sdtvm.runtime.binary import Binary
 
 _SECTIONS = ("SpeedOfLight", "Occupancy", "MemoryWorkloadAnalysis", "SchedulerStats", "WarpStateStats")
@@ -52,6 +52,6 @@ def _figures(output: str) -> list[str]:
 
 def main() -> None:
     """What ncu runs. It holds nothing of a proposal, and so needs no sandbox."""
-    examiner = Examiner(lambda *_: None)
+    examiner = MeasureWorker(lambda *_: None)
     examiner.open(*sys.argv[-3:])
-    examiner.check_rival()
+    examiner.check_baseline()

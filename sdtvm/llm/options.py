@@ -9,8 +9,8 @@ from typing import Any
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_flag, as_path
-from sdtvm.llm import isolation
-from sdtvm.measure.station import as_seconds
+from sdtvm.measure.processes.client import as_seconds
+from sdtvm.measure.sandbox import isolation
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from sdtvm.compiler.lowering import lower
 from sdtvm.compiler.machine_code import resources
 from sdtvm.errors.text import duration, printable
 from sdtvm.llm.client import Message
-from sdtvm.llm.court import Verdict
+from sdtvm.llm.evaluation import Evaluation
 from sdtvm.llm.reference import reference
 from sdtvm.plan import Plan
 from sdtvm.planning.trials import Trial
@@ -60,20 +60,20 @@ def opening_prompt(
     ]
 
 
-def feedback(verdict: Verdict, is_accepted: bool, margin: float) -> str:
+def feedback(evaluation: Evaluation, is_accepted: bool, margin: float) -> str:
     """What came of a proposal."""
-    timings = verdict.timings if verdict.error else verdict.timings[:-1]
+    timings = evaluation.timings if evaluation.error else evaluation.timings[:-1]
     lines = [
         f"- {Plan.from_json(timing.plan)}: {duration(timing.seconds)}, speedup {timing.speedup:.2f}x"
         + f", {timing.registers} registers, {timing.spill_bytes} bytes spilled" * bool(timing.registers)
         for timing in timings
     ]
     timed = ["On the task's matrix:", *lines] if lines else []
-    if verdict.error:
+    if evaluation.error:
         return "\n".join(
-            [f"It failed at the stage {verdict.error}", *timed, "Send it mended, or another idea."]
+            [f"It failed at the stage {evaluation.error}", *timed, "Send it mended, or another idea."]
         )
-    final, (checked, offered) = verdict.timings[-1], verdict.matrices
+    final, (checked, offered) = evaluation.timings[-1], evaluation.matrices
     outcome = (
         "It is accepted. Now try to beat it."
         if is_accepted

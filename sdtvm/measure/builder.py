@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from sdtvm.compiler.jobs import Compilation, compilations
 from sdtvm.measure.parts import Builder
-from sdtvm.measure.pool import Pool
+from sdtvm.measure.processes.pool import Pool
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.cpu import usable_cores

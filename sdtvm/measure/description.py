@@ -14,8 +14,8 @@ from sdtvm.codegen.backend import compile_elementwise, compile_module
 from sdtvm.compiler.lowering import compile_spgemm_helper, spgemm_helpers
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Pattern
-from sdtvm.measure import check_kernels
-from sdtvm.measure.check import CheckSpec
+from sdtvm.measure.checks import kernels
+from sdtvm.measure.checks.dense import CheckSpec
 from sdtvm.ops.gather import gather_values
 from sdtvm.runtime.binary import Binary
 from sdtvm.task import SddmmTask, SpgemmTask, Task
@@ -66,14 +66,14 @@ def _save(pattern: Pattern, name: str, folder: Path) -> list[str]:
 def _row_wise_helpers(task: Task) -> dict[str, Binary]:
     operator, dtype = task.operator, task.dtype.name
     if isinstance(task, SddmmTask):
-        bound = check_kernels.bound_samples(dtype)
+        bound = kernels.bound_samples(dtype)
     else:
-        bound = check_kernels.bound(operator.algebra, operator.reduction, task.epilogue, dtype)
+        bound = kernels.bound(operator.algebra, operator.reduction, task.epilogue, dtype)
     helpers = {
         "gather": gather_values(dtype),
-        "draw": check_kernels.draw(dtype),
+        "draw": kernels.draw(dtype),
         "bound": bound,
-        "compare": check_kernels.compare(dtype),
+        "compare": kernels.compare(dtype),
     }
     return {name: compile_elementwise(func, task.target) for name, func in helpers.items()}
 
@@ -83,5 +83,5 @@ def _spgemm_helpers(task: SpgemmTask) -> dict[str, Binary]:
     operator = IRModule({"main": task.operator.prim_func("float64")})
     return {name: compile_spgemm_helper(target, dtype, name) for name in spgemm_helpers(target)} | {
         "reference": compile_module(operator, "sdtvm_reference", _ANY_CPU if task.remote else Target("llvm")),
-        "compare_sparse": compile_elementwise(check_kernels.compare_sparse(dtype), target),
+        "compare_sparse": compile_elementwise(kernels.compare_sparse(dtype), target),
     }

@@ -20,7 +20,7 @@ from sdtvm.errors import Error, InputError, Refusal
 from sdtvm.io.read import read_matrix
 from sdtvm.machine.devices import limits_of
 from sdtvm.machine.target import Target
-from sdtvm.measure.pool import Pool
+from sdtvm.measure.processes.pool import Pool
 from sdtvm.measure.temporary import temporary_folder
 from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.cpu import usable_cores

@@ -17,8 +17,8 @@ from sdtvm.compiler.machine_code import identity, resources
 from sdtvm.cost_model.measurements import Timing
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import CompileError, DeviceError, TuningError
-from sdtvm.measure.benches import open_bench
 from sdtvm.measure.description import describe
+from sdtvm.measure.loop import open_bench
 from sdtvm.measure.parts import Job
 from sdtvm.measure.temporary import require_room, temporary_folder
 from sdtvm.plan import Plan

@@ -39,7 +39,7 @@ class Budget:
     """By `time.monotonic`."""
 
 
-class _Quest:
+class _TaskSearch:
     """One task's search."""
 
     def __init__(
@@ -125,8 +125,8 @@ class Tuner:
     def run(self, histories: Sequence[History], budget: Budget) -> None:
         """Add trials to each history. Whatever the deadline, a task gets one."""
         self._last_end = time.monotonic()
-        quests = [
-            _Quest(history, self.weights, self.cost_model, self.proposers.get(history))
+        searches = [
+            _TaskSearch(history, self.weights, self.cost_model, self.proposers.get(history))
             for history in histories
         ]
 
@@ -134,27 +134,27 @@ class Tuner:
             return history.is_stopped or bool(history.trials and time.monotonic() > budget.deadline)
 
         while (left := budget.trials - sum(len(history.trials) for history in histories)) > 0:
-            live = [quest for quest in quests if not (quest.is_exhausted or is_over(quest.history))]
+            live = [search for search in searches if not (search.is_exhausted or is_over(search.history))]
             if not live:
                 return
-            quest = min(live, key=attrgetter("used_share"))
+            search = min(live, key=attrgetter("used_share"))
             # Every task must get its first trial, and after the deadline that alone.
             untried = sum(not other.history.trials for other in live)
             most = 1 if time.monotonic() > budget.deadline else max(left // max(untried, 1), 1)
-            size = min(round_size(len(quest.history.trials), self.runner.width), most)
-            if quest.is_free_turn:
-                trials = quest.free_round(budget.deadline)
+            size = min(round_size(len(search.history.trials), self.runner.width), most)
+            if search.is_free_turn:
+                trials = search.free_round(budget.deadline)
             else:
-                trials = quest.round(size, self.builder, self.runner, partial(is_over, quest.history))
+                trials = search.round(size, self.builder, self.runner, partial(is_over, search.history))
             for trial in trials:
-                self._keep(quest, trial)
+                self._keep(search, trial)
 
-    def _keep(self, quest: _Quest, trial: Trial) -> None:
+    def _keep(self, search: _TaskSearch, trial: Trial) -> None:
         started, self._last_end = self._last_end, time.monotonic()
-        history, trial = quest.history, replace(trial, spent=self._last_end - started)
+        history, trial = search.history, replace(trial, spent=self._last_end - started)
         history.trials.append(trial)
         if self.database is not None:
             self.database.commit(history.task, trial)
-        quest.tell(trial)
+        search.tell(trial)
         for callback in self.callbacks:
             callback(history, trial)

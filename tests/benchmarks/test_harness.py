@@ -12,8 +12,8 @@ from benchmarks.products import SpgemmComparison
 from benchmarks.speed import SpeedComparison
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.machine.target import as_target
-from sdtvm.measure.benches import Bench
 from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.loop import Bench
 from sdtvm.task import make_task
 from sdtvm.testing.generate import rmat
 from tests.support.backends import BACKENDS

@@ -12,7 +12,7 @@ from benchmarks.product_report import product_report
 from benchmarks.products import Call, ProductResult, SpgemmComparison, ValuesCall
 from sdtvm.machine.target import as_target
 from sdtvm.measure.builder import LocalBuilder
-from sdtvm.measure.runner import LocalRunner
+from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.testing.awkward import with_lengths
 from sdtvm.testing.awkward_pairs import distinct
 from tests.support.backends import BACKENDS

@@ -20,7 +20,7 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.measure.pool import Pool
+from sdtvm.measure.processes.pool import Pool
 from sdtvm.ops import operator
 from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.gpu import open_gpu

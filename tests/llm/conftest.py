@@ -1,7 +1,7 @@
 import pytest
 
 import sdtvm
-from sdtvm.llm.court import Court
+from sdtvm.llm.evaluation import Evaluator
 from sdtvm.strategy import loader
 from tests.support.chat_server import ChatServer
 from tests.support.proposals import SLOW
@@ -36,8 +36,8 @@ def server(monkeypatch, key):
 @pytest.fixture
 def unprofiled(monkeypatch):
     """Saves the sandbox that precedes the first request."""
-    monkeypatch.setattr(Court, "profile", lambda _: {"seconds": 3e-5, "bytes": 1000, "bound": 1e-5})
-    monkeypatch.setattr("sdtvm.llm.isolation.gaps", list)
+    monkeypatch.setattr(Evaluator, "profile", lambda _: {"seconds": 3e-5, "bytes": 1000, "bound": 1e-5})
+    monkeypatch.setattr("sdtvm.measure.sandbox.isolation.gaps", list)
 
 
 @pytest.fixture

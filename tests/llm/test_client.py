@@ -289,7 +289,7 @@ def test_with_neither_a_key_nor_a_server_it_says_so_at_once():
 
 @pytest.mark.parametrize("lacking", [["your files", "the network"], ["the network"]])
 def test_without_a_sandbox_nothing_starts_unless_that_is_accepted(server, monkeypatch, tmp_path, lacking):
-    monkeypatch.setattr("sdtvm.llm.isolation.gaps", lambda: lacking)
+    monkeypatch.setattr("sdtvm.measure.sandbox.isolation.gaps", lambda: lacking)
     for llm in ("some-model", sdtvm.LLM(replay=os.devnull)):
         with pytest.raises(sdtvm.InputError, match=f"from {' or '.join(lacking)}; .*allow_unsandboxed=True"):
             fake_tune("spmv", even(), llm=llm, work_dir=tmp_path / "run", callbacks=[pytest.fail])

@@ -9,9 +9,9 @@ import warnings
 import pytest
 
 import sdtvm
-from sdtvm.llm.court import Court, Verdict
-from sdtvm.llm.examiner import Timing
+from sdtvm.llm.evaluation import Evaluation, Evaluator
 from sdtvm.llm.proposal import Proposal
+from sdtvm.measure.sandbox.measure_worker import Timing
 from sdtvm.strategy import loader
 from sdtvm.testing.awkward import even, mixed
 from tests.support.compare import assert_same, reference
@@ -27,12 +27,12 @@ TASK = {"target": "llvm", "k": 4, "strategy": "slow"}
 def judged(monkeypatch, unprofiled):
     """In place of a trial: a proposal's code is its speedup, and maybe the share of turns that it won."""
 
-    def hear(self, proposal, measured, deadline):
+    def evaluate(self, proposal, measured, deadline):
         plan = measured[0].to_json().replace(measured[0].strategy, proposal.name)
         speedup, _, won = proposal.code.partition(" ")
-        return Verdict([Timing(plan, 1, 1, float(speedup), float(won or 1), 0, 0, "")] * 2)
+        return Evaluation([Timing(plan, 1, 1, float(speedup), float(won or 1), 0, 0, "")] * 2)
 
-    monkeypatch.setattr(Court, "hear", hear)
+    monkeypatch.setattr(Evaluator, "evaluate", evaluate)
 
 
 def free_places(session):

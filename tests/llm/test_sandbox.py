@@ -13,9 +13,9 @@ import pytest
 
 import sdtvm
 from sdtvm.codegen import nvrtc
-from sdtvm.llm import isolation, landlock
-from sdtvm.llm.court import Court
+from sdtvm.llm.evaluation import Evaluator
 from sdtvm.llm.proposal import Proposal
+from sdtvm.measure.sandbox import isolation, landlock
 from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import even
@@ -32,14 +32,14 @@ time.sleep(60)
 NEEDS_ROWS = "def divide(self, pattern, plan):\n        return 1 / pattern.rows and [range(pattern.rows)]"
 
 
-def hear(code, target="llvm", kind="strategy", **limits):
+def evaluate(code, target="llvm", kind="strategy", **limits):
     task, before = make_task("spmv", even(), target=target)[0], set(psutil.Process().children(recursive=True))
-    with closing(Court(task, sdtvm.LLM("m", **limits))) as court:
-        court.rival(rival := first_plan(task))
-        verdict = court.hear(Proposal.parse(reply(code, kind), "m"), [rival], math.inf)
+    with closing(Evaluator(task, sdtvm.LLM("m", **limits))) as evaluator:
+        evaluator.baseline(baseline := first_plan(task))
+        evaluation = evaluator.evaluate(Proposal.parse(reply(code, kind), "m"), [baseline], math.inf)
     assert set(psutil.Process().children(recursive=True)) <= before
-    assert not court._root.exists()
-    return verdict
+    assert not evaluator._root.exists()
+    return evaluation
 
 
 @pytest.fixture(params=["landlock", "bubblewrap"])
@@ -57,10 +57,10 @@ def mechanism(request, monkeypatch):
 def test_a_sound_proposal_passes(mechanism, target):
     if target == "cuda" and not has_gpu():
         pytest.skip("needs a GPU")
-    verdict = hear(by_rows(), target)
-    assert verdict.error is None
-    assert verdict.matrices == (24, 24)
-    assert [timing.speedup > 0 for timing in verdict.timings] == [True, True]
+    evaluation = evaluate(by_rows(), target)
+    assert evaluation.error is None
+    assert evaluation.matrices == (24, 24)
+    assert [timing.speedup > 0 for timing in evaluation.timings] == [True, True]
 
 
 def test_a_toolkit_may_be_a_link_in_a_folder_that_is_visible_too(mechanism, monkeypatch, tmp_path):
@@ -72,7 +72,7 @@ def test_a_toolkit_may_be_a_link_in_a_folder_that_is_visible_too(mechanism, monk
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "usr"), prepend=":")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "usr" / "cuda"))
     code = "import os\nraise RuntimeError(open(os.environ['CUDA_HOME'] + '/version').read())"
-    assert hear(code).error.startswith("load: RuntimeError: 13\n")
+    assert evaluate(code).error.startswith("load: RuntimeError: 13\n")
 
 
 def test_a_sandbox_compiles_cuda_with_the_tuners_nvrtc(mechanism):
@@ -85,7 +85,7 @@ import zlib
 from sdtvm.codegen.nvrtc import compile_cubin
 raise RuntimeError(zlib.crc32(compile_cubin({source!r}, "sm_90")[0]))
 """
-    assert hear(code).error.startswith(f"load: RuntimeError: {zlib.crc32(cubin)}\n")
+    assert evaluate(code).error.startswith(f"load: RuntimeError: {zlib.crc32(cubin)}\n")
 
 
 def test_a_link_to_the_home_folder_is_not_taken_for_software(monkeypatch, tmp_path):
@@ -123,7 +123,7 @@ def test_what_a_proposal_can_reach(mechanism, monkeypatch, tmp_path, cache, key)
                     pass
             raise RuntimeError(worked)
         """
-        assert hear(textwrap.dedent(code)).error.startswith("load: RuntimeError: ['scratch']\n")
+        assert evaluate(textwrap.dedent(code)).error.startswith("load: RuntimeError: ['scratch']\n")
     assert not [*tmp_path.glob("planted"), *cache.glob("planted")]
 
 
@@ -152,7 +152,7 @@ def test_what_a_proposal_can_reach(mechanism, monkeypatch, tmp_path, cache, key)
     ids=["loops in Python", "loops in its kernel", "eats memory", "crashes", "exits", "spawns"],
 )
 def test_a_runaway_is_ended_and_named(code, limits, message):
-    assert re.match(message, hear(code, **limits).error)
+    assert re.match(message, evaluate(code, **limits).error)
 
 
 REWRITE = "def rewrite(self, func, plan, target):\n        return {}"
@@ -179,7 +179,7 @@ REWRITE = "def rewrite(self, func, plan, target):\n        return {}"
     ids=["load", "lower", "compile", "pack", "patches a class", "replaces a walk"],
 )
 def test_a_failure_names_its_stage_and_no_folder(code, beginning, words):
-    error = hear(code).error
+    error = evaluate(code).error
     assert error.startswith(beginning)
     assert words in error
     assert "sdtvm-" not in error
@@ -187,19 +187,20 @@ def test_a_failure_names_its_stage_and_no_folder(code, beginning, words):
 
 
 def test_a_proposal_cannot_patch_its_own_check():
-    """It hides the patch from the workshop too, which then finds nothing amiss."""
+    """It hides the patch from the compile worker too, which then finds nothing amiss."""
     patch = """
-import sdtvm.llm.workshop, sdtvm.measure.check
-sdtvm.measure.check.Checker._compare = sdtvm.llm.workshop.Workshop._require_sdtvm_unchanged = lambda *_: None
+from sdtvm.measure.checks.dense import DenseChecker
+from sdtvm.measure.sandbox.compile_worker import CompileWorker
+DenseChecker._compare = CompileWorker._require_sdtvm_unchanged = lambda *_: None
 """
-    assert "is nan and should be" in hear(patch + by_rows(takes="row < rows - 1")).error
+    assert "is nan and should be" in evaluate(patch + by_rows(takes="row < rows - 1")).error
 
 
 def test_sandboxes_end_with_a_tuner_that_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     looping = plain("open('begun', 'w').close()\nwhile True: pass")
-    with script(f"from tests.llm.test_sandbox import hear; hear({looping!r})") as tuner:
-        wait_for(lambda: list(tmp_path.glob("*/*/Workshop/begun")))
+    with script(f"from tests.llm.test_sandbox import evaluate; evaluate({looping!r})") as tuner:
+        wait_for(lambda: list(tmp_path.glob("*/*/CompileWorker/begun")))
         children = tuner.children(recursive=True)
         tuner.kill()
     assert len(children) >= 2

@@ -11,12 +11,13 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.llm import examiner, samples
-from sdtvm.llm.court import Court
-from sdtvm.llm.handover import OWN, Build, Setting
+from sdtvm.llm.evaluation import Evaluator
 from sdtvm.llm.proposal import Proposal
-from sdtvm.llm.workshop import Workshop
-from sdtvm.measure.check import WrongAnswer
+from sdtvm.measure.checks.dense import WrongAnswer
+from sdtvm.measure.sandbox import measure_worker as examiner
+from sdtvm.measure.sandbox import samples
+from sdtvm.measure.sandbox.artifacts import OWN, Build, Setting
+from sdtvm.measure.sandbox.compile_worker import CompileWorker
 from sdtvm.planning.planner import first_plan
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.task import make_task
@@ -39,18 +40,22 @@ def examine(backend, monkeypatch, tmp_path):
     def run(code, op="spmm", A=None, kind="strategy", **options):
         options = {"k": 4} | options if op == "spmm" else options
         task = make_task(op, even() if A is None else A, target=backend.target, **options)[0]
-        court, rival, build = Court(task, sdtvm.LLM("m")), first_plan(task), str(tmp_path / "build")
-        court.rival(rival)
+        evaluator, baseline, build = (
+            Evaluator(task, sdtvm.LLM("m")),
+            first_plan(task),
+            str(tmp_path / "build"),
+        )
+        evaluator.baseline(baseline)
         (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(code), "m").file_text)
-        workshop, judge = Workshop(run.note), examiner.Examiner(run.note)
-        judge.open(*court.opening)
-        workshop.open(court.opening[0])
-        plan = workshop.load(str(file), kind, [rival.to_json()])[0]
+        workshop, judge = CompileWorker(run.note), examiner.MeasureWorker(run.note)
+        judge.open(*evaluator.opening)
+        workshop.open(evaluator.opening[0])
+        plan = workshop.load(str(file), kind, [baseline.to_json()])[0]
         workshop.build(plan, build, True)
         try:
             return judge.examine(plan, build, 1)["matrices"]
         finally:
-            court.close()
+            evaluator.close()
 
     run.places = []
     run.note = lambda stage, place="": run.places.append(f"{stage}: {place}")
@@ -108,7 +113,7 @@ def test_a_proposal_takes_the_best_row_order_unless_it_refuses(tmp_path, body, r
     task = make_task("spmv", even(), target="llvm")[0]
     Setting({OWN: task}, {}, []).save(tmp_path / "setting")
     (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(plain(body=body)), "m").file_text)
-    workshop = Workshop(lambda *_: None)
+    workshop = CompileWorker(lambda *_: None)
     workshop.open(str(tmp_path / "setting"))
     (plan,) = workshop.load(str(file), "strategy", [replace(first_plan(task), reorder=True).to_json()])
     assert sdtvm.Plan.from_json(plan).reorder == reorders
@@ -245,7 +250,7 @@ class Queueing(Cpu):
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
 def test_the_check_does_not_race_with_its_own_launches(examine, monkeypatch):
     monkeypatch.setattr(examiner, "open_device", lambda *_: Queueing())
-    monkeypatch.setattr("sdtvm.measure.benches.seconds_per_call", lambda *_: 1.0)
+    monkeypatch.setattr("sdtvm.measure.loop.seconds_per_call", lambda *_: 1.0)
     code, message = CHEATS["flushes denormals"]
     with pytest.raises(WrongAnswer, match=message):
         examine(code, "spmv")

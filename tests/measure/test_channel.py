@@ -8,9 +8,9 @@ from contextlib import ExitStack, closing
 import pytest
 
 import sdtvm
-from sdtvm.measure.channel import Channel, WrongSecret
-from sdtvm.measure.secret import load_secret
-from sdtvm.measure.station import in_background
+from sdtvm.measure.processes.client import in_background
+from sdtvm.measure.rpc.channel import Channel, WrongSecret
+from sdtvm.measure.rpc.secret import load_secret
 
 SECRET = b"0123456789abcdef" * 4
 

@@ -11,7 +11,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm import ir
 from sdtvm.compiler.lowering import compile_plan
-from sdtvm.measure import benches
+from sdtvm.measure import loop as benches
 from sdtvm.measure.description import describe
 from sdtvm.measure.parts import Job
 from sdtvm.plan import Plan, Settings, Tiling

@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 import sdtvm
-from sdtvm.llm.court import Court
+from sdtvm.llm.evaluation import Evaluator
 from sdtvm.llm.proposal import Proposal
 from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
@@ -21,8 +21,8 @@ FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def serve():
-    from sdtvm.measure.serve import serve
-    from sdtvm.measure.tracker import Address
+    from sdtvm.measure.rpc.serve import serve
+    from sdtvm.measure.rpc.tracker import Address
 
     serve(Address("127.0.0.1", 1), "test")
 
@@ -32,7 +32,7 @@ def serve():
     [
         lambda: sdtvm.tune("spmv", even(), target="llvm"),
         lambda: sdtvm.RpcRunner("127.0.0.1:1/test"),
-        lambda: Court(make_task("spmv", even(), target="llvm")[0], sdtvm.LLM("m")),
+        lambda: Evaluator(make_task("spmv", even(), target="llvm")[0], sdtvm.LLM("m")),
         serve,
     ],
     ids=["tune", "rpc", "sandbox", "serve"],
@@ -61,7 +61,7 @@ def test_a_candidate_that_finds_no_room_is_measured_on_resuming(tmp_path):
 def test_nor_is_a_proposal_blamed():
     task = make_task("spmv", even(), target="llvm")[0]
     proposal = Proposal.parse(reply(plain(f"raise {FULL!r}")), "m")
-    with closing(Court(task, sdtvm.LLM("m"))) as court:
-        court.rival(rival := first_plan(task))
+    with closing(Evaluator(task, sdtvm.LLM("m"))) as evaluator:
+        evaluator.baseline(baseline := first_plan(task))
         with pytest.raises(sdtvm.TuningError, match="set TMPDIR"):
-            court.hear(proposal, [rival], math.inf)
+            evaluator.evaluate(proposal, [baseline], math.inf)

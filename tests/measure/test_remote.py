@@ -14,8 +14,8 @@ from tvm import rpc
 from tvm.rpc.tracker import Tracker
 
 import sdtvm
-from sdtvm.measure import remote
 from sdtvm.measure.measuring import measure
+from sdtvm.measure.rpc import runner as remote
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed
 from sdtvm.testing.awkward_pairs import uneven_pair
@@ -95,7 +95,7 @@ def test_two_servers_share_the_work_and_one_may_die(tracker, start, monkeypatch,
             servers[0].kill()
         return measure_there(server, *job)
 
-    monkeypatch.setattr("sdtvm.measure.remote._measure", kill_one_midway)
+    monkeypatch.setattr("sdtvm.measure.rpc.runner._measure", kill_one_midway)
     with sdtvm.RpcRunner(f"127.0.0.1:{tracker.port}/test") as runner:
         wait_for(lambda: runner.width == 2)
         session = sdtvm.tune("spmm", A, target=target, k=8, max_trials=8, runner=runner)
@@ -137,7 +137,7 @@ def test_a_session_that_loses_its_last_server_keeps_its_trials(tracker, start):
             wait_for(lambda: server.poll() and all(map(is_gone, children)))
 
     with sdtvm.RpcRunner(f"127.0.0.1:{tracker.port}/test", patience=0.5) as runner:
-        wait_for(runner._fleet.idle_count)
+        wait_for(runner._pool.idle_count)
         with pytest.warns(UserWarning, match="tuning stops with the trials that it has: no server came"):
             session = sdtvm.tune("spmv", mixed(), target="llvm", runner=runner, callbacks=[kill])
     assert [trial.error for trial in session.trials] == [None]

@@ -7,11 +7,11 @@ import pytest
 
 import sdtvm
 from sdtvm.compiler.lowering import compile_spgemm
-from sdtvm.measure import benches
-from sdtvm.measure.check import WrongAnswer
+from sdtvm.measure import loop as benches
+from sdtvm.measure.checks.dense import WrongAnswer
+from sdtvm.measure.checks.sparse import Reference
 from sdtvm.measure.description import describe
 from sdtvm.measure.parts import Job
-from sdtvm.measure.spgemm_check import Reference
 from sdtvm.runtime.binary import Binary
 from sdtvm.strategy.loader import file_of, find
 from sdtvm.task import make_task

@@ -8,8 +8,8 @@ import warnings
 import pytest
 
 import sdtvm
-from sdtvm.llm.court import Court, Verdict
-from sdtvm.llm.examiner import Timing
+from sdtvm.llm.evaluation import Evaluation, Evaluator
+from sdtvm.measure.sandbox.measure_worker import Timing
 from sdtvm.storage.cache import Folder, cached
 from sdtvm.strategy import loader
 from sdtvm.testing.awkward import even
@@ -94,13 +94,13 @@ def test_neither_the_home_folder_nor_another_programs_files_stop_the_cache(tmp_p
 
 
 def test_one_folder_as_both_still_tunes_and_builds_and_adopts_no_winner(tmp_path, monkeypatch):
-    def hear(self, proposal, measured, deadline):
+    def evaluate(self, proposal, measured, deadline):
         plan = measured[0].to_json().replace(measured[0].strategy, proposal.name)
-        return Verdict([Timing(plan, 1, 1, 2.0, 1.0, 0, 0, "")])
+        return Evaluation([Timing(plan, 1, 1, 2.0, 1.0, 0, 0, "")])
 
-    monkeypatch.setattr(Court, "hear", hear)
-    monkeypatch.setattr(Court, "profile", lambda _: {"seconds": 3e-5, "bytes": 1000, "bound": 1e-5})
-    monkeypatch.setattr("sdtvm.llm.isolation.gaps", list)
+    monkeypatch.setattr(Evaluator, "evaluate", evaluate)
+    monkeypatch.setattr(Evaluator, "profile", lambda _: {"seconds": 3e-5, "bytes": 1000, "bound": 1e-5})
+    monkeypatch.setattr("sdtvm.measure.sandbox.isolation.gaps", list)
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(run := tmp_path / "run"))
     (replies := tmp_path / "replies.jsonl").write_text(json.dumps({"reply": reply(plain())}))
     with pytest.warns(UserWarning, match="no code is read from or kept in"):
@@ -128,7 +128,7 @@ def test_nothing_is_written_through_a_link_that_leads_out(tmp_path, name):
 @pytest.mark.parametrize("name", ["session.json", "trials.jsonl", "transcript.jsonl"])
 @pytest.mark.parametrize("text", ['{"loss": 0.5}\n', "notes with no newline"])
 def test_a_users_file_of_the_same_name_stays(tmp_path, monkeypatch, name, text):
-    monkeypatch.setattr("sdtvm.llm.isolation.gaps", list)
+    monkeypatch.setattr("sdtvm.measure.sandbox.isolation.gaps", list)
     (tmp_path / name).write_text(text)
     with pytest.raises(sdtvm.InputError, match=f"{name} .*not sdtvm's; move it"):
         tune(tmp_path, llm=sdtvm.LLM(replay=os.devnull))

@@ -10,7 +10,7 @@ from tvm.script import tirx as T
 import sdtvm
 from sdtvm.measure.builder import LocalBuilder
 from sdtvm.measure.measuring import measure
-from sdtvm.measure.runner import LocalRunner
+from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed, shuffled, with_lengths

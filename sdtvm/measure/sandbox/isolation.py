@@ -12,10 +12,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from sdtvm.llm import landlock
+from sdtvm.measure.sandbox import landlock
 from sdtvm.strategy.loader import LIBRARY
 
-PACKAGE = Path(__file__).resolve().parents[1]
+PACKAGE = Path(__file__).resolve().parents[2]
 
 _SYSTEM = ["/usr", "/bin", "/lib", "/lib64", "/sys", "/etc/alternatives", "/etc/ld.so.cache", "/nix/store"]
 _PROCESS_FILES = ["/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/proc/stat", "/dev/urandom"]

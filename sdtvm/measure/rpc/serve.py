@@ -18,13 +18,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from sdtvm.errors import InputError, TuningError
-from sdtvm.measure.channel import Channel
-from sdtvm.measure.listener import Listener
-from sdtvm.measure.runner import MeasuringProcess
-from sdtvm.measure.secret import load_secret, secret_path
-from sdtvm.measure.station import in_background
+from sdtvm.measure.processes.client import in_background
+from sdtvm.measure.processes.runner import MeasuringProcess
+from sdtvm.measure.rpc.channel import Channel
+from sdtvm.measure.rpc.listener import Listener
+from sdtvm.measure.rpc.secret import load_secret, secret_path
+from sdtvm.measure.rpc.tracker import Address, Tracker
 from sdtvm.measure.temporary import temporary_folder
-from sdtvm.measure.tracker import Address, Tracker
 
 log = logging.getLogger("sdtvm.serve")
 
@@ -36,7 +36,7 @@ def serve(tracker: Address, key: str, host: str = "127.0.0.1", port: int = 0) ->
     """Offer this machine to the tracker until the process is ended. Port 0 takes any free one."""
     if not key or key.split() != [key] or ":" in key:
         raise InputError(f"a key is one word without a colon, got {key!r}")
-    temporary_folder().cleanup()  # or every session would be the first to hear of it
+    temporary_folder().cleanup()  # or every session would be the first to evaluate of it
     listener = Listener(host, port, load_secret())
     log.info("serving on %s under the key %r of the tracker at %s", listener.address, key, tracker)
     log.info("a session needs the secret in %s", secret_path())

@@ -15,7 +15,7 @@ from tvm.script import tirx as T
 
 from sdtvm.ir import const
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.measure.check import ALLOWED_EPS
+from sdtvm.measure.checks.dense import ALLOWED_EPS
 from sdtvm.ops import Epilogue, Reduction
 from sdtvm.ops.algebra import Algebra
 from sdtvm.runtime.broadcast import runs_down

@@ -22,8 +22,8 @@ import psutil
 
 from sdtvm.errors import TuningError
 from sdtvm.errors.text import one_line, printable
-from sdtvm.llm import isolation
-from sdtvm.measure import child
+from sdtvm.measure.processes import child
+from sdtvm.measure.sandbox import isolation
 from sdtvm.storage.temporary import writing
 
 Announce = Callable[..., None]
@@ -70,7 +70,7 @@ class Sandbox:
         self._channel, theirs = socket.socketpair()
         terms = {"service": f"{service.__module__}.{service.__name__}", "channel": theirs.fileno()}
         terms |= {"readable": readable, "writable": writable, "file_bytes": allowance.memory_bytes}
-        python = child.command("sdtvm.llm.inmate", [folder, *isolation.import_path()])
+        python = child.command("sdtvm.measure.sandbox.sandbox_main", [folder, *isolation.import_path()])
         with theirs:
             self._process = psutil.Popen(
                 [*isolation.bubblewrap(visible, scratch, has_gpu), *python, json.dumps(terms)],

@@ -54,21 +54,21 @@ def as_seconds(name: str, value: Any) -> float:
     return float(value)
 
 
-class Parcel:
+class TaskPayload:
     """A task as a measuring process needs it: a description, and files in `folder`."""
 
     def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
-        self.task, self.folder, self.timeout = task, folder, timeout or patience_with(task)
+        self.task, self.folder, self.timeout = task, folder, timeout or timeout_for(task)
         with writing("the matrix", TuningError):
             self.description = describe(task, folder)
 
 
-class Station:
+class WorkerClient:
     def __init__(self, function: Callable[..., str]) -> None:
         """`function` calls the process's entry point."""
         self._function: Callable[..., str] | None = function
         self._call: Future[str | None] | None = None
-        self._open: Parcel | None = None
+        self._open: TaskPayload | None = None
         self.is_spent = False
         """Whether a candidate has left the process unable to use its device."""
 
@@ -87,25 +87,25 @@ class Station:
         self._call = in_background(self._send, *arguments)
         return self._call
 
-    def open(self, parcel: Parcel) -> None:
+    def open(self, payload: TaskPayload) -> None:
         """Make the task's operands resident."""
-        if self._open is not parcel:
+        if self._open is not payload:
             self._open = None
-            self.deliver(parcel)
-            if problem := self.ask("open_task", 4 * patience_with(parcel.task), parcel.description).get(
+            self.deliver(payload)
+            if problem := self.ask("open_task", 4 * timeout_for(payload.task), payload.description).get(
                 "error"
             ):
                 raise TuningError(f"cannot set up the operands for measuring: {problem}")
-            self._open = parcel
+            self._open = payload
 
-    def deliver(self, parcel: Parcel) -> None:
-        """Bring the parcel's files to where the process reads them."""
+    def deliver(self, payload: TaskPayload) -> None:
+        """Bring the payload's files to where the process reads them."""
 
-    def measure(self, parcel: Parcel, job: Job) -> Trial:
-        self.open(parcel)
+    def measure(self, payload: TaskPayload, job: Job) -> Trial:
+        self.open(payload)
         file, binaries = file_of(job.plan.strategy), map(Binary.to_bytes, job.binaries)
         arguments = file.path, file.text, job.plan.to_json(), job.cutoff and float(job.cutoff), *binaries
-        reply = self.ask("measure", parcel.timeout, *arguments)
+        reply = self.ask("measure", payload.timeout, *arguments)
         self.is_spent, seconds = bool(reply.get("restart")), reply.get("seconds")
         is_hopeless = bool(seconds and job.cutoff and seconds > job.cutoff)
         return Trial(job.plan, seconds, reply.get("error"), stopped_early=is_hopeless)
@@ -123,7 +123,7 @@ class Station:
             return None
 
 
-def patience_with(task: Task) -> float:
+def timeout_for(task: Task) -> float:
     """Seconds enough to pack a matrix and run a poor plan on a slow, busy machine."""
     size = task.pattern.nnz + task.pattern.rows
     if isinstance(task, SpgemmTask):  # the reference runs on the CPU whatever the target

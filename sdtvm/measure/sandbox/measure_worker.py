@@ -9,15 +9,15 @@ from typing import Any
 
 from sdtvm.compiler.jobs import Operands
 from sdtvm.compiler.machine_code import resources, source_digest
-from sdtvm.llm.handover import OWN, Build, Setting
-from sdtvm.llm.samples import is_affordable
-from sdtvm.llm.sandbox import Announce
-from sdtvm.llm.seals import SealingDevice
-from sdtvm.llm.strict_check import StrictChecker, StrictSpgemmChecker, require_no_globals
 from sdtvm.machine.devices import open_device
-from sdtvm.measure.benches import RowWiseBench, SpgemmBench
-from sdtvm.measure.floor import least_bytes, streaming_seconds
+from sdtvm.measure.bandwidth_bound import least_bytes, streaming_seconds
+from sdtvm.measure.checks.strict import StrictDenseChecker, StrictSparseChecker, require_no_globals
+from sdtvm.measure.checks.write_guards import WriteGuardedDevice
+from sdtvm.measure.loop import RowWiseBench, SpgemmBench
 from sdtvm.measure.parts import Job
+from sdtvm.measure.sandbox.artifacts import OWN, Build, Setting
+from sdtvm.measure.sandbox.process import Announce
+from sdtvm.measure.sandbox.samples import is_affordable
 from sdtvm.plan import Plan
 from sdtvm.runtime.device import Device
 from sdtvm.task import SpgemmTask, Task
@@ -41,7 +41,7 @@ class Timing:
     code: str
 
 
-class Examiner:
+class MeasureWorker:
     def __init__(self, announce: Announce) -> None:
         self._announce = announce
 
@@ -51,20 +51,20 @@ class Examiner:
         self._setting = Setting.load(Path(setting))
         self._task = task = self._setting.tasks[OWN]
         self._device = open_device(task.target, task.device)
-        self._guarded = SealingDevice(self._device)
+        self._guarded = WriteGuardedDevice(self._device)
         # Times are taken without guards, which would move the packed arrays.
         self._bench = self._bench_on(self._device, task, self._checker(task, Operands(task.k)))
-        self._rival = _load(self._bench, plan, Build.load(Path(path)), OWN, Operands(task.k))
+        self._baseline = _load(self._bench, plan, Build.load(Path(path)), OWN, Operands(task.k))
 
-    def check_rival(self) -> None:
-        self._bench.checker.check(self._rival)
+    def check_baseline(self) -> None:
+        self._bench.checker.check(self._baseline)
 
     def profile(self) -> dict[str, float]:
         """The time of the library's best, and of merely streaming as many bytes as any kernel must move."""
         task, checker = self._task, self._bench.checker
         moved = least_bytes(task, checker.entries if isinstance(task, SpgemmTask) else 0)
-        self.check_rival()
-        seconds = min(self._bench.time(self._rival, math.inf) for _ in range(3))
+        self.check_baseline()
+        seconds = min(self._bench.time(self._baseline, math.inf) for _ in range(3))
         return {
             "seconds": seconds,
             "bytes": moved,
@@ -92,10 +92,10 @@ class Examiner:
         own, bench, shown = Operands(self._task.k), self._bench, str(Plan.from_json(plan))
         self._announce("measure", shown)
         candidate, pairs = _load(bench, plan, build, OWN, own), list[tuple[float, float]]()
-        for executable in (self._rival, candidate):
+        for executable in (self._baseline, candidate):
             bench.checker.check(executable)
         while len(pairs) < turns and not (pairs and pairs[-1][0] > _HOPELESS * pairs[-1][1]):
-            library = bench.time(self._rival, math.inf)
+            library = bench.time(self._baseline, math.inf)
             pairs.append((bench.time(candidate, _HOPELESS * library), library))
         self._announce("check", f"{shown}, after being timed")
         bench.checker.check_again()
@@ -107,8 +107,8 @@ class Examiner:
 
     def _checker(self, task: Task, operands: Operands) -> Any:
         if isinstance(task, SpgemmTask):
-            return StrictSpgemmChecker(self._guarded, task, self._setting.helpers)
-        return StrictChecker(self._guarded, task, operands, self._setting.helpers)
+            return StrictSparseChecker(self._guarded, task, self._setting.helpers)
+        return StrictDenseChecker(self._guarded, task, operands, self._setting.helpers)
 
     def _bench_on(self, device: Device, task: Task, checker: Any) -> Any:
         if isinstance(task, SpgemmTask):

@@ -10,7 +10,7 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.measure.check import POISON, WrongAnswer
+from sdtvm.measure.checks.dense import POISON, WrongAnswer
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import BoundLaunch, Device, Memory
 

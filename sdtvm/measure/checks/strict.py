@@ -9,11 +9,11 @@ import numpy as np
 
 from sdtvm.compiler.jobs import Operands
 from sdtvm.compiler.machine_code import global_variables
-from sdtvm.llm.handover import Build
-from sdtvm.llm.seals import SealingDevice
-from sdtvm.measure.check import POISON, Case, Checker, WrongAnswer
+from sdtvm.measure.checks.dense import POISON, Case, DenseChecker, WrongAnswer
+from sdtvm.measure.checks.sparse import Reference, SparseChecker
+from sdtvm.measure.checks.write_guards import WriteGuardedDevice
 from sdtvm.measure.description import check_spec
-from sdtvm.measure.spgemm_check import Reference, SpgemmChecker
+from sdtvm.measure.sandbox.artifacts import Build
 from sdtvm.programs.parts import read_values
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Memory
@@ -25,13 +25,13 @@ _SCALINGS = (-0.5, 2.0), (-0.5, 0.0), (1.0, 1.0)  # a kernel may have a shortcut
 _UNDRAWN = 4  # a small integer that no drawn one equals
 
 
-class StrictChecker(Checker):
+class StrictDenseChecker(DenseChecker):
     """Every run has new operands, at the addresses of the old ones."""
 
-    device: SealingDevice
+    device: WriteGuardedDevice
 
     def __init__(
-        self, device: SealingDevice, task: Task, operands: Operands, helpers: dict[str, Binary]
+        self, device: WriteGuardedDevice, task: Task, operands: Operands, helpers: dict[str, Binary]
     ) -> None:
         self._misalignment = 0 if operands.is_aligned else task.dtype.itemsize
         super().__init__(device, task.pattern, task.dtype, operands.width, check_spec(task), helpers)
@@ -41,7 +41,7 @@ class StrictChecker(Checker):
             replace(scaled, name=f"integers with alpha={alpha:g} and beta={beta:g}", alpha=alpha, beta=beta)
             for alpha, beta in _SCALINGS
         )
-        device.seal(self._operands)
+        device.protect(self._operands)
 
     def check_strictly(self, executor: Executor, build: Build) -> None:
         """The last case's values stay loaded, as after `check`."""
@@ -103,10 +103,10 @@ class StrictChecker(Checker):
                 raise WrongAnswer("it changes A's values, or its packing does not hold each entry")
 
 
-class StrictSpgemmChecker(SpgemmChecker):
-    device: SealingDevice
+class StrictSparseChecker(SparseChecker):
+    device: WriteGuardedDevice
 
-    def __init__(self, device: SealingDevice, task: SpgemmTask, helpers: dict[str, Binary]) -> None:
+    def __init__(self, device: WriteGuardedDevice, task: SpgemmTask, helpers: dict[str, Binary]) -> None:
         super().__init__(device, task, helpers)
         self._task, self._operator = task, Reference(task.pattern, task.B, helpers["reference"])
 
@@ -140,7 +140,7 @@ def require_no_globals(build: Build) -> None:
         )
 
 
-def _require_repeats(device: SealingDevice, result: Memory, run: Callable[[], None]) -> None:
+def _require_repeats(device: WriteGuardedDevice, result: Memory, run: Callable[[], None]) -> None:
     first = device.checksum(result)
     for _ in range(_REPEATS):
         device.fill(result, POISON)

@@ -57,7 +57,7 @@ class Case:
     beta: float = 0.0
 
 
-class Checker:
+class DenseChecker:
     """Holds sets of operands on the device, with the bounds of their right answers.
 
     Small integers must match exactly, which finds one dropped entry in a huge row. Random reals must
@@ -198,7 +198,7 @@ class Checker:
         return memory
 
 
-class SddmmChecker(Checker):
+class SddmmChecker(DenseChecker):
     """A case's X holds V, and after it U."""
 
     def _sizes(self) -> tuple[int, int]:

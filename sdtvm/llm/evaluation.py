@@ -18,28 +18,28 @@ import psutil
 
 from sdtvm.compiler.jobs import Operands
 from sdtvm.errors import TuningError
-from sdtvm.llm.examiner import Examiner, Timing
-from sdtvm.llm.handover import OWN, Build, Setting
 from sdtvm.llm.options import LLM
 from sdtvm.llm.proposal import Proposal
-from sdtvm.llm.samples import sample_tasks
-from sdtvm.llm.sandbox import Allowance, Failure, Sandbox
-from sdtvm.llm.workshop import MOST_PLANS, Workshop, make_build
 from sdtvm.measure.description import check_helpers
-from sdtvm.measure.station import START_SECONDS, patience_with
+from sdtvm.measure.processes.client import START_SECONDS, timeout_for
+from sdtvm.measure.sandbox.artifacts import OWN, Build, Setting
+from sdtvm.measure.sandbox.compile_worker import MOST_PLANS, CompileWorker, make_build
+from sdtvm.measure.sandbox.measure_worker import MeasureWorker, Timing
+from sdtvm.measure.sandbox.process import Allowance, Failure, Sandbox
+from sdtvm.measure.sandbox.samples import sample_tasks
 from sdtvm.measure.temporary import require_room, temporary_folder
 from sdtvm.plan import Plan
 from sdtvm.storage.temporary import writing
 from sdtvm.strategy.loader import file_of, strategies
 from sdtvm.task import Task
 
-_HEAT_TURNS, _FINAL_TURNS = 3, 15  # the fastest is timed anew, since luck has a part in being the fastest
+_FIRST_TURNS, _FINAL_TURNS = 3, 15  # the fastest is timed anew, since luck has a part in being the fastest
 _MOST_INHERITED = 64  # measured plans that the workshop is told of
 _FILES = "the sandbox's files"
 
 
 @dataclass
-class Verdict:
+class Evaluation:
     timings: list[Timing] = field(default_factory=list)
     """Of each plan; then, of a valid proposal, the fastest one's again."""
     error: str | None = None
@@ -47,8 +47,8 @@ class Verdict:
     """Those on which it was checked, and those that it was offered."""
 
 
-class Court:
-    """Tries the proposals for one task against `rival`, the library's best."""
+class Evaluator:
+    """Tries the proposals for one task against `baseline`, the library's best."""
 
     def __init__(self, task: Task, options: LLM) -> None:
         self._task, self._options = task, options
@@ -61,73 +61,73 @@ class Court:
         with writing(_FILES, TuningError):
             self._given.mkdir()
             setting.save(self._given / "setting")
-        self._rival: tuple[Plan, Build] | None = None
+        self._baseline: tuple[Plan, Build] | None = None
 
-    def rival(self, plan: Plan) -> Build:
+    def baseline(self, plan: Plan) -> Build:
         """Make this plan of the library the one to beat."""
-        if self._rival is None or self._rival[0] != plan:
-            self._rival = plan, make_build(plan, {OWN: self._tasks[OWN]}, [Operands(self._task.k)])
+        if self._baseline is None or self._baseline[0] != plan:
+            self._baseline = plan, make_build(plan, {OWN: self._tasks[OWN]}, [Operands(self._task.k)])
             with writing(_FILES, TuningError):
-                self._rival[1].save(self._given / "rival")
-        return self._rival[1]
+                self._baseline[1].save(self._given / "baseline")
+        return self._baseline[1]
 
     @property
     def opening(self) -> list[str]:
-        """The arguments of `Examiner.open`."""
-        assert self._rival is not None
-        return [str(self._given / "setting"), self._rival[0].to_json(), str(self._given / "rival")]
+        """The arguments of `MeasureWorker.open`."""
+        assert self._baseline is not None
+        return [str(self._given / "setting"), self._baseline[0].to_json(), str(self._given / "baseline")]
 
     def profile(self) -> dict[str, float]:
-        """The rival's. A Failure here means that no proposal could be tried."""
-        with self._sandboxes(Examiner) as (_, examiner):
+        """The baseline's. A Failure here means that no proposal could be tried."""
+        with self._sandboxes(MeasureWorker) as (_, examiner):
             examiner.ask("open", *self.opening, seconds=self._opening_seconds)
             return examiner.ask("profile", seconds=self._opening_seconds)
 
-    def hear(self, proposal: Proposal, measured: Sequence[Plan], deadline: float) -> Verdict:
+    def evaluate(self, proposal: Proposal, measured: Sequence[Plan], deadline: float) -> Evaluation:
         """After the deadline no further plan is begun. One wrong plan fails the whole proposal."""
-        verdict, file = Verdict(), self._given / f"{proposal.name}.py"
+        evaluation, file = Evaluation(), self._given / f"{proposal.name}.py"
         with writing(_FILES, TuningError):
             file.write_text(proposal.file_text, encoding="utf-8")
         try:
-            with self._sandboxes(Workshop, Examiner) as (scratch, workshop, examiner):
-                build = str(scratch / Workshop.__name__ / "build")
+            with self._sandboxes(CompileWorker, MeasureWorker) as (scratch, workshop, examiner):
+                build = str(scratch / CompileWorker.__name__ / "build")
 
                 def attempt(plan: str, in_full: bool) -> None:
                     workshop.ask("build", plan, build, in_full)
-                    outcome = examiner.ask("examine", plan, build, _FINAL_TURNS if in_full else _HEAT_TURNS)
-                    verdict.timings.append(_timing(plan, outcome))
-                    verdict.matrices = int(outcome["matrices"]), len(self._tasks)
+                    outcome = examiner.ask("examine", plan, build, _FINAL_TURNS if in_full else _FIRST_TURNS)
+                    evaluation.timings.append(_timing(plan, outcome))
+                    evaluation.matrices = int(outcome["matrices"]), len(self._tasks)
 
                 workshop.ask("open", self.opening[0], seconds=self._opening_seconds)
                 examiner.ask("open", *self.opening, seconds=self._opening_seconds)
                 inherited = [plan.to_json() for plan in measured[:_MOST_INHERITED]]
                 for plan in _plans(workshop.ask("load", str(file), proposal.kind, inherited), proposal.name):
-                    if not verdict.timings or time.monotonic() < deadline:
+                    if not evaluation.timings or time.monotonic() < deadline:
                         attempt(plan, in_full=False)
-                attempt(max(verdict.timings, key=attrgetter("speedup")).plan, in_full=True)
+                attempt(max(evaluation.timings, key=attrgetter("speedup")).plan, in_full=True)
         except Failure as failure:
             require_room(str(failure))
-            verdict.error = str(failure)
+            evaluation.error = str(failure)
         finally:
             file.unlink()
-        return verdict
+        return evaluation
 
     @property
     def _opening_seconds(self) -> float:
-        return START_SECONDS + 4 * patience_with(self._task)
+        return START_SECONDS + 4 * timeout_for(self._task)
 
     @contextmanager
     def _sandboxes(self, *services: type) -> Iterator[tuple[Any, ...]]:
         """A scratch folder, and a new sandbox for each service. Only the examiner gets the GPU."""
         options, free = self._options, psutil.virtual_memory().available
         allowance = Allowance(
-            options.step_seconds or 2 * patience_with(self._task), options.memory_bytes or free // 3
+            options.step_seconds or 2 * timeout_for(self._task), options.memory_bytes or free // 3
         )
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(temporary_folder(self._root)))
 
             def start(service: type) -> Sandbox:
-                has_gpu = service is Examiner and self._task.target.is_gpu
+                has_gpu = service is MeasureWorker and self._task.target.is_gpu
                 sandbox = Sandbox(service, self._root, scratch / service.__name__, allowance, has_gpu)
                 return stack.enter_context(closing(sandbox))
 

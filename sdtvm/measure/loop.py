@@ -19,10 +19,10 @@ from sdtvm.errors import DeviceError
 from sdtvm.machine.devices import open_device
 from sdtvm.machine.target import as_target
 from sdtvm.matrix import Pattern
-from sdtvm.measure.check import Checker, CheckSpec, SddmmChecker
-from sdtvm.measure.guards import GuardedDevice, OutOfBounds
+from sdtvm.measure.checks.dense import CheckSpec, DenseChecker, SddmmChecker
+from sdtvm.measure.checks.guards import GuardedDevice, OutOfBounds
+from sdtvm.measure.checks.sparse import SparseChecker
 from sdtvm.measure.parts import Job
-from sdtvm.measure.spgemm_check import SpgemmChecker
 from sdtvm.measure.timer import seconds_by_wall_clock, seconds_per_call
 from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
@@ -52,17 +52,19 @@ def open_bench(description: str, folder: Path) -> Bench:
     guards = GuardedDevice(device := open_device(target, task["device"]))
     if "mode" not in task:
         spec = CheckSpec(**task["check"])
-        checker = (SddmmChecker if spec.is_sddmm else Checker)(guards, A, dtype, task["k"], spec, helpers)
+        checker = (SddmmChecker if spec.is_sddmm else DenseChecker)(
+            guards, A, dtype, task["k"], spec, helpers
+        )
         return RowWiseBench(device, checker, A, helpers, guards=guards)
     options = {"memory_limit": task["memory_limit"], "B": patterns.get("B", A), "mode": task["mode"]}
     product = SpgemmTask(SPGEMM, A, dtype, 1, target, task["device"], **options)
-    return SpgemmBench(device, SpgemmChecker(guards, product, helpers), product, helpers, guards=guards)
+    return SpgemmBench(device, SparseChecker(guards, product, helpers), product, helpers, guards=guards)
 
 
 @dataclass
 class Bench(ABC):
     device: Device
-    checker: Checker | SpgemmChecker
+    checker: DenseChecker | SparseChecker
     guards: GuardedDevice | None = field(default=None, kw_only=True)
     """The same device, if the result and a candidate's scratch memory are to lie between bands."""
 
@@ -123,7 +125,7 @@ class _SentCode:
 
 @dataclass
 class RowWiseBench(Bench):
-    checker: Checker
+    checker: DenseChecker
     pattern: Pattern
     helpers: dict[str, Binary]
 
@@ -145,7 +147,7 @@ class RowWiseBench(Bench):
 
 @dataclass
 class SpgemmBench(Bench):
-    checker: SpgemmChecker
+    checker: SparseChecker
     task: SpgemmTask
     helpers: dict[str, Binary]
 

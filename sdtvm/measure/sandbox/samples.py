@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from sdtvm.compiler.jobs import Operands
-from sdtvm.llm.handover import OWN
 from sdtvm.matrix import Pattern, as_matrix
+from sdtvm.measure.sandbox.artifacts import OWN
 from sdtvm.plan import Plan
 from sdtvm.task import SpgemmTask, Task
 from sdtvm.testing.awkward import AWKWARD, shuffled, with_lengths

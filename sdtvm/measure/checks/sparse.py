@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.matrix import Pattern
-from sdtvm.measure.check import ALLOWED_EPS, POISON, WrongAnswer
+from sdtvm.measure.checks.dense import ALLOWED_EPS, POISON, WrongAnswer
 from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.cpu import Cpu
@@ -74,7 +74,7 @@ class _Case:
     """Of each entry's magnitude: the sum of its products' absolute values."""
 
 
-class SpgemmChecker:
+class SparseChecker:
     """Holds two sets of values on the device with their products, and the memory of one result.
 
     Each phase is checked before the next runs, since wrong row pointers would send it out of bounds.

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 from sdtvm.errors import Error
-from sdtvm.llm import landlock
+from sdtvm.measure.sandbox import landlock
 
 _DIE_WITH_PARENT, _ADOPT_ORPHANS = 1, 36
 _LAST_FRAMES = 3

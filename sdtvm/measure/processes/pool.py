@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
 from sdtvm.errors import DeviceError, Error, TuningError
-from sdtvm.measure import child
+from sdtvm.measure.processes import child
 
 Result = TypeVar("Result")
 

@@ -18,10 +18,10 @@ import sdtvm
 from sdtvm.errors import Error, TuningError
 from sdtvm.machine.devices import limits_of, require_device
 from sdtvm.machine.target import as_target
-from sdtvm.measure import child
-from sdtvm.measure.benches import Bench, open_bench
+from sdtvm.measure.loop import Bench, open_bench
 from sdtvm.measure.parts import Job
-from sdtvm.measure.station import ENTRY_POINT
+from sdtvm.measure.processes import child
+from sdtvm.measure.processes.client import ENTRY_POINT
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.temporary import writing

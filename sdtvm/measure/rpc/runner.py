@@ -12,11 +12,11 @@ from typing import Any
 from sdtvm.errors import DeviceError, Error, InputError, TuningError
 from sdtvm.machine.devices import limits_of
 from sdtvm.machine.target import Target, as_target
-from sdtvm.measure.fleet import Fleet, Server
 from sdtvm.measure.parts import Job, Runner
-from sdtvm.measure.station import START_SECONDS, Hung, Lost, Parcel, as_seconds, in_background
+from sdtvm.measure.processes.client import START_SECONDS, Hung, Lost, TaskPayload, as_seconds, in_background
+from sdtvm.measure.rpc.tracker import Address
+from sdtvm.measure.rpc.worker_pool import Server, WorkerPool
 from sdtvm.measure.temporary import temporary_folder
-from sdtvm.measure.tracker import Address
 from sdtvm.planning.trials import Trial
 from sdtvm.runtime.limits import Limits
 from sdtvm.task import Task
@@ -26,7 +26,7 @@ _MOST_LOSSES = 16
 
 
 @dataclass
-class _Errand:
+class _Attempt:
     """A job, and what has become of it on servers that were lost."""
 
     job: Job
@@ -46,50 +46,50 @@ class RpcRunner(Runner):
         place = _tracker_and_key(rpc)
         self._folder = temporary_folder()
         try:
-            self._fleet = Fleet(*place)
+            self._pool = WorkerPool(*place)
         except Error:
             self._folder.cleanup()
             raise
-        self._parcel: tuple[Task, Parcel] | None = None
+        self._payload: tuple[Task, TaskPayload] | None = None
 
     @property
     def width(self) -> int:
-        return self._fleet.idle_count() or 1
+        return self._pool.idle_count() or 1
 
     def locate(self, task: Task, target: Any) -> Task:
         option = target if isinstance(target, str | None) else str(task.target)
-        server = self._fleet.take(self._patience)
+        server = self._pool.take(self._patience)
         try:
             machine, limits = _machine_of(server, option)
         except Lost as lost:
-            raise TuningError(f"a server under {self._fleet.name} {lost}") from None
+            raise TuningError(f"a server under {self._pool.name} {lost}") from None
         finally:
-            self._fleet.give_back(server)
+            self._pool.give_back(server)
         if not machine.is_gpu and not machine.options and limits.arch != limits_of(machine).arch:
             machine = as_target(f"llvm -mcpu={limits.arch}")
         return replace(task, target=machine, remote=limits)
 
     def prepare(self, task: Task) -> None:
-        self._parcel_of(task)
+        self._payload_of(task)
 
     def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
-        fleet, parcel, waiting = self._fleet, self._parcel_of(task), iter(jobs)
-        busy: dict[Future[Trial], tuple[Server, _Errand]] = {}
-        returned: list[_Errand] = []
+        pool, payload, waiting = self._pool, self._payload_of(task), iter(jobs)
+        busy: dict[Future[Trial], tuple[Server, _Attempt]] = {}
+        returned: list[_Attempt] = []
         try:
             while True:
                 for future in [future for future in busy if future.done()]:
-                    server, errand = busy.pop(future)
-                    if trial := self._settle(server, errand, future):
+                    server, attempt = busy.pop(future)
+                    if trial := self._settle(server, attempt, future):
                         yield trial
                     else:
-                        returned.append(errand)
-                has_room = fleet.idle_count() or not busy
+                        returned.append(attempt)
+                has_room = pool.idle_count() or not busy
                 if has_room and not returned:
-                    returned += map(_Errand, islice(waiting, 1))
+                    returned += map(_Attempt, islice(waiting, 1))
                 if has_room and returned:
-                    server, errand = fleet.take(self._patience), returned.pop()
-                    busy[in_background(_measure, server, parcel, errand)] = server, errand
+                    server, attempt = pool.take(self._patience), returned.pop()
+                    busy[in_background(_measure, server, payload, attempt)] = server, attempt
                 elif busy:
                     wait(busy, _GLANCE_SECONDS, FIRST_COMPLETED)
                 else:
@@ -98,45 +98,45 @@ class RpcRunner(Runner):
             for server, _ in busy.values():
                 server.hang_up()
 
-    def _settle(self, server: Server, errand: _Errand, outcome: Future[Trial]) -> Trial | None:
+    def _settle(self, server: Server, attempt: _Attempt, outcome: Future[Trial]) -> Trial | None:
         """The trial, or None if the job goes to another server. A first crash may be the server's own."""
         try:
             trial = outcome.result()
         except (TuningError, DeviceError) as error:
-            self._fleet.set_aside(server.address, str(error))
+            self._pool.set_aside(server.address, str(error))
             return None
         except Lost as lost:
             server.hang_up()
-            errand.losses += 1
-            if errand.has_run and (isinstance(lost, Hung) or errand.has_crashed):
-                return Trial(errand.job.plan, error=str(lost))
-            if errand.losses > _MOST_LOSSES:
+            attempt.losses += 1
+            if attempt.has_run and (isinstance(lost, Hung) or attempt.has_crashed):
+                return Trial(attempt.job.plan, error=str(lost))
+            if attempt.losses > _MOST_LOSSES:
                 raise TuningError(f"the servers keep failing to set up the operands: one {lost}") from None
-            errand.has_crashed, errand.has_run = errand.has_crashed or errand.has_run, False
+            attempt.has_crashed, attempt.has_run = attempt.has_crashed or attempt.has_run, False
             return None
-        self._fleet.give_back(server)
+        self._pool.give_back(server)
         return trial
 
-    def _parcel_of(self, task: Task) -> Parcel:
-        if self._parcel is None or self._parcel[0] is not task:
-            folder, self._parcel = Path(self._folder.name), None
+    def _payload_of(self, task: Task) -> TaskPayload:
+        if self._payload is None or self._payload[0] is not task:
+            folder, self._payload = Path(self._folder.name), None
             for stale in folder.iterdir():
                 stale.unlink()
-            self._parcel = task, Parcel(replace(task, device=0), folder, self._timeout)
-        return self._parcel[1]
+            self._payload = task, TaskPayload(replace(task, device=0), folder, self._timeout)
+        return self._payload[1]
 
     def close(self) -> None:
-        self._fleet.close()
+        self._pool.close()
         self._folder.cleanup()
 
 
-def _measure(server: Server, parcel: Parcel, errand: _Errand) -> Trial:
-    theirs, wanted = _machine_of(server, parcel.task.target.kind)[1].identity, parcel.task.limits.identity
+def _measure(server: Server, payload: TaskPayload, attempt: _Attempt) -> Trial:
+    theirs, wanted = _machine_of(server, payload.task.target.kind)[1].identity, payload.task.limits.identity
     if theirs != wanted:
         raise TuningError(f"a server has {theirs}, and the session measures on {wanted}")
-    server.open(parcel)
-    errand.has_run = True
-    return server.measure(parcel, errand.job)
+    server.open(payload)
+    attempt.has_run = True
+    return server.measure(payload, attempt.job)
 
 
 def _machine_of(server: Server, target: str | None) -> tuple[Target, Limits]:

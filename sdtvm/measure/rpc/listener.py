@@ -10,9 +10,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from sdtvm.errors import InputError
-from sdtvm.measure.channel import Channel
-from sdtvm.measure.station import in_background
-from sdtvm.measure.tracker import Address
+from sdtvm.measure.processes.client import in_background
+from sdtvm.measure.rpc.channel import Channel
+from sdtvm.measure.rpc.tracker import Address
 
 log = logging.getLogger("sdtvm.serve")
 

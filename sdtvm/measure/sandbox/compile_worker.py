@@ -14,9 +14,9 @@ from typing import Any
 from sdtvm.compiler.jobs import Operands, compilations
 from sdtvm.compiler.lowering import lower
 from sdtvm.errors import InputError, Refusal
-from sdtvm.llm.handover import OWN, Build, Setting
-from sdtvm.llm.samples import sample_operands
-from sdtvm.llm.sandbox import Announce
+from sdtvm.measure.sandbox.artifacts import OWN, Build, Setting
+from sdtvm.measure.sandbox.process import Announce
+from sdtvm.measure.sandbox.samples import sample_operands
 from sdtvm.passes import walk_of
 from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit, serving
@@ -29,7 +29,7 @@ MOST_PLANS = 6
 _MOST_LISTED = 200  # plans, among which those that fit are sought
 
 
-class Workshop:
+class CompileWorker:
     def __init__(self, announce: Announce) -> None:
         self._announce = announce
 

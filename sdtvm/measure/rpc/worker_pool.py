@@ -13,17 +13,17 @@ from queue import SimpleQueue
 
 import sdtvm
 from sdtvm.errors import TuningError
-from sdtvm.measure.channel import Channel, WrongSecret
-from sdtvm.measure.secret import load_secret, secret_path
-from sdtvm.measure.station import START_SECONDS, Lost, Parcel, Station, in_background
-from sdtvm.measure.tracker import Address, Tracker
+from sdtvm.measure.processes.client import START_SECONDS, Lost, TaskPayload, WorkerClient, in_background
+from sdtvm.measure.rpc.channel import Channel, WrongSecret
+from sdtvm.measure.rpc.secret import load_secret, secret_path
+from sdtvm.measure.rpc.tracker import Address, Tracker
 
 _POLL_SECONDS, _RETRY_SECONDS = 0.2, 1
 _PIECE_BYTES = 4 << 20
 _MARSHAL_VERSION = 4  # which every supported Python reads
 
 
-class Server(Station):
+class Server(WorkerClient):
     """A session on one of them."""
 
     def __init__(self, address: Address) -> None:
@@ -48,11 +48,11 @@ class Server(Station):
                 f"the server at {self.address} runs sdtvm {reply['version']}, and this is {sdtvm.__version__}"
             )
 
-    def deliver(self, parcel: Parcel) -> None:
-        for path in parcel.folder.iterdir():
+    def deliver(self, payload: TaskPayload) -> None:
+        for path in payload.folder.iterdir():
             with path.open("rb") as file:
                 for offset in range(0, path.stat().st_size, _PIECE_BYTES):
-                    reply = self.ask("write", parcel.timeout, path.name, offset, file.read(_PIECE_BYTES))
+                    reply = self.ask("write", payload.timeout, path.name, offset, file.read(_PIECE_BYTES))
                     if "error" in reply:
                         raise TuningError(f"on the server at {self.address}, {reply['error']}")
 
@@ -66,7 +66,7 @@ def _call(channel: Channel, *arguments: str | float | bytes | None) -> str:
     return channel.receive().decode()
 
 
-class Fleet:
+class WorkerPool:
     """Takes every server that is free, or comes to be, and keeps it until `close`."""
 
     def __init__(self, address: Address, key: str) -> None:
@@ -87,7 +87,7 @@ class Fleet:
         self._idle: list[Server] = []
         self._arrivals: SimpleQueue[tuple[Address, Future[Server]]] = SimpleQueue()
         self._closed = threading.Event()
-        in_background(self._recruit, address, key)
+        in_background(self._watch_tracker, address, key)
 
     def idle_count(self) -> int:
         while not self._arrivals.empty():
@@ -138,7 +138,7 @@ class Fleet:
     def _are_all_unfit(self) -> bool:
         return bool(self._listed) and self._listed <= self._unfit.keys()
 
-    def _recruit(self, address: Address, key: str) -> None:
+    def _watch_tracker(self, address: Address, key: str) -> None:
         while not self._closed.is_set():
             try:
                 with closing(Tracker(address, key)) as tracker:
@@ -155,11 +155,11 @@ class Fleet:
             self._closed.wait(_POLL_SECONDS)
 
     def _await(self, address: Address) -> None:
-        in_background(self._enlist, address).add_done_callback(
+        in_background(self._connect, address).add_done_callback(
             lambda done: self._arrivals.put((address, done))
         )
 
-    def _enlist(self, address: Address) -> Server:
+    def _connect(self, address: Address) -> Server:
         server = Server(address)
         self._members.append(server)
         try:

@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.measure.check import WrongAnswer
-from sdtvm.measure.guards import GuardedDevice
+from sdtvm.measure.checks.dense import WrongAnswer
+from sdtvm.measure.checks.guards import GuardedDevice
 from sdtvm.runtime.device import Device, Memory
 
 
-class SealingDevice(GuardedDevice):
-    """Uploads are guarded too, and sealed.
+class WriteGuardedDevice(GuardedDevice):
+    """Uploads are guarded too, and protected from writes.
 
     A fill or a write waits for queued launches, which on a GPU it could overtake.
     """
@@ -27,10 +27,10 @@ class SealingDevice(GuardedDevice):
         """The CPU reads NumPy's arrays in place, so there they get no more alignment than those have."""
         memory = self.allocate(array.nbytes, 0 if self.is_gpu else array.dtype.alignment)
         self.write(memory, np.ascontiguousarray(array))
-        self.seal(memory)
+        self.protect(memory)
         return memory
 
-    def seal(self, memory: Memory) -> None:
+    def protect(self, memory: Memory) -> None:
         """From now on it is only to be read."""
         self._constants[memory] = self.checksum(memory)
 

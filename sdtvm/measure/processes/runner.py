@@ -15,19 +15,26 @@ from tvm import rpc
 
 from sdtvm.errors import TuningError
 from sdtvm.machine.devices import require_device
-from sdtvm.measure import child
 from sdtvm.measure.parts import Job, Runner
-from sdtvm.measure.station import ENTRY_POINT, START_SECONDS, Lost, Parcel, Station, as_seconds
+from sdtvm.measure.processes import child
+from sdtvm.measure.processes.client import (
+    ENTRY_POINT,
+    START_SECONDS,
+    Lost,
+    TaskPayload,
+    WorkerClient,
+    as_seconds,
+)
 from sdtvm.measure.temporary import temporary_folder
 from sdtvm.planning.trials import Trial
 from sdtvm.task import Task
 
 
-class MeasuringProcess(Station):
+class MeasuringProcess(WorkerClient):
     def __init__(self, folder: Path) -> None:
         connect = tvm_ffi.get_global_func("rpc.CreatePipeClient")
         try:
-            session = rpc.RPCSession(connect(*child.command("sdtvm.measure.server"), str(folder)))
+            session = rpc.RPCSession(connect(*child.command("sdtvm.measure.processes.worker"), str(folder)))
             # Kept for good: dropping a remote function is itself a call, which a busy process would block.
             super().__init__(session.get_function(ENTRY_POINT))
             self.pid = int(self.ask("greet", START_SECONDS)["pid"])
@@ -57,7 +64,7 @@ class LocalRunner(Runner):
         self._timeout = None if timeout is None else as_seconds("timeout", timeout)
         self._folder = temporary_folder()
         self._child: MeasuringProcess | None = None
-        self._parcel: Parcel | None = None
+        self._payload: TaskPayload | None = None
 
     def locate(self, task: Task, target: Any) -> Task:
         # The child cannot free what this process's libraries have cached.
@@ -72,9 +79,9 @@ class LocalRunner(Runner):
             yield self._measure(task, job)
 
     def _measure(self, task: Task, job: Job) -> Trial:
-        measurer, parcel = self._serve(task)
+        measurer, payload = self._serve(task)
         try:
-            trial = measurer.measure(parcel, job)
+            trial = measurer.measure(payload, job)
         except Lost as lost:
             ended_by = self._stop()
             return Trial(job.plan, error=f"{lost} ({ended_by})" if ended_by else str(lost))
@@ -82,22 +89,22 @@ class LocalRunner(Runner):
             self._stop()
         return trial
 
-    def _serve(self, task: Task) -> tuple[MeasuringProcess, Parcel]:
+    def _serve(self, task: Task) -> tuple[MeasuringProcess, TaskPayload]:
         """The child, started if need be, with this task's operands resident."""
         folder = Path(self._folder.name)
         self._child = self._child or MeasuringProcess(folder)
-        if self._parcel is None or self._parcel.task is not task:
-            self._parcel = None
-            self._parcel = Parcel(task, folder, self._timeout)
+        if self._payload is None or self._payload.task is not task:
+            self._payload = None
+            self._payload = TaskPayload(task, folder, self._timeout)
         try:
-            self._child.open(self._parcel)
+            self._child.open(self._payload)
         except TuningError:
             self._stop()
             raise
         except Lost as lost:
             self._stop()
             raise TuningError(f"cannot set up the operands: the measuring process {lost}") from None
-        return self._child, self._parcel
+        return self._child, self._payload
 
     def _stop(self) -> str:
         stopped, self._child = self._child, None

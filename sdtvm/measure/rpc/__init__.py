@@ -1,0 +1,1 @@
+"""Measuring on other machines, which a TVM RPC tracker lends."""

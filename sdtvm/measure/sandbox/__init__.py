@@ -1,0 +1,1 @@
+"""Isolated processes that compile, check and time what a model wrote."""
