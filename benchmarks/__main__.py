@@ -20,13 +20,13 @@ from benchmarks.harness import GpuLock, Harness, Lost, run_in_workers
 from benchmarks.headline import read_headline
 from benchmarks.left_out import left_out_weights, shipped_measurements
 from benchmarks.packing import packing
-from benchmarks.product_report import product_report
+from benchmarks.product_report import product_report, product_rows
 from benchmarks.products import SpgemmComparison
-from benchmarks.proposals import converse, proposal_report
+from benchmarks.proposals import converse, proposal_report, proposal_rows
 from benchmarks.reach import left_out
 from benchmarks.reach_report import reach_report
-from benchmarks.report import report, table
-from benchmarks.results import comparison_setting, machine_setting, write
+from benchmarks.report import report, row_table, speed_rows
+from benchmarks.results import Row, comparison_setting, machine_setting, write
 from benchmarks.scaling import scaling as growth
 from benchmarks.speed import SpeedComparison
 from benchmarks.survey import Survey, SurveyResult
@@ -62,7 +62,7 @@ PrecisionOption = Annotated[str | None, typer.Option(help="tf32 lets every imple
 FiniteOption = Annotated[bool, typer.Option(help="Let sdtvm's plans multiply filled-in zeros.")]
 OnlyOption = Annotated[list[str] | None, typer.Option(help="Run just this matrix; repeatable.")]
 JobsOption = Annotated[int, typer.Option(min=1, help="Processes, which take turns at the GPU.")]
-OutOption = Annotated[Path, typer.Option(help="The folder for the JSON and the table.")]
+OutOption = Annotated[Path, typer.Option(help="The folder for the JSON and the tables.")]
 ModelsOption = Annotated[
     Path, typer.Option(help="The folder that keeps the models trained without each matrix's family.")
 ]
@@ -132,10 +132,10 @@ def _run_comparison(
         for name, load in loaders.items()
         for k in widths
     }
-    tables = partial(report, bandwidth=max(rates.values(), default=None))
-    _run_works(
-        works, jobs, lock, tables, partial(write, out, comparison.numerics.label(comparison.suite)), setting
-    )
+    peak = max(rates.values(), default=None)
+    tables, rows = partial(report, bandwidth=peak), partial(speed_rows, bandwidth=peak)
+    save = partial(write, out, comparison.numerics.label(comparison.suite))
+    _run_works(works, jobs, lock, tables, rows, save, setting)
 
 
 def _run_works(
@@ -143,7 +143,8 @@ def _run_works(
     jobs: int,
     lock: GpuLock,
     tables: Callable[[list[Outcome]], str],
-    save: Callable[[dict[str, Any], Any, str], str],
+    rows: Callable[[list[Outcome]], list[Row]],
+    save: Callable[[dict[str, Any], Any, str, list[Row]], str],
     setting: dict[str, Any],
 ) -> None:
     """Save after each work, so that a run that is cut off keeps what it measured."""
@@ -157,7 +158,8 @@ def _run_works(
         verdict = f"lost: {lost[name]}" if name in lost else ended[name].verdict
         print(f"{len(ended) + len(lost)}/{len(works)} {name}: {verdict}", file=sys.stderr)
         results = [ended[name] for name in works if name in ended]
-        text = save(setting | ({"lost": lost} if lost else {}), list(map(asdict, results)), tables(results))
+        so_far = setting | ({"lost": lost} if lost else {})
+        text = save(so_far, list(map(asdict, results)), tables(results), rows(results))
     print(text)
     if lost:
         raise sdtvm.Error(f"{len(lost)} of {len(works)} tasks gave no result: {', '.join(lost)}")
@@ -226,7 +228,7 @@ def spgemm(
     comparison, weights = SpgemmComparison(machine, max_trials), _left_out(loaders, machine, models)
     works = {name: partial(comparison.run, name, load, weights.get(name)) for name, load in loaders.items()}
     save = partial(write, out, "spgemm_large" if large else "spgemm")
-    _run_works(works, jobs, _lock(jobs, machine, out), product_report, save, setting)
+    _run_works(works, jobs, _lock(jobs, machine, out), product_report, product_rows, save, setting)
 
 
 @app.command()
@@ -261,7 +263,7 @@ def gcn(
 ) -> None:
     """Train a two-layer GCN on the GPU: on the folder's graphs, or without one on a Reddit-shaped graph."""
     setting, results = comparison_setting(_gpu()) | {"max_trials": max_trials}, []
-    from benchmarks.gcn import gcn_report, train_all
+    from benchmarks.gcn import gcn_report, gcn_rows, train_all
 
     loaders = _loaders(folder, None, only) if folder else {"reddit_like": community_graph}
     for graph, load in loaders.items():
@@ -274,6 +276,7 @@ def gcn(
                 setting,
                 list(map(asdict, results)),
                 gcn_report(results),
+                gcn_rows(results),
             )
     print(text)
 
@@ -332,7 +335,8 @@ def _print_figures(figures: Iterable[Figure], name: str, setting: dict[str, Any]
     found = {}
     for what, figure in figures:
         found[what] = figure
-        text = write(out, name, setting, found, table(["What", "Figure"], found.items()) + "\n")
+        rows = [{"what": what, "figure": figure} for what, figure in found.items()]
+        text = write(out, name, setting, found, row_table(rows) + "\n", rows)
     print(text)
 
 
@@ -364,9 +368,8 @@ def proposals(
         source = model or replies / f"{work_dir.name}.jsonl"
         outcomes[name] = converse(op, load(), work_dir, source, max_trials, rounds, **options)
     results = {name: asdict(outcome) for name, outcome in outcomes.items()}
-    print(
-        write(out, f"{machine.kind}-proposals", machine_setting(machine), results, proposal_report(outcomes))
-    )
+    tables, rows = proposal_report(outcomes), proposal_rows(outcomes)
+    print(write(out, f"{machine.kind}-proposals", machine_setting(machine), results, tables, rows))
 
 
 def _suite(folder: Path | None, large: bool, weights: bool, only: list[str] | None) -> tuple[str, Loaders]:

@@ -19,7 +19,8 @@ from torch import Tensor, nn
 from benchmarks import aggregators
 from benchmarks.aggregators import Aggregate
 from benchmarks.costs import empty_cache
-from benchmarks.report import table
+from benchmarks.report import over, ratio, row_table
+from benchmarks.results import Row
 from sdtvm.baselines.baseline import Failure
 
 FEATURES, CLASSES = 602, 41
@@ -172,22 +173,26 @@ def _foreign_bytes() -> int:
 
 
 def gcn_report(results: Sequence[Training]) -> str:
-    epochs = {(r.graph, r.hidden, r.contender): r.epoch_ms for r in results if not r.failure}
+    return row_table(gcn_rows(results)) + "\n"
 
-    def row(own: Training) -> list[str]:
-        task = [own.graph, str(own.hidden), own.contender]
+
+def gcn_rows(results: Sequence[Training]) -> list[Row]:
+    ended = {(r.graph, r.hidden, r.contender): r for r in results if not r.failure}
+
+    def row(own: Training) -> Row:
+        task = {"graph": own.graph, "hidden": str(own.hidden), "product": own.contender}
         if own.failure:
-            return [*task, own.failure, *[""] * 6]
-        baselines = (epochs.get((own.graph, own.hidden, name)) for name in (BASELINE, BEST))
-        return [
-            *task,
-            f"{own.epoch_ms:.2f}",
-            *(f"{theirs / own.epoch_ms:.2f}x" if theirs else "" for theirs in baselines),
-            f"{own.peak_bytes / 1e6:,.0f}",
-            f"{own.set_up_seconds:.1f}",
-            f"{own.losses[0]:.4f} to {own.losses[-1]:.4f}",
-            f"{own.loss_deviation:.0e}",
-        ]
+            return task | {"failure": own.failure}
+        plain, best = (ended.get((own.graph, own.hidden, name)) for name in (BASELINE, BEST))
+        return task | {
+            "epoch_ms": f"{own.epoch_ms:.2f}",
+            "over_torch_sparse": ratio(over([plain.epoch_ms] if plain else [], own.epoch_ms)),
+            "over_cusparse": ratio(over([best.epoch_ms] if best else [], own.epoch_ms)),
+            "peak_gb": f"{own.peak_bytes / 1e9:.3f}",
+            "peak_over_torch_sparse": ratio(over([own.peak_bytes], plain.peak_bytes if plain else None)),
+            "set_up_s": f"{own.set_up_seconds:.1f}",
+            "loss": f"{own.losses[0]:.4f} to {own.losses[-1]:.4f}",
+            "loss_off_by": f"{own.loss_deviation:.0e}",
+        }
 
-    header = ["Graph", "Hidden", "Product", "Epoch, ms", f"Over {BASELINE}", f"Over {BEST}", "Peak, MB"]
-    return table([*header, "Set-up, s", "Loss", "Loss off by"], map(row, results)) + "\n"
+    return list(map(row, results))

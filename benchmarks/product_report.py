@@ -1,4 +1,4 @@
-"""The sparse products' results as Markdown tables."""
+"""The sparse products' results as Markdown tables, and as a row for each matrix."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from benchmarks.report import (
     mean_gain,
     median_to_repay,
     over,
+    ratio,
+    row_table,
     table,
     wins,
     worst_gain,
 )
+from benchmarks.results import Row
 from sdtvm.errors.text import times
 
 _FIRST, _VALUES = "First product, with its analysis", "New values in a known structure"
@@ -28,17 +31,8 @@ def product_report(results: Sequence[ProductResult]) -> str:
         sections.append(table([_FIRST, ""], _first_summary(firsts).items()))
     if values := [result.values for result in results if result.values and result.values.opponents]:
         sections.append(table([_VALUES, "Tuned", "Untuned"], _values_summary(values)))
-    if rows := [_row(result) for result in results if result.first]:
-        header = [
-            "Matrix",
-            "Products, M",
-            "Entries of C, M",
-            "First product",
-            "Peak MB",
-            "New values",
-            "Peak MB",
-        ]
-        sections.append(table(header[: len(rows[0])], rows))
+    if rows := product_rows(results):
+        sections.append(row_table(rows))
     failures = [(result.matrix, "sdtvm", result.refusal) for result in results if result.refusal]
     for result in results:
         for title, call in (("first product", result.first), ("new values", result.values)):
@@ -104,21 +98,27 @@ def _mean(gains: Iterable[float | None]) -> str:
     return mean_gain(known) if (known := list(filter(None, gains))) else ""
 
 
-def _row(result: ProductResult) -> list[str]:
-    cells = [result.matrix, f"{result.products / 1e6:,.2f}", f"{result.entries / 1e6:,.2f}"]
-    if result.first:
-        cells += _time(result.first, result.first.untuned), _peak(result.first)
-    if result.values:
-        cells += _time(result.values, result.values.tuned), _peak(result.values)
-    return cells
+def product_rows(results: Sequence[ProductResult]) -> list[Row]:
+    return [
+        {
+            "matrix": result.matrix,
+            "products_millions": f"{result.products / 1e6:.2f}",
+            "entries_millions": f"{result.entries / 1e6:.2f}",
+        }
+        | _cells("first", result.first, result.first.untuned)
+        | (_cells("numeric", result.values, result.values.tuned) if result.values else {})
+        for result in results
+        if result.first
+    ]
 
 
-def _time(call: Call, microseconds: float) -> str:
-    gain = over(call.opponents.values(), microseconds)
-    return f"{microseconds:,.1f} ({times(gain) + 'x' if gain else 'no baseline'})"
-
-
-def _peak(call: Call) -> str:
+def _cells(phase: str, call: Call, microseconds: float) -> Row:
+    """The last two are the peaks of the fastest baseline and of the leanest."""
     peaks = call.opponents_peak_bytes
-    theirs = f" ({peaks[call.best_name] / 1e6:,.1f}; {min(peaks.values()) / 1e6:,.1f})" if peaks else ""
-    return f"{call.peak_bytes / 1e6:,.1f}{theirs}"
+    return {
+        f"{phase}_us": f"{microseconds:.1f}",
+        f"{phase}_speedup": ratio(over(call.opponents.values(), microseconds)),
+        f"{phase}_peak_mb": f"{call.peak_bytes / 1e6:.1f}",
+        f"{phase}_fastest_peak_mb": f"{peaks[call.best_name] / 1e6:.1f}" if peaks else "",
+        f"{phase}_leanest_peak_mb": f"{min(peaks.values()) / 1e6:.1f}" if peaks else "",
+    }

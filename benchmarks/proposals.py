@@ -13,7 +13,8 @@ from statistics import median
 from typing import Any
 
 import sdtvm
-from benchmarks.report import table
+from benchmarks.report import ratio, row_table
+from benchmarks.results import Row
 from sdtvm.baselines.baseline import Baseline
 from sdtvm.baselines.dense_comparison import checked_time
 from sdtvm.baselines.fixtures import fixture_for
@@ -91,21 +92,28 @@ def retime(session: sdtvm.Session, A: Any) -> Retiming:
 
 
 def proposal_report(outcomes: Mapping[str, Outcome]) -> str:
-    def cell(round_: Round) -> str:
-        if round_.error:
-            return f"failed to {round_.error.partition(':')[0]}"
-        return f"{round_.kind}, {round_.speedup:.2f}x{', accepted' * round_.is_accepted}"
+    return row_table(proposal_rows(outcomes)) + "\n"
 
+
+def proposal_rows(outcomes: Mapping[str, Outcome]) -> list[Row]:
     most = max(len(outcome.rounds) for outcome in outcomes.values())
-    rows = (
-        [task, *map(cell, own.rounds), *[""] * (most - len(own.rounds))] for task, own in outcomes.items()
-    )
-    tables = [table(["Task", *(f"Round {number + 1}" for number in range(most))], rows)]
-    if winners := [_retiming_row(task, own.rematch) for task, own in outcomes.items() if own.rematch]:
-        tables.append(table(["Winner", "us", "Over the library", "Over the best baseline"], winners))
-    return "\n\n".join(tables) + "\n"
+    return [
+        {"task": task}
+        | {f"round_{n + 1}": _verdict(own.rounds[n]) if n < len(own.rounds) else "" for n in range(most)}
+        | (_retiming_cells(own.rematch) if own.rematch else {})
+        for task, own in outcomes.items()
+    ]
 
 
-def _retiming_row(task: str, times: Retiming) -> list[str]:
-    speedups = (f"{other / times.proposal:.2f}x" for other in (times.library, times.opponent))
-    return [task, f"{times.proposal:.1f}", *speedups]
+def _verdict(round_: Round) -> str:
+    if round_.error:
+        return f"failed to {round_.error.partition(':')[0]}"
+    return f"{round_.kind}, {round_.speedup:.2f}x{', accepted' * round_.is_accepted}"
+
+
+def _retiming_cells(times: Retiming) -> Row:
+    return {
+        "us": f"{times.proposal:.1f}",
+        "over_library": ratio(times.library / times.proposal),
+        "over_best_baseline": ratio(times.opponent / times.proposal),
+    }

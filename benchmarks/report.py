@@ -1,4 +1,4 @@
-"""The benchmark's results as Markdown tables."""
+"""The benchmark's results as Markdown tables, and as a row for each task."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from statistics import geometric_mean, median
 
-from benchmarks.results import Timed
+from benchmarks.results import Row, Timed, columns
 from benchmarks.speed import Result
 from sdtvm.errors.text import times
 from sdtvm.planning.records import calls_to_repay
@@ -18,6 +17,15 @@ from sdtvm.planning.records import calls_to_repay
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def row_table(rows: Sequence[Row]) -> str:
+    names = columns(rows)
+    return table(names, ([row.get(name, "") for name in names] for row in rows))
+
+
+def ratio(gain: float | None) -> str:
+    return times(gain) if gain else ""
 
 
 def width_title(k: int) -> str:
@@ -32,7 +40,7 @@ _SMALLEST_GAINS = 10
 
 
 def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
-    """For each suite, its summaries, its smallest gains and each matrix's row; then what failed.
+    """For each suite, its summaries, its smallest gains and each task's row; then what failed.
 
     With the memory's `bandwidth` in GB/s, also each SpMV's share of it.
     """
@@ -43,14 +51,7 @@ def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
         if compared := [result for result in own if result.opponents]:
             sections += [_by_width(compared, _speed_measures()), _notes(compared)]
             sections += [_by_width(compared, _cost_measures()), _smallest_gains(compared)]
-        sections.append(_by_matrix("us (over best)", own, _cell))
-        for name in dict.fromkeys(name for result in own for name in result.references):
-            timed = [result for result in own if name in result.references]
-            title = f"Reference: {name}, us (sdtvm over it)"
-            sections.append(_by_matrix(title, timed, partial(_reference_cell, name)))
-        if bandwidth and (vectors := [result for result in own if result.k == 1]):
-            header = ["SpMV", "MB moved", "GB/s", f"Share of {bandwidth:,.0f} GB/s", "With a cold L2"]
-            sections.append(table(header, (_bandwidth_row(result, bandwidth) for result in vectors)))
+        sections.append(row_table(speed_rows(own, bandwidth)))
     failures = [
         (f"{result.matrix} k={result.k}", name, reason)
         for result in results
@@ -100,26 +101,50 @@ def _smallest_gains(results: Sequence[Result]) -> str:
     return table(["Matrix", "Task", "Tuned", "Untuned", "Best baseline"], rows)
 
 
-def _by_matrix(title: str, results: Sequence[Result], cell: Callable[[Result], str]) -> str:
-    cells = {(result.matrix, result.k): cell(result) for result in results}
-    matrices, widths = dict.fromkeys(matrix for matrix, _ in cells), sorted({k for _, k in cells})
-    rows = ([matrix, *(cells.get((matrix, k), "") for k in widths)] for matrix in matrices)
-    return table([title, *map(width_title, widths)], rows)
+def speed_rows(results: Sequence[Result], bandwidth: float | None = None) -> list[Row]:
+    return [
+        _speed_cells(result)
+        | (_block_cells(result) if result.suite == "weights" else {})
+        | {f"over_{name}": ratio(us / result.tuned) for name, us in result.references.items()}
+        | (_bandwidth_cells(result, bandwidth) if bandwidth and result.k == 1 else {})
+        for result in results
+    ]
 
 
-def _cell(result: Result) -> str:
-    return f"{result.tuned:.1f} ({result.verdict}, {json.loads(result.plan)['strategy']})"
+def _speed_cells(result: Result) -> Row:
+    return {
+        "matrix": result.matrix,
+        "k": str(result.k),
+        "strategy": json.loads(result.plan)["strategy"],
+        "us": f"{result.tuned:.1f}",
+        "speedup": ratio(over(result.opponents.values(), result.tuned)),
+        "untuned_speedup": ratio(over(result.opponents.values(), result.untuned)),
+        "best_baseline": result.best_name if result.opponents else "",
+    }
 
 
-def _reference_cell(name: str, result: Result) -> str:
-    return f"{result.references[name]:.1f} ({result.references[name] / result.tuned:.2f}x)"
+def _block_cells(result: Result) -> Row:
+    """Each of cuSPARSE's block formats counts with its best block size."""
+    blocked_ell, bsr = (
+        [us for name, us in result.opponents.items() if name.startswith(layout)]
+        for layout in ("BLOCKED_ELL", "BSR")
+    )
+    return {
+        "over_blocked_ell": ratio(over(blocked_ell, result.tuned)),
+        "untuned_over_blocked_ell": ratio(over(blocked_ell, result.untuned)),
+        "over_bsr": ratio(over(bsr, result.tuned)),
+    }
 
 
-def _bandwidth_row(result: Result, bandwidth: float) -> list[str]:
+def _bandwidth_cells(result: Result, bandwidth: float) -> Row:
     """A warm L2 keeps part even of a large matrix, so only the cold share is sure to stay under 100%."""
     warm, cold = (result.moved_bytes / us / 1e3 for us in (result.tuned, max(result.cold or 0, result.tuned)))
-    shares = f"{warm / bandwidth:.0%}", f"{cold / bandwidth:.0%}"
-    return [result.matrix, f"{result.moved_bytes / 1e6:,.1f}", f"{warm:,.0f}", *shares]
+    return {
+        "moved_mb": f"{result.moved_bytes / 1e6:.1f}",
+        "gb_per_s": f"{warm:.0f}",
+        "bandwidth_percent": f"{100 * warm / bandwidth:.0f}",
+        "cold_bandwidth_percent": f"{100 * cold / bandwidth:.0f}",
+    }
 
 
 def mean_gain(gains: Sequence[float]) -> str:

@@ -1,9 +1,12 @@
-"""A run's files: its results as JSON and as tables, each with the machine and the versions."""
+"""A run's files: JSON, a report and a TSV table, each with the machine and the versions."""
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import platform
+from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,8 @@ from sdtvm.storage.cache import write_atomically
 
 Timed = tuple[str, float | str | None]
 """A plan as JSON, with its microseconds in the tuner or its error."""
+Row = dict[str, str]
+"""One task's figures, by column. A figure that was not measured is empty."""
 
 
 def timed(trial: Trial) -> Timed:
@@ -45,9 +50,33 @@ def describe(setting: dict[str, Any]) -> str:
     return ", ".join(f"{key}: {value}" for key, value in setting.items())
 
 
-def write(out: Path, name: str, setting: dict[str, Any], results: Any, tables: str) -> str:
+def columns(rows: Sequence[Row]) -> list[str]:
+    """Those in which some row has a figure."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [name for name in names if any(row.get(name) for row in rows)]
+
+
+def tsv(setting: dict[str, Any], rows: Sequence[Row]) -> str:
+    """The first line is a comment, which gives the setting."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns(rows), extrasaction="ignore", delimiter="\t", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return f"# {' '.join(describe(setting).split())}\n{text.getvalue()}"
+
+
+def write(
+    out: Path,
+    name: str,
+    setting: dict[str, Any],
+    results: Any,
+    tables: str,
+    rows: Sequence[Row] | None = None,
+) -> str:
     """Each file is replaced whole, so that a run may be cut off at any time."""
     text = f"{describe(setting)}\n\n{tables}"
     write_atomically(out / f"{name}.json", json.dumps({"setting": setting, "results": results}).encode())
     write_atomically(out / f"{name}.md", text.encode())
+    if rows is not None:
+        write_atomically(out / f"{name}.tsv", tsv(setting, rows).encode())
     return text

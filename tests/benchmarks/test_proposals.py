@@ -21,14 +21,10 @@ def test_the_report_has_a_column_for_each_round():
     lines = proposal_report(
         {"a:1": Outcome([failed, won], Retiming(2, 3, 5)), "b:8": Outcome([lost])}
     ).splitlines()
-    assert lines[0] == "| Task | Round 1 | Round 2 |"
+    assert lines[0] == "| task | round_1 | round_2 | us | over_library | over_best_baseline |"
     assert lines[2:] == [
-        "| a:1 | failed to check | intrinsic, 1.50x, accepted |",
-        "| b:8 | strategy, 0.90x |  |",
-        "",
-        "| Winner | us | Over the library | Over the best baseline |",
-        "| --- | --- | --- | --- |",
-        "| a:1 | 2.0 | 1.50x | 2.50x |",
+        "| a:1 | failed to check | intrinsic, 1.50x, accepted | 2.0 | 1.50 | 2.50 |",
+        "| b:8 | strategy, 0.90x |  |  |  |  |",
     ]
 
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 import scipy.sparse as sp
 
 from benchmarks.__main__ import app
-from benchmarks.report import report
+from benchmarks.report import report, speed_rows
+from benchmarks.results import tsv
 from benchmarks.speed import Result
 from sdtvm.testing.awkward import even
 from tests.support.plans import three_parts
@@ -40,7 +41,7 @@ def test_the_headline_is_the_geometric_mean_over_the_best_baseline():
         "| Untuned, over the best | 1.00x |",
         "| Tuned, worst case | 0.50x |",
         "| Tuned, wins | 1 of 2 |",
-        r"| b\|c | 10.0 (0.50x, hybrid) |",
+        r"| b\|c | 32 | hybrid | 10.0 | 0.50 | 0.25 | other |",
         "- third: out of memory (b|c k=32)",
     ):
         assert line in text.splitlines()
@@ -72,29 +73,40 @@ def test_references_stand_beside_the_result_and_outside_the_best():
     weights.references["dense"] = 1.0
     lines = report([weights]).splitlines()
     assert "| Tuned, over the best | 4.00x |" in lines
-    assert lines[-3:] == [
-        "| Reference: dense, us (sdtvm over it) | k=32 |",
-        "| --- | --- |",
-        "| a | 1.0 (0.50x) |",
-    ]
+    assert lines[-3].endswith("| best_baseline | over_dense |")
+    assert lines[-1] == "| a | 32 | hybrid | 2.0 | 4.00 | 2.00 | usual | 0.50 |"
+
+
+def test_pruned_weights_meet_each_block_format_at_its_best_size():
+    timed = result("a", 2.0, usual=1.0, BLOCKED_ELL_16x16=8.0, BLOCKED_ELL_32x32=6.0, BSR_2x2=20.0)
+    (row,) = speed_rows([replace(timed, suite="weights")])
+    assert (row["over_blocked_ell"], row["untuned_over_blocked_ell"], row["over_bsr"]) == (
+        "3.00",
+        "1.50",
+        "10.00",
+    )
+
+
+def test_a_data_file_has_its_setting_and_only_the_columns_with_a_figure():
+    rows = [{"matrix": "a", "unmeasured": "", "us": "1.0"}, {"matrix": "b", "speedup": "2.00"}]
+    assert tsv({"gpu": "a\ncard"}, rows) == "# gpu: a card\nmatrix\tus\tspeedup\na\t1.0\t\nb\t\t2.00\n"
 
 
 def test_tasks_without_a_baseline_or_a_default_stay_out_of_those_means():
     alone, no_default = (replace(r, default="") for r in (result("alone", 1.0), result("b", 1.0, other=3.0)))
     lines = report([alone, no_default]).splitlines()
-    assert {"| Tuned, wins | 1 of 1 |", "| alone | 1.0 (no baseline, hybrid) |"} <= {*lines}
+    assert {"| Tuned, wins | 1 of 1 |", "| alone | 32 | hybrid | 1.0 |  |  |  |"} <= {*lines}
     assert not [line for line in lines if "over the default" in line]
-    assert "| alone | 1.0 (no baseline, hybrid) |" in report([alone])
+    assert "| alone | 32 | hybrid | 1.0 |" in report([alone])
 
 
 def test_each_spmv_has_its_share_of_the_bandwidth():
     wide = result("wide", 1.0, usual=2.0)
     vector = replace(result("a", 50.0, usual=70.0), k=1, moved_bytes=150_000_000, cold=75.0)
-    assert report([wide, vector], bandwidth=4000).splitlines()[-3:] == [
-        "| SpMV | MB moved | GB/s | Share of 4,000 GB/s | With a cold L2 |",
-        "| --- | --- | --- | --- | --- |",
-        "| a | 150.0 | 3,000 | 75% | 50% |",
-    ]
+    header, _, first, second = report([wide, vector], bandwidth=4000).splitlines()[-4:]
+    assert header.endswith("| moved_mb | gb_per_s | bandwidth_percent | cold_bandwidth_percent |")
+    assert first.endswith("| usual |  |  |  |  |")
+    assert second.endswith("| usual | 150.0 | 3000 | 75 | 50 |")
 
 
 def test_the_command_writes_json_and_a_table_for_each_setting(tmp_path):
@@ -109,4 +121,5 @@ def test_the_command_writes_json_and_a_table_for_each_setting(tmp_path):
         assert (row["matrix"], row["k"], len(row["trials"])) == ("even", 8, 1)
         assert row["tuned"] > 0 < row["opponents"][row["default"]]
     assert "| even |" in (tmp_path / "real.md").read_text()
+    assert (tmp_path / "real.tsv").read_text().splitlines()[2].startswith("even\t8\t")
     assert "opponents: in float32" in (tmp_path / "real_bfloat16_finite.md").read_text()
