@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
@@ -18,17 +17,14 @@ from typing import Any, TypeVar
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import DeviceError, Error
 from sdtvm.measure.builder import LocalBuilder
-from sdtvm.measure.description import describe
-from sdtvm.measure.loop import Bench, open_bench
+from sdtvm.measure.in_process import InProcessRunner
 from sdtvm.measure.parts import Builder, Job, Runner
 from sdtvm.measure.processes.pool import Pool
 from sdtvm.measure.processes.runner import LocalRunner
-from sdtvm.plan import Plan
 from sdtvm.planning.trials import Trial
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.session import Session
-from sdtvm.strategy.loader import find
-from sdtvm.task import SpgemmTask, Task
+from sdtvm.task import Task
 from sdtvm.tuning.tuner import Budget, Tuner
 
 Outcome = TypeVar("Outcome")
@@ -58,39 +54,15 @@ class GpuLock:
         return time.perf_counter() - self.waited
 
 
-class LockingRunner(Runner):
-    """Measures in this process, so that it can pack a round's candidates while another holds the lock."""
-
+class LockingRunner(InProcessRunner):
     def __init__(self, lock: GpuLock) -> None:
-        self._lock = lock
-        self._open: tuple[Task, Bench] | None = None
+        super().__init__(lock.hold)
 
     def run(self, task: Task, jobs: Iterable[Job]) -> Generator[Trial, None, None]:
-        bench = self._bench(task)
-        packed = [(job, bench.pack(find(job.plan.strategy), job.plan)) for job in jobs]
-        outcomes: dict[Plan, dict[str, Any]] = {}
-        with self._lock.hold():  # the first timing under the lock is off, so it is taken twice
-            for job, packing in packed[:1] + packed:
-                if "error" not in outcomes.get(job.plan, {}):
-                    outcomes[job.plan] = bench.measure_packed(job, packing)
-        for plan, outcome in outcomes.items():
-            if outcome.get("restart"):
-                raise DeviceError(f"{plan}: {outcome['error']}; run with --jobs 1, which outlives that")
-            yield Trial(plan, outcome.get("seconds"), outcome.get("error"))
-
-    def close(self) -> None:
-        """A checker can hold gigabytes, which another process's baseline may need."""
-        self._open = None
-
-    def _bench(self, task: Task) -> Bench:
-        if self._open is None or self._open[0] is not task:
-            self.close()
-            with tempfile.TemporaryDirectory() as folder:
-                description = describe(task, Path(folder))
-                # A sparse product's reference takes long, and runs on the CPU.
-                with nullcontext() if isinstance(task, SpgemmTask) else self._lock.hold():
-                    self._open = task, open_bench(description, Path(folder))
-        return self._open[1]
+        try:
+            yield from super().run(task, jobs)
+        except DeviceError as fault:
+            raise DeviceError(f"{fault}; run with --jobs 1, which outlives that") from None
 
 
 @dataclass(frozen=True)

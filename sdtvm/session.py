@@ -20,7 +20,8 @@ from sdtvm.llm.options import as_llm
 from sdtvm.measure.builder import LocalBuilder
 from sdtvm.measure.parts import Builder, Proposer, Runner
 from sdtvm.measure.processes.runner import LocalRunner
-from sdtvm.measure.rpc.runner import RpcRunner
+from sdtvm.measure.rpc.runner import RpcRunner, servers_of
+from sdtvm.measure.rpc.sandbox import require_remote_sandbox
 from sdtvm.ops import Operator
 from sdtvm.planning.choice import best_of
 from sdtvm.planning.history import History
@@ -109,10 +110,6 @@ def tune_all(
     if llm is not None and any(isinstance(workload._task, SddmmTask) for workload in workloads):
         raise InputError("a model cannot propose kernels for sddmm; tune it without llm=")
     budget, llm = _budget(max_trials, timeout, len(workloads)), as_llm(llm)
-    if llm and (rpc is not None or isinstance(runner, RpcRunner)):
-        raise InputError(
-            "llm= tries proposals in a sandbox on this machine, not over rpc; tune on the server"
-        )
     for name, part, kind in (
         ("builder", builder, Builder),
         ("runner", runner, Runner),
@@ -130,6 +127,8 @@ def tune_all(
         sessions = [workload._session(runner) for workload in workloads]
         if len({task_key(session.task) for session in sessions}) < len(sessions):
             raise InputError("two workloads are the same task; list it once, with their calls added up")
+        if (servers := servers_of(runner)) and llm:
+            require_remote_sandbox(servers, sessions[0].task, llm.allow_unsandboxed)
         folder = None if work_dir is None else WorkFolder(work_dir)
         if folder is not None:
             database = stack.enter_context(folder)
@@ -141,7 +140,7 @@ def tune_all(
         for session in sessions:
             session.trials += [] if database is None else database.trials(session.task)
             stack.callback(records[session].offer, session)
-            session.llm = llm and stack.enter_context(Conversation(llm, session, folder))
+            session.llm = llm and stack.enter_context(Conversation(llm, session, folder, servers))
 
         def record(session: Session, trial: Trial) -> None:
             if trial.seconds == session.seconds:

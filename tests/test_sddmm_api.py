@@ -7,14 +7,13 @@ import pytest
 
 import sdtvm
 from sdtvm.compiler.jobs import compilations
-from sdtvm.measure.description import describe
-from sdtvm.measure.loop import open_bench
 from sdtvm.measure.parts import Job
-from sdtvm.strategy.loader import find
+from sdtvm.runtime.program import Constant
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import even, mixed, shuffled, whole_numbers
 from tests.support.compare import assert_same, sampled
 from tests.support.matrices import factors
+from tests.support.measuring import measurer_for
 
 A = shuffled(mixed())
 ROWS, COLS = A.shape
@@ -115,11 +114,10 @@ def test_tuning_leaves_a_record_of_its_own(target, request):
 
 def test_the_check_finds_results_in_the_wrong_order(tmp_path):
     task = make_task("sddmm", A, target="llvm", k=8)[0]
-    bench, plan = (
-        open_bench(describe(task, tmp_path), tmp_path),
-        sdtvm.plans("sddmm", A, target="llvm", k=8)[0],
-    )
-    job, packing = Job(plan, compilations(task, [plan])[0]()), bench.pack(find(plan.strategy), plan)
-    assert "seconds" in bench.measure_packed(job, packing)
-    places = np.where(packing.value_map < 0, -1, A.nnz - 1 - packing.value_map).astype(np.int32)
-    assert "the result of entry" in bench.measure_packed(job, replace(packing, value_map=places))["error"]
+    measurer, plan = measurer_for(task, tmp_path), sdtvm.plans("sddmm", A, target="llvm", k=8)[0]
+    job, program = Job(plan, compilations(task, [plan])[0]()), measurer.pack(plan)
+    assert measurer.measure(job, program).seconds
+    places = program.buffers["value_map"].array
+    backwards = Constant(np.where(places < 0, -1, A.nnz - 1 - places).astype(np.int32))
+    wrong = replace(program, buffers=program.buffers | {"value_map": backwards})
+    assert "the result of entry" in measurer.measure(job, wrong).error

@@ -5,14 +5,15 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
+from sdtvm.measure.timer import GRAPH_CALLS, Samples, median_seconds, times_within, wall_clock
+
 Run = Callable[[], object]
 
-GRAPH_CALLS = 20
 _SAMPLES = 7
 _LOOP_US, _MOST_LOOP_CALLS = 5000, 200
 _LONG_CALL_US = 500  # from here on a graph holds fewer calls: its own launch no longer shows
@@ -56,14 +57,8 @@ def cold_us(run: Run) -> float:
 def call_us(run: Run, calls: int, on_gpu: bool = True) -> float:
     """Wall time of an ordinary Python call in a loop, the wait for the last one included."""
     wait = import_module("torch").cuda.synchronize if on_gpu else lambda: None
-
-    def loop() -> None:
-        for _ in range(calls):
-            run()
-        wait()
-
     wait()
-    return min(_seconds(loop) for _ in range(2)) / calls * 1e6
+    return min(wall_clock(run, calls, 2, wait)) * 1e6
 
 
 def brief_call_us(run: Run, device_us: float) -> float:
@@ -88,27 +83,26 @@ def cpu_us(run: Run, seconds: float = 0.2) -> float:
     samples: list[float] = []
     deadline = time.perf_counter() + seconds
     while len(samples) < 5 or time.perf_counter() < deadline:
-        samples.append(_seconds(run))
+        samples += wall_clock(run, 1, 1)
     return statistics.median(samples[len(samples) // 5 :]) * 1e6
 
 
-def _seconds(run: Run) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
 def _calls_and_samples(device_us: float) -> tuple[int, int]:
-    calls = max(1, min(GRAPH_CALLS, int(GRAPH_CALLS * _LONG_CALL_US / 4 / device_us)))
+    calls = times_within(GRAPH_CALLS * _LONG_CALL_US / 4, device_us, GRAPH_CALLS)
     return calls, _SAMPLES if device_us < _LONG_CALL_US else 3
 
 
 def _replay_us(run: Run, calls: int, samples: int, poison: Run | None = None) -> float:
+    return median_seconds(partial(_torch_replays, run, poison), calls, samples) * 1e6
+
+
+def _torch_replays(run: Run, poison: Run | None, calls: int, count: int) -> Samples:
+    """The clock of a graph that torch captures, since baselines allocate through torch and use its stream."""
     import torch
 
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(samples + 1)]
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
     with torch.cuda.stream(_side_stream()):
         graph.capture_begin()
         try:
@@ -124,7 +118,7 @@ def _replay_us(run: Run, calls: int, samples: int, poison: Run | None = None) ->
             graph.replay()
             event.record()
     events[-1].synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in pairwise(events)) * 1000 / calls
+    yield from (start.elapsed_time(end) / 1000 / calls for start, end in pairwise(events))
 
 
 @cache

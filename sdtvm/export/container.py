@@ -36,7 +36,15 @@ class Contents(NamedTuple):
 
 
 def write(path: Path, manifest: Manifest) -> None:
-    """An array that the manifest holds twice is stored once, and is one array again when read."""
+    try:
+        _require_regular(path)
+        write_atomically(Path(os.path.realpath(path)), *encode(manifest), is_durable=True)
+    except OSError as error:
+        raise InputError(f"cannot write the export {path}: {error.strerror}") from error
+
+
+def encode(manifest: Manifest) -> list[bytes | memoryview]:
+    """The file, in pieces. An array that the manifest holds twice is stored once, and read as one."""
     pieces: list[bytes | memoryview] = []
     stored: dict[int, Manifest] = {}
 
@@ -56,12 +64,7 @@ def write(path: Path, manifest: Manifest) -> None:
     checksum = zlib.crc32(_HEADER.pack(EXPORT_MAGIC, FORMAT, 0, *sizes)[_CHECKED_FROM:])
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
-    try:
-        _require_regular(path)
-        header = _HEADER.pack(EXPORT_MAGIC, FORMAT, checksum, *sizes)
-        write_atomically(Path(os.path.realpath(path)), header, *pieces, is_durable=True)
-    except OSError as error:
-        raise InputError(f"cannot write the export {path}: {error.strerror}") from error
+    return [_HEADER.pack(EXPORT_MAGIC, FORMAT, checksum, *sizes), *pieces]
 
 
 def read(path: Path) -> Contents:

@@ -56,7 +56,7 @@ _ENTRY = {
     "alignment": integer(1, 1 << 10),
     "returns": Nullable(str),
 }
-_PROGRAM = {
+PROGRAM = {
     "name": str,
     "dtype": schema.DTYPE,
     "shape": schema.SHAPE,
@@ -67,7 +67,7 @@ _PROGRAM = {
     "is_linear": bool,
 }
 _SIDE = schema.COMPILED | {
-    "program": _PROGRAM,
+    "program": PROGRAM,
     "values": Named(np.ndarray),
     "entry_orders": Named(Nullable(schema.ENTRY_ORDER)),
 }
@@ -78,7 +78,7 @@ def side_manifest(
     plan: Plan, program: Program, code: Manifest, values: Manifest, orders: Manifest
 ) -> Manifest:
     """`code` has the binaries and their needs, and `values` the contents of the Mutable buffers."""
-    described = {"plan": json.loads(plan.to_json()), "program": _plain(program)}
+    described = {"plan": json.loads(plan.to_json()), "program": plain(program)}
     return described | code | {"values": values, "entry_orders": orders}
 
 
@@ -99,13 +99,13 @@ def _entry(signature: Manifest, launches: list[Manifest], **others: Any) -> Entr
     return Entry(Signature(parameters, signature["sizes"]), [Launch(**own) for own in launches], **others)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """As `asdict`, which would copy the arrays."""
     if is_dataclass(value):
         kind = {"kind": type(value).__name__.lower()} if isinstance(value, Buffer) else {}
-        return kind | {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+        return kind | {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
+        return {name: plain(item) for name, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     return value.name if isinstance(value, np.dtype) else value

@@ -20,6 +20,7 @@ from sdtvm.llm.prompt import feedback, opening_prompt
 from sdtvm.llm.proposal import BadReply, Proposal
 from sdtvm.llm.transcript import Round, Transcript, Usage, read_replies
 from sdtvm.measure.parts import Proposer
+from sdtvm.measure.rpc.worker_pool import WorkerPool
 from sdtvm.measure.sandbox.process import Failure
 from sdtvm.plan import Plan, Settings, Tiling
 from sdtvm.planning.history import History
@@ -39,9 +40,11 @@ _NCU_SECONDS = 60
 class Conversation(Proposer):
     """With a model, about one task. With a work `folder` it is kept there, and taken up again from there."""
 
-    def __init__(self, options: LLM, history: History, folder: WorkFolder | None) -> None:
+    def __init__(
+        self, options: LLM, history: History, folder: WorkFolder | None, servers: WorkerPool | None
+    ) -> None:
         self.patience, self._options, self._history = options.stall, options, history
-        self._folder = folder.path if folder else None
+        self._folder, self._servers = folder.path if folder else None, servers
         key = task_key(history.task)
         self._transcript = Transcript(key, self._folder and self._folder / TRANSCRIPT)
         self._replies = None if options.replay is None else read_replies(options.replay, key)
@@ -91,13 +94,14 @@ class Conversation(Proposer):
     def _prepare(self, ranked: list[Trial], deadline: float) -> Evaluator:
         """With the library's best as the baseline. A sandbox must work before any token is spent."""
         task, is_new = self._history.task, self._evaluator is None
-        evaluator = self._evaluator = self._evaluator or Evaluator(task, self._options)
-        (binaries,) = evaluator.baseline(ranked[0].plan).binaries.values()
+        evaluator = self._evaluator = self._evaluator or Evaluator(task, self._options, self._servers)
+        binaries = evaluator.set_baseline(ranked[0].plan)
         if is_new:
             profile = evaluator.profile()
             if not (self._transcript.prompt and self.rounds):
-                seconds = min(_NCU_SECONDS, deadline - time.monotonic()) if task.target.is_gpu else 0
-                ncu = ncu_figures(binaries, evaluator.opening, seconds)
+                has_gpu_here = task.target.is_gpu and self._servers is None
+                seconds = min(_NCU_SECONDS, deadline - time.monotonic()) if has_gpu_here else 0
+                ncu = ncu_figures(binaries, evaluator.files, seconds)
                 self._transcript.open_with(opening_prompt(task, ranked, binaries, profile, ncu))
         return evaluator
 

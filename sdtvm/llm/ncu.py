@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from sdtvm.measure.processes import child
@@ -21,7 +22,7 @@ _SECTIONS = ("SpeedOfLight", "Occupancy", "MemoryWorkloadAnalysis", "SchedulerSt
 _COLUMNS = ("Kernel Name", "Metric Name", "Metric Value", "Metric Unit")
 
 
-def ncu_figures(binaries: Sequence[Binary], opening: Sequence[str], seconds: float) -> list[str]:
+def ncu_figures(binaries: Sequence[Binary], files: Sequence[Path], seconds: float) -> list[str]:
     """A line for each metric, or none. It changes no clock, and leaves the caches warm as in tuning."""
     if (program := shutil.which("ncu")) is None or seconds <= 0:
         return []
@@ -29,7 +30,7 @@ def ncu_figures(binaries: Sequence[Binary], opening: Sequence[str], seconds: flo
     command = [program, "--csv", "--clock-control", "none", "--cache-control", "none"]
     command += ["--kernel-name", f"regex:^({kernels})$", "--launch-count", str(len(binaries))]
     command += [word for section in _SECTIONS for word in ("--section", section)]
-    command += [*child.command(__name__), *opening]
+    command += [*child.command(__name__), *map(str, files)]
     with suppress(OSError, subprocess.TimeoutExpired):
         return _figures(_output_of(command, seconds))
     return []
@@ -52,6 +53,6 @@ def _figures(output: str) -> list[str]:
 
 def main() -> None:
     """What ncu runs. It holds nothing of a proposal, and so needs no sandbox."""
-    examiner = MeasureWorker(lambda *_: None)
-    examiner.open(*sys.argv[-3:])
-    examiner.check_baseline()
+    worker = MeasureWorker(lambda *_: None)
+    worker.open(*sys.argv[-2:])
+    worker.check_baseline()

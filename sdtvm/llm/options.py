@@ -69,9 +69,5 @@ def as_llm(option: Any) -> LLM | None:
         raise InputError('llm= needs the openai package; install the llm extra: pip install ".[llm]"')
     if llm.replay is None and not (os.environ.get("OPENAI_API_KEY") or os.environ.get("OPENAI_BASE_URL")):
         raise InputError("llm= needs OPENAI_API_KEY, or OPENAI_BASE_URL for a server of your own; set one")
-    if not llm.allow_unsandboxed and (gaps := " or ".join(isolation.gaps())):
-        raise InputError(
-            f"llm= runs model-written code, and no sandbox here keeps it from {gaps}; install bubblewrap and "
-            "allow it user namespaces, or accept that with llm=sdtvm.LLM(..., allow_unsandboxed=True)"
-        )
+    isolation.require_sandbox(llm.allow_unsandboxed)
     return llm

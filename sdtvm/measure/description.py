@@ -1,9 +1,9 @@
-"""Telling the measuring process about a task."""
+"""All that a measuring process knows of a task, and the file in which it gets that."""
 
 from __future__ import annotations
 
-import json
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,58 +12,98 @@ from tvm.ir import IRModule
 
 from sdtvm.codegen.backend import compile_elementwise, compile_module
 from sdtvm.compiler.lowering import compile_spgemm_helper, spgemm_helpers
-from sdtvm.machine.target import Target
+from sdtvm.export import container
+from sdtvm.export.container import Manifest
+from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import Pattern
+from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.measure.checks import kernels
 from sdtvm.measure.checks.dense import CheckSpec
+from sdtvm.ops import SDDMM, SPGEMM, reducing
 from sdtvm.ops.gather import gather_values
+from sdtvm.ops.operator import SPMM
 from sdtvm.runtime.binary import Binary
 from sdtvm.task import SddmmTask, SpgemmTask, Task
 
 _ANY_CPU = Target("llvm", (("mcpu", "generic"),))
 
 
-def describe(task: Task, folder: Path) -> str:
-    """Write the task's patterns and helper kernels to `folder`, and return the rest of it as JSON."""
-    patterns = {"A": task.pattern}
-    fields: dict[str, Any] = {"dtype": task.dtype.name, "target": str(task.target), "device": task.device}
-    if isinstance(task, SpgemmTask):
-        patterns |= {} if task.B is task.pattern else {"B": task.B}
-        fields |= {"mode": task.mode, "memory_limit": task.memory_limit}
-    else:
-        fields |= {"k": task.k, "check": asdict(check_spec(task))}
-    helpers = check_helpers(task)
-    for name, binary in helpers.items():
-        (folder / f"{name}.bin").write_bytes(binary.to_bytes())
-    saved = {name: (pattern.shape, _save(pattern, name, folder)) for name, pattern in patterns.items()}
-    return json.dumps(fields | {"patterns": saved, "helpers": list(helpers)})
+@dataclass(frozen=True, eq=False)
+class _RowWiseTask(Task):
+    """Stands for any row-wise operator and epilogue. They are the user's Python, and stay in its process."""
+
+    operand_names: tuple[str, ...] = ()
 
 
-def check_spec(task: Task) -> CheckSpec:
-    return CheckSpec(
-        task.is_sum_product,
-        task.operator.algebra.is_exact(task.working_dtype.name),
-        task.allows_tf32,
-        hides_errors=task.epilogue is not None or task.dtype != task.working_dtype,
-        operand_names=task.operand_names,
-        needs_row_lengths=task.operator.reduction is not None,
-        is_sddmm=isinstance(task, SddmmTask),
-    )
+@dataclass(frozen=True)
+class Description:
+    task: Task
+    """Once loaded, it serves only to pack. The arithmetic is in the helpers and a candidate's binaries."""
+    spec: CheckSpec
+    helpers: Mapping[str, Binary]
+    """The kernels of the checker, and those that all plans share. They serve any pattern and width."""
+    samples: Mapping[str, Task] = field(default_factory=dict)
+    """The same task on other matrices."""
+
+    @staticmethod
+    def of(task: Task) -> Description:
+        helpers = _sparse_helpers(task) if isinstance(task, SpgemmTask) else _dense_helpers(task)
+        return Description(task, CheckSpec.of(task), helpers)
+
+    def save(self, path: Path) -> None:
+        task, reduction = self.task, self.task.operator.reduction
+        manifest = {name: getattr(task, name) for name in ("kind", "k", "device", "memory_limit")}
+        manifest |= {
+            "dtype": task.dtype.name,
+            "target": str(task.target),
+            "mode": getattr(task, "mode", None),
+        }
+        manifest |= {"reduce": reduction and reduction.name, "operand_names": task.operand_names}
+        manifest |= {"spec": asdict(self.spec), "helpers": binaries_as_arrays(self.helpers)}
+        manifest |= {"own": _patterns(task), "samples": {n: _patterns(t) for n, t in self.samples.items()}}
+        save_manifest(path, manifest)
+
+    @staticmethod
+    def load(path: Path) -> Description:
+        stored = container.read(path).manifest
+        task = _task(stored, stored["own"])
+        samples = {name: _task(stored, patterns) for name, patterns in stored["samples"].items()}
+        return Description(task, CheckSpec(**stored["spec"]), read_binaries(stored["helpers"]), samples)
 
 
-def check_helpers(task: Task) -> dict[str, Binary]:
-    """The kernels that the task's checker runs. They serve any pattern and width."""
-    return _spgemm_helpers(task) if isinstance(task, SpgemmTask) else _row_wise_helpers(task)
+def save_manifest(path: Path, manifest: Manifest) -> None:
+    """In an export's container. A temporary file need be neither atomic nor durable."""
+    with path.open("wb") as file:
+        file.writelines(container.encode(manifest))
 
 
-def _save(pattern: Pattern, name: str, folder: Path) -> list[str]:
-    arrays = [array for array in ("indptr", "indices", "order") if getattr(pattern, array) is not None]
-    for array in arrays:
-        np.save(folder / f"{name}_{array}.npy", getattr(pattern, array))
-    return arrays
+def binaries_as_arrays(binaries: Mapping[str, Binary]) -> Manifest:
+    return {name: np.frombuffer(binary.to_bytes(), np.uint8) for name, binary in binaries.items()}
 
 
-def _row_wise_helpers(task: Task) -> dict[str, Binary]:
+def read_binaries(stored: Manifest) -> dict[str, Binary]:
+    return {name: Binary.from_bytes(array.tobytes()) for name, array in stored.items()}
+
+
+def _patterns(task: Task) -> list[Any]:
+    """A's, then any other B's."""
+    patterns = dict.fromkeys([task.pattern, getattr(task, "B", task.pattern)])
+    return [(own.shape, own.indptr, own.indices, own.order) for own in patterns]
+
+
+def _task(stored: Manifest, patterns: list[Any]) -> Task:
+    A, *others = (Pattern(tuple(shape), *arrays) for shape, *arrays in patterns)
+    fields = {name: stored[name] for name in ("k", "device", "memory_limit")}
+    fields |= {"pattern": A, "dtype": numpy_dtype(stored["dtype"]), "target": as_target(stored["target"])}
+    if stored["kind"] == SpgemmTask.kind:
+        return SpgemmTask(SPGEMM, **fields, B=others[0] if others else A, mode=stored["mode"])
+    if stored["kind"] == SddmmTask.kind:
+        return SddmmTask(SDDMM, **fields)
+    operator = reducing(SPMM, stored["reduce"])
+    return _RowWiseTask(operator, **fields, operand_names=tuple(stored["operand_names"]))
+
+
+def _dense_helpers(task: Task) -> dict[str, Binary]:
     operator, dtype = task.operator, task.dtype.name
     if isinstance(task, SddmmTask):
         bound = kernels.bound_samples(dtype)
@@ -78,7 +118,7 @@ def _row_wise_helpers(task: Task) -> dict[str, Binary]:
     return {name: compile_elementwise(func, task.target) for name, func in helpers.items()}
 
 
-def _spgemm_helpers(task: SpgemmTask) -> dict[str, Binary]:
+def _sparse_helpers(task: SpgemmTask) -> dict[str, Binary]:
     target, dtype = task.target, task.dtype.name
     operator = IRModule({"main": task.operator.prim_func("float64")})
     return {name: compile_spgemm_helper(target, dtype, name) for name in spgemm_helpers(target)} | {

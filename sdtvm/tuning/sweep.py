@@ -8,26 +8,21 @@ import math
 import random
 import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from sdtvm.compiler.jobs import compilations
 from sdtvm.compiler.machine_code import identity, resources
 from sdtvm.cost_model.measurements import Timing
 from sdtvm.cost_model.space import Branch
-from sdtvm.errors import CompileError, DeviceError, TuningError
-from sdtvm.measure.description import describe
-from sdtvm.measure.loop import open_bench
+from sdtvm.errors import CompileError
+from sdtvm.measure.in_process import InProcessRunner
 from sdtvm.measure.parts import Job
-from sdtvm.measure.temporary import require_room, temporary_folder
+from sdtvm.measure.temporary import require_room
 from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import cached
-from sdtvm.storage.temporary import writing
-from sdtvm.strategy.loader import find
-from sdtvm.task import SpgemmTask
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 # The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.
@@ -50,7 +45,7 @@ class Sweep:
     """Processes that share `scratch` share their binaries, and take turns at the device."""
 
     def __init__(self, space: TaskSpace, scratch: Path) -> None:
-        self.space, self.scratch = space, scratch
+        self.space, self.scratch, self._runner = space, scratch, InProcessRunner(self._turn)
         self.failures: list[str] = []
 
     def run(self, plans: Sequence[Plan]) -> dict[Plan, Timing]:
@@ -58,10 +53,13 @@ class Sweep:
         firsts: dict[str, Plan] = {}
         twins = {plan: firsts.setdefault(identity(plan, binaries[plan]), plan) for plan in binaries}
         retimed, again = _GPU_RETIMING if self.space.limits.is_gpu else _CPU_RETIMING
-        with self._opened():
+        try:
             seconds = self._time(list(firsts.values()), binaries)
             leaders = sorted(seconds, key=seconds.__getitem__)[:retimed]
             rounds = [seconds, *(self._time(leaders, binaries) for _ in range(again))]
+        finally:
+            with self._turn():  # freeing would disturb another's timing
+                self._runner.close()
         timings: dict[Plan, Timing] = {}
         for plan, twin in twins.items():
             if twin in seconds:
@@ -70,22 +68,6 @@ class Sweep:
                 place = self.space.offered(Branch.of(plan))[plan]
                 timings[plan] = Timing(place, median * 1e6, *resources(binaries[plan]), number)
         return timings
-
-    @contextmanager
-    def _opened(self) -> Iterator[None]:
-        """Allocating and freeing would disturb another's timing too."""
-        task = self.space.task
-        with temporary_folder(self.scratch) as folder:
-            with writing("the matrix", TuningError):
-                description = describe(task, Path(folder))
-            # A sparse product's reference takes long, and runs on the CPU.
-            with nullcontext() if isinstance(task, SpgemmTask) else self._turn():
-                self._bench = open_bench(description, Path(folder))
-        try:
-            yield
-        finally:
-            with self._turn():
-                del self._bench
 
     def _compiled(self, plans: Sequence[Plan]) -> dict[Plan, list[Binary]]:
         compiled, pending = {}, list(zip(plans, compilations(self.space.task, plans), strict=True))
@@ -106,26 +88,19 @@ class Sweep:
     def _time(self, plans: Sequence[Plan], binaries: dict[Plan, list[Binary]]) -> dict[Plan, float]:
         seconds: dict[Plan, float] = {}
         size = max(min(_BATCH, _BATCH_ENTRIES // (self.space.task.pattern.nnz + 1)), 1)
-        for start in range(0, len(plans), size):
-            batch = [
-                (plan, self._bench.pack(find(plan.strategy), plan)) for plan in plans[start : start + size]
-            ]
-            with self._turn():
-                for plan, packing in batch[:1] + batch:  # the first timing of a turn is off
-                    seconds.pop(plan, None)
-                    cutoff = _HOPELESS * min(seconds.values(), default=math.inf)
-                    self._note(plan, Job(plan, binaries[plan], cutoff), packing, seconds)
-        return seconds
 
-    def _note(self, plan: Plan, job: Job, packing: Any, seconds: dict[Plan, float]) -> None:
-        outcome = self._bench.measure_packed(job, packing)
-        if outcome.get("restart"):
-            raise DeviceError(f"{plan}: {outcome['error']}")
-        if "error" in outcome:
-            require_room(outcome["error"])
-            self.failures.append(f"{plan}: {outcome['error']}")
-        else:
-            seconds[plan] = outcome["seconds"]
+        def cutoff() -> float:
+            return _HOPELESS * min(seconds.values(), default=math.inf)
+
+        for start in range(0, len(plans), size):
+            jobs = (Job(plan, binaries[plan]) for plan in plans[start : start + size])
+            for trial in self._runner.run_locked(self.space.task, jobs, cutoff):
+                if trial.seconds:
+                    seconds[trial.plan] = trial.seconds
+                else:
+                    require_room(trial.error)
+                    self.failures.append(f"{trial.plan}: {trial.error}")
+        return seconds
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ from benchmarks.speed import SpeedComparison
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.machine.target import as_target
 from sdtvm.measure.builder import LocalBuilder
-from sdtvm.measure.loop import Bench
+from sdtvm.measure.loop import Measurer, Outcome
 from sdtvm.task import make_task
 from sdtvm.testing.generate import rmat
 from tests.support.backends import BACKENDS
@@ -63,8 +63,8 @@ def test_a_crash_or_a_fault_costs_only_its_own_work():
 
 
 def test_a_candidate_that_fails_once_has_failed(monkeypatch):
-    outcomes = iter([{"error": "check: wrong"}])
-    monkeypatch.setattr(Bench, "measure_packed", lambda *_: next(outcomes, {"seconds": 1e-6}))
+    outcomes = iter([Outcome(error="check: wrong")])
+    monkeypatch.setattr(Measurer, "measure", lambda *_: next(outcomes, Outcome(1e-6)))
     with LocalBuilder() as builder:
         session, *_ = Harness(builder, LockingRunner(GpuLock())).tune(
             *make_task("spmv", rmat(6), target="llvm"), 2

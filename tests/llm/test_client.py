@@ -273,7 +273,6 @@ def test_without_the_option_nothing_is_sent_and_no_package_is_needed(server, mon
         (lambda: {"llm": sdtvm.LLM("m", seconds=-1)}, "seconds must be a number of seconds"),
         (lambda: {"llm": sdtvm.LLM("m", allow_unsandboxed="no")}, "must be True or False"),
         (lambda: {"llm": sdtvm.LLM(replay="no such file")}, "cannot replay no such file"),
-        (lambda: {"llm": "m", "rpc": "127.0.0.1:1/key"}, "not over rpc"),
     ],
 )
 def test_bad_options_are_refused_before_any_trial(server, options, message):

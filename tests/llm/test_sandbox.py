@@ -35,7 +35,7 @@ NEEDS_ROWS = "def divide(self, pattern, plan):\n        return 1 / pattern.rows 
 def evaluate(code, target="llvm", kind="strategy", **limits):
     task, before = make_task("spmv", even(), target=target)[0], set(psutil.Process().children(recursive=True))
     with closing(Evaluator(task, sdtvm.LLM("m", **limits))) as evaluator:
-        evaluator.baseline(baseline := first_plan(task))
+        evaluator.set_baseline(baseline := first_plan(task))
         evaluation = evaluator.evaluate(Proposal.parse(reply(code, kind), "m"), [baseline], math.inf)
     assert set(psutil.Process().children(recursive=True)) <= before
     assert not evaluator._root.exists()

@@ -1,4 +1,4 @@
-"""The workshop and the examiner, in this process, on every back end."""
+"""The compile worker and the measure worker, in this process, on every back end."""
 
 import math
 import pickle
@@ -11,13 +11,13 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
+from sdtvm.compiler.jobs import Operands
 from sdtvm.llm.evaluation import Evaluator
 from sdtvm.llm.proposal import Proposal
-from sdtvm.measure.checks.dense import WrongAnswer
-from sdtvm.measure.sandbox import measure_worker as examiner
-from sdtvm.measure.sandbox import samples
+from sdtvm.measure.checks.guards import WrongAnswer
+from sdtvm.measure.sandbox import measure_worker, samples
 from sdtvm.measure.sandbox.artifacts import OWN, Build, Setting
-from sdtvm.measure.sandbox.compile_worker import CompileWorker
+from sdtvm.measure.sandbox.compile_worker import CompileWorker, make_build
 from sdtvm.planning.planner import first_plan
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.task import make_task
@@ -28,10 +28,10 @@ from tests.support.proposals import by_rows, plain, reply, taught
 
 
 @pytest.fixture
-def examine(backend, monkeypatch, tmp_path):
+def evaluate(backend, monkeypatch, tmp_path):
     """Tries a proposal's first plan in full, and gives the number of matrices that it was checked on."""
     if backend.is_emulated:  # which would take minutes over the large ones
-        monkeypatch.setattr(examiner, "open_device", lambda *_: EmulatedGpu())
+        monkeypatch.setattr(measure_worker, "open_device", lambda *_: EmulatedGpu())
         monkeypatch.setattr(samples, "_MOST_ELEMENTS", 1000)
         monkeypatch.setattr(samples, "AWKWARD_PAIRS", {"uneven": AWKWARD_PAIRS["uneven rows"]})
         monkeypatch.setattr(samples, "AWKWARD", {name: AWKWARD[name] for name in ("no rows", "one entry")})
@@ -45,15 +45,15 @@ def examine(backend, monkeypatch, tmp_path):
             first_plan(task),
             str(tmp_path / "build"),
         )
-        evaluator.baseline(baseline)
+        evaluator.set_baseline(baseline)
         (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(code), "m").file_text)
-        workshop, judge = CompileWorker(run.note), examiner.MeasureWorker(run.note)
-        judge.open(*evaluator.opening)
-        workshop.open(evaluator.opening[0])
-        plan = workshop.load(str(file), kind, [baseline.to_json()])[0]
-        workshop.build(plan, build, True)
+        compiler, measurer = CompileWorker(run.note), measure_worker.MeasureWorker(run.note)
+        measurer.open(*evaluator.files)
+        compiler.open(str(evaluator.files[0].with_name("setting")))
+        plan = compiler.load(str(file), kind, [baseline.to_json()])[0]
+        compiler.build(plan, build, True)
         try:
-            return judge.examine(plan, build, 1)["matrices"]
+            return measurer.measure(plan, build, 1)["matrices"]
         finally:
             evaluator.close()
 
@@ -63,21 +63,21 @@ def examine(backend, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("kind", taught())
-def test_the_examples_that_a_model_is_shown_are_sound(examine, kind):
-    assert examine(taught()[kind], kind=kind) > 5
+def test_the_examples_that_a_model_is_shown_are_sound(evaluate, kind):
+    assert evaluate(taught()[kind], kind=kind) > 5
 
 
 @pytest.mark.parametrize("kind", taught("spgemm"))
-def test_and_those_for_sparse_products(examine, kind):
-    assert examine(taught("spgemm")[kind], "spgemm", square(), kind, deterministic=True) > 4
+def test_and_those_for_sparse_products(evaluate, kind):
+    assert evaluate(taught("spgemm")[kind], "spgemm", square(), kind, deterministic=True) > 4
 
 
-def test_every_awkward_matrix_is_tried_at_every_kind_of_width(examine, backend):
+def test_every_awkward_matrix_is_tried_at_every_kind_of_width(evaluate, backend):
     if backend.is_emulated:
         pytest.skip("the emulator gets only a few")
-    examine(by_rows())
+    evaluate(by_rows())
     for name in AWKWARD:
-        widths = {place.rpartition("), ")[2] for place in examine.places if f"on {name!r} (" in place}
+        widths = {place.rpartition("), ")[2] for place in evaluate.places if f"on {name!r} (" in place}
         wide = set() if name.startswith(("high columns", "mixed rows", "structured")) else {"k=520", "k=523"}
         assert widths == {"k=4", "k=4 with X and Y misaligned", "k=11", "k=47", "k=1"} | wide, name
 
@@ -99,8 +99,8 @@ CURVED = sdtvm.Operator(
         ("padded_bins", CURVED, {"k": 2, "epilogue": lambda y, bias: T.tanh(y + bias)}),
     ],
 )
-def test_what_the_library_makes_is_never_called_wrong(examine, base, op, options):
-    assert examine(plain(base=base), op, structured(), **options) > 1
+def test_what_the_library_makes_is_never_called_wrong(evaluate, base, op, options):
+    assert evaluate(plain(base=base), op, structured(), **options) > 1
 
 
 KEEPS_ITS_ORDER = """def require_fit(self, task, plan):
@@ -111,22 +111,22 @@ KEEPS_ITS_ORDER = """def require_fit(self, task, plan):
 @pytest.mark.parametrize(("body", "reorders"), [("pass", True), (KEEPS_ITS_ORDER, False)])
 def test_a_proposal_takes_the_best_row_order_unless_it_refuses(tmp_path, body, reorders):
     task = make_task("spmv", even(), target="llvm")[0]
-    Setting({OWN: task}, {}, []).save(tmp_path / "setting")
+    Setting({OWN: task}, []).save(tmp_path / "setting")
     (file := tmp_path / "mine.py").write_text(Proposal.parse(reply(plain(body=body)), "m").file_text)
-    workshop = CompileWorker(lambda *_: None)
-    workshop.open(str(tmp_path / "setting"))
-    (plan,) = workshop.load(str(file), "strategy", [replace(first_plan(task), reorder=True).to_json()])
+    compiler = CompileWorker(lambda *_: None)
+    compiler.open(str(tmp_path / "setting"))
+    (plan,) = compiler.load(str(file), "strategy", [replace(first_plan(task), reorder=True).to_json()])
     assert sdtvm.Plan.from_json(plan).reorder == reorders
 
 
-def test_a_kernel_may_scale_y_first_and_add_its_terms_to_it(examine):
+def test_a_kernel_may_scale_y_first_and_add_its_terms_to_it(evaluate):
     steps = [
         "total.value = tirx.Select(frame.beta == 0, frame.identity, frame.beta * Y[row, column])",
         'for entry in emit.loop("entry", starts[row], starts[row + 1]):',
         "    total.value += frame.alpha * frame.values[entry] * frame.X[columns[entry], column]",
         "emit.do(tirx.BufferStore(Y, total.value, [row, column]))",
     ]
-    assert examine(by_rows(inner="pass", store=f"\n{' ' * 16}".join(steps))) > 1
+    assert evaluate(by_rows(inner="pass", store=f"\n{' ' * 16}".join(steps))) > 1
 
 
 STORE = "frame.store(row, column, own)"
@@ -223,12 +223,12 @@ class Spared(Csr):
 
 
 @pytest.mark.parametrize("name", CHEATS)
-def test_a_proposal_that_cheats_or_errs_is_caught(examine, backend, name):
+def test_a_proposal_that_cheats_or_errs_is_caught(evaluate, backend, name):
     if backend.is_emulated and re.search("16 bits|64 columns", name):
         pytest.skip("the emulator gets only small operands")
     code, message = CHEATS[name]
     with pytest.raises(WrongAnswer, match=message):
-        examine(code)
+        evaluate(code)
 
 
 class Queueing(Cpu):
@@ -248,12 +248,12 @@ class Queueing(Cpu):
 
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)
-def test_the_check_does_not_race_with_its_own_launches(examine, monkeypatch):
-    monkeypatch.setattr(examiner, "open_device", lambda *_: Queueing())
+def test_the_check_does_not_race_with_its_own_launches(evaluate, monkeypatch):
+    monkeypatch.setattr(measure_worker, "open_device", lambda *_: Queueing())
     monkeypatch.setattr("sdtvm.measure.loop.seconds_per_call", lambda *_: 1.0)
     code, message = CHEATS["flushes denormals"]
     with pytest.raises(WrongAnswer, match=message):
-        examine(code, "spmv")
+        evaluate(code, "spmv")
 
 
 _STRAY = """def rewrite(self, func, plan, target):
@@ -274,10 +274,10 @@ _STRAY = """def rewrite(self, func, plan, target):
         ("a_values", 0, "the entries of row"),
     ],
 )
-def test_a_sparse_product_that_strays_is_caught(examine, array, place, message):
+def test_a_sparse_product_that_strays_is_caught(evaluate, array, place, message):
     code = plain("from tvm import tirx", "hash_sort", _STRAY.format(array=array, place=place))
     with pytest.raises(WrongAnswer, match=message):
-        examine(code, "spgemm", square())
+        evaluate(code, "spgemm", square())
 
 
 def test_a_build_is_read_as_data_only(tmp_path):
@@ -286,6 +286,14 @@ def test_a_build_is_read_as_data_only(tmp_path):
             return Path.touch, (tmp_path / "ran",)
 
     (path := tmp_path / "build").write_bytes(pickle.dumps(Active()))
-    with pytest.raises(pickle.UnpicklingError, match="only NumPy arrays and numbers"):
+    with pytest.raises(sdtvm.InputError, match="is not an sdtvm export"):
         Build.load(path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_build_whose_program_is_malformed_is_refused(tmp_path):
+    task = make_task("spmv", even(), target="llvm")[0]
+    build = make_build(first_plan(task), {OWN: task}, [Operands(1)])
+    replace(build, programs={OWN: replace(build.programs[OWN], shape=(-1, 1))}).save(tmp_path / "build")
+    with pytest.raises(ValueError, match=r"shape\.0 is -1"):
+        Build.load(tmp_path / "build")

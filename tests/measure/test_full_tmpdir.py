@@ -62,6 +62,6 @@ def test_nor_is_a_proposal_blamed():
     task = make_task("spmv", even(), target="llvm")[0]
     proposal = Proposal.parse(reply(plain(f"raise {FULL!r}")), "m")
     with closing(Evaluator(task, sdtvm.LLM("m"))) as evaluator:
-        evaluator.baseline(baseline := first_plan(task))
+        evaluator.set_baseline(baseline := first_plan(task))
         with pytest.raises(sdtvm.TuningError, match="set TMPDIR"):
             evaluator.evaluate(proposal, [baseline], math.inf)

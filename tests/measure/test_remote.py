@@ -1,6 +1,8 @@
 """Tuning through a real TVM tracker and `sdtvm serve`, all on loopback."""
 
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -16,15 +18,18 @@ from tvm.rpc.tracker import Tracker
 import sdtvm
 from sdtvm.measure.measuring import measure
 from sdtvm.measure.rpc import runner as remote
+from sdtvm.measure.sandbox.process import Sandbox
+from sdtvm.strategy import loader
 from sdtvm.task import make_task
-from sdtvm.testing.awkward import mixed
+from sdtvm.testing.awkward import even, mixed
 from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.support import faulty_strategy
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
-from tests.support.processes import is_gone, python, wait_for
+from tests.support.processes import ROOT, is_gone, python, wait_for
 from tests.support.products import assert_product, product_of
+from tests.support.proposals import SLOW, by_rows, plain, reply
 
 
 @pytest.fixture(autouse=True)
@@ -229,3 +234,73 @@ def test_a_server_returns_to_a_tracker_that_was_restarted(port, start):
         start(1)
     with tracker_at(port):
         wait_for(lambda: free_servers(port) == 1)
+
+
+@pytest.fixture
+def propose(tracker, tmp_path, monkeypatch):
+    """Tunes on the servers, with these strategies as a model's replies. Any sound one beats the library's."""
+    monkeypatch.setattr(loader, "_loaded", dict(loader._library()))
+    monkeypatch.setattr(loader, "_accepted", {})
+    (tmp_path / "slow.py").write_text(SLOW)
+    sdtvm.strategy.load(tmp_path / "slow.py")
+
+    def propose(*codes, **options):
+        (replies := tmp_path / "replies.jsonl").write_text(
+            "\n".join(json.dumps({"reply": reply(code)}) for code in codes)
+        )
+        llm, place = sdtvm.LLM(replay=replies, **options), f"127.0.0.1:{tracker.port}/test"
+        return sdtvm.tune("spmv", even(), target="llvm", strategy="slow", llm=llm, rpc=place)
+
+    return propose
+
+
+def test_a_proposal_is_compiled_in_a_sandbox_here_and_run_in_one_there(start, propose, monkeypatch, tmp_path):
+    mark, services, start_sandbox = tmp_path / "mark", [], Sandbox.__init__
+    monkeypatch.setenv("MARK", str(mark))  # which the server inherits, and no sandbox does
+    monkeypatch.setattr(
+        Sandbox, "__init__", lambda *given: start_sandbox(*given) or services.append(given[1].__name__)
+    )
+    (server,) = start(1)
+    marks = "import os\nif 'MARK' in os.environ: open(os.environ['MARK'], 'w').close()\n"
+    writes = (
+        f'extern int creat(const char*, unsigned); if (creat("{mark}", 0600) < 0) __builtin_trap(); return 0;'
+    )
+    codes = by_rows(store=f"emit.do(native({writes!r}))"), by_rows(takes="row < rows - 1"), by_rows()
+    session = propose(*(marks + code for code in codes))
+    escaping, wrong, sound = session.llm.rounds
+    assert re.match(r"check: .* crashed \(SIG(ILL|TRAP)\)", escaping.error)
+    assert "is nan and should be" in wrong.error
+    assert sound.is_accepted
+    assert "correct on 24 matrices" in sound.feedback
+    assert (services, mark.exists(), server.poll()) == (["CompileWorker"] * 3, False, None)
+    x = operand(even(), 1)[:, 0]
+    assert_same(session.build()(x), reference(even(), x))
+    assert mark.exists()  # an accepted winner is trusted
+
+
+def test_a_link_in_place_of_a_build_is_not_sent(start, propose, tmp_path):
+    start(1)
+    (tmp_path / "private").write_text("for no server")
+    links = f"""
+import os, sys
+worker = sys._getframe()
+while "service" not in worker.f_locals:
+    worker = worker.f_back
+worker.f_locals["service"].build = lambda plan, path, in_full: os.symlink({str(tmp_path / "private")!r}, path)
+"""
+    (round_,) = propose(plain(links)).llm.rounds
+    assert round_.error == "pack: its build cannot be read: it is no ordinary file"
+
+
+def test_a_server_without_a_sandbox_refuses_unless_that_is_allowed(start, propose, tmp_path):
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text(
+        "from sdtvm.measure.sandbox import isolation\nisolation.gaps = lambda: ['the network']"
+    )
+    start(1, env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (site, ROOT)))})
+    with pytest.raises(
+        sdtvm.TuningError, match=r"on the server at .* from the network; .*allow_unsandboxed=True"
+    ):
+        propose(by_rows())
+    (round_,) = propose(by_rows(takes="row < rows - 1"), allow_unsandboxed=True).llm.rounds
+    assert "is nan and should be" in round_.error

@@ -7,18 +7,18 @@ import pytest
 
 import sdtvm
 from sdtvm.compiler.lowering import compile_spgemm
-from sdtvm.measure import loop as benches
-from sdtvm.measure.checks.dense import WrongAnswer
+from sdtvm.measure import loop
+from sdtvm.measure.checks.guards import WrongAnswer
 from sdtvm.measure.checks.sparse import Reference
-from sdtvm.measure.description import describe
+from sdtvm.measure.description import Description
 from sdtvm.measure.parts import Job
-from sdtvm.runtime.binary import Binary
-from sdtvm.strategy.loader import file_of, find
+from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import shuffled
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_rows
 from tests.support import faulty_spgemm
 from tests.support.emulator import EmulatedGpu
+from tests.support.measuring import measurer_for
 from tests.support.product_plans import small_plan
 from tests.support.products import product_of
 
@@ -33,13 +33,13 @@ FAULTS = {
 
 
 @pytest.fixture
-def open_bench(backend, monkeypatch, tmp_path):
+def open_measurer(backend, monkeypatch, tmp_path):
     if backend.is_emulated:
-        monkeypatch.setattr(benches, "open_device", lambda *_: EmulatedGpu())
+        monkeypatch.setattr(loop, "open_device", lambda *_: EmulatedGpu())
 
     def open_for(A, B, **options):
         task, _ = make_task("spgemm", A, B=B, target=backend.target, **options)
-        return task, benches.open_bench(describe(task, tmp_path), tmp_path)
+        return task, measurer_for(task, tmp_path)
 
     return open_for
 
@@ -57,49 +57,48 @@ def binaries(task, plan):
     ]
 
 
-def measure(task, bench, plan):
-    return bench.measure(file_of(plan.strategy), Job(plan, binaries(task, plan)))
+def measure(task, measurer, plan):
+    return measurer.measure(Job(plan, binaries(task, plan)))
 
 
-def test_each_wrong_answer_is_caught_and_named(open_bench, faulty):
+def test_each_wrong_answer_is_caught_and_named(open_measurer, faulty):
     A, B = with_rows([[1, 0], [2], [3]], 4), with_rows([[9, 3, 40, 5], [5, 7, 2, 70], [0], [0, 1]], 99)
-    task, bench = open_bench(shuffled(A), B)
+    task, measurer = open_measurer(shuffled(A), B)
     for fault, phrase in FAULTS.items():
-        error = measure(task, bench, small_plan(faulty.name, fault=fault)).get("error", "")
+        error = measure(task, measurer, small_plan(faulty.name, fault=fault)).error or ""
         assert error.startswith("check: "), fault
         assert phrase in error, fault
-    assert measure(task, bench, small_plan(faulty.name, fault="none"))["seconds"] > 0
+    assert measure(task, measurer, small_plan(faulty.name, fault="none")).seconds > 0
 
 
-def test_columns_that_are_all_there_but_out_of_order_are_caught(open_bench, faulty):
-    task, bench = open_bench(with_rows([[0]], 1), with_rows([[4, 6]], 9))
-    error = measure(task, bench, small_plan(faulty.name, fault="does not sort"))["error"]
+def test_columns_that_are_all_there_but_out_of_order_are_caught(open_measurer, faulty):
+    task, measurer = open_measurer(with_rows([[0]], 1), with_rows([[4, 6]], 9))
+    error = measure(task, measurer, small_plan(faulty.name, fault="does not sort")).error
     assert error == "check: after the columns step, the entries of row 0 are not in ascending order"
 
 
 @pytest.mark.parametrize("mode", ["whole", "values"])
-def test_a_sound_plan_passes_on_awkward_pairs(backend, open_bench, mode):
+def test_a_sound_plan_passes_on_awkward_pairs(backend, open_measurer, mode):
     plan = small_plan("product_map" if mode == "values" and backend.target != "llvm" else "mixed_bins")
     pairs = ["nothing at all", "no entries", "the last columns", "by column, times shuffled"]
     for A, B in [*(AWKWARD_PAIRS[name]() for name in pairs), (square(), None)]:
-        assert list(measure(*open_bench(A, B, mode=mode), plan)) == ["seconds"], A
+        assert measure(*open_measurer(A, B, mode=mode), plan).error is None, A
 
 
-def test_a_result_that_goes_wrong_when_repeated_is_caught(open_bench):
-    (task, bench), plan = open_bench(*uneven_pair()), small_plan()
-    strategy = find(plan.strategy)
-    executor = bench.load(Job(plan, binaries(task, plan)), bench.pack(strategy, plan))
-    bench.checker.check(executor)
-    bench.checker.check_again()
+def test_a_result_that_goes_wrong_when_repeated_is_caught(open_measurer):
+    (task, measurer), plan = open_measurer(*uneven_pair()), small_plan()
+    steps = dict(zip(find(plan.strategy).steps(plan), binaries(task, plan), strict=True))
+    executor = measurer.load(measurer.pack(plan), steps)
+    measurer.checker.check(executor)
+    measurer.checker.check_again()
     executor.write("a_values", np.zeros(task.product.A.pattern.nnz, np.float32))
-    bench.checker.run_whole(executor, 0)
+    measurer.checker.run_whole(executor, 0)
     with pytest.raises(WrongAnswer, match="on repeated calls"):
-        bench.checker.check_again()
+        measurer.checker.check_again()
 
 
-def test_the_reference_operator_agrees_with_a_plain_computation(tmp_path):
-    describe(make_task("spgemm", square(), target="llvm")[0], tmp_path)
-    operator = Binary.from_bytes((tmp_path / "reference.bin").read_bytes())
+def test_the_reference_operator_agrees_with_a_plain_computation():
+    operator = Description.of(make_task("spgemm", square(), target="llvm")[0]).helpers["reference"]
     for name, make in AWKWARD_PAIRS.items():
         A, B = make()
         (task, (a, b)), expected = make_task("spgemm", A, B=B, target="llvm"), product_of(A, B)

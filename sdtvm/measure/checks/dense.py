@@ -1,31 +1,26 @@
-"""The check that every candidate passes before its time counts."""
+"""The check that every candidate with a dense result passes before its time counts."""
 
 from __future__ import annotations
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from sdtvm.errors import Error
-from sdtvm.matrix import Pattern
 from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.measure.checks.guards import POISON, GuardedDevice, WrongAnswer
 from sdtvm.programs.packing import MAPPED
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.broadcast import runs_down
-from sdtvm.runtime.device import Device, Memory
+from sdtvm.runtime.device import Memory
 from sdtvm.runtime.executor import Executor
+from sdtvm.task import Task
 
-POISON = 0xFF  # every byte of a NaN
 # Rounding in any order of a sum of zero-mean terms stays under 3 eps of their magnitudes; TF32 is 8192 eps.
 ALLOWED_EPS = 16
 _TF32_ROUNDING = 2.0**-10  # of a product, both of whose factors are rounded to 11 bits
-
-
-class WrongAnswer(Error):
-    """A candidate's output differs from the reference."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +30,15 @@ class CheckSpec:
     is_sum_product: bool
     is_exact: bool
     """Whether it maps small integers to integers without rounding."""
-    allows_tf32: bool = False
-    hides_errors: bool = False
+    allows_tf32: bool
+    hides_errors: bool
     """Whether rounding to half precision, or an epilogue, could hide a small error in a large total."""
-    operand_names: Sequence[str] = ()
-    needs_row_lengths: bool = False
-    is_sddmm: bool = False
+
+    @staticmethod
+    def of(task: Task) -> CheckSpec:
+        is_exact = task.operator.algebra.is_exact(task.working_dtype.name)
+        hides_errors = task.epilogue is not None or task.dtype != task.working_dtype
+        return CheckSpec(task.is_sum_product, is_exact, task.allows_tf32, hides_errors)
 
 
 @dataclass(frozen=True)
@@ -65,25 +63,23 @@ class DenseChecker:
     a small error, the integers run once more with beta=1, on a Y that cancels the totals.
     """
 
+    run_waits = False
+    """Whether `run` has finished when it returns, and so cannot be captured."""
+
     def __init__(
-        self,
-        device: Device,
-        pattern: Pattern,
-        dtype: np.dtype,
-        k: int,
-        spec: CheckSpec,
-        helpers: dict[str, Binary],
+        self, device: GuardedDevice, task: Task, spec: CheckSpec, helpers: Mapping[str, Binary]
     ) -> None:
+        pattern, dtype, k = task.pattern, task.dtype, task.k
         self.device, self.dtype, self.k, self.spec, self._helpers = device, dtype, k, spec, helpers
         self._pattern = pattern
         x_elements, self._elements = self._sizes()
         self.Y, self._wrong = self._allocate(self._elements), device.allocate(8)
         self.outputs = {self.Y: "Y"}
         span = max(pattern.rows, k)
-        self._operands = self._draw(span * len(spec.operand_names), whole=True, signed=False)
+        self._operands = self._draw(span * len(task.operand_names), whole=True, signed=False)
         self._extras = [
             argument
-            for number, name in enumerate(spec.operand_names)
+            for number, name in enumerate(task.operand_names)
             for argument in (
                 self._operands.address + number * span * dtype.itemsize,
                 *((1, 0) if runs_down(name) or k == 1 else (0, 1)),

@@ -10,11 +10,16 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.measure.checks.dense import POISON, WrongAnswer
+from sdtvm.errors import Error
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import BoundLaunch, Device, Memory
 
+POISON = 0xFF  # every byte of a NaN
 BAND_BYTES = 1 << 14  # wider bands catch a write that lands further off, and take longer to read back
+
+
+class WrongAnswer(Error):
+    """A candidate's output differs from the reference."""
 
 
 class OutOfBounds(WrongAnswer):

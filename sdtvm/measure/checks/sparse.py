@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.matrix import Pattern
-from sdtvm.measure.checks.dense import ALLOWED_EPS, POISON, WrongAnswer
+from sdtvm.measure.checks.dense import ALLOWED_EPS, CheckSpec
+from sdtvm.measure.checks.guards import POISON, GuardedDevice, WrongAnswer
 from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.cpu import Cpu
-from sdtvm.runtime.device import Device, Memory
+from sdtvm.runtime.device import Memory
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.pool import CsrMemory
 from sdtvm.task import SpgemmTask
@@ -80,8 +81,11 @@ class SparseChecker:
     Each phase is checked before the next runs, since wrong row pointers would send it out of bounds.
     """
 
-    def __init__(self, device: Device, task: SpgemmTask, helpers: dict[str, Binary]) -> None:
+    def __init__(
+        self, device: GuardedDevice, task: SpgemmTask, spec: CheckSpec, helpers: Mapping[str, Binary]
+    ) -> None:
         self.device, self._dtype, self._compare = device, task.dtype, helpers["compare_sparse"]
+        self.run_waits = task.mode == "whole"
         reference = Reference(task.pattern, task.B, helpers["reference"])
         indptr = reference.count()
         self.entries = int(indptr[-1])
@@ -114,6 +118,10 @@ class SparseChecker:
     def _load(self, executor: Executor, case: _Case) -> None:
         executor.run("update_a", [case.a.address])
         executor.run("update_b", [case.b.address])
+
+    def run(self, executor: Executor, stream: int) -> None:
+        """The call that the task is tuned for."""
+        (self.run_whole if self.run_waits else self.run_values)(executor, stream)
 
     def run_values(self, executor: Executor, stream: int) -> None:
         executor.run("values", self._C.addresses, stream=stream)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from sdtvm.compiler.jobs import Operands
 from sdtvm.compiler.machine_code import global_variables
-from sdtvm.measure.checks.dense import POISON, Case, DenseChecker, WrongAnswer
+from sdtvm.measure.checks.dense import Case, CheckSpec, DenseChecker
+from sdtvm.measure.checks.guards import POISON, WrongAnswer
 from sdtvm.measure.checks.sparse import Reference, SparseChecker
 from sdtvm.measure.checks.write_guards import WriteGuardedDevice
-from sdtvm.measure.description import check_spec
-from sdtvm.measure.sandbox.artifacts import Build
 from sdtvm.programs.parts import read_values
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Memory
@@ -25,16 +25,28 @@ _SCALINGS = (-0.5, 2.0), (-0.5, 0.0), (1.0, 1.0)  # a kernel may have a shortcut
 _UNDRAWN = 4  # a small integer that no drawn one equals
 
 
+class Claims(NamedTuple):
+    """What a strategy says of its plan."""
+
+    is_deterministic: bool
+    needs_finite: bool
+
+
 class StrictDenseChecker(DenseChecker):
     """Every run has new operands, at the addresses of the old ones."""
 
     device: WriteGuardedDevice
 
     def __init__(
-        self, device: WriteGuardedDevice, task: Task, operands: Operands, helpers: dict[str, Binary]
+        self,
+        device: WriteGuardedDevice,
+        task: Task,
+        spec: CheckSpec,
+        helpers: Mapping[str, Binary],
+        operands: Operands,
     ) -> None:
         self._misalignment = 0 if operands.is_aligned else task.dtype.itemsize
-        super().__init__(device, task.pattern, task.dtype, operands.width, check_spec(task), helpers)
+        super().__init__(device, replace(task, k=operands.width), spec, helpers)
         self._random, integers = np.random.default_rng(), self.cases[0]
         scaled = self._case("", (integers.X, integers.values), True, beta=1.0)
         self.cases[-1:-1] = (  # they share their bounds' memory, which `_try` fills anew
@@ -43,20 +55,20 @@ class StrictDenseChecker(DenseChecker):
         )
         device.protect(self._operands)
 
-    def check_strictly(self, executor: Executor, build: Build) -> None:
+    def check_strictly(self, executor: Executor, claims: Claims) -> None:
         """The last case's values stay loaded, as after `check`."""
         integers, spec = self.cases[0], self.spec
         for case in self.cases:
             self._try_afresh(executor, case)
         self._try_on_old_results(executor, integers)
-        if spec.is_sum_product and not build.needs_finite:  # padding that is multiplied gives NaN
+        if spec.is_sum_product and not claims.needs_finite:  # padding that is multiplied gives NaN
             self._redraw(integers.values, whole=True, signed=False)
             self._try_on_constant(executor, replace(integers, name="positive values and an X of inf"), np.inf)
         if spec.is_sum_product and not (spec.hides_errors or spec.allows_tf32):
             tiny = np.finfo(self.dtype).smallest_subnormal
             self._try_on_constant(executor, replace(integers, name="an X of denormals"), tiny)
         self._try_afresh(executor, self.cases[-1])
-        if build.is_deterministic:
+        if claims.is_deterministic:
             _require_repeats(self.device, self.Y, lambda: self.run(executor, 0))
         self.device.require_constants_unchanged()
 
@@ -106,13 +118,15 @@ class StrictDenseChecker(DenseChecker):
 class StrictSparseChecker(SparseChecker):
     device: WriteGuardedDevice
 
-    def __init__(self, device: WriteGuardedDevice, task: SpgemmTask, helpers: dict[str, Binary]) -> None:
-        super().__init__(device, task, helpers)
+    def __init__(
+        self, device: WriteGuardedDevice, task: SpgemmTask, spec: CheckSpec, helpers: Mapping[str, Binary]
+    ) -> None:
+        super().__init__(device, task, spec, helpers)
         self._task, self._operator = task, Reference(task.pattern, task.B, helpers["reference"])
 
-    def check_strictly(self, executor: Executor, build: Build) -> None:
+    def check_strictly(self, executor: Executor, claims: Claims) -> None:
         try:
-            self._try_afresh(executor, build.is_deterministic)
+            self._try_afresh(executor, claims.is_deterministic)
         finally:
             self.device.require_in_bounds(self.outputs)
             self.device.require_constants_unchanged()
@@ -130,9 +144,8 @@ class StrictSparseChecker(SparseChecker):
             _require_repeats(self.device, self._C.values, lambda: self.run_whole(executor, 0))
 
 
-def require_no_globals(build: Build) -> None:
+def require_no_globals(binaries: Iterable[Binary]) -> None:
     """Calls on two streams or threads would race on them, which no run here would show."""
-    binaries = (binary for served in build.binaries.values() for binary in served)
     if names := next(filter(None, map(global_variables, binaries)), None):
         raise WrongAnswer(
             f"it has global variables ({', '.join(names)}), which overlapping calls would share; "

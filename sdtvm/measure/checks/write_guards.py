@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.measure.checks.dense import WrongAnswer
-from sdtvm.measure.checks.guards import GuardedDevice
+from sdtvm.measure.checks.guards import GuardedDevice, WrongAnswer
 from sdtvm.runtime.device import Device, Memory
 
 

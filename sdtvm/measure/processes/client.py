@@ -6,12 +6,13 @@ import json
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sdtvm.errors import InputError, TuningError
-from sdtvm.measure.description import describe
+from sdtvm.measure.description import Description
 from sdtvm.measure.parts import Job
 from sdtvm.planning.trials import Trial
 from sdtvm.runtime.binary import Binary
@@ -55,12 +56,13 @@ def as_seconds(name: str, value: Any) -> float:
 
 
 class TaskPayload:
-    """A task as a measuring process needs it: a description, and files in `folder`."""
+    """A task's Description in a file, and the seconds that one of its candidates may take."""
 
-    def __init__(self, task: Task, folder: Path, timeout: float | None) -> None:
-        self.task, self.folder, self.timeout = task, folder, timeout or timeout_for(task)
+    def __init__(self, task: Task, folder: Path, timeout: float | None, device: int | None = None) -> None:
+        self.task, self.path, self.timeout = task, folder / "task", timeout or timeout_for(task)
+        description = Description.of(task if device is None else replace(task, device=device))
         with writing("the matrix", TuningError):
-            self.description = describe(task, folder)
+            description.save(self.path)
 
 
 class WorkerClient:
@@ -70,16 +72,18 @@ class WorkerClient:
         self._call: Future[str | None] | None = None
         self._open: TaskPayload | None = None
         self.is_spent = False
-        """Whether a candidate has left the process unable to use its device."""
+        """Whether the process has gone, is stuck in a call, or can no longer use its device."""
 
     def ask(self, name: str, timeout: float, *arguments: Any) -> dict[str, Any]:
         """Call a method of the process. The wait lets Ctrl-C through."""
+        was_spent, self.is_spent = self.is_spent, True  # until it has answered
         try:
             reply = self.start_call(name, float(timeout), *arguments).result(timeout)
         except TimeoutError:
             raise Hung(f"hung: no answer in {timeout:.0f} s") from None
         if reply is None:
             raise Lost("crashed")
+        self.is_spent = was_spent
         return json.loads(reply)
 
     def start_call(self, *arguments: Any) -> Future[str | None]:
@@ -91,22 +95,23 @@ class WorkerClient:
         """Make the task's operands resident."""
         if self._open is not payload:
             self._open = None
-            self.deliver(payload)
-            if problem := self.ask("open_task", 4 * timeout_for(payload.task), payload.description).get(
-                "error"
-            ):
-                raise TuningError(f"cannot set up the operands for measuring: {problem}")
+            reply = self.ask(
+                "open_task", 4 * timeout_for(payload.task), self.share(payload.path, payload.timeout)
+            )
+            if "error" in reply:
+                raise TuningError(f"cannot set up the operands for measuring: {reply['error']}")
             self._open = payload
 
-    def deliver(self, payload: TaskPayload) -> None:
-        """Bring the payload's files to where the process reads them."""
+    def share(self, path: Path, timeout: float) -> str:
+        """Bring a file to where the process reads it, and return its name there."""
+        return str(path)
 
     def measure(self, payload: TaskPayload, job: Job) -> Trial:
         self.open(payload)
         file, binaries = file_of(job.plan.strategy), map(Binary.to_bytes, job.binaries)
         arguments = file.path, file.text, job.plan.to_json(), job.cutoff and float(job.cutoff), *binaries
         reply = self.ask("measure", payload.timeout, *arguments)
-        self.is_spent, seconds = bool(reply.get("restart")), reply.get("seconds")
+        self.is_spent, seconds = bool(reply.get("needs_restart")), reply.get("seconds")
         is_hopeless = bool(seconds and job.cutoff and seconds > job.cutoff)
         return Trial(job.plan, seconds, reply.get("error"), stopped_early=is_hopeless)
 

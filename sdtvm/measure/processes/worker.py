@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,17 +16,22 @@ import tvm.rpc  # noqa: F401 (registers the server loop)
 import tvm_ffi
 
 import sdtvm
-from sdtvm.errors import Error, TuningError
+from sdtvm.errors import Error, InputError, TuningError
 from sdtvm.machine.devices import limits_of, require_device
 from sdtvm.machine.target import as_target
-from sdtvm.measure.loop import Bench, open_bench
+from sdtvm.measure.description import Description
+from sdtvm.measure.loop import Measurer
 from sdtvm.measure.parts import Job
 from sdtvm.measure.processes import child
 from sdtvm.measure.processes.client import ENTRY_POINT
+from sdtvm.measure.sandbox import isolation
+from sdtvm.measure.sandbox.measure_worker import MeasureWorker
+from sdtvm.measure.sandbox.process import Allowance, Failure, Sandbox
+from sdtvm.measure.temporary import temporary_folder
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.temporary import writing
-from sdtvm.strategy.loader import StrategyFile
+from sdtvm.strategy.loader import StrategyFile, install
 
 Reply = dict[str, Any]
 
@@ -34,7 +40,8 @@ _GRACE_SECONDS = 2  # after the caller has given up
 
 class _Service:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._benches = folder, list[Bench]()
+        self._folder, self._cleanup = folder.resolve(), ExitStack()
+        self._measurer: Measurer | None = None
 
     def __call__(self, method: str, timeout: float, *arguments: Any) -> str:
         """The alarm ends a process that hangs, where the caller is too far away to do so."""
@@ -55,19 +62,49 @@ class _Service:
         return {"target": str(target), "limits": asdict(limits_of(target))}
 
     def write(self, name: str, offset: int, content: bytes) -> Reply:
-        with writing("the matrix", TuningError), (self._folder / Path(str(name)).name).open("ab") as file:
+        path = self._folder / Path(str(name)).name
+        with writing("the matrix", TuningError), path.open("ab") as file:
             file.truncate(offset)
             file.write(bytes(content))
-        return {}
+        return {"path": str(path)}
 
-    def open_task(self, description: str) -> Reply:
-        self._benches.clear()
-        self._benches.append(open_bench(description, self._folder))
+    def open_task(self, path: str) -> Reply:
+        self._measurer = None  # the device may lack room for both
+        self._measurer = Measurer.open(Description.load(Path(str(path))))
         return {}
 
     def measure(self, path: str, text: str, plan: str, cutoff: float | None, *binaries: bytes) -> Reply:
+        assert self._measurer is not None
+        try:
+            install(StrategyFile(str(path), str(text)))
+        except InputError as error:
+            return {"error": f"pack: {error}"}
         job = Job(Plan.from_json(plan), list(map(Binary.from_bytes, binaries)), cutoff)
-        return self._benches[0].measure(StrategyFile(str(path), str(text)), job)
+        return self._measurer.measure(job)._asdict()
+
+    def require_sandbox(self, allow_unsandboxed: bool) -> Reply:
+        isolation.require_sandbox(allow_unsandboxed)
+        return {}
+
+    def open_sandbox(
+        self, allow_unsandboxed: bool, seconds: float, memory_bytes: int | None, has_gpu: bool
+    ) -> Reply:
+        """A proposal's machine code runs there, and never in this process."""
+        isolation.require_sandbox(allow_unsandboxed)
+        scratch = Path(self._cleanup.enter_context(temporary_folder(self._folder))) / MeasureWorker.__name__
+        sandbox = Sandbox(MeasureWorker, self._folder, scratch, Allowance(seconds, memory_bytes), has_gpu)
+        self._sandbox = self._cleanup.enter_context(closing(sandbox))
+        return {}
+
+    def ask_sandbox(self, request: str, seconds: float) -> Reply:
+        try:
+            return {"result": self._sandbox.ask(*json.loads(request), seconds=seconds)}
+        except Failure as failure:
+            return {"failure": str(failure)}
+
+    def close_sandbox(self) -> Reply:
+        self._cleanup.close()
+        return {}
 
 
 def main() -> None:

@@ -11,14 +11,13 @@ from typing import Any
 
 from sdtvm.errors import DeviceError, Error, InputError, TuningError
 from sdtvm.machine.devices import limits_of
-from sdtvm.machine.target import Target, as_target
+from sdtvm.machine.target import as_target
 from sdtvm.measure.parts import Job, Runner
-from sdtvm.measure.processes.client import START_SECONDS, Hung, Lost, TaskPayload, as_seconds, in_background
+from sdtvm.measure.processes.client import Hung, Lost, TaskPayload, as_seconds, in_background
 from sdtvm.measure.rpc.tracker import Address
 from sdtvm.measure.rpc.worker_pool import Server, WorkerPool
 from sdtvm.measure.temporary import temporary_folder
 from sdtvm.planning.trials import Trial
-from sdtvm.runtime.limits import Limits
 from sdtvm.task import Task
 
 _GLANCE_SECONDS = 0.1
@@ -42,15 +41,14 @@ class RpcRunner(Runner):
         `timeout` is the seconds that one candidate may take, and `patience` those to wait for a server.
         """
         self._timeout = None if timeout is None else as_seconds("timeout", timeout)
-        self._patience = as_seconds("patience", patience)
-        place = _tracker_and_key(rpc)
+        patience, place = as_seconds("patience", patience), _tracker_and_key(rpc)
         self._folder = temporary_folder()
         try:
-            self._pool = WorkerPool(*place)
+            self._pool = WorkerPool(*place, patience)
         except Error:
             self._folder.cleanup()
             raise
-        self._payload: tuple[Task, TaskPayload] | None = None
+        self._payload: TaskPayload | None = None
 
     @property
     def width(self) -> int:
@@ -58,13 +56,8 @@ class RpcRunner(Runner):
 
     def locate(self, task: Task, target: Any) -> Task:
         option = target if isinstance(target, str | None) else str(task.target)
-        server = self._pool.take(self._patience)
-        try:
-            machine, limits = _machine_of(server, option)
-        except Lost as lost:
-            raise TuningError(f"a server under {self._pool.name} {lost}") from None
-        finally:
-            self._pool.give_back(server)
+        with self._pool.lend() as server:
+            machine, limits = server.machine(option)
         if not machine.is_gpu and not machine.options and limits.arch != limits_of(machine).arch:
             machine = as_target(f"llvm -mcpu={limits.arch}")
         return replace(task, target=machine, remote=limits)
@@ -88,7 +81,7 @@ class RpcRunner(Runner):
                 if has_room and not returned:
                     returned += map(_Attempt, islice(waiting, 1))
                 if has_room and returned:
-                    server, attempt = pool.take(self._patience), returned.pop()
+                    server, attempt = pool.take(), returned.pop()
                     busy[in_background(_measure, server, payload, attempt)] = server, attempt
                 elif busy:
                     wait(busy, _GLANCE_SECONDS, FIRST_COMPLETED)
@@ -118,12 +111,10 @@ class RpcRunner(Runner):
         return trial
 
     def _payload_of(self, task: Task) -> TaskPayload:
-        if self._payload is None or self._payload[0] is not task:
-            folder, self._payload = Path(self._folder.name), None
-            for stale in folder.iterdir():
-                stale.unlink()
-            self._payload = task, TaskPayload(replace(task, device=0), folder, self._timeout)
-        return self._payload[1]
+        if self._payload is None or self._payload.task is not task:
+            self._payload = None
+            self._payload = TaskPayload(task, Path(self._folder.name), self._timeout, device=0)
+        return self._payload
 
     def close(self) -> None:
         self._pool.close()
@@ -131,19 +122,15 @@ class RpcRunner(Runner):
 
 
 def _measure(server: Server, payload: TaskPayload, attempt: _Attempt) -> Trial:
-    theirs, wanted = _machine_of(server, payload.task.target.kind)[1].identity, payload.task.limits.identity
-    if theirs != wanted:
-        raise TuningError(f"a server has {theirs}, and the session measures on {wanted}")
+    server.require_machine_of(payload.task)
     server.open(payload)
     attempt.has_run = True
     return server.measure(payload, attempt.job)
 
 
-def _machine_of(server: Server, target: str | None) -> tuple[Target, Limits]:
-    reply = server.ask("machine", START_SECONDS, target)
-    if "error" in reply:
-        raise DeviceError(f"on a server, {reply['error']}")
-    return as_target(reply["target"]), Limits(**reply["limits"])
+def servers_of(runner: Runner) -> WorkerPool | None:
+    """Those on which it measures, if they are other machines."""
+    return runner._pool if isinstance(runner, RpcRunner) else None
 
 
 def _tracker_and_key(option: Any) -> tuple[Address, str]:

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import errno
 import marshal
+import os
+import stat
 import threading
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
+from itertools import count
+from pathlib import Path
 from queue import SimpleQueue
+from typing import Any, BinaryIO
 
 import sdtvm
-from sdtvm.errors import TuningError
-from sdtvm.measure.processes.client import START_SECONDS, Lost, TaskPayload, WorkerClient, in_background
+from sdtvm.errors import DeviceError, TuningError
+from sdtvm.machine.target import Target, as_target
+from sdtvm.measure.processes.client import START_SECONDS, Lost, WorkerClient, in_background
 from sdtvm.measure.rpc.channel import Channel, WrongSecret
 from sdtvm.measure.rpc.secret import load_secret, secret_path
 from sdtvm.measure.rpc.tracker import Address, Tracker
+from sdtvm.runtime.limits import Limits
+from sdtvm.task import Task
 
 _POLL_SECONDS, _RETRY_SECONDS = 0.2, 1
 _PIECE_BYTES = 4 << 20
@@ -40,25 +50,45 @@ class Server(WorkerClient):
                 f"the server at {self.address} has another secret; copy the file that `sdtvm serve` names "
                 f"when it starts to {secret_path()} on this machine"
             ) from None
-        reply = self.ask("greet", START_SECONDS)
-        if "error" in reply:
-            raise TuningError(f"on the server at {self.address}, {reply['error']}")
-        if reply["version"] != sdtvm.__version__:
+        if (version := self.require("greet", START_SECONDS)["version"]) != sdtvm.__version__:
             raise TuningError(
-                f"the server at {self.address} runs sdtvm {reply['version']}, and this is {sdtvm.__version__}"
+                f"the server at {self.address} runs sdtvm {version}, and this is {sdtvm.__version__}"
             )
 
-    def deliver(self, payload: TaskPayload) -> None:
-        for path in payload.folder.iterdir():
-            with path.open("rb") as file:
-                for offset in range(0, path.stat().st_size, _PIECE_BYTES):
-                    reply = self.ask("write", payload.timeout, path.name, offset, file.read(_PIECE_BYTES))
-                    if "error" in reply:
-                        raise TuningError(f"on the server at {self.address}, {reply['error']}")
+    def require(self, name: str, timeout: float, *arguments: Any) -> dict[str, Any]:
+        """As `ask`, but an error in the reply is raised."""
+        if "error" in (reply := self.ask(name, timeout, *arguments)):
+            raise TuningError(f"on the server at {self.address}, {reply['error']}")
+        return reply
+
+    def machine(self, target: str | None) -> tuple[Target, Limits]:
+        if "error" in (reply := self.ask("machine", START_SECONDS, target)):
+            raise DeviceError(f"on a server, {reply['error']}")
+        return as_target(reply["target"]), Limits(**reply["limits"])
+
+    def require_machine_of(self, task: Task) -> None:
+        theirs, wanted = self.machine(task.target.kind)[1].identity, task.limits.identity
+        if theirs != wanted:
+            raise TuningError(f"a server has {theirs}, and the session measures on {wanted}")
+
+    def share(self, path: Path, timeout: float) -> str:
+        with _open_regular(path) as file:
+            for offset in count(0, _PIECE_BYTES):
+                reply = self.require("write", timeout, path.name, offset, piece := file.read(_PIECE_BYTES))
+                if len(piece) < _PIECE_BYTES:
+                    break
+        return reply["path"]
 
     def hang_up(self) -> None:
         """The server ends its measuring process, also in the middle of a call."""
         self._channel.close()
+
+
+def _open_regular(path: Path) -> BinaryIO:
+    """A proposal may leave a pipe in place of its build, or a link to a file that it cannot read itself."""
+    if not stat.S_ISREG(path.lstat().st_mode):
+        raise OSError(errno.EINVAL, "it is no ordinary file")
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
 
 
 def _call(channel: Channel, *arguments: str | float | bytes | None) -> str:
@@ -69,7 +99,9 @@ def _call(channel: Channel, *arguments: str | float | bytes | None) -> str:
 class WorkerPool:
     """Takes every server that is free, or comes to be, and keeps it until `close`."""
 
-    def __init__(self, address: Address, key: str) -> None:
+    def __init__(self, address: Address, key: str, patience: float) -> None:
+        """`patience` is the seconds to wait for a server."""
+        self._patience = patience
         self.name = f"the key {key!r} of the tracker at {address}"
         self._problem = "none is free; start one with `sdtvm serve`"
         self._outage: str | None = None
@@ -106,16 +138,40 @@ class WorkerPool:
                 )
         return len(self._idle)
 
-    def take(self, seconds: float) -> Server:
-        deadline = time.monotonic() + seconds
-        while not self.idle_count():
+    def take(self, task: Task | None = None) -> Server:
+        """With a `task`, one that has its device."""
+        deadline = time.monotonic() + self._patience
+        while True:
+            if self.idle_count() and self._suits(server := self._idle.pop(0), task):
+                return server
             if self._are_all_unfit:
                 raise TuningError(f"no server under {self.name} is of use: {self._problem}")
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and not self.idle_count():
                 problem = self._outage or self._problem
-                raise TuningError(f"no server came in {seconds:.0f} s under {self.name}: {problem}")
+                raise TuningError(f"no server came in {self._patience:.0f} s under {self.name}: {problem}")
             time.sleep(_POLL_SECONDS / 4)
-        return self._idle.pop(0)
+
+    @contextmanager
+    def lend(self, task: Task | None = None) -> Iterator[Server]:
+        """One server, for a few calls."""
+        server = self.take(task)
+        try:
+            yield server
+        except Lost as lost:
+            raise TuningError(f"a server under {self.name} {lost}") from None
+        finally:
+            self.give_back(server)
+
+    def _suits(self, server: Server, task: Task | None) -> bool:
+        try:
+            if task:
+                server.require_machine_of(task)
+            return True
+        except (TuningError, DeviceError) as error:
+            self.set_aside(server.address, str(error))
+        except Lost:
+            server.hang_up()
+        return False
 
     def give_back(self, server: Server) -> None:
         if server.is_spent:  # it will join again with a fresh process

@@ -1,39 +1,49 @@
 """The files by which the tuner and its sandboxes pass things on. They last no longer than the session.
 
-The tuner only writes them. What a proposal's process wrote is read, as data alone, by another sandbox.
+Only the tuner writes a pickle. What a proposal's process wrote is data, which only another sandbox parses.
 """
 
 from __future__ import annotations
 
 import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tvm_ffi
 
 from sdtvm.compiler.jobs import Operands
+from sdtvm.export import container, schema
+from sdtvm.export.manifest import PROGRAM, plain, read_program
+from sdtvm.export.schema import Named
+from sdtvm.measure.checks.strict import Claims
+from sdtvm.measure.description import binaries_as_arrays, read_binaries, save_manifest
 from sdtvm.ops import SPGEMM
 from sdtvm.ops.algebra import SUM_PRODUCT
 from sdtvm.ops.operator import SPMM, SPMV
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.program import Program
 from sdtvm.strategy.loader import StrategyFile
 from sdtvm.task import Task
 
 OWN = "the task's matrix"
 
 _SINGLETONS = (SUM_PRODUCT, SPMV, SPMM, SPGEMM)
-_OF_NUMPY = {"ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar"}
+_BUILD = {
+    "programs": Named(PROGRAM),
+    "binaries": [((schema.COUNT, bool), Named(np.ndarray))],
+    "claims": (bool, bool),
+}
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What both sandboxes know. It holds none of the matrix's values."""
+    """What the compile worker knows. It holds none of the matrix's values."""
 
     tasks: Mapping[str, Task]
     """The session's own, under OWN, and the same on other matrices."""
-    helpers: dict[str, Binary]
     library: list[StrategyFile]
 
     def save(self, path: Path) -> None:
@@ -70,33 +80,19 @@ class Setting:
 class Build:
     """All that a strategy made of one plan, with which it can be run without the strategy."""
 
-    binaries: Mapping[Operands, list[Binary]]
-    packings: Mapping[str, Any]
+    programs: Mapping[str, Program]
     """For each of the setting's tasks that the plan fits."""
-    is_deterministic: bool
-    needs_finite: bool
+    binaries: Mapping[Operands, Mapping[str, Binary]]
+    claims: Claims
 
     def save(self, path: Path) -> None:
-        with path.open("wb") as file:
-            pickle.dump(self, file, pickle.HIGHEST_PROTOCOL)
+        binaries = [(operands, binaries_as_arrays(own)) for operands, own in self.binaries.items()]
+        save_manifest(path, {"programs": plain(self.programs), "binaries": binaries, "claims": self.claims})
 
     @staticmethod
     def load(path: Path) -> Build:
-        with path.open("rb") as file:
-            return _DataReader(file).load()
-
-
-class _DataReader(pickle.Unpickler):
-    _MODULES = ("sdtvm.runtime.", "sdtvm.matrix.", __name__, Operands.__module__)
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module.partition(".")[0] == "numpy" and name in _OF_NUMPY) or (module, name) == (
-            "builtins",
-            "str",
-        ):
-            return super().find_class(module, name)
-        if module.startswith(self._MODULES) and name.isidentifier():
-            found = super().find_class(module, name)
-            if found is Operands or (isinstance(found, type) and is_dataclass(found)):
-                return found
-        raise pickle.UnpicklingError(f"a packing holds only NumPy arrays and numbers, not {module}.{name}")
+        stored = container.read(path).manifest
+        schema.require(stored, _BUILD, "build")
+        programs = {name: read_program(own) for name, own in stored["programs"].items()}
+        binaries = {Operands(*operands): read_binaries(own) for operands, own in stored["binaries"]}
+        return Build(programs, binaries, Claims(*stored["claims"]))

@@ -1,4 +1,4 @@
-"""The one process that runs a proposal's Python. It turns plans into binaries and packed arrays."""
+"""The one process that runs a proposal's Python. It turns plans into Programs and their binaries."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from typing import Any
 
 from sdtvm.compiler.jobs import Operands, compilations
 from sdtvm.compiler.lowering import lower
+from sdtvm.compiler.packing import pack_program
 from sdtvm.errors import InputError, Refusal
+from sdtvm.measure.checks.strict import Claims
 from sdtvm.measure.sandbox.artifacts import OWN, Build, Setting
 from sdtvm.measure.sandbox.process import Announce
 from sdtvm.measure.sandbox.samples import sample_operands
@@ -21,7 +23,7 @@ from sdtvm.passes import walk_of
 from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit, serving
 from sdtvm.strategy import Refinement, loader
-from sdtvm.strategy.reordering import as_ordered, pack_in_order
+from sdtvm.strategy.reordering import as_ordered
 from sdtvm.task import SpgemmTask, Task
 
 MOST_PLANS = 6
@@ -85,33 +87,34 @@ def make_build(
     plan: Plan, tasks: Mapping[str, Task], operands: list[Operands], announce: Announce = lambda *_: None
 ) -> Build:
     own, strategy = tasks[OWN], loader.find(plan.strategy)
-    binaries, packings = {}, {}
+    binaries, programs = {}, {}
     for served in operands:
         announce("lower", place := f"{plan}, for {served}")
-        _lower(own, strategy, plan, served)
+        names = _lower(own, strategy, plan, served)
         announce("compile", place)
-        binaries[served] = compilations(own, [plan], served)[0]()
+        binaries[served] = dict(zip(names, compilations(own, [plan], served)[0](), strict=True))
     for name, task in tasks.items():
         announce("pack", f"{plan}, on {name!r}")
         try:
             require_fit(task, plan)
-            is_product = isinstance(task, SpgemmTask)
-            packings[name] = (
-                strategy.pack(task, plan) if is_product else pack_in_order(strategy, task.pattern, plan)
-            )
+            programs[name] = pack_program(task, strategy, plan)
         except Refusal:
             if name == OWN:
                 raise
-    return Build(binaries, packings, bool(strategy.is_deterministic(plan)), bool(strategy.needs_finite(plan)))
+    claims = Claims(bool(strategy.is_deterministic(plan)), bool(strategy.needs_finite(plan)))
+    return Build(programs, binaries, claims)
 
 
-def _lower(task: Task, strategy: Any, plan: Plan, operands: Operands) -> None:
-    """Only so that a failure here is told from one of the compiler."""
+def _lower(task: Task, strategy: Any, plan: Plan, operands: Operands) -> list[str]:
+    """The names of the binaries. They are lowered so that a failure here is told from one of the compiler."""
     if isinstance(task, SpgemmTask):
         for step in strategy.steps(plan):
             strategy.lower(step, plan, task.target, task.dtype.name).prim_func()
-    else:
-        lower(task.prim_func(), strategy, plan, task.target, operands.variant(plan, task.k, task.target))
+        return list(strategy.steps(plan))
+    lower(
+        task.prim_func(), strategy, plan, task.target, variant := operands.variant(plan, task.k, task.target)
+    )
+    return [variant.name]
 
 
 def _fitting(task: Task, plans: Iterator[Plan]) -> list[Plan]:

@@ -12,6 +12,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from sdtvm.errors import InputError
 from sdtvm.measure.sandbox import landlock
 from sdtvm.strategy.loader import LIBRARY
 
@@ -93,6 +94,14 @@ def gaps() -> list[str]:
         return []
     files, network, _ = landlock.known_rights()
     return [what for what, rights in (("your files", files), ("the network", network)) if not rights]
+
+
+def require_sandbox(allow_unsandboxed: bool) -> None:
+    if not allow_unsandboxed and (exposed := " or ".join(gaps())):
+        raise InputError(
+            f"llm= runs model-written code, and no sandbox here keeps it from {exposed}; install bubblewrap "
+            "and allow it user namespaces, or accept that with llm=sdtvm.LLM(..., allow_unsandboxed=True)"
+        )
 
 
 @cache

@@ -43,8 +43,8 @@ class Failure(Exception):
 class Allowance:
     seconds: float
     """For each request."""
-    memory_bytes: int
-    """For all of its processes together, and for any one file."""
+    memory_bytes: int | None
+    """For all of its processes together, and for any one file. None is a third of what is free."""
 
 
 class Sandbox:
@@ -53,13 +53,9 @@ class Sandbox:
     def __init__(
         self, service: type, folder: Path, scratch: Path, allowance: Allowance, has_gpu: bool
     ) -> None:
-        self._folder, self._allowance, self._stage, self._place, self._pending = (
-            folder,
-            allowance,
-            "load",
-            "",
-            b"",
-        )
+        self._folder, self._seconds = folder, allowance.seconds
+        self._memory_bytes = allowance.memory_bytes or psutil.virtual_memory().available // 3
+        self._stage, self._place, self._pending = "load", "", b""
         with writing("the sandbox's files", TuningError):
             scratch.mkdir()
             if not (link := folder / "sdtvm").exists():  # beside a checkout's package lie the user's files
@@ -69,7 +65,7 @@ class Sandbox:
         readable, writable = isolation.landlock_paths(visible, scratch, has_gpu)
         self._channel, theirs = socket.socketpair()
         terms = {"service": f"{service.__module__}.{service.__name__}", "channel": theirs.fileno()}
-        terms |= {"readable": readable, "writable": writable, "file_bytes": allowance.memory_bytes}
+        terms |= {"readable": readable, "writable": writable, "file_bytes": self._memory_bytes}
         python = child.command("sdtvm.measure.sandbox.sandbox_main", [folder, *isolation.import_path()])
         with theirs:
             self._process = psutil.Popen(
@@ -83,13 +79,17 @@ class Sandbox:
                 start_new_session=True,
             )
 
+    def share(self, path: Path) -> str:
+        """The name by which it reads a file in its folder."""
+        return str(path)
+
     def ask(self, method: str, *arguments: object, seconds: float | None = None) -> Any:
         """What the method returned, as JSON. It is a proposal's word if one has run here."""
         self._signal(signal.SIGCONT)
         try:
             with suppress(ConnectionError):  # it has ended, and the answer says how
                 self._channel.sendall(json.dumps([method, *arguments]).encode() + b"\n", socket.MSG_NOSIGNAL)
-            return self._await_result(seconds or self._allowance.seconds)
+            return self._await_result(seconds or self._seconds)
         finally:
             self._signal(signal.SIGSTOP)  # so that it cannot disturb another's timing
 
@@ -128,8 +128,8 @@ class Sandbox:
         for process in processes:
             with suppress(psutil.Error):
                 used += process.memory_info().rss
-        if used > self._allowance.memory_bytes:
-            raise self._failure(f"it took more than {self._allowance.memory_bytes:,} bytes of memory")
+        if used > self._memory_bytes:
+            raise self._failure(f"it took more than {self._memory_bytes:,} bytes of memory")
         if len(processes) > _MOST_PROCESSES:
             raise self._failure(f"it started more than {_MOST_PROCESSES} processes")
         if len(self._pending) > _MOST_ANSWER_BYTES:
