@@ -66,9 +66,10 @@ def work_folder_conflict() -> str | None:
 
 def _first_in_a_work_folder(folders: Sequence[Path]) -> tuple[Path, Path] | None:
     """With that work folder. It may lie there by its name, or by where its links lead."""
-    around = cache(_work_folder_around)  # most share their parent
+    around, real = cache(_work_folder_around), cache(os.path.realpath)  # they share their parent
     for folder in folders:
-        for path in dict.fromkeys(Path(form(folder)) for form in (os.path.abspath, os.path.realpath)):
+        linked = real(folder) if os.path.islink(folder) else os.path.join(real(folder.parent), folder.name)
+        for path in map(Path, dict.fromkeys((os.path.abspath(folder), linked))):
             work_folder = path if _is_work_folder(path) else around(path.parent)
             if work_folder:
                 return folder, work_folder
