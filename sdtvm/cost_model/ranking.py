@@ -44,7 +44,7 @@ class CostModel(ABC):
 
 
 @dataclass
-class _Lesson:
+class _TaskState:
     """What is known of one task."""
 
     leaves: dict[Plan, NDArray[np.int32]] = field(default_factory=dict)
@@ -56,11 +56,11 @@ class TreeModel(CostModel):
     """XGBoost's trees. A session keeps their splits, and refits their leaves to what it measures."""
 
     def __init__(self, weights: Weights) -> None:
-        self._weights, self._lessons = weights, dict[Space, _Lesson]()
+        self._weights, self._states = weights, dict[Space, _TaskState]()
 
     def predict(self, space: Space, plans: Sequence[Plan]) -> NDArray[np.float64]:
         """A strategy that the trees have not seen keeps its own order, level with the best of the others."""
-        values = self._weights.forest.values + self._lesson(space).corrections
+        values = self._weights.forest.values + self._state(space).corrections
         scores = values[self._leaves(space, plans)].sum(axis=1, dtype=np.float64)
         is_known = np.array(list(map(self._knows, plans)), bool)
         top = max(scores[is_known], default=0)
@@ -81,16 +81,16 @@ class TreeModel(CostModel):
         # The large constant absorbs what all errors have in common, which does not change a ranking.
         pulls = np.linalg.solve(per_leaf * shared + 1e3 + _NOISE * np.eye(len(plans)), errors)
         corrections = np.bincount(leaves.ravel(), np.repeat(pulls, leaves.shape[1]), len(values))
-        self._lesson(space).corrections = per_leaf * corrections
+        self._state(space).corrections = per_leaf * corrections
 
     def _knows(self, plan: Plan) -> bool:
         return f"strategy={plan.strategy}" in self._weights.columns
 
-    def _lesson(self, space: Space) -> _Lesson:
-        return self._lessons.setdefault(space, _Lesson())
+    def _state(self, space: Space) -> _TaskState:
+        return self._states.setdefault(space, _TaskState())
 
     def _leaves(self, space: Space, plans: Sequence[Plan]) -> NDArray[np.int32]:
-        forest, known = self._weights.forest, self._lesson(space).leaves
+        forest, known = self._weights.forest, self._state(space).leaves
         new = [plan for plan in plans if plan not in known]
         table = as_table(describe_plans(space, new), self._weights.columns)
         known.update(zip(new, forest.leaves(table), strict=True))

@@ -20,7 +20,7 @@ _DECIDING_FEATURES = 5
 
 
 @dataclass(frozen=True)
-class Duel:
+class Margin:
     """The largest terms of the gap between the first two strategies. A positive one favours the first."""
 
     first: str
@@ -38,11 +38,11 @@ class Reasons:
     energies: dict[Branch, float]
     """Of the branches that have plans, the lowest first."""
     refusals: dict[Branch, str]
-    duel: Duel | None
+    margin: Margin | None
     unseen: str | None
-    """One of the first two strategies, if the model was not trained on it. There is then no duel."""
+    """One of the first two strategies, if the model was not trained on it. There is then no margin."""
     override: tuple[Branch, float] | None
-    """The branch whose promise overrules the energies, and that promise. There is then no duel either."""
+    """The branch whose promise overrules the energies, and that promise. There is then no margin either."""
     trained_on: str
 
     @staticmethod
@@ -51,13 +51,13 @@ class Reasons:
         ranking, model = planner.energies(reordered), planner.energy_model
         energies = {branch: energy for branch, energy in ranking.items() if space.has_plans(branch)}
         refusals = {branch: space.reason(branch) for branch in ranking if branch not in energies}
-        rivals, duel, unseen = list(dict.fromkeys(branch.strategy for branch in energies))[:2], None, None
+        leaders, margin, unseen = list(dict.fromkeys(branch.strategy for branch in energies))[:2], None, None
         override = (planner.override, space.promise(planner.override)) if planner.override else None
-        if len(rivals) == 2 and not override:
-            unseen = next((name for name in rivals if model is None or name not in model.strategies), None)
+        if len(leaders) == 2 and not override:
+            unseen = next((name for name in leaders if model is None or name not in model.strategies), None)
             if model and not unseen:
-                duel = _duel(model, space.features(next(iter(energies)).reorder), *rivals)
-        return Reasons(energies, refusals, duel, unseen, override, planner.weights.trained_on)
+                margin = _margin(model, space.features(next(iter(energies)).reorder), *leaders)
+        return Reasons(energies, refusals, margin, unseen, override, planner.weights.trained_on)
 
 
 def explain(task: Task, choice: Choice) -> str:
@@ -107,15 +107,15 @@ def _deciding(reasons: Reasons) -> Iterator[str]:
         yield f"{branch} has a promise of {promise:.1f}, which overrules the energies in an untuned build."
     if reasons.unseen:
         yield f"The model was not trained on {reasons.unseen}, which is ranked by its own promise."
-    if duel := reasons.duel:
-        yield f"The features that decided between {duel.first} (+) and {duel.second} (-):"
-        yield from (f"  {term:+6.2f}  {name} = {number(value)}" for name, value, term in duel.terms)
-        yield f"  {duel.rest:+6.2f}  the other features and the bias"
+    if margin := reasons.margin:
+        yield f"The features that decided between {margin.first} (+) and {margin.second} (-):"
+        yield from (f"  {term:+6.2f}  {name} = {number(value)}" for name, value, term in margin.terms)
+        yield f"  {margin.rest:+6.2f}  the other features and the bias"
 
 
-def _duel(model: EnergyModel, features: Features, first: str, second: str) -> Duel:
+def _margin(model: EnergyModel, features: Features, first: str, second: str) -> Margin:
     leads = {name: terms[second] - terms[first] for name, terms in model.terms(features).items()}
     largest = sorted(leads, key=lambda name: -abs(leads[name]))[:_DECIDING_FEATURES]
     energies = model.energies(features)
     rest = energies[second] - energies[first] - sum(map(leads.__getitem__, largest))
-    return Duel(first, second, [(name, features[name], leads[name]) for name in largest], rest)
+    return Margin(first, second, [(name, features[name], leads[name]) for name in largest], rest)

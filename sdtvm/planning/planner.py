@@ -15,7 +15,7 @@ from sdtvm.planning.space import TaskSpace
 from sdtvm.task import Task
 
 LEADERS = 3
-_OUTSIDER = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
+_MOST_GAP = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
 _OVERRIDE = 10.0  # only `tensor_groups` and `two_four` promise this, on weights of which the models saw few
 
 
@@ -54,7 +54,7 @@ class Planner:
             ranking = self.energies(reordered)
             energies = {branch: ranking[branch] for branch in filterfalse(self.space.is_unproven, ranking)}
             if leader := next(filter(self.space.has_plans, energies), None):
-                close = [branch for branch in energies if energies[branch] <= energies[leader] + _OUTSIDER]
+                close = [branch for branch in energies if energies[branch] <= energies[leader] + _MOST_GAP]
                 return next(self._ranked(islice(filter(self.space.has_plans, close), LEADERS)))
         raise self.space.refusal()
 

@@ -1,8 +1,10 @@
 """sdtvm keeps torch from TVM, and from nobody else."""
 
 import pytest
+from scipy.sparse import save_npz
 
-from tests.support.processes import printed
+from sdtvm.testing.awkward import even
+from tests.support.processes import printed, python
 
 pytest.importorskip("torch")
 
@@ -26,3 +28,15 @@ def test_threads_compile_without_torch_and_the_user_imports_it_later(own_keys):
 
 def test_the_users_own_import_of_tvm_is_left_alone():
     assert printed("import json, sys, sdtvm, tvm_ffi; print(json.dumps('torch' in sys.modules))")
+
+
+def test_neither_the_command_nor_its_children_import_it(tmp_path, monkeypatch):
+    mark = tmp_path / "imported"
+    (tmp_path / "torch.py").write_text(f"open({str(mark)!r}, 'w')\nraise ImportError\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    save_npz(tmp_path / "A.npz", even())
+    with python("-m", "sdtvm", "tune", tmp_path / "A.npz", "--target=llvm", "--max-trials=2") as command:
+        assert command.wait() == 0
+    assert not mark.exists()
+    printed("import tvm_ffi; print(0)")
+    assert mark.exists()
