@@ -1,4 +1,4 @@
-# The C library that runs exported kernels. See docs/c-api.md. The Python package does not use this file.
+# The C library that runs exported kernels. See docs/export.md. The Python package does not use this file.
 cmake_minimum_required(VERSION 3.18)
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")

@@ -2,6 +2,7 @@
 
 A page's steps run in order and share their variables, in a folder that holds only `graph.mtx` and an empty
 `matrices/`. With SDTVM_UPDATE_DOCS=1, an output that has changed is written into its page.
+Without a GPU, CUDA kernels run on the emulator, and blocks that need CuPy or CUDA tensors are left out.
 """
 
 import inspect
@@ -181,7 +182,7 @@ def test_each_exemption_is_needed(pattern):
 
 @pytest.mark.parametrize(("target", "result"), [("cuda -arch=sm_90", "on_gpu"), ("llvm", "on_cpu")])
 def test_the_passes_shown_are_those_of_a_build(reader, no_gpu, target, result):
-    shown = follow(page("passes"))
+    shown = follow(page("compiler"))
     task = make_task("spmm", rmat(scale=4), k=32, target=target)[0]
     plan = shown[f"{result[3:]}_plan"]
     variant = Variant(32, plan.schedule.vector)
@@ -190,7 +191,7 @@ def test_the_passes_shown_are_those_of_a_build(reader, no_gpu, target, result):
 
 
 def test_the_cpp_program_runs(reader, no_gpu, prefix):  # noqa: F811
-    follow(guide := page("c-api"))
+    follow(guide := page("export"))
     (program,) = (block.content for block in guide.blocks if block.info == "cpp")
     Path("main.cpp").write_text(program)
     library = prefix / "lib"
@@ -212,6 +213,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert {page.path for page in PAGES[1:]} - {file for file, _ in README.links} == set()
+
+
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "docs" / "results").glob("*.tsv")), ids=lambda file: file.name
+)
+def test_a_data_file_is_linked_and_names_its_machine(file):
+    setting, header, *rows = file.read_text().splitlines()
+    assert file.resolve() in {linked for linked, _ in page("results").links}
+    assert re.match(r"# .*\b(gpu|cpu): ", setting)
+    assert {row.count("\t") for row in rows} == {header.count("\t")}
 
 
 MADE_BY_SDTVM = {"Kernel", "SddmmKernel", "SpgemmKernel", "Session", "SparseMatrix"}

@@ -1,4 +1,4 @@
-# A project of its own, which finds an installed sdtvm. See docs/c-api.md.
+# A project of its own, which finds an installed sdtvm. See docs/export.md.
 cmake_minimum_required(VERSION 3.18)
 project(conjugate_gradient LANGUAGES CXX)
 

@@ -38,6 +38,7 @@ class Shape:
     height: int
     width: int = 1
     holes: str = "none"
+    """An empty cell sends its group to the ordinary parts, or is "masked", or is multiplied as "zeros"."""
     least_fill: int = 100
     """In percent. A group whose blocks are emptier goes to the ordinary parts."""
 

@@ -1,4 +1,20 @@
-"""Guessing good settings for a sparse product without measuring."""
+"""Guessing good settings for a sparse product without measuring.
+
+`schedule.slots` is a block's threads, or on the CPU its rows. `hardware.shared_bytes` is the most room of a
+block or a CPU thread, and `hardware.batch` the steps whose loads a thread has in flight. The others are:
+
+    products_per_thread   the work that sizes a row's team for its values
+    masks_per_thread      the same for its columns
+    ways                  the most rows of B that `Merge` takes
+    merged_products       the most products that it takes
+    sweep                 the words of a window worth clearing for each mask that falls in it
+    slack                 how many times its threads a row may take, to have the room for `Band` or `Rank`
+    compression           the products expected for each entry of C, when sizing a row's room
+    wide_from             the mean length of B's rows from which a warp takes a whole batch from one of them
+    share_products        the products of each block of a huge row
+    atomics               whether groups may share sums; such a plan does not repeat bit for bit
+    map_threads           the threads of a tile of the product map, 8 products each
+"""
 
 from __future__ import annotations
 

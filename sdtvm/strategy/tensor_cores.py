@@ -1,4 +1,21 @@
-"""Strategies that multiply windows of rows on tensor cores, and the thin rest on ordinary ones."""
+"""Strategies that multiply windows of rows on tensor cores, and the thin rest on ordinary ones.
+
+A window keeps only the columns in which one of its rows has an entry, and its fill is the share of its packed
+values that are entries. A step multiplies `depth` of those columns by the rows of X that they name. Beside
+the ordinary parts' settings, a plan has:
+
+    height, depth   the rows of a window, and the columns of a step
+    width           the columns of X that a block covers; it must equal `schedule.tile_width`
+    warps_down      the warps that share a window's rows; the block's other warps share its width
+    stages          the steps in shared memory, 2 to 8
+    blocks          the most blocks for each `width` columns
+    least_piece     the fewest steps in a piece of a cut window
+    least_fill      in percent; thinner windows go to ordinary cores
+    exact           for tiles: take only windows without gaps, so that X may hold inf and NaN
+
+Warpgroups never cut a window, so `warps_down` and `least_piece` do not apply to them, and plain tiles may be
+faster on a matrix with a few long windows.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""A stand-in GPU that runs the generated CUDA source on the CPU."""
+"""A stand-in GPU that runs the generated CUDA source on the CPU.
+
+It compiles the source with g++, runs each thread as a fiber, in both orders, and puts a guard page after each
+array. An asynchronous copy poisons its destination until its wait, so a missing wait gives a wrong answer.
+It cannot show a missing fence, a race between blocks, a missing warp barrier next to a shuffle, or that
+tensor cores may round their totals towards zero.
+"""
 
 import ctypes
 import mmap
