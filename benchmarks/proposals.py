@@ -47,7 +47,8 @@ def converse(
 ) -> Outcome:
     """Search the library for `trials`, and then let the model propose. The folder resumes.
 
-    `model` is a name, or a file of replies. What awaits a reply is left in the folder's request.txt.
+    `model` is a name, or a file of replies. What awaits a reply is left in the folder's request.txt. Add the
+    answer to the file of replies, as a JSON line of `model` and `reply`, and run again.
     """
     tune = partial(sdtvm.tune, op, A, work_dir=folder, **options)
     session = tune(max_trials=trials)

@@ -8,7 +8,7 @@ import pytest
 
 import sdtvm
 from benchmarks.harness import Harness
-from benchmarks.product_report import product_report
+from benchmarks.product_report import product_report, product_rows
 from benchmarks.products import Call, ProductResult, SpgemmComparison, ValuesCall
 from sdtvm.machine.target import as_target
 from sdtvm.measure.builder import LocalBuilder
@@ -16,6 +16,7 @@ from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.testing.awkward import with_lengths
 from sdtvm.testing.awkward_pairs import distinct
 from tests.support.backends import BACKENDS
+from tests.support.manual import data_columns
 from tests.support.products import product_of
 
 
@@ -69,6 +70,13 @@ def test_each_comparison_has_its_own_mean_over_the_best_baseline():
     ):
         assert line in text.splitlines()
     assert "good plan" not in text
+
+
+@pytest.mark.parametrize("name", ["spgemm", "spgemm_large"])
+def test_the_manual_s_data_has_the_columns_that_are_written(name):
+    (row,) = product_rows([result("a", first(1.0), values(1.0))])
+    shown = data_columns(name)
+    assert shown == [column for column in row if column in shown]
 
 
 def test_a_report_of_nothing_but_refusals():

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import pytest
 import scipy.sparse as sp
 
 from benchmarks.__main__ import app
@@ -8,6 +9,7 @@ from benchmarks.report import report, speed_rows
 from benchmarks.results import tsv
 from benchmarks.speed import Result
 from sdtvm.testing.awkward import even
+from tests.support.manual import data_columns
 from tests.support.plans import three_parts
 
 
@@ -107,6 +109,15 @@ def test_each_spmv_has_its_share_of_the_bandwidth():
     assert header.endswith("| moved_mb | gb_per_s | bandwidth_percent | cold_bandwidth_percent |")
     assert first.endswith("| usual |  |  |  |  |")
     assert second.endswith("| usual | 150.0 | 3000 | 75 | 50 |")
+
+
+@pytest.mark.parametrize("name", ["real", "large", "sddmm", "weights_float16_finite"])
+def test_the_manual_s_data_has_the_columns_that_are_written(name):
+    timed = replace(result("a", 1.0, usual=2.0), suite="weights", k=1)
+    timed.references.update(dense=1.0, semi_structured=1.0)
+    (row,) = speed_rows([timed], bandwidth=1)
+    shown = data_columns(name)
+    assert shown == [column for column in row if column in shown]
 
 
 def test_the_command_writes_json_and_a_table_for_each_setting(tmp_path):

@@ -112,3 +112,8 @@ PAGES = [README, *map(Page, sorted((ROOT.resolve() / "docs").rglob("*.md")))]
 
 def page(name):
     return next(page for page in PAGES if str(page) == name)
+
+
+def data_columns(name):
+    """Of one of the benchmark's files in the manual. Its first line is the setting."""
+    return (ROOT / "docs" / "results" / f"{name}.tsv").read_text().splitlines()[1].split("\t")
