@@ -27,18 +27,20 @@ find_package(Threads REQUIRED)
 
 add_library(sdtvm SHARED
   csrc/src/api.cpp
+  csrc/src/code.cpp
   csrc/src/container.cpp
   csrc/src/cpu.cpp
   csrc/src/cpu_function.cpp
   csrc/src/cuda_driver.cpp
-  csrc/src/executable.cpp
+  csrc/src/executor.cpp
+  csrc/src/expression.cpp
   csrc/src/gpu.cpp
+  csrc/src/kernel.cpp
   csrc/src/launch.cpp
   csrc/src/manifest.cpp
   csrc/src/needs.cpp
-  csrc/src/row_wise.cpp
-  csrc/src/sddmm.cpp
-  csrc/src/spgemm.cpp
+  csrc/src/product.cpp
+  csrc/src/signature.cpp
   csrc/src/tensor.cpp
   csrc/src/thread_pool.c)
 add_library(sdtvm::sdtvm ALIAS sdtvm)

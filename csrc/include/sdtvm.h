@@ -18,7 +18,7 @@ extern "C" {
 typedef enum sdtvm_status {
   SDTVM_OK = 0,
   SDTVM_ERROR_ARGUMENT = 1, /* The call is wrong, and has changed nothing. */
-  SDTVM_ERROR_FILE = 2,     /* The export is unreadable, damaged, foreign or too new. */
+  SDTVM_ERROR_FILE = 2,     /* The export is unreadable, damaged, foreign, or of another format. */
   SDTVM_ERROR_DEVICE = 3,   /* This machine cannot run the export, or its driver reported a failure. */
   SDTVM_ERROR_MEMORY = 4,   /* Memory ran out, or a result is too large to hold. */
   SDTVM_ERROR_INTERNAL = 5

@@ -1,12 +1,11 @@
-// The public functions. No exception gets past them.
+// The public functions, which are faces over a Program's entry points. No exception gets past them.
 #include <sdtvm.h>
 
 #include <cstdio>
 #include <new>
 
-#include "row_wise.hpp"
-#include "sddmm.hpp"
-#include "spgemm.hpp"
+#include "kernel.hpp"
+#include "product.hpp"
 
 namespace sdtvm {
 namespace {
@@ -41,31 +40,21 @@ Pointee& required(const char* name, Pointee* pointer) {
   return *pointer;
 }
 
-// The kernel as its own class, if it is of the kind that a function serves.
-template <typename Class, sdtvm_kind Kind>
-Class& kernel_of(sdtvm_kernel* kernel) {
+// The kernel's side, if it is of the kind that a function serves.
+Side& side_of(const sdtvm_kernel* kernel, sdtvm_kind wanted) {
   constexpr const char* kKinds[] = {"a row-wise", "an SpGEMM", "an SDDMM"};
   constexpr const char* kFunctions[] = {"sdtvm_multiply", "sdtvm_spgemm", "sdtvm_sddmm"};
-  if (sdtvm_kind kind = required("kernel", kernel).info.kind; kind != Kind) {
-    throw ArgumentError("this function expects ", kKinds[Kind], " kernel, got ", kKinds[kind], " one; call ",
-                        kFunctions[kind]);
+  Side& side = required("kernel", kernel).side();
+  if (sdtvm_kind kind = side.info.kind; kind != wanted) {
+    throw ArgumentError("this function expects ", kKinds[wanted], " kernel, got ", kKinds[kind],
+                        " one; call ", kFunctions[kind]);
   }
-  return static_cast<Class&>(*kernel);
+  return side;
 }
-
-constexpr auto as_row_wise = kernel_of<RowWise, SDTVM_ROW_WISE>;
-constexpr auto as_spgemm = kernel_of<Spgemm, SDTVM_SPGEMM>;
-constexpr auto as_sddmm = kernel_of<Sddmm, SDTVM_SDDMM>;
 
 sdtvm_kernel* load(const char* path, int device) {
   try {
-    Container container(path);
-    Field manifest(container);
-    std::string kind = manifest["kind"].string();
-    if (kind == "row_wise") return new RowWise(manifest, device);
-    if (kind == "spgemm") return new Spgemm(manifest, device);
-    if (kind == "sddmm") return new Sddmm(manifest, device);
-    throw FileError(path, " holds a kernel of the kind '", kind, "'; upgrade sdtvm");
+    return new sdtvm_kernel{std::make_shared<Export>(path, device), 0};
   } catch (const Damage& sign) {
     throw FileError("the export ", path, " is damaged: ", sign.what(), "; copy or export it again");
   } catch (const DeviceError& error) {
@@ -92,49 +81,72 @@ sdtvm_status sdtvm_load(const char* path, int device, sdtvm_kernel** kernel) {
 
 void sdtvm_free(sdtvm_kernel* kernel) { delete kernel; }
 
-const sdtvm_info* sdtvm_describe(const sdtvm_kernel* kernel) { return kernel ? &kernel->info : nullptr; }
+const sdtvm_info* sdtvm_describe(const sdtvm_kernel* kernel) {
+  return kernel ? &kernel->side().info : nullptr;
+}
 
 sdtvm_status sdtvm_transpose(const sdtvm_kernel* kernel, sdtvm_kernel** transpose) {
   return guarded([&] {
     required("transpose", transpose) = nullptr;
-    if (!required("kernel", kernel).info.has_transpose) {
+    if (!required("kernel", kernel).side().info.has_transpose) {
       throw ArgumentError(
           "this export holds no transpose; write a row-wise kernel with export(path, transpose=True)");
     }
-    *transpose = static_cast<const RowWise*>(kernel)->transpose().release();
+    *transpose = new sdtvm_kernel{kernel->shared, 1 - kernel->index};
   });
 }
 
 sdtvm_status sdtvm_update_values(sdtvm_kernel* kernel, const DLTensor* values, void* stream) {
-  return guarded([&] { required("kernel", kernel).update_values(values, stream); });
+  return guarded([&] {
+    Export& shared = *required("kernel", kernel).shared;
+    std::lock_guard lock(shared.updating);
+    for (Side& side : shared.sides) side.call(side.update, {values}, stream);
+  });
 }
 
 sdtvm_status sdtvm_multiply(sdtvm_kernel* kernel, const DLTensor* X, const DLTensor* out, double alpha,
                             double beta, const sdtvm_operand* operands, size_t operand_count, void* stream) {
-  return guarded([&] { as_row_wise(kernel).multiply(X, out, alpha, beta, operands, operand_count, stream); });
+  return guarded([&] {
+    Side& side = side_of(kernel, SDTVM_ROW_WISE);
+    side.call(side.run, {X, out, alpha, beta}, stream, {operands, operand_count});
+  });
 }
 
 sdtvm_status sdtvm_sddmm(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor* V, const DLTensor* out,
                          double alpha, double beta, void* stream) {
-  return guarded([&] { as_sddmm(kernel).sample(U, V, out, alpha, beta, stream); });
+  return guarded([&] {
+    Side& side = side_of(kernel, SDTVM_SDDMM);
+    side.call(side.run, {U, V, out, alpha, beta}, stream);
+  });
 }
 
 sdtvm_status sdtvm_spgemm(sdtvm_kernel* kernel, const sdtvm_csr** product, void* stream) {
   return guarded([&] {
     required("product", product) = nullptr;
-    *product = as_spgemm(kernel).multiply(stream).release();
+    *product = new Product(side_of(kernel, SDTVM_SPGEMM), stream);
   });
 }
 
 sdtvm_status sdtvm_spgemm_values(sdtvm_kernel* kernel, const sdtvm_csr* product, void* stream) {
   return guarded([&] {
-    as_spgemm(kernel).write_values(static_cast<const Product&>(required("product", product)), stream);
+    Side& side = side_of(kernel, SDTVM_SPGEMM);
+    static_cast<const Product&>(required("product", product)).write_values(side, stream);
   });
 }
 
 sdtvm_status sdtvm_spgemm_update_values(sdtvm_kernel* kernel, const DLTensor* a, const DLTensor* b,
                                         void* stream) {
-  return guarded([&] { as_spgemm(kernel).update_values(a, b, stream); });
+  return guarded([&] {
+    Side& side = side_of(kernel, SDTVM_SPGEMM);
+    if (!a && !b) throw ArgumentError("spgemm expects values for a, for b or for both, got NULL");
+    if (!b) {
+      side.call(side.update, {a}, stream);
+      return;
+    }
+    Binding new_b = side.bind(side.update_b, {b});  // before A changes, so that a refusal changes nothing
+    if (a) side.call(side.update_a, {a}, stream);
+    side.executor.run(side.update_b, new_b, stream);
+  });
 }
 
 void sdtvm_csr_free(const sdtvm_csr* product) { delete static_cast<const Product*>(product); }

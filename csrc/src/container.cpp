@@ -17,7 +17,7 @@ namespace {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(void*) == 8);
 
 constexpr std::string_view kMagic = "sdtvm\r\n\x1a";
-constexpr uint32_t kFormat = 1;
+constexpr uint32_t kFormat = 2;
 constexpr size_t kAlignment = 64;
 
 struct Header {
@@ -51,6 +51,10 @@ Header checked_header(const char* path, FILE* file) {
   if (header.format < 1) throw Damage("it names no format");
   if (header.file_bytes != std::max<uint64_t>(status.st_size, sizeof header)) {
     throw Damage("it has ", status.st_size, " bytes, and should have ", header.file_bytes);
+  }
+  if (header.format < kFormat) {
+    throw FileError(path, " has format ", header.format, ", and this library runs format ", kFormat,
+                    "; convert it with `sdtvm convert OLD NEW`");
   }
   return header;
 }

@@ -4,6 +4,7 @@
 #include <sdtvm.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,10 +26,11 @@ constexpr int64_t ceil_div(int64_t count, int64_t step) { return (count + step -
 // Two launches share a key only if they can never run at the same time. Launch while the Queue lives.
 struct Queue {
   using Key = std::pair<uint64_t, std::optional<uint64_t>>;
+  using Turn = std::unique_ptr<void, std::function<void(void*)>>;  // a shared_ptr would allocate in each call
 
   uint64_t number = 0;
   std::optional<uint64_t> capture = {};  // of a CUDA graph
-  std::shared_ptr<void> turn = {};       // its end tells the device that the launches have been made
+  Turn turn = {};                        // its end tells the device that the launches have been made
 
   Key key() const { return {number, capture}; }
 };
@@ -68,13 +70,8 @@ struct Binary {
 // A CPU's function reads its extents from its arguments instead. How many threads share it depends on
 // `traffic`, which is roughly the bytes that it moves.
 struct Grid {
-  int64_t blocks, tiles = 1, shared_bytes = 0;
-  double traffic = 0;
-
-  // For a helper kernel over `count` elements, each of which reads a few arrays and writes one.
-  static Grid elementwise(int64_t count, int64_t block_width) {
-    return {ceil_div(count, block_width), 1, 0, 32.0 * count};
-  }
+  int64_t blocks, tiles, shared_bytes;
+  double traffic;
 };
 
 class Function {
@@ -90,7 +87,6 @@ class Device {
   virtual ~Device() = default;
 
   virtual DLDevice place() const = 0;
-  bool is_gpu() const { return place().device_type == kDLCUDA; }
   // The CPU threads among which a launch is divided.
   virtual int64_t threads() const { return 1; }
 

@@ -168,13 +168,14 @@ Queue Gpu::queue(Stream stream) {
   StreamQueue* taken = &queues_[number];
   ++taken->callers;
   lock.unlock();
-  auto leave = [this, stream](StreamQueue* taken) {
+  auto leave = [this, stream](void* turn) {
+    auto* taken = static_cast<StreamQueue*>(turn);
     InContext scope(context_);
     std::lock_guard lock(mutex_);
     if (driver().cuEventRecord(taken->last_work.get(), stream) == 0)
       --taken->callers;  // or it never passes on
   };
-  return {number + 1, std::nullopt, Owned(taken, leave)};
+  return {number + 1, std::nullopt, Queue::Turn(taken, leave)};
 }
 
 size_t Gpu::queue_for(uint64_t stream_id) {

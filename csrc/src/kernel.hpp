@@ -1,16 +1,54 @@
-// What every kind of kernel offers behind the public handle.
+// What lies behind the public handles. Here a kind of kernel decides which entry points are loaded.
 #pragma once
 
 #include <sdtvm.h>
 
-#include "device.hpp"
+#include <deque>
+#include <mutex>
+
+#include "executor.hpp"
+
+namespace sdtvm {
+
+// A kernel's own matrix, or its transpose.
+class Side {
+ public:
+  Side(const Field& side, sdtvm_kind kind, bool has_transpose, int ordinal);
+
+  Binding bind(const Entry& entry, std::initializer_list<Given> given, Operands operands = {}) const {
+    return entry.signature.bind(info, given, operands);
+  }
+  int64_t call(const Entry& entry, std::initializer_list<Given> given, Stream stream,
+               Operands operands = {}) {
+    return executor.run(entry, bind(entry, given, operands), stream);
+  }
+
+  const uint64_t serial;  // unlike an address, it is never used again
+  Executor executor;
+  sdtvm_info info{};
+  Entry update, run, update_a, update_b, count, columns, values;  // those of another kind stay empty
+
+ private:
+  void load_entries(const Field& side);
+
+  // `info` points to these.
+  std::string name_, plan_;
+  std::vector<const char*> operand_names_;
+};
+
+// What a kernel shares with its transpose.
+struct Export {
+  Export(const char* path, int ordinal);
+
+  std::deque<Side> sides;
+  std::mutex updating;  // or two updates could reach the sides in different orders
+};
+
+}  // namespace sdtvm
 
 struct sdtvm_kernel {
-  sdtvm_kernel() = default;
-  sdtvm_kernel(const sdtvm_kernel&) = delete;
-  virtual ~sdtvm_kernel() = default;
+  sdtvm::Side& side() const { return shared->sides[index]; }
 
-  virtual void update_values(const DLTensor* values, sdtvm::Stream stream) = 0;
-
-  sdtvm_info info{};  // its strings belong to the kernel
+  std::shared_ptr<sdtvm::Export> shared;
+  size_t index;
 };

@@ -1,81 +1,87 @@
 #include "launch.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
 
 namespace sdtvm {
 namespace {
 
-constexpr int64_t kMaxBlockThreads = 1024;
-
-std::vector<Parameter> parameters_of(const Field& header) {
-  std::vector<Parameter> parameters;
-  for (const Field& pair : header["parameters"].items()) {
-    std::string code = pair[1].string();
-    if (code.size() != 1 || code.find_first_of("Qqifd") != 0) throw pair.malformed("has an unknown type");
-    parameters.push_back({pair[0].string(), code[0]});
-  }
-  return parameters;
+Argument argument_for(const Parameter& parameter, int64_t value) {
+  bool is_real = parameter.code == 'f' || parameter.code == 'd';
+  return is_real ? Argument(static_cast<double>(value)) : Argument(value);
 }
-
-// Neither dlopen nor the driver is told an image's length.
-bool is_whole_elf(std::string_view image) {
-  Elf64_Ehdr header;
-  if (image.substr(0, SELFMAG) != ELFMAG || image.size() < sizeof header) return false;
-  image.copy(reinterpret_cast<char*>(&header), sizeof header);
-  auto holds = [&](uint64_t start, uint64_t count, uint64_t step) {
-    return start <= image.size() && count * step <= image.size() - start;
-  };
-  // One of these two tables is the file's last part.
-  return holds(header.e_phoff, header.e_phnum, header.e_phentsize) &&
-         holds(header.e_shoff, header.e_shnum, header.e_shentsize);
-}
-
-bool is_whole_ptx(std::string_view image) { return !image.empty() && image.back() == '\0'; }
 
 }  // namespace
 
-Launch::Launch(Device& device, const Field& header, std::string_view image, const Signature& signature,
-               const Fixed& fixed)
-    : block_width_(header["block"][0].integer(1, kMaxBlockThreads)),
-      shared_bytes_(header["shared_bytes"].integer()) {
-  Binary binary{image, header["symbol"].string(), parameters_of(header), block_width_,
-                header["block"][1].integer(1, kMaxBlockThreads)};
-  const auto& [leading, named] = signature;
-  if (binary.parameters.size() < leading) throw header.malformed("has too few parameters");
-  if (std::max(binary.parameters.size(), leading + named.size()) > kMaxParameters) {
-    throw header.malformed("has more than ", kMaxParameters, " parameters");
+Launch::Launch(const Field& field, const Field& program, const LoadedBinary& binary, const Scope& scope)
+    : binary_(&binary) {
+  Expression::Names numbers = [&](const std::string& name) -> std::optional<Expression> {
+    if (name == "block_threads") return Expression(binary.block_threads);
+    if (auto known = scope.values.find(name); known != scope.values.end()) return known->second;
+    return std::nullopt;
+  };
+  when_ = Expression(field["when"], numbers);
+  traffic_ = Expression(field["traffic"], numbers);
+  blocks_ = Amount(field["grid"][0], numbers, kMaxIndex);
+  tiles_ = Amount(field["grid"][1], numbers, kMaxIndex);
+  shared_bytes_ = Amount(field["shared_bytes"], numbers, kMaxIndex);
+  for (const Field& place : field["passes"].items()) {
+    passes_.push_back(place.integer(0, static_cast<int64_t>(scope.argument_count) - 1));
   }
-  prepared_.resize(binary.parameters.size());
-  for (size_t place = 0; place < prepared_.size(); ++place) {
-    const std::string& name = binary.parameters[place].name;
-    if (place < leading) {
-      openings_.push_back({place, place});
-    } else if (auto open = std::find(named.begin(), named.end(), name); open != named.end()) {
-      openings_.push_back({place, leading + (open - named.begin())});
-    } else if (auto known = fixed.find(name); known != fixed.end()) {
-      prepared_[place] = known->second;
-    } else {
-      throw header.malformed("takes ", name, ", which has no value");
+  if (passes_.size() > binary.parameters.size()) throw field.malformed("passes more than its binary takes");
+  bind_by_name(field, program, scope, numbers);
+}
+
+// A parameter takes the launch's argument of its name, or else the program's, or else what the name means.
+void Launch::bind_by_name(const Field& field, const Field& program, const Scope& scope,
+                          const Expression::Names& numbers) {
+  Expression::Names with_queue = [&](const std::string& name) -> std::optional<Expression> {
+    auto buffer = scope.queue_buffers.find(name);
+    if (buffer == scope.queue_buffers.end()) return numbers(name);
+    if (queue_buffers_.size() == kMaxParameters) throw field.malformed("names too many buffers");
+    QueueBuffer& own = queue_buffers_.emplace_back(QueueBuffer{buffer->second, std::nullopt});
+    if (Field stored = program["buffers"][name]; stored["kind"].string() == "scratch") {
+      own.bytes = Amount(stored["nbytes"], numbers, INT64_MAX);
     }
+    return Expression::variable(kFirstBufferSlot + queue_buffers_.size() - 1);
+  };
+  Field own = field["arguments"], common = program["arguments"];
+  auto value_of = [&](const std::string& name) {
+    if (own.has(name)) return Expression(own[name], with_queue);
+    if (common.has(name)) return Expression(common[name], numbers);
+    if (std::optional<Expression> value = numbers(name)) return *value;
+    throw field.malformed("launches code that takes ", name, ", which has no value");
+  };
+  for (size_t place = passes_.size(); place < binary_->parameters.size(); ++place) {
+    const Parameter& parameter = binary_->parameters[place];
+    Expression value = value_of(parameter.name);
+    constant_.push_back(argument_for(parameter, value.is_constant() ? value() : 0));
+    if (!value.is_constant()) computed_.push_back({place, value});
   }
-  function_ = device.load(binary);
 }
 
-void Launch::operator()(const Arguments& arguments, const Grid& grid, Stream stream) const {
+bool Launch::uses_count(size_t number) const {
+  return std::any_of(queue_buffers_.begin(), queue_buffers_.end(),
+                     [&](const QueueBuffer& buffer) { return buffer.number == number && !buffer.bytes; });
+}
+
+void Launch::operator()(const Argument* arguments, int64_t* variables, QueueMemory* own,
+                        Stream stream) const {
+  if (!when_(variables)) return;
+  Grid grid{blocks_(variables), tiles_(variables), std::max(binary_->shared_bytes, shared_bytes_(variables)),
+            static_cast<double>(traffic_(variables))};
   if (grid.blocks == 0 || grid.tiles == 0) return;
-  Argument all[kMaxParameters];
-  std::copy(prepared_.begin(), prepared_.end(), all);
-  for (auto [parameter, argument] : openings_) all[parameter] = arguments[argument];
-  function_->launch(all, grid, stream);
-}
 
-Launch Code::bind(const std::string& name, const Signature& signature, const Fixed& fixed) const {
-  std::string_view image = images_[name].array().bytes;
-  if (!(takes_ptx_ ? is_whole_ptx(image) : is_whole_elf(image)))
-    throw images_[name].malformed("is not whole code");
-  return Launch(device_, headers_[name], image, signature, fixed);
+  int64_t* slot = variables + kFirstBufferSlot;
+  for (const auto& [number, bytes] : queue_buffers_) {
+    *slot++ = bytes ? own->scratch(number, (*bytes)(variables)) : address_of(own->count(number));
+  }
+  Argument all[kMaxParameters];
+  for (size_t i = 0; i < passes_.size(); ++i) all[i] = arguments[passes_[i]];
+  std::copy(constant_.begin(), constant_.end(), all + passes_.size());
+  for (const auto& [parameter, value] : computed_) {
+    all[parameter] = argument_for(binary_->parameters[parameter], value(variables));
+  }
+  binary_->function->launch(all, grid, stream);
 }
 
 }  // namespace sdtvm

@@ -1,79 +1,55 @@
-// Binding a binary's parameters. Names are resolved while loading, so that a call only copies numbers.
+// One launch of a Program. Its names are resolved while loading, so that a call only computes numbers.
 #pragma once
 
-#include <initializer_list>
-#include <map>
-#include <utility>
-
-#include "device.hpp"
-#include "manifest.hpp"
+#include "code.hpp"
+#include "expression.hpp"
+#include "memory.hpp"
+#include "signature.hpp"
 
 namespace sdtvm {
 
-// The numbers that change from call to call, in the order of a Signature.
-class Arguments {
- public:
-  Arguments(std::initializer_list<Argument> first) { append(first); }
+// A call's variables: its sizes, `is_aligned`, and the addresses of the launch's queue memory.
+constexpr size_t kIsAlignedSlot = kMaxSizes, kFirstBufferSlot = kIsAlignedSlot + 1;
+constexpr size_t kSlots = kFirstBufferSlot + kMaxParameters;
 
-  void append(std::initializer_list<Argument> more) {
-    for (const Argument& argument : more) items_[size_++] = argument;
-  }
-  const Argument& operator[](size_t index) const { return items_[index]; }
-
- private:
-  Argument items_[kMaxParameters];
-  size_t size_ = 0;
+// What the names in an entry point's launches mean.
+struct Scope {
+  std::map<std::string, Expression> values;
+  std::map<std::string, size_t> queue_buffers;  // the number of each Scratch and Count
+  size_t argument_count = 0;
 };
-
-// What each call passes: the binary's first parameters, and then some by name, of which it may lack any.
-struct Signature {
-  size_t leading;
-  std::vector<std::string> named = {};
-};
-
-// What stays the same, by name. A binary takes the ones that it needs.
-using Fixed = std::map<std::string, int64_t>;
 
 class Launch {
  public:
-  // `header` describes the binary whose image this is.
-  Launch(Device& device, const Field& header, std::string_view image, const Signature& signature,
-         const Fixed& fixed);
+  Launch(const Field& field, const Field& program, const LoadedBinary& binary, const Scope& scope);
 
-  // An empty grid launches nothing.
-  void operator()(const Arguments& arguments, const Grid& grid, Stream stream) const;
+  bool uses_queue() const { return !queue_buffers_.empty(); }
+  bool uses_count(size_t number) const;
 
-  // The threads of a GPU block along x, and the dynamic shared memory that the code declares.
-  int64_t block_width() const { return block_width_; }
-  int64_t shared_bytes() const { return shared_bytes_; }
+  // `variables` has kSlots, of which this fills the buffers'. Only a launch that uses the queue reads `own`.
+  void operator()(const Argument* arguments, int64_t* variables, QueueMemory* own, Stream stream) const;
 
  private:
-  struct Opening {
-    size_t parameter, argument;
+  struct QueueBuffer {
+    size_t number;
+    std::optional<Amount> bytes;  // none for a Count
   };
 
-  std::unique_ptr<Function> function_;
-  std::vector<Argument> prepared_;
-  std::vector<Opening> openings_;
-  int64_t block_width_, shared_bytes_;
-};
+  struct Computed {
+    size_t parameter;
+    Expression value;
+  };
 
-// An export's binaries, in the form that the device takes.
-class Code {
- public:
-  Code(Device& device, const Field& fields, bool takes_ptx)
-      : device_(device),
-        headers_(fields["code"]),
-        images_(fields[takes_ptx ? "ptx" : "images"]),
-        takes_ptx_(takes_ptx) {}
+  void bind_by_name(const Field& field, const Field& program, const Scope& scope,
+                    const Expression::Names& numbers);
 
-  bool has(const std::string& name) const { return headers_.has(name); }
-  Launch bind(const std::string& name, const Signature& signature, const Fixed& fixed) const;
-
- private:
-  Device& device_;
-  Field headers_, images_;
-  bool takes_ptx_;
+  const LoadedBinary* binary_;
+  Expression when_, traffic_;
+  Amount blocks_, tiles_, shared_bytes_;
+  std::vector<size_t> passes_;      // the places, in the call, of the binary's first arguments
+  std::vector<Argument> constant_;  // one for each of the others
+  std::vector<Computed> computed_;  // those among them that a call decides
+  std::vector<QueueBuffer> queue_buffers_;
 };
 
 }  // namespace sdtvm

@@ -57,7 +57,10 @@ Field Field::operator[](size_t index) const {
   return inner(value_->at(index), text("[", index, "]"));
 }
 
-bool Field::has(const std::string& key) const { return value_->contains(key) && !value_->at(key).is_null(); }
+bool Field::has(const std::string& key) const {
+  if (!value_->is_object()) throw malformed("is not an object");
+  return value_->contains(key) && !value_->at(key).is_null();
+}
 
 std::vector<Field> Field::items() const {
   if (!value_->is_array()) throw malformed("is not a list");
@@ -73,12 +76,9 @@ std::vector<std::pair<std::string, Field>> Field::members() const {
   return members;
 }
 
-bool Field::is_null() const { return value_->is_null(); }
+bool Field::is_string() const { return value_->is_string(); }
 
-bool Field::boolean() const {
-  if (!value_->is_boolean()) throw malformed("is not true or false");
-  return value_->get<bool>();
-}
+bool Field::is_list() const { return value_->is_array(); }
 
 int64_t Field::integer(int64_t least, int64_t most) const {
   bool fits =
@@ -99,8 +99,7 @@ Array Field::array() const {
   int64_t offset = entry["offset"].integer(0, arrays_.size());
   int64_t bytes = entry["bytes"].integer(0, arrays_.size() - offset);
   bool is_record = dtype.value_->is_array();
-  Array array{arrays_.substr(offset, bytes), is_record ? "" : dtype.string(),
-              entry["shape"][0].integer(0, INT64_MAX)};
+  Array array{arrays_.substr(offset, bytes), is_record ? "" : dtype.string()};
 
   double elements = 1;  // exact for any array that a file can hold, and it cannot overflow
   for (const Field& extent : entry["shape"].items()) elements *= extent.integer(0, INT64_MAX);
@@ -110,16 +109,8 @@ Array Field::array() const {
   return array;
 }
 
-Array Field::indices() const {
-  Array indices = array();
-  if (indices.dtype != "<i4" || static_cast<int64_t>(indices.bytes.size() / 4) != indices.length) {
-    throw malformed("is not a vector of int32");
-  }
-  return indices;
-}
-
 std::vector<double> Field::numbers() const {
-  auto [bytes, dtype, length] = array();
+  auto [bytes, dtype] = array();
   if (dtype == "|i1") return widened<int8_t>(bytes);
   if (dtype == "|u1") return widened<uint8_t>(bytes);
   if (dtype == "<i2") return widened<int16_t>(bytes);

@@ -20,7 +20,6 @@ constexpr int64_t kMaxIndex = INT32_MAX;
 struct Array {
   std::string_view bytes;
   std::string dtype;  // as in NumPy's .npy, and empty for records
-  int64_t length;     // along the first axis
 };
 
 class Field {
@@ -35,13 +34,11 @@ class Field {
   std::vector<Field> items() const;
   std::vector<std::pair<std::string, Field>> members() const;
 
-  bool is_null() const;
-  bool boolean() const;
+  bool is_string() const;
+  bool is_list() const;
   int64_t integer(int64_t least = 0, int64_t most = kMaxIndex) const;
   std::string string() const;
   Array array() const;
-  // An array of int32 with one axis.
-  Array indices() const;
   // An array of any plain dtype, converted.
   std::vector<double> numbers() const;
   // An object, as text.

@@ -27,9 +27,6 @@ class Uploads {
     return copy({reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int32_t)});
   }
 
-  // 0 for null.
-  Address add_optional(const Field& indices) { return indices.is_null() ? 0 : add(indices.indices()); }
-
  private:
   Address copy(std::string_view bytes) {
     held_.push_back(device_.allocate(bytes.size()));
@@ -42,16 +39,15 @@ class Uploads {
   std::vector<Memory> held_;
 };
 
-// Scratch memory, apart for each queue so that concurrent calls are safe.
-class Scratch {
+// The Scratch and Count buffers of one queue, by their numbers. Use it while holding `launching`.
+class QueueMemory {
  public:
-  explicit Scratch(Device& device) : device_(device) {}
+  explicit QueueMemory(Device& device) : device_(device) {}
 
-  // At least `bytes` for this queue and this use alone, or 0 for none. They are zero when first handed out.
-  Address address(const Queue& queue, size_t use, int64_t bytes) {
+  // At least `bytes`, or 0 for none. They are zero when first handed out.
+  Address scratch(size_t number, int64_t bytes) {
     if (bytes == 0) return 0;
-    std::lock_guard lock(mutex_);
-    Stretch& current = current_[{queue.key(), use}];
+    Stretch& current = current_[number];
     if (current.bytes < bytes) {
       // Queued launches may still use the old one. Doubling keeps all that is outgrown under the newest size.
       bytes = std::max(bytes, 2 * current.bytes);
@@ -63,6 +59,15 @@ class Scratch {
     return current.address;
   }
 
+  const int64_t* count(size_t number) {
+    Memory& memory = counts_[number];
+    if (!memory) memory = device_.allocate_for_host(sizeof(int64_t));
+    return static_cast<const int64_t*>(memory.get());
+  }
+
+  std::mutex launching;  // or another thread's launches could come between a call's, and share their memory
+  std::mutex counting;   // taken first, and held until the host has read the count
+
  private:
   struct Stretch {
     Address address = 0;
@@ -70,9 +75,25 @@ class Scratch {
   };
 
   Device& device_;
-  std::mutex mutex_;
-  std::map<std::pair<Queue::Key, size_t>, Stretch> current_;
+  std::map<size_t, Stretch> current_;
+  std::map<size_t, Memory> counts_;
   std::vector<Memory> held_;
+};
+
+// Memory is apart for each queue, so that concurrent calls are safe.
+class Queues {
+ public:
+  explicit Queues(Device& device) : device_(device) {}
+
+  QueueMemory& memory(const Queue& queue) {
+    std::lock_guard lock(mutex_);
+    return memory_.try_emplace(queue.key(), device_).first->second;
+  }
+
+ private:
+  Device& device_;
+  std::mutex mutex_;
+  std::map<Queue::Key, QueueMemory> memory_;
 };
 
 }  // namespace sdtvm

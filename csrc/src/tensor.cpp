@@ -104,13 +104,22 @@ Tensor::Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel
   }
 }
 
-Tensor entry_vector(const char* role, const DLTensor* given, int64_t entries, const sdtvm_info& kernel) {
-  Tensor vector(role, given, kernel);
-  if (Shape expected{&entries, 1}; !(vector.shape == expected)) {
-    throw ArgumentError(kernel.name, " expects ", role, " of shape ", expected, ", got ", vector.shape,
-                        "; pass one element for each stored entry");
+std::pair<int64_t, int64_t> broadcast_strides(const Tensor& operand, const Shape& result) {
+  const Shape& shape = operand.shape;
+  bool runs_down = result.rank == 1 || std::strncmp(operand.role, "row_", 4) == 0;
+  int64_t height = result.rank > 0 ? result[0] : 1, width = result.rank > 1 ? result[1] : 1;
+  int64_t rows = 1, columns = 1;
+  if (shape.rank == 1) (runs_down ? rows : columns) = shape[0];
+  if (shape.rank == 2) rows = shape[0], columns = shape[1];
+  bool has_rank = shape.rank <= std::min(result.rank, 2);
+  if (has_rank && (rows == 1 || rows == height) && (columns == 1 || columns == width)) {
+    return {rows > 1 ? columns : 0, columns > 1};
   }
-  return vector;
+  std::string remedy =
+      runs_down ? text("one number for each row, of shape (", height, ",)")
+                : text("shape (", width, ",) for one number a column, or (", height, ", 1) for one a row");
+  throw ArgumentError(operand.role, " of shape ", shape, " does not broadcast to the result's ", result,
+                      "; pass ", remedy);
 }
 
 void require_apart(const Tensor& out, const Tensor& input) {

@@ -28,6 +28,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
 // A tensor that a kernel can use in place.
 struct Tensor {
+  Tensor() = default;
   // `role` names it in refusals.
   Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel);
 
@@ -37,8 +38,9 @@ struct Tensor {
   int64_t bytes;
 };
 
-// A tensor with one element for each of a matrix's entries.
-Tensor entry_vector(const char* role, const DLTensor* given, int64_t entries, const sdtvm_info& kernel);
+// The steps, in elements, from row to row and from column to column. A vector lies along the columns, as in
+// NumPy, unless its name begins with "row_" or the result is a vector too.
+std::pair<int64_t, int64_t> broadcast_strides(const Tensor& operand, const Shape& result);
 
 void require_apart(const Tensor& out, const Tensor& input);
 

@@ -14,6 +14,25 @@
 #define WORKS(call) EXPECT(SDTVM_OK, call)
 #define REFUSED(call) EXPECT(SDTVM_ERROR_ARGUMENT, call)
 
+/* From the sanitizers' allocator_interface.h, which not every compiler installs. */
+int __sanitizer_install_malloc_and_free_hooks(void (*)(const volatile void*, size_t),
+                                              void (*)(const volatile void*));
+
+static __thread int allocations;
+static void on_malloc(const volatile void* memory, size_t bytes) { (void)memory, (void)bytes, ++allocations; }
+static void on_free(const volatile void* memory) { (void)memory; }
+
+/* Early calls may allocate scratch memory, or start the pool's threads. */
+#define WORKS_WITHOUT_HEAP(call)                                            \
+  for (int tries = 0; tries == 0 || (allocations && tries < 20); ++tries) { \
+    allocations = 0;                                                        \
+    WORKS(call);                                                            \
+  }                                                                         \
+  EXPECT(0, allocations)
+
+/* Any handle names a stream of the fake driver. */
+#define STREAM ((void*)16)
+
 /* A vector if `width` is negative. The fake driver's memory is the host's too. */
 static DLTensor zeros(const sdtvm_info* info, int64_t length, int64_t width) {
   DLTensor tensor = {0};
@@ -86,7 +105,7 @@ static const DLTensor* flawed(DLTensor tensor, int flaw) {
 static void update(sdtvm_kernel* kernel) {
   const sdtvm_info* info = sdtvm_describe(kernel);
   DLTensor values = zeros(info, info->nnz, -1);
-  WORKS(sdtvm_update_values(kernel, &values, NULL));
+  WORKS_WITHOUT_HEAP(sdtvm_update_values(kernel, &values, STREAM));
   for (int flaw = 0; flaw < FLAWS; ++flaw) REFUSED(sdtvm_update_values(kernel, flawed(values, flaw), NULL));
   release(values);
 }
@@ -97,7 +116,7 @@ static void multiply(sdtvm_kernel* kernel, int64_t width) {
   DLTensor X = zeros(info, info->cols, width), Y = zeros(info, info->rows, width),
            bias = zeros(info, width, -1);
   sdtvm_operand operand = {"bias", &bias}, nameless = {NULL, &bias};
-  WORKS(sdtvm_multiply(kernel, &X, &Y, 2, 1, &operand, 1, NULL));
+  WORKS_WITHOUT_HEAP(sdtvm_multiply(kernel, &X, &Y, 2, 1, &operand, 1, STREAM));
   REFUSED(sdtvm_multiply(kernel, &X, &Y, 1, 0, NULL, 1, NULL));
   REFUSED(sdtvm_multiply(kernel, &X, &Y, 1, 0, &nameless, 1, NULL));
   REFUSED(sdtvm_sddmm(kernel, &X, &X, &Y, 1, 0, NULL));
@@ -124,7 +143,7 @@ static void call_row_wise(sdtvm_kernel* kernel) {
 static void call_sddmm(sdtvm_kernel* kernel) {
   const sdtvm_info* info = sdtvm_describe(kernel);
   DLTensor U = zeros(info, info->rows, 8), V = zeros(info, info->cols, 8), e = zeros(info, info->nnz, -1);
-  WORKS(sdtvm_sddmm(kernel, &U, &V, &e, 2, 1, NULL));
+  WORKS_WITHOUT_HEAP(sdtvm_sddmm(kernel, &U, &V, &e, 2, 1, STREAM));
   for (int flaw = 0; flaw < FLAWS; ++flaw) {
     REFUSED(sdtvm_sddmm(kernel, flawed(U, flaw), &V, &e, 1, 0, NULL));
     REFUSED(sdtvm_sddmm(kernel, &U, flawed(V, flaw), &e, 1, 0, NULL));
@@ -142,7 +161,7 @@ static void call_spgemm(sdtvm_kernel* kernel) {
   REFUSED(sdtvm_spgemm_values(kernel, NULL, NULL));
   REFUSED(sdtvm_spgemm_update_values(kernel, NULL, NULL, NULL));
   WORKS(sdtvm_spgemm(kernel, &product, NULL));
-  WORKS(sdtvm_spgemm_values(kernel, product, NULL));
+  WORKS_WITHOUT_HEAP(sdtvm_spgemm_values(kernel, product, STREAM));
   sdtvm_free(kernel);
   sdtvm_csr_free(product);
 }
@@ -167,7 +186,9 @@ static void call_with_nothing(void) {
 
 int main(void) {
   char verb[8], path[4096];
+  __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);
   call_with_nothing();
+  EXPECT(1, allocations > 0); /* a refusal's message does allocate, so the hook is seen to work */
   while (scanf("%7s %4095[^\n]", verb, path) == 2) {
     sdtvm_kernel* kernel;
     sdtvm_status status = sdtvm_load(path, SDTVM_DEFAULT_DEVICE, &kernel);

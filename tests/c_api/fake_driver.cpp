@@ -34,6 +34,7 @@ int fake_major = 9, fake_minor = 0, fake_shared_bytes = 227 << 10;
 uint64_t fake_capture = 0;  // if not 0, the capture that every stream but the default one is in
 uint64_t fake_generation = 0;  // a handle names another stream in each
 int fake_is_busy = 0;          // whether work that was queued is still running
+int fake_stream_queries = 0;
 int (*fake_on_load)(const void* image) = nullptr;
 int (*fake_on_launch)(int module, const unsigned* extents, void* stream, void** arguments) = nullptr;
 
@@ -104,6 +105,7 @@ int cuStreamDestroy_v2(void* stream) { return release(stream); }
 int cuStreamSynchronize(void*) { return may_allocate(); }
 
 int cuStreamGetCaptureInfo_v2(void*, int* status, uint64_t* capture, void*, void*, void*) {
+  ++fake_stream_queries;
   return *status = fake_capture != 0, *capture = fake_capture, in_context();
 }
 

@@ -21,11 +21,13 @@ _LAUNCH_FAILED = 719
 class Launched(NamedTuple):
     binary: Binary
     stream: int
+    grid: tuple[int, int]
+    shared_bytes: int
     arguments: dict[str, float]
 
 
 class FakeGpu(EmulatedGpu):
-    """It also serves `sdtvm.load`."""
+    """It also serves `sdtvm.load`, and lists the launches of both."""
 
     runs, limits, capability = Gpu.runs, HOPPER, (9, 0)
 
@@ -33,7 +35,7 @@ class FakeGpu(EmulatedGpu):
         super().__init__()
         self._driver = ctypes.CDLL(str(folder / SONAME))
         self.library = ctypes.CDLL(str(folder / "libsdtvm_on_fake.so"))
-        self.launches, self._binaries = [], []
+        self.launches, self.loaded, self._binaries = [], [], []
         self._hooks = {
             "on_load": CFUNCTYPE(c_int, c_void_p)(self._find),
             "on_launch": CFUNCTYPE(c_int, c_int, POINTER(c_uint), c_void_p, POINTER(c_void_p))(self._launch),
@@ -57,16 +59,30 @@ class FakeGpu(EmulatedGpu):
         c_uint64.in_dll(self._driver, "fake_generation").value += 1
         c_int.in_dll(self._driver, "fake_is_busy").value = are_busy
 
+    @property
+    def stream_queries(self):
+        return c_int.in_dll(self._driver, "fake_stream_queries").value
+
+    def bind(self, binary, arguments, grid, stream, shared_bytes=0, traffic=0):
+        emulate = super().bind(binary, arguments, grid, 0, shared_bytes)
+
+        def launch(*leading):
+            passed = dict(zip(dict(binary.parameters), leading, strict=False))
+            self.launches.append(Launched(binary, stream, tuple(grid), shared_bytes, passed | arguments))
+            emulate(*leading)
+
+        return launch
+
     def learn(self, path):
         """The emulator needs the source of each image that the library may load."""
-        manifest = container.read(path).manifest
-        for side in manifest.get("sides", [manifest]):
+        for side in container.read(path).manifest["sides"]:
             for name, image in (*side["images"].items(), *side["ptx"].items()):
                 self._binaries.append(Binary.of(side["code"][name], image.tobytes()))
 
     def _find(self, image):
         for number, binary in enumerate(self._binaries):
             if _starts_with(image, binary.image):
+                self.loaded.append(binary.symbol)
                 return number
         return len(self._binaries)
 
@@ -78,8 +94,7 @@ class FakeGpu(EmulatedGpu):
                 name: struct.unpack(code, ctypes.string_at(pointers[place], struct.calcsize(code)))[0]
                 for place, (name, code) in enumerate(binary.parameters)
             }
-            self.launches.append(Launched(binary, stream or 0, arguments))
-            self.bind(binary, arguments, (blocks, tiles), 0, shared_bytes)()
+            self.bind(binary, arguments, (blocks, tiles), stream or 0, shared_bytes)()
         except Exception:
             traceback.print_exc()
             return _LAUNCH_FAILED

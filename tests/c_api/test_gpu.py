@@ -1,14 +1,16 @@
 """Streams, graphs and the choice of code: on the fake driver, and on a real GPU."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import sdtvm
 from sdtvm.export import container
-from sdtvm.testing.awkward import even, mixed
-from sdtvm.testing.awkward_pairs import uneven_pair
+from sdtvm.programs.spgemm_packing import TILE_ROWS
+from sdtvm.testing.awkward import even, mixed, shuffled, with_lengths
+from sdtvm.testing.awkward_pairs import square, uneven_pair
 from tests.c_api.binding import CPU, Failure
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand
@@ -27,6 +29,20 @@ BUSY_CYCLES = 2_000_000_000  # a second
 
 def blank(place, *shape):
     return place.put(np.full(shape, np.nan, np.float32))
+
+
+def launches_of(gpu, call, *arguments, **named):
+    """Each loader has memory of its own, so an address is known only as the first argument that has it."""
+    gpu.launches.clear()
+    call(*arguments, **named)
+    assert gpu.launches
+    addresses, described = {0: None}, []
+    for launch in gpu.launches:
+        numbers = dict(launch.arguments)
+        for name in (name for name, code in launch.binary.parameters if code == "Q"):
+            numbers[name] = addresses.setdefault(numbers[name], name)
+        described.append((launch.binary.image, launch.grid, launch.shared_bytes, numbers))
+    return described
 
 
 @pytest.fixture
@@ -89,6 +105,64 @@ def test_which_gpu_takes_which_code(place, load, path, arch, gpu, outcome):
     else:
         load(path).multiply(place.put(operand(even(), None)), blank(place, even().shape[0]))
         assert place.device.launches[0].binary.image.startswith(outcome)
+
+
+@on_fake
+def test_a_dense_result_is_launched_as_python_launches_it(place, both):
+    gpu, (kernel, python) = place.device, both("spmm", A, k=8, plan=three_parts(), epilogue="bias")
+    for width in (8, 3, 44):
+        X, old, bias = operand(A, width), operand(A.T, width), np.ones(width, np.float32)
+        x, out, placed = place.put(X), place.put(old), place.put(bias)
+        expected = launches_of(gpu, python, X, out=old, alpha=0.5, beta=2, bias=bias)
+        assert launches_of(gpu, kernel.multiply, x, out, 0.5, 2, bias=placed) == expected
+    expected = launches_of(gpu, python.update_values, A.data)
+    assert launches_of(gpu, kernel.update_values, place.put(A.data)) == expected
+
+
+@on_fake
+def test_sddmm_is_launched_as_python_launches_it(place, both):
+    gpu, (kernel, python), U = place.device, both("sddmm", A, k=8, plan=three_parts()), operand(A.T, 8)
+    tensors = place.put(U), place.put(X), blank(place, A.nnz)
+    assert launches_of(gpu, kernel.sddmm, *tensors) == launches_of(gpu, python, U, X)
+
+
+@on_fake
+@pytest.mark.parametrize("strategy", ["mixed_bins", "product_map"])
+def test_a_sparse_product_is_launched_as_python_launches_it(place, both, strategy):
+    gpu, left = place.device, shuffled(square())
+    kernel, python = both("spgemm", left, plan=small_plan(strategy))
+    assert launches_of(gpu, kernel.spgemm) == launches_of(gpu, python)
+    expected = launches_of(gpu, python.update_values, left.data)
+    assert launches_of(gpu, kernel.update_values, place.put(left.data)) == expected
+
+
+@on_fake
+def test_a_binary_that_several_launches_name_is_loaded_once(place, both):
+    both("spgemm", square(), plan=small_plan())
+    assert "sdtvm_merge_values" in place.device.loaded
+    assert len(set(place.device.loaded)) == len(place.device.loaded)
+
+
+@on_fake
+def test_only_a_call_with_scratch_memory_asks_about_its_stream(place, kernel):
+    before = place.device.stream_queries
+    kernel.update_values(place.put(A.data), stream=16)
+    assert place.device.stream_queries == before
+    kernel.multiply(place.put(X), blank(place, A.shape[0], 8), stream=16)
+    assert place.device.stream_queries == before + 1
+
+
+@on_fake
+def test_threads_on_one_stream_count_in_turn(place, both):
+    tall = with_lengths([1] + [0] * TILE_ROWS + [2, 3], 12)
+    kernel, _ = both("spgemm", tall, B=square(), plan=small_plan())
+    with ThreadPoolExecutor(3) as threads:
+        sizes = set(threads.map(lambda _: kernel.spgemm(stream=16).nnz, range(6)))
+    assert sizes == {product_of(tall, square()).nnz}
+    scans = [own.arguments for own in place.device.launches if "tile_sums" in own.arguments]
+    owners = [arguments["c_indptr"] for arguments in scans]
+    assert owners[::2] == owners[1::2]
+    assert len(owners) == 12
 
 
 @on_fake

@@ -9,9 +9,10 @@ import pytest
 
 import sdtvm
 from sdtvm.export import container
-from sdtvm.testing.awkward import even
+from sdtvm.testing.awkward import AWKWARD, even
 from sdtvm.testing.awkward_pairs import uneven_pair
 from tests.c_api.binding import CUDA, Failure, Kernel, extents
+from tests.stored.samples import EXPORTED, FOLDERS, unpacked
 from tests.support.backends import has_gpu
 from tests.support.product_plans import small_plan
 from tests.support.products import product_of
@@ -133,7 +134,7 @@ def test_a_file_is_refused_in_pythons_words(backend, library, path):
     backend.build("spmv", even()).export(path)
     good, folder = path.read_bytes(), path.parent
     contents = [b"", b"%%MatrixMarket", good[:20], good[:-1], good + b"\0", good[:-1] + b"\1"]
-    contents += [good[:8] + bytes([version]) + good[9:] for version in (0, 2)]
+    contents += [good[:8] + bytes([version]) + good[9:] for version in (0, container.FORMAT + 1)]
     for number, content in enumerate(contents):
         (folder / str(number)).write_bytes(content)
     container.write(folder / "new", {"kind": "new"})
@@ -143,6 +144,39 @@ def test_a_file_is_refused_in_pythons_words(backend, library, path):
             sdtvm.load(bad)
         with refused("FILE: " + re.sub(r"(?<=\d),(?=\d)", "", str(error.value))):
             Kernel.load(library, bad)
+
+
+def test_an_old_format_is_refused_with_the_command_that_converts_it(backend, library, tmp_path):
+    for name in EXPORTED:
+        with refused("FILE: ...has format 1...`sdtvm convert OLD NEW`"):
+            Kernel.load(library, unpacked(FOLDERS[0], backend, name, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("blocks", "sign"),
+    [
+        (["ceil_div", 1, ["+", "k", -1]], "divides by a number that is not positive"),
+        (["%", 1, ["+", "k", -1]], "divides by a number that is not positive"),
+        (["*", "k", -1], "out of range"),
+        (["*", ["*", "k", 2**62], 4], "out of range"),  # which would wrap round to 0
+        (["+", ["+", ["*", "k", 2**63 - 1], 2**63 - 1], 2], "out of range"),
+    ],
+)
+def test_a_grid_that_only_a_call_shows_to_be_impossible(load, rewritten, zeros, blocks, sign):
+    def change(side):
+        for launch in side["program"]["entries"]["run"]["launches"]:
+            launch["grid"][0] = blocks
+
+    with refused(f"FILE: the export is damaged...{sign}"):
+        load(rewritten(change)).multiply(zeros(97), zeros(150))
+
+
+def test_a_width_past_what_kernels_count(both, zeros):
+    kernel, _ = both("spmm", AWKWARD["nothing at all"](), k=4, strategy="row_split")
+    empty = zeros(0, 1)
+    empty.shape[1] = 2**30 + 1
+    with refused("ARGUMENT: 1073741825 columns are too many for one call"):
+        kernel.multiply(empty, empty)
 
 
 def test_a_cpu_that_cannot_run_it(load, rewritten):

@@ -1,7 +1,6 @@
 """The library's results, beside those of `sdtvm.load` on the same file."""
 
 import os
-import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +14,6 @@ from sdtvm.programs.spgemm_packing import TILE_ROWS
 from sdtvm.testing.awkward import AWKWARD, even, mixed, shuffled, whole_numbers, with_lengths
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_rows, with_values
 from tests.c_api.binding import CPU, CUDA, Kind, dtype_of
-from tests.stored.samples import FOLDERS, unpacked
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand
 from tests.support.plans import STRATEGIES, samples, three_parts
@@ -62,15 +60,6 @@ def assert_sparse_products_alike(place, kernel, python):
     kernel.spgemm_values(C)
     assert_is_product(place, C, expected)
     return C
-
-
-@on_hardware
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_exports_of_every_format_so_far(backend, place, load, folder, tmp_path):
-    mean, product = (unpacked(folder, backend, name, tmp_path) for name in ("mean", "spgemm"))
-    assert_multiplies_alike(place, load(mean), sdtvm.load(mean), 8, bias=reals(8))
-    assert_sparse_products_alike(place, load(product), sdtvm.load(product))
 
 
 def test_a_kernel_of_three_parts_at_every_width_and_alignment(place, both):
@@ -222,7 +211,8 @@ def test_a_product_whose_shared_rows_take_several_launches(backend, place, both)
     skip_unless_gpu(backend)
     A, B = with_lengths([60] * 30, 97), with_lengths([40] * 97, 2000)
     kernel, python = both("spgemm", A, B=B, plan=small_plan(share_products=100), memory_limit=4000)
-    assert any(len(bins.cuts) > 2 and bins.workspace_words for bins in python._executable._bins.values())
+    phases = (python._program.entries[name].launches for name in ("columns", "values"))
+    assert any(len(slices) > 1 and slices[0].arguments["workspace"] for slices in phases)
     assert_sparse_products_alike(place, kernel, python)
 
 
@@ -232,7 +222,7 @@ def test_a_mapped_product_with_a_run_longer_than_a_tile(backend, place, both, mo
     run = MAP_THREADS * STEPS + 1
     A, B = with_rows([range(run), [0]], run), with_rows([[0, 1]] + [[0]] * (run - 1), 2)
     kernel, python = both("spgemm", A, B=B, plan=small_plan("product_map"))
-    assert python._executable._pieces_bytes
+    assert "map_workspace" in python._program.buffers
     assert_sparse_products_alike(place, kernel, python)
 
 
@@ -250,6 +240,15 @@ def test_threads_share_a_kernel(place, both):
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, (8, 8, 5, 44)))
+
+
+@on_hardware
+def test_threads_share_a_sparse_product(place, both):
+    A, B = uneven_pair()
+    kernel, _ = both("spgemm", A, B=B, plan=small_plan())
+    with ThreadPoolExecutor(4) as threads:
+        for C in list(threads.map(lambda _: kernel.spgemm(), range(40))):
+            assert_is_product(place, C, product_of(A, B))
 
 
 @pytest.mark.parametrize("backend", ["cpu"], indirect=True)

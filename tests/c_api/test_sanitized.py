@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.export import container
+from sdtvm.runtime.expression import names_in
 from sdtvm.testing.awkward import mixed, shuffled
 from sdtvm.testing.awkward_pairs import square
 from tests.c_api.binding import Status
@@ -27,8 +29,8 @@ KINDS = ("spmm", "sddmm", "spgemm")
 DELETED = object()
 # The library reads none of these, or does without them.
 UNREAD = re.compile(
-    r"\$array|\.ptx|linear|\.plan\.(?!schedule$|schedule\.(vector|column_lanes|repeats))|code\.\w+\.(kind|source|log)"
-    r"|pattern\.(shape|order)|is_mapped|\.dtype\.\d|needs\.(features|shared_bytes)|row_(order|lengths)$|entry_order"
+    r"\$array|\.ptx|is_linear|is_workspace|\.plan\.|code\.\w+\.(kind|source|log)|entry_orders|\.dtype\.\d"
+    r"|needs\.(features|shared_bytes)"
 )
 
 
@@ -76,11 +78,22 @@ def opened(content):
     return json.loads(content[32:end]), content[end + -end % 64 :]
 
 
+def first_side(content):
+    """As `opened`, but without the transpose and what the library never reads, which only slow a test."""
+    manifest, arrays = opened(content)
+    del manifest["sides"][1:]
+    (side,) = manifest["sides"]
+    side["program"]["entries"].pop("run_with_values", None)
+    for header in side["code"].values():
+        header.update(source="", log="")
+    return manifest, arrays
+
+
 def sealed(text, arrays=b"", text_bytes=None):
     """A file with a valid checksum."""
     body = text + bytes(-(32 + len(text)) % 64) + arrays
     checked = struct.pack("<QQ", text_bytes or len(text), 32 + len(body)) + body
-    return b"sdtvm\r\n\x1a" + struct.pack("<II", 1, zlib.crc32(checked)) + checked
+    return b"sdtvm\r\n\x1a" + struct.pack("<II", container.FORMAT, zlib.crc32(checked)) + checked
 
 
 def fields(value, trail=()):
@@ -94,11 +107,28 @@ def fields(value, trail=()):
         ("features",),
         ("dtype",),
         ("sides",),
+        ("launches",),
     }:
         keys = keys[:1]
+    if trail[-1:] == ("buffers",):
+        keys = {value[name]["kind"]: name for name in reversed(keys)}.values()
     for key in keys:
         yield (*trail, key)
         yield from fields(value[key], (*trail, key))
+
+
+def untaken(side):
+    """The ways to the arguments and buffers that no binary takes."""
+    program, taken = side["program"], set()
+    given = {(table, name) for table in ("arguments", "buffers") for name in program[table]}
+    for entry, stored in program["entries"].items():
+        for number, launch in enumerate(stored["launches"]):
+            own, values = ("entries", entry, "launches", number), program["arguments"] | launch["arguments"]
+            given |= {(*own, "arguments", name) for name in launch["arguments"]}
+            for name, _ in side["code"][launch["binary"]]["parameters"][len(launch["passes"]) :]:
+                taken.add((*own, "arguments", name) if name in launch["arguments"] else ("arguments", name))
+                taken |= {("buffers", buffer) for buffer in names_in(values.get(name, name))}
+    return {("sides", 0, "program", *trail) for trail in given - taken}
 
 
 def changed(manifest, trail, value):
@@ -137,7 +167,7 @@ def test_manifests_that_are_no_manifests(ask):
         b"1e999",
         bytes(99),
     ]
-    texts += [b"[" * 10**6, b'{"kind": "spgemm", "plan": ' + b"[" * 10**5 + b"]" * 10**5 + b"}"]
+    texts += [b"[" * 10**6, b'{"kind": "spgemm", "sides": ' + b"[" * 10**5 + b"]" * 10**5 + b"}"]
     for text in texts:
         status, message = ask("load", sealed(text))
         assert (status, "is damaged: its manifest is malformed" in message) == (Status.FILE, True)
@@ -147,27 +177,79 @@ def test_manifests_that_are_no_manifests(ask):
 
 @pytest.mark.parametrize(("kind", "target"), [("spmm", "llvm"), ("spgemm", SM_90)])
 def test_each_field_missing_mistyped_or_out_of_range(ask, path, kind, target):
-    manifest, arrays = opened(exported(kind, target, path))
-    for side in manifest.get("sides", [manifest]):
-        for header in side["code"].values():
-            header["source"] = ""  # it is most of the text, and only slows the test
-    if "sides" in manifest:
-        del manifest["sides"][1:]
+    manifest, arrays = first_side(exported(kind, target, path))
     assert ask("load", sealed(json.dumps(manifest).encode(), arrays))[0] == Status.OK
+    spare = untaken(manifest["sides"][0])
     for trail in fields(manifest):
         name, old = ".".join(map(str, ("", *trail))), reduce(getitem, trail, manifest)
         values = [DELETED, 0.5] + [2**63, -(2**63) - 1] * (type(old) is int)
         values += [len(arrays) + 1, -1] * (trail[-1] in ("offset", "bytes"))
+        is_unread = UNREAD.search(name) or any(trail[: len(own)] == own for own in spare)
+        is_optional = isinstance(trail[-1], int) or old is None or ("arguments" in trail and old == trail[-1])
         for value in values:
             status, message = ask("load", sealed(changed(manifest, trail, value), arrays))
-            is_unread = UNREAD.search(name) or (kind == "spgemm" and name.startswith(".plan."))
-            may_load = is_unread or (value is DELETED and isinstance(trail[-1], int))
+            may_load = is_unread or (value is DELETED and is_optional)
             assert status == Status.FILE or (may_load and status == Status.OK), (name, value, message)
+
+
+def test_programs_that_make_no_sense(ask, path):
+    def nested(depth):
+        return reduce(lambda inner, _: ["+", inner, 0], range(depth), 1)
+
+    def doubled(leaf, depth):
+        return reduce(lambda inner, _: ["+", inner, inner], range(depth), leaf)
+
+    run, count = ("program", "entries", "run"), ("program", "entries", "count")
+    launch, signature = (*run, "launches", 0), (*run, "signature")
+    X, out = (*signature, "parameters", 0), (*signature, "parameters", 1)
+    operand = {"name": "bias", "role": "broadcast", "shapes": [], "advice": ""}
+    flaws = {
+        "spmm": [
+            ((*launch, "when"), "width", "when names width, which has no value"),
+            ((*launch, "when"), "lent_values", "when names lent_values, which has no value"),
+            ((*launch, "when"), ["-", 1, 1], "is not an operator"),
+            ((*launch, "when"), ["+", 1], "is not an operator and two operands"),
+            ((*launch, "when"), ["%", "k", ["*", 0, 5]], "divides by 0"),
+            ((*launch, "when"), ["ceil_div", -(2**63), -1], "divides by -1"),
+            ((*launch, "when"), nested(100), "nests too deeply"),
+            ((*launch, "grid", 0), ["*", 2**62, 4], "grid[0] is not from 0 to 2147483647"),
+            ((*launch, "shared_bytes"), -1, "shared_bytes is not from 0"),
+            ((*launch, "passes", 0), 7, "passes[0] is not an integer from 0 to 6"),
+            ((*launch, "passes"), [0] * 600, "passes more than its binary takes"),
+            ((*launch, "binary"), "absent", "code lacks absent"),
+            ((*launch, "arguments", "threads"), doubled("lent_values", 10), "names too many buffers"),
+            ((*run, "aligned"), [7], "aligned[0] is not an integer from 0 to 6"),
+            ((*run, "alignment"), 0, "alignment is not an integer from 1"),
+            ((*signature, "sizes"), list("abcdefghk"), "has more than 8 sizes"),
+            ((*signature, "sizes"), [], "names k, which is not a size"),
+            ((*signature, "parameters"), [operand] * 200, "has more than 512 arguments"),
+            ((*signature, "parameters", 4, "role"), "scalar", "takes bias, which no call gives"),
+            ((*X, "role"), "scalar", "does not take X as it should"),
+            ((*X, "shapes"), [], "an input without a shape"),
+            ((*X, "shapes"), [[1], [1, 1]], "has too few shapes for out"),
+            ((*out, "shapes"), [[1] * 9], "has more than 8 axes"),
+            (("program", "buffers", "values", "kind"), "ring", "is not a kind of buffer"),
+            (("program", "buffers", "values", "nbytes"), 4, "does not hold 4 bytes"),
+            (("code", "gather", "parameters"), [["count", "q"]] * 600, "has more than 512 parameters"),
+            (("code", "gather", "parameters", 1, 0), "absent", "takes absent, which has no value"),
+        ],
+        "spgemm": [
+            ((*count, "returns"), None, "returns nothing"),
+            ((*count, "returns"), "rooms", "is not a count that a launch takes"),
+            ((*count, "launches"), [], "is not a count that a launch takes"),
+            (("program", "buffers", "rooms", "nbytes"), "rooms", "nbytes names rooms, which has no value"),
+        ],
+    }
+    for kind, own in flaws.items():
+        manifest, arrays = first_side(exported(kind, "llvm", path))
+        for trail, value, sign in own:
+            status, message = ask("load", sealed(changed(manifest, ("sides", 0, *trail), value), arrays))
+            assert (status, sign in message) == (Status.FILE, True), (trail, message)
 
 
 def test_code_that_is_cut_short(ask, path):
     manifest, arrays = opened(exported("spgemm", "llvm", path))
-    image = manifest["images"]["scan"]
+    image = manifest["sides"][0]["images"]["scan"]
     for length in (0, 3, 64, 5000, image["bytes"] - 1):
-        text = changed(manifest, ("images", "scan"), image | {"bytes": length, "shape": [length]})
-        assert "manifest.images.scan is not whole code" in ask("load", sealed(text, arrays))[1]
+        text = changed(manifest, ("sides", 0, "images", "scan"), image | {"bytes": length, "shape": [length]})
+        assert "manifest.sides[0].images.scan is not whole code" in ask("load", sealed(text, arrays))[1]
