@@ -84,7 +84,7 @@ def usual_costs(target: Target) -> Iterator[Figure]:
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
-    """`f(X, out=Y)` less the bare launch of the same kernel, on a product too small to matter."""
+    """`f(X, out=Y)` beside a prepared launch of the same kernel from Python, on a product too small to matter."""
     f = sdtvm.build("spmm", eye_array(64, dtype=np.float32), target=target, k=32)
     for name in filter(find_spec, ("torch", "cupy") if target.is_gpu else ("numpy", "torch")):
         module = import_module(name)
@@ -102,7 +102,7 @@ def call_overhead(target: Target) -> Iterator[Figure]:
         # In turns, so that a busy moment of the machine cannot fall on one of them alone.
         rounds = [[timing.call_us(run, 200, target.is_gpu) for run in implementations] for _ in range(50)]
         whole, bare = map(min, zip(*rounds, strict=True))
-        yield f"Python call with out=, {name}", f"{whole - bare:.1f} us over a launch of {bare:.1f} us"
+        yield f"Python call with out=, {name}", f"{whole:.1f} us, where the launch alone takes {bare:.1f} us"
 
 
 def feature_time() -> Iterator[Figure]:

@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sdtvm.errors import MALFORMED, Error, InputError
+from sdtvm.errors import MALFORMED, Error
 from sdtvm.export import container, format_1, schema
-from sdtvm.export.manifest import FORM, KINDS
+from sdtvm.export.manifest import FORM
 
 
 def read_export(path: Path) -> container.Manifest:
     """Its manifest, of a form that has been checked."""
     with blaming(path):
         version, manifest = container.read(path)
-        if manifest["kind"] not in KINDS:
-            raise InputError(f"{path} holds a kernel of the kind {manifest['kind']!r:.40}; upgrade sdtvm")
         manifest = format_1.migrate(manifest) if version == 1 else manifest
         schema.require(manifest, FORM)
         return manifest

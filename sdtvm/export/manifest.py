@@ -18,8 +18,6 @@ from sdtvm.runtime.expression import OPERATORS
 from sdtvm.runtime.program import Buffer, Entry, Launch, Program
 from sdtvm.runtime.signature import Parameter, Signature
 
-KINDS = ("row_wise", "sddmm", "spgemm")
-
 _BUFFERS = {kind.__name__.lower(): kind for kind in get_args(Buffer)}
 
 
@@ -71,7 +69,7 @@ _SIDE = schema.COMPILED | {
     "values": Named(np.ndarray),
     "entry_orders": Named(Nullable(schema.ENTRY_ORDER)),
 }
-FORM = {"sides": [_SIDE]}
+FORM = {"kind": str, "sides": [_SIDE]}
 
 
 def side_manifest(

@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-from sdtvm.errors import DeviceError
+from sdtvm.errors import DeviceError, InputError
 from sdtvm.errors.arguments import as_path
 from sdtvm.errors.shortage import on_host
 from sdtvm.export.container import Manifest
@@ -29,6 +29,8 @@ def load(path: str | os.PathLike[str], *, device: Any = None) -> Any:
     The file holds native code, so load it only from a source that you trust.
     """
     manifest = read_export(file := as_path("path", path))
+    if manifest["kind"] not in FACES:
+        raise InputError(f"{file} holds a kernel of the kind {manifest['kind']!r:.40}; upgrade sdtvm")
     try:
         with blaming(file):
             return FACES[manifest["kind"]](*(_side(fields, device) for fields in manifest["sides"]))

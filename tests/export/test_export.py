@@ -291,7 +291,10 @@ def test_and_a_cpu_without_its_instructions(monkeypatch, tmp_path, path):
 
 @pytest.mark.parametrize(
     ("manifest", "message"),
-    [({"kind": "row_wise"}, "manifest is malformed"), ({"kind": "new"}, "of the kind 'new'; upgrade")],
+    [
+        ({"kind": "row_wise"}, "manifest is malformed"),
+        ({"kind": "new", "sides": []}, "of the kind 'new'; upgrade"),
+    ],
 )
 def test_a_manifest_that_it_cannot_use(path, manifest, message):
     container.write(path, manifest)
