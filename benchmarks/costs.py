@@ -84,7 +84,7 @@ def usual_costs(target: Target) -> Iterator[Figure]:
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
-    """`f(X, out=Y)` beside a prepared launch of the same kernel from Python, on a product too small to matter."""
+    """`f(X, out=Y)` beside a prepared launch from Python, on a product too small to matter."""
     f = sdtvm.build("spmm", eye_array(64, dtype=np.float32), target=target, k=32)
     for name in filter(find_spec, ("torch", "cupy") if target.is_gpu else ("numpy", "torch")):
         module = import_module(name)
