@@ -39,8 +39,8 @@ from tests.support.manual import PAGES, README, page
 from tests.support.processes import ROOT
 
 NOT_RUN = {
-    r"\brpc=": "it needs another machine; tests/measure/test_remote.py has one on loopback",
-    r"^sdtvm serve": "it listens on a fixed port and never ends; tests/measure/test_remote.py starts it",
+    r"\brpc=": "it needs another machine; tests/measure/rpc/ has one on loopback",
+    r"^sdtvm serve": "it listens on a fixed port and never ends; tests/measure/rpc/ starts it",
     r"^sdtvm collect": "it measures for an hour; tests/cli/test_commands.py has a short run",
     r"^sdtvm train": "it needs what `collect` wrote, or replaces the shipped weights; as for `collect`",
     r"^sdtvm adopt run/": "only a real model writes a winner; the page on strategies adopts a file",

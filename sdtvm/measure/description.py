@@ -52,21 +52,23 @@ class Description:
 
     def save(self, path: Path) -> None:
         task, reduction = self.task, self.task.operator.reduction
-        manifest = {name: getattr(task, name) for name in ("kind", "k", "device", "memory_limit")}
-        manifest |= {
+        manifest = {
+            **{name: getattr(task, name, None) for name in ("kind", "k", "device", "memory_limit", "mode")},
             "dtype": task.dtype.name,
             "target": str(task.target),
-            "mode": getattr(task, "mode", None),
+            "reduce": reduction and reduction.name,
+            "operand_names": task.operand_names,
+            "spec": asdict(self.spec),
+            "helpers": binaries_as_arrays(self.helpers),
+            "patterns": _patterns(task),
+            "samples": {name: _patterns(sample) for name, sample in self.samples.items()},
         }
-        manifest |= {"reduce": reduction and reduction.name, "operand_names": task.operand_names}
-        manifest |= {"spec": asdict(self.spec), "helpers": binaries_as_arrays(self.helpers)}
-        manifest |= {"own": _patterns(task), "samples": {n: _patterns(t) for n, t in self.samples.items()}}
         save_manifest(path, manifest)
 
     @staticmethod
     def load(path: Path) -> Description:
         stored = container.read(path).manifest
-        task = _task(stored, stored["own"])
+        task = _task(stored, stored["patterns"])
         samples = {name: _task(stored, patterns) for name, patterns in stored["samples"].items()}
         return Description(task, CheckSpec(**stored["spec"]), read_binaries(stored["helpers"]), samples)
 

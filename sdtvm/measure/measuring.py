@@ -1,4 +1,4 @@
-"""From plans to trials: compile them side by side, weed them, and hand them to the runner."""
+"""From plans to trials: compile them side by side, filter them, and hand them to the runner."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from sdtvm.planning.trials import Trial
 from sdtvm.runtime.binary import Binary
 from sdtvm.task import Task
 
-_GLANCE_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 Admission = Callable[[Plan, Sequence[Binary]], Job | None]
 
@@ -41,7 +41,7 @@ def measure(
             plan, future = pending.popleft()
             # On the CPU, compilers at work would disturb a timing.
             awaited = [future] if task.target.is_gpu else compiled
-            while not is_over() and wait(awaited, _GLANCE_SECONDS).not_done:
+            while not is_over() and wait(awaited, _POLL_SECONDS).not_done:
                 pass
             if is_over():
                 pending.clear()

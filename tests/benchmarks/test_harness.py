@@ -1,4 +1,4 @@
-"""Contests in several processes."""
+"""Comparisons in several processes."""
 
 import os
 import signal

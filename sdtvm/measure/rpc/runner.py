@@ -20,7 +20,7 @@ from sdtvm.measure.temporary import temporary_folder
 from sdtvm.planning.trials import Trial
 from sdtvm.task import Task
 
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _MOST_LOSSES = 16
 
 
@@ -84,7 +84,7 @@ class RpcRunner(Runner):
                     server, attempt = pool.take(), returned.pop()
                     busy[in_background(_measure, server, payload, attempt)] = server, attempt
                 elif busy:
-                    wait(busy, _GLANCE_SECONDS, FIRST_COMPLETED)
+                    wait(busy, _POLL_SECONDS, FIRST_COMPLETED)
                 else:
                     return
         finally:

@@ -28,7 +28,7 @@ from sdtvm.measure.temporary import temporary_folder
 
 log = logging.getLogger("sdtvm.serve")
 
-_TICK_SECONDS, _GLANCE_SECONDS = 1, 0.05
+_TICK_SECONDS, _POLL_SECONDS = 1, 0.05
 _LONGEST_PAUSE = 8  # seconds between attempts at a tracker that does not answer
 
 
@@ -100,8 +100,8 @@ def _serve_session(channel: Channel, host: str) -> None:
                 ended_by = _measure_for(channel, MeasuringProcess(Path(folder)))
         except TuningError as error:
             log.warning("%s", error)
-            excuse, ended_by = json.dumps({"error": str(error)}), ""
-            _relay(channel, lambda *_: excuse)
+            refusal, ended_by = json.dumps({"error": str(error)}), ""
+            _relay(channel, lambda *_: refusal)
         log.info("the session has %s", f"crashed ({ended_by})" if ended_by else "ended")
 
 
@@ -109,7 +109,7 @@ def _measure_for(channel: Channel, process: MeasuringProcess) -> str:
     """Until either end has gone. Returns the name of the signal that ended the process, if one did."""
     try:
         relay = in_background(_relay, channel, lambda *call: process.start_call(*call).result())
-        while not (relay.done() or channel.has_hung_up(_GLANCE_SECONDS)):
+        while not (relay.done() or channel.has_hung_up(_POLL_SECONDS)):
             pass
     finally:
         ended_by = process.stop()

@@ -31,7 +31,7 @@ Announce = Callable[..., None]
 
 STAGES = ("load", "lower", "compile", "pack", "check", "measure")
 
-_GLANCE_SECONDS = 0.02  # in which a process can fill some tens of megabytes
+_POLL_SECONDS = 0.02  # in which a process can fill some tens of megabytes
 _MOST_PROCESSES, _MOST_ANSWER_BYTES, _MOST_MESSAGE = 16, 1 << 20, 4000
 
 
@@ -103,7 +103,7 @@ class Sandbox:
             if time.monotonic() > deadline:
                 raise self._failure(f"it did not end in {seconds:.3g} s")
             self._require_within_limits()
-            if select.select([self._channel], [], [], _GLANCE_SECONDS)[0]:
+            if select.select([self._channel], [], [], _POLL_SECONDS)[0]:
                 self._pending += self._receive()
 
     def _receive(self) -> bytes:
