@@ -59,7 +59,7 @@ def test_numpy_operands_are_used_in_place(dtype, monkeypatch):
     f = sdtvm.build("spmm", A, target="llvm", k=8, dtype=dtype)
     X = operand(A, 8).astype(dtype)
     out = f(X)
-    monkeypatch.setattr(f, "_call_in_full", None)
+    monkeypatch.setattr(f._caller, "call", None)
     assert_same(f(X, out=out, beta=-1.0), np.zeros(out.shape), dtype)
 
 

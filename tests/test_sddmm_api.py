@@ -9,6 +9,7 @@ import sdtvm
 from sdtvm.compiler.jobs import compilations
 from sdtvm.measure.parts import Job
 from sdtvm.runtime.program import Constant
+from sdtvm.strategy import Settings, Tiling
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import even, mixed, shuffled, whole_numbers
 from tests.support.compare import assert_same, sampled
@@ -85,6 +86,12 @@ def test_misaligned_operands_give_the_same_bits(backend):
     kernel._executor.run("run", [v.address, e.address, 1.0, 0.0, u.address + 4], (32,))
     device.synchronize()
     assert device.download(e, np.float32).tobytes() == kernel(U, V).tobytes()
+
+
+def test_no_columns_give_empty_sums_whatever_the_tuned_width(backend):
+    plan = sdtvm.Plan("row_split", Settings(lanes=1), Tiling(32, vector=2))
+    out, kernel = np.full(A.nnz, 7, np.float32), backend.build("sddmm", A, k=1, plan=plan)
+    assert not kernel(*factors(A, 0), out=out).any()
 
 
 def test_rebind_and_export(h, tmp_path):

@@ -63,7 +63,9 @@ class PackedMatrix:
     def vector(self) -> Expression:
         """That of the variant which serves the call. As in `Variant.serving`."""
         vector = self.tiling.vector
-        fits = ("*", "is_aligned", ("==", ("%", "k", vector), 0)) if self.is_gpu else (">=", "k", vector)
+        fits: Expression = "+", (">=", "k", vector), ("==", "k", 0)
+        if self.is_gpu:
+            fits = "*", "is_aligned", ("==", ("%", "k", vector), 0)
         return "+", 1, ("*", fits, vector - 1)
 
     def program(

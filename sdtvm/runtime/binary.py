@@ -77,5 +77,5 @@ class Variant:
     @classmethod
     def serving(cls, width: int, aligned: bool, *, vector: int, tuned_width: int, is_gpu: bool) -> Variant:
         """The fastest variant for these operands. A GPU's vectors must be aligned; a CPU's need only fit."""
-        fits = aligned and width % vector == 0 if is_gpu else width >= vector
+        fits = aligned and width % vector == 0 if is_gpu else not 0 < width < vector
         return cls(width if width == tuned_width else None, vector if fits else 1)

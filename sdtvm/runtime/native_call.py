@@ -129,7 +129,7 @@ def _described(library: Library, kind: type) -> _Library:
     own.shape, own.requires_grad, own.is_neg = "shape", "requires_grad", "is_neg"
     own.device_type, own.device_id = (DLPACK_CPU, -1) if ordinal is None else (DLPACK_CUDA, ordinal)
     code = _DLPACK_BFLOAT if dtype.name == "bfloat16" else _DLPACK_FLOAT
-    own.dtype = int.from_bytes(np.array((code, 8 * dtype.itemsize, 1), "u1, u1, u2").tobytes(), "little")
+    own.dtype = code | 8 * dtype.itemsize << 8 | 1 << 16  # a DLDataType of one lane
     if ordinal is not None:
         own.stream = library.stream
     if library.note_written:
@@ -154,7 +154,7 @@ def _load() -> tuple[int, object] | None:
         return None
     try:
         module = native_module(Path(__file__).with_suffix(".ll"), "call_functions")
-    except Error:  # a GPU's kernel needs neither TVM's libraries nor a folder in which code may run
+    except (Error, OSError):  # a GPU's kernel needs neither TVM's libraries nor a folder where code may run
         return None
     module.call(table := (ctypes.c_size_t * 1)())
     return table[0], module

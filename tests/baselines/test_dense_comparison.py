@@ -9,6 +9,7 @@ from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
 from sdtvm.baselines.dense_comparison import own_time, require_agreement, time_baseline
 from sdtvm.baselines.fixtures import CpuFixture, GpuFixture
 from sdtvm.baselines.numerics import Numerics, differing_rows
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.target import as_target
 from sdtvm.planning.choice import choose
 from sdtvm.strategy.loader import find
@@ -108,7 +109,7 @@ def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_struct
     fixture, result = GpuFixture(A, numerics, is_weights=True, device="cpu"), Timings()
     X, _, references = fixture.operands(k)
     task, values = numerics.task(A, k, as_target("llvm"))
-    product = sdtvm.Kernel(task, values, choose(task))(X)
+    product = kernel_for(task, values, choose(task))(X)
     assert time_baseline(result, next(references), product, fixture) is None
     assert torch.backends.cuda.matmul.allow_tf32 == numerics.allows_tf32
     # The semi-structured product runs only on a GPU.
@@ -133,5 +134,5 @@ def test_moved_bytes_leave_out_the_value_map():
         for p in sdtvm.plans("spmv", A, dtype="float16", target="llvm")
     )
     plan, packing = next(pair for pair in packings if pair[1].value_map is not None)
-    kernel = sdtvm.Kernel(task, values, choose(task, plan))
+    kernel = kernel_for(task, values, choose(task, plan))
     assert bandwidth.moved_bytes(kernel, 1) == kernel.nbytes - packing.value_map.nbytes + 2 * (128 + 128)

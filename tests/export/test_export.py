@@ -82,7 +82,7 @@ def test_whatever_the_tuned_width_and_alignment(backend, through_file, k):
     A = mixed()
     loaded = through_file(backend.build("spmm", A, k=k, plan=three_parts()))
     launches, used = loaded._program.entries["run"].launches, set()
-    for width, is_aligned in itertools.product(range(1, 40), (0, 1)):
+    for width, is_aligned in itertools.product(range(40), (0, 1)):
         call = {"k": width, "is_aligned": is_aligned}
         (name,) = (launch.binary for launch in launches if evaluate(launch.when, call.get))
         options = {"vector": loaded.plan.schedule.vector, "is_gpu": backend.target != "llvm"}

@@ -10,6 +10,7 @@ import pytest
 
 import sdtvm
 from sdtvm.runtime import gpu as gpu_module
+from sdtvm.runtime import native_call
 from sdtvm.runtime.libraries import Torch
 from sdtvm.testing.awkward import mixed, whole_numbers
 from tests.support.arrays import KINDS, Kind
@@ -87,6 +88,26 @@ def test_a_cpus_call_runs_no_python_of_sdtvms_but_the_face(library, dtype):
         sys.setprofile(None)
     assert [name for name in modules if name.startswith("sdtvm")] == ["sdtvm.kernel.row_wise"]
     assert (out == expected).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*Dynamo")
+def test_a_kernel_inside_torch_compile():
+    torch, f = pytest.importorskip("torch"), sdtvm.build("spmm", A, target="llvm", k=8)
+    compiled = torch.compile(lambda given: f(given + 1) - 1, backend="eager")
+    for given in (X, X, operand(A, 16)):
+        assert_same(compiled(torch.tensor(given)).numpy(), reference(A, given + 1) - 1)
+
+
+def test_a_gpus_kernel_runs_without_tvms_libraries(monkeypatch):
+    def fail(*_):
+        raise OSError("it does not load")
+
+    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+    monkeypatch.setattr(native_call, "native_module", fail)
+    monkeypatch.setattr(native_call, "_load", native_call._load.__wrapped__)
+    f = sdtvm.build("spmm", A, target="cuda -arch=sm_90", k=8, plan=three_parts())
+    for _ in range(2):
+        assert_same(f(X), PRODUCT)
 
 
 def test_another_thread_gets_its_own_scratch_memory():
