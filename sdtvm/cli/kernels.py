@@ -25,7 +25,6 @@ from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_path
-from sdtvm.errors.text import escaped
 from sdtvm.storage.outputs import EXPORT, require_replaceable
 
 
@@ -124,6 +123,7 @@ def convert(
     file: Annotated[Path, typer.Argument(help="An export of any release.")],
     out: Annotated[Path, typer.Argument(help="The file to write. It may be the same.")],
     overwrite: OverwriteOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Write an export again in the current format, which the C library needs. It takes no GPU."""
     from sdtvm.export import container
@@ -131,4 +131,8 @@ def convert(
 
     require_replaceable(out := as_path("out", out), EXPORT, overwrite)
     container.write(out, read_export(as_path("file", file)))
-    print(f"wrote {escaped(str(out))}, in format {container.FORMAT}")
+    show(
+        as_json,
+        {"export": str(out), "format": container.FORMAT},
+        [f"wrote {out}, in format {container.FORMAT}"],
+    )

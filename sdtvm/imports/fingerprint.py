@@ -59,9 +59,10 @@ def watch_module(module: ModuleType, code: CodeType) -> None:
         _loaded_from[module.__name__] = ()  # it has copied a patch, and keeps it when that is undone
     watch(module.__name__, vars(module), may_add=lambda _: True)  # such as a submodule
     for name, value in list(vars(module).items()):
-        is_class = isinstance(value, type) and value.__module__ == module.__name__
-        if is_class or (type(value) is dict and name.isupper()):
-            watch((module.__name__, name), vars(value) if is_class else value, may_add=lambda _: False)
+        if isinstance(value, type) and value.__module__ == module.__name__:
+            watch(value, vars(value), may_add=lambda _: False)
+        elif type(value) is dict and name.isupper():
+            watch((module.__name__, name), value, may_add=lambda _: False)
 
 
 class _Snapshot:

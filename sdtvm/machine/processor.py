@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sdtvm.errors import InputError
+from sdtvm.errors.remedies import argument
 from sdtvm.imports.lazy_tvm import tvm, tvm_ffi
 from sdtvm.machine.target import Target
 from sdtvm.storage.cache import Folder
@@ -77,7 +78,8 @@ def _ask_llvm(target: Target) -> _Processor:
     if "mcpu" not in options:
         options["mcpu"] = str(_llvm("get_system_cpu"))
     elif options["mcpu"] not in _llvm("get_cpu_archlist", tvm.target.Target("llvm")):
-        raise InputError(f'LLVM knows no processor {options["mcpu"]!r}; pass target="llvm" for this one')
+        remedy = "pass " + argument("target", "llvm") + " for this one"
+        raise InputError(f"LLVM knows no processor {options['mcpu']!r}; " + remedy)
     if target.options:
         _require_usable(target, options)
     return _Processor(options["mcpu"], sorted(_features(options)))

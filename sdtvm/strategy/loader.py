@@ -222,6 +222,6 @@ def _add(file: StrategyFile) -> BaseStrategy:
     _digests.update(dict.fromkeys(classes, file.digest if is_self_contained else None))
     if is_self_contained:
         watch_module(module, code)
-        watch((module.__name__,), vars(strategy), may_add=lambda _: False)
+        watch((type(strategy), "instance"), vars(strategy), may_add=lambda _: False)
     _loaded[strategy.name] = strategy, file
     return strategy

@@ -137,7 +137,7 @@ def test_a_file_is_refused_in_pythons_words(backend, library, path):
     contents += [good[:8] + bytes([version]) + good[9:] for version in (0, container.FORMAT + 1)]
     for number, content in enumerate(contents):
         (folder / str(number)).write_bytes(content)
-    container.write(folder / "new", {"kind": "new"})
+    container.write(folder / "new", {"kind": "new", "sides": []})
     os.mkfifo(folder / "pipe")
     for bad in (folder, folder / "absent", *set(folder.iterdir()) - {path}):
         with pytest.raises(sdtvm.InputError) as error:
