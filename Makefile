@@ -1,5 +1,6 @@
 # make demo [MATRIX=graph.mtx] [K=32]    tune a matrix, on the GPU if there is one
-# make test                              run the tests
+# make test                              run the quick tests
+# make test-full                         run all tests; test-slow runs just those that `make test` leaves
 # make test-newest                       run a few on the newest Python, NumPy and NVRTC, with no torch
 # make lint                              run ruff and mypy
 # make benchmark MATRICES=folder         time a folder of matrices beside cuSPARSE, or SciPy and MKL
@@ -20,7 +21,7 @@ override MATRIX := $(value MATRIX)
 override MATRICES := $(value MATRICES)
 export MATRIX MATRICES K
 
-.PHONY: demo test test-newest lint benchmark
+.PHONY: demo test test-slow test-full test-newest lint benchmark
 
 # On a GPU, cuSPARSE and its timing come through torch.
 ON_GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep ^GPU),$(VENV)/installed-torch)
@@ -29,10 +30,16 @@ demo: $(VENV)/installed-cuda $(ON_GPU)
 	$(VENV)/bin/python -m examples.demo --k "$$K" $${MATRIX:+-- "$$MATRIX"}
 
 PYTEST := -m pytest -n auto --maxprocesses 8
-QUICK_TESTS := tests/codegen/test_*.py tests/io tests/matrix tests/testing tests/formats tests/cost_model tests/test_api.py tests/test_demo.py \
+NEWEST_TESTS := tests/codegen/test_*.py tests/io tests/matrix tests/testing tests/formats tests/cost_model tests/test_api.py tests/test_demo.py \
 	tests/test_spgemm_api.py tests/test_sddmm_api.py tests/machine/test_toolkit.py tests/test_requirements.py
 
 test: $(VENV)/installed-for-tests
+	$(VENV)/bin/python $(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/installed-for-tests
+	$(VENV)/bin/python $(PYTEST) -m slow
+
+test-full: $(VENV)/installed-for-tests
 	$(VENV)/bin/python $(PYTEST)
 
 # NVRTC 12 is what a torch for CUDA 12 brings, and ptxas 13.0 stands for the oldest driver that takes an export.
@@ -40,7 +47,7 @@ test-newest: | $(NEWEST)/bin/python
 	$(NEWEST)/bin/python -m pip install --quiet --upgrade --editable ".[cuda,dev]" numpy scipy nvidia-cuda-nvrtc
 	$(NEWEST)/bin/python -m pip install --quiet --no-deps "nvidia-cuda-nvrtc-cu12==12.8.*" "nvidia-cuda-nvcc==13.0.*"
 	$(NEWEST)/bin/python -m pytest -W error --collect-only -qq
-	$(NEWEST)/bin/python $(PYTEST) -W error $(QUICK_TESTS)
+	$(NEWEST)/bin/python $(PYTEST) -W error $(NEWEST_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

@@ -139,6 +139,7 @@ def test_a_cuda_target_compiles_without_a_gpu_and_never_falls_back():
             use()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["llvm", "cuda"])
 @pytest.mark.parametrize(
     "make", [mixed, even, lambda: with_lengths([0] * 99 + [1], 9), lambda: shuffled(even())]

@@ -2,6 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import scipy.io
 
 from examples import demo, galerkin
@@ -13,6 +14,7 @@ def run(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_it_tunes_a_named_file(tmp_path):
     path = tmp_path / "my [red]graph.mtx"
     scipy.io.mmwrite(path, even())

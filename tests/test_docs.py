@@ -164,6 +164,7 @@ def follow(page, on_gpu=False):
     return variables
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the model's reply is not valid JSON", "error:the model was not asked")
 @pytest.mark.parametrize("place", ["cpu", "real_gpu"])
 @pytest.mark.parametrize("page", [page for page in PAGES if page.steps], ids=str)

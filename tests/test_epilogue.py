@@ -67,6 +67,7 @@ def test_a_users_expression(backend):
     assert_same(f(X.astype(np.float64), float=gate), expected, np.float64, slack=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "epilogue", "expected"),
     [

@@ -45,6 +45,7 @@ def test_the_transpose_a_new_pattern_and_an_export_use_their_own_lengths(tmp_pat
         assert_same(kernel(X), reduced(A.T, X, "mean"), np.float64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["llvm", pytest.param("cuda", id="real_gpu")])
 def test_the_check_accepts_each_reduction(target, request):
     if target == "cuda":

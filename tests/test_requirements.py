@@ -50,6 +50,7 @@ def test_no_install_for_users_replaces_their_xgboost():
     assert not {"xgboost", "xgboost-cpu"} & set(required(*PROJECT["optional-dependencies"].keys() - {"dev"}))
 
 
+@pytest.mark.slow
 def test_tuning_needs_no_xgboost():
     with script(TUNE_WITHOUT_XGBOOST) as process:
         assert process.stdout.read().strip() == "True"

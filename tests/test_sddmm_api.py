@@ -108,6 +108,7 @@ def test_rebind_and_export(h, tmp_path):
     assert_same(loaded(*operands), sampled(other, *operands))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["llvm", pytest.param("cuda", id="real_gpu")])
 def test_tuning_leaves_a_record_of_its_own(target, request):
     if target == "cuda":

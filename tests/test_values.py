@@ -44,6 +44,7 @@ def build(op, A, **options):
 x = np.arange(40.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("A", "B", "dtype"),
     [
@@ -267,6 +268,7 @@ def test_arrays_keep_their_order_where_the_matrix_no_longer_has_the_kernels_entr
     assert_same(h(np.ones((40, 1)), np.ones((40, 1))), C.data)
 
 
+@pytest.mark.slow
 def test_a_view_that_is_gone_and_a_session():
     C = unsorted()
     f, session = build("spmv", C.T), sdtvm.tune("spmv", C, target="llvm", max_trials=1)

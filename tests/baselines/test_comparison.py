@@ -52,6 +52,7 @@ def hostile():
     return A
 
 
+@pytest.mark.slow
 @each_of([*TASKS, ("sddmm", {"k": 8, "dtype": "bfloat16"})])
 def test_the_cpu_s_baselines_agree(op, options):
     found = compared(op, hostile(), **options)

@@ -22,6 +22,7 @@ def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu").target
 
 
+@pytest.mark.slow
 def test_every_implementation_learns_alike(gcn, device):
     results = list(gcn.train_all("small", GRAPH, [8, 64], trials=0, device=device))
     assert {gcn.BASELINE, "sdtvm, untuned"} <= {result.contender for result in results}
@@ -30,6 +31,7 @@ def test_every_implementation_learns_alike(gcn, device):
     assert len(gcn.gcn_report(results).splitlines()) == 2 + len(results)
 
 
+@pytest.mark.slow
 def test_a_wrong_gradient_stops_the_run(gcn, monkeypatch):
     right = gcn.aggregators.by_torch_sparse
 

@@ -18,6 +18,8 @@ from sdtvm.task import make_task
 from sdtvm.testing.generate import rmat
 from tests.support.backends import BACKENDS
 
+pytestmark = pytest.mark.slow
+
 
 def hold_lock(harness):
     spans = []

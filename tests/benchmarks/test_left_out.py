@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pytest
+
 from benchmarks import left_out
 from benchmarks.harness import GpuLock, Harness, LockingRunner
 from benchmarks.speed import SpeedComparison
@@ -30,6 +32,7 @@ def test_each_family_is_trained_once_and_without_its_own_tasks(monkeypatch, tmp_
     assert not seen & {"cora", "pubmed", "cit-HepPh"}
 
 
+@pytest.mark.slow
 def test_only_the_figure_that_says_so_is_planned_by_the_shipped_models(monkeypatch, tmp_path):
     shipped, used = Weights.load(SHIPPED / "cpu.npz"), []
     Weights("the other families", shipped.energy, shipped.columns, shipped.forest).save(tmp_path / "own.npz")

@@ -43,6 +43,7 @@ def test_a_retiming_times_the_winner_and_the_librarys_best(tmp_path):
     assert min(times.proposal, times.opponent) > 0
 
 
+@pytest.mark.slow
 def test_a_search_that_still_gains_goes_on_until_it_stalls(tmp_path):
     times = chain([8e-5, 4e-5, 2e-5, 1e-5], repeat(1e-5))
     parts = {"builder": FakeBuilder(), "runner": FakeRunner(lambda *_: next(times))}
@@ -50,6 +51,7 @@ def test_a_search_that_still_gains_goes_on_until_it_stalls(tmp_path):
     assert "===== system =====" in (tmp_path / "run" / "request.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_request_is_left_until_the_last_reply_is_in(tmp_path, capsys):
     sp.save_npz(tmp_path / "even.npz", even())
     command = ["proposals", tmp_path, "--task", "even:1", "--target", "llvm", "--max-trials", 2]

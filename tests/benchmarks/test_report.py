@@ -120,6 +120,7 @@ def test_the_manual_s_data_has_the_columns_that_are_written(name):
     assert shown == [column for column in row if column in shown]
 
 
+@pytest.mark.slow
 def test_the_command_writes_json_and_a_table_for_each_setting(tmp_path):
     sp.save_npz(tmp_path / "even.npz", even())
     command = ["speed", str(tmp_path), "-k", "8", "--max-trials", "1", "--out", str(tmp_path)]

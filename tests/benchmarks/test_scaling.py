@@ -18,6 +18,7 @@ def test_each_peak_is_the_steps_own():
         )
 
 
+@pytest.mark.slow
 def test_every_step_is_measured_on_each_matrix(monkeypatch):
     monkeypatch.setattr("benchmarks.scaling._RUNS", 1)
     found = list(scaling(sizes=(60_000,), rows=1 << 20))

@@ -5,6 +5,7 @@ import re
 from concurrent.futures import Future
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 
 from benchmarks.__main__ import app
@@ -85,6 +86,7 @@ def test_winners_are_timed_afresh_on_one_task_and_reordered_where_that_gains():
             assert (own.microseconds, own.plan) == (1e6, own.trials[-1][0])
 
 
+@pytest.mark.slow
 def test_the_command_times_or_refuses_every_strategy(tmp_path):
     sp.save_npz(tmp_path / "graph.npz", generate.rmat(6, 2))
     options = ["-k", "1", "--max-trials", "1", "--rounds", "1", "--target", "llvm", "--out", str(tmp_path)]

@@ -58,6 +58,7 @@ def kernel(both):
     return both("spmm", A, k=8, plan=three_parts())[0]
 
 
+@pytest.mark.slow
 @on_either
 def test_a_hosts_tensor_and_an_absent_gpu_are_refused(place, kernel, load, path):
     x = place.put(X)
@@ -126,6 +127,7 @@ def test_sddmm_is_launched_as_python_launches_it(place, both):
     assert launches_of(gpu, kernel.sddmm, *tensors) == launches_of(gpu, python, U, X)
 
 
+@pytest.mark.slow
 @on_fake
 @pytest.mark.parametrize("strategy", ["mixed_bins", "product_map"])
 def test_a_sparse_product_is_launched_as_python_launches_it(place, both, strategy):

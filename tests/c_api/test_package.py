@@ -14,6 +14,7 @@ from tests.support.processes import ROOT
 EXAMPLE = ROOT / "csrc" / "example"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "real_gpu"], indirect=True)
 def test_the_example_solves_a_system(backend, prefix, path, tmp_path, monkeypatch):
     on_gpu = backend.target != "llvm"

@@ -25,6 +25,8 @@ from tests.support.plans import three_parts
 from tests.support.product_plans import small_plan
 from tests.support.tensor_plans import SM_90
 
+pytestmark = pytest.mark.slow
+
 KINDS = ("spmm", "sddmm", "spgemm")
 DELETED = object()
 # The library reads none of these, or does without them.

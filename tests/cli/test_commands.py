@@ -16,6 +16,7 @@ from tests.support.command import as_json, invoke
 from tests.support.processes import python
 
 
+@pytest.mark.slow
 def test_collect_resumes_and_train_gives_later_builds_their_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(collect, "_CPU_TASKS", [{"mode": "whole"}])
     monkeypatch.setattr(collect, "_RARER_TASKS", [{"mode": "whole"}])
@@ -37,6 +38,7 @@ def test_collect_resumes_and_train_gives_later_builds_their_weights(tmp_path, mo
     assert "trained on 1 tasks" in sdtvm.build("spmv", even(), target="llvm").explain()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -25,6 +25,7 @@ def test_every_command_that_reads_a_matrix_can_choose_its_part():
     assert [{"columns", "variable"} <= names for names in options if "dtype" in names] == [True] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content", "entries"),
     [
@@ -110,6 +111,7 @@ def test_a_file_of_another_kind_stays_and_is_refused_before_any_reading(tmp_path
     assert out.read_bytes() == content
 
 
+@pytest.mark.slow
 def test_what_is_empty_or_of_its_own_kind_is_replaced_and_the_rest_if_asked(file, tmp_path):
     (out := tmp_path / "out.mtx").touch()
     export = ("export", file, out, *ON_CPU)

@@ -29,6 +29,7 @@ def test_bench_times_the_target_s_baselines(file, target, op):
     assert found["bound_seconds"] > 0
 
 
+@pytest.mark.slow
 def test_report_tunes_times_and_writes_its_page(file, target, tmp_path):
     """In a process of its own, where torch is kept out until the baselines need it."""
     out = tmp_path / "report.html"
@@ -41,6 +42,7 @@ def test_report_tunes_times_and_writes_its_page(file, target, tmp_path):
     assert ("__global__" in page) == (target == "cuda")
 
 
+@pytest.mark.slow
 def test_a_folder_s_session_is_benched_and_reported_without_more_trials(file, tmp_path):
     task, out = [file, "-k", 1, "--target", "llvm", "--work-dir", tmp_path / "run"], tmp_path / "a.html"
     assert "tuned, the best of 2 trials" in invoke("bench", *task, "--max-trials", 2)

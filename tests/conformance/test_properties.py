@@ -102,12 +102,14 @@ def structured_plans(draw):
     )
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=40)
 @given(plan=plans(), several=st.lists(matrices(), min_size=3, max_size=3), k=st.integers(1, 40))
 def test_any_plan_means_what_csr_means(backend, monkeypatch, plan, several, k):
     assert_means_what_csr_means(backend, monkeypatch, plan, several, k)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=30)
 @given(
     plan=structured_plans(), several=st.tuples(matrices(), *[clustered_matrices()] * 3), k=st.integers(1, 40)
@@ -128,6 +130,7 @@ def assert_means_what_csr_means(backend, monkeypatch, plan, several, k):
         assert_same(kernel(X, out=old.copy(), alpha=2, beta=-1), 2 * reference(A, X) - old)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=25)
 @given(A=matrices())
 def test_the_default_plan_and_its_transpose(backend, A):

@@ -28,6 +28,7 @@ def A(strategy):
     return samples(strategy)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "choice"), [(32, 0), (7, 1), (128, 2)])
 def test_awkward_matrices(backend, strategy, k, choice):
     for name, make in AWKWARD.items():
@@ -37,12 +38,14 @@ def test_awkward_matrices(backend, strategy, k, choice):
             assert_same(result, sampled(A, *operands), note=f"{name}, {kernel.plan}")
 
 
+@pytest.mark.slow
 def test_one_row_of_a_million_entries(backend, strategy):
     A = million_row()
     operands = factors(A, 1)
     assert_same(build(backend, strategy, A, 1)(*operands), sampled(A, *operands))
 
 
+@pytest.mark.slow
 def test_widths_other_than_the_tuned_one(backend, strategy, A):
     kernel = build(backend, strategy, A, 32)
     for k in (0, 1, 44, 33, 200):
@@ -63,6 +66,7 @@ def test_results_and_values_keep_the_callers_order(backend, strategy, A):
     assert_same(kernel(*operands, out=out, alpha=-0.5, beta=3), expected)
 
 
+@pytest.mark.slow
 def test_filled_in_zeros_are_not_stored(backend, strategy):
     A, options = in_blocks(4, fill=0.9), {"k": 8, "assume_finite": True}
     task = make_task("sddmm", A, target=backend.target, **options)[0]
@@ -74,12 +78,14 @@ def test_filled_in_zeros_are_not_stored(backend, strategy):
     assert_same(storage, np.hstack([7, sampled(A, *operands)]))
 
 
+@pytest.mark.slow
 def test_inf_and_nan_reach_only_their_own_entries(backend, strategy, A):
     U, V = factors(A, 7)
     U[[0, 9], 6], V[[0, 50, -1], 0] = (np.inf, np.nan), (np.nan, np.inf, -np.inf)
     assert_same(build(backend, strategy, A, 7, choice=1)(U, V), sampled(A, U, V))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "k"), [("float32", 32), ("float64", 6)])
 def test_reals_keep_their_precision_and_repeat_bit_for_bit(backend, strategy, A, dtype, k):
     rng = np.random.default_rng(5)
@@ -90,6 +96,7 @@ def test_reals_keep_their_precision_and_repeat_bit_for_bit(backend, strategy, A,
     assert first.tobytes() == second.tobytes()
 
 
+@pytest.mark.slow
 def test_half_precision_is_added_up_in_float32(backend, strategy, A):
     """In its own dtype each sum would stop at 2048, or at 256."""
     dtype = ("float16", "bfloat16")[STRATEGIES.index(strategy) % 2]

@@ -56,6 +56,7 @@ def check_random_product(backend, seed, scale):
         assert_product(kernel(out=poisoned(C)), expected, dtype, note=f"seed {seed}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(4))
 def test_any_plan_gives_the_structural_product(backend, batch):
     count, scale = (12, 1) if backend.is_emulated else (50, 4)

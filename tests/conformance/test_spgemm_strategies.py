@@ -39,7 +39,7 @@ def plan(request, strategy):
     return small_plan(strategy, **STYLES[request.param])
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
 def test_awkward_pairs(backend, plan, dtype):
     for name, make in AWKWARD_PAIRS.items():
         A, B = make()
@@ -93,6 +93,7 @@ def test_more_rows_than_one_tile_of_the_scan(backend, strategy):
     assert_product(kernel(), product_of(A, square()))
 
 
+@pytest.mark.slow
 def test_the_plans_that_it_offers(backend, strategy):
     """Each has binaries of its own, so the emulator runs just the library's first."""
     A, B = uneven_pair()

@@ -66,8 +66,13 @@ def assert_conforms(backend, kernel, X, expected, **comparison):
     assert first.tobytes() == second.tobytes()
 
 
-@pytest.mark.parametrize("choice", range(3))
-@pytest.mark.parametrize("k", [None, 7, 32])
+@pytest.mark.parametrize(
+    ("k", "choice"),
+    [
+        pytest.param(*case, marks=() if case == (7, 0) else pytest.mark.slow)
+        for case in itertools.product([None, 7, 32], range(3))
+    ],
+)
 def test_awkward_matrices(backend, strategy, k, choice):
     for name, make in AWKWARD.items():
         A = make()
@@ -76,6 +81,7 @@ def test_awkward_matrices(backend, strategy, k, choice):
         assert_conforms(backend, kernel, X, reference(A, X), note=f"{name}, {kernel.plan}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [None, 7])
 def test_one_row_of_a_million_entries(backend, strategy, k):
     A = million_row()
@@ -83,6 +89,7 @@ def test_one_row_of_a_million_entries(backend, strategy, k):
     assert_same(build(backend, strategy, A, k)(X), reference(A, X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [1, 47, 602])
 def test_widths_that_fill_no_tile(backend, strategy, k):
     A = structured() if isinstance(find(strategy), Structured) else with_lengths([0, 3, 700, 17, 1, 40], 23)
@@ -90,12 +97,14 @@ def test_widths_that_fill_no_tile(backend, strategy, k):
     assert_conforms(backend, build(backend, strategy, A, k), X, reference(A, X))
 
 
+@pytest.mark.slow
 def test_widths_other_than_the_tuned_one(backend, strategy, A):
     kernel = build(backend, strategy, A, 32)
     for k in (0, 1, 3, 44, 33, 32):
         assert_same(kernel(operand(A, k)), reference(A, operand(A, k)), note=f"k={k}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "k"), [("float32", None), ("float32", 32), ("float64", None), ("float64", 6)]
 )
@@ -115,6 +124,7 @@ def test_denormals_are_not_flushed(backend, strategy):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [None, 32])
 def test_only_stored_entries_meet_inf_and_nan(backend, strategy, A, k):
     small = sp.csr_array(np.float32([[1, 1], [0, 2]]))
@@ -127,6 +137,7 @@ def test_only_stored_entries_meet_inf_and_nan(backend, strategy, A, k):
         assert_same(build(backend, strategy, B, k)(X), reference(B, X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [None, 7, 32])
 def test_alpha_and_beta(backend, strategy, A, k):
     X, kernel = operand(A, k), build(backend, strategy, A, k)
@@ -137,6 +148,7 @@ def test_alpha_and_beta(backend, strategy, A, k):
     assert_same(kernel(X, out=out, alpha=-0.5, beta=3), 5.5 * product)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda A: A, shuffled, lambda A: A.tocsc()], ids=["csr", "coo", "csc"])
 def test_values_keep_the_callers_order(backend, strategy, A, make):
     A = make(A)
@@ -149,6 +161,7 @@ def test_values_keep_the_callers_order(backend, strategy, A, make):
     assert_same(kernel(X), reference(changed, X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [None, 32])
 @pytest.mark.parametrize("name", USER_OPERATORS)
 def test_a_users_operator(backend, strategy, A, name, k):
@@ -161,6 +174,7 @@ def test_a_users_operator(backend, strategy, A, name, k):
     assert_conforms(backend, build(backend, strategy, A, k, op), X, expected, slack=slack)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reduce", "k", "reorder"), [("mean", 32, True), ("max", 7, False), ("min", None, False)]
 )
@@ -172,6 +186,7 @@ def test_reductions(backend, strategy, A, reduce, k, reorder):
         assert_conforms(backend, kernel, X, reduced(B, X, reduce).astype(np.float32).astype(np.float64))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "k"), [("float16", None), ("float16", 64), ("bfloat16", 7), ("bfloat16", 64)]
 )
@@ -186,6 +201,7 @@ def test_half_precision_is_added_up_in_float32(backend, strategy, A, dtype, k):
     assert set(sums.astype(np.float32).ravel()) == {6000 if dtype == "float16" else 6016}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "reorder"), [(None, False), (32, False), (7, True)])
 def test_an_epilogue_and_the_order_of_rows(backend, strategy, A, k, reorder):
     A = shuffled_rows(A) if reorder else A

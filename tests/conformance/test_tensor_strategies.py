@@ -81,6 +81,7 @@ def test_the_sample_reaches_every_part(name):
     assert (shares.end_window - shares.first_window > 1).any(), "no block has two windows"
 
 
+@pytest.mark.slow
 @each_dtype
 def test_reals_are_right_to_rounding_and_repeat_bit_for_bit(backend, name, dtype):
     rng, A = np.random.default_rng(5), sample(name).copy()
@@ -106,6 +107,7 @@ def test_awkward_matrices_however_thin(backend, name):
         assert_conforms(backend, build(backend, A, plan), A, note=label)
 
 
+@pytest.mark.slow
 @each_format
 def test_widths_other_than_the_tuned_one(backend, name):
     kernel = build(backend, sample(name), first_plan(name))
@@ -128,6 +130,7 @@ def test_alpha_beta_and_the_callers_order(backend, name):
     )
 
 
+@pytest.mark.slow
 @each_format
 def test_an_epilogue_and_the_order_of_rows(backend, name):
     A, plan = shuffled_rows(sample(name)), replace(first_plan(name, least_fill=0), reorder=True)

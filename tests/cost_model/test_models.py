@@ -41,6 +41,7 @@ def test_a_feature_moves_only_its_own_term_of_the_energy(hopper_tasks):
     assert all(map(math.isfinite, model.energies(dict.fromkeys(features, 1e30)).values()))
 
 
+@pytest.mark.slow
 def test_training_carries_over_to_families_left_out(hopper_tasks, monkeypatch):
     monkeypatch.setattr(training, "_TREES", 40)
     monkeypatch.setattr(reach, "TRIALS", (1, 4, 16, 16))

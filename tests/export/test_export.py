@@ -57,6 +57,7 @@ def through_file(backend, install, path):
     return through_file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_every_strategy_serves_every_width(backend, through_file, monkeypatch, strategy):
     monkeypatch.setattr("sdtvm.strategy.structured.LEAST_SHARE", 0)
@@ -68,6 +69,7 @@ def test_every_strategy_serves_every_width(backend, through_file, monkeypatch, s
         assert_same(loaded(operand(A, k)), reference(A, operand(A, k)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["emulated", "real_gpu"], indirect=True)
 @pytest.mark.parametrize("name", TENSOR_STRATEGIES)
 def test_so_does_one_on_tensor_cores(backend, through_file, name):
@@ -77,6 +79,7 @@ def test_so_does_one_on_tensor_cores(backend, through_file, name):
         assert_same(loaded(operand(A, k, np.float16)), reference(A, operand(A, k)), np.float16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [1, 3, 4])
 def test_whatever_the_tuned_width_and_alignment(backend, through_file, k):
     A = mixed()
@@ -115,6 +118,7 @@ def test_it_holds_the_current_values_and_shares_new_ones_with_its_transpose(back
         _ = alone.T
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
 def test_an_operator_keeps_its_dtype_and_epilogue(backend, through_file, dtype):
     min_plus = sdtvm.Operator("min_plus", term=lambda a, x: a + x, combine=T.min, identity=math.inf)
@@ -184,6 +188,7 @@ print(json.dumps([numpy.asarray(result).astype(float).tolist(), list(sys.modules
 SLOW_IMPORTS = {"cupy", "ml_dtypes", "scipy", "torch", "tvm", "tvm_ffi", "xgboost"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("op", "dtype"), [("spmv", "float32"), ("spmv", "bfloat16"), ("spgemm", "float32")])
 def test_a_new_process_imports_only_what_the_export_needs(backend, path, op, dtype):
     A = sp.diags_array([1.0, 2.0, 3.0], format="csr")

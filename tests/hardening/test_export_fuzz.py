@@ -15,6 +15,7 @@ from tests.support.effort import effort
 from tests.support.processes import ROOT, python
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
 @pytest.mark.parametrize("is_converted", [False, True])
 def test_a_changed_manifest_loads_or_is_refused(tmp_path, is_converted):

@@ -39,6 +39,7 @@ print("the child gave", os.wait()[1])
 """
 
 
+@pytest.mark.slow
 def test_a_script_with_no_guard_runs_once(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     (tmp_path / "script.py").write_text(WITHOUT_TORCH + UNGUARDED)
@@ -137,6 +138,7 @@ class Products:
         return ways[number]()(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_data_loaders_workers_call_load_build_and_tune(method, tmp_path):
     torch = pytest.importorskip("torch")

@@ -187,6 +187,7 @@ def test_builds_by_the_models():
     assert_no_growth(BACKENDS["cpu"], build, effort(16, 1000), effort(8, SETTLED), bytes=100_000, objects=500)
 
 
+@pytest.mark.slow
 def test_builds_of_different_binaries(monkeypatch):
     if not IS_FULL:  # so that a short warm-up fills them
         for module, name in ((cpu_launch, "_load"), (operator, "_trace")):
@@ -225,6 +226,7 @@ def test_threads_that_come_and_go():
     assert_no_growth(BACKENDS["cpu"], call, effort(200, 5000), 20, bytes=300_000, objects=500)
 
 
+@pytest.mark.slow
 def test_tuning_sessions(tmp_path):
     sessions = []
 

@@ -147,6 +147,7 @@ with ThreadPoolExecutor(len(jobs)) as pool:
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_whose_threads_import_parse_and_compile_at_once(monkeypatch, tmp_path):
     for attempt in range(effort(1, 10)):
         monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path / str(attempt)))

@@ -32,6 +32,7 @@ def run(tmp_path, own_keys):
     return lambda text, shown: printed(f"{START}{text}\nprint(json.dumps({shown}))", cwd=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_pass_edited_under_a_running_process_spoils_no_key(run):
     """The process takes its digest, and only then imports the pass."""
     halve = f'edit({PASS}, "_THREADS = 256", "_THREADS = 0x80")'

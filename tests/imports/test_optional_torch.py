@@ -22,6 +22,7 @@ print(json.dumps([*loaded, kernels[0](torch.arange(8.0)).tolist()]))
 """
 
 
+@pytest.mark.slow
 def test_threads_compile_without_torch_and_the_user_imports_it_later(own_keys):
     assert printed(IN_THREADS) == [True, False, list(range(8))]
 
@@ -30,6 +31,7 @@ def test_the_users_own_import_of_tvm_is_left_alone():
     assert printed("import json, sys, sdtvm, tvm_ffi; print(json.dumps('torch' in sys.modules))")
 
 
+@pytest.mark.slow
 def test_neither_the_command_nor_its_children_import_it(tmp_path, monkeypatch):
     mark = tmp_path / "imported"
     (tmp_path / "torch.py").write_text(f"open({str(mark)!r}, 'w')\nraise ImportError\n")

@@ -40,6 +40,7 @@ def early(monkeypatch):
     monkeypatch.setattr("sdtvm.matrix.csr._HYPERSPARSE_ROWS", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     ("op", "layout", "most"),
@@ -71,6 +72,7 @@ def test_many_columns_cost_nothing_until_they_are_rows(target):
     assert traced(lambda: sdtvm.build("spgemm", A, B=A.T, target=target))[1] < 4 * POINTER_BYTES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("long_row", [0, 20_000])
 def test_every_result_is_written(backend, early, long_row):
     rows = 90_001 if backend.is_emulated else ROWS + 1
@@ -86,6 +88,7 @@ def test_every_result_is_written(backend, early, long_row):
     np.testing.assert_array_equal(backend.build("sddmm", A, k=3)(U, X), samples)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", SPGEMM_STRATEGIES)
 def test_a_sparse_product_counts_its_empty_rows(backend, early, strategy):
     if strategy == "product_map" and backend.target == "llvm":

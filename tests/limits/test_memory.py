@@ -141,6 +141,7 @@ def survive_on_the_host(path):
     assert_same(f(X[:, :3]), reference(A, X[:, :3]))
 
 
+@pytest.mark.slow
 def test_a_host_that_is_full(tmp_path):
     text = "from tests.limits.test_memory import survive_on_the_host; survive_on_the_host(sys.argv[1])"
     with script(text, tmp_path / "kernel.sdtvm") as process:

@@ -80,6 +80,7 @@ def test_a_dead_endpoint(server, monkeypatch):
     assert len(session.trials) == 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("refusal", "seconds"), [(failure(429, retry_after_ms="4000"), 4), (failure(503, "Loading model"), 3)]
 )
@@ -95,6 +96,7 @@ def test_a_short_outage_is_outlasted(server, refusal, seconds):
     assert refusal.status == 503 or len(times) == 2
 
 
+@pytest.mark.slow
 def test_no_retry_follows_the_deadline(server):
     asker, before = client.Client("m", pytest.fail), set(threading.enumerate())
     server.script = ["ready", failure(429, Retry_After="4")]
@@ -185,6 +187,7 @@ def test_reasoning_is_kept_in_the_transcript_and_not_sent_back(server):
     assert server.requests[1]["messages"][2]["content"] == "nonsense"
 
 
+@pytest.mark.slow
 def test_a_reply_that_never_ends_is_given_up(server):
     server.script = [Answer("", dribbles=True)]
     session, (warning,) = tune(seconds=5)

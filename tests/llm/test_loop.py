@@ -154,6 +154,7 @@ def forget():
     loader._accepted.clear()
 
 
+@pytest.mark.slow
 def test_from_a_wrong_proposal_to_a_winner_that_lasts(server, slow, tmp_path, monkeypatch, cache):
     A, X, run, mark = even(), operand(even(), 4), tmp_path / "run", tmp_path / "mark"
     monkeypatch.setenv("MARK", str(mark))  # which no sandbox inherits
@@ -235,6 +236,7 @@ def won(slow, tmp_path, unprofiled):
     return session
 
 
+@pytest.mark.slow
 def test_a_winner_that_is_not_as_it_was_checked_gives_way_to_the_library(won, monkeypatch, tmp_path, cache):
     def builds():
         return won.build(), *(
@@ -256,6 +258,7 @@ def test_a_winner_that_is_not_as_it_was_checked_gives_way_to_the_library(won, mo
         assert sdtvm.build("spmm", even(), **TASK).plan.strategy == "slow"
 
 
+@pytest.mark.slow
 def test_an_adopted_winner_is_tried_on_other_matrices_but_never_taken_untried(won):
     with python("-m", "sdtvm", "adopt", won.llm.winner, stdout=subprocess.PIPE) as command:
         assert "adopted as" in command.communicate()[0]

@@ -63,6 +63,7 @@ def test_a_sound_proposal_passes(mechanism, target):
     assert [timing.speedup > 0 for timing in evaluation.timings] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_toolkit_may_be_a_link_in_a_folder_that_is_visible_too(mechanism, monkeypatch, tmp_path):
     """As /usr/local/cuda is on Debian."""
     for folder in ("usr", "cuda-13"):
@@ -75,6 +76,7 @@ def test_a_toolkit_may_be_a_link_in_a_folder_that_is_visible_too(mechanism, monk
     assert evaluate(code).error.startswith("load: RuntimeError: 13\n")
 
 
+@pytest.mark.slow
 def test_a_sandbox_compiles_cuda_with_the_tuners_nvrtc(mechanism):
     try:
         cubin, _ = nvrtc.compile_cubin(source := "__global__ void nothing() {}", "sm_90")
@@ -96,6 +98,7 @@ def test_a_link_to_the_home_folder_is_not_taken_for_software(monkeypatch, tmp_pa
     assert str(tmp_path / "cuda") not in isolation.software()
 
 
+@pytest.mark.slow
 def test_what_a_proposal_can_reach(mechanism, monkeypatch, tmp_path, cache, key):
     monkeypatch.setenv("OPENAI_API_KEY", key)
     monkeypatch.syspath_prepend(tmp_path)
@@ -127,6 +130,7 @@ def test_what_a_proposal_can_reach(mechanism, monkeypatch, tmp_path, cache, key)
     assert not [*tmp_path.glob("planted"), *cache.glob("planted")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "limits", "message"),
     [
@@ -158,6 +162,7 @@ def test_a_runaway_is_ended_and_named(code, limits, message):
 REWRITE = "def rewrite(self, func, plan, target):\n        return {}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "beginning", "words"),
     [
@@ -186,6 +191,7 @@ def test_a_failure_names_its_stage_and_no_folder(code, beginning, words):
     assert str(Path(sdtvm.__file__).parent) not in error
 
 
+@pytest.mark.slow
 def test_a_proposal_cannot_patch_its_own_check():
     """It hides the patch from the compile worker too, which then finds nothing amiss."""
     patch = """
@@ -196,6 +202,7 @@ DenseChecker._compare = CompileWorker._require_sdtvm_unchanged = lambda *_: None
     assert "is nan and should be" in evaluate(patch + by_rows(takes="row < rows - 1")).error
 
 
+@pytest.mark.slow
 def test_sandboxes_end_with_a_tuner_that_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     looping = plain("open('begun', 'w').close()\nwhile True: pass")

@@ -62,16 +62,19 @@ def evaluate(backend, monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", taught())
 def test_the_examples_that_a_model_is_shown_are_sound(evaluate, kind):
     assert evaluate(taught()[kind], kind=kind) > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", taught("spgemm"))
 def test_and_those_for_sparse_products(evaluate, kind):
     assert evaluate(taught("spgemm")[kind], "spgemm", square(), kind, deterministic=True) > 4
 
 
+@pytest.mark.slow
 def test_every_awkward_matrix_is_tried_at_every_kind_of_width(evaluate, backend):
     if backend.is_emulated:
         pytest.skip("the emulator gets only a few")
@@ -88,6 +91,7 @@ CURVED = sdtvm.Operator(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("base", "op", "options"),
     [
@@ -119,6 +123,7 @@ def test_a_proposal_takes_the_best_row_order_unless_it_refuses(tmp_path, body, r
     assert sdtvm.Plan.from_json(plan).reorder == reorders
 
 
+@pytest.mark.slow
 def test_a_kernel_may_scale_y_first_and_add_its_terms_to_it(evaluate):
     steps = [
         "total.value = tirx.Select(frame.beta == 0, frame.identity, frame.beta * Y[row, column])",
@@ -222,6 +227,7 @@ class Spared(Csr):
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CHEATS)
 def test_a_proposal_that_cheats_or_errs_is_caught(evaluate, backend, name):
     if backend.is_emulated and re.search("16 bits|64 columns", name):
@@ -266,6 +272,7 @@ _STRAY = """def rewrite(self, func, plan, target):
         return func.with_body(ir.rewrite(func.body, tirx.BufferStore, add))"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("array", "place", "message"),
     [

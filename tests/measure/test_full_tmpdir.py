@@ -58,6 +58,7 @@ def test_a_candidate_that_finds_no_room_is_measured_on_resuming(tmp_path):
     assert [trial.error for trial in trials] == [None] * 5
 
 
+@pytest.mark.slow
 def test_nor_is_a_proposal_blamed():
     task = make_task("spmv", even(), target="llvm")[0]
     proposal = Proposal.parse(reply(plain(f"raise {FULL!r}")), "m")

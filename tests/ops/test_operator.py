@@ -44,6 +44,7 @@ def written_out(update, skipped=0, first=0):
     return relax
 
 
+@pytest.mark.slow
 def test_an_operator_takes_vectors_and_matrices_in_both_dtypes(backend):
     op = sdtvm.Operator("min plus <1>", term=lambda a, x: a + x, combine=T.min, identity=math.inf)
     for dtype in (np.float32, np.float64):
@@ -53,12 +54,14 @@ def test_an_operator_takes_vectors_and_matrices_in_both_dtypes(backend):
             assert_same(f(X), reference(A, X, *MIN_PLUS), dtype)
 
 
+@pytest.mark.slow
 def test_a_term_may_ignore_either_argument(backend):
     for term, expected in ((lambda a, x: 1, np.diff(A.indptr)), (lambda a, x: a, A.sum(axis=1))):
         op = sdtvm.Operator("count", term=term, combine=lambda s, t: s + t, identity=0)
         assert_same(backend.build(op, A)(operand(A, None)), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-20, -1 / 3, math.nextafter(-1 / 3, 0)])
 def test_float64_constants_keep_every_digit(backend, scale):
     op = sdtvm.Operator("scaled", term=lambda a, x: x * scale, combine=lambda s, t: s + t, identity=0)
@@ -67,6 +70,7 @@ def test_float64_constants_keep_every_digit(backend, scale):
     )
 
 
+@pytest.mark.slow
 def test_log_sum_exp_survives_idle_lanes(backend):
     def combine(s, t):
         return T.max(s, t) + T.log1p(T.exp(-T.abs(s - t)))

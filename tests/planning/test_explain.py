@@ -13,6 +13,7 @@ def section(text, heading):
     return next(part for part in text.split("\n\n") if part.startswith(heading)).splitlines()[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["spmv", "spmm", "spgemm"])
 def test_the_features_add_up_to_the_gap_between_the_leaders(op):
     options = {"target": "cuda -arch=sm_90"} | ({"B": mixed().T} if op == "spgemm" else {})

@@ -63,6 +63,7 @@ def files_capped_at(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 def test_max_trials_is_the_total_across_resumes(tmp_path):
     first, second = (
         sdtvm.tune("spmv", mixed(), target="llvm", work_dir=tmp_path, max_trials=n) for n in (3, 5)
@@ -87,6 +88,7 @@ def test_a_work_folder_serves_a_build_with_no_cache(tmp_path, monkeypatch):
         sdtvm.build("spmv", mixed(), target="llvm", work_dir=tmp_path / "typo")
 
 
+@pytest.mark.slow
 def test_kill_9_loses_no_finished_trial(tmp_path):
     finished = []
     for lines in (1, 6):
@@ -97,6 +99,7 @@ def test_kill_9_loses_no_finished_trial(tmp_path):
     assert len(set(finished)) == 7
 
 
+@pytest.mark.slow
 def test_two_processes_on_one_folder_repeat_nothing(tmp_path):
     with script(TUNE, tmp_path, 20) as one, script(TUNE, tmp_path, 30) as other:
         measured = one.stdout.readlines() + other.stdout.readlines()

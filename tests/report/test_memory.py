@@ -13,6 +13,7 @@ from tests.support.memory import traced
 MATRICES = {"graph": lambda: rmat(17), "stencil": lambda: stencil(43), "blocks": lambda: block_stencil(21)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MATRICES)
 def test_the_page_takes_at_most_twice_the_memory_of_the_build(name):
     def page(A, plan):

@@ -53,6 +53,7 @@ assert dict(os.environ) == before, set(os.environ.items()) - set(before.items())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["linked", "loaded", "jit"])
 def test_threads_come_only_for_large_products_and_go_again(kind, tmp_path):
     environment = os.environ | {"OMP_NUM_THREADS": "3"} | ({"PATH": ""} if kind == "jit" else {})

@@ -36,6 +36,7 @@ def load(tmp_path):
         sdtvm.strategy.unload(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["", WITH_MERGE_PATH], ids=["alone", "beside a standard part"])
 def test_a_written_block_serves_any_operator_dtype_epilogue_and_order(backend, load, more):
     A, name = shuffled(mixed()), load(taught()["strategy"] + more)

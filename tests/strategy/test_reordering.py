@@ -48,6 +48,7 @@ def test_values_and_the_transpose_keep_the_callers_order(backend):
     assert_same(f.T(operand(A.T, None)), reference(changed.T, operand(A.T, None)))
 
 
+@pytest.mark.slow
 def test_awkward_matrices(backend):
     for name, make in AWKWARD.items():
         A = make()
@@ -74,6 +75,7 @@ def test_an_untuned_build_does_not_pay_for_it(monkeypatch):
     assert sdtvm.build("spmm", skewed, target="cuda", memory_limit=90_000).plan.strategy == "row_split"
 
 
+@pytest.mark.slow
 def test_the_tuner_checks_and_times_reordered_plans():
     session = sdtvm.tune("spmm", HIDDEN, target="llvm", k=8, reorder=True, epilogue="row_scale", max_trials=2)
     assert [(trial.plan.reorder, trial.error) for trial in session.trials] == [(True, None)] * 2

@@ -30,6 +30,7 @@ class Hanging(Strategy):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("moment", "ending"),
     [("starting", signal.SIGINT), ("hanging", signal.SIGINT), ("hanging", signal.SIGKILL)],

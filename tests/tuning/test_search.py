@@ -29,6 +29,7 @@ def test_branches_start_level_and_the_fast_and_correct_get_more():
     assert len(counts) > 3
 
 
+@pytest.mark.slow
 def test_a_neighbour_of_the_best_is_tried_though_no_strategy_lists_it():
     listed = set(sdtvm.plans("spmm", mixed(), **GPU))
     trials = fake_tune("spmm", mixed(), max_trials=64, **GPU).trials

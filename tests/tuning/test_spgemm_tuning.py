@@ -9,6 +9,7 @@ from tests.support.backends import BACKENDS
 from tests.support.products import assert_product, product_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "dtype"), [("whole", "float32"), ("values", "float64")])
 @pytest.mark.parametrize("name", ["cpu", "real_gpu"])
 def test_tune_begins_with_the_untuned_plan_and_builds_the_best(monkeypatch, name, mode, dtype):

@@ -46,6 +46,7 @@ def test_tune_begins_with_the_untuned_plan_and_leaves_nothing_behind(target):
     assert_same(kernel(operand(A, 7)), reference(A, operand(A, 7)))
 
 
+@pytest.mark.slow
 def test_each_fault_fails_its_own_trial_and_tuning_goes_on(target, faulty):
     # The last row is so long that one entry of it is lost in the rounding of a test on reals.
     task, _ = make_task("spmm", with_lengths([3, 0, 8, 1_000_000], 50), target=target, k=4)
@@ -69,6 +70,7 @@ def test_each_fault_fails_its_own_trial_and_tuning_goes_on(target, faulty):
         assert all(phrase in errors[fault] for phrase in phrases), errors[fault]
 
 
+@pytest.mark.slow
 def test_one_runner_serves_many_tasks_and_opens_no_port(target):
     operators = [
         "spmm",

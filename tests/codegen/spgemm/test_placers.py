@@ -118,6 +118,7 @@ def test_long_rows_of_b_are_taken_in_wide_steps(backend, kind, atomics):
     assert {job.is_even for job in found} == {0, 1}
 
 
+@pytest.mark.slow
 def test_a_batch_longer_than_a_group_has_lanes(backend):
     skip_unless_gpu(backend)
     A, B = distinct([30, 5, 2], 30), distinct([3] * 30, 50)

@@ -42,6 +42,7 @@ def test_a_rows_vectors_change_places_by_its_number():
     np.testing.assert_array_equal(entries[(address ^ (address >> 7 & 7) << 4) // 2], np.arange(64 * 64))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "k", "plan"),
     [
@@ -59,6 +60,7 @@ def test_a_ring_runs_on_across_windows(backend, dtype, k, plan):
         assert_same(result, reference(A, X).astype(dtype).astype(np.float64), dtype)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("left_out", "fault"),
     [

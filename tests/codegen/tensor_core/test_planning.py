@@ -64,6 +64,7 @@ def test_the_one_that_suits_promises_most_and_an_untuned_build_takes_tensor_core
     assert first_plan(make_task("spmm", make(), **USUAL | options)[0]).strategy in TENSOR_STRATEGIES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "is_sure"), [(16, False), (32, True), (64, True)])
 def test_a_high_promise_overrules_the_models_but_not_the_search(size, is_sure, tmp_path):
     A = block_sparse(2048 // size, 2048 // size, size, 0.25)

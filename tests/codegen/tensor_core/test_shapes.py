@@ -48,6 +48,7 @@ SHAPES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "k", "plan"), SHAPES, ids=lambda value: getattr(value, "strategy", None))
 def test_any_shape_means_what_csr_means(backend, monkeypatch, dtype, k, plan):
     monkeypatch.setattr("sdtvm.strategy.row_wise.MAX_GROWTH", 1000)

@@ -77,6 +77,7 @@ def test_a_large_matrix_has_kernels_for_two_widths(device, monkeypatch):
     assert built(adj) == {("sum", False): [K, 8]}
 
 
+@pytest.mark.slow
 def test_trials_tune_both_directions_once(device, cache, monkeypatch):
     adj, X = SparseMM(GRAPH, k=K, trials=1).to(device), integers(device, COLS, K)
     with ThreadPoolExecutor(1) as pool:  # as on autograd's own thread

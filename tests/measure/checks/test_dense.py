@@ -120,6 +120,7 @@ def outcomes(backend, monkeypatch, folder, A, faults, k=4, **options):
     return [outcome.error for outcome in measured]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -136,6 +137,7 @@ def test_neither_rounding_nor_an_epilogue_hides_a_dropped_entry(backend, monkeyp
     assert "integers, Y[3, " in dropping
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epilogue", [T.log, lambda y: 1 / y, lambda y: T.exp(y), lambda y: y > 0])
 def test_a_sound_plan_passes_under_a_wild_epilogue(backend, monkeypatch, tmp_path, epilogue):
     """TF32's slack is wide, so many intervals hold the pole."""
@@ -162,6 +164,7 @@ def test_an_operand_read_from_the_wrong_row_of_a_vector_is_caught(tmp_path):
     assert measurer.measure(Job(plan, [binary])).error.startswith("check: on small integers")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epilogue", [T.abs, lambda y: y * T.sigmoid(y)], ids=["abs", "silu"])
 def test_tf32_passes_under_an_epilogue_with_a_minimum(emulated, monkeypatch, tmp_path, epilogue):
     monkeypatch.setattr(loop, "open_device", lambda *_: EmulatedGpu())

@@ -31,6 +31,8 @@ from tests.support.processes import ROOT, is_gone, python, wait_for
 from tests.support.products import assert_product, product_of
 from tests.support.proposals import SLOW, by_rows, plain, reply
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def secret_file(monkeypatch, tmp_path):
