@@ -15,6 +15,7 @@ from tests.support.matrices import operand
 SMALL = sp.csr_array((np.float32([1, 2, -1, 1, 3]), [0, 1, 2, 0, 0], [0, 2, 2, 3, 5]), (4, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reduce", "expected"),
     [

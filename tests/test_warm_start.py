@@ -1,6 +1,7 @@
 """A process whose plans and binaries are cached loads no compiler."""
 
 import numpy as np
+import pytest
 
 import sdtvm
 from sdtvm.testing.awkward import even
@@ -30,6 +31,7 @@ results += [sdtvm.build("spmm", dense, **gpu, k=128, dtype="float16", strategy="
 """
 
 
+@pytest.mark.slow
 def test_a_second_process_builds_every_operator_without_tvm(own_keys):
     results, *cold = printed(BUILDS + SHOW)
     assert cold == [["tvm", "tvm_ffi"], True]

@@ -104,6 +104,7 @@ def test_a_whole_spgemm_pays_for_its_analysis_as_its_baselines_do(monkeypatch):
     assert len(set(map(id, patterns))) == len(patterns) > 1  # Analyses are remembered by pattern.
 
 
+@pytest.mark.slow
 def test_the_bound_streams_the_inputs_and_the_output():
     A = sparse.eye_array(10, 20, dtype=np.float32, format="csr")
     csr = 11 * 4 + 10 * 8

@@ -18,6 +18,8 @@ from tests.support.plans import three_parts
 from tests.support.product_plans import small_plan
 from tests.support.products import product_of
 
+pytestmark = pytest.mark.slow
+
 on_fake = pytest.mark.parametrize("backend", ["emulated"], indirect=True)
 on_real = pytest.mark.parametrize("backend", ["real_gpu"], indirect=True)
 on_either = pytest.mark.parametrize("backend", ["emulated", "real_gpu"], indirect=True)
@@ -58,7 +60,6 @@ def kernel(both):
     return both("spmm", A, k=8, plan=three_parts())[0]
 
 
-@pytest.mark.slow
 @on_either
 def test_a_hosts_tensor_and_an_absent_gpu_are_refused(place, kernel, load, path):
     x = place.put(X)
@@ -127,7 +128,6 @@ def test_sddmm_is_launched_as_python_launches_it(place, both):
     assert launches_of(gpu, kernel.sddmm, *tensors) == launches_of(gpu, python, U, X)
 
 
-@pytest.mark.slow
 @on_fake
 @pytest.mark.parametrize("strategy", ["mixed_bins", "product_map"])
 def test_a_sparse_product_is_launched_as_python_launches_it(place, both, strategy):

@@ -11,10 +11,11 @@ import pytest
 from tests.c_api.building import build, run
 from tests.support.processes import ROOT
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "csrc" / "example"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["cpu", "real_gpu"], indirect=True)
 def test_the_example_solves_a_system(backend, prefix, path, tmp_path, monkeypatch):
     on_gpu = backend.target != "llvm"

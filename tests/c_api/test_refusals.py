@@ -17,7 +17,7 @@ from tests.support.backends import has_gpu
 from tests.support.product_plans import small_plan
 from tests.support.products import product_of
 
-pytestmark = pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["cpu"], indirect=True)]
 
 
 def refused(message):

@@ -21,6 +21,8 @@ from tests.support.product_plans import MAP_THREADS, skip_unless_gpu, small_plan
 from tests.support.products import product_of
 from tests.support.tensor_plans import allowances, sample
 
+pytestmark = pytest.mark.slow
+
 # The emulator compiles each binary with g++, so it takes only the tests of what a GPU's launch adds.
 on_hardware = pytest.mark.parametrize("backend", ["cpu", "real_gpu"], indirect=True)
 

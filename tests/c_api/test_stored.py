@@ -12,7 +12,10 @@ from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.matrices import factors, operand
 from tests.support.products import product_of
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code"),
+]
 
 A = matrix()
 

@@ -88,6 +88,7 @@ def test_the_version_needs_no_command():
     assert invoke("--version") == f"sdtvm {sdtvm.__version__}\n"
 
 
+@pytest.mark.slow
 def test_an_export_takes_the_plan_that_tuning_found(file, tmp_path):
     task, out = [file, "-k", 1, "--target", "llvm"], tmp_path / "a.sdtvm"
     assert not as_json("export", *task, out)["tuned"]

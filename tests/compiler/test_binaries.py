@@ -73,6 +73,7 @@ def test_a_variants_name_reads_back():
         Variant.named("gather")
 
 
+@pytest.mark.slow
 def test_all_that_changes_the_code_changes_the_key():
     cases = [
         {},

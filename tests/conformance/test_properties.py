@@ -139,6 +139,7 @@ def test_the_default_plan_and_its_transpose(backend, A):
     assert_same(kernel.T(operand(A.T, None)), reference(A.T, operand(A.T, None)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["llvm", "cuda -arch=sm_90"])
 @settings(seeded, max_examples=15)
 @given(

@@ -47,6 +47,7 @@ def test_awkward_pairs(backend, plan, dtype):
         assert_multiplies(backend, kernel, product_of(A, B), note=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_reals_keep_their_precision_and_repeat_bit_for_bit(backend, strategy, dtype):
     # Every entry sums a dozen products, so another order would show in its last bits.

@@ -117,6 +117,7 @@ def test_reals_keep_their_precision_and_repeat_bit_for_bit(backend, strategy, A,
     assert_conforms(backend, kernel, X, reference(A, X), slack=rounding(A, X))
 
 
+@pytest.mark.slow
 def test_denormals_are_not_flushed(backend, strategy):
     X = np.float32([1e-42, 3e-42])
     assert_same(

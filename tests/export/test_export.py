@@ -144,6 +144,7 @@ def test_a_sparse_product(backend, through_file, strategy):
     assert_product(loaded(out=C), product_of(with_values(A, 2 * A.data), B))
 
 
+@pytest.mark.slow
 def test_a_square_holds_its_matrix_once_and_b_follows_a(backend, through_file):
     A = shuffled(square())
     loaded = through_file(built := backend.build("spgemm", A))
@@ -199,6 +200,7 @@ def test_a_new_process_imports_only_what_the_export_needs(backend, path, op, dty
     assert SLOW_IMPORTS.intersection(modules) == ({"ml_dtypes"} if dtype == "bfloat16" else set())
 
 
+@pytest.mark.slow
 def test_the_compiler_can_be_imported_after_a_load(path):
     sdtvm.build("spmv", sp.eye_array(3), target="llvm").export(path)
     program = """

@@ -80,6 +80,7 @@ def test_a_record_with_any_one_field_changed(cache, outcomes):
                 assert f"{record.best.plan}".encode(errors="replace")
 
 
+@pytest.mark.slow
 def test_a_damaged_record_never_stops_a_build_or_a_tuning(cache, rng, outcomes):
     fake_tune("spmv", A, max_trials=4)
     (file,) = (cache / "records").iterdir()
@@ -94,6 +95,7 @@ def test_a_damaged_record_never_stops_a_build_or_a_tuning(cache, rng, outcomes):
                 raise AssertionError("a record is only a hint") from error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["session.json", "trials.jsonl"])
 def test_a_damaged_work_folder(tmp_path, rng, outcomes, name):
     fake_tune("spmv", A, max_trials=3, work_dir=tmp_path)

@@ -27,6 +27,7 @@ def test_threads_compile_without_torch_and_the_user_imports_it_later(own_keys):
     assert printed(IN_THREADS) == [True, False, list(range(8))]
 
 
+@pytest.mark.slow
 def test_the_users_own_import_of_tvm_is_left_alone():
     assert printed("import json, sys, sdtvm, tvm_ffi; print(json.dumps('torch' in sys.modules))")
 

@@ -214,6 +214,7 @@ def damage(content, rng):
     return bytes(damaged) + content[len(content.rstrip(b"\0")) :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pack", [bytes, lambda content: gzip.compress(content, mtime=0)], ids=["plain", "gzip"]
 )

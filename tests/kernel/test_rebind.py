@@ -44,6 +44,7 @@ def test_a_plan_that_cannot_hold_the_new_matrix_is_refused():
         f.rebind(generate.rmat(14))
 
 
+@pytest.mark.slow
 def test_a_sparse_product_is_rebound_too(backend, monkeypatch):
     (A, B), S = uneven_pair(), square()
     g, h = backend.build("spgemm", S), backend.build("spgemm", A, B=B)

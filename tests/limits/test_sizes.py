@@ -121,6 +121,7 @@ def test_real_gpu_sddmm_reads_past_two_to_the_31_elements(gpu, take_turn, any_pa
 EMULATED = effort(["hybrid", "tensor_windows"], ["hybrid", "bsr", *TENSOR_STRATEGIES])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("where", "name"), [("cpu", "hybrid"), *(("emulated", name) for name in EMULATED)])
 def test_spmm_reads_past_two_to_the_31_elements(monkeypatch, tmp_path, any_padding, where, name):
     """The rows of X that no entry names are never touched, and so take neither memory nor disk."""

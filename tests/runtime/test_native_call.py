@@ -90,6 +90,7 @@ def test_a_cpus_call_runs_no_python_of_sdtvms_but_the_face(library, dtype):
     assert (out == expected).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Dynamo")
 def test_a_kernel_inside_torch_compile():
     torch, f = pytest.importorskip("torch"), sdtvm.build("spmm", A, target="llvm", k=8)

@@ -34,6 +34,7 @@ def compiled(function, **options):
     return torch.compile(function, backend="aot_eager", **{"fullgraph": True} | options)
 
 
+@pytest.mark.slow
 def test_opcheck(device):
     adj, ops = shared(device), torch.ops.sdtvm
     handle, X, values, U = adj._handle, reals(device, COLS, K), reals(device, NNZ), reals(device, ROWS, K)
