@@ -29,8 +29,12 @@ _MAX_PARAMETERS, _MAX_CELLS = 16, 256  # as in the C code
 _MAX_ROUTES = 64  # bounds the search, and the memory of a caller whose shapes never repeat
 _ROLES = ("input", "output", "broadcast", "scalar")
 _DLPACK_FLOAT, _DLPACK_BFLOAT = 2, 4
+_EXCHANGE = b"dlpack_exchange_api"
 
 _loading = fork_safe(threading.Lock())
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
 _new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
@@ -96,11 +100,8 @@ class NativeCall:
         route.run = partial(executor.run, self._name)
         for place, parameter in enumerate(parameters):
             shape = tuple(arrays[parameter.name].shape) if parameter.name in arrays else ()
-            nbytes, strides = (
-                math.prod(shape) * library.dtype.itemsize,
-                binding.strides.get(parameter.name, ()),
-            )
-            role = _ROLES.index(parameter.role)
+            role, nbytes = _ROLES.index(parameter.role), math.prod(shape) * library.dtype.itemsize
+            strides = binding.strides.get(parameter.name, ())
             route.parameters[place] = _Parameter(role, len(shape), (*shape, 1, 1)[:2], nbytes, strides)
         route.alignment, route.aligned_places = entry.alignment, sum(1 << place for place in entry.aligned)
         route.is_aligned = not any(arguments[place] % entry.alignment for place in entry.aligned)
@@ -136,8 +137,8 @@ def _described(library: Library, kind: type) -> _Library:
         own.note_written = library.note_written
     if kind is np.ndarray and isinstance(library, NumPy):
         own.numpy_dtype = dtype
-    elif capsule := library.exchange(kind):
-        exchange = _Exchange.from_address(capsule_pointer(capsule, b"dlpack_exchange_api"))
+    elif _is_capsule(capsule := library.exchange(kind), _EXCHANGE):
+        exchange = _Exchange.from_address(capsule_pointer(capsule, _EXCHANGE))
         own.to_tensor = exchange.to_tensor if exchange.major == 1 else None
     return own
 
