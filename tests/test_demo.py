@@ -33,6 +33,7 @@ def test_on_a_real_gpu_it_faces_cusparse(gpu, capsys):
     assert "for the best baseline, cuSPARSE" in lines["speed-up"]
 
 
+@pytest.mark.slow
 def test_a_missing_file_gives_one_line():
     done = run("absent.mtx")
     assert done.returncode == 1

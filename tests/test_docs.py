@@ -191,6 +191,7 @@ def test_the_passes_shown_are_those_of_a_build(reader, no_gpu, target, result):
     assert tvm_ffi.structural_equal(shown[result], built, map_free_vars=True)
 
 
+@pytest.mark.slow
 def test_the_cpp_program_runs(reader, no_gpu, prefix):  # noqa: F811
     follow(guide := page("export"))
     (program,) = (block.content for block in guide.blocks if block.info == "cpp")

@@ -45,6 +45,7 @@ for call in (lambda: sdtvm.build("spmv", A, target="llvm"), lambda: sdtvm.load(s
 """
 
 
+@pytest.mark.slow
 def test_a_full_temporary_folder_is_an_error(tmp_path, monkeypatch):
     apart = [shutil.which("unshare") or "false", "--map-root-user", "--mount"]
     if subprocess.run([*apart, "mount", "-t", "tmpfs", "none", tmp_path], capture_output=True).returncode:

@@ -15,6 +15,7 @@ def run(backend, A, B, plan):
     return jobs(backend.target, A, B, plan, "columns")
 
 
+@pytest.mark.slow
 def test_merge_takes_the_rows_within_its_ways_and_products(backend):
     B = with_rows([[0, 2], [2], [1, 3], [], [0, 1, 2, 3], range(13), range(3, 15)], 15)
     A = with_rows([[0, 1, 2], [], [3], [0, 1, 2, 4], [0, 1, 2, 3, 4], [4, 6], [4, 5]], 7)
