@@ -58,7 +58,7 @@ class BaseKernel:
     @property
     def source(self) -> str:
         """The code for the tuned call: CUDA for a GPU, scheduled TensorIR for the CPU."""
-        return self._recipe("source").source()
+        return self._recipe("source").source
 
     def explain(self) -> str:
         """Where the plan came from, how the strategies rank, what decided that, and which ones refused."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -39,13 +39,11 @@ class Recipe:
     task: Task
     choice: Choice
     binaries: PlanBinaries
+    source: str
     needs_b: bool
     """Whether a sparse product was given a B of its own."""
-    twins: list[PlanBinaries] = field(default_factory=list)
+    twins: list[PlanBinaries]
     """The last transpose's. Kernels that `rebind` made of one another share the list."""
-
-    def source(self) -> str:
-        return "\n".join(self.binaries[name].source for name in tuned_binaries(self.task, self.choice.plan))
 
     def explain(self) -> str:
         from sdtvm.planning.explain import explain
@@ -89,8 +87,9 @@ def _side(task: Task, values: Any, choice: Choice, binaries: PlanBinaries, twins
     executor = Executor(open_device(task.target, task.device), program, binaries)
     for buffer, packed in packed_values(task, program, values).items():
         executor.write(buffer, packed)
-    recipe = Recipe(_bare(task), choice, binaries, needs_b, twins)
-    recipe.source()  # so that a plan which does not compile fails here, and not in a call
+    # Now, so that a plan which does not compile fails here, and not in a call.
+    source = "\n".join(binaries[name].source for name in tuned_binaries(task, choice.plan))
+    recipe = Recipe(_bare(task), choice, binaries, source, needs_b, twins)
     return Side(choice.plan, executor, new_values, recipe)
 
 
