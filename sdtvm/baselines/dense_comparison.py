@@ -9,6 +9,7 @@ from typing import Any
 from sdtvm.baselines import timing
 from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
 from sdtvm.baselines.fixtures import Fixture
+from sdtvm.errors import DeviceError
 
 DIFFERS = "its product differs from sdtvm's"
 # float16 holds it. NaN would fail an algorithm that multiplies the old output by a beta of 0.
@@ -36,7 +37,7 @@ def time_baseline(timings: Timings, baseline: Baseline, product: Any, fixture: F
             return None
         interleaved = timings.interleaved and timing.interleaved_us(baseline.run, microseconds)
         cold = timings.cold and timing.cold_us(baseline.run)
-    except RuntimeError as error:  # Some algorithms run, but cannot be captured in a graph.
+    except (RuntimeError, DeviceError) as error:  # Some algorithms run, but cannot be captured in a graph.
         return Failure.of(name, error)
     timings.opponents[name], timings.preprocessing_seconds[name] = (
         microseconds,

@@ -19,6 +19,7 @@ from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
 from sdtvm.baselines.dense_comparison import DIFFERS, poison, require_agreement
 from sdtvm.baselines.fixtures import CpuFixture
 from sdtvm.baselines.numerics import AGREEMENT, COMPARED, largest
+from sdtvm.errors import DeviceError
 from sdtvm.kernel import SpgemmKernel
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.devices import open_device
@@ -115,7 +116,7 @@ def _time_algorithm(timings: Timings, mode: str, baseline: Baseline, C: SparseMa
             return Failure(baseline.name, DIFFERS)
         if timings.interleaved is not None:
             timings.opponents_interleaved[baseline.name] = timing.interleaved_us(baseline.run, microseconds)
-    except RuntimeError as error:
+    except (RuntimeError, DeviceError) as error:
         return Failure.of(baseline.name, error)
     timings.opponents[baseline.name] = microseconds
     timings.preprocessing_seconds[baseline.name] = baseline.preprocessing_seconds

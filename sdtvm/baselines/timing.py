@@ -5,12 +5,12 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
-from itertools import pairwise
 from typing import Any
 
-from sdtvm.measure.timer import GRAPH_CALLS, Samples, median_seconds, times_within, wall_clock
+from sdtvm.measure.timer import GRAPH_CALLS, event_clock, times_within, wall_clock
+from sdtvm.runtime.gpu import open_gpu
 
 Run = Callable[[], object]
 
@@ -93,17 +93,12 @@ def _calls_and_samples(device_us: float) -> tuple[int, int]:
 
 
 def _replay_us(run: Run, calls: int, samples: int, poison: Run | None = None) -> float:
-    return median_seconds(partial(_torch_replays, run, poison), calls, samples) * 1e6
-
-
-def _torch_replays(run: Run, poison: Run | None, calls: int, count: int) -> Samples:
-    """The clock of a graph that torch captures, since baselines allocate through torch and use its stream."""
+    """torch captures the graph, since baselines allocate through torch and use its stream."""
     import torch
 
     torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
-    with torch.cuda.stream(_side_stream()):
+    graph, stream = torch.cuda.CUDAGraph(), _side_stream()
+    with torch.cuda.stream(stream):
         graph.capture_begin()
         try:
             for _ in range(calls):
@@ -113,12 +108,8 @@ def _torch_replays(run: Run, poison: Run | None, calls: int, count: int) -> Samp
         if poison:
             torch.cuda.synchronize()  # Work that escaped the capture must not write after it.
             poison()
-        # The first replay is not timed: it warms up, and keeps the GPU ahead of the host.
-        for event in events:
-            graph.replay()
-            event.record()
-    events[-1].synchronize()
-    yield from (start.elapsed_time(end) / 1000 / calls for start, end in pairwise(events))
+        gpu = open_gpu(stream.device.index)
+        return statistics.median(event_clock(gpu, stream.cuda_stream, graph.replay, calls, samples)) * 1e6
 
 
 @cache

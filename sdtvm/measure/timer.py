@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from functools import partial
-from itertools import islice, repeat
+from itertools import islice, pairwise, repeat
 from typing import Any
 
 from sdtvm.runtime.device import Device
@@ -54,67 +54,70 @@ def wall_clock(
         yield max(time.perf_counter() - start, _RESOLUTION) / calls
 
 
-class DriverClocks:
-    """Two clocks of CUDA events, which need no torch. Their stream lasts as long as `stack`."""
+def event_clock(gpu: Gpu, stream: int, enqueue: Callable[[], object], calls: int, count: int) -> Samples:
+    """The device's time between CUDA events, with one wait for all samples. `enqueue` queues the `calls`.
 
-    def __init__(self, driver: Any, run: Run, stack: ExitStack) -> None:
-        self._driver, self._run = driver, run
-        self._stream = checked(driver.cuStreamCreate(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-        stack.callback(driver.cuStreamDestroy, self._stream)
-        self._start, self._end = (checked(driver.cuEventCreate(0)) for _ in range(2))
-        for event in (self._start, self._end):
-            stack.callback(driver.cuEventDestroy, event)
+    Its first turn is not timed: it warms the caches, and keeps the GPU ahead of the host.
+    """
+    driver = gpu.driver
+    with gpu.current(), ExitStack() as stack:
+        events = [_owned(stack, driver.cuEventCreate(0), driver.cuEventDestroy) for _ in range(count + 1)]
+        for event in events:
+            enqueue()
+            checked(driver.cuEventRecord(event, stream))
+        checked(driver.cuEventSynchronize(events[-1]))
+        milliseconds = [checked(driver.cuEventElapsedTime(*pair)) for pair in pairwise(events)]
+    yield from (max(elapsed / 1000, _RESOLUTION) / calls for elapsed in milliseconds)
 
-    def launches(self, calls: int, count: int) -> Samples:
-        """From the host, which takes longer than most of these kernels."""
-        for _ in range(count):
-            yield self._elapsed(partial(self._queue, calls)) / calls
 
-    def replays(self, calls: int, count: int) -> Samples:
-        """Of a CUDA graph."""
-        driver, stream = self._driver, self._stream
+def _launches(gpu: Gpu, stream: int, run: Run, calls: int, count: int) -> Samples:
+    """From the host, which takes longer than most of these kernels."""
+    for _ in range(count):
+        yield from event_clock(gpu, stream, partial(_queue, stream, run, calls), calls, 1)
+
+
+def _replays(gpu: Gpu, stream: int, run: Run, calls: int, count: int) -> Samples:
+    """Of a CUDA graph, one at a time, so that a hopeless candidate is replayed no further."""
+    driver = gpu.driver
+    with ExitStack() as stack:
         checked(
             driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         )
         try:
-            self._queue(calls)
+            _queue(stream, run, calls)
         finally:
-            graph = checked(driver.cuStreamEndCapture(stream))
-        replayable = checked(driver.cuGraphInstantiate(graph, 0))
-        try:
-            for _ in range(count):
-                yield self._elapsed(lambda: checked(driver.cuGraphLaunch(replayable, stream))) / calls
-        finally:
-            driver.cuGraphExecDestroy(replayable)
-            driver.cuGraphDestroy(graph)
+            graph = _owned(stack, driver.cuStreamEndCapture(stream), driver.cuGraphDestroy)
+        replayable = _owned(stack, driver.cuGraphInstantiate(graph, 0), driver.cuGraphExecDestroy)
+        for _ in range(count):
+            yield from event_clock(
+                gpu, stream, lambda: checked(driver.cuGraphLaunch(replayable, stream)), calls, 1
+            )
 
-    def _queue(self, calls: int) -> None:
-        for _ in range(calls):
-            self._run(int(self._stream))
 
-    def _elapsed(self, enqueue: Callable[[], None]) -> float:
-        driver = self._driver
-        enqueue()  # keeps the GPU busy, and its caches warm, while the timed work is queued
-        checked(driver.cuEventRecord(self._start, self._stream))
-        enqueue()
-        checked(driver.cuEventRecord(self._end, self._stream))
-        checked(driver.cuEventSynchronize(self._end))
-        return max(checked(driver.cuEventElapsedTime(self._start, self._end)) / 1000, _RESOLUTION)
+def _queue(stream: int, run: Run, calls: int) -> None:
+    for _ in range(calls):
+        run(stream)
+
+
+def _owned(stack: ExitStack, creation: tuple[Any, ...], destroy: Callable[[Any], object]) -> Any:
+    stack.callback(destroy, handle := checked(creation))
+    return handle
 
 
 def seconds_per_call(device: Device, run: Run, cutoff: float = math.inf) -> float:
     """A call that is seen to take longer than `cutoff` is not timed again."""
     if not isinstance(device, Gpu):
         return seconds_by_wall_clock(device, run, cutoff)
+    driver = device.driver
     with device.current(), ExitStack() as stack:
-        clocks = DriverClocks(device.driver, run, stack)
-        once = median_seconds(clocks.launches, 1, 1, cutoff + _LAUNCH_SECONDS)
+        creation = driver.cuStreamCreate(int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        work = device, int(_owned(stack, creation, driver.cuStreamDestroy)), run
+        once = median_seconds(partial(_launches, *work), 1, 1, cutoff + _LAUNCH_SECONDS)
         if once > cutoff + _LAUNCH_SECONDS:
             return once
         calls = times_within(_GPU_SECONDS / 6, once, GRAPH_CALLS)
-        return median_seconds(
-            clocks.replays, calls, times_within(_GPU_SECONDS, 2 * calls * once, _SAMPLES), cutoff
-        )
+        count = times_within(_GPU_SECONDS, 2 * calls * once, _SAMPLES)
+        return median_seconds(partial(_replays, *work), calls, count, cutoff)
 
 
 def seconds_by_wall_clock(device: Device, run: Run, cutoff: float = math.inf) -> float:

@@ -1,4 +1,4 @@
-"""The sampling, and both kinds of GPU clock on stand-ins that note what they are asked."""
+"""The sampling, and the GPU's clock on stand-ins that note what they are asked."""
 
 import sys
 from contextlib import contextmanager
@@ -40,7 +40,7 @@ class TimedMachine(Machine):
     """A call takes `seconds`, and a launch from the host 10 us more."""
 
     def __init__(self, seconds):
-        self.seconds, self.now, self.marks, self.captured, self.is_capturing = seconds, 0, [], 0, False
+        self.seconds, self.now, self.streams, self.captured, self.is_capturing = seconds, 0, set(), 0, False
         super().__init__()
 
     def run(self, stream):
@@ -52,19 +52,27 @@ class TimedMachine(Machine):
         value = super().answer(name, *arguments)
         self.is_capturing = name == "cuStreamBeginCapture"
         self.now += self.captured * self.seconds * (name == "cuGraphLaunch")
-        self.marks += [self.now] * (name == "cuEventRecord")
-        return 1000 * (self.marks[-1] - self.marks[-2]) if name == "cuEventElapsedTime" else value
+        match name, arguments:
+            case "cuEventCreate", _:
+                return SimpleNamespace()
+            case "cuEventRecord", (event, stream):
+                event.time = self.now
+                self.streams.add(stream)
+            case "cuEventElapsedTime", (start, end):
+                return 1000 * (end.time - start.time)
+        return value
 
     @property
     def names(self):
         return [name.removeprefix("cu") for name, _ in self.calls if "CaptureMode" not in name]
 
 
-OPENING, CLOSING = ["StreamCreate", *["EventCreate"] * 2], [*["EventDestroy"] * 2, "StreamDestroy"]
+OPENING, CLOSING = ["StreamCreate"], ["StreamDestroy"]
 
 
-def sample(work):
-    return [work, "EventRecord", work, "EventRecord", "EventSynchronize", "EventElapsedTime"]
+def sample(work, count=1):
+    timed = [*[work, "EventRecord"] * (count + 1), "EventSynchronize", *["EventElapsedTime"] * count]
+    return ["EventCreate"] * (count + 1) + timed + ["EventDestroy"] * (count + 1)
 
 
 @pytest.mark.parametrize(("seconds", "calls", "count"), [(1e-6, 20, 9), (200e-6, 3, 3), (0.01, 1, 1)])
@@ -88,61 +96,53 @@ def test_a_fault_in_a_replay_leaves_nothing_behind():
     machine.failures["cuGraphLaunch"] = [bindings.CUresult.CUDA_ERROR_ILLEGAL_ADDRESS]
     with pytest.raises(DeviceError, match="ILLEGAL_ADDRESS"):
         timer.seconds_per_call(machine.gpu, machine.run)
-    assert machine.names[-6:] == ["GraphLaunch", "GraphExecDestroy", "GraphDestroy", *CLOSING]
+    assert machine.names[-6:] == [
+        "GraphLaunch",
+        *["EventDestroy"] * 2,
+        "GraphExecDestroy",
+        "GraphDestroy",
+        *CLOSING,
+    ]
 
 
 class TorchCuda:
-    """Stands in for torch.cuda, and for its graphs. A call takes `seconds`."""
+    """Stands in for torch.cuda and for its graphs, on the machine."""
 
-    def __init__(self, seconds):
-        self.seconds, self.now, self.names = seconds, 0, []
+    def __init__(self, machine):
+        self.machine = machine
 
     def CUDAGraph(self):
-        self.captured = 0
+        self.machine.captured = 0
         return self
-
-    def Event(self, enable_timing):
-        def record():
-            self.names.append("record")
-            event.time = self.now
-
-        event = SimpleNamespace(record=record, synchronize=lambda: self.names.append("wait"))
-        event.elapsed_time = lambda end: 1000 * (end.time - event.time)
-        return event
 
     @contextmanager
     def stream(self, _):
-        self.names.append("enter")
+        self.enter()
         yield
-        self.names.append("leave")
+        self.leave()
 
     def run(self):
-        self.names.append("run")
-        self.captured += 1
+        self.machine.answer("run")
+        self.machine.captured += 1
 
     def replay(self):
-        self.names.append("replay")
-        self.now += self.captured * self.seconds
+        self.machine.answer("cuGraphLaunch")
 
     def __getattr__(self, name):
-        return lambda: self.names.append(name)
+        return lambda: self.machine.answer(name)
 
 
 @pytest.mark.parametrize(("seconds", "calls", "count"), [(2e-6, 20, 7), (300e-6, 8, 7), (0.01, 1, 3)])
-def test_torch_times_replays_of_a_graph_after_the_poison(monkeypatch, seconds, calls, count):
+def test_the_same_clock_times_torchs_graph_after_the_poison(monkeypatch, seconds, calls, count):
     def graph(calls, count, *between):
         capture = ["capture_begin", *["run"] * calls, "capture_end"]
-        return [
-            "synchronize",
-            "enter",
-            *capture,
-            *between,
-            *["replay", "record"] * (count + 1),
-            "leave",
-            "wait",
-        ]
+        return ["synchronize", "enter", *capture, *between, *sample("GraphLaunch", count), "leave"]
 
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=(cuda := TorchCuda(seconds))))
-    monkeypatch.setattr(timing, "_side_stream", lambda: None)
+    cuda = TorchCuda(machine := TimedMachine(seconds))
+    stream = SimpleNamespace(cuda_stream=77, device=SimpleNamespace(index=1))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(timing, "_side_stream", lambda: stream)
+    monkeypatch.setattr(timing, "open_gpu", {1: machine.gpu}.get)
     assert timing.graph_us(cuda.run, cuda.poison) == pytest.approx(seconds * 1e6)
-    assert cuda.names == graph(1, 1) + graph(calls, count, "synchronize", "poison")
+    assert machine.names == graph(1, 1) + graph(calls, count, "synchronize", "poison")
+    assert (machine.streams, machine.stack) == ({77}, [100])
