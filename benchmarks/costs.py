@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from ctypes import CDLL, c_void_p
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -30,7 +31,6 @@ from sdtvm.baselines.fixtures import fixture_for
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.machine.devices import open_device
 from sdtvm.machine.target import Target
-from sdtvm.runtime.libraries import library_class
 from sdtvm.storage.cache import cache_dir
 from sdtvm.task import make_task
 from sdtvm.testing.generate import community_graph, scattered
@@ -38,6 +38,7 @@ from sdtvm.testing.generate import community_graph, scattered
 Figure = tuple[str, str]
 
 _ENTRIES = 1_000_000
+_SMALL_SHAPE = 7000, 7000
 _EXPORT = "export"
 
 # A program of its own, since this module's imports would already have paid for the load's.
@@ -78,31 +79,53 @@ def empty_cache() -> Iterator[str]:
 def usual_costs(target: Target) -> Iterator[Figure]:
     yield from loaded_speed(target)
     yield from call_overhead(target)
+    yield from call_beside_torch(target)
     yield from feature_time()
     yield from build_time(target)
     yield from warm_build(target)
 
 
 def call_overhead(target: Target) -> Iterator[Figure]:
-    """`f(X, out=Y)` beside a prepared launch from Python, on a product too small to matter."""
-    f = sdtvm.build("spmm", eye_array(64, dtype=np.float32), target=target, k=32)
+    """On a product too small to matter: a whole call, and on a GPU the driver's launch by itself."""
     for name in filter(find_spec, ("torch", "cupy") if target.is_gpu else ("numpy", "torch")):
+        f = sdtvm.build("spmm", eye_array(64, dtype=np.float32), target=target, k=32)
         module = import_module(name)
         place = {"device": "cuda"} if name == "torch" and target.is_gpu else {}
         X, Y = (module.ones((64, 32), dtype=module.float32, **place) for _ in range(2))
         f(X, out=Y)
-        owner = library_class(X)
-        assert owner is not None
-        x, y = (owner(f.dtype, None).layout(array)[0] for array in (X, Y))
-        *_, launch = f._executor._prepared.values()
-        implementations = (
-            (lambda f=f, X=X, Y=Y: f(X, out=Y)),
-            (lambda run=launch, x=x, y=y: run(x, y, 1.0, 0.0)),
-        )
-        # In turns, so that a busy moment of the machine cannot fall on one of them alone.
-        rounds = [[timing.call_us(run, 200, target.is_gpu) for run in implementations] for _ in range(50)]
-        whole, bare = map(min, zip(*rounds, strict=True))
-        yield f"Python call with out=, {name}", f"{whole:.1f} us, where the launch alone takes {bare:.1f} us"
+        runs = [lambda f=f, X=X, Y=Y: f(X, out=Y), *(_bare_launch(f) if target.is_gpu else ())]
+        whole, *parts = _least_us(runs, target.is_gpu)
+        bare = f", where the bare launch takes {parts[0] - parts[1]:.1f} us" if parts else ""
+        yield f"Python call with out=, {name}", f"{whole:.1f} us{bare}"
+
+
+def _bare_launch(f: sdtvm.Kernel) -> list[Callable[[], object]]:
+    """The kernel's last launch by ctypes, and a like call that does nothing, which gives ctypes' share."""
+    (prepared,) = f._executor._prepared.values()
+    direct = vars(prepared.steps[0][0])["direct"]
+    pointers = (c_void_p * direct.count)(*range(direct.cells, direct.cells + 8 * direct.count, 8))
+    arguments = c_void_p(direct.job), c_void_p(direct.function), pointers, None
+    functions = CDLL("libcuda.so.1").cuLaunchKernelEx, CDLL(None).labs
+    if status := functions[0](*arguments):
+        raise RuntimeError(f"the bare launch failed with status {status}")
+    return [partial(function, *arguments) for function in functions]
+
+
+def call_beside_torch(target: Target) -> Iterator[Figure]:
+    """`f(x)` and torch's `A @ x` in a Python loop, each with a fresh result."""
+    torch, A = import_module("torch"), scattered(_SMALL_SHAPE, mean_length=9)
+    f, place = sdtvm.build("spmv", A, target=target), "cuda" if target.is_gpu else "cpu"
+    theirs = torch.sparse_csr_tensor(A.indptr, A.indices, A.data, A.shape, device=place)
+    x = torch.rand(A.shape[1], device=place)
+    torch.testing.assert_close(f(x), theirs @ x)
+    own, other = _least_us([lambda: f(x), lambda: theirs @ x], target.is_gpu)
+    yield f"f(x), {A.nnz:,} entries", f"{own:.1f} us, where torch's A @ x takes {other:.1f} us"
+
+
+def _least_us(runs: list[Callable[[], object]], on_gpu: bool) -> list[float]:
+    """In turns, so that a busy moment of the machine cannot fall on one of them alone."""
+    rounds = [[timing.call_us(run, 200, on_gpu) for run in runs] for _ in range(50)]
+    return list(map(min, zip(*rounds, strict=True)))
 
 
 def feature_time() -> Iterator[Figure]:
@@ -133,7 +156,7 @@ def build_time(target: Target) -> Iterator[Figure]:
 
 def warm_build(target: Target) -> Iterator[Figure]:
     """Medians for a small matrix whose plan and binary are cached: in this process, and in a new one."""
-    A = scattered((7000, 7000), mean_length=9)
+    A = scattered(_SMALL_SHAPE, mean_length=9)
     with empty_cache() as folder:
         build = partial(sdtvm.build, "spmm", A, target=target, k=32)
         seconds = np.median([_seconds(build) for _ in range(22)][1:])

@@ -28,6 +28,8 @@ void *PyEval_SaveThread(void), *PyLong_AsVoidPtr(Object*);
 Object *PyErr_Occurred(void), *PyTuple_New(ptrdiff_t), *PyLong_FromLongLong(long long);
 Object *PyFloat_FromDouble(double), *PyList_GetItem(Object*, ptrdiff_t), *PyTuple_GetItem(Object*, ptrdiff_t);
 Object *PyObject_GetAttr(Object*, Object*), *PyObject_CallObject(Object*, Object*);
+Object* PyDict_GetItem(Object*, Object*);
+void PyErr_Fetch(Object**, Object**, Object**), PyErr_Restore(Object*, Object*, Object*);
 int PyTuple_SetItem(Object*, ptrdiff_t, Object*), PyObject_IsTrue(Object*);
 int PyObject_RichCompareBool(Object*, Object*, int);
 ptrdiff_t PyList_Size(Object*), PyTuple_Size(Object*);
@@ -58,7 +60,7 @@ typedef struct {
 
 // ---- Routes ----
 
-enum { kMaxParameters = 16, kMaxCells = 256 };
+enum { kMaxParameters = 16, kMaxArguments = 3 * kMaxParameters, kMaxCells = 256 };
 enum Role { kInput, kOutput, kBroadcast, kScalar };
 
 typedef struct {
@@ -73,28 +75,42 @@ typedef struct {
   int (*run)(const void* job, const void* cells);
   int (*launch)(const void* config, void* function, void** arguments, void** extra);
   int (*find_context)(void** context);
+  int (*find_capture)(void* stream, int* status);
   const void* job;  // or a GPU's config
   void *function, *context;
   Object* fail;  // raises the error of a CPU's run
 } Direct;
+
+typedef struct {
+  const Direct* direct;  // or null
+  Object* by_python;     // the same launch, which also enters the context, makes room and names an error
+  int64_t count, passes[kMaxArguments];
+} Step;
+
+// An entry point's launches on one queue, for one alignment.
+typedef struct {
+  const Step* steps;
+  int64_t count;
+  int64_t has_scratch;        // which a graph must not share with the stream that it is captured on
+  Object *acquire, *release;  // of the queue's lock, if there are several steps
+} Sequence;
 
 // How one library's arrays are looked at: in place, through DLPack's exchange, or by asking `address`.
 typedef struct {
   Object *type, *numpy_dtype;
   int (*to_tensor)(Object*, DLTensor*);
   int64_t device_type, device_id, dtype, itemsize;
-  Object *address, *empty, *stream, *note_written;
+  Object *traits, *usable_traits;  // what `address` does not check, and what that must give
+  Object *address, *empty, *stream, *stream_handle, *note_written;
   Object *shape, *requires_grad, *is_neg;  // the names of these attributes
 } Library;
 
 // For one library and one set of shapes.
 typedef struct {
   const Library* library;
-  Object *output_shape, *sizes, *run;
-  const Direct* direct;                 // on the default stream
-  uint64_t thread;                      // the only one that `direct` serves, or 0
-  uint64_t alignment, aligned_places;   // as in an Entry, with a bit for each place
-  int64_t is_aligned;                   // whether `direct` is for aligned arguments
+  Object *output_shape, *run;
+  Object* sequences;                   // their addresses by key, to which `run` adds
+  uint64_t alignment, aligned_places;  // as in an Entry, with a bit for each place
   Parameter parameters[kMaxParameters];
 } Route;
 
@@ -108,6 +124,12 @@ typedef union {
   double real;
   float single;
 } Cell;
+
+typedef struct {
+  Cell cells[kMaxArguments];
+  uint64_t reals;  // a bit for each cell
+  int count;
+} Arguments;
 
 static Object* const kNone = &_Py_NoneStruct;
 
@@ -158,7 +180,15 @@ static int view_torch(const Library* library, Object* array, View* view) {
   return set_view(view, tensor.data + tensor.byte_offset, tensor.rank, tensor.shape);
 }
 
+static int has_usable_traits(const Library* library, Object* array) {
+  Object* traits = call(library->traits, array, 0, 0);
+  int is_usable = traits && PyObject_RichCompareBool(traits, library->usable_traits, kEqual) == 1;
+  Py_DecRef(traits);
+  return is_usable;
+}
+
 static int view_by_asking(const Library* library, Object* array, View* view) {
+  if (library->traits && !has_usable_traits(library, array)) return 0;
   Object* address = call(library->address, array, 0, 0);
   Object* shape = address && address != kNone ? PyObject_GetAttr(array, library->shape) : 0;
   int64_t rank = shape ? PyTuple_Size(shape) : -1, extents[2];
@@ -167,7 +197,7 @@ static int view_by_asking(const Library* library, Object* array, View* view) {
   }
   int is_usable = rank >= 0 && set_view(view, PyLong_AsVoidPtr(address), rank, extents);
   Py_DecRef(shape), Py_DecRef(address);
-  return is_usable && !PyErr_Occurred();
+  return is_usable && !PyErr_Occurred() && view->address % library->itemsize == 0;
 }
 
 // An error of torch's is cleared, since Python will meet its cause again and name it. One that `address`
@@ -192,15 +222,15 @@ static int is_read(const Parameter* parameter) {
 }
 
 // Returns 1 if it has launched, 0 if Python must, and -1 after an error.
-static int launch_directly(const Direct* direct, const Cell* given, int count) {
+static int launch_directly(const Direct* direct, const Arguments* given) {
   Cell cells[2 * kMaxCells];
   void* pointers[kMaxCells];
   int width = direct->run ? 2 : 1;
   for (int i = 0; i < width * direct->count; ++i) cells[i].integer = direct->cells[i];
-  for (int i = 0; i < count; ++i) {
+  for (int i = 0; i < given->count; ++i) {
     Cell* cell = &cells[width * i + width - 1];
-    *cell = given[i];
-    if (direct->codes[i] == 'f') cell->single = given[i].real;
+    *cell = given->cells[i];
+    if (direct->codes[i] == 'f') cell->single = given->cells[i].real;
   }
   if (!direct->run) {
     void* context = 0;
@@ -211,50 +241,115 @@ static int launch_directly(const Direct* direct, const Cell* given, int count) {
   int status = direct->run ? direct->run(direct->job, cells)
                            : direct->launch(direct->job, direct->function, pointers, 0);
   PyEval_RestoreThread(thread);
-  // A GPU's launch that failed has done nothing. Python tries again, after making room, or names the error.
+  // A GPU's launch that failed has done nothing, so Python can try it again.
   if (!status || !direct->run) return !status;
   Py_DecRef(PyObject_CallObject(direct->fail, 0));
   return -1;
 }
 
-static int launch_by_python(const Route* route, const Cell* cells, uint64_t reals, int count, Object* stream) {
-  Object* arguments = PyTuple_New(count);
-  for (int i = 0; arguments && i < count; ++i) {
-    Object* number = reals >> i & 1 ? PyFloat_FromDouble(cells[i].real) : PyLong_FromLongLong(cells[i].integer);
-    PyTuple_SetItem(arguments, i, number);
+// Null after an error.
+static Object* as_tuple(const Arguments* given) {
+  Object* tuple = PyTuple_New(given->count);
+  for (int i = 0; tuple && i < given->count; ++i) {
+    Cell cell = given->cells[i];
+    int is_real = given->reals >> i & 1;
+    PyTuple_SetItem(tuple, i, is_real ? PyFloat_FromDouble(cell.real) : PyLong_FromLongLong(cell.integer));
   }
-  Object* result = PyErr_Occurred() ? 0 : call(route->run, arguments, route->sizes, stream);
-  Py_DecRef(arguments), Py_DecRef(result);
-  return result ? 1 : -1;
+  if (!PyErr_Occurred()) return tuple;
+  Py_DecRef(tuple);
+  return 0;
+}
+
+// It takes over the reference.
+static int has_succeeded(Object* result) {
+  Py_DecRef(result);
+  return result != 0;
+}
+
+static int take_step(const Step* step, const Arguments* given) {
+  Arguments passed;
+  passed.reals = 0, passed.count = step->count;
+  for (int i = 0; i < step->count; ++i) {
+    passed.cells[i] = given->cells[step->passes[i]];
+    passed.reals |= (given->reals >> step->passes[i] & 1) << i;
+  }
+  int outcome = step->direct ? launch_directly(step->direct, &passed) : 0;
+  if (outcome) return outcome > 0;
+  Object* arguments = as_tuple(&passed);
+  int is_done = arguments && has_succeeded(PyObject_CallObject(step->by_python, arguments));
+  Py_DecRef(arguments);
+  return is_done;
+}
+
+static int run_sequence(const Sequence* sequence, const Arguments* given) {
+  if (sequence->acquire && !has_succeeded(PyObject_CallObject(sequence->acquire, 0))) return 0;
+  int is_done = 1;
+  for (int i = 0; is_done && i < sequence->count; ++i) is_done = take_step(&sequence->steps[i], given);
+  if (sequence->release) {
+    Object *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    Py_DecRef(PyObject_CallObject(sequence->release, 0));
+    PyErr_Restore(kind, error, traceback);
+  }
+  return is_done;
+}
+
+static int is_captured(const Sequence* sequence, Object* stream) {
+  const Direct* first = sequence->steps[0].direct;
+  int status = 0;
+  return !first || first->find_capture(PyLong_AsVoidPtr(stream), &status) || status;
+}
+
+static Object* current_stream(const Library* library) {
+  Object* stream = library->stream ? PyObject_CallObject(library->stream, 0) : PyLong_FromLongLong(0);
+  if (!stream || !library->stream_handle) return stream;
+  Object* handle = call(library->stream_handle, stream, 0, 0);
+  Py_DecRef(stream);
+  return handle;
+}
+
+static int launch_on(const Route* route, const Arguments* given, int is_aligned, Object* stream) {
+  // A CPU's queue is a thread.
+  uint64_t queue = route->library->stream ? (uint64_t)PyLong_AsVoidPtr(stream) : PyThread_get_thread_ident();
+  Object* key = PyLong_FromLongLong(queue << 1 | is_aligned);
+  if (!key) return 0;
+  Object* known = PyDict_GetItem(route->sequences, key);
+  const Sequence* sequence = known ? PyLong_AsVoidPtr(known) : 0;
+  int is_done;
+  if (sequence && !(sequence->has_scratch && PyObject_IsTrue(stream) && is_captured(sequence, stream))) {
+    is_done = run_sequence(sequence, given);
+  } else {
+    Object* arguments = as_tuple(given);
+    is_done = arguments && has_succeeded(call(route->run, arguments, stream, key));
+    Py_DecRef(arguments);
+  }
+  Py_DecRef(key);
+  return is_done;
 }
 
 static int launch(const Route* route, Object* const* given, const View* views, int count) {
-  Cell cells[3 * kMaxParameters];
-  uint64_t reals = 0, addresses = 0;
+  Arguments arguments;
+  uint64_t addresses = 0;
   int used = 0;
+  arguments.reals = 0;
   for (int i = 0; i < count; ++i) {
     const Parameter* parameter = &route->parameters[i];
     if (parameter->role == kScalar) {
-      reals |= 1ull << used;
-      cells[used++].real = PyFloat_AsDouble(given[i]);
+      arguments.reals |= 1ull << used;
+      arguments.cells[used++].real = PyFloat_AsDouble(given[i]);
       continue;
     }
     if (route->aligned_places >> used & 1) addresses |= views[i].address;
-    cells[used++].integer = views[i].address;
+    arguments.cells[used++].integer = views[i].address;
     for (int axis = 0; axis < 2 && parameter->role == kBroadcast; ++axis) {
-      cells[used++].integer = parameter->strides[axis];
+      arguments.cells[used++].integer = parameter->strides[axis];
     }
   }
-  Object* find_stream = route->library->stream;
-  Object* stream = find_stream ? PyObject_CallObject(find_stream, 0) : PyLong_FromLongLong(0);
-  if (!stream) return -1;
-  int is_direct = route->direct && !PyObject_IsTrue(stream) &&
-                  (addresses % route->alignment == 0) == route->is_aligned &&
-                  (!route->thread || route->thread == PyThread_get_thread_ident());
-  int outcome = is_direct ? launch_directly(route->direct, cells, used) : 0;
-  if (!outcome) outcome = launch_by_python(route, cells, reals, used, stream);
+  arguments.count = used;
+  Object* stream = current_stream(route->library);
+  int is_done = stream && launch_on(route, &arguments, addresses % route->alignment == 0, stream);
   Py_DecRef(stream);
-  return outcome;
+  return is_done;
 }
 
 // The result, or null if the output cannot be used in place or there is an error.
@@ -276,7 +371,7 @@ static Object* follow(const Route* route, Object* const* given, View* views, int
     is_usable = !is_read(other) || views[i].address + other->bytes <= views[place].address ||
                 views[place].address + output->bytes <= views[i].address;
   }
-  if (is_usable && launch(route, given, views, count) > 0) {
+  if (is_usable && launch(route, given, views, count)) {
     if (library->note_written && !is_fresh) Py_DecRef(call(library->note_written, result, 0, 0));
     if (!PyErr_Occurred()) return result;
   }

@@ -41,9 +41,9 @@ class Caller:
         for role, other in inputs.items():
             if other[0].gpu_of(other[1]) is not None:
                 _require_alike(role, other, inputs)
-        arguments = self._run(entry, binding, inputs, output, scalars)
+        self._run(entry, binding, inputs, output, scalars)
         if all(type(array) is type(first) for array in arrays.values()) and type(first) in self._libraries:
-            self.native[entry].learn(library, {**arrays, "out": output[1]}, binding, arguments)
+            self.native[entry].learn(library, {**arrays, "out": output[1]}, binding)
         return out
 
     def take(self, entry: str, array: Any) -> Operand:
@@ -77,7 +77,7 @@ class Caller:
         inputs: dict[str, Operand],
         output: Operand,
         scalars: Mapping[str, float],
-    ) -> list[float]:
+    ) -> None:
         """The copies must live until the work that reads them is queued, or done if sdtvm allocated them."""
         (library, first), out = next(iter(inputs.values())), output[1]
         on_host = self._is_elsewhere(library, first)
@@ -100,7 +100,6 @@ class Caller:
             self._hold_borrowed([*inputs.values(), output], stream)
         if library.note_written:
             library.note_written(out)
-        return arguments
 
     def _operand(self, role: str, array: Any) -> Operand:
         self.require_device()

@@ -43,10 +43,8 @@ class DirectLaunch(ctypes.Structure):
         ("cells", ctypes.c_void_p),
         ("count", ctypes.c_int64),
         ("codes", ctypes.c_char_p),
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("run", "launch", "find_context", "job", "function", "context")
-        ),
+        *((name, ctypes.c_void_p) for name in ("run", "launch", "find_context", "find_capture")),
+        *((name, ctypes.c_void_p) for name in ("job", "function", "context")),
         ("fail", ctypes.py_object),
     )
 
@@ -109,9 +107,13 @@ class Device(ABC):
     def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:
         """A key that two launches share only if they can never run at the same time.
 
-        Every launch on a stream other than 0 must be made inside it, or its memory could be freed under it.
+        A launch on a stream that does not last must be made inside it, or its memory could be freed under it.
         Finding the key may take a microsecond, and only scratch memory needs it.
         """
+
+    def is_lasting(self, stream: int) -> bool:
+        """Whether the stream is never destroyed, so that a launch on it needs `queue` only for the key."""
+        return True
 
     def stream_identity(self, stream: int) -> Hashable:
         """Equal only for one stream, whereas a handle may later name another."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -22,9 +23,24 @@ from sdtvm.runtime.scratch import QueueMemory
 from sdtvm.runtime.signature import MAX_SIZE
 
 _MAX_PREPARED = 256  # calls kept; bounds the memory of a caller whose sizes or streams never repeat
+_NO_LOCK = nullcontext()
 
-Prepared = Callable[..., Any]
-"""An entry point with all but the call's arguments settled."""
+
+@dataclass(frozen=True)
+class Prepared:
+    """An entry point with all but the call's arguments settled."""
+
+    steps: Sequence[tuple[BoundLaunch, Sequence[int]]]
+    """Each launch, and the places of the arguments that it takes."""
+    lock: threading.Lock | None
+    """Keeps another thread's launches on this queue from coming between these, and sharing their memory."""
+    finish: Callable[[], int] | None
+
+    def __call__(self, *arguments: Any) -> int | None:
+        with self.lock or _NO_LOCK:
+            for launch, passes in self.steps:
+                launch(*map(arguments.__getitem__, passes))
+            return self.finish() if self.finish else None
 
 
 class Binaries(Protocol):
@@ -147,13 +163,10 @@ class Executor:
         variables |= {"threads": self.device.threads, "is_aligned": is_aligned}
         bound = [(self._bind(launch, variables, own, stream), launch.passes) for launch in entry.launches]
         steps = [(launch, passes) for launch, passes in bound if launch]
-        every_argument = list(range(entry.signature.argument_count))
-        if len(steps) == 1 and list(steps[0][1]) == every_argument and entry.returns is None:
-            return steps[0][0]
         finish = (
             partial(_read_count, self.device, stream, own.count(entry.returns)) if entry.returns else None
         )
-        return partial(_run_in_turn, steps, own.lock, finish)
+        return Prepared(steps, own.lock if len(steps) > 1 or finish else None, finish)
 
     def _bind(
         self, launch: Launch, variables: dict[str, int], own: QueueMemory, stream: int
@@ -185,18 +198,6 @@ class Executor:
             case Count():
                 return own.count(name).address
         return self.memory[name].address
-
-
-def _run_in_turn(
-    steps: list[tuple[BoundLaunch, Sequence[int]]],
-    lock: threading.Lock,
-    finish: Callable[[], int] | None,
-    *arguments: Any,
-) -> int | None:
-    with lock:  # or another thread's launches on this queue could come between these, and share their memory
-        for launch, passes in steps:
-            launch(*map(arguments.__getitem__, passes))
-        return finish() if finish else None
 
 
 def _read_count(device: Device, stream: int, count: Memory) -> int:

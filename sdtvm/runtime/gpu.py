@@ -267,6 +267,9 @@ class Gpu(Device):
     def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:
         return self._streams.queue(stream, needs_key)
 
+    def is_lasting(self, stream: int) -> bool:
+        return self._streams.is_lasting(stream)
+
     def stream_identity(self, stream: int) -> Hashable:
         return self._streams.identity(stream)
 
@@ -314,6 +317,7 @@ class Gpu(Device):
         direct = DirectLaunch(ctypes.addressof(cells), len(codes), open_codes.encode(), context=own)
         direct.job, direct.function = ctypes.addressof(config), call[1]
         direct.launch, direct.find_context = address_of(launch_kernel), address_of(find_current)
+        direct.find_capture = address_of(self.library.cuStreamIsCapturing)
         vars(launch).update(direct=direct)
         return launch
 

@@ -172,8 +172,8 @@ class Torch(Library):
         self._torch = sys.modules["torch"]
         self._dtype, self._itemsize = getattr(self._torch, dtype.name), dtype.itemsize
         self.note_written = self._torch.autograd.graph.increment_version  # or backward would not notice
-        if ordinal is not None:
-            self.stream = partial(_torch_stream, ordinal)
+        if ordinal is not None and self._torch.backends.cuda.is_built():
+            self.stream = _torch_stream(ordinal)
 
     def address(self, array: Any) -> int | None:
         if array.dtype is not self._dtype or array.requires_grad or array.is_neg():
@@ -238,7 +238,8 @@ class CuPy(Library):
     def __init__(self, dtype: np.dtype, ordinal: int | None) -> None:
         super().__init__(dtype, ordinal)
         self._cupy = sys.modules["cupy"]
-        self.stream = lambda: self._cupy.cuda.get_current_stream(ordinal).ptr
+        self.stream_object = find = partial(self._cupy.cuda.get_current_stream, ordinal)
+        self.stream = lambda: find().ptr
 
     def address(self, array: Any) -> int | None:
         pointer = array.data
@@ -289,7 +290,7 @@ def current_stream(ordinal: int) -> int:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     # A finalizer may ask while a library is only half imported, and so has no stream.
     with suppress(AttributeError):
-        if torch is not None and torch.cuda.is_initialized() and (stream := _torch_stream(ordinal)):
+        if torch is not None and torch.cuda.is_initialized() and (stream := _torch_stream(ordinal)()):
             return stream
     with suppress(AttributeError):
         if cupy is not None:
@@ -306,13 +307,9 @@ def is_torchs_own(stream: int, ordinal: int) -> bool:
     return current.cuda_stream == stream != current.stream_id
 
 
-def _torch_stream(ordinal: int) -> int:
+def _torch_stream(ordinal: int) -> Callable[[], int]:
     """The public current_stream() builds an object, which takes longer than the rest of a call."""
-    torch = sys.modules["torch"]
-    try:
-        return torch._C._cuda_getCurrentRawStream(ordinal)
-    except AttributeError:
-        return torch.cuda.current_stream(ordinal).cuda_stream
+    return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, ordinal)
 
 
 def library_class(array: object) -> type[Library] | None:

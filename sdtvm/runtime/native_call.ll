@@ -1,14 +1,17 @@
 ; Generated from csrc/src/native_call.c by csrc/emit_ir.sh. Do not edit.
-; sha256 0b1d33f76f3b31419830dfa4879b51513d3bba874fa17eff5ca562d79f8c4564
+; sha256 f794a8a3cb0b62bca1f22be1473b7dc23995b760f68250e7115ab0bbc4dba756
 
 %struct.Method = type { ptr, ptr, i32, ptr }
 %struct.Object = type { i64, ptr }
 %union.Cell = type { i64 }
+%struct.Arguments = type { [48 x %union.Cell], i64, i32 }
 %struct.View = type { i64, i64, [2 x i64] }
-%struct.Route = type { ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, [16 x %struct.Parameter] }
+%struct.Route = type { ptr, ptr, ptr, ptr, i64, i64, [16 x %struct.Parameter] }
 %struct.Parameter = type { i64, i64, [2 x i64], i64, [2 x i64] }
-%struct.Library = type { ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
-%struct.Direct = type { ptr, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%struct.Library = type { ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%struct.Sequence = type { ptr, i64, i64, ptr, ptr }
+%struct.Direct = type { ptr, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
+%struct.Step = type { ptr, ptr, i64, [48 x i64] }
 %struct.DLTensor = type { ptr, i32, i32, i32, i32, ptr, ptr, i64 }
 %struct.NumPyArray = type { %struct.Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 
@@ -26,10 +29,15 @@ entry:
 
 define internal ptr @run(ptr noundef %routes, ptr nocapture noundef readonly %given, i64 noundef %count) {
 entry:
-  %cells.i.i.i = alloca [512 x %union.Cell], align 16
-  %pointers.i.i.i = alloca [256 x ptr], align 16
-  %context.i.i.i = alloca ptr, align 8
-  %cells.i.i = alloca [48 x %union.Cell], align 16
+  %cells.i.i.i.i.i.i = alloca [512 x %union.Cell], align 16
+  %pointers.i.i.i.i.i.i = alloca [256 x ptr], align 16
+  %context.i.i.i.i.i.i = alloca ptr, align 8
+  %passed.i.i.i.i.i = alloca %struct.Arguments, align 8
+  %kind.i.i.i.i = alloca ptr, align 8
+  %error.i.i.i.i = alloca ptr, align 8
+  %traceback.i.i.i.i = alloca ptr, align 8
+  %status.i.i.i.i = alloca i32, align 4
+  %arguments.i.i = alloca %struct.Arguments, align 8
   %views = alloca [16 x %struct.View], align 16
   call void @llvm.lifetime.start.p0(i64 512, ptr nonnull %views)
   %call98 = tail call i64 @PyList_Size(ptr noundef %routes)
@@ -39,8 +47,12 @@ entry:
 for.body.lr.ph:
   %cmp793 = icmp sgt i64 %count, 0
   %conv36 = trunc i64 %count to i32
-  %cmp20117.i = icmp sgt i32 %conv36, 0
+  %cmp20115.i = icmp sgt i32 %conv36, 0
   %0 = and i64 %count, 4294967295
+  %reals.i.i = getelementptr inbounds %struct.Arguments, ptr %arguments.i.i, i64 0, i32 1
+  %count37.i.i = getelementptr inbounds %struct.Arguments, ptr %arguments.i.i, i64 0, i32 2
+  %reals.i.i.i.i.i = getelementptr inbounds %struct.Arguments, ptr %passed.i.i.i.i.i, i64 0, i32 1
+  %count1.i.i.i.i.i = getelementptr inbounds %struct.Arguments, ptr %passed.i.i.i.i.i, i64 0, i32 2
   br label %for.body
 
 for.body:
@@ -73,7 +85,7 @@ for.cond.cleanup9:
 for.body10:
   %indvars.iv = phi i64 [ 0, %for.body10.lr.ph ], [ %indvars.iv.next, %for.inc ]
   %fits.094 = phi i32 [ 1, %for.body10.lr.ph ], [ %fits.1, %for.inc ]
-  %arrayidx11 = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv
+  %arrayidx11 = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv
   %5 = load i64, ptr %arrayidx11, align 8
   %6 = and i64 %5, -3
   %narrow.i.not = icmp eq i64 %6, 0
@@ -94,7 +106,7 @@ lor.end:
 land.rhs25:
   %rank.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 1
   %9 = load i64, ptr %rank.i, align 8
-  %rank1.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv, i32 1
+  %rank1.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv, i32 1
   %10 = load i64, ptr %rank1.i, align 8
   %cmp.i = icmp eq i64 %9, %10
   br i1 %cmp.i, label %land.lhs.true.i, label %land.end33
@@ -102,7 +114,7 @@ land.rhs25:
 land.lhs.true.i:
   %shape.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 2
   %11 = load i64, ptr %shape.i, align 16
-  %shape2.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv, i32 2
+  %shape2.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv, i32 2
   %12 = load i64, ptr %shape2.i, align 8
   %cmp4.i = icmp eq i64 %11, %12
   br i1 %cmp4.i, label %land.rhs.i, label %land.end33
@@ -110,7 +122,7 @@ land.lhs.true.i:
 land.rhs.i:
   %arrayidx6.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 2, i64 1
   %13 = load i64, ptr %arrayidx6.i, align 8
-  %arrayidx8.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv, i32 2, i64 1
+  %arrayidx8.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv, i32 2, i64 1
   %14 = load i64, ptr %arrayidx8.i, align 8
   %cmp9.i = icmp eq i64 %13, %14
   br label %land.end33
@@ -138,7 +150,7 @@ if.then35:
 
 while.cond.i:
   %indvars.iv.i = phi i64 [ %indvars.iv.next.i, %while.cond.i ], [ 0, %if.then35 ]
-  %arrayidx.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv.i
+  %arrayidx.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv.i
   %18 = load i64, ptr %arrayidx.i, align 8
   %cmp.not.i = icmp eq i64 %18, 1
   %indvars.iv.next.i = add nuw i64 %indvars.iv.i, 1
@@ -152,7 +164,7 @@ while.end.i:
   br i1 %cmp7.i, label %if.then.i, label %if.else.i
 
 if.then.i:
-  %empty.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 8
+  %empty.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 10
   %20 = load ptr, ptr %empty.i, align 8
   %output_shape.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 1
   %21 = load ptr, ptr %output_shape.i, align 8
@@ -167,59 +179,59 @@ if.else.i:
 if.end.i:
   %result.0.i = phi ptr [ %call.i, %if.then.i ], [ %19, %if.else.i ]
   %tobool9.not.i = icmp eq ptr %result.0.i, null
-  br i1 %tobool9.not.i, label %if.end64.i, label %land.lhs.true.i83
+  br i1 %tobool9.not.i, label %if.end63.i, label %land.lhs.true.i83
 
 land.lhs.true.i83:
   %arrayidx11.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i
   %call12.i = call fastcc i32 @look_at(ptr noundef %17, ptr noundef nonnull %result.0.i, ptr noundef nonnull %arrayidx11.i)
   %tobool13.not.i = icmp eq i32 %call12.i, 0
-  br i1 %tobool13.not.i, label %if.end64.i, label %land.rhs.i84
+  br i1 %tobool13.not.i, label %if.end63.i, label %land.rhs.i84
 
 land.rhs.i84:
   %rank.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 1
   %23 = load i64, ptr %rank.i.i, align 8
-  %rank1.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 1
+  %rank1.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 1
   %24 = load i64, ptr %rank1.i.i, align 8
   %cmp.i.i = icmp eq i64 %23, %24
-  br i1 %cmp.i.i, label %land.lhs.true.i.i, label %if.end64.i
+  br i1 %cmp.i.i, label %land.lhs.true.i.i, label %if.end63.i
 
 land.lhs.true.i.i:
   %shape.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 2
   %25 = load i64, ptr %shape.i.i, align 16
-  %shape2.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 2
+  %shape2.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 2
   %26 = load i64, ptr %shape2.i.i, align 8
   %cmp4.i.i = icmp eq i64 %25, %26
-  br i1 %cmp4.i.i, label %land.end.i, label %if.end64.i
+  br i1 %cmp4.i.i, label %land.end.i, label %if.end63.i
 
 land.end.i:
   %arrayidx6.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 2, i64 1
   %27 = load i64, ptr %arrayidx6.i.i, align 8
-  %arrayidx8.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 2, i64 1
+  %arrayidx8.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 2, i64 1
   %28 = load i64, ptr %arrayidx8.i.i, align 8
   %cmp9.i.i = icmp eq i64 %27, %28
-  %29 = and i1 %cmp20117.i, %cmp9.i.i
+  %29 = and i1 %cmp20115.i, %cmp9.i.i
   br i1 %29, label %for.body.lr.ph.i, label %for.cond.cleanup.i
 
 for.body.lr.ph.i:
-  %bytes39.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %idxprom.le.i, i32 3
+  %bytes39.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 3
   br label %for.body.i
 
 for.cond.cleanup.i:
   %tobool18.lcssa.i = phi i1 [ %cmp9.i.i, %land.end.i ], [ %36, %lor.end.i ]
-  br i1 %tobool18.lcssa.i, label %land.lhs.true48.i, label %if.end64.i
+  br i1 %tobool18.lcssa.i, label %land.lhs.true48.i, label %if.end63.i
 
 for.body.i:
-  %indvars.iv120.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next121.i, %lor.end.i ]
-  %arrayidx26.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv120.i
+  %indvars.iv118.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next119.i, %lor.end.i ]
+  %arrayidx26.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv118.i
   %30 = load i64, ptr %arrayidx26.i, align 8
   %31 = and i64 %30, -3
   %narrow.i.not.i = icmp eq i64 %31, 0
   br i1 %narrow.i.not.i, label %lor.lhs.false.i, label %lor.end.i
 
 lor.lhs.false.i:
-  %arrayidx30.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv120.i
+  %arrayidx30.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv118.i
   %32 = load i64, ptr %arrayidx30.i, align 16
-  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv120.i, i32 3
+  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv118.i, i32 3
   %33 = load i64, ptr %bytes.i, align 8
   %add.i = add i64 %33, %32
   %34 = load i64, ptr %arrayidx11.i, align 16
@@ -234,239 +246,362 @@ lor.rhs.i:
 
 lor.end.i:
   %36 = phi i1 [ true, %lor.lhs.false.i ], [ true, %for.body.i ], [ %cmp44.i, %lor.rhs.i ]
-  %indvars.iv.next121.i = add nuw nsw i64 %indvars.iv120.i, 1
-  %cmp20.i = icmp ult i64 %indvars.iv.next121.i, %0
+  %indvars.iv.next119.i = add nuw nsw i64 %indvars.iv118.i, 1
+  %cmp20.i = icmp ult i64 %indvars.iv.next119.i, %0
   %37 = select i1 %36, i1 %cmp20.i, i1 false
   br i1 %37, label %for.body.i, label %for.cond.cleanup.i
 
 land.lhs.true48.i:
-  call void @llvm.lifetime.start.p0(i64 384, ptr nonnull %cells.i.i)
-  br i1 %cmp20117.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
+  call void @llvm.lifetime.start.p0(i64 400, ptr nonnull %arguments.i.i)
+  store i64 0, ptr %reals.i.i, align 8
+  br i1 %cmp20115.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
 
 for.body.lr.ph.i.i:
-  %aligned_places.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7
+  %aligned_places.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 5
   br label %for.body.i.i
 
 for.cond.cleanup.i.i:
   %used.0.lcssa.i.i = phi i32 [ 0, %land.lhs.true48.i ], [ %used.2.i.i, %cleanup.i.i ]
   %addresses.0.lcssa.i.i = phi i64 [ 0, %land.lhs.true48.i ], [ %addresses.2.i.i, %cleanup.i.i ]
-  %reals.0.lcssa.i.i = phi i64 [ 0, %land.lhs.true48.i ], [ %reals.1.i.i, %cleanup.i.i ]
+  store i32 %used.0.lcssa.i.i, ptr %count37.i.i, align 8
   %38 = load ptr, ptr %call3, align 8
-  %stream.i.i = getelementptr inbounds %struct.Library, ptr %38, i64 0, i32 9
-  %39 = load ptr, ptr %stream.i.i, align 8
-  %tobool35.not.i.i = icmp eq ptr %39, null
-  br i1 %tobool35.not.i.i, label %cond.false.i.i, label %cond.true.i.i
+  %stream1.i.i.i = getelementptr inbounds %struct.Library, ptr %38, i64 0, i32 11
+  %39 = load ptr, ptr %stream1.i.i.i, align 8
+  %tobool.not.i.i.i = icmp eq ptr %39, null
+  br i1 %tobool.not.i.i.i, label %cond.false.i.i.i, label %cond.true.i.i.i
+
+cond.true.i.i.i:
+  %call.i.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %39, ptr noundef null)
+  br label %cond.end.i.i.i
+
+cond.false.i.i.i:
+  %call3.i.i.i = call ptr @PyLong_FromLongLong(i64 noundef 0)
+  br label %cond.end.i.i.i
+
+cond.end.i.i.i:
+  %cond.i.i.i = phi ptr [ %call.i.i.i, %cond.true.i.i.i ], [ %call3.i.i.i, %cond.false.i.i.i ]
+  %tobool4.not.i.i.i = icmp eq ptr %cond.i.i.i, null
+  br i1 %tobool4.not.i.i.i, label %launch.exit.thread.i, label %lor.lhs.false.i.i.i
+
+lor.lhs.false.i.i.i:
+  %stream_handle.i.i.i = getelementptr inbounds %struct.Library, ptr %38, i64 0, i32 12
+  %40 = load ptr, ptr %stream_handle.i.i.i, align 8
+  %tobool5.not.i.i.i = icmp eq ptr %40, null
+  br i1 %tobool5.not.i.i.i, label %land.rhs40.i.i, label %current_stream.exit.i.i
+
+current_stream.exit.i.i:
+  %call7.i.i.i = call fastcc ptr @call(ptr noundef nonnull %40, ptr noundef nonnull %cond.i.i.i, ptr noundef null, ptr noundef null)
+  call void @Py_DecRef(ptr noundef nonnull %cond.i.i.i)
+  %tobool39.not.i.i = icmp eq ptr %call7.i.i.i, null
+  br i1 %tobool39.not.i.i, label %launch.exit.thread.i, label %land.rhs40.i.i
 
 for.body.i.i:
-  %indvars.iv146.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %indvars.iv.next147.i.i, %cleanup.i.i ]
-  %reals.0137.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %reals.1.i.i, %cleanup.i.i ]
-  %addresses.0136.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %addresses.2.i.i, %cleanup.i.i ]
-  %used.0135.i.i = phi i32 [ 0, %for.body.lr.ph.i.i ], [ %used.2.i.i, %cleanup.i.i ]
-  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv146.i.i
-  %40 = load i64, ptr %arrayidx.i.i, align 8
-  %cmp1.i.i = icmp eq i64 %40, 3
+  %indvars.iv105.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %indvars.iv.next106.i.i, %cleanup.i.i ]
+  %addresses.097.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %addresses.2.i.i, %cleanup.i.i ]
+  %used.096.i.i = phi i32 [ 0, %for.body.lr.ph.i.i ], [ %used.2.i.i, %cleanup.i.i ]
+  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv105.i.i
+  %41 = load i64, ptr %arrayidx.i.i, align 8
+  %cmp1.i.i = icmp eq i64 %41, 3
+  %idxprom5.i.i = sext i32 %used.096.i.i to i64
+  %arrayidx6.i109.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %idxprom5.i.i
   br i1 %cmp1.i.i, label %if.then.i.i, label %if.end.i.i
 
 if.then.i.i:
-  %sh_prom.i.i = zext i32 %used.0135.i.i to i64
+  %sh_prom.i.i = zext i32 %used.096.i.i to i64
   %shl.i.i = shl nuw i64 1, %sh_prom.i.i
-  %or.i.i = or i64 %shl.i.i, %reals.0137.i.i
-  %arrayidx3.i.i = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv146.i.i
-  %41 = load ptr, ptr %arrayidx3.i.i, align 8
-  %call.i.i = call double @PyFloat_AsDouble(ptr noundef %41)
-  %inc.i.i = add nsw i32 %used.0135.i.i, 1
-  %idxprom4.i.i = sext i32 %used.0135.i.i to i64
-  %arrayidx5.i.i = getelementptr inbounds [48 x %union.Cell], ptr %cells.i.i, i64 0, i64 %idxprom4.i.i
-  store double %call.i.i, ptr %arrayidx5.i.i, align 8
+  %42 = load i64, ptr %reals.i.i, align 8
+  %or.i.i = or i64 %42, %shl.i.i
+  store i64 %or.i.i, ptr %reals.i.i, align 8
+  %arrayidx4.i.i = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv105.i.i
+  %43 = load ptr, ptr %arrayidx4.i.i, align 8
+  %call.i.i = call double @PyFloat_AsDouble(ptr noundef %43)
+  %inc.i.i = add nsw i32 %used.096.i.i, 1
+  store double %call.i.i, ptr %arrayidx6.i109.i, align 8
   br label %cleanup.i.i
 
 if.end.i.i:
-  %42 = load i64, ptr %aligned_places.i.i, align 8
-  %sh_prom6.i.i = zext i32 %used.0135.i.i to i64
-  %43 = shl nuw i64 1, %sh_prom6.i.i
-  %44 = and i64 %42, %43
-  %tobool.not.i.i = icmp eq i64 %44, 0
-  %arrayidx13.phi.trans.insert.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv146.i.i
-  %.pre.i.i = load i64, ptr %arrayidx13.phi.trans.insert.i.i, align 16
-  %or10.i.i = select i1 %tobool.not.i.i, i64 0, i64 %.pre.i.i
-  %addresses.1.i.i = or i64 %or10.i.i, %addresses.0136.i.i
-  %idxprom16.i.i = sext i32 %used.0135.i.i to i64
-  %arrayidx17.i.i = getelementptr inbounds [48 x %union.Cell], ptr %cells.i.i, i64 0, i64 %idxprom16.i.i
-  store i64 %.pre.i.i, ptr %arrayidx17.i.i, align 8
-  %cmp21.i.i = icmp eq i64 %40, 2
-  %used.1129.i.i = add i32 %used.0135.i.i, 1
-  br i1 %cmp21.i.i, label %for.body23.preheader.i.i, label %cleanup.i.i
+  %44 = load i64, ptr %aligned_places.i.i, align 8
+  %sh_prom7.i.i = zext i32 %used.096.i.i to i64
+  %45 = shl nuw i64 1, %sh_prom7.i.i
+  %46 = and i64 %44, %45
+  %tobool.not.i.i = icmp eq i64 %46, 0
+  %arrayidx14.phi.trans.insert.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv105.i.i
+  %.pre.i.i = load i64, ptr %arrayidx14.phi.trans.insert.i.i, align 16
+  %or11.i.i = select i1 %tobool.not.i.i, i64 0, i64 %.pre.i.i
+  %addresses.1.i.i = or i64 %or11.i.i, %addresses.097.i.i
+  store i64 %.pre.i.i, ptr %arrayidx6.i109.i, align 8
+  %cmp23.i.i = icmp eq i64 %41, 2
+  %used.190.i.i = add i32 %used.096.i.i, 1
+  br i1 %cmp23.i.i, label %for.body25.preheader.i.i, label %cleanup.i.i
 
-for.body23.preheader.i.i:
-  %45 = sext i32 %used.1129.i.i to i64
-  br label %for.body23.i.i
+for.body25.preheader.i.i:
+  %47 = sext i32 %used.190.i.i to i64
+  br label %for.body25.i.i
 
-for.body23.i.i:
-  %cmp19.i.i = phi i1 [ true, %for.body23.preheader.i.i ], [ false, %for.body23.i.i ]
-  %indvars.iv141.i.i = phi i64 [ 0, %for.body23.preheader.i.i ], [ 1, %for.body23.i.i ]
-  %indvars.iv.i.i = phi i64 [ %45, %for.body23.preheader.i.i ], [ %indvars.iv.next.i.i, %for.body23.i.i ]
-  %arrayidx25.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 9, i64 %indvars.iv146.i.i, i32 4, i64 %indvars.iv141.i.i
-  %46 = load i64, ptr %arrayidx25.i.i, align 8
-  %arrayidx28.i.i = getelementptr inbounds [48 x %union.Cell], ptr %cells.i.i, i64 0, i64 %indvars.iv.i.i
-  store i64 %46, ptr %arrayidx28.i.i, align 8
+for.body25.i.i:
+  %cmp21.i.i = phi i1 [ true, %for.body25.preheader.i.i ], [ false, %for.body25.i.i ]
+  %indvars.iv100.i.i = phi i64 [ 0, %for.body25.preheader.i.i ], [ 1, %for.body25.i.i ]
+  %indvars.iv.i.i = phi i64 [ %47, %for.body25.preheader.i.i ], [ %indvars.iv.next.i.i, %for.body25.i.i ]
+  %arrayidx27.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv105.i.i, i32 4, i64 %indvars.iv100.i.i
+  %48 = load i64, ptr %arrayidx27.i.i, align 8
+  %arrayidx31.i.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %indvars.iv.i.i
+  store i64 %48, ptr %arrayidx31.i.i, align 8
   %indvars.iv.next.i.i = add nsw i64 %indvars.iv.i.i, 1
-  br i1 %cmp19.i.i, label %for.body23.i.i, label %cleanup.loopexit.i.i
+  br i1 %cmp21.i.i, label %for.body25.i.i, label %cleanup.loopexit.i.i
 
 cleanup.loopexit.i.i:
-  %47 = trunc i64 %indvars.iv.next.i.i to i32
+  %49 = trunc i64 %indvars.iv.next.i.i to i32
   br label %cleanup.i.i
 
 cleanup.i.i:
-  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.1129.i.i, %if.end.i.i ], [ %47, %cleanup.loopexit.i.i ]
-  %addresses.2.i.i = phi i64 [ %addresses.0136.i.i, %if.then.i.i ], [ %addresses.1.i.i, %if.end.i.i ], [ %addresses.1.i.i, %cleanup.loopexit.i.i ]
-  %reals.1.i.i = phi i64 [ %or.i.i, %if.then.i.i ], [ %reals.0137.i.i, %if.end.i.i ], [ %reals.0137.i.i, %cleanup.loopexit.i.i ]
-  %indvars.iv.next147.i.i = add nuw nsw i64 %indvars.iv146.i.i, 1
-  %exitcond.not.i.i = icmp eq i64 %indvars.iv.next147.i.i, %0
+  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.190.i.i, %if.end.i.i ], [ %49, %cleanup.loopexit.i.i ]
+  %addresses.2.i.i = phi i64 [ %addresses.097.i.i, %if.then.i.i ], [ %addresses.1.i.i, %if.end.i.i ], [ %addresses.1.i.i, %cleanup.loopexit.i.i ]
+  %indvars.iv.next106.i.i = add nuw nsw i64 %indvars.iv105.i.i, 1
+  %exitcond.not.i.i = icmp eq i64 %indvars.iv.next106.i.i, %0
   br i1 %exitcond.not.i.i, label %for.cond.cleanup.i.i, label %for.body.i.i
 
-cond.true.i.i:
-  %call36.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %39, ptr noundef null)
-  br label %cond.end.i.i
+land.rhs40.i.i:
+  %retval.0.i89.i.i = phi ptr [ %call7.i.i.i, %current_stream.exit.i.i ], [ %cond.i.i.i, %lor.lhs.false.i.i.i ]
+  %alignment.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 4
+  %50 = load i64, ptr %alignment.i.i, align 8
+  %rem.i.i = urem i64 %addresses.0.lcssa.i.i, %50
+  %cmp41.i.i = icmp eq i64 %rem.i.i, 0
+  %51 = load ptr, ptr %call3, align 8
+  %stream1.i72.i.i = getelementptr inbounds %struct.Library, ptr %51, i64 0, i32 11
+  %52 = load ptr, ptr %stream1.i72.i.i, align 8
+  %tobool.not.i73.i.i = icmp eq ptr %52, null
+  br i1 %tobool.not.i73.i.i, label %cond.false.i76.i.i, label %cond.true.i75.i.i
 
-cond.false.i.i:
-  %call37.i.i = call ptr @PyLong_FromLongLong(i64 noundef 0)
-  br label %cond.end.i.i
+cond.true.i75.i.i:
+  %call.i74.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i89.i.i)
+  %53 = ptrtoint ptr %call.i74.i.i to i64
+  br label %cond.end.i80.i.i
 
-cond.end.i.i:
-  %cond.i.i = phi ptr [ %call36.i.i, %cond.true.i.i ], [ %call37.i.i, %cond.false.i.i ]
-  %tobool38.not.i.i = icmp eq ptr %cond.i.i, null
-  br i1 %tobool38.not.i.i, label %launch.exit.thread.i, label %if.end40.i.i
+cond.false.i76.i.i:
+  %call2.i.i.i = call i64 @PyThread_get_thread_ident()
+  br label %cond.end.i80.i.i
 
-launch.exit.thread.i:
-  call void @llvm.lifetime.end.p0(i64 384, ptr nonnull %cells.i.i)
-  br label %if.end64.i
+cond.end.i80.i.i:
+  %cond.i77.i.i = phi i64 [ %53, %cond.true.i75.i.i ], [ %call2.i.i.i, %cond.false.i76.i.i ]
+  %shl.i.i.i = shl i64 %cond.i77.i.i, 1
+  %conv.i.i.i = zext i1 %cmp41.i.i to i64
+  %or.i.i.i = or i64 %shl.i.i.i, %conv.i.i.i
+  %call3.i78.i.i = call ptr @PyLong_FromLongLong(i64 noundef %or.i.i.i)
+  %tobool4.not.i79.i.i = icmp eq ptr %call3.i78.i.i, null
+  br i1 %tobool4.not.i79.i.i, label %launch.exit.thread126.i, label %if.end.i81.i.i
 
-if.end40.i.i:
-  %direct.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 4
-  %48 = load ptr, ptr %direct.i.i, align 8
-  %tobool41.not.i.i = icmp eq ptr %48, null
-  br i1 %tobool41.not.i.i, label %if.then64.i.i, label %land.lhs.true.i110.i
+launch.exit.thread126.i:
+  call void @Py_DecRef(ptr noundef nonnull %retval.0.i89.i.i)
+  call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
+  br label %if.end63.i
 
-land.lhs.true.i110.i:
-  %call42.i.i = call i32 @PyObject_IsTrue(ptr noundef nonnull %cond.i.i)
-  %tobool43.not.i.i = icmp eq i32 %call42.i.i, 0
-  br i1 %tobool43.not.i.i, label %land.lhs.true44.i.i, label %if.then64.i.i
+if.end.i81.i.i:
+  %sequences.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 3
+  %54 = load ptr, ptr %sequences.i.i.i, align 8
+  %call5.i.i.i = call ptr @PyDict_GetItem(ptr noundef %54, ptr noundef nonnull %call3.i78.i.i)
+  %tobool6.not.i.i.i = icmp eq ptr %call5.i.i.i, null
+  br i1 %tobool6.not.i.i.i, label %if.else.i.i.i, label %cond.end10.i.i.i
 
-land.lhs.true44.i.i:
-  %alignment.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6
-  %49 = load i64, ptr %alignment.i.i, align 8
-  %rem.i.i = urem i64 %addresses.0.lcssa.i.i, %49
-  %cmp45.i.i = icmp eq i64 %rem.i.i, 0
-  %conv46.i.i = zext i1 %cmp45.i.i to i64
-  %is_aligned.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 8
-  %50 = load i64, ptr %is_aligned.i.i, align 8
-  %cmp47.i.i = icmp eq i64 %50, %conv46.i.i
-  br i1 %cmp47.i.i, label %land.rhs49.i.i, label %if.then64.i.i
+cond.end10.i.i.i:
+  %call8.i.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %call5.i.i.i)
+  %tobool12.not.i.i.i = icmp eq ptr %call8.i.i.i, null
+  br i1 %tobool12.not.i.i.i, label %if.else.i.i.i, label %land.lhs.true.i.i.i
 
-land.rhs49.i.i:
-  %thread.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 5
-  %51 = load i64, ptr %thread.i.i, align 8
-  %tobool50.not.i.i = icmp eq i64 %51, 0
-  br i1 %tobool50.not.i.i, label %cond.true57.i.i, label %lor.rhs.i.i
+land.lhs.true.i.i.i:
+  %has_scratch.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 2
+  %55 = load i64, ptr %has_scratch.i.i.i, align 8
+  %tobool13.not.i.i.i = icmp eq i64 %55, 0
+  br i1 %tobool13.not.i.i.i, label %if.then20.i.i.i, label %land.lhs.true14.i.i.i
 
-lor.rhs.i.i:
-  %call52.i.i = call i64 @PyThread_get_thread_ident()
-  %cmp53.i.i = icmp eq i64 %51, %call52.i.i
-  br i1 %cmp53.i.i, label %cond.true57.i.i, label %if.then64.i.i
+land.lhs.true14.i.i.i:
+  %call15.i.i.i = call i32 @PyObject_IsTrue(ptr noundef nonnull %retval.0.i89.i.i)
+  %tobool16.not.i.i.i = icmp eq i32 %call15.i.i.i, 0
+  br i1 %tobool16.not.i.i.i, label %if.then20.i.i.i, label %land.lhs.true17.i.i.i
 
-cond.true57.i.i:
-  %52 = load ptr, ptr %direct.i.i, align 8
-  call void @llvm.lifetime.start.p0(i64 4096, ptr nonnull %cells.i.i.i)
-  call void @llvm.lifetime.start.p0(i64 2048, ptr nonnull %pointers.i.i.i)
-  %run.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 3
-  %53 = load ptr, ptr %run.i.i.i, align 8
-  %tobool.not.i.i.i = icmp eq ptr %53, null
-  %cond.i.i.i = select i1 %tobool.not.i.i.i, i32 1, i32 2
-  %conv1.i.i.i = zext i32 %cond.i.i.i to i64
-  %count2.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 1
-  %54 = load i64, ptr %count2.i.i.i, align 8
-  %mul.i.i.i = mul nsw i64 %54, %conv1.i.i.i
-  %cmp109.i.i.i = icmp sgt i64 %mul.i.i.i, 0
-  br i1 %cmp109.i.i.i, label %for.body.lr.ph.i.i.i, label %for.cond8.preheader.i.i.i
+land.lhs.true17.i.i.i:
+  %56 = load ptr, ptr %call8.i.i.i, align 8
+  %57 = load ptr, ptr %56, align 8
+  call void @llvm.lifetime.start.p0(i64 4, ptr nonnull %status.i.i.i.i)
+  store i32 0, ptr %status.i.i.i.i, align 4
+  %tobool.not.i.i.i.i = icmp eq ptr %57, null
+  br i1 %tobool.not.i.i.i.i, label %is_captured.exit.thread.i.i.i, label %lor.lhs.false.i.i.i.i
 
-for.body.lr.ph.i.i.i:
-  %55 = load ptr, ptr %52, align 8
-  br label %for.body.i.i.i
+lor.lhs.false.i.i.i.i:
+  %find_capture.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %57, i64 0, i32 6
+  %58 = load ptr, ptr %find_capture.i.i.i.i, align 8
+  %call.i.i.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i89.i.i)
+  %call1.i.i.i.i = call i32 %58(ptr noundef %call.i.i.i.i, ptr noundef nonnull %status.i.i.i.i)
+  %tobool2.not.i.i.i.i = icmp eq i32 %call1.i.i.i.i, 0
+  br i1 %tobool2.not.i.i.i.i, label %is_captured.exit.i.i.i, label %is_captured.exit.thread.i.i.i
 
-for.cond8.preheader.i.i.i:
-  %cmp9112.i.i.i = icmp sgt i32 %used.0.lcssa.i.i, 0
-  br i1 %cmp9112.i.i.i, label %for.body12.lr.ph.i.i.i, label %for.cond.cleanup11.i.i.i
+is_captured.exit.thread.i.i.i:
+  call void @llvm.lifetime.end.p0(i64 4, ptr nonnull %status.i.i.i.i)
+  br label %if.else.i.i.i
 
-for.body12.lr.ph.i.i.i:
-  %codes.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 2
-  %56 = load ptr, ptr %codes.i.i.i, align 8
-  %wide.trip.count.i.i.i = zext i32 %used.0.lcssa.i.i to i64
-  br label %for.body12.i.i.i
+is_captured.exit.i.i.i:
+  %59 = load i32, ptr %status.i.i.i.i, align 4
+  %tobool3.i.not.i.i.i = icmp eq i32 %59, 0
+  call void @llvm.lifetime.end.p0(i64 4, ptr nonnull %status.i.i.i.i)
+  br i1 %tobool3.i.not.i.i.i, label %if.then20.i.i.i, label %if.else.i.i.i
 
-for.body.i.i.i:
-  %indvars.iv.i.i.i = phi i64 [ 0, %for.body.lr.ph.i.i.i ], [ %indvars.iv.next.i.i.i, %for.body.i.i.i ]
-  %arrayidx.i.i.i = getelementptr inbounds i64, ptr %55, i64 %indvars.iv.i.i.i
-  %57 = load i64, ptr %arrayidx.i.i.i, align 8
-  %arrayidx6.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %indvars.iv.i.i.i
-  store i64 %57, ptr %arrayidx6.i.i.i, align 8
-  %indvars.iv.next.i.i.i = add nuw nsw i64 %indvars.iv.i.i.i, 1
-  %exitcond.not.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i, %mul.i.i.i
-  br i1 %exitcond.not.i.i.i, label %for.cond8.preheader.i.i.i, label %for.body.i.i.i
+if.then20.i.i.i:
+  %acquire.i.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 3
+  %60 = load ptr, ptr %acquire.i.i.i.i, align 8
+  %tobool.not.i44.i.i.i = icmp eq ptr %60, null
+  br i1 %tobool.not.i44.i.i.i, label %if.end.i.i.i.i, label %land.lhs.true.i.i.i.i
 
-for.cond.cleanup11.i.i.i:
-  br i1 %tobool.not.i.i.i, label %if.then31.i.i.i, label %if.end53.i.i.i
+land.lhs.true.i.i.i.i:
+  %call.i45.i.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %60, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call.i45.i.i.i)
+  %cmp.i.not.i.i.i.i = icmp eq ptr %call.i45.i.i.i, null
+  br i1 %cmp.i.not.i.i.i.i, label %launch.exit.i, label %if.end.i.i.i.i
 
-for.body12.i.i.i:
-  %indvars.iv118.i.i.i = phi i64 [ 0, %for.body12.lr.ph.i.i.i ], [ %indvars.iv.next119.i.i.i, %if.end.i.i.i ]
-  %indvars.iv.next119.i.i.i = add nuw nsw i64 %indvars.iv118.i.i.i, 1
-  %58 = trunc i64 %indvars.iv.next119.i.i.i to i32
-  %add.i.i.i = mul i32 %cond.i.i.i, %58
-  %sub.i.i.i = add nsw i32 %add.i.i.i, -1
-  %idxprom14.i.i.i = sext i32 %sub.i.i.i to i64
-  %arrayidx15.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %idxprom14.i.i.i
-  %arrayidx17.i.i.i = getelementptr inbounds %union.Cell, ptr %cells.i.i, i64 %indvars.iv118.i.i.i
-  %59 = load i64, ptr %arrayidx17.i.i.i, align 8
-  store i64 %59, ptr %arrayidx15.i.i.i, align 8
-  %arrayidx19.i.i.i = getelementptr inbounds i8, ptr %56, i64 %indvars.iv118.i.i.i
-  %60 = load i8, ptr %arrayidx19.i.i.i, align 1
-  %cmp21.i.i.i = icmp eq i8 %60, 102
-  br i1 %cmp21.i.i.i, label %if.then.i.i.i, label %if.end.i.i.i
+if.end.i.i.i.i:
+  %count.i.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 1
+  %61 = load i64, ptr %reals.i.i, align 8
+  br label %land.rhs.i.i.i.i
 
-if.then.i.i.i:
-  %61 = bitcast i64 %59 to double
-  %conv25.i.i.i = fptrunc double %61 to float
-  store float %conv25.i.i.i, ptr %arrayidx15.i.i.i, align 8
-  br label %if.end.i.i.i
+land.rhs.i.i.i.i:
+  %indvars.iv.i.i.i.i = phi i64 [ 0, %if.end.i.i.i.i ], [ %indvars.iv.next.i.i.i.i, %take_step.exit.i.i.i.i ]
+  %62 = load i64, ptr %count.i.i.i.i, align 8
+  %cmp.i.i.i.i = icmp sgt i64 %62, %indvars.iv.i.i.i.i
+  br i1 %cmp.i.i.i.i, label %for.body.i.i.i.i, label %for.cond.cleanup.i.i.i.i
 
-if.end.i.i.i:
-  %exitcond121.not.i.i.i = icmp eq i64 %indvars.iv.next119.i.i.i, %wide.trip.count.i.i.i
-  br i1 %exitcond121.not.i.i.i, label %for.cond.cleanup11.i.i.i, label %for.body12.i.i.i
+for.cond.cleanup.i.i.i.i:
+  %is_done.0.lcssa.i.i.i.i = phi i32 [ 0, %take_step.exit.i.i.i.i ], [ 1, %land.rhs.i.i.i.i ]
+  %release.i.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 4
+  %63 = load ptr, ptr %release.i.i.i.i, align 8
+  %tobool7.not.i.i.i.i = icmp eq ptr %63, null
+  br i1 %tobool7.not.i.i.i.i, label %launch.exit.i, label %if.then8.i.i.i.i
 
-if.then31.i.i.i:
-  call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %context.i.i.i)
-  store ptr null, ptr %context.i.i.i, align 8
-  %find_context.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 5
-  %62 = load ptr, ptr %find_context.i.i.i, align 8
-  %call.i.i.i = call i32 %62(ptr noundef nonnull %context.i.i.i)
-  %tobool32.not.i.i.i = icmp eq i32 %call.i.i.i, 0
-  br i1 %tobool32.not.i.i.i, label %lor.lhs.false.i.i.i, label %cond.end61.thread120.i.i
+for.body.i.i.i.i:
+  %64 = load ptr, ptr %call8.i.i.i, align 8
+  %arrayidx.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i
+  call void @llvm.lifetime.start.p0(i64 400, ptr nonnull %passed.i.i.i.i.i)
+  store i64 0, ptr %reals.i.i.i.i.i, align 8
+  %count.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i, i32 2
+  %65 = load i64, ptr %count.i.i.i.i.i, align 8
+  %conv.i20.i.i.i.i = trunc i64 %65 to i32
+  store i32 %conv.i20.i.i.i.i, ptr %count1.i.i.i.i.i, align 8
+  %cmp51.i.i.i.i.i = icmp sgt i64 %65, 0
+  br i1 %cmp51.i.i.i.i.i, label %for.body.i.i.i.i.i, label %for.cond.cleanup.i.i.i.i.i
 
-lor.lhs.false.i.i.i:
-  %63 = load ptr, ptr %context.i.i.i, align 8
-  %context33.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 8
-  %64 = load ptr, ptr %context33.i.i.i, align 8
-  %cmp34.not.i.i.i = icmp eq ptr %63, %64
-  br i1 %cmp34.not.i.i.i, label %for.cond39.preheader.i.i.i, label %cond.end61.thread120.i.i
+for.cond.cleanup.i.i.i.i.i:
+  %66 = load ptr, ptr %arrayidx.i.i.i.i, align 8
+  %tobool.not.i.i.i.i.i = icmp eq ptr %66, null
+  br i1 %tobool.not.i.i.i.i.i, label %if.end.i.i.i.i.i, label %cond.true.i.i.i.i.i
 
-for.cond39.preheader.i.i.i:
-  %65 = load i64, ptr %count2.i.i.i, align 8
-  %cmp42114.i.i.i = icmp sgt i64 %65, 0
-  br i1 %cmp42114.i.i.i, label %vector.ph, label %cleanup.i.i.i
+for.body.i.i.i.i.i:
+  %indvars.iv.i.i.i.i.i = phi i64 [ %indvars.iv.next.i.i.i.i.i, %for.body.i.i.i.i.i ], [ 0, %for.body.i.i.i.i ]
+  %arrayidx.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %passed.i.i.i.i.i, i64 0, i64 %indvars.iv.i.i.i.i.i
+  %arrayidx7.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i, i32 3, i64 %indvars.iv.i.i.i.i.i
+  %67 = load i64, ptr %arrayidx7.i.i.i.i.i, align 8
+  %arrayidx8.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %67
+  %68 = load i64, ptr %arrayidx8.i.i.i.i.i, align 8
+  store i64 %68, ptr %arrayidx.i.i.i.i.i, align 8
+  %shr.i.i.i.i.i = lshr i64 %61, %67
+  %and.i.i.i.i.i = and i64 %shr.i.i.i.i.i, 1
+  %shl.i.i.i.i.i = shl nuw i64 %and.i.i.i.i.i, %indvars.iv.i.i.i.i.i
+  %69 = load i64, ptr %reals.i.i.i.i.i, align 8
+  %or.i.i.i.i.i = or i64 %shl.i.i.i.i.i, %69
+  store i64 %or.i.i.i.i.i, ptr %reals.i.i.i.i.i, align 8
+  %indvars.iv.next.i.i.i.i.i = add nuw nsw i64 %indvars.iv.i.i.i.i.i, 1
+  %exitcond.not.i.i.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i.i.i, %65
+  br i1 %exitcond.not.i.i.i.i.i, label %for.cond.cleanup.i.i.i.i.i, label %for.body.i.i.i.i.i
+
+cond.true.i.i.i.i.i:
+  call void @llvm.lifetime.start.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
+  call void @llvm.lifetime.start.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
+  %run.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 3
+  %70 = load ptr, ptr %run.i.i.i.i.i.i, align 8
+  %tobool.not.i.i.i.i.i.i = icmp eq ptr %70, null
+  %cond.i.i.i.i.i.i = select i1 %tobool.not.i.i.i.i.i.i, i32 1, i32 2
+  %conv1.i.i.i.i.i.i = zext i32 %cond.i.i.i.i.i.i to i64
+  %count.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 1
+  %71 = load i64, ptr %count.i.i.i.i.i.i, align 8
+  %mul.i.i.i.i.i.i = mul nsw i64 %71, %conv1.i.i.i.i.i.i
+  %cmp112.i.i.i.i.i.i = icmp sgt i64 %mul.i.i.i.i.i.i, 0
+  br i1 %cmp112.i.i.i.i.i.i, label %for.body.lr.ph.i.i.i.i.i.i, label %for.cond7.preheader.i.i.i.i.i.i
+
+for.body.lr.ph.i.i.i.i.i.i:
+  %72 = load ptr, ptr %66, align 8
+  br label %for.body.i.i.i.i.i.i
+
+for.cond7.preheader.i.i.i.i.i.i:
+  %73 = load i32, ptr %count1.i.i.i.i.i, align 8
+  %cmp9115.i.i.i.i.i.i = icmp sgt i32 %73, 0
+  br i1 %cmp9115.i.i.i.i.i.i, label %for.body12.lr.ph.i.i.i.i.i.i, label %for.cond.cleanup11.i.i.i.i.i.i
+
+for.body12.lr.ph.i.i.i.i.i.i:
+  %codes.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 2
+  %74 = load ptr, ptr %codes.i.i.i.i.i.i, align 8
+  %wide.trip.count.i.i.i.i.i.i = zext i32 %73 to i64
+  br label %for.body12.i.i.i.i.i.i
+
+for.body.i.i.i.i.i.i:
+  %indvars.iv.i.i.i.i.i.i = phi i64 [ 0, %for.body.lr.ph.i.i.i.i.i.i ], [ %indvars.iv.next.i.i.i.i.i.i, %for.body.i.i.i.i.i.i ]
+  %arrayidx.i.i.i.i.i.i = getelementptr inbounds i64, ptr %72, i64 %indvars.iv.i.i.i.i.i.i
+  %75 = load i64, ptr %arrayidx.i.i.i.i.i.i, align 8
+  %arrayidx5.i.i.i.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %indvars.iv.i.i.i.i.i.i
+  store i64 %75, ptr %arrayidx5.i.i.i.i.i.i, align 8
+  %indvars.iv.next.i.i.i.i.i.i = add nuw nsw i64 %indvars.iv.i.i.i.i.i.i, 1
+  %exitcond.not.i.i.i.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i.i.i.i, %mul.i.i.i.i.i.i
+  br i1 %exitcond.not.i.i.i.i.i.i, label %for.cond7.preheader.i.i.i.i.i.i, label %for.body.i.i.i.i.i.i
+
+for.cond.cleanup11.i.i.i.i.i.i:
+  br i1 %tobool.not.i.i.i.i.i.i, label %if.then33.i.i.i.i.i.i, label %if.end55.i.i.i.i.i.i
+
+for.body12.i.i.i.i.i.i:
+  %indvars.iv121.i.i.i.i.i.i = phi i64 [ 0, %for.body12.lr.ph.i.i.i.i.i.i ], [ %indvars.iv.next122.i.i.i.i.i.i, %if.end.i.i.i.i.i.i ]
+  %indvars.iv.next122.i.i.i.i.i.i = add nuw nsw i64 %indvars.iv121.i.i.i.i.i.i, 1
+  %76 = trunc i64 %indvars.iv.next122.i.i.i.i.i.i to i32
+  %add.i.i.i.i.i.i = mul i32 %cond.i.i.i.i.i.i, %76
+  %sub.i.i.i.i.i.i = add nsw i32 %add.i.i.i.i.i.i, -1
+  %idxprom14.i.i.i.i.i.i = sext i32 %sub.i.i.i.i.i.i to i64
+  %arrayidx15.i.i.i.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %idxprom14.i.i.i.i.i.i
+  %arrayidx18.i.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %passed.i.i.i.i.i, i64 0, i64 %indvars.iv121.i.i.i.i.i.i
+  %77 = load i64, ptr %arrayidx18.i.i.i.i.i.i, align 8
+  store i64 %77, ptr %arrayidx15.i.i.i.i.i.i, align 8
+  %arrayidx20.i.i.i.i.i.i = getelementptr inbounds i8, ptr %74, i64 %indvars.iv121.i.i.i.i.i.i
+  %78 = load i8, ptr %arrayidx20.i.i.i.i.i.i, align 1
+  %cmp22.i.i.i.i.i.i = icmp eq i8 %78, 102
+  br i1 %cmp22.i.i.i.i.i.i, label %if.then.i.i.i.i.i.i, label %if.end.i.i.i.i.i.i
+
+if.then.i.i.i.i.i.i:
+  %79 = bitcast i64 %77 to double
+  %conv27.i.i.i.i.i.i = fptrunc double %79 to float
+  store float %conv27.i.i.i.i.i.i, ptr %arrayidx15.i.i.i.i.i.i, align 8
+  br label %if.end.i.i.i.i.i.i
+
+if.end.i.i.i.i.i.i:
+  %exitcond124.not.i.i.i.i.i.i = icmp eq i64 %indvars.iv.next122.i.i.i.i.i.i, %wide.trip.count.i.i.i.i.i.i
+  br i1 %exitcond124.not.i.i.i.i.i.i, label %for.cond.cleanup11.i.i.i.i.i.i, label %for.body12.i.i.i.i.i.i
+
+if.then33.i.i.i.i.i.i:
+  call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %context.i.i.i.i.i.i)
+  store ptr null, ptr %context.i.i.i.i.i.i, align 8
+  %find_context.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 5
+  %80 = load ptr, ptr %find_context.i.i.i.i.i.i, align 8
+  %call.i.i.i.i.i.i = call i32 %80(ptr noundef nonnull %context.i.i.i.i.i.i)
+  %tobool34.not.i.i.i.i.i.i = icmp eq i32 %call.i.i.i.i.i.i, 0
+  br i1 %tobool34.not.i.i.i.i.i.i, label %lor.lhs.false.i.i.i.i.i.i, label %cond.end.thread41.i.i.i.i.i
+
+lor.lhs.false.i.i.i.i.i.i:
+  %81 = load ptr, ptr %context.i.i.i.i.i.i, align 8
+  %context35.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 9
+  %82 = load ptr, ptr %context35.i.i.i.i.i.i, align 8
+  %cmp36.not.i.i.i.i.i.i = icmp eq ptr %81, %82
+  br i1 %cmp36.not.i.i.i.i.i.i, label %for.cond41.preheader.i.i.i.i.i.i, label %cond.end.thread41.i.i.i.i.i
+
+for.cond41.preheader.i.i.i.i.i.i:
+  %83 = load i64, ptr %count.i.i.i.i.i.i, align 8
+  %cmp44117.i.i.i.i.i.i = icmp sgt i64 %83, 0
+  br i1 %cmp44117.i.i.i.i.i.i, label %vector.ph, label %cleanup.i.i.i.i.i.i
 
 vector.ph:
-  %n.rnd.up = add i64 %65, 1
+  %n.rnd.up = add i64 %83, 1
   %n.vec = and i64 %n.rnd.up, -2
-  %trip.count.minus.1 = add i64 %65, -1
+  %trip.count.minus.1 = add i64 %83, -1
   %broadcast.splatinsert = insertelement <2 x i64> poison, i64 %trip.count.minus.1, i64 0
   %broadcast.splat = shufflevector <2 x i64> %broadcast.splatinsert, <2 x i64> poison, <2 x i32> zeroinitializer
   br label %vector.body
@@ -474,180 +609,199 @@ vector.ph:
 vector.body:
   %index = phi i64 [ 0, %vector.ph ], [ %index.next, %pred.store.continue117 ]
   %vec.ind = phi <2 x i64> [ <i64 0, i64 1>, %vector.ph ], [ %vec.ind.next, %pred.store.continue117 ]
-  %66 = icmp ule <2 x i64> %vec.ind, %broadcast.splat
-  %67 = extractelement <2 x i1> %66, i64 0
-  br i1 %67, label %pred.store.if, label %pred.store.continue
+  %84 = icmp ule <2 x i64> %vec.ind, %broadcast.splat
+  %85 = extractelement <2 x i1> %84, i64 0
+  br i1 %85, label %pred.store.if, label %pred.store.continue
 
 pred.store.if:
-  %68 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i, i64 0, i64 %index
-  %69 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %index
-  store ptr %69, ptr %68, align 16
+  %86 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i.i.i.i, i64 0, i64 %index
+  %87 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %index
+  store ptr %87, ptr %86, align 16
   br label %pred.store.continue
 
 pred.store.continue:
-  %70 = extractelement <2 x i1> %66, i64 1
-  br i1 %70, label %pred.store.if116, label %pred.store.continue117
+  %88 = extractelement <2 x i1> %84, i64 1
+  br i1 %88, label %pred.store.if116, label %pred.store.continue117
 
 pred.store.if116:
-  %71 = or i64 %index, 1
-  %72 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i, i64 0, i64 %71
-  %73 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i, i64 0, i64 %71
-  store ptr %73, ptr %72, align 8
+  %89 = or i64 %index, 1
+  %90 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i.i.i.i, i64 0, i64 %89
+  %91 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %89
+  store ptr %91, ptr %90, align 8
   br label %pred.store.continue117
 
 pred.store.continue117:
   %index.next = add i64 %index, 2
   %vec.ind.next = add <2 x i64> %vec.ind, <i64 2, i64 2>
-  %74 = icmp eq i64 %index.next, %n.vec
-  br i1 %74, label %cleanup.i.i.i, label %vector.body
+  %92 = icmp eq i64 %index.next, %n.vec
+  br i1 %92, label %cleanup.i.i.i.i.i.i, label %vector.body
 
-cleanup.i.i.i:
-  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i)
-  br label %if.end53.i.i.i
+cleanup.i.i.i.i.i.i:
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i.i.i.i)
+  br label %if.end55.i.i.i.i.i.i
 
-if.end53.i.i.i:
-  %call54.i.i.i = call ptr @PyEval_SaveThread()
-  %75 = load ptr, ptr %run.i.i.i, align 8
-  %tobool56.not.i.i.i = icmp eq ptr %75, null
-  br i1 %tobool56.not.i.i.i, label %cond.false.i.i.i, label %cond.true.i.i.i
+if.end55.i.i.i.i.i.i:
+  %call56.i.i.i.i.i.i = call ptr @PyEval_SaveThread()
+  %93 = load ptr, ptr %run.i.i.i.i.i.i, align 8
+  %tobool58.not.i.i.i.i.i.i = icmp eq ptr %93, null
+  br i1 %tobool58.not.i.i.i.i.i.i, label %cond.false.i.i.i.i.i.i, label %cond.true.i.i.i.i.i.i
 
-cond.true.i.i.i:
-  %job.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 6
-  %76 = load ptr, ptr %job.i.i.i, align 8
-  %call58.i.i.i = call i32 %75(ptr noundef %76, ptr noundef nonnull %cells.i.i.i)
-  br label %cond.end.i.i.i
+cond.true.i.i.i.i.i.i:
+  %job.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 7
+  %94 = load ptr, ptr %job.i.i.i.i.i.i, align 8
+  %call60.i.i.i.i.i.i = call i32 %93(ptr noundef %94, ptr noundef nonnull %cells.i.i.i.i.i.i)
+  br label %cond.end.i.i.i.i.i.i
 
-cond.false.i.i.i:
-  %launch.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 4
-  %77 = load ptr, ptr %launch.i.i.i, align 8
-  %job59.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 6
-  %78 = load ptr, ptr %job59.i.i.i, align 8
-  %function.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 7
-  %79 = load ptr, ptr %function.i.i.i, align 8
-  %call61.i.i.i = call i32 %77(ptr noundef %78, ptr noundef %79, ptr noundef nonnull %pointers.i.i.i, ptr noundef null)
-  br label %cond.end.i.i.i
+cond.false.i.i.i.i.i.i:
+  %launch.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 4
+  %95 = load ptr, ptr %launch.i.i.i.i.i.i, align 8
+  %job61.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 7
+  %96 = load ptr, ptr %job61.i.i.i.i.i.i, align 8
+  %function.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 8
+  %97 = load ptr, ptr %function.i.i.i.i.i.i, align 8
+  %call63.i.i.i.i.i.i = call i32 %95(ptr noundef %96, ptr noundef %97, ptr noundef nonnull %pointers.i.i.i.i.i.i, ptr noundef null)
+  br label %cond.end.i.i.i.i.i.i
 
-cond.end.i.i.i:
-  %cond62.i.i.i = phi i32 [ %call58.i.i.i, %cond.true.i.i.i ], [ %call61.i.i.i, %cond.false.i.i.i ]
-  call void @PyEval_RestoreThread(ptr noundef %call54.i.i.i)
-  %tobool63.not.i.i.i = icmp eq i32 %cond62.i.i.i, 0
-  br i1 %tobool63.not.i.i.i, label %cond.end61.i.i, label %lor.lhs.false64.i.i.i
+cond.end.i.i.i.i.i.i:
+  %cond64.i.i.i.i.i.i = phi i32 [ %call60.i.i.i.i.i.i, %cond.true.i.i.i.i.i.i ], [ %call63.i.i.i.i.i.i, %cond.false.i.i.i.i.i.i ]
+  call void @PyEval_RestoreThread(ptr noundef %call56.i.i.i.i.i.i)
+  %tobool65.not.i.i.i.i.i.i = icmp eq i32 %cond64.i.i.i.i.i.i, 0
+  br i1 %tobool65.not.i.i.i.i.i.i, label %cond.end.i.i.i.i.i, label %lor.lhs.false66.i.i.i.i.i.i
 
-lor.lhs.false64.i.i.i:
-  %80 = load ptr, ptr %run.i.i.i, align 8
-  %tobool66.not.i.i.i = icmp eq ptr %80, null
-  br i1 %tobool66.not.i.i.i, label %cond.end61.thread126.i.i, label %cond.end61.thread123.i.i
+lor.lhs.false66.i.i.i.i.i.i:
+  %98 = load ptr, ptr %run.i.i.i.i.i.i, align 8
+  %tobool68.not.i.i.i.i.i.i = icmp eq ptr %98, null
+  br i1 %tobool68.not.i.i.i.i.i.i, label %cond.end.thread48.i.i.i.i.i, label %cond.end.thread44.i.i.i.i.i
 
-cond.end61.thread126.i.i:
-  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
-  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
-  br label %if.then64.i.i
+cond.end.thread48.i.i.i.i.i:
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
+  br label %if.end.i.i.i.i.i
 
-cond.end61.thread123.i.i:
-  %fail.i.i.i = getelementptr inbounds %struct.Direct, ptr %52, i64 0, i32 9
-  %81 = load ptr, ptr %fail.i.i.i, align 8
-  %call70.i.i.i = call ptr @PyObject_CallObject(ptr noundef %81, ptr noundef null)
-  call void @Py_DecRef(ptr noundef %call70.i.i.i)
-  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
-  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
+cond.end.thread44.i.i.i.i.i:
+  %fail.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 10
+  %99 = load ptr, ptr %fail.i.i.i.i.i.i, align 8
+  %call72.i.i.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %99, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call72.i.i.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
+  br label %if.then.i.i.i.i.i
+
+cond.end.thread41.i.i.i.i.i:
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
+  br label %if.end.i.i.i.i.i
+
+cond.end.i.i.i.i.i:
+  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
+  br label %if.then.i.i.i.i.i
+
+if.then.i.i.i.i.i:
+  %conv17.i.i.i.i.i = zext i1 %tobool65.not.i.i.i.i.i.i to i32
+  br label %take_step.exit.i.i.i.i
+
+if.end.i.i.i.i.i:
+  %call18.i.i.i.i.i = call fastcc ptr @as_tuple(ptr noundef nonnull %passed.i.i.i.i.i)
+  %tobool19.not.i.i.i.i.i = icmp eq ptr %call18.i.i.i.i.i, null
+  br i1 %tobool19.not.i.i.i.i.i, label %land.end.i.i.i.i.i, label %land.rhs.i.i.i.i.i
+
+land.rhs.i.i.i.i.i:
+  %by_python.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i, i32 1
+  %100 = load ptr, ptr %by_python.i.i.i.i.i, align 8
+  %call20.i.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %100, ptr noundef nonnull %call18.i.i.i.i.i)
+  call void @Py_DecRef(ptr noundef %call20.i.i.i.i.i)
+  %cmp.i.i.i.i.i.i = icmp ne ptr %call20.i.i.i.i.i, null
+  %conv.i.i.i.i.i.i = zext i1 %cmp.i.i.i.i.i.i to i32
+  br label %land.end.i.i.i.i.i
+
+land.end.i.i.i.i.i:
+  %land.ext.i.i.i.i.i = phi i32 [ 0, %if.end.i.i.i.i.i ], [ %conv.i.i.i.i.i.i, %land.rhs.i.i.i.i.i ]
+  call void @Py_DecRef(ptr noundef %call18.i.i.i.i.i)
+  br label %take_step.exit.i.i.i.i
+
+take_step.exit.i.i.i.i:
+  %retval.0.i.i.i.i.i = phi i32 [ %conv17.i.i.i.i.i, %if.then.i.i.i.i.i ], [ %land.ext.i.i.i.i.i, %land.end.i.i.i.i.i ]
+  call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %passed.i.i.i.i.i)
+  %indvars.iv.next.i.i.i.i = add nuw i64 %indvars.iv.i.i.i.i, 1
+  %tobool4.not.i.i.i.i = icmp eq i32 %retval.0.i.i.i.i.i, 0
+  br i1 %tobool4.not.i.i.i.i, label %for.cond.cleanup.i.i.i.i, label %land.rhs.i.i.i.i
+
+if.then8.i.i.i.i:
+  call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %kind.i.i.i.i)
+  call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %error.i.i.i.i)
+  call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %traceback.i.i.i.i)
+  call void @PyErr_Fetch(ptr noundef nonnull %kind.i.i.i.i, ptr noundef nonnull %error.i.i.i.i, ptr noundef nonnull %traceback.i.i.i.i)
+  %101 = load ptr, ptr %release.i.i.i.i, align 8
+  %call10.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %101, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call10.i.i.i.i)
+  %102 = load ptr, ptr %kind.i.i.i.i, align 8
+  %103 = load ptr, ptr %error.i.i.i.i, align 8
+  %104 = load ptr, ptr %traceback.i.i.i.i, align 8
+  call void @PyErr_Restore(ptr noundef %102, ptr noundef %103, ptr noundef %104)
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %traceback.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %error.i.i.i.i)
+  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %kind.i.i.i.i)
   br label %launch.exit.i
 
-cond.end61.thread120.i.i:
-  call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i)
-  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
-  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
-  br label %if.then64.i.i
+if.else.i.i.i:
+  %call22.i.i.i = call fastcc ptr @as_tuple(ptr noundef nonnull %arguments.i.i)
+  %tobool23.not.i.i.i = icmp eq ptr %call22.i.i.i, null
+  br i1 %tobool23.not.i.i.i, label %land.end.i.i.i, label %land.rhs.i.i.i
 
-cond.end61.i.i:
-  call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i)
-  call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i)
-  br label %if.then52.i
+land.rhs.i.i.i:
+  %run.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 2
+  %105 = load ptr, ptr %run.i.i.i, align 8
+  %call24.i.i.i = call fastcc ptr @call(ptr noundef %105, ptr noundef nonnull %call22.i.i.i, ptr noundef nonnull %retval.0.i89.i.i, ptr noundef nonnull %call3.i78.i.i)
+  call void @Py_DecRef(ptr noundef %call24.i.i.i)
+  %cmp.i46.i.i.i = icmp ne ptr %call24.i.i.i, null
+  %conv.i.i.i.i = zext i1 %cmp.i46.i.i.i to i32
+  br label %land.end.i.i.i
 
-if.then64.i.i:
-  %conv.i.i.i = sext i32 %used.0.lcssa.i.i to i64
-  %call.i109.i.i = call ptr @PyTuple_New(i64 noundef %conv.i.i.i)
-  %tobool.i.i.i = icmp ne ptr %call.i109.i.i, null
-  %cmp30.i.i.i = icmp sgt i32 %used.0.lcssa.i.i, 0
-  %82 = and i1 %cmp30.i.i.i, %tobool.i.i.i
-  br i1 %82, label %for.body.i111.i.i, label %for.cond.cleanup.i.i.i
+land.end.i.i.i:
+  %land.ext.i.i.i = phi i32 [ 0, %if.else.i.i.i ], [ %conv.i.i.i.i, %land.rhs.i.i.i ]
+  call void @Py_DecRef(ptr noundef %call22.i.i.i)
+  br label %launch.exit.i
 
-for.cond.cleanup.i.i.i:
-  %call9.i.i.i = call ptr @PyErr_Occurred()
-  %tobool10.not.i.i.i = icmp eq ptr %call9.i.i.i, null
-  br i1 %tobool10.not.i.i.i, label %cond.false12.i.i.i, label %launch_by_python.exit.i.i
-
-for.body.i111.i.i:
-  %indvars.iv.i110.i.i = phi i64 [ %indvars.iv.next.i115.i.i, %cond.end.i116.i.i ], [ 0, %if.then64.i.i ]
-  %83 = shl nuw i64 1, %indvars.iv.i110.i.i
-  %84 = and i64 %83, %reals.0.lcssa.i.i
-  %tobool2.not.i.i.i = icmp eq i64 %84, 0
-  %arrayidx5.i.i.i = getelementptr inbounds %union.Cell, ptr %cells.i.i, i64 %indvars.iv.i110.i.i
-  br i1 %tobool2.not.i.i.i, label %cond.false.i113.i.i, label %cond.true.i112.i.i
-
-cond.true.i112.i.i:
-  %85 = load double, ptr %arrayidx5.i.i.i, align 8
-  %call3.i.i.i = call ptr @PyFloat_FromDouble(double noundef %85)
-  br label %cond.end.i116.i.i
-
-cond.false.i113.i.i:
-  %86 = load i64, ptr %arrayidx5.i.i.i, align 8
-  %call6.i.i.i = call ptr @PyLong_FromLongLong(i64 noundef %86)
-  br label %cond.end.i116.i.i
-
-cond.end.i116.i.i:
-  %cond.i114.i.i = phi ptr [ %call3.i.i.i, %cond.true.i112.i.i ], [ %call6.i.i.i, %cond.false.i113.i.i ]
-  %call8.i.i.i = call i32 @PyTuple_SetItem(ptr noundef nonnull %call.i109.i.i, i64 noundef %indvars.iv.i110.i.i, ptr noundef %cond.i114.i.i)
-  %indvars.iv.next.i115.i.i = add nuw nsw i64 %indvars.iv.i110.i.i, 1
-  %exitcond149.not.i.i = icmp eq i64 %indvars.iv.next.i115.i.i, %conv.i.i.i
-  br i1 %exitcond149.not.i.i, label %for.cond.cleanup.i.i.i, label %for.body.i111.i.i
-
-cond.false12.i.i.i:
-  %run.i117.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 3
-  %87 = load ptr, ptr %run.i117.i.i, align 8
-  %sizes.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 2
-  %88 = load ptr, ptr %sizes.i.i.i, align 8
-  %call13.i.i.i = call fastcc ptr @call(ptr noundef %87, ptr noundef %call.i109.i.i, ptr noundef %88, ptr noundef nonnull %cond.i.i)
-  br label %launch_by_python.exit.i.i
-
-launch_by_python.exit.i.i:
-  %cond15.i.i.i = phi ptr [ %call13.i.i.i, %cond.false12.i.i.i ], [ null, %for.cond.cleanup.i.i.i ]
-  call void @Py_DecRef(ptr noundef %call.i109.i.i)
-  call void @Py_DecRef(ptr noundef %cond15.i.i.i)
-  %tobool16.not.i.i.i = icmp eq ptr %cond15.i.i.i, null
-  br i1 %tobool16.not.i.i.i, label %launch.exit.i, label %if.then52.i
+launch.exit.thread.i:
+  call void @Py_DecRef(ptr noundef null)
+  call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
+  br label %if.end63.i
 
 launch.exit.i:
-  call void @Py_DecRef(ptr noundef nonnull %cond.i.i)
-  call void @llvm.lifetime.end.p0(i64 384, ptr nonnull %cells.i.i)
-  br label %if.end64.i
+  %is_done.0.i.i.i = phi i32 [ %land.ext.i.i.i, %land.end.i.i.i ], [ 0, %land.lhs.true.i.i.i.i ], [ %is_done.0.lcssa.i.i.i.i, %if.then8.i.i.i.i ], [ %is_done.0.lcssa.i.i.i.i, %for.cond.cleanup.i.i.i.i ]
+  call void @Py_DecRef(ptr noundef nonnull %call3.i78.i.i)
+  %tobool43.i.not.i = icmp eq i32 %is_done.0.i.i.i, 0
+  call void @Py_DecRef(ptr noundef %retval.0.i89.i.i)
+  call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
+  br i1 %tobool43.i.not.i, label %if.end63.i, label %if.then51.i
 
-if.then52.i:
-  call void @Py_DecRef(ptr noundef nonnull %cond.i.i)
-  call void @llvm.lifetime.end.p0(i64 384, ptr nonnull %cells.i.i)
-  %note_written.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 10
-  %89 = load ptr, ptr %note_written.i, align 8
-  %tobool53.i = icmp eq ptr %89, null
-  %or.cond.i = or i1 %cmp7.i, %tobool53.i
-  br i1 %or.cond.i, label %if.end59.i, label %if.then56.i
+if.then51.i:
+  %note_written.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 13
+  %106 = load ptr, ptr %note_written.i, align 8
+  %tobool52.i = icmp eq ptr %106, null
+  %or.cond.i = or i1 %cmp7.i, %tobool52.i
+  br i1 %or.cond.i, label %if.end58.i, label %if.then55.i
 
-if.then56.i:
-  %call58.i = call fastcc ptr @call(ptr noundef nonnull %89, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null)
-  call void @Py_DecRef(ptr noundef %call58.i)
-  br label %if.end59.i
+if.then55.i:
+  %call57.i = call fastcc ptr @call(ptr noundef nonnull %106, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call57.i)
+  br label %if.end58.i
 
-if.end59.i:
-  %call60.i = call ptr @PyErr_Occurred()
-  %tobool61.not.i = icmp eq ptr %call60.i, null
-  br i1 %tobool61.not.i, label %if.end38, label %if.end64.i
+if.end58.i:
+  %call59.i = call ptr @PyErr_Occurred()
+  %tobool60.not.i = icmp eq ptr %call59.i, null
+  br i1 %tobool60.not.i, label %if.end38, label %if.end63.i
 
-if.end64.i:
+if.end63.i:
   call void @Py_DecRef(ptr noundef %result.0.i)
   br label %if.end38
 
 if.end38:
-  %tobool34.not113 = phi i1 [ true, %for.cond.cleanup9 ], [ false, %if.end64.i ], [ false, %if.end59.i ]
-  %tobool.lcssa111 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ %tobool.lcssa110, %if.end64.i ], [ %tobool.lcssa110, %if.end59.i ]
-  %result.1 = phi ptr [ %result.0102, %for.cond.cleanup9 ], [ null, %if.end64.i ], [ %result.0.i, %if.end59.i ]
+  %tobool34.not113 = phi i1 [ true, %for.cond.cleanup9 ], [ false, %if.end63.i ], [ false, %if.end58.i ]
+  %tobool.lcssa111 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ %tobool.lcssa110, %if.end63.i ], [ %tobool.lcssa110, %if.end58.i ]
+  %result.1 = phi ptr [ %result.0102, %for.cond.cleanup9 ], [ null, %if.end63.i ], [ %result.0.i, %if.end58.i ]
   call void @Py_DecRef(ptr noundef %call1)
   %or.cond = and i1 %tobool.lcssa111, %tobool34.not113
   br i1 %or.cond, label %for.inc46, label %cleanup48
@@ -770,7 +924,7 @@ if.end3:
 
 if.then5:
   call void @llvm.lifetime.start.p0(i64 48, ptr nonnull %tensor.i)
-  %requires_grad.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 12
+  %requires_grad.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 15
   %13 = load ptr, ptr %requires_grad.i, align 8
   %call.i25 = tail call ptr @PyObject_GetAttr(ptr noundef nonnull %array, ptr noundef %13)
   %call1.i = tail call fastcc i32 @is_true(ptr noundef %call.i25)
@@ -778,7 +932,7 @@ if.then5:
   br i1 %tobool.not.i, label %if.end.i, label %if.end10
 
 if.end.i:
-  %is_neg2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 13
+  %is_neg2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 16
   %14 = load ptr, ptr %is_neg2.i, align 8
   %call3.i = tail call ptr @PyObject_GetAttr(ptr noundef nonnull %array, ptr noundef %14)
   %tobool4.not.i = icmp eq ptr %call3.i, null
@@ -923,109 +1077,140 @@ if.end10:
   br label %if.end11
 
 if.end11:
-  %address1.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 7
-  %34 = load ptr, ptr %address1.i, align 8
-  %call.i43 = call fastcc ptr @call(ptr noundef %34, ptr noundef %array, ptr noundef null, ptr noundef null)
-  %tobool.i = icmp ne ptr %call.i43, null
-  %cmp.i44 = icmp ne ptr %call.i43, @_Py_NoneStruct
-  %or.cond.i45 = and i1 %tobool.i, %cmp.i44
-  br i1 %or.cond.i45, label %cond.end.i48, label %for.cond.cleanup.thread.i
+  %traits.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 7
+  %34 = load ptr, ptr %traits.i, align 8
+  %tobool.not.i43 = icmp eq ptr %34, null
+  br i1 %tobool.not.i43, label %if.end.i48, label %land.lhs.true.i44
 
-cond.end.i48:
-  %shape2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 11
-  %35 = load ptr, ptr %shape2.i, align 8
-  %call3.i46 = call ptr @PyObject_GetAttr(ptr noundef %array, ptr noundef %35)
-  %tobool4.not.i47 = icmp eq ptr %call3.i46, null
-  br i1 %tobool4.not.i47, label %for.cond.cleanup.thread.i, label %cond.end8.i
+land.lhs.true.i44:
+  %call.i.i = call fastcc ptr @call(ptr noundef nonnull %34, ptr noundef %array, ptr noundef null, ptr noundef null)
+  %tobool.not.i.i = icmp eq ptr %call.i.i, null
+  br i1 %tobool.not.i.i, label %has_usable_traits.exit.thread.i, label %has_usable_traits.exit.i
+
+has_usable_traits.exit.thread.i:
+  call void @Py_DecRef(ptr noundef null)
+  br label %return
+
+has_usable_traits.exit.i:
+  %usable_traits.i.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 8
+  %35 = load ptr, ptr %usable_traits.i.i, align 8
+  %call2.i.i = call i32 @PyObject_RichCompareBool(ptr noundef nonnull %call.i.i, ptr noundef %35, i32 noundef 2)
+  %cmp.i.not.i = icmp eq i32 %call2.i.i, 1
+  call void @Py_DecRef(ptr noundef nonnull %call.i.i)
+  br i1 %cmp.i.not.i, label %if.end.i48, label %return
+
+if.end.i48:
+  %address2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 9
+  %36 = load ptr, ptr %address2.i, align 8
+  %call3.i45 = call fastcc ptr @call(ptr noundef %36, ptr noundef %array, ptr noundef null, ptr noundef null)
+  %tobool4.i = icmp ne ptr %call3.i45, null
+  %cmp.i46 = icmp ne ptr %call3.i45, @_Py_NoneStruct
+  %or.cond.i47 = and i1 %tobool4.i, %cmp.i46
+  br i1 %or.cond.i47, label %cond.end.i49, label %for.cond.cleanup.thread.i
+
+cond.end.i49:
+  %shape6.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 14
+  %37 = load ptr, ptr %shape6.i, align 8
+  %call7.i = call ptr @PyObject_GetAttr(ptr noundef %array, ptr noundef %37)
+  %tobool8.not.i = icmp eq ptr %call7.i, null
+  br i1 %tobool8.not.i, label %for.cond.cleanup.thread.i, label %cond.end12.i
 
 for.cond.cleanup.thread.i:
   call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %extents.i)
-  br label %land.end28.critedge.i
+  br label %land.end36.critedge.i
 
-cond.end8.i:
-  %call6.i49 = call i64 @PyTuple_Size(ptr noundef nonnull %call3.i46)
+cond.end12.i:
+  %call10.i = call i64 @PyTuple_Size(ptr noundef nonnull %call7.i)
   call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %extents.i)
-  %cmp1048.i = icmp sgt i64 %call6.i49, 0
-  br i1 %cmp1048.i, label %for.body.preheader.i, label %for.cond.cleanup.i
+  %cmp1464.i = icmp sgt i64 %call10.i, 0
+  br i1 %cmp1464.i, label %for.body.preheader.i, label %for.cond.cleanup.i
 
 for.body.preheader.i:
-  %.not.i = icmp eq i64 %call6.i49, 1
-  %36 = select i1 %.not.i, i64 1, i64 2
+  %.not.i = icmp eq i64 %call10.i, 1
+  %38 = select i1 %.not.i, i64 1, i64 2
   br label %for.body.i51
 
 for.cond.cleanup.i:
-  %cmp17.i = icmp sgt i64 %call6.i49, -1
-  br i1 %cmp17.i, label %land.rhs19.i, label %land.end28.critedge.i
+  %cmp21.i = icmp sgt i64 %call10.i, -1
+  br i1 %cmp21.i, label %land.rhs23.i, label %land.end36.critedge.i
 
 for.body.i51:
   %indvars.iv.i = phi i64 [ 0, %for.body.preheader.i ], [ %indvars.iv.next.i, %for.body.i51 ]
-  %call15.i = call ptr @PyTuple_GetItem(ptr noundef nonnull %call3.i46, i64 noundef %indvars.iv.i)
-  %call16.i = call i64 @PyLong_AsLongLong(ptr noundef %call15.i)
+  %call19.i = call ptr @PyTuple_GetItem(ptr noundef nonnull %call7.i, i64 noundef %indvars.iv.i)
+  %call20.i = call i64 @PyLong_AsLongLong(ptr noundef %call19.i)
   %arrayidx.i50 = getelementptr inbounds [2 x i64], ptr %extents.i, i64 0, i64 %indvars.iv.i
-  store i64 %call16.i, ptr %arrayidx.i50, align 8
+  store i64 %call20.i, ptr %arrayidx.i50, align 8
   %indvars.iv.next.i = add nuw nsw i64 %indvars.iv.i, 1
-  %exitcond.not.i = icmp eq i64 %indvars.iv.next.i, %36
+  %exitcond.not.i = icmp eq i64 %indvars.iv.next.i, %38
   br i1 %exitcond.not.i, label %for.cond.cleanup.i, label %for.body.i51
 
-land.rhs19.i:
-  %call20.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %call.i43)
-  %cmp.i.i52 = icmp ugt i64 %call6.i49, 2
-  br i1 %cmp.i.i52, label %land.end28.critedge47.i, label %if.end.i.i53
+land.rhs23.i:
+  %call24.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %call3.i45)
+  %cmp.i57.i = icmp ugt i64 %call10.i, 2
+  br i1 %cmp.i57.i, label %land.end36.critedge63.i, label %if.end.i.i52
 
-if.end.i.i53:
-  %37 = ptrtoint ptr %call20.i to i64
-  %cmp4.i.not.i = icmp eq i64 %call6.i49, 0
-  br i1 %cmp4.i.not.i, label %cond.end9.i.i63, label %cond.end.i.i55
+if.end.i.i52:
+  %39 = ptrtoint ptr %call24.i to i64
+  %cmp4.i.not.i = icmp eq i64 %call10.i, 0
+  br i1 %cmp4.i.not.i, label %cond.end9.i.i62, label %cond.end.i.i54
 
-cond.end.i.i55:
-  %38 = load i64, ptr %extents.i, align 16
-  %cmp5.not.i.i54 = icmp eq i64 %call6.i49, 1
-  br i1 %cmp5.not.i.i54, label %cond.end9.i.i63, label %cond.true6.i.i57
+cond.end.i.i54:
+  %40 = load i64, ptr %extents.i, align 16
+  %cmp5.not.i.i53 = icmp eq i64 %call10.i, 1
+  br i1 %cmp5.not.i.i53, label %cond.end9.i.i62, label %cond.true6.i.i56
 
-cond.true6.i.i57:
-  %arrayidx7.i.i56 = getelementptr inbounds i64, ptr %extents.i, i64 1
-  %39 = load i64, ptr %arrayidx7.i.i56, align 8
-  br label %cond.end9.i.i63
+cond.true6.i.i56:
+  %arrayidx7.i.i55 = getelementptr inbounds i64, ptr %extents.i, i64 1
+  %41 = load i64, ptr %arrayidx7.i.i55, align 8
+  br label %cond.end9.i.i62
 
-cond.end9.i.i63:
-  %cond19.i.i58 = phi i64 [ %38, %cond.true6.i.i57 ], [ %38, %cond.end.i.i55 ], [ 1, %if.end.i.i53 ]
-  %cond10.i.i59 = phi i64 [ %39, %cond.true6.i.i57 ], [ 1, %cond.end.i.i55 ], [ 1, %if.end.i.i53 ]
-  store i64 %37, ptr %view, align 8
-  %.compoundliteral.sroa.2.0..sroa_idx.i.i60 = getelementptr inbounds i8, ptr %view, i64 8
-  store i64 %call6.i49, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i60, align 8
-  %.compoundliteral.sroa.3.0..sroa_idx.i.i61 = getelementptr inbounds i8, ptr %view, i64 16
-  store i64 %cond19.i.i58, ptr %.compoundliteral.sroa.3.0..sroa_idx.i.i61, align 8
-  %.compoundliteral.sroa.4.0..sroa_idx.i.i62 = getelementptr inbounds i8, ptr %view, i64 24
-  store i64 %cond10.i.i59, ptr %.compoundliteral.sroa.4.0..sroa_idx.i.i62, align 8
-  %cmp11.i.not.i = icmp eq ptr %call20.i, null
-  call void @Py_DecRef(ptr noundef nonnull %call3.i46)
-  call void @Py_DecRef(ptr noundef nonnull %call.i43)
-  br i1 %cmp11.i.not.i, label %view_by_asking.exit, label %land.rhs25.i
+cond.end9.i.i62:
+  %cond19.i.i57 = phi i64 [ %40, %cond.true6.i.i56 ], [ %40, %cond.end.i.i54 ], [ 1, %if.end.i.i52 ]
+  %cond10.i.i58 = phi i64 [ %41, %cond.true6.i.i56 ], [ 1, %cond.end.i.i54 ], [ 1, %if.end.i.i52 ]
+  store i64 %39, ptr %view, align 8
+  %.compoundliteral.sroa.2.0..sroa_idx.i.i59 = getelementptr inbounds i8, ptr %view, i64 8
+  store i64 %call10.i, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i59, align 8
+  %.compoundliteral.sroa.3.0..sroa_idx.i.i60 = getelementptr inbounds i8, ptr %view, i64 16
+  store i64 %cond19.i.i57, ptr %.compoundliteral.sroa.3.0..sroa_idx.i.i60, align 8
+  %.compoundliteral.sroa.4.0..sroa_idx.i.i61 = getelementptr inbounds i8, ptr %view, i64 24
+  store i64 %cond10.i.i58, ptr %.compoundliteral.sroa.4.0..sroa_idx.i.i61, align 8
+  %cmp11.i.not.i = icmp eq ptr %call24.i, null
+  call void @Py_DecRef(ptr noundef nonnull %call7.i)
+  call void @Py_DecRef(ptr noundef nonnull %call3.i45)
+  br i1 %cmp11.i.not.i, label %land.end36.i, label %land.lhs.true29.i
 
-land.rhs25.i:
-  %call26.i = call ptr @PyErr_Occurred()
-  %tobool27.not.i = icmp eq ptr %call26.i, null
-  %40 = zext i1 %tobool27.not.i to i32
-  br label %view_by_asking.exit
+land.lhs.true29.i:
+  %call30.i = call ptr @PyErr_Occurred()
+  %tobool31.not.i = icmp eq ptr %call30.i, null
+  br i1 %tobool31.not.i, label %land.rhs32.i, label %land.end36.i
 
-land.end28.critedge.i:
-  %cond465560.i = phi ptr [ null, %for.cond.cleanup.thread.i ], [ %call3.i46, %for.cond.cleanup.i ]
-  call void @Py_DecRef(ptr noundef %cond465560.i)
-  call void @Py_DecRef(ptr noundef %call.i43)
-  br label %view_by_asking.exit
+land.rhs32.i:
+  %42 = load i64, ptr %view, align 8
+  %itemsize.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 6
+  %43 = load i64, ptr %itemsize.i, align 8
+  %rem.i = urem i64 %42, %43
+  %cmp34.i = icmp eq i64 %rem.i, 0
+  %44 = zext i1 %cmp34.i to i32
+  br label %land.end36.i
 
-land.end28.critedge47.i:
-  call void @Py_DecRef(ptr noundef nonnull %call3.i46)
-  call void @Py_DecRef(ptr noundef nonnull %call.i43)
-  br label %view_by_asking.exit
+land.end36.critedge.i:
+  %cond627176.i = phi ptr [ null, %for.cond.cleanup.thread.i ], [ %call7.i, %for.cond.cleanup.i ]
+  call void @Py_DecRef(ptr noundef %cond627176.i)
+  call void @Py_DecRef(ptr noundef %call3.i45)
+  br label %land.end36.i
 
-view_by_asking.exit:
-  %land.ext29.i = phi i32 [ 0, %cond.end9.i.i63 ], [ %40, %land.rhs25.i ], [ 0, %land.end28.critedge.i ], [ 0, %land.end28.critedge47.i ]
+land.end36.critedge63.i:
+  call void @Py_DecRef(ptr noundef nonnull %call7.i)
+  call void @Py_DecRef(ptr noundef nonnull %call3.i45)
+  br label %land.end36.i
+
+land.end36.i:
+  %land.ext37.i = phi i32 [ 0, %land.lhs.true29.i ], [ 0, %cond.end9.i.i62 ], [ %44, %land.rhs32.i ], [ 0, %land.end36.critedge.i ], [ 0, %land.end36.critedge63.i ]
   call void @llvm.lifetime.end.p0(i64 16, ptr nonnull %extents.i)
   br label %return
 
 return:
-  %retval.0 = phi i32 [ %conv, %if.then8 ], [ %land.ext29.i, %view_by_asking.exit ], [ 0, %entry ], [ 0, %land.lhs.true.i ], [ 0, %if.then2 ], [ %11, %cond.end9.i.i ], [ 0, %land.rhs.i ]
+  %retval.0 = phi i32 [ %conv, %if.then8 ], [ 0, %entry ], [ 0, %land.lhs.true.i ], [ 0, %if.then2 ], [ %11, %cond.end9.i.i ], [ 0, %land.rhs.i ], [ %land.ext37.i, %land.end36.i ], [ 0, %has_usable_traits.exit.i ], [ 0, %has_usable_traits.exit.thread.i ]
   ret i32 %retval.0
 }
 
@@ -1122,6 +1307,69 @@ declare double @PyFloat_AsDouble(ptr noundef) local_unnamed_addr
 declare ptr @PyLong_FromLongLong(i64 noundef) local_unnamed_addr
 
 declare i64 @PyThread_get_thread_ident() local_unnamed_addr
+
+declare ptr @PyDict_GetItem(ptr noundef, ptr noundef) local_unnamed_addr
+
+define internal fastcc ptr @as_tuple(ptr nocapture noundef readonly %given) unnamed_addr {
+entry:
+  %count = getelementptr inbounds %struct.Arguments, ptr %given, i64 0, i32 2
+  %0 = load i32, ptr %count, align 8
+  %conv = sext i32 %0 to i64
+  %call = tail call ptr @PyTuple_New(i64 noundef %conv)
+  %tobool.not = icmp eq ptr %call, null
+  br i1 %tobool.not, label %for.cond.cleanup, label %land.rhs.lr.ph
+
+land.rhs.lr.ph:
+  %reals = getelementptr inbounds %struct.Arguments, ptr %given, i64 0, i32 1
+  %1 = load i32, ptr %count, align 8
+  %cmp24 = icmp sgt i32 %1, 0
+  br i1 %cmp24, label %for.body, label %for.cond.cleanup
+
+for.cond.cleanup:
+  %call9 = tail call ptr @PyErr_Occurred()
+  %tobool10.not = icmp eq ptr %call9, null
+  br i1 %tobool10.not, label %cleanup, label %if.end
+
+for.body:
+  %indvars.iv25 = phi i64 [ %indvars.iv.next, %cond.end ], [ 0, %land.rhs.lr.ph ]
+  %arrayidx = getelementptr inbounds [48 x %union.Cell], ptr %given, i64 0, i64 %indvars.iv25
+  %cell.sroa.0.0.copyload = load i64, ptr %arrayidx, align 8
+  %2 = load i64, ptr %reals, align 8
+  %3 = shl nuw i64 1, %indvars.iv25
+  %4 = and i64 %2, %3
+  %tobool5.not = icmp eq i64 %4, 0
+  br i1 %tobool5.not, label %cond.false, label %cond.true
+
+cond.true:
+  %5 = bitcast i64 %cell.sroa.0.0.copyload to double
+  %call6 = tail call ptr @PyFloat_FromDouble(double noundef %5)
+  br label %cond.end
+
+cond.false:
+  %call7 = tail call ptr @PyLong_FromLongLong(i64 noundef %cell.sroa.0.0.copyload)
+  br label %cond.end
+
+cond.end:
+  %cond = phi ptr [ %call6, %cond.true ], [ %call7, %cond.false ]
+  %call8 = tail call i32 @PyTuple_SetItem(ptr noundef nonnull %call, i64 noundef %indvars.iv25, ptr noundef %cond)
+  %indvars.iv.next = add nuw nsw i64 %indvars.iv25, 1
+  %6 = load i32, ptr %count, align 8
+  %7 = sext i32 %6 to i64
+  %cmp = icmp slt i64 %indvars.iv.next, %7
+  br i1 %cmp, label %for.body, label %for.cond.cleanup
+
+if.end:
+  tail call void @Py_DecRef(ptr noundef %call)
+  br label %cleanup
+
+cleanup:
+  %retval.0 = phi ptr [ null, %if.end ], [ %call, %for.cond.cleanup ]
+  ret ptr %retval.0
+}
+
+declare void @PyErr_Fetch(ptr noundef, ptr noundef, ptr noundef) local_unnamed_addr
+
+declare void @PyErr_Restore(ptr noundef, ptr noundef, ptr noundef) local_unnamed_addr
 
 declare ptr @PyEval_SaveThread() local_unnamed_addr
 

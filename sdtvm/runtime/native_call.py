@@ -1,7 +1,7 @@
 """Calls whose checks and launch run in compiled code: csrc/src/native_call.c, whose structures these mirror.
 
 A call first goes through Python. If its arrays could be used in place, it leaves a route for their type and
-shapes, which later calls follow.
+shapes, which later calls follow. The first of those on each stream leaves its launches there.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_int64, c_uint64, c_void_p, py_object
-from functools import cache, partial
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,15 @@ import numpy as np
 
 from sdtvm.errors import Error
 from sdtvm.runtime.device import DirectLaunch
-from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.executor import Executor, Prepared
 from sdtvm.runtime.forks import fork_safe
-from sdtvm.runtime.libraries import DLPACK_CPU, DLPACK_CUDA, Library, NumPy, capsule_pointer
+from sdtvm.runtime.libraries import DLPACK_CPU, DLPACK_CUDA, CuPy, Library, NumPy, capsule_pointer
 from sdtvm.runtime.native import native_module
 from sdtvm.runtime.signature import Binding
 
 _MAX_PARAMETERS, _MAX_CELLS = 16, 256  # as in the C code
 _MAX_ROUTES = 64  # bounds the search, and the memory of a caller whose shapes never repeat
+_MAX_QUEUES = 256  # of one route; calls on any others launch through Python
 _ROLES = ("input", "output", "broadcast", "scalar")
 _DLPACK_FLOAT, _DLPACK_BFLOAT = 2, 4
 _EXCHANGE = b"dlpack_exchange_api"
@@ -50,12 +52,30 @@ class _Parameter(ctypes.Structure):
     )
 
 
+class _Step(ctypes.Structure):
+    _fields_ = (
+        ("direct", POINTER(DirectLaunch)),
+        ("by_python", py_object),
+        ("count", c_int64),
+        ("passes", c_int64 * (3 * _MAX_PARAMETERS)),
+    )
+
+
+class _Sequence(ctypes.Structure):
+    _fields_ = (
+        ("steps", POINTER(_Step)),
+        *((name, c_int64) for name in ("count", "has_scratch")),
+        *((name, py_object) for name in ("acquire", "release")),
+    )
+
+
 class _Library(ctypes.Structure):
     _fields_ = (
         *((name, py_object) for name in ("type", "numpy_dtype")),
         ("to_tensor", c_void_p),
         *((name, c_int64) for name in ("device_type", "device_id", "dtype", "itemsize")),
-        *((name, py_object) for name in ("address", "empty", "stream", "note_written")),
+        *((name, py_object) for name in ("traits", "usable_traits")),
+        *((name, py_object) for name in ("address", "empty", "stream", "stream_handle", "note_written")),
         *((name, py_object) for name in ("shape", "requires_grad", "is_neg")),
     )
 
@@ -63,9 +83,8 @@ class _Library(ctypes.Structure):
 class _Route(ctypes.Structure):
     _fields_ = (
         ("library", POINTER(_Library)),
-        *((name, py_object) for name in ("output_shape", "sizes", "run")),
-        ("direct", POINTER(DirectLaunch)),
-        *((name, c_uint64) for name in ("thread", "alignment", "aligned_places", "is_aligned")),
+        *((name, py_object) for name in ("output_shape", "run", "sequences")),
+        *((name, c_uint64) for name in ("alignment", "aligned_places")),
         ("parameters", _Parameter * _MAX_PARAMETERS),
     )
 
@@ -85,10 +104,8 @@ class NativeCall:
         self.run: Callable[..., Any] = _no_route
         """Takes an argument for each parameter, with floats for the scalars. On None it has done nothing."""
 
-    def learn(
-        self, library: Library, arrays: Mapping[str, Any], binding: Binding, arguments: Sequence[float]
-    ) -> None:
-        """From a call that has just been made with these `arguments`, on inputs of one type."""
+    def learn(self, library: Library, arrays: Mapping[str, Any], binding: Binding) -> None:
+        """From a call that has just been made, on inputs of one type."""
         executor, entry = self._executor, self._executor.program.entries[self._name]
         kind, parameters = type(arrays[entry.signature.parameters[0].name]), entry.signature.parameters
         key = kind, [tuple(array.shape) for array in arrays.values()]
@@ -96,28 +113,53 @@ class NativeCall:
             return
         if None in map(library.address, arrays.values()) or (method := _method()) is None:
             return
-        route = _Route(ctypes.pointer(_described(library, kind)), binding.output_shape, binding.sizes)
-        route.run = partial(executor.run, self._name)
+        route = _Route(ctypes.pointer(_described(library, kind)), binding.output_shape)
+        route.run = launcher = _Launcher(executor, self._name, binding.sizes)
+        route.sequences = launcher.addresses
         for place, parameter in enumerate(parameters):
             shape = tuple(arrays[parameter.name].shape) if parameter.name in arrays else ()
             role, nbytes = _ROLES.index(parameter.role), math.prod(shape) * library.dtype.itemsize
             strides = binding.strides.get(parameter.name, ())
             route.parameters[place] = _Parameter(role, len(shape), (*shape, 1, 1)[:2], nbytes, strides)
         route.alignment, route.aligned_places = entry.alignment, sum(1 << place for place in entry.aligned)
-        route.is_aligned = not any(arguments[place] % entry.alignment for place in entry.aligned)
-        uses_queue = executor.uses_queue(self._name)  # whose memory the default stream may never need
-        launch = None if uses_queue and library.stream() else self._launch(arguments, binding.sizes)
-        if (direct := getattr(launch, "direct", None)) and direct.count <= _MAX_CELLS:
-            route.direct = ctypes.pointer(direct)
-            if library.ordinal is None and uses_queue:  # a CPU's queue is a thread
-                route.thread = threading.get_ident()
-        self._routes[:] = (ctypes.addressof(route), (key, route, launch)), *self._routes[: _MAX_ROUTES - 1]
+        self._routes[:] = (ctypes.addressof(route), (key, route)), *self._routes[: _MAX_ROUTES - 1]
         if self.run is _no_route:
             self.run = _new_function(method[0], self._routes, None)
 
-    def _launch(self, arguments: Sequence[float], sizes: tuple[int, ...]) -> object:
-        with self._executor.device.queue(0) as queue:
-            return self._executor.prepare(self._name, arguments, sizes, 0, queue)
+
+class _Launcher:
+    """Launches what a route cannot, and teaches it to where the stream lasts."""
+
+    def __init__(self, executor: Executor, entry: str, sizes: tuple[int, ...]) -> None:
+        self._executor, self._entry, self._sizes = executor, entry, sizes
+        self._sequences: dict[int, _Sequence] = {}
+        self.addresses: dict[int, int] = {}
+        """By a key for the queue and the alignment. None is ever removed, since a call may be using it."""
+
+    def __call__(self, arguments: Sequence[float], stream: int, key: int) -> None:
+        executor, device = self._executor, self._executor.device
+        executor.run(self._entry, arguments, self._sizes, stream)
+        if (
+            len(self.addresses) < _MAX_QUEUES
+            and device.is_lasting(stream)
+            and not device.is_capturing(stream)
+        ):
+            with device.queue(stream) as queue:
+                prepared = executor.prepare(self._entry, arguments, self._sizes, stream, queue)
+            sequence = self._sequences.setdefault(key, _sequence(prepared, executor.uses_queue(self._entry)))
+            self.addresses[key] = ctypes.addressof(sequence)
+
+
+def _sequence(prepared: Prepared, has_scratch: bool) -> _Sequence:
+    steps = (_Step * len(prepared.steps))()
+    for step, (launch, passes) in zip(steps, prepared.steps, strict=True):
+        step.by_python, step.count, step.passes = launch, len(passes), tuple(passes)
+        if (direct := getattr(launch, "direct", None)) and direct.count <= _MAX_CELLS:
+            step.direct = ctypes.pointer(direct)
+    sequence = _Sequence(steps, len(steps), has_scratch and len(steps) > 0)
+    if prepared.lock:
+        sequence.acquire, sequence.release = prepared.lock.acquire, prepared.lock.release
+    return sequence
 
 
 def _no_route(*_: object) -> None:
@@ -131,7 +173,11 @@ def _described(library: Library, kind: type) -> _Library:
     own.device_type, own.device_id = (DLPACK_CPU, -1) if ordinal is None else (DLPACK_CUDA, ordinal)
     code = _DLPACK_BFLOAT if dtype.name == "bfloat16" else _DLPACK_FLOAT
     own.dtype = code | 8 * dtype.itemsize << 8 | 1 << 16  # a DLDataType of one lane
-    if ordinal is not None:
+    if isinstance(library, CuPy):  # by getters that are compiled themselves
+        own.traits = attrgetter("dtype", "data.device_id", "flags.c_contiguous")
+        own.usable_traits, own.address = (dtype, ordinal, True), attrgetter("data.ptr")
+        own.stream, own.stream_handle = library.stream_object, attrgetter("ptr")
+    elif ordinal is not None:
         own.stream = library.stream
     if library.note_written:
         own.note_written = library.note_written

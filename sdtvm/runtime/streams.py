@@ -86,13 +86,13 @@ class Streams:
             return None
         if (capture := self.capture(stream)) is not None:  # when the driver would not tell the id
             return stream, capture
-        if self._is_lasting(stream):
+        if self.is_lasting(stream):
             return stream, None
         self._context.call("cuStreamGetId", c_void_p(stream), byref(number := c_uint64()))
         return number.value
 
     def queue(self, stream: int, needs_key: bool) -> AbstractContextManager[Hashable]:
-        if stream <= _LEGACY_STREAM or (not needs_key and self._is_lasting(stream)):
+        if stream <= _LEGACY_STREAM or (not needs_key and self.is_lasting(stream)):
             return _DEFAULT_QUEUE
         if not isinstance(identity := self.identity(stream), int):  # a lasting stream's, or a graph's
             return nullcontext(identity)
@@ -143,7 +143,9 @@ class Streams:
                 self._context.call("cuEventDestroy_v2", event)
             del held
 
-    def _is_lasting(self, stream: int) -> bool:
+    def is_lasting(self, stream: int) -> bool:
+        if stream <= _LEGACY_STREAM:
+            return True
         if (lasts := self._lasts.get(stream)) is None:
             lasts = self._lasts[stream] = is_torchs_own(stream, self._context.ordinal)
         return lasts

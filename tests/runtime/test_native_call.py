@@ -4,6 +4,8 @@ import gc
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import pytest
 import sdtvm
 from sdtvm.runtime import gpu as gpu_module
 from sdtvm.runtime import native_call
+from sdtvm.runtime.gpu import _LaunchConfig
 from sdtvm.runtime.libraries import Torch
 from sdtvm.testing.awkward import mixed, whole_numbers
 from tests.support.arrays import KINDS, Kind
@@ -72,6 +75,18 @@ def test_sddmm(build):
         shut(kind.f)
 
 
+def sdtvm_modules_run_by(call):
+    """Once it has been made twice before."""
+    call(), call()
+    modules = set()
+    sys.setprofile(lambda frame, event, _: event == "call" and modules.add(frame.f_globals["__name__"]))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return {name for name in modules if name.startswith("sdtvm")}
+
+
 @pytest.mark.parametrize("library", ["numpy", "torch"])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16"])
 def test_a_cpus_call_runs_no_python_of_sdtvms_but_the_face(library, dtype):
@@ -80,14 +95,30 @@ def test_a_cpus_call_runs_no_python_of_sdtvms_but_the_face(library, dtype):
         pytest.skip("needs DLPack's exchange")
     own = f.dtype if library == "numpy" else getattr(module, dtype)
     given, out = module.ones(X.shape, dtype=own), module.zeros(PRODUCT.shape, dtype=own)
-    expected, modules = f(given), []
-    sys.setprofile(lambda frame, event, _: event == "call" and modules.append(frame.f_globals["__name__"]))
-    try:
-        f(given, out=out)
-    finally:
-        sys.setprofile(None)
-    assert [name for name in modules if name.startswith("sdtvm")] == ["sdtvm.kernel.row_wise"]
-    assert (out == expected).all()
+    assert sdtvm_modules_run_by(lambda: f(given, out=out)) == {"sdtvm.kernel.row_wise"}
+    assert (out == f(given)).all()
+    zeros = module.zeros(A.nnz, dtype=own)
+    assert not any(
+        "runtime" in name for name in sdtvm_modules_run_by(lambda: f(given, out=out, values=zeros))
+    )
+    assert not out.any()
+
+
+@pytest.mark.parametrize("library", ["torch cuda", "cupy"], ids=["real_gpu-torch", "real_gpu-cupy"])
+def test_a_gpus_call_runs_no_python_of_the_runtimes(library, monkeypatch):
+    kind = Kind(BACKENDS["real_gpu"].activate(monkeypatch).build("spmm", A, k=8, plan=three_parts()), library)
+    given, out, values = map(kind.new, (X, np.zeros_like(PRODUCT, np.float32), 2 * A.data))
+    places = [nullcontext()]
+    if library != "cupy":
+        torch = sys.modules["torch"]
+        torch.cuda.synchronize()
+        places.append(torch.cuda.stream(torch.cuda.Stream()))
+    for place in places:
+        with place:
+            for lent, factor in ((None, 1), (values, 2)):
+                modules = sdtvm_modules_run_by(partial(kind.f, given, out=out, values=lent))
+                assert not any("runtime" in name for name in modules)
+                assert_same(kind.host(out), factor * PRODUCT)
 
 
 @pytest.mark.slow
@@ -139,12 +170,44 @@ def test_no_reference_is_kept_or_lost(build):
         gc.enable()
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_driver_gets_what_python_gives_it(monkeypatch, dtype):
+@pytest.fixture
+def driver(monkeypatch):
     driver = Machine()
     driver.gpu.ordinal = None  # so that it takes NumPy's arrays in place
     monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: driver.gpu)
     monkeypatch.setattr(gpu_module, "current_stream", lambda _: 0)
+    return driver
+
+
+@pytest.mark.parametrize("is_lasting", [True, False])
+def test_a_side_stream_keeps_its_scratch_memory_from_other_streams_and_graphs(
+    driver, monkeypatch, is_lasting
+):
+    describe, stream = native_call._described, [0]
+
+    def with_streams(*arguments):
+        library = describe(*arguments)
+        library.stream = lambda: stream[0]
+        return library
+
+    monkeypatch.setattr(native_call, "_described", with_streams)
+    monkeypatch.setattr("sdtvm.runtime.streams.is_torchs_own", lambda *_: is_lasting)
+    f = sdtvm.build("spmm", A, target="cuda -arch=sm_90", k=8, plan=three_parts())
+    driver.parameters = f._executor.binaries[f._program.launches[0].binary].parameters
+    driver.stack, out = [101], np.zeros_like(PRODUCT, np.float32)
+    for stream[0], driver.is_capturing in ((0, False), (64, False), (128, False), (64, True)):
+        driver.stream_id = stream[0]
+        modules = sdtvm_modules_run_by(partial(f, X, out=out))
+        is_native = not stream[0] or (is_lasting and not driver.is_capturing)
+        assert (modules == {"sdtvm.kernel.row_wise"}) == is_native
+        config = driver.launches[-1][1]
+        assert driver.launches[-1] == driver.launches[-3]
+        assert (_LaunchConfig.from_buffer_copy(config).stream or 0) == stream[0]
+    assert len(f._executor._queues) == 4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_driver_gets_what_python_gives_it(driver, monkeypatch, dtype):
     f = sdtvm.build("spmm", A, target="cuda -arch=sm_90", k=1, dtype=dtype, epilogue="bias")
     driver.parameters, driver.stack = f._executor.binaries["width_1_vector_1"].parameters, [101]
     given, out, bias = np.ones((A.shape[1], 1), dtype), *np.ones((2, A.shape[0], 1), dtype)
@@ -155,6 +218,7 @@ def test_the_driver_gets_what_python_gives_it(monkeypatch, dtype):
 
     by_python = call()
     shut(f)
+    assert call() == by_python
     with monkeypatch.context() as patch:
         patch.setattr(f._executor, "prepare", lambda *_: pytest.fail("Python launched"))
         assert call() == by_python

@@ -18,10 +18,12 @@ class Machine:
     def __init__(self):
         self.stack, self.calls, self.stream_id, self.is_busy, self.failures = [100], [], 1, False, {}
         self.driver, self.library = Calls(self, is_bindings=True), Calls(self, is_bindings=False)
-        # Compiled code calls these two as well.
+        # Compiled code calls these as well.
         self.library.cuCtxGetCurrent = CFUNCTYPE(c_int, POINTER(c_void_p))(self._find_context)
         prototype = CFUNCTYPE(c_int, c_void_p, c_void_p, POINTER(c_void_p), c_void_p)
         self.library.cuLaunchKernelEx = prototype(self._launch)
+        self.library.cuStreamIsCapturing = CFUNCTYPE(c_int, c_void_p, POINTER(c_int))(self._find_capture)
+        self.is_capturing = False
         self.launches, self.parameters = [], ()
         self.gpu = Gpu(self.driver, self.library, 1)
         self.calls.clear()
@@ -29,6 +31,10 @@ class Machine:
     def _find_context(self, place):
         place[0] = self.stack[-1]
         return 0
+
+    def _find_capture(self, _stream, status):
+        status[0] = self.is_capturing
+        return self.answer("cuStreamIsCapturing") and 0
 
     def _launch(self, config, function, pointers, _extra):
         """It notes the bytes of the configuration, and of as many arguments as `parameters` describes."""
@@ -50,6 +56,8 @@ class Machine:
                 return arguments[0]
             case "cuDeviceGetName":
                 return b"GPU"
+            case "cuStreamGetCaptureInfo_v2":
+                arguments[1]._obj.value = self.is_capturing
             case "cuStreamGetId":
                 arguments[1]._obj.value = self.stream_id
         self.calls.append((name, self.stack[-1]))
