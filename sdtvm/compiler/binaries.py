@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
 
+from sdtvm.imports.lazy_tvm import tvm
 from sdtvm.machine.processor import host_identity
 from sdtvm.machine.target import Target
 from sdtvm.machine.toolkit import chosen_nvrtc
@@ -12,6 +15,7 @@ from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
+from sdtvm.strategy.base import BaseStrategy
 from sdtvm.strategy.loader import find, source_key
 from sdtvm.task import Task
 
@@ -30,21 +34,34 @@ class PlanBinaries:
 
     def __getitem__(self, name: str) -> Binary:
         if name not in self._known:
-            key = ["binary", name, self._computation.key, *self._code_key(name), _toolchain(self._target)]
-            content = derived(key, lambda: self._compile(name).to_bytes(), Folder.KEYED)
-            self._known[name] = Binary.from_bytes(content)
+            key = [self._computation.key, *self._code_key(name)]
+            self._known[name] = keyed_binary(name, key, self._target, partial(self._compile, name))
         return self._known[name]
 
     def _code_key(self, name: str) -> list[str | None]:
         """All plans share the helpers."""
         is_spgemm = self._computation.operator is SPGEMM
         is_own = name in self.strategy.steps(self.plan) if is_spgemm else name != "gather"
-        return [repr(self.plan), source_key(self.strategy)] if is_own else []
+        return plan_key(self.strategy, self.plan) if is_own else []
 
     def _compile(self, name: str) -> Binary:
         from sdtvm.compiler.lowering import compile_named
 
         return compile_named(self._computation, self.strategy, self.plan, self._target, name)
+
+
+def keyed_binary(name: str, key: Sequence[str | None], target: Target, make: Callable[[], Binary]) -> Binary:
+    """`key` is the Computation's, and then the `plan_key` unless all plans share the binary."""
+
+    def as_bytes() -> bytes:
+        with tvm.transform.PassContext():  # the caller's is no part of the key, so it must not reach the code
+            return make().to_bytes()
+
+    return Binary.from_bytes(derived(["binary", name, *key, _toolchain(target)], as_bytes, Folder.KEYED))
+
+
+def plan_key(strategy: BaseStrategy, plan: Plan) -> list[str | None]:
+    return [repr(plan), source_key(strategy)]
 
 
 def _toolchain(target: Target) -> str | None:

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-import tvm
 from tvm import tirx
 from tvm.ir import IRModule, Var
 
@@ -52,13 +51,12 @@ def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, v
 
 
 def compile_named(computation: Computation, strategy: Any, plan: Plan, target: Target, name: str) -> Binary:
-    """One of `PlanBinaries`. The caller's PassContext is no part of its key, so that must not reach it."""
-    with tvm.transform.PassContext():
-        if computation.operator is SPGEMM:
-            return compile_spgemm(strategy, plan, target, computation.dtype, name)
-        if name == "gather":
-            return compile_elementwise(gather_values(computation.dtype), target)
-        return compile_plan(computation.prim_func(), strategy, plan, target, Variant.named(name))
+    """One of `PlanBinaries`."""
+    if computation.operator is SPGEMM:
+        return compile_spgemm(strategy, plan, target, computation.dtype, name)
+    if name == "gather":
+        return compile_elementwise(gather_values(computation.dtype), target)
+    return compile_plan(computation.prim_func(), strategy, plan, target, Variant.named(name))
 
 
 def compile_plan(

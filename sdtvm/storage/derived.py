@@ -27,10 +27,16 @@ def derived(inputs: Sequence[str | None], make: Callable[[], bytes], folder: Fol
         return make()
     if (content := read_entry(path)) is None:
         content = make()
-        if _fingerprint() and not _has_departed.is_set():  # `make` may have imported an edited file
+        if unbroken_fingerprint():  # `make` may have imported an edited file
             write_entry(path, content, is_quiet=True)
             _trim(path.parent, MOST_ENTRIES[folder])
     return content
+
+
+def unbroken_fingerprint() -> str | None:
+    """The fingerprint, if it has held all along, so that what this process makes may be stored under it."""
+    code = _fingerprint()
+    return None if _has_departed.is_set() else code
 
 
 def _fingerprint() -> str | None:

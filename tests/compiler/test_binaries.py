@@ -14,12 +14,15 @@ import sdtvm
 from sdtvm import ir, passes
 from sdtvm.codegen.spgemm import replay
 from sdtvm.compiler.binaries import PlanBinaries
+from sdtvm.compiler.jobs import compilations
+from sdtvm.compiler.packing import tuned_binaries
 from sdtvm.formats import Binned, Csr
 from sdtvm.imports.fingerprint import fingerprint
 from sdtvm.machine.toolkit import Nvrtc
 from sdtvm.plan import Hardware, Plan, Settings, Tiling
 from sdtvm.planning.planner import first_plan
 from sdtvm.runtime.binary import Variant
+from sdtvm.storage import derived
 from sdtvm.strategy import loader
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import even, mixed
@@ -116,6 +119,27 @@ def test_spgemms_steps_are_found(name):
     assert binary("spgemm", plan, name, square()) == (made, False)
 
 
+def test_a_build_finds_what_tunings_workers_have_compiled():
+    with sdtvm.LocalBuilder(1) as builder:
+        for op in ("spmm", "spgemm"):
+            task, _ = make_task(op, square(), target="llvm")
+            compiled = builder.submit(task, [plan := first_plan(task)])[0].result()
+            recorded = Plan.from_json(plan.to_json())
+            found = [binary(op, recorded, name, square()) for name in tuned_binaries(task, plan)]
+            assert found == [(made, False) for made in compiled]
+
+
+def test_a_worker_stores_nothing_by_key_for_a_process_with_other_code():
+    task, _ = make_task("spmm", even(), target="llvm", k=4)
+    with patch.object(derived, "fingerprint", return_value="of another release"):
+        (of_another,) = compilations(task, [PLAN])
+    with patch("sdtvm.passes.batch._LONGEST_VECTOR", 2):
+        (of_patched,) = compilations(task, [PLAN])
+    derived._has_departed.clear()  # as in a worker, which the patch has not reached
+    assert of_another() == of_patched()
+    assert is_lowered()
+
+
 def test_the_toolchain_is_part_of_the_key(monkeypatch):
     assert binary()[0].kind == "so"
     monkeypatch.setattr("shutil.which", lambda _: None)
@@ -207,4 +231,6 @@ def test_no_claim_covers_another_file_or_a_proposal(tmp_path):
     text = REFINED.format(name="idea", base="row_split", head="SELF_CONTAINED = True")
     (tmp_path / "idea.py").write_text(f"{text}Mine.is_model_written = True\n")
     plans.append(replace(PLAN, strategy=sdtvm.strategy.load(tmp_path / "idea.py").name))
+    for compile_it in compilations(make_task("spmm", even(), target="llvm", k=4)[0], plans):
+        compile_it()
     assert all(is_lowered(plan=plan) for plan in plans * 2)
