@@ -10,7 +10,6 @@ from sdtvm.kernel.recipe import kernel_for
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import choose
-from sdtvm.planning.planner import valid_plans
 from sdtvm.task import make_task, require_known
 
 if TYPE_CHECKING:
@@ -61,6 +60,8 @@ def build(
 
 def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:
     """Every valid Plan for the task, best guess first. The options are those of `build`."""
+    from sdtvm.planning.planner import valid_plans
+
     with on_host("analysing the matrix"):
         return valid_plans(make_task(op, A, **options)[0])
 

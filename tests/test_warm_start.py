@@ -41,6 +41,18 @@ def test_a_second_process_builds_every_operator_without_tvm(own_keys):
     assert printed(BUILDS + SHOW) == [results, [], False]
 
 
+@pytest.mark.slow
+def test_a_repeated_build_imports_only_what_it_runs(own_keys):
+    text = (
+        "import json, sys, scipy.sparse, sdtvm\n"
+        "sdtvm.build('spmv', scipy.sparse.eye_array(8), target='llvm')\n"
+        "print(json.dumps(list(sys.modules)))"
+    )
+    first, second = set(printed(text)), set(printed(text))
+    assert {"tvm", "sdtvm.planning.planner", "sdtvm.cost_model.ranking"} <= first - second
+    assert not {"sdtvm.export.manifest", "sdtvm.planning.work_folder", "scipy.sparse.csgraph"} & second
+
+
 def test_a_loaded_export_maps_no_compiler(tmp_path):
     kernel = sdtvm.build("spmv", even(), target="llvm")
     kernel.export(tmp_path / "export")

@@ -12,7 +12,6 @@ from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_path
 from sdtvm.errors.shortage import on_host
 from sdtvm.export import container
-from sdtvm.export.manifest import side_manifest
 from sdtvm.kernel.new_values import NewValues
 from sdtvm.plan import Plan
 from sdtvm.runtime.caller import Caller
@@ -103,6 +102,8 @@ class BaseKernel:
         return {name: self._executor.read(name) for name in buffers if isinstance(buffers[name], Mutable)}
 
     def _manifest(self, values: container.Manifest) -> container.Manifest:
+        from sdtvm.export.manifest import side_manifest
+
         orders = {name: own.manifest() for name, own in self._side.new_values.items()}
         program = self._executor.read_program()
         return side_manifest(self.plan, program, self._recipe("export").code(program), values, orders)

@@ -11,10 +11,8 @@ from sdtvm.errors import CompileError, InputError, Refusal
 from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit
 from sdtvm.planning.history import History
-from sdtvm.planning.planner import first_plan
 from sdtvm.planning.records import Record, Records
 from sdtvm.planning.untuned import untuned_pick
-from sdtvm.planning.work_folder import WorkFolder
 from sdtvm.storage.cache import work_folder_conflict
 from sdtvm.task import Task
 
@@ -42,7 +40,7 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
         warnings.warn(conflict, stacklevel=3)
     if plan is not None:
         return Choice.given(task, plan)
-    for record in _in_cache(Records(task)) if work_dir is None else _in_folder(WorkFolder(work_dir), task):
+    for record in _in_cache(Records(task)) if work_dir is None else _in_folder(work_dir, task):
         if _still_holds(task, record):
             return Choice.tuned(record)
     return Choice(*untuned_pick(task))
@@ -82,7 +80,11 @@ def _in_cache(records: Records) -> Iterator[Record]:
             yield runner_up
 
 
-def _in_folder(folder: WorkFolder, task: Task) -> Iterator[Record]:
+def _in_folder(work_dir: Any, task: Task) -> Iterator[Record]:
+    from sdtvm.planning.planner import first_plan
+    from sdtvm.planning.work_folder import WorkFolder
+
+    folder = WorkFolder(work_dir)
     history = History(task, folder.trials(task))
     if history.seconds is None:
         warnings.warn(f"{folder.path} holds no successful trial of this task yet", stacklevel=2)

@@ -8,8 +8,6 @@ import numpy as np
 
 from sdtvm.cost_model.weights import own_weights_digest
 from sdtvm.plan import Plan
-from sdtvm.planning.planner import Planner
-from sdtvm.planning.space import TaskSpace
 from sdtvm.planning.stored import task_key
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
@@ -31,6 +29,9 @@ def untuned_pick(task: Task) -> tuple[Plan, str]:
 
 
 def _pick(task: Task) -> tuple[Plan, str]:
+    from sdtvm.planning.planner import Planner  # here, since a cached pick needs no model
+    from sdtvm.planning.space import TaskSpace
+
     planner = Planner(TaskSpace(task))
     picker = "its strategy's high promise" if planner.override else "the models"
     return planner.first_plan, f"picked by {picker}, with nothing measured"

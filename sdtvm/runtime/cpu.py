@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
 from sdtvm.errors import DeviceError
@@ -28,6 +27,8 @@ _MAX_THREADS = 1024  # as in the pool
 
 def usable_cores() -> int:
     """The physical cores that this process may run on. In a container, no more than its quota pays for."""
+    import psutil  # here, since a process that runs on a GPU has no use for it
+
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # there is no such file, or it says "max"
         quota, period = map(int, _CONTAINER_QUOTA.read_text().split())
@@ -55,6 +56,8 @@ class Cpu(Device):
 
     def free_bytes(self) -> int:
         """In a container, no more than its limit leaves this process."""
+        import psutil
+
         free = psutil.virtual_memory().available
         with suppress(OSError, ValueError):  # there is no such file, or it says "max"
             free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)

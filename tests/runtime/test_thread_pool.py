@@ -139,5 +139,5 @@ def test_a_containers_quota_bounds_the_threads(quota, threads, tmp_path, monkeyp
     (tmp_path / "cpu.max").write_text(quota)
     monkeypatch.setattr(cpu, "_CONTAINER_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(128))
-    monkeypatch.setattr(cpu.psutil, "cpu_count", lambda logical: 64)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical: 64)
     assert cpu.usable_cores() == threads
