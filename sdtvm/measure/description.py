@@ -26,6 +26,7 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.task import SddmmTask, SpgemmTask, Task
 
 _ANY_CPU = Target("llvm", (("mcpu", "generic"),))
+_OPTIONS = ("k", "device", "memory_limit", "assume_finite", "deterministic", "allows_tf32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class Description:
     def save(self, path: Path) -> None:
         task, reduction = self.task, self.task.operator.reduction
         manifest = {
-            **{name: getattr(task, name, None) for name in ("kind", "k", "device", "memory_limit", "mode")},
+            **{name: getattr(task, name, None) for name in ("kind", "mode", *_OPTIONS)},
             "dtype": task.dtype.name,
             "target": str(task.target),
             "reduce": reduction and reduction.name,
@@ -95,7 +96,7 @@ def _patterns(task: Task) -> list[Any]:
 
 def _task(stored: Manifest, patterns: list[Any]) -> Task:
     A, *others = (Pattern(tuple(shape), *arrays) for shape, *arrays in patterns)
-    fields = {name: stored[name] for name in ("k", "device", "memory_limit")}
+    fields = {name: stored[name] for name in _OPTIONS}
     fields |= {"pattern": A, "dtype": numpy_dtype(stored["dtype"]), "target": as_target(stored["target"])}
     if stored["kind"] == SpgemmTask.kind:
         return SpgemmTask(SPGEMM, **fields, B=others[0] if others else A, mode=stored["mode"])

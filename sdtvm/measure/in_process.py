@@ -11,6 +11,7 @@ from sdtvm.measure.description import Description
 from sdtvm.measure.loop import Measurer
 from sdtvm.measure.parts import Job, Runner
 from sdtvm.planning.trials import Trial
+from sdtvm.runtime.program import Program
 from sdtvm.task import SpgemmTask, Task
 
 
@@ -29,7 +30,7 @@ class InProcessRunner(Runner):
     ) -> Iterator[Trial]:
         """It yields with the lock held, so that `cutoff`, which replaces a job's, can follow the trials."""
         measurer = self._open(task)
-        packed = [(job, measurer.pack(job.plan)) for job in jobs]
+        packed = [(job, _packed(measurer, job)) for job in jobs]
         with self._lock():
             for number, (job, program) in enumerate(packed):
                 limited = replace(job, cutoff=cutoff() or job.cutoff)
@@ -38,7 +39,7 @@ class InProcessRunner(Runner):
                     outcome = measurer.measure(limited, program)
                 if outcome.needs_restart:
                     raise DeviceError(f"{job.plan}: {outcome.error}")
-                yield Trial(job.plan, outcome.seconds, outcome.error)
+                yield limited.trial(outcome.seconds, outcome.error)
 
     def close(self) -> None:
         """A checker can hold gigabytes, which another process may need."""
@@ -52,3 +53,10 @@ class InProcessRunner(Runner):
             with nullcontext() if isinstance(task, SpgemmTask) else self._lock():
                 self._measurer = Measurer.open(description)
         return self._measurer
+
+
+def _packed(measurer: Measurer, job: Job) -> Program | None:
+    try:
+        return measurer.pack(job.plan)
+    except Exception:  # `measure` meets it again, and makes it the candidate's failure
+        return None

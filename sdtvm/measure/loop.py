@@ -67,6 +67,7 @@ class Measurer(Generic[Checker]):
         return Executor(device, program, {**binaries, **self.description.helpers})
 
     def time(self, executor: Executor, cutoff: float = math.inf) -> float:
+        self.checker.poison()  # or calls that write nothing would pass on the result of earlier ones
         timer = seconds_by_wall_clock if self.checker.run_waits else seconds_per_call
         return timer(self.device, partial(self.checker.run, executor), cutoff)
 

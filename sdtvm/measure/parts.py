@@ -25,6 +25,10 @@ class Job:
     cutoff: float | None = None
     """The seconds a call beyond which it is not worth timing well."""
 
+    def trial(self, seconds: float | None, error: str | None) -> Trial:
+        is_hopeless = bool(seconds and self.cutoff and seconds > self.cutoff)
+        return Trial(self.plan, seconds, error, stopped_early=is_hopeless)
+
 
 class Builder(Closing, ABC):
     """Compiles candidates."""

@@ -1,6 +1,9 @@
 """Tuning through real builder and measuring processes."""
 
 import math
+from concurrent.futures import Future
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -8,8 +11,11 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
+from sdtvm.compiler.jobs import compilations
 from sdtvm.measure.builder import LocalBuilder
+from sdtvm.measure.in_process import InProcessRunner
 from sdtvm.measure.measuring import measure
+from sdtvm.measure.parts import Job
 from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
@@ -68,6 +74,36 @@ def test_each_fault_fails_its_own_trial_and_tuning_goes_on(target, faulty):
     }
     for fault, phrases in expected.items():
         assert all(phrase in errors[fault] for phrase in phrases), errors[fault]
+
+
+def faulty_jobs(faulty, task, *faults):
+    plans = {plan.representation.fault: plan for plan in faulty.plans(task)}
+    return [Job(plans[fault], compilations(task, [plans[fault]])[0]()) for fault in faults]
+
+
+@pytest.mark.slow
+def test_a_runner_that_was_interrupted_does_not_blame_the_next_candidate(faulty, monkeypatch):
+    task, _ = make_task("spmv", with_lengths([3, 0, 8], 50), target="llvm")
+    hanging, sound = faulty_jobs(faulty, task, "hangs", "none")
+
+    def ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    with LocalRunner(timeout=8) as runner:
+        runner.prepare(task)
+        with monkeypatch.context() as patch:
+            patch.setattr(Future, "result", ctrl_c)
+            with pytest.raises(KeyboardInterrupt):
+                list(runner.run(task, [hanging]))
+        assert [trial.error for trial in runner.run(task, [sound])] == [None]
+
+
+def test_in_this_process_too_a_plan_that_does_not_pack_fails_only_its_own_trial(faulty):
+    task, _ = make_task("spmv", with_lengths([3, 0, 8], 50), target="llvm")
+    unpackable, sound = faulty_jobs(faulty, task, "does not pack", "none")
+    trials = InProcessRunner(nullcontext).run(task, [unpackable, sound, replace(sound, cutoff=1e-9)])
+    expected = [("pack: no room", False), (None, False), (None, True)]
+    assert [(trial.error, trial.stopped_early) for trial in trials] == expected
 
 
 @pytest.mark.slow

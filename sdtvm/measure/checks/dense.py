@@ -140,8 +140,11 @@ class DenseChecker:
     def check(self, executor: Executor) -> None:
         """Raise WrongAnswer unless every case comes out right. The last case's values stay loaded."""
         for case in self.cases:
-            self.device.fill(self.Y, POISON)
+            self.poison()
             self._try(executor, case)
+
+    def poison(self) -> None:
+        self.device.fill(self.Y, POISON)
 
     def _try(self, executor: Executor, case: Case) -> None:
         if case.beta:

@@ -106,14 +106,18 @@ class SparseChecker:
         """Raise WrongAnswer unless both cases come out right. The last case's values stay loaded."""
         for memory in self._C:
             self.device.fill(memory, POISON)
-        self._check_count(executor.run("count", [self._C.indptr.address]))
+        self._counted = executor.run("count", [self._C.indptr.address])
+        self._check_count()
         executor.run("columns", self._C.addresses)
         self._check_entries(None, "after the columns step, ")
         for case in self._cases:
-            self.device.fill(self._C.values, POISON)
+            self.poison()
             self._load(executor, case)
             self.run_values(executor, 0)
             self._check_entries(case, f"on {case.name}, ")
+
+    def poison(self) -> None:
+        self.device.fill(self._C.values, POISON)
 
     def _load(self, executor: Executor, case: _Case) -> None:
         executor.run("update_a", [case.a.address])
@@ -128,14 +132,14 @@ class SparseChecker:
 
     def run_whole(self, executor: Executor, stream: int) -> None:
         """The whole product, waited for."""
-        executor.run("count", [self._C.indptr.address], stream=stream)
+        self._counted = executor.run("count", [self._C.indptr.address], stream=stream)
         executor.run("columns", self._C.addresses, stream=stream)
         executor.run("values", self._C.addresses, stream=stream)
         self.device.wait(stream)
 
     def check_again(self) -> None:
         """Check what the last run left: a kernel must not go wrong by being repeated."""
-        self._check_count(self.entries)
+        self._check_count()
         self._check_entries(self._cases[-1], "on repeated calls, ")
 
     def _draw_cases(self, task: SpgemmTask, reference: Reference) -> Iterator[_Case]:
@@ -153,11 +157,11 @@ class SparseChecker:
             "random reals", upload(a), upload(b), expected, magnitudes, ALLOWED_EPS * np.finfo(task.dtype).eps
         )
 
-    def _check_count(self, entries: int) -> None:
+    def _check_count(self) -> None:
         self.device.synchronize()
         indptr = self.device.download(self._C.indptr, np.int32)
-        if entries != self.entries:
-            raise WrongAnswer(f"it counts {entries:,} entries, and there are {self.entries:,}")
+        if self._counted != self.entries:
+            raise WrongAnswer(f"it counts {self._counted:,} entries, and there are {self.entries:,}")
         if len(wrong := np.flatnonzero(indptr != self._indptr)):
             raise WrongAnswer(
                 f"indptr[{wrong[0]}] is {indptr[wrong[0]]} and should be {self._indptr[wrong[0]]}"

@@ -78,7 +78,7 @@ class StrictDenseChecker(DenseChecker):
     def _try_afresh(self, executor: Executor, case: Case) -> None:
         for memory in (case.X, case.values):
             self._redraw(memory, case.is_whole, self.spec.is_sum_product)
-        self.device.fill(self.Y, POISON)
+        self.poison()
         self._try(executor, case)
 
     def _try_on_old_results(self, executor: Executor, case: Case) -> None:
@@ -99,7 +99,7 @@ class StrictDenseChecker(DenseChecker):
 
     def _try_on_constant(self, executor: Executor, case: Case, number: float) -> None:
         self.device.write(case.X, np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype))
-        self.device.fill(self.Y, POISON)
+        self.poison()
         self._try(executor, case)
         self._redraw(case.X, case.is_whole, signed=True)  # for later checks, which expect integers
 

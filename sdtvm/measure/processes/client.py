@@ -111,9 +111,8 @@ class WorkerClient:
         file, binaries = file_of(job.plan.strategy), map(Binary.to_bytes, job.binaries)
         arguments = file.path, file.text, job.plan.to_json(), job.cutoff and float(job.cutoff), *binaries
         reply = self.ask("measure", payload.timeout, *arguments)
-        self.is_spent, seconds = bool(reply.get("needs_restart")), reply.get("seconds")
-        is_hopeless = bool(seconds and job.cutoff and seconds > job.cutoff)
-        return Trial(job.plan, seconds, reply.get("error"), stopped_early=is_hopeless)
+        self.is_spent = bool(reply.get("needs_restart"))
+        return job.trial(reply.get("seconds"), reply.get("error"))
 
     def hang_up(self) -> None:
         """End the session, once the last call has returned."""

@@ -91,6 +91,8 @@ class LocalRunner(Runner):
 
     def _serve(self, task: Task) -> tuple[MeasuringProcess, TaskPayload]:
         """The child, started if need be, with this task's operands resident."""
+        if self._child and self._child.is_spent:  # as when Ctrl-C left it in a call
+            self._stop()
         folder = Path(self._folder.name)
         self._child = self._child or MeasuringProcess(folder)
         if self._payload is None or self._payload.task is not task:

@@ -10,6 +10,7 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm import ir
+from sdtvm.compiler.jobs import compilations
 from sdtvm.compiler.lowering import compile_plan
 from sdtvm.measure import loop
 from sdtvm.measure.parts import Job
@@ -174,3 +175,11 @@ def test_tf32_passes_under_an_epilogue_with_a_minimum(emulated, monkeypatch, tmp
     monkeypatch.setattr(loop.Measurer, "time", lambda *_: 1.0)
     binary = compile_plan(task.prim_func(), find(plan.strategy), plan, task.target, Variant(128, 4))
     assert measurer.measure(Job(plan, [binary])) == loop.Outcome(1.0)
+
+
+def test_timed_calls_that_write_nothing_do_not_pass_on_the_result_of_the_check(task, measurer, monkeypatch):
+    plan = first_plan(task)
+    job = Job(plan, compilations(task, [plan])[0]())
+    assert measurer.measure(job).seconds
+    monkeypatch.setattr(measurer.checker, "run", lambda *_: None)
+    assert measurer.measure(job).error.startswith("measure: on repeated calls")

@@ -1,5 +1,6 @@
 """The check of a sparse product and its reference, on every back end, in this process."""
 
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from sdtvm.measure.checks.guards import WrongAnswer
 from sdtvm.measure.checks.sparse import Reference
 from sdtvm.measure.description import Description
 from sdtvm.measure.parts import Job
+from sdtvm.runtime.executor import Executor
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import shuffled
@@ -109,3 +111,31 @@ def test_the_reference_operator_agrees_with_a_plain_computation():
         order = np.lexsort((indices, np.repeat(np.arange(A.shape[0]), np.diff(indptr))))
         np.testing.assert_array_equal(indices[order], expected.indices, name)
         np.testing.assert_array_equal(values[order], expected.data, name)
+
+
+@pytest.mark.parametrize("mode", ["whole", "values"])
+def test_timed_calls_that_write_nothing_do_not_pass_on_the_result_of_the_check(
+    open_measurer, monkeypatch, mode
+):
+    task, measurer = open_measurer(*uneven_pair(), mode=mode)
+    monkeypatch.setattr(measurer.checker, "run", lambda *_: None)
+    assert (measure(task, measurer, small_plan()).error or "").startswith("measure: on repeated calls")
+
+
+def test_a_count_that_goes_wrong_when_repeated_is_caught(open_measurer, monkeypatch):
+    task, measurer = open_measurer(*uneven_pair())
+    run, surplus = Executor.run, count()
+
+    def with_a_growing_count(executor, name, *arguments, **named):
+        returned = run(executor, name, *arguments, **named)
+        return returned + next(surplus) if name == "count" else returned
+
+    monkeypatch.setattr(Executor, "run", with_a_growing_count)
+    assert (measure(task, measurer, small_plan()).error or "").startswith("measure: it counts")
+
+
+@pytest.mark.parametrize("option", ["deterministic", "assume_finite"])
+@pytest.mark.parametrize("value", [False, True])
+def test_a_strategy_packs_for_the_options_that_it_will_be_built_with(tmp_path, option, value):
+    task = make_task("spgemm", square(), target="llvm", **{option: value})[0]
+    assert getattr(measurer_for(task, tmp_path).description.task, option) is value
