@@ -10,7 +10,6 @@
 #include <set>
 #include <thread>
 
-#include "cpu_function.hpp"
 #include "error.hpp"
 #include "thread_pool.h"
 
@@ -90,7 +89,5 @@ void Cpu::clear(const Memory& memory, int64_t bytes) { std::memset(memory.get(),
 void Cpu::write(const Memory& memory, std::string_view bytes) {
   bytes.copy(static_cast<char*>(memory.get()), bytes.size());
 }
-
-std::unique_ptr<Function> Cpu::load(const Binary& binary) { return load_cpu_function(binary, threads()); }
 
 }  // namespace sdtvm

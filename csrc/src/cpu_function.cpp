@@ -1,5 +1,4 @@
-#include "cpu_function.hpp"
-
+// A CPU binary: a shared library with TVM's packed calling convention, run here without TVM.
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "cpu.hpp"
 #include "error.hpp"
 #include "thread_pool.h"
 
@@ -113,8 +113,8 @@ class CpuFunction : public Function {
 
 }  // namespace
 
-std::unique_ptr<Function> load_cpu_function(const Binary& binary, int32_t threads) {
-  return std::make_unique<CpuFunction>(binary, threads);
+std::unique_ptr<Function> Cpu::load(const Binary& binary) {
+  return std::make_unique<CpuFunction>(binary, threads());
 }
 
 }  // namespace sdtvm

@@ -18,44 +18,49 @@ constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kEventDisableTiming = 2;
 constexpr int64_t kLegacyStream = 1;  // another name for the default stream
 
+// The address of one of the driver's functions. Throws a DeviceError that says what is missing.
+void* find(const char* name);
+
+#define SDTVM_FIND(name, ...) Result (*name)(__VA_ARGS__) = reinterpret_cast<decltype(name)>(find(#name))
 struct Driver {
-  Result (*cuGetErrorName)(Result, const char** name);
-  Result (*cuInit)(unsigned flags);
-  Result (*cuDeviceGetCount)(int* count);
-  Result (*cuDeviceGet)(int* device, int ordinal);
-  Result (*cuDeviceGetAttribute)(int* value, int attribute, int device);
-  Result (*cuDevicePrimaryCtxRetain)(Handle* context, int device);
-  Result (*cuDevicePrimaryCtxRelease_v2)(int device);
-  Result (*cuCtxGetCurrent)(Handle* context);
-  Result (*cuCtxPushCurrent_v2)(Handle context);
-  Result (*cuCtxPopCurrent_v2)(Handle* context);
-  Result (*cuThreadExchangeStreamCaptureMode)(int* mode);
-  Result (*cuMemGetInfo_v2)(size_t* free, size_t* total);
-  Result (*cuMemAlloc_v2)(Pointer* memory, size_t bytes);
-  Result (*cuMemFree_v2)(Pointer memory);
-  Result (*cuMemAllocHost_v2)(void** memory, size_t bytes);
-  Result (*cuMemFreeHost)(void* memory);
-  Result (*cuMemsetD8Async)(Pointer memory, unsigned char byte, size_t bytes, Handle stream);
-  Result (*cuMemcpyHtoDAsync_v2)(Pointer to, const void* from, size_t bytes, Handle stream);
-  Result (*cuStreamCreate)(Handle* stream, unsigned flags);
-  Result (*cuStreamDestroy_v2)(Handle stream);
-  Result (*cuStreamSynchronize)(Handle stream);
-  Result (*cuStreamGetCaptureInfo_v2)(Handle stream, int* status, uint64_t* capture, Handle* graph,
-                                      const Handle** dependencies, size_t* count);
-  Result (*cuStreamGetId)(Handle stream, uint64_t* id);
-  Result (*cuEventCreate)(Handle* event, unsigned flags);
-  Result (*cuEventDestroy_v2)(Handle event);
-  Result (*cuEventRecord)(Handle event, Handle stream);
-  Result (*cuEventQuery)(Handle event);
-  Result (*cuModuleLoadData)(Handle* module, const void* image);
-  Result (*cuModuleUnload)(Handle module);
-  Result (*cuModuleGetFunction)(Handle* function, Handle module, const char* name);
-  Result (*cuFuncGetAttribute)(int* value, int attribute, Handle function);
-  Result (*cuFuncSetAttribute)(Handle function, int attribute, int value);
-  Result (*cuLaunchKernel)(Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                           unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                           Handle stream, void** arguments, void** extra);
+  SDTVM_FIND(cuGetErrorName, Result, const char** name);
+  SDTVM_FIND(cuInit, unsigned flags);
+  SDTVM_FIND(cuDeviceGetCount, int* count);
+  SDTVM_FIND(cuDeviceGet, int* device, int ordinal);
+  SDTVM_FIND(cuDeviceGetAttribute, int* value, int attribute, int device);
+  SDTVM_FIND(cuDevicePrimaryCtxRetain, Handle* context, int device);
+  SDTVM_FIND(cuDevicePrimaryCtxRelease_v2, int device);
+  SDTVM_FIND(cuCtxGetCurrent, Handle* context);
+  SDTVM_FIND(cuCtxPushCurrent_v2, Handle context);
+  SDTVM_FIND(cuCtxPopCurrent_v2, Handle* context);
+  SDTVM_FIND(cuThreadExchangeStreamCaptureMode, int* mode);
+  SDTVM_FIND(cuMemGetInfo_v2, size_t* free, size_t* total);
+  SDTVM_FIND(cuMemAlloc_v2, Pointer* memory, size_t bytes);
+  SDTVM_FIND(cuMemFree_v2, Pointer memory);
+  SDTVM_FIND(cuMemAllocHost_v2, void** memory, size_t bytes);
+  SDTVM_FIND(cuMemFreeHost, void* memory);
+  SDTVM_FIND(cuMemsetD8Async, Pointer memory, unsigned char byte, size_t bytes, Handle stream);
+  SDTVM_FIND(cuMemcpyHtoDAsync_v2, Pointer to, const void* from, size_t bytes, Handle stream);
+  SDTVM_FIND(cuStreamCreate, Handle* stream, unsigned flags);
+  SDTVM_FIND(cuStreamDestroy_v2, Handle stream);
+  SDTVM_FIND(cuStreamSynchronize, Handle stream);
+  SDTVM_FIND(cuStreamGetCaptureInfo_v2, Handle stream, int* status, uint64_t* capture, Handle* graph,
+             const Handle** dependencies, size_t* count);
+  SDTVM_FIND(cuStreamGetId, Handle stream, uint64_t* id);
+  SDTVM_FIND(cuEventCreate, Handle* event, unsigned flags);
+  SDTVM_FIND(cuEventDestroy_v2, Handle event);
+  SDTVM_FIND(cuEventRecord, Handle event, Handle stream);
+  SDTVM_FIND(cuEventQuery, Handle event);
+  SDTVM_FIND(cuModuleLoadData, Handle* module, const void* image);
+  SDTVM_FIND(cuModuleUnload, Handle module);
+  SDTVM_FIND(cuModuleGetFunction, Handle* function, Handle module, const char* name);
+  SDTVM_FIND(cuFuncGetAttribute, int* value, int attribute, Handle function);
+  SDTVM_FIND(cuFuncSetAttribute, Handle function, int attribute, int value);
+  SDTVM_FIND(cuLaunchKernel, Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+             unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, Handle stream,
+             void** arguments, void** extra);
 };
+#undef SDTVM_FIND
 
 // The driver, started. Throws a DeviceError that says what is missing.
 const Driver& driver();
