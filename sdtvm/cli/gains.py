@@ -11,36 +11,26 @@ import typer
 
 import sdtvm
 from sdtvm.cli.options import (
-    ColumnsOption,
-    DtypeOption,
-    FileArgument,
     JsonOption,
-    OperatorOption,
     OverwriteOption,
-    TargetOption,
+    TaskOptions,
     TimeoutOption,
-    VariableOption,
-    WidthOption,
     WorkDirOption,
+    with_task_options,
 )
 from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, task_sharing_matrices, tuning_of
 from sdtvm.errors import InputError, Refusal
-from sdtvm.errors.text import times
+from sdtvm.errors.text import duration, times
 from sdtvm.storage.outputs import REPORT
 
 if TYPE_CHECKING:
     from sdtvm.baselines.comparison import Comparison
 
 
+@with_task_options
 def bench(
-    file: FileArgument,
-    op: OperatorOption = None,
-    k: WidthOption = None,
-    dtype: DtypeOption = None,
-    target: TargetOption = None,
-    columns: ColumnsOption = None,
-    variable: VariableOption = None,
+    given: TaskOptions,
     max_trials: Annotated[int, typer.Option(min=0, help="Tune first, with so many trials.")] = 0,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
@@ -49,7 +39,7 @@ def bench(
     """Time a matrix's kernel beside cuSPARSE, or SciPy and MKL on the CPU, and check that they agree."""
     if timeout is not None and not max_trials:
         raise InputError("--timeout limits tuning, and there is none; pass --max-trials too")
-    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
+    arguments = read_arguments(given)
     with working("analysing"):
         from sdtvm.baselines.comparison import compare, require_comparable
         from sdtvm.planning.choice import best_of, choose
@@ -63,7 +53,10 @@ def bench(
     with working("building and timing", is_timed=True):
         comparison = compare(task, chooser)
     choice = comparison.choice
-    facts = facts_of(file, task, choice.plan) | {"device": task.limits.identity, "tuned": bool(choice.record)}
+    facts = facts_of(given.file, task, choice.plan) | {
+        "device": task.limits.identity,
+        "tuned": bool(choice.record),
+    }
     origin = (
         f"tuned, the best of {choice.record.trials} trials"
         if choice.record
@@ -80,15 +73,10 @@ def bench(
     )
 
 
+@with_task_options
 def report(
-    file: FileArgument,
+    given: TaskOptions,
     out: Annotated[Path, typer.Argument(help="The HTML file to write.")],
-    op: OperatorOption = None,
-    k: WidthOption = None,
-    dtype: DtypeOption = None,
-    target: TargetOption = None,
-    columns: ColumnsOption = None,
-    variable: VariableOption = None,
     max_trials: Annotated[int, typer.Option(min=1, help="Unless --work-dir has trials already.")] = 32,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
@@ -97,8 +85,8 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write one HTML page about the session in --work-dir. If there is none, tune first."""
-    out = output_for(file, out, work_dir, REPORT, overwrite)
-    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
+    out = output_for(given.file, out, work_dir, REPORT, overwrite)
+    arguments = read_arguments(given)
     with working("analysing"):
         from sdtvm.baselines.comparison import require_comparable
         from sdtvm.report import Report, compared, kept_session
@@ -114,9 +102,9 @@ def report(
     with working("timing", is_timed=True):
         comparison = compared(history, bench)
     with working("writing"):
-        Report.of(history, comparison, file.name, rounds, device).write(out)
+        Report.of(history, comparison, given.file.name, rounds, device).write(out)
 
-    facts, (figures, rows) = facts_of(file, task, history.best), tuning_of(history)
+    facts, (figures, rows) = facts_of(given.file, task, history.best), tuning_of(history)
     if isinstance(comparison, str):
         figures, rows = figures | {"bench": None}, rows | {"no baseline": comparison}
     else:
@@ -130,8 +118,6 @@ def report(
 
 
 def _times(comparison: Comparison) -> list[str]:
-    from sdtvm.errors.text import duration
-
     rows = {"sdtvm": f"{duration(comparison.seconds):>9}"}
     for name, seconds in comparison.opponents.items():
         rows[name] = f"{duration(seconds):>9}  {times(seconds / comparison.seconds)}x sdtvm's time"
@@ -141,8 +127,6 @@ def _times(comparison: Comparison) -> list[str]:
 
 
 def _verdict(comparison: Comparison) -> dict[str, str]:
-    from sdtvm.errors.text import duration
-
     set_up = f"{duration(comparison.set_up_seconds)} to {'tune and ' * bool(comparison.choice.record)}build"
     if not comparison.opponents:
         return {"speed-up": comparison.verdict, "set-up": set_up}

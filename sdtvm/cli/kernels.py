@@ -9,17 +9,12 @@ import typer
 
 import sdtvm
 from sdtvm.cli.options import (
-    ColumnsOption,
-    DtypeOption,
-    FileArgument,
     JsonOption,
-    OperatorOption,
     OverwriteOption,
-    TargetOption,
+    TaskOptions,
     TimeoutOption,
-    VariableOption,
-    WidthOption,
     WorkDirOption,
+    with_task_options,
 )
 from sdtvm.cli.output import aligned, show, working
 from sdtvm.cli.tasks import facts_of, output_for, read_arguments, summary, tuning_of
@@ -28,18 +23,10 @@ from sdtvm.errors.arguments import as_path
 from sdtvm.storage.outputs import EXPORT, require_replaceable
 
 
-def inspect(
-    file: FileArgument,
-    op: OperatorOption = None,
-    k: WidthOption = None,
-    dtype: DtypeOption = None,
-    target: TargetOption = None,
-    columns: ColumnsOption = None,
-    variable: VariableOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@with_task_options
+def inspect(given: TaskOptions, as_json: JsonOption = False) -> None:
     """Show a matrix's features, and which strategies fit it, the likeliest first. Nothing is measured."""
-    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
+    arguments = read_arguments(given)
     with working("analysing"):
         from sdtvm.planning.explain import number
         from sdtvm.planning.planner import Planner
@@ -51,7 +38,7 @@ def inspect(
         branches = planner.energies(reordered=False)
         fitting = [branch.strategy for branch in branches if space.has_plans(branch)]
         refused = {b.strategy: space.reason(b) for b in branches if b.strategy not in fitting}
-        facts = facts_of(file, task, planner.first_plan)
+        facts = facts_of(given.file, task, planner.first_plan)
     features = {name: number(value) for name, value in task.features.items()}
     show(
         as_json,
@@ -68,50 +55,40 @@ def inspect(
     )
 
 
+@with_task_options
 def tune(
-    file: FileArgument,
-    op: OperatorOption = None,
-    k: WidthOption = None,
-    dtype: DtypeOption = None,
-    target: TargetOption = None,
-    columns: ColumnsOption = None,
-    variable: VariableOption = None,
+    given: TaskOptions,
     max_trials: Annotated[int, typer.Option(min=1, help="Those resumed from --work-dir count.")] = 32,
     timeout: TimeoutOption = None,
     work_dir: WorkDirOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure the likeliest plans, and record the best for later builds and exports."""
-    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
+    arguments = read_arguments(given)
     session = sdtvm.tune(**arguments, max_trials=max_trials, timeout=timeout, work_dir=work_dir)
-    facts, (figures, rows) = facts_of(file, session.task, session.best), tuning_of(session)
+    facts, (figures, rows) = facts_of(given.file, session.task, session.best), tuning_of(session)
     show(as_json, facts | figures, aligned(summary(facts, session.best) | rows))
 
 
+@with_task_options
 def export(
-    file: FileArgument,
+    given: TaskOptions,
     out: Annotated[Path, typer.Argument(help="The file to write, for sdtvm.load or the C API.")],
-    op: OperatorOption = None,
-    k: WidthOption = None,
-    dtype: DtypeOption = None,
-    target: TargetOption = None,
-    columns: ColumnsOption = None,
-    variable: VariableOption = None,
     transpose: Annotated[bool, typer.Option(help="Include the transpose's kernel.")] = False,
     work_dir: WorkDirOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Write a matrix's kernel to one file, with the tuned plan if there is one."""
-    if transpose and op in ("sddmm", "spgemm"):
-        raise InputError(f"{op} has no transpose; leave --transpose out")
-    out = output_for(file, out, work_dir, EXPORT, overwrite)
-    arguments = read_arguments(file, columns, variable, op, k, dtype, target)
+    if transpose and given.op in ("sddmm", "spgemm"):
+        raise InputError(f"{given.op} has no transpose; leave --transpose out")
+    out = output_for(given.file, out, work_dir, EXPORT, overwrite)
+    arguments = read_arguments(given)
     with working("compiling"):
         kernel = sdtvm.build(**arguments, work_dir=work_dir)
         kernel.export(out, overwrite=overwrite, **{"transpose": True} if transpose else {})
     recipe = kernel._recipe("export")
-    facts, choice, size = facts_of(file, recipe.task, kernel.plan), recipe.choice, out.stat().st_size
+    facts, choice, size = facts_of(given.file, recipe.task, kernel.plan), recipe.choice, out.stat().st_size
     show(
         as_json,
         facts | {"tuned": choice.record is not None, "export": str(out), "bytes": size},

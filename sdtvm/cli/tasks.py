@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sdtvm
+from sdtvm.cli.options import TaskOptions
 from sdtvm.cli.output import require_output, working
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_path
+from sdtvm.errors.text import duration
 from sdtvm.storage.outputs import Kind, require_replaceable
 
 if TYPE_CHECKING:
@@ -20,31 +22,25 @@ if TYPE_CHECKING:
     from sdtvm.task import Task
 
 
-def read_arguments(
-    file: Path,
-    columns: str | None,
-    variable: str | None,
-    op: str | None,
-    k: int | None,
-    dtype: str | None,
-    target: str | None,
-) -> dict[str, Any]:
+def read_arguments(given: TaskOptions) -> dict[str, Any]:
     """For `build` and `tune`. SpGEMM's B is A, or if that is not square its transpose."""
     with working("reading"):
-        A = _read(file, None if columns is None else _columns(columns), variable, dtype)
+        A = _read(given)
+    op, dtype = given.op or ("spmv" if given.k == 1 else "spmm"), given.dtype
     if dtype is None and A.dtype.kind not in "biu":  # a dtype would permit `build` to round integers
         dtype = "float32"
-    arguments = {"op": op or ("spmv" if k == 1 else "spmm"), "A": A, "k": k, "dtype": dtype, "target": target}
+    arguments = {"op": op, "A": A, "k": given.k, "dtype": dtype, "target": given.target}
     return arguments | ({"B": A.T} if op == "spgemm" and A.shape[0] != A.shape[1] else {})
 
 
-def _read(file: Path, columns: list[str | int] | None, variable: str | None, dtype: str | None) -> csr_array:
+def _read(given: TaskOptions) -> csr_array:
     from sdtvm.io.read import read_as_written
 
-    if dtype is None:
-        return read_as_written(file, columns, variable)
-    wide = "float32" if dtype == "float32" else "float64"  # SciPy has no halves, so `build` rounds to them
-    return sdtvm.read_matrix(file, wide, columns=columns, variable=variable)
+    columns = None if given.columns is None else _columns(given.columns)
+    if given.dtype is None:
+        return read_as_written(given.file, columns, given.variable)
+    wide = "float32" if given.dtype == "float32" else "float64"  # SciPy has no halves; `build` rounds to them
+    return sdtvm.read_matrix(given.file, wide, columns=columns, variable=given.variable)
 
 
 def _columns(option: str) -> list[str | int]:
@@ -104,7 +100,6 @@ def summary(facts: dict[str, Any], plan: sdtvm.Plan) -> dict[str, str]:
 
 def tuning_of(history: History) -> tuple[dict[str, Any], dict[str, str]]:
     """A session's figures, and the same in words."""
-    from sdtvm.errors.text import duration
     from sdtvm.planning.records import Record
 
     record, failed = Record.of(history), sum(trial.error is not None for trial in history.trials)
