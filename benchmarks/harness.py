@@ -7,7 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import as_completed
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib import import_module
@@ -93,7 +93,7 @@ def run_in_workers(
     works: Mapping[str, Callable[[Harness], Outcome]], jobs: int, lock: GpuLock
 ) -> Iterator[tuple[str, Outcome | Lost]]:
     """Yield each work's name and outcome as it ends. A crash or a GPU's fault costs only that work."""
-    with closing(Pool(jobs, "its process")) as pool:
+    with Pool(jobs, "its process") as pool:
         names = {pool.submit(partial(_do, work, lock.file, jobs)): name for name, work in works.items()}
         for future in as_completed(names):
             try:

@@ -84,7 +84,7 @@ def retime(session: sdtvm.Session, A: Any) -> Retiming:
     product, theirs = builds[0][0](X), []
     for baseline in baselines:
         if isinstance(baseline, Baseline):
-            with suppress(RuntimeError):
+            with suppress(RuntimeError, sdtvm.DeviceError):
                 theirs.append(checked_time(baseline, product, fixture))
     if not theirs:
         raise RuntimeError(f"no baseline agrees with {session.best}")

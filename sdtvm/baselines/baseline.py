@@ -1,6 +1,7 @@
 """What the benchmark knows of another library's product."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -72,6 +73,17 @@ class Refusal(RuntimeError):
 
 class Disagreement(Error, RuntimeError):
     """sdtvm's product is not that of its baselines."""
+
+
+def attempt(name: str, set_up: Callable[[ExitStack], Baseline | None]) -> Iterator[Baseline | Failure]:
+    """Set up one algorithm, unless it does not apply, and free it when resumed."""
+    with ExitStack() as cleanup:
+        try:
+            outcome: Baseline | Failure | None = set_up(cleanup)
+        except RuntimeError as error:  # a Refusal, or torch out of memory
+            outcome = Failure.of(name, error)
+        if outcome:
+            yield outcome
 
 
 def check_operands(shape: tuple[int, int], dtype: Any, X: Any, Y: Any) -> None:

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from ctypes import byref, c_int, c_void_p
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from typing import Any
 
@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from sdtvm.baselines.baseline import Baseline, Failure, Refusal, check_operands
+from sdtvm.baselines.baseline import Baseline, Failure, Refusal, attempt, check_operands
 from sdtvm.matrix.grouping import expand
 
 Dense = NDArray[np.floating]
@@ -57,13 +57,7 @@ def baselines(A: csr_array, X: Dense, Y: Dense, threads: int) -> Iterator[Baseli
         raise ValueError("expected X and Y row-major and contiguous")
     yield _scipy(A, X)
     for name, optimize in (("MKL", False), ("MKL_optimized", True)):
-        with ExitStack() as cleanup:
-            outcome: Baseline | Failure
-            try:
-                outcome = Baseline(name, _set_up_mkl(A, X, Y, threads, optimize, cleanup), lambda: Y)
-            except Refusal as error:
-                outcome = Failure(name, str(error))
-            yield outcome
+        yield from attempt(name, partial(_set_up_mkl, name, A, X, Y, threads, optimize))
 
 
 def sampled_product(A: csr_array, U: Dense, V: Dense) -> Baseline:
@@ -103,16 +97,16 @@ def _scipy(A: csr_array, X: Dense) -> Baseline:
 
 
 def _set_up_mkl(
-    A: csr_array, X: Dense, Y: Dense, threads: int, optimize: bool, cleanup: ExitStack
-) -> Callable[[], None]:
+    name: str, A: csr_array, X: Dense, Y: Dense, threads: int, optimize: bool, cleanup: ExitStack
+) -> Baseline:
     mkl = _library()
     cleanup.callback(wait_until_idle)
     mkl.MKL_Set_Dynamic(0)  # Otherwise MKL may use fewer threads than the others get.
     mkl.MKL_Set_Num_Threads(threads)
     letter, scalar = ("s", ctypes.c_float) if A.dtype == np.float32 else ("d", ctypes.c_double)
 
-    def function(name: str) -> Any:
-        checked = getattr(mkl, f"mkl_sparse_{name}")
+    def function(suffix: str) -> Any:
+        checked = getattr(mkl, f"mkl_sparse_{suffix}")
         checked.errcheck = _check
         return checked
 
@@ -142,7 +136,7 @@ def _set_up_mkl(
 
     run()  # Some refusals come only now.
     Y.fill(0)
-    return run
+    return Baseline(name, run, lambda: Y)
 
 
 def _pointer(array: NDArray[Any]) -> c_void_p:

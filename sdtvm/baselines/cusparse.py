@@ -16,7 +16,7 @@ import torch
 from scipy.sparse import csr_array
 
 from sdtvm.baselines import cusparse_library
-from sdtvm.baselines.baseline import WEIGHT_BLOCKS, Baseline, Failure, Refusal, check_operands
+from sdtvm.baselines.baseline import WEIGHT_BLOCKS, Baseline, Failure, Refusal, attempt, check_operands
 from sdtvm.baselines.cusparse_formats import pack_blocked_ell, pack_blocks, pack_coordinates, pack_sliced_ell
 from sdtvm.baselines.cusparse_library import (
     NON_TRANSPOSE,
@@ -52,6 +52,11 @@ class Candidate:
     pack: Callable[[], Packed | None]
     """Gives the matrix in the algorithm's format, or None if that would be mostly padding."""
     is_spmv_op: bool = False
+
+    def set_up(self, X: torch.Tensor, Y: torch.Tensor, cleanup: ExitStack) -> Baseline | None:
+        if (packed := self.pack()) is None:
+            return None
+        return _set_up(self.name, partial(_prepare, self, packed, X, Y), Y, cleanup)
 
 
 def version() -> str:
@@ -100,16 +105,7 @@ class DeviceMatrix:
         if not all(dense.is_contiguous() and dense.device == csr.values.device for dense in (X, Y)):
             raise ValueError(f"expected X and Y row-major, contiguous and on {csr.values.device}")
         for candidate in self.candidates(X.ndim, allows_tf32, is_weights):
-            with ExitStack() as cleanup:
-                outcome: Baseline | Failure
-                try:
-                    if (packed := candidate.pack()) is None:
-                        continue
-                    outcome = _set_up(candidate.name, partial(_prepare, candidate, packed, X, Y), Y, cleanup)
-                    del packed  # Left to `cleanup`, so that it is freed before the next one is packed.
-                except RuntimeError as error:  # a Refusal, or torch out of memory
-                    outcome = Failure.of(candidate.name, error)
-                yield outcome
+            yield from attempt(candidate.name, partial(candidate.set_up, X, Y))
 
     def sddmm_baselines(
         self, U: torch.Tensor, V: torch.Tensor, E: torch.Tensor
@@ -120,13 +116,7 @@ class DeviceMatrix:
         """
         result = replace(self.csr, values=E)
         for name, op, right in (("ALG_DEFAULT", TRANSPOSE, V), ("column-major", NON_TRANSPOSE, V.T)):
-            with ExitStack() as cleanup:
-                outcome: Baseline | Failure
-                try:
-                    outcome = _set_up(name, partial(_prepare_sddmm, op, U, right, result), E, cleanup)
-                except RuntimeError as error:
-                    outcome = Failure.of(name, error)
-                yield outcome
+            yield from attempt(name, partial(_set_up, name, partial(_prepare_sddmm, op, U, right, result), E))
 
     def candidates(self, ndim: int, allows_tf32: bool, is_weights: bool) -> Iterator[Candidate]:
         csr, is_vector = self.csr, ndim == 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -29,9 +29,14 @@ def time_baselines(
 
 def time_baseline(timings: Timings, baseline: Baseline, product: Any, fixture: Fixture) -> Failure | None:
     """Add the baseline's times to the timings, unless it fails or disagrees with sdtvm's checked product."""
+    return add_times(timings, baseline, partial(checked_time, baseline, product, fixture))
+
+
+def add_times(timings: Timings, baseline: Baseline, time_and_check: Callable[[], float]) -> Failure | None:
+    """Time it in every way that sdtvm was timed."""
     name = baseline.name
     try:
-        microseconds = checked_time(baseline, product, fixture)
+        microseconds = time_and_check()
         if baseline.is_reference:
             timings.references[name] = microseconds
             return None
@@ -39,10 +44,8 @@ def time_baseline(timings: Timings, baseline: Baseline, product: Any, fixture: F
         cold = timings.cold and timing.cold_us(baseline.run)
     except (RuntimeError, DeviceError) as error:  # Some algorithms run, but cannot be captured in a graph.
         return Failure.of(name, error)
-    timings.opponents[name], timings.preprocessing_seconds[name] = (
-        microseconds,
-        baseline.preprocessing_seconds,
-    )
+    timings.opponents[name] = microseconds
+    timings.preprocessing_seconds[name] = baseline.preprocessing_seconds
     if interleaved is not None:
         timings.opponents_interleaved[name] = interleaved
     if cold is not None:

@@ -16,10 +16,9 @@ from scipy.sparse import csr_array
 
 from sdtvm.baselines import timing
 from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
-from sdtvm.baselines.dense_comparison import DIFFERS, poison, require_agreement
+from sdtvm.baselines.dense_comparison import DIFFERS, add_times, poison, require_agreement
 from sdtvm.baselines.fixtures import CpuFixture
 from sdtvm.baselines.numerics import AGREEMENT, COMPARED, largest
-from sdtvm.errors import DeviceError
 from sdtvm.kernel import SpgemmKernel
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.devices import open_device
@@ -92,7 +91,7 @@ def time_cusparse(timings: Timings, mode: str, A: csr_array, B: csr_array, C: Sp
             if (
                 failure := baseline
                 if isinstance(baseline, Failure)
-                else _time_algorithm(timings, mode, baseline, C)
+                else add_times(timings, baseline, partial(_checked_time, mode, baseline, C))
             ):
                 timings.failures[failure.name] = failure.reason
             else:
@@ -100,29 +99,20 @@ def time_cusparse(timings: Timings, mode: str, A: csr_array, B: csr_array, C: Sp
     require_agreement(timings, "this product")
 
 
-def _time_algorithm(timings: Timings, mode: str, baseline: Baseline, C: SparseMatrix) -> Failure | None:
-    """As `time_baseline`. A whole product allocates its C, but the pool hands it the last one's memory."""
+def _checked_time(mode: str, baseline: Baseline, C: SparseMatrix) -> float:
+    """As `checked_time`. A whole product allocates its C, but the pool hands it the last one's memory."""
 
     def poison_values() -> None:
         poison(baseline.result()[2])
 
-    try:
-        if mode == "values":
-            microseconds = timing.graph_us(baseline.run, poison_values)
-        else:
-            poison_values()
-            microseconds = timing.whole_us(baseline.run)
-        if not _has_arrays(C, *baseline.result()):
-            return Failure(baseline.name, DIFFERS)
-        if timings.interleaved is not None:
-            timings.opponents_interleaved[baseline.name] = timing.interleaved_us(baseline.run, microseconds)
-    except (RuntimeError, DeviceError) as error:
-        return Failure.of(baseline.name, error)
-    timings.opponents[baseline.name] = microseconds
-    timings.preprocessing_seconds[baseline.name] = baseline.preprocessing_seconds
-    if baseline.default:
-        timings.default = baseline.name
-    return None
+    if mode == "values":
+        microseconds = timing.graph_us(baseline.run, poison_values)
+    else:
+        poison_values()
+        microseconds = timing.whole_us(baseline.run)
+    if not _has_arrays(C, *baseline.result()):
+        raise RuntimeError(DIFFERS)
+    return microseconds
 
 
 def _arrays(C: SparseMatrix) -> list[Any]:

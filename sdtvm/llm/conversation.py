@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
-from typing import Self
 
 from sdtvm.errors import Error
 from sdtvm.llm.client import Client, Message, NoReply, Reply, estimate_tokens
@@ -25,7 +24,7 @@ from sdtvm.measure.sandbox.process import Failure
 from sdtvm.plan import Plan, Settings, Tiling
 from sdtvm.planning.history import History
 from sdtvm.planning.stored import task_key
-from sdtvm.planning.trials import Trial
+from sdtvm.planning.trials import Closing, Trial
 from sdtvm.planning.work_folder import TRANSCRIPT, WINNERS, WorkFolder
 from sdtvm.storage.cache import Folder, code_folder, write_atomically
 from sdtvm.strategy import loader
@@ -37,7 +36,7 @@ _LEAST_REPLY_TOKENS = 500
 _NCU_SECONDS = 60
 
 
-class Conversation(Proposer):
+class Conversation(Closing, Proposer):
     """With a model, about one task. With a work `folder` it is kept there, and taken up again from there."""
 
     def __init__(
@@ -198,10 +197,7 @@ class Conversation(Proposer):
             self._warned.add(kind)
             warnings.warn(message, stacklevel=2)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._client.close()
         if self._evaluator is not None:
             self._evaluator.close()

@@ -107,23 +107,20 @@ def collect(
     done = set(map(_key, earlier))
     # On the CPU, a process that packs would disturb another's timing.
     pool = Pool(jobs or (max(usable_cores() - 1, 1) if target.is_gpu else 1), "the measuring process")
-    with temporary_folder() as scratch, suppress(TimeoutError):
-        try:
-            started = {
-                pool.submit(partial(_measure, order, target, Path(scratch)), _TASK_SECONDS): order
-                for order in wanted
-                if _key(order) not in done
-            }
-            for future in as_completed(started, timeout):
-                try:
-                    entry = future.result()
-                except Error as error:
-                    yield started[future], error
-                else:
-                    _append(out, entry)
-                    yield started[future], MeasuredTask.from_entry(entry)
-        finally:
-            pool.close()
+    with temporary_folder() as scratch, suppress(TimeoutError), pool:
+        started = {
+            pool.submit(partial(_measure, order, target, Path(scratch)), _TASK_SECONDS): order
+            for order in wanted
+            if _key(order) not in done
+        }
+        for future in as_completed(started, timeout):
+            try:
+                entry = future.result()
+            except Error as error:
+                yield started[future], error
+            else:
+                _append(out, entry)
+                yield started[future], MeasuredTask.from_entry(entry)
 
 
 def _append(out: Path, entry: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from schedules import bsr
-from sdtvm.baselines.baseline import Refusal
+from sdtvm.baselines.baseline import Baseline, Failure, Refusal
 from sdtvm.testing import generate
 
 torch = pytest.importorskip("torch")
@@ -177,3 +177,27 @@ def test_an_operand_extends_over_its_spare_rows(k):
     extended = cusparse._extend(X, 64)
     assert (extended.data_ptr(), extended.shape) == (X.data_ptr(), (64, *X.shape[1:]))
     assert extended.sum() == X.numel()
+
+
+@pytest.mark.parametrize("is_sddmm", [False, True])
+def test_each_algorithm_is_freed_before_the_next_is_set_up(monkeypatch, is_sddmm):
+    held, prepared = [], []
+
+    def prepare(*arguments):
+        assert not held
+        held.append(cleanup := arguments[-1])
+        cleanup.callback(held.pop)
+        prepared.append(cleanup)
+        if len(prepared) == 1:
+            raise Refusal("not this one")
+        return list
+
+    monkeypatch.setattr(cusparse, "_prepare_sddmm" if is_sddmm else "_prepare", prepare)
+    monkeypatch.setattr(torch.cuda, "synchronize", list)
+    A = on_cpu(np.eye(8))
+    X = A.csr.values.new_ones(8, 2)
+    first, *others = A.sddmm_baselines(X, X, A.csr.values) if is_sddmm else A.baselines(X, X.clone())
+    assert first == Failure("ALG_DEFAULT", "not this one")
+    assert {type(other) for other in others} == {Baseline}
+    assert others[-1].name == ("column-major" if is_sddmm else "BSR_2x2")  # larger blocks are mostly zeros
+    assert not held

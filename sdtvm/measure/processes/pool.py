@@ -16,6 +16,7 @@ from typing import TypeVar
 
 from sdtvm.errors import DeviceError, Error, TuningError
 from sdtvm.measure.processes import child
+from sdtvm.planning.trials import Closing
 
 Result = TypeVar("Result")
 
@@ -32,7 +33,7 @@ class _Worker:
         self.process.wait()
 
 
-class Pool:
+class Pool(Closing):
     """Its processes start when first needed. Messages call each of them by `name`."""
 
     def __init__(self, size: int, name: str) -> None:
