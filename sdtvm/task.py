@@ -6,18 +6,19 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from sdtvm.analysis.intake import matrix_of
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_flag, as_ordinal
 from sdtvm.errors.remedies import argument
 from sdtvm.imports.lazy_tvm import tirx, tvm
-from sdtvm.machine.devices import limits_of
+from sdtvm.machine.devices import limits_of, present_gpu
 from sdtvm.machine.target import Target, as_target
-from sdtvm.matrix import MAX_INDEX, Matrix, Pattern, as_matrix
-from sdtvm.matrix.dtypes import HALF, cast, dtype_name, is_whole, value_dtype, working_dtype
+from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
+from sdtvm.matrix.dtypes import HALF, dtype_name, is_whole, working_dtype
 from sdtvm.matrix.features import Features, features_of
 from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
@@ -28,7 +29,6 @@ from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.libraries import demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.signature import MAX_SIZE
-from sdtvm.runtime.sparse_matrix import SparseMatrix
 
 
 @dataclass(frozen=True)
@@ -118,13 +118,18 @@ class Task:
     def computation(self) -> Computation:
         return Computation(self.operator, self.epilogue, self.dtype.name)
 
+    @property
+    def on_host(self) -> Self:
+        """For code that analyses with NumPy."""
+        return self if self.pattern.on_host is self.pattern else replace(self, pattern=self.pattern.on_host)
+
     def prim_func(self) -> tirx.PrimFunc:
         """What a call computes, in TensorIR over CSR."""
         return self.computation.prim_func()
 
     @property
     def csr_bytes(self) -> int:
-        return self.pattern.indptr.nbytes + self.pattern.nnz * (4 + self.dtype.itemsize)
+        return 4 * (self.pattern.rows + 1) + self.pattern.nnz * (4 + self.dtype.itemsize)
 
 
 class SddmmTask(Task):
@@ -191,8 +196,8 @@ def make_task(
     if device is not None and not machine.is_gpu:
         raise InputError(f"device={device!r} names a GPU, but the target is {machine}; leave one of them out")
 
-    may_round = dtype is not None
-    matrix, other = _factors(A, B, dtype, may_round) if op is SPGEMM else (matrix_of(A, dtype), None)
+    may_round, gpu = dtype is not None, present_gpu(machine, ordinal)
+    matrix, other = _factors(A, B, dtype, may_round) if op is SPGEMM else (matrix_of(A, dtype, gpu=gpu), None)
     is_deterministic = op is not SPGEMM if deterministic is None else as_flag("deterministic", deterministic)
     fields: dict[str, Any] = {
         "operator": op,
@@ -234,13 +239,13 @@ def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
     if isinstance(task, SpgemmTask):
         matrix, other = _factors(A, B, task.dtype, task.may_round)
     else:
-        matrix, other = matrix_of(A, task.dtype, task.may_round), None
+        matrix, other = matrix_of(A, task.dtype, task.may_round, present_gpu(task.target, task.device)), None
     task = replace(task, pattern=matrix.pattern, origins=_origins(A, matrix, B, other))
     return _with_right_operand(task, matrix, other) if isinstance(task, SpgemmTask) else (task, matrix.values)
 
 
 def _origins(A: Any, matrix: Matrix, B: Any, other: Matrix | None) -> tuple[Origin | None, Origin | None]:
-    return Origin.of(A, matrix.pattern), Origin.of(B, other.pattern) if other else None
+    return Origin.of(A, matrix), Origin.of(B, other) if other else None
 
 
 def _factors(A: Any, B: Any, dtype: Any, may_round: bool) -> tuple[Matrix, Matrix | None]:
@@ -288,14 +293,6 @@ def _strategy_names(option: Any) -> tuple[str, ...] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputTypeError(f"strategy must be a strategy's name or a list of names, got {option!r}")
     return names
-
-
-def matrix_of(A: Any, dtype: Any, rounds_integers: bool = True) -> Matrix:
-    """A private copy. A Matrix is one already, so its arrays are shared."""
-    if isinstance(A, Matrix):
-        wanted = value_dtype(A.values.dtype, dtype)
-        return A if wanted == A.values.dtype else Matrix(A.pattern, cast(A.values, wanted))
-    return as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype, rounds_integers)
 
 
 def _right_operand(B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool) -> Matrix:

@@ -9,6 +9,7 @@ import pytest
 
 from sdtvm.storage import derived
 from tests.support.backends import BACKENDS
+from tests.support.setup import Place
 
 # Binaries are keyed by all they depend on, so test runs can share them; the user's own cache stays untouched.
 SHARED_CACHE = Path(
@@ -66,3 +67,9 @@ def ctrl_c():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture(params=["cpu", "emulated", "emulated backwards", "real_gpu"])
+def place(request, monkeypatch):
+    """Where set-up runs. The emulated GPU is slow at that, so other tests give it what the CPU has packed."""
+    return Place.named(request.param, monkeypatch)

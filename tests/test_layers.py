@@ -9,15 +9,14 @@ from sdtvm.imports import fingerprint
 from tests.support.processes import ROOT, printed
 
 LAYERS = """
-    errors imports storage plan matrix io testing runtime programs export machine ir formats ops passes
-    codegen task strategy schedules compiler cost_model planning kernel measure tuning llm baselines report
-    session api
-    integrations torch cli __main__
+    errors imports storage plan matrix io testing runtime programs export machine ir parallel analysis
+    formats ops passes codegen task strategy schedules compiler cost_model planning kernel measure
+    tuning llm baselines report session api integrations torch cli __main__
 """.split()  # noqa: SIM905
 """Each may import only those before it. The package's own `__init__` names them all, lazily."""
 
-UPWARDS = {("sdtvm/kernel/row_wise.py", "integrations")}
-"""`as_linear_operator` imports the solvers' operator when it is called."""
+UPWARDS = {("sdtvm/kernel/row_wise.py", "integrations"), ("sdtvm/parallel/kernel.py", "codegen")}
+"""`as_linear_operator` imports the solvers' operator when called, and a step the back ends to compile."""
 
 FILES = [
     path.relative_to(ROOT)

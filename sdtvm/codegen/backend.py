@@ -10,7 +10,7 @@ from sdtvm.machine.target import Target
 from sdtvm.passes import spread_loop
 from sdtvm.runtime.binary import Binary
 
-__all__ = ["compile_elementwise", "compile_module"]
+__all__ = ["compile_elementwise", "compile_function", "compile_module"]
 
 
 def compile_module(mod: IRModule, symbol: str, target: Target, max_registers: int | None = None) -> Binary:
@@ -21,6 +21,10 @@ def compile_module(mod: IRModule, symbol: str, target: Target, max_registers: in
         if target.is_gpu
         else compile_llvm(func, symbol, target)
     )
+
+
+def compile_function(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
+    return compile_module(IRModule({"main": func}), symbol, target)
 
 
 def compile_elementwise(func: tirx.PrimFunc, target: Target) -> Binary:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from sdtvm.imports.lazy_tvm import tvm
-from sdtvm.machine.processor import host_identity
 from sdtvm.machine.target import Target
-from sdtvm.machine.toolkit import chosen_nvrtc
+from sdtvm.machine.toolchain import toolchain
 from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
@@ -57,16 +55,8 @@ def keyed_binary(name: str, key: Sequence[str | None], target: Target, make: Cal
         with tvm.transform.PassContext():  # the caller's is no part of the key, so it must not reach the code
             return make().to_bytes()
 
-    return Binary.from_bytes(derived(["binary", name, *key, _toolchain(target)], as_bytes, Folder.KEYED))
+    return Binary.from_bytes(derived(["binary", name, *key, toolchain(target)], as_bytes, Folder.KEYED))
 
 
 def plan_key(strategy: BaseStrategy, plan: Plan) -> list[str | None]:
     return [repr(plan), source_key(strategy)]
-
-
-def _toolchain(target: Target) -> str | None:
-    """The target, and what takes the generated source further."""
-    if target.is_gpu:
-        return f"{target} by {chosen_nvrtc()}"
-    host = host_identity()
-    return host and f"{target} by {shutil.which('cc')} on {host}"

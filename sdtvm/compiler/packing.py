@@ -5,16 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from numpy.typing import NDArray
-
-from sdtvm.formats.format import look_up
+from sdtvm.analysis.lengths import each_length
 from sdtvm.plan import Plan
 from sdtvm.programs.parts import PackedMatrix
 from sdtvm.programs.row_wise import row_wise_program
 from sdtvm.programs.sddmm import sddmm_program
 from sdtvm.programs.spgemm import spgemm_program
 from sdtvm.runtime.binary import Variant
-from sdtvm.runtime.program import Constant, Program
+from sdtvm.runtime.program import Program
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import pack_in_order
 from sdtvm.task import SddmmTask, SpgemmTask, Task
@@ -26,23 +24,11 @@ def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = Fals
         return spgemm_program(strategy.pack(task, plan), task.dtype, task.target.is_gpu, entries, b_follows_a)
     packing, operator = pack_in_order(strategy, task.pattern, plan), task.operator
     if operator.reduction:
-        packing = replace(packing, row_lengths=task.pattern.lengths)
+        packing = replace(packing, row_lengths=each_length(task.pattern))
     A = PackedMatrix(packing, plan.schedule, task.dtype, task.k, task.target.is_gpu)
     if isinstance(task, SddmmTask):
         return sddmm_program(A)
     return row_wise_program(A, operator.name, operator.ranks, task.operand_names, task.is_linear)
-
-
-def packed_values(task: Task, program: Program, values: Any) -> dict[str, NDArray]:
-    """The contents of the program's Mutable buffers, from the values that `make_task` gave."""
-    if isinstance(task, SpgemmTask):
-        a, b = values
-        return {
-            "a_values": task.product.A.values(a),
-            "b_values": task.product.B.values(a if b is None else b),
-        }
-    value_map = program.buffers.get("value_map")
-    return {"values": look_up(values, value_map.array, 0) if isinstance(value_map, Constant) else values}
 
 
 def tuned_binaries(task: Task, plan: Plan) -> list[str]:

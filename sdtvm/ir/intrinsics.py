@@ -39,6 +39,18 @@ class Intrinsic:
         return cuda_func_call(self.name, *passed, source_code=f"\n{self.source}\n", return_type=dtype)
 
 
+# CUDA has these only for unsigned long long.
+_WIDE_ATOMICS = {
+    operation: Intrinsic(
+        f"wide{operation}",
+        f"template <class... Values> __forceinline__ __device__ long wide{operation}("
+        f"long* at, Values... values) {{\n"
+        f"  return atomic{operation}((unsigned long long*)at, (unsigned long long)values...);\n}}",
+    )
+    for operation in ("Add", "Or", "CAS")
+}
+
+
 def barrier() -> tirx.Stmt:
     """Wait for all threads of the block."""
     return tirx.Evaluate(tirx.op.tvm_storage_sync("shared"))
@@ -81,6 +93,8 @@ def from_below(value: Expr, distance: Int) -> Expr:
 
 
 def atomic(operation: str, element: TensorLoad, *operands: Int) -> Expr:
-    """Apply "Add", "Or" or "CAS" to the element, and return what it held before."""
+    """Apply "Add", "Or", "Max" or "CAS" to the element, and return what it held before."""
+    if element.ty.dtype == "int64":
+        return let("held", _WIDE_ATOMICS[operation]("int64", tirx.address_of(element), *operands))
     call = tirx.call_extern(element.ty.dtype, f"atomic{operation}", tirx.address_of(element), *operands)
     return let("held", call)

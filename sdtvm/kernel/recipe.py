@@ -6,18 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from numpy.typing import NDArray
-
+from sdtvm.analysis.device_pattern import DevicePattern
+from sdtvm.analysis.grouping import transpose
 from sdtvm.compiler.binaries import PlanBinaries
-from sdtvm.compiler.packing import pack_program, packed_values, tuned_binaries
+from sdtvm.compiler.packing import pack_program, tuned_binaries
 from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.errors.shortage import on_host
 from sdtvm.export.container import Manifest
 from sdtvm.kernel import FACES
 from sdtvm.kernel.base import Side
 from sdtvm.kernel.new_values import NewValues
+from sdtvm.kernel.values import read_values, with_deferred_map, write_values
 from sdtvm.machine.devices import open_device
-from sdtvm.matrix import Pattern, transpose
+from sdtvm.matrix import Pattern
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import Choice, choose
@@ -63,7 +64,9 @@ class Recipe:
         task, values = with_matrices(self.task, A, B)
         return _side(task, values, _rebound(task, self.choice.plan), self.binaries, self.twins)
 
-    def transpose(self, values: NDArray) -> Side:
+    def transpose(self, executor: Executor) -> Side:
+        """With the values that the executor holds now."""
+        values = read_values(executor, on_gpu=isinstance(self.task.pattern, DevicePattern))
         task = replace(self.task, pattern=transpose(self.task.pattern), strategies=None, reorder=None)
         for binaries in self.twins:
             with suppress(Refusal):
@@ -84,9 +87,9 @@ def _side(task: Task, values: Any, choice: Choice, binaries: PlanBinaries, twins
         needs_b = values[1] is not None
         new_values = {"a": own, "b": _new_values(task, task.B, 1) if needs_b else own}
     program = pack_program(task, binaries.strategy, choice.plan, b_follows_a=not needs_b)
-    executor = Executor(open_device(task.target, task.device), program, binaries)
-    for buffer, packed in packed_values(task, program, values).items():
-        executor.write(buffer, packed)
+    device = open_device(task.target, task.device)
+    executor = Executor(device, with_deferred_map(program, task, binaries.strategy, choice.plan), binaries)
+    write_values(executor, task, program, values)
     # Now, so that a plan which does not compile fails here, and not in a call.
     source = "\n".join(binaries[name].source for name in tuned_binaries(task, choice.plan))
     recipe = Recipe(_bare(task), choice, binaries, source, needs_b, twins)
@@ -94,15 +97,15 @@ def _side(task: Task, values: Any, choice: Choice, binaries: PlanBinaries, twins
 
 
 def _new_values(task: Task, pattern: Pattern, operand: int) -> NewValues:
-    bare = replace(pattern)
-    return NewValues(lambda: EntryOrder.of(replace(bare)), task.dtype, task.may_round, task.origins[operand])
+    bare = pattern.bare()
+    return NewValues(lambda: EntryOrder.of(bare.bare()), task.dtype, task.may_round, task.origins[operand])
 
 
 def _bare(task: Task) -> Task:
     """With fresh Patterns, without the arrays that planning caches on them."""
-    pattern = replace(task.pattern)
+    pattern = task.pattern.bare()
     if isinstance(task, SpgemmTask):
-        return replace(task, pattern=pattern, B=pattern if task.B is task.pattern else replace(task.B))
+        return replace(task, pattern=pattern, B=pattern if task.B is task.pattern else task.B.bare())
     return replace(task, pattern=pattern)
 
 

@@ -12,7 +12,6 @@ from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.shortage import on_host
 from sdtvm.kernel.base import NotExported, Side
 from sdtvm.kernel.dense_result import DenseResultKernel
-from sdtvm.programs.parts import read_values
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.signature import Shapes
 
@@ -106,7 +105,7 @@ class Kernel(DenseResultKernel):
             return Kernel(self._exported_transpose, self._side)
         if self._side.recipe is None:
             raise NotExported("this export holds no transpose; write it with export(path, transpose=True)")
-        return Kernel(self._side.recipe.transpose(read_values(self._executor)))
+        return Kernel(self._side.recipe.transpose(self._executor))
 
     def _in_order(self, given: dict[str, Any]) -> dict[str, Any]:
         operands = {name: given.pop(name, None) for name in self._operands}

@@ -42,6 +42,12 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
     return gpu
 
 
+def present_gpu(target: Target, ordinal: int = 0) -> Device | None:
+    """The target's device, if that is a GPU and can be used."""
+    device = open_device(target, ordinal) if target.is_gpu else None
+    return None if isinstance(device, Absent) else device
+
+
 def require_device(target: Target, ordinal: int = 0) -> Device:
     if isinstance(device := open_device(target, ordinal), Absent):
         raise DeviceError("tuning measures on the target, but " + device.reason)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,6 +16,19 @@ MAX_INDEX = 2**31 - 1
 # With fewer rows, or fewer for each entry, it is affordable to analyse them all for every strategy.
 _HYPERSPARSE_ROWS, _HYPERSPARSE_ROWS_PER_ENTRY = 1 << 20, 4
 _SCANNED_ROWS = 1 << 16  # at once: the temporary arrays of this many stay in the cache
+
+
+class Vectors(NamedTuple):
+    """A pattern's arrays, on the GPU or on the host."""
+
+    indptr: Any
+    indices: Any
+    order: Any
+
+
+def are_hypersparse(rows: int, entries: int) -> bool:
+    """Whether the rows are very many, and far outnumber the entries. Most are then empty."""
+    return rows >= max(_HYPERSPARSE_ROWS, _HYPERSPARSE_ROWS_PER_ENTRY * entries)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +57,24 @@ class Pattern:
     def nnz(self) -> int:
         return len(self.indices)
 
+    @property
+    def vectors(self) -> Vectors:
+        """The arrays where they lie. On a GPU, asking for any NumPy array copies that to the host."""
+        return Vectors(self.indptr, self.indices, self.order)
+
+    @property
+    def on_host(self) -> Pattern:
+        """The same pattern, whose `vectors` are NumPy's."""
+        return self
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.order is None
+
+    def bare(self) -> Pattern:
+        """The same arrays, without what analyses have cached on them."""
+        return replace(self)
+
     @cached_property
     def lengths(self) -> Indices:
         """The number of entries in each row."""
@@ -54,8 +86,7 @@ class Pattern:
 
     @property
     def is_hypersparse(self) -> bool:
-        """Whether the rows are very many, and far outnumber the entries. Most are then empty."""
-        return self.rows >= max(_HYPERSPARSE_ROWS, _HYPERSPARSE_ROWS_PER_ENTRY * self.nnz)
+        return are_hypersparse(self.rows, self.nnz)
 
     @cached_property
     def filled_rows(self) -> Indices:
@@ -124,4 +155,7 @@ class Matrix:
     """A pattern and its values, in the caller's order."""
 
     pattern: Pattern
-    values: NDArray[np.floating]
+    values: Any
+    """A vector, where the pattern is."""
+    was_sorted: bool | None = None
+    """Whether the caller's indices ascended, if taking them in has told."""

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import weakref
 import zlib
-from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 from types import SimpleNamespace
@@ -23,7 +22,7 @@ from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
 from sdtvm.matrix.canonical import canonical
-from sdtvm.matrix.csr import Pattern
+from sdtvm.matrix.csr import Matrix
 from sdtvm.matrix.entry_order import EntryOrder
 
 _SORTED_IN_PLACE = ("csr", "csc", "coo", "bsr")
@@ -52,12 +51,14 @@ class _Attributes:
 class Origin:
     """Of a matrix that is gone it keeps only the indices, and only if they could still be sorted."""
 
-    def __init__(self, A: Any, pattern: Pattern) -> None:
-        self._pattern, self._format, self._data_shape = replace(pattern), A.format, A.data.shape
-        is_on_host = isinstance(A.data, np.ndarray)
-        if A.format == "coo":  # which gets new arrays when it is sorted
-            descent = None
-            is_unsorted = pattern.order is not None or _descent(pattern.indptr, pattern.indices) is not None
+    def __init__(self, A: Any, matrix: Matrix) -> None:
+        self._pattern, self._format, self._data_shape = matrix.pattern.bare(), A.format, A.data.shape
+        is_on_host, descent = isinstance(A.data, np.ndarray), None
+        if matrix.was_sorted or (matrix.was_sorted is False and (A.format == "coo" or not is_on_host)):
+            is_unsorted = not matrix.was_sorted
+        elif A.format == "coo":  # which gets new arrays when it is sorted
+            own = self._pattern.bare()
+            is_unsorted = not own.is_in_order or _descent(own.indptr, own.indices) is not None
         else:
             descent = _descent(*(array if is_on_host else array.get() for array in (A.indptr, A.indices)))
             is_unsorted = descent is not None
@@ -71,10 +72,10 @@ class Origin:
         self._change: Change | None = None
 
     @staticmethod
-    def of(A: Any, pattern: Pattern) -> Origin | None:
+    def of(A: Any, matrix: Matrix) -> Origin | None:
         """None for a kind of matrix that nothing reorders."""
         is_watched = getattr(A, "format", None) in _SORTED_IN_PLACE and hasattr(A, "sum_duplicates")
-        return Origin(A, pattern) if is_watched else None
+        return Origin(A, matrix) if is_watched else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # another process has no such matrix
@@ -85,12 +86,12 @@ class Origin:
     @cached_property
     def order(self) -> EntryOrder:
         """As it was."""
-        return EntryOrder.of(replace(self._pattern))
+        return EntryOrder.of(self._pattern.bare())
 
     def change(self, reads_indices: bool = False) -> Change | None:
         if self._may_be_sorted and self._attributes.claim_sorted():
             # COO is merged as it is sorted. If that shortened it, an array of the old length is in no doubt.
-            is_shorter = self._format == "coo" and canonical(replace(self._pattern)).runs is not None
+            is_shorter = self._format == "coo" and canonical(self._pattern.bare()).runs is not None
             self._change, self._may_be_sorted = Change.PATTERN if is_shorter else Change.ORDER, False
             self._names, self._descent = (), None  # nothing can undo that
         if self._has_lost_descent() or (

@@ -12,7 +12,8 @@ from itertools import islice, pairwise, repeat
 from typing import Any
 
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.gpu import Gpu, checked
+from sdtvm.runtime.driver import checked
+from sdtvm.runtime.gpu import Gpu
 
 Run = Callable[[int], None]
 """Queues one call on the stream that it is given."""

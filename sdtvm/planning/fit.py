@@ -6,7 +6,7 @@ from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.plan import Plan
 from sdtvm.strategy.base import BaseStrategy
 from sdtvm.strategy.loader import find
-from sdtvm.strategy.reordering import as_ordered
+from sdtvm.strategy.reordering import as_ordered, as_seen_by
 from sdtvm.task import SpgemmTask, Task
 
 
@@ -32,7 +32,7 @@ def require_fit(task: Task, plan: Plan) -> None:
     if task.dtype.name == "float32" and not task.allows_tf32 and strategy.needs_tf32(plan):
         raise Refusal(f'{plan} rounds float32 to TF32; allow that with precision="tf32"')
     try:
-        strategy.require_fit(as_ordered(task, plan.reorder), plan)
+        strategy.require_fit(as_seen_by(strategy, as_ordered(task, plan.reorder)), plan)
     except (AttributeError, TypeError) as error:
         raise Refusal(f"{plan} lacks the settings that {plan.strategy} takes ({error})") from error
 

@@ -12,7 +12,7 @@ from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit, serving
 from sdtvm.strategy.base import LONG_SHOT, BaseStrategy
 from sdtvm.strategy.loader import LIBRARY, file_of, find, strategies
-from sdtvm.strategy.reordering import as_ordered, reordering_gains
+from sdtvm.strategy.reordering import as_ordered, as_seen_by, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 
 
@@ -49,7 +49,9 @@ class TaskSpace(Space):
             view, promise = self._view(branch.reorder), 0.0
             with _NotingRefusal(branch, self._reasons):
                 strategy = find(branch.strategy)
-                promise = LONG_SHOT if self._is_too_slow(strategy) else strategy.promise(view)
+                promise = (
+                    LONG_SHOT if self._is_too_slow(strategy) else strategy.promise(as_seen_by(strategy, view))
+                )
             self._promises[branch] = promise
         return self._promises[branch]
 
@@ -86,7 +88,7 @@ class TaskSpace(Space):
                     f"it would analyse {pattern.rows:,} rows for {pattern.nnz:,} entries; "
                     f'to try it anyway, pass strategy="{strategy.name}" to sdtvm.build'
                 )
-            plans = strategy.plans(self._view(branch.reorder))
+            plans = strategy.plans(as_seen_by(strategy, self._view(branch.reorder)))
             return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
         return []
 

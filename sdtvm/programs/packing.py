@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.runtime.vector import Vector
+
 ROW_ORDER = "row_order"
 """The name by which a kernel knows `Packing.row_order`."""
 ROW_LENGTHS = "row_lengths"
@@ -21,7 +23,7 @@ class PackedPart:
     """The arguments of one part. The kernel knows each as `<name>_<key>`."""
 
     name: str
-    arrays: Mapping[str, NDArray]
+    arrays: Mapping[str, Vector]
     sizes: Mapping[str, int]
     work: NDArray[np.integer]
     """The cost of each block."""
@@ -37,11 +39,11 @@ class Packing:
     shape: tuple[int, int]
     nnz: int
     parts: tuple[PackedPart, ...]
-    value_map: NDArray[np.int32] | None
+    value_map: Vector | None
     """For each packed value, its place in the caller's order, or -1 for padding. None if they agree."""
-    row_order: NDArray[np.int32] | None = None
+    row_order: Vector | None = None
     """For each row as the parts number it, the caller's row. None if they agree."""
-    row_lengths: NDArray[np.int32] | None = None
+    row_lengths: Vector | None = None
     """The entries in each of the caller's rows, if the operator's reduction needs them."""
 
     @property

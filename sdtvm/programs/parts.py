@@ -6,12 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sdtvm.plan import Tiling
 from sdtvm.programs.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, Packing
 from sdtvm.runtime.binary import Variant
-from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import Buffer, Constant, Cuts, Entry, Launch, Mutable, Program, Scratch
 from sdtvm.runtime.signature import Parameter, Signature
@@ -125,13 +123,3 @@ def values_parameter(name: str, entries: int, matrix: str = "A") -> Parameter:
 def entry_count(program: Program, entry: str = "update") -> int:
     """How many values that entry point takes."""
     return int(program.entries[entry].signature.parameters[0].shapes[0][0])
-
-
-def read_values(executor: Executor) -> NDArray:
-    """The current ones, in the caller's order."""
-    packed = executor.read("values", executor.program.dtype)
-    if "value_map" not in executor.memory:
-        return packed
-    values = np.empty(entry_count(executor.program) + 1, packed.dtype)  # padding, at -1, lands on the last
-    values[executor.read("value_map", np.int32)] = packed
-    return values[:-1]

@@ -65,7 +65,7 @@ def summary_of(documented: object) -> str:
 
 
 def _of_formats(task: Task, plan: Plan) -> Division:
-    pattern, strategy = task.pattern, find(plan.strategy)
+    pattern, strategy = task.pattern.on_host, find(plan.strategy)
     packing, layouts = pack_in_order(strategy, pattern, plan), strategy.formats(plan)
     about = dict(zip(part_names(layouts), map(summary_of, layouts), strict=True))
     ends = [part.value_offset for part in packing.parts[1:]] + [packing.positions]
@@ -77,7 +77,8 @@ def _of_formats(task: Task, plan: Plan) -> Division:
         detail = f"blocks: {len(part.work):,}; values with padding: {end - part.value_offset:,}"
         parts.append(Part(part.name, about.get(part.name, ""), detail))
     owners = owners[:-1] if pattern.order is None else owners[pattern.order]
-    return Division("By the format that holds each entry", pattern, parts, owners, packing.row_order)
+    row_order = None if packing.row_order is None else np.asarray(packing.row_order)
+    return Division("By the format that holds each entry", pattern, parts, owners, row_order)
 
 
 def _of_product(task: SpgemmTask, plan: Plan) -> list[Division]:

@@ -62,10 +62,22 @@ class Device(ABC):
     """The number of the GPU. None for a device that works in the host's memory."""
     threads = 1
     """The CPU threads among which a launch is divided."""
+    arch = ""
+    """A GPU's, such as "sm_90"."""
+    setup_stream = 0
+    """On which sdtvm copies, analyses and packs. It is ordered with none of the caller's."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """Memory with unknown contents, aligned for any vector."""
+
+    def allocate_for_setup(self, nbytes: int) -> Memory:
+        """Memory for the set-up stream alone, so that neither taking nor freeing it waits."""
+        return self.allocate(nbytes)
+
+    def share(self, memory: Memory) -> Memory:
+        """Make such memory, and what has been written to it, safe to use on any stream."""
+        return memory
 
     def allocate_for_host(self, nbytes: int) -> Memory:
         """Memory that kernels write and the host reads in place, at the same address."""
@@ -143,8 +155,10 @@ class Device(ABC):
         grid = -(-count // binary.block[0]), 1
         return self.bind(binary, {**arguments, "count": count}, grid, stream, 0, count * ELEMENT_TRAFFIC)
 
-    def upload(self, array: NDArray) -> Memory:
-        """The array in this device's memory, for reading only: the CPU does not copy it."""
+    def upload(self, array: Any) -> Memory:
+        """An array or a DeviceVector in this device's memory, for reading only: it may not be a copy."""
+        if getattr(array, "device", None) is self:
+            return self.share(array.memory)
         memory = self.allocate(array.nbytes)
         with on_host("copying an array to the device"):
             self.write(memory, np.ascontiguousarray(array))

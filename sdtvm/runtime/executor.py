@@ -18,9 +18,21 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import BoundLaunch, Device, Memory
 from sdtvm.runtime.expression import evaluate, names_in
 from sdtvm.runtime.forks import fork_safe
-from sdtvm.runtime.program import Buffer, Constant, Count, Cuts, Entry, Launch, Mutable, Program, Scratch
+from sdtvm.runtime.program import (
+    Buffer,
+    Constant,
+    Count,
+    Cuts,
+    Deferred,
+    Entry,
+    Launch,
+    Mutable,
+    Program,
+    Scratch,
+)
 from sdtvm.runtime.scratch import QueueMemory
 from sdtvm.runtime.signature import MAX_SIZE
+from sdtvm.runtime.vector import DeviceVector
 
 _MAX_PREPARED = 256  # calls kept; bounds the memory of a caller whose sizes or streams never repeat
 _NO_LOCK = nullcontext()
@@ -106,9 +118,13 @@ class Executor:
             raise ValueError(f"{values.nbytes:,} bytes of values are given for {nbytes:,}")
         self.device.write(self.memory[buffer], values)
 
+    def vector(self, buffer: str, dtype: DTypeLike) -> DeviceVector:
+        """A view of a GPU's buffer, for the set-up stream."""
+        return DeviceVector(self.device, self._memory_of(buffer), np.dtype(dtype))
+
     def read(self, buffer: str, dtype: DTypeLike = np.uint8) -> NDArray:
         self.device.synchronize()
-        return self.device.download(self.memory[buffer], dtype)
+        return self.device.download(self._memory_of(buffer), dtype)
 
     def read_program(self) -> Program:
         """With its arrays, as bytes."""
@@ -119,7 +135,16 @@ class Executor:
                 copies[self.memory[name]] = self.read(name)
             return copies[self.memory[name]]
 
-        return _with_constants(self.program, read_once)
+        program = _with_constants(self.program, read_once)
+        deferred = {name: own for name, own in program.buffers.items() if isinstance(own, Deferred)}
+        made = {name: Constant(np.asarray(own.make()).view(np.uint8)) for name, own in deferred.items()}
+        return replace(program, buffers={**program.buffers, **made})
+
+    def _memory_of(self, name: str) -> Memory:
+        with self._lock:
+            if name not in self.memory and isinstance(buffer := self.program.buffers[name], Deferred):
+                self.memory[name] = self.device.upload(buffer.make())
+            return self.memory[name]
 
     def _place(self, buffer: Buffer, uploads: dict[int, Memory]) -> Memory | None:
         match buffer:
@@ -138,7 +163,7 @@ class Executor:
         return None
 
     def _held_bytes(self, is_workspace: bool) -> int:
-        kinds = {self.memory[name]: self.program.buffers[name] for name in self.memory}
+        kinds = {memory: self.program.buffers[name] for name, memory in list(self.memory.items())}
         return sum(
             memory.nbytes
             for memory, buffer in kinds.items()
@@ -197,7 +222,7 @@ class Executor:
                 return own.address(name, evaluate(nbytes, partial(self._value_of, variables, own)))
             case Count():
                 return own.count(name).address
-        return self.memory[name].address
+        return self._memory_of(name).address
 
 
 def _read_count(device: Device, stream: int, count: Memory) -> int:

@@ -7,20 +7,20 @@ import math
 import os
 import struct
 import threading
-import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
 
-from sdtvm.errors import DeviceError, OutOfMemory
+from sdtvm.errors import DeviceError
 from sdtvm.errors.remedies import argument
 from sdtvm.runtime.binary import Binary, grid_extents
 from sdtvm.runtime.device import BoundLaunch, Device, DirectLaunch, Memory, address_of, split_parameters
+from sdtvm.runtime.driver import checked
 from sdtvm.runtime.forks import fork_safe
-from sdtvm.runtime.libraries import current_stream, release_caches
+from sdtvm.runtime.gpu_memory import Allocation, GpuMemory
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.streams import Streams
 
@@ -83,14 +83,6 @@ def _disown() -> None:
     open_gpu.cache_clear()
 
 
-def checked(result: tuple[Any, ...]) -> Any:
-    """The value that a driver call returned, or a DeviceError."""
-    status, *values = result
-    if status:
-        raise DeviceError(f"the CUDA driver reported {status.name}")
-    return values[0] if values else None
-
-
 class _LaunchConfig(ctypes.Structure):
     """CUlaunchConfig."""
 
@@ -136,9 +128,7 @@ class Gpu(Device):
         self.model, self.arch = self.limits.model, self.limits.arch
         self._context = 0
         self._streams = Streams(self)
-        self._unfreed: list[Callable[[], object]] = []
-        """What could not be freed yet, for a capture."""
-        self._copy_stream: Any = None
+        self._memory = GpuMemory(self, self._streams)
         self._functions: dict[tuple[bytes, str], int] = {}
 
     def attribute(self, name: str) -> int:
@@ -160,7 +150,7 @@ class Gpu(Device):
         driver = self.driver
         if not self._context:
             retain = partial(driver.cuDevicePrimaryCtxRetain, self._handle)
-            self._context = int(self._with_room("a context does not fit", retain))
+            self._context = int(self._memory.with_room("a context does not fit", retain))
         checked(driver.cuCtxPushCurrent(self._context))
         mode = ctypes.c_int(int(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
         self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
@@ -182,55 +172,44 @@ class Gpu(Device):
         if status:
             checked((self.driver.CUresult(status),))
 
-    @contextmanager
-    def _copying(self) -> Iterator[Any]:
-        """A stream that is ordered with none of the caller's, and is waited for at the end."""
+    @property
+    def has_context(self) -> bool:
+        return bool(self._context)
+
+    @cached_property
+    def setup_stream(self) -> int:  # type: ignore[override]
         with self.current():
-            if self._copy_stream is None:
-                flags = int(self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
-                self._copy_stream = checked(self.driver.cuStreamCreate(flags))
-            yield self._copy_stream
-            checked(self.driver.cuStreamSynchronize(self._copy_stream))
+            flags = int(self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            # Should two threads each make one, both take the first.
+            return vars(self).setdefault("_setup_stream", int(checked(self.driver.cuStreamCreate(flags))))
+
+    @contextmanager
+    def _copying(self) -> Iterator[int]:
+        """The set-up stream, which is waited for at the end."""
+        with self.current():
+            yield self.setup_stream
+            checked(self.driver.cuStreamSynchronize(self.setup_stream))
 
     def allocate(self, nbytes: int) -> Memory:
-        return self._allocate(self.driver.cuMemAlloc, self.driver.cuMemFree, nbytes)
+        return self.share(self._memory.allocate(nbytes))
+
+    def allocate_for_setup(self, nbytes: int) -> Memory:
+        return self._memory.allocate(nbytes)
 
     def allocate_for_host(self, nbytes: int) -> Memory:
-        return self._allocate(self.driver.cuMemAllocHost, self.driver.cuMemFreeHost, nbytes)
+        return self._memory.allocate_for_host(nbytes)
 
-    def _allocate(self, allocate: Callable[[int], Any], free: Callable[[int], object], nbytes: int) -> Memory:
-        with self.current():
-            address = self._with_room(f"{nbytes:,} are needed", lambda: allocate(max(nbytes, 1)))
-        memory = Memory(int(address), nbytes)
-        weakref.finalize(memory, self._free, partial(free, memory.address)).atexit = False
-        return memory
-
-    def _with_room(self, need: str, call: Callable[[], tuple[Any, ...]]) -> Any:
-        """The result of a driver call that takes memory, which torch or CuPy may have cached."""
-        is_full = self.driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-        if (result := call())[0] == is_full:
-            self.reclaim()
-            if (result := call())[0] == is_full:
-                free = f"it has {self.free_bytes():,} bytes free, and " if self._context else ""
-                raise OutOfMemory(f"{self.name} is out of memory: {free}{need}; free some")
-        return checked(result)
+    def share(self, memory: Memory) -> Memory:
+        owner = memory.owner
+        while isinstance(owner, Memory):
+            owner = owner.owner
+        assert isinstance(owner, Allocation)
+        owner.is_shared = True
+        with self._copying():
+            return memory
 
     def reclaim(self) -> None:
-        release_caches(self.ordinal)
-        if self._unfreed:
-            self._free()
-
-    def _free(self, *frees: Callable[[], object]) -> None:
-        """The driver does not promise to wait for the work that uses the memory."""
-        due = list(frees)
-        with suppress(IndexError):  # a finalizer can take no lock
-            while True:
-                due.append(self._unfreed.pop())
-        with suppress(DeviceError), self.current():  # a finalizer has no one to tell
-            if self._streams.finish(current_stream(self.ordinal)):
-                while due:
-                    due.pop()()
-        self._unfreed += due
+        self._memory.reclaim()
 
     def free_bytes(self) -> int:
         with self.current():
@@ -312,7 +291,7 @@ class Gpu(Device):
             with lock:
                 pack(cells, 0, *leading)
                 if find_current(where) or current.value != own or launch_kernel(*call):
-                    self._with_room("a launch needs more", launch_in_context)
+                    self._memory.with_room("a launch needs more", launch_in_context)
 
         direct = DirectLaunch(ctypes.addressof(cells), len(codes), open_codes.encode(), context=own)
         direct.job, direct.function = ctypes.addressof(config), call[1]
@@ -327,9 +306,9 @@ class Gpu(Device):
         if key not in self._functions:
             driver, attributes = self.driver, self.driver.CUfunction_attribute
             with self.current():
-                module = self._with_room(_CODE_NEEDS, partial(self._load, binary.image))
+                module = self._memory.with_room(_CODE_NEEDS, partial(self._load, binary.image))
                 find = partial(driver.cuModuleGetFunction, module, binary.symbol.encode())
-                function = self._with_room(_CODE_NEEDS, find)
+                function = self._memory.with_room(_CODE_NEEDS, find)
                 static = checked(
                     driver.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
                 )

@@ -9,14 +9,18 @@ Its expressions may name a buffer, which gives the address, a size of the entry'
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.signature import Signature
+
+if TYPE_CHECKING:
+    from sdtvm.runtime.vector import Vector
 
 ELEMENT_TRAFFIC = 32  # bytes, for an element of a helper kernel, which reads a few arrays and writes one
 
@@ -25,9 +29,16 @@ ELEMENT_TRAFFIC = 32  # bytes, for an element of a helper kernel, which reads a 
 class Constant:
     """An array that launches only read. One that has several names is held once."""
 
-    array: NDArray
+    array: Vector
     is_workspace: bool = False
     """Whether it is counted with the scratch memory, and not with the matrix."""
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """A Constant that is made when a launch first needs it, since few kernels' launches ever do."""
+
+    make: Callable[[], Vector]
 
 
 @dataclass(frozen=True)
@@ -59,7 +70,7 @@ class Cuts:
     """The cost of each block."""
 
 
-Buffer = Constant | Mutable | Scratch | Count | Cuts
+Buffer = Constant | Deferred | Mutable | Scratch | Count | Cuts
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from sdtvm.errors import Refusal
 from sdtvm.machine.target import Target
@@ -27,6 +27,13 @@ class BaseStrategy(ABC, Generic[TaskType]):
     """If so, tuning tries it, and an untuned build, which checks nothing, does not pick it."""
     skips_empty_rows: ClassVar[bool] = False
     """Whether sizing a plan ignores the empty rows. Other built-ins refuse a hypersparse matrix."""
+
+    packs_on_device: ClassVar[bool] = False
+    """Whether it works on `pattern.vectors`, wherever they lie, and not by NumPy. It is not inherited."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.packs_on_device = vars(cls).get("packs_on_device", False)
 
     def serves(self, task: Task) -> bool:
         return type(task) is self.task_type

@@ -10,6 +10,7 @@ from sdtvm.matrix.memo import per_pattern
 from sdtvm.matrix.similarity import order_by_similarity, reuse
 from sdtvm.plan import Plan
 from sdtvm.programs.packing import Packing
+from sdtvm.strategy.base import BaseStrategy
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.task import Task
 
@@ -18,19 +19,22 @@ _HEIGHTS = (8, 256)  # the rows that share registers, and those that share a cac
 
 
 def as_ordered(task: Task, reorder: bool) -> Task:
-    """The task as a strategy sees it."""
-    return replace(task, pattern=_reordered(task.pattern)[0]) if reorder else task
+    return replace(task, pattern=_reordered(task.pattern.on_host)[0]) if reorder else task
+
+
+def as_seen_by(strategy: BaseStrategy, task: Task) -> Task:
+    return task if strategy.packs_on_device else task.on_host
 
 
 def reordering_gains(task: Task) -> bool:
     """Whether neighbouring rows would share clearly more of X."""
-    return any(_gain(task.pattern, height) >= _LEAST_GAIN for height in _HEIGHTS)
+    return any(_gain(task.pattern.on_host, height) >= _LEAST_GAIN for height in _HEIGHTS)
 
 
 def pack_in_order(strategy: Strategy, pattern: Pattern, plan: Plan) -> Packing:
     if not plan.reorder:
-        return strategy.pack(pattern, plan)
-    ordered, row_order = _reordered(pattern)
+        return strategy.pack(pattern if strategy.packs_on_device else pattern.on_host, plan)
+    ordered, row_order = _reordered(pattern.on_host)
     return replace(strategy.pack(ordered, plan), row_order=row_order)
 
 

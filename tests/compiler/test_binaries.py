@@ -151,7 +151,7 @@ def test_nvrtcs_version_is_part_of_the_key(monkeypatch, tmp_path):
     keys = []
     monkeypatch.setattr("sdtvm.compiler.binaries.derived", lambda key, *_: keys.append(key) or b"")
     for version in ((13, 0), (13, 3)):
-        monkeypatch.setattr("sdtvm.compiler.binaries.chosen_nvrtc", lambda v=version: Nvrtc(v, tmp_path))
+        monkeypatch.setattr("sdtvm.machine.toolchain.chosen_nvrtc", lambda v=version: Nvrtc(v, tmp_path))
         with patch("sdtvm.compiler.binaries.Binary"):
             PlanBinaries(task, PLAN)[NAME]
     assert keys[0] != keys[1]

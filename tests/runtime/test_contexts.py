@@ -16,7 +16,7 @@ BINARY = Binary("cubin", b"code", "main", (("x", "Q"),), "")
 
 @pytest.fixture
 def machine(monkeypatch):
-    monkeypatch.setattr("sdtvm.runtime.gpu.current_stream", lambda _: 0, raising=False)
+    monkeypatch.setattr("sdtvm.runtime.gpu_memory.current_stream", lambda _: 0)
     return Machine()
 
 
@@ -30,7 +30,7 @@ def test_every_call_is_made_in_its_own_gpus_context(machine, stream):
     gpu.is_capturing(stream)
     gpu.fill(gpu.allocate(8), 0)
     gc.collect()
-    assert {"cuLaunchKernelEx", "cuMemFree"} <= {name for name, _ in machine.calls}
+    assert {"cuLaunchKernelEx", "cuMemFreeAsync"} <= {name for name, _ in machine.calls}
     assert {context for _, context in machine.calls} == {101}
     assert machine.stack == [100]
 
@@ -58,7 +58,7 @@ def test_memory_is_freed_only_after_waiting_for_each_stream(machine):
         pass
     del memory
     names = [name for name, _ in machine.calls]
-    assert {"cuStreamSynchronize", "cuEventSynchronize"} <= set(names[: names.index("cuMemFree")])
+    assert {"cuStreamSynchronize", "cuEventSynchronize"} <= set(names[: names.index("cuMemFreeAsync")])
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])
@@ -67,17 +67,17 @@ def test_memory_is_freed_while_a_library_is_being_imported(library, monkeypatch)
     memory = machine.gpu.allocate(8)
     monkeypatch.setitem(sys.modules, library, ModuleType(library))
     del memory
-    assert ("cuMemFree", 101) in machine.calls
+    assert ("cuMemFreeAsync", 101) in machine.calls
 
 
 def test_a_failed_allocation_frees_the_libraries_caches_first(machine, monkeypatch):
     released, full = [], bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-    monkeypatch.setattr("sdtvm.runtime.gpu.release_caches", released.append)
-    machine.failures = {"cuMemAlloc": [full], "cuModuleLoadData": [full]}
+    monkeypatch.setattr("sdtvm.runtime.gpu_memory.release_caches", released.append)
+    machine.failures = {"cuMemAllocFromPoolAsync": [full], "cuModuleLoadData": [full]}
     assert machine.gpu.allocate(8).nbytes == 8
     machine.gpu.bind(BINARY, {}, (1, 1), 0)
     assert released == [1, 1]
-    machine.failures = {"cuMemAlloc": [full, full]}
+    machine.failures = {"cuMemAllocFromPoolAsync": [full, full]}
     with pytest.raises(OutOfMemory, match="GPU 1 is out of memory"):
         machine.gpu.allocate(8)
 

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.runtime import gpu as gpu_module
-from sdtvm.runtime import native_call
+from sdtvm.runtime import gpu_memory, native_call
 from sdtvm.runtime.gpu import _LaunchConfig
 from sdtvm.runtime.libraries import Torch
 from sdtvm.testing.awkward import mixed, whole_numbers
@@ -173,9 +172,10 @@ def test_no_reference_is_kept_or_lost(build):
 @pytest.fixture
 def driver(monkeypatch):
     driver = Machine()
+    driver.gpu.allocate(1)
     driver.gpu.ordinal = None  # so that it takes NumPy's arrays in place
     monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: driver.gpu)
-    monkeypatch.setattr(gpu_module, "current_stream", lambda _: 0)
+    monkeypatch.setattr(gpu_memory, "current_stream", lambda _: 0)
     return driver
 
 

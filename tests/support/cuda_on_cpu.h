@@ -187,6 +187,7 @@ template <class T> static T swap_in(T* place, T value) {
   return old;
 }
 template <class T> static T atomicAdd(T* place, T value) { return swap_in(place, *place + value); }
+template <class T> static T atomicMax(T* place, T value) { return swap_in(place, max(*place, value)); }
 template <class T> static T atomicOr(T* place, T bits) { return swap_in(place, *place | bits); }
 template <class T> static T atomicCAS(T* place, T expected, T value) {
   return swap_in(place, *place == expected ? value : *place);

@@ -42,6 +42,7 @@ class EmulatedGpu(Cpu):
 
     name = "GPU 0"
     is_gpu = True
+    arch = "sm_90"
     upload = Device.upload
 
     def __init__(self, backwards=False, ordinal=0):

@@ -15,11 +15,11 @@ from tvm.ir import Expr
 from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.job import Clip, Job, Rows
-from sdtvm.codegen.spgemm.scans import scan_warp, scan_warps
 from sdtvm.codegen.spgemm.team import Batch, SlotFinder, Team, Words
 from sdtvm.codegen.spgemm.walk import Stage, Walk
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, do, let, loop, otherwise, when
+from sdtvm.ir.scans import scan_warp, scan_warps
 from sdtvm.passes.intrinsics import barrier
 from sdtvm.plan import WARP, WARP_LOG2
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from tvm import tirx
 from tvm.ir import Expr, Var
 
-from sdtvm.codegen.spgemm.scans import scan_warp, scan_warps
 from sdtvm.ir.emit import Array, Variable, let, loop, on_grid, record, when
+from sdtvm.ir.scans import scan_warp, scan_warps
 from sdtvm.plan import WARP
 from sdtvm.programs.spgemm_packing import TILE_ROWS
 

@@ -13,10 +13,10 @@ from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
-from sdtvm.codegen.spgemm.scans import scan_warp
 from sdtvm.formats.product_map import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Variable, as_long_as, do, let, loop, on_grid, otherwise, record, when
+from sdtvm.ir.scans import scan_warp
 from sdtvm.passes.intrinsics import barrier, last_to_arrive, pin
 from sdtvm.plan import LOAD_BYTES, WARP, WARP_LOG2
 

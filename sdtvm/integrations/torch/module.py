@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from sdtvm.analysis.intake import matrix_of
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count
 from sdtvm.integrations.torch.batches import batched_product, batched_sample
@@ -31,7 +32,6 @@ from sdtvm.matrix.dtypes import is_whole
 from sdtvm.matrix.dtypes import working_dtype as host_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
-from sdtvm.task import matrix_of
 
 
 class SparseMM(nn.Module):
@@ -80,7 +80,7 @@ class SparseMM(nn.Module):
             )
         matrix = matrix_of(A, dtype)
         self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
-        self._origin = Origin.of(A, matrix.pattern)
+        self._origin = Origin.of(A, matrix)
         device = A.device if isinstance(A, Tensor) else "cpu"
         placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)
         values = matrix.values.astype(host_dtype(matrix.values.dtype), copy=False)

@@ -10,11 +10,11 @@ import numpy as np
 
 from sdtvm.compiler.jobs import Operands
 from sdtvm.compiler.machine_code import global_variables
+from sdtvm.kernel.values import read_values
 from sdtvm.measure.checks.dense import Case, CheckSpec, DenseChecker
 from sdtvm.measure.checks.guards import POISON, WrongAnswer
 from sdtvm.measure.checks.sparse import Reference, SparseChecker
 from sdtvm.measure.checks.write_guards import WriteGuardedDevice
-from sdtvm.programs.parts import read_values
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Memory
 from sdtvm.runtime.executor import Executor

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from tvm import tirx
-from tvm.ir import Expr
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
-from sdtvm.ir.emit import Array, Int, do, let, when
-from sdtvm.passes.intrinsics import barrier
+from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.plan import WARP, WARP_LOG2
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 
 def scan_warp(number: Expr, thread: Expr, width: Int) -> tuple[Expr, Expr]:
@@ -27,8 +29,8 @@ def scan_warps(warp_sum: Expr, thread: Expr, warps: Int, warp_sums: Array) -> tu
     warp = let("warp", thread >> WARP_LOG2)
     with when((thread & (WARP - 1)) == 0):
         warp_sums[warp] = warp_sum
-    do(barrier())
+    intrinsics.sync_block()
     fellow = (warp & ~ir.as_expr(warps - 1)) + (thread & (warps - 1))
     before, total = scan_warp(warp_sums[fellow], thread, warps)
-    do(barrier())
+    intrinsics.sync_block()
     return intrinsics.from_lane(before, warp, warps), total

@@ -1,0 +1,1 @@
+"""Analysing a matrix where it lies, on the GPU or on the host."""

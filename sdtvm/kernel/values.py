@@ -1,0 +1,66 @@
+"""Moving a kernel's values between the caller's order and their packed positions, when it is built."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sdtvm.parallel import beside, gather, scatter
+from sdtvm.plan import Plan
+from sdtvm.programs.parts import entry_count
+from sdtvm.runtime.executor import Executor
+from sdtvm.runtime.program import Constant, Deferred, Program
+from sdtvm.runtime.vector import DeviceVector
+from sdtvm.strategy.reordering import pack_in_order
+from sdtvm.task import SddmmTask, SpgemmTask, Task
+
+
+def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -> Program:
+    """Only new values need the value map, so it is packed again for them, if that is quick and repeatable."""
+    held, pattern = program.buffers.get("value_map"), task.pattern.bare()
+    if not isinstance(held, Constant) or held.array is pattern.vectors.order:
+        return program
+    if isinstance(task, SddmmTask) or plan.reorder or not strategy.packs_on_device:
+        return program
+    deferred = Deferred(lambda: pack_in_order(strategy, pattern.bare(), plan).value_map)  # type: ignore[arg-type, return-value]
+    return replace(program, buffers={**program.buffers, "value_map": deferred})
+
+
+def write_values(executor: Executor, task: Task, program: Program, values: Any) -> None:
+    """Those that `make_task` gave, by the maps of the program as it was packed."""
+    if isinstance(task, SpgemmTask):
+        a, b = values
+        executor.write("a_values", task.product.A.values(a))
+        executor.write("b_values", task.product.B.values(a if b is None else b))
+        return
+    held = program.buffers.get("value_map")
+    places = held.array if isinstance(held, Constant) else None
+    if not isinstance(values, DeviceVector):
+        executor.write(
+            "values", values if places is None else gather(values, np.ascontiguousarray(places, np.int32))
+        )
+        return
+    if places is not None and not isinstance(places, DeviceVector):
+        places = (
+            executor.vector("value_map", np.int32)
+            if "value_map" in executor.memory
+            else beside(values, places)
+        )
+    gather(values, places, out=executor.vector("values", values.dtype))
+    executor.device.wait(executor.device.setup_stream)
+
+
+def read_values(executor: Executor, on_gpu: bool = False) -> Any:
+    """A copy of the current ones in the caller's order."""
+    executor.device.synchronize()
+    read = executor.vector if on_gpu else executor.read
+    packed, held = read("values", executor.program.dtype), executor.program.buffers.get("value_map")
+    if held is None:
+        return gather(packed, None)
+    if isinstance(held, Deferred) and "value_map" not in executor.memory:
+        places = beside(packed, held.make())
+    else:
+        places = read("value_map", np.int32)
+    return scatter(packed, places, entry_count(executor.program))

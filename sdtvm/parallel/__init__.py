@@ -1,0 +1,32 @@
+"""Data-parallel steps for analysing and packing a matrix where it lies, written once for GPU and CPU."""
+
+from sdtvm.parallel.hash_table import insert, mix, slot_bits
+from sdtvm.parallel.kernel import Wide, kernel
+from sdtvm.parallel.scan import Offsets, across_lanes, scan
+from sdtvm.parallel.sort import group_by, sort_by
+from sdtvm.parallel.step import Step
+from sdtvm.parallel.vectors import beside, concatenate, empty, full, gather, scatter, sequence, zeros
+from sdtvm.runtime.vector import Vector
+
+__all__ = [
+    "Offsets",
+    "Step",
+    "Vector",
+    "Wide",
+    "across_lanes",
+    "beside",
+    "concatenate",
+    "empty",
+    "full",
+    "gather",
+    "group_by",
+    "insert",
+    "kernel",
+    "mix",
+    "scan",
+    "scatter",
+    "sequence",
+    "slot_bits",
+    "sort_by",
+    "zeros",
+]

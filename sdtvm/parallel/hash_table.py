@@ -1,0 +1,36 @@
+"""A set of integers that steps fill together. Which slot a key gets may vary, but not what is counted."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sdtvm import ir
+from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
+from sdtvm.parallel.step import Step
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
+
+_GOLDEN = 0x61C8864680B583EB  # 2**64 less that over the golden ratio, whose multiples spread evenly
+
+
+def slot_bits(keys: int) -> int:
+    """A table of `1 << bits` zeros in int64 holds so many keys, and is then at most two thirds full."""
+    return (int(keys) * 3 // 2 + 1).bit_length()
+
+
+def mix(key: Expr) -> Expr:
+    """A hash of 64 bits, of which the highest are the best."""
+    return let("mixed", key.astype("uint64") * ir.const(_GOLDEN, "uint64"))
+
+
+def insert(step: Step, table: Array, bits: Int, key: Expr) -> tuple[Expr, Expr]:
+    """The slot of a key that is not negative, and whether this step is the one that has put it there."""
+    stored = let("stored", ~key.astype("int64"))
+    slot = Variable("slot", (mix(stored) >> (64 - ir.as_expr(bits)).astype("uint64")).astype("int32"))
+    held = Variable("held", step.claim(table, slot.value, 0, stored))
+    with as_long_as(tirx.all(held.value != 0, held.value != stored)):
+        slot.value = (slot.value + 1) & ((1 << bits) - 1)
+        held.value = step.claim(table, slot.value, 0, stored)
+    return let("slot", slot.value), let("is_new", held.value == 0)

@@ -1,0 +1,96 @@
+"""Making and moving vectors. Each result lies where the first argument does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.emit import Array, Int, let, when
+from sdtvm.parallel.kernel import kernel
+from sdtvm.parallel.step import Step
+from sdtvm.runtime.vector import DeviceVector, Vector
+
+_WORDS = {size: np.dtype(name) for size, name in ((1, "int8"), (2, "uint16"), (4, "int32"), (8, "int64"))}
+
+
+def empty(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
+    if not isinstance(like, DeviceVector):
+        return np.empty(length, dtype)
+    dtype = np.dtype(dtype)
+    return DeviceVector(like.device, like.device.allocate_for_setup(int(length) * dtype.itemsize), dtype)
+
+
+def zeros(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
+    """Of a dtype with 32 bits or more."""
+    if not isinstance(like, DeviceVector):
+        return np.zeros(length, dtype)
+    return full(like, length * np.dtype(dtype).itemsize // 4, 0).view(dtype)
+
+
+def full(like: Vector, length: int, number: int) -> Any:
+    _count_from(length, numbers := empty(like, length), number, 0)
+    return numbers
+
+
+def sequence(like: Vector, length: int) -> Any:
+    """0, 1, 2 and so on."""
+    _count_from(length, numbers := empty(like, length), 0, 1)
+    return numbers
+
+
+def beside(like: Vector, array: ArrayLike | DeviceVector) -> Any:
+    """The array, where `like` is. If it is there already, it may not be a copy."""
+    if isinstance(like, DeviceVector) and isinstance(array, DeviceVector):
+        return array
+    host = np.ascontiguousarray(array)
+    if not isinstance(like, DeviceVector):
+        return host
+    vector = empty(like, host.size, host.dtype)
+    like.device.write(vector.memory, host)
+    return vector.reshape(*host.shape)
+
+
+def gather(table: Vector, places: Vector | None, padding: int = 0, out: Vector | None = None) -> Any:
+    """`table[places]`, with the bits of `padding` wherever a place is negative. None copies the table."""
+    count, word = len(table if places is None else places), _WORDS[table.dtype.itemsize]
+    out = empty(table, count, table.dtype) if out is None else out
+    _gather(count, table.view(word), places, out.view(word), padding)
+    return out
+
+
+def scatter(vector: Vector, places: Vector, length: int) -> Any:
+    """The way back from `gather`, if each place up to `length` is named once. Negative ones are skipped."""
+    out, word = empty(vector, length, vector.dtype), _WORDS[vector.dtype.itemsize]
+    _scatter(len(places), vector.view(word), places, out.view(word))
+    return out
+
+
+def concatenate(vectors: Sequence[Vector]) -> Any:
+    joined, start = empty(vectors[0], sum(map(len, vectors)), vectors[0].dtype), 0
+    for vector in vectors:
+        gather(vector, None, out=joined[start : (start := start + len(vector))])
+    return joined
+
+
+@kernel
+def _count_from(step: Step, numbers: Array, first: Int, stride: Int) -> None:
+    numbers[step.index] = first + step.index * stride
+
+
+@kernel
+def _gather(step: Step, table: Array, places: Array | None, out: Array, padding: Any) -> None:
+    if places is None:
+        out[step.index] = table[step.index]
+    else:
+        place = let("place", places[step.index])
+        out[step.index] = tirx.if_then_else(place >= 0, table[place], padding.astype(table.dtype))
+
+
+@kernel
+def _scatter(step: Step, vector: Array, places: Array, out: Array) -> None:
+    with when(places[step.index] >= 0):
+        out[places[step.index]] = vector[step.index]

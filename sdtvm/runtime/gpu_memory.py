@@ -1,0 +1,117 @@
+"""A GPU's memory, from a stream-ordered pool. Asking the driver for each array would be most of a build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from sys import is_finalizing
+from typing import TYPE_CHECKING, Any
+
+from sdtvm.errors import DeviceError, OutOfMemory
+from sdtvm.runtime.device import Memory
+from sdtvm.runtime.driver import checked
+from sdtvm.runtime.libraries import current_stream, release_caches
+
+if TYPE_CHECKING:
+    from sdtvm.runtime.gpu import Gpu
+    from sdtvm.runtime.streams import Streams
+
+_KEPT_BYTES = 128 << 20  # unused, for the next build; other libraries cannot have them
+
+
+class Allocation:
+    """The owner of a Memory. It is freed in the order of the set-up stream, unless others may be using it."""
+
+    __slots__ = ("_free", "_memory", "is_shared")
+
+    def __init__(self, memory: GpuMemory, free: Callable[[], object], is_shared: bool) -> None:
+        self._memory, self._free, self.is_shared = memory, free, is_shared
+
+    def __del__(self) -> None:
+        if not is_finalizing():
+            self._memory.free(self._free, self.is_shared)
+
+
+class GpuMemory:
+    def __init__(self, gpu: Gpu, streams: Streams) -> None:
+        self._gpu, self._driver, self._streams = gpu, gpu.driver, streams
+        self._unfreed: list[Callable[[], object]] = []
+        """What could not be freed yet, for a capture."""
+        self._freed_bytes = 0
+
+    @cached_property
+    def _pool(self) -> Any:
+        """None on a GPU that has none, as some virtual ones."""
+        if not self._gpu.attribute("MEMORY_POOLS_SUPPORTED"):
+            return None
+        driver, properties = self._driver, self._driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self._gpu.ordinal
+        pool = checked(driver.cuMemPoolCreate(properties))
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(_KEPT_BYTES)))
+        return pool
+
+    def allocate(self, nbytes: int) -> Memory:
+        """For work on the set-up stream."""
+        driver, size = self._driver, max(nbytes, 1)
+        with self._gpu.current():
+            if self._pool is None:
+                return self._take(nbytes, partial(driver.cuMemAlloc, size), driver.cuMemFree, is_shared=True)
+            allocate = partial(driver.cuMemAllocFromPoolAsync, size, self._pool, self._gpu.setup_stream)
+            return self._take(nbytes, allocate, partial(self._give_back, size), is_shared=False)
+
+    def allocate_for_host(self, nbytes: int) -> Memory:
+        with self._gpu.current():
+            allocate = partial(self._driver.cuMemAllocHost, max(nbytes, 1))
+            return self._take(nbytes, allocate, self._driver.cuMemFreeHost, is_shared=True)
+
+    def with_room(self, need: str, call: Callable[[], tuple[Any, ...]]) -> Any:
+        """The result of a driver call that takes memory, which torch or CuPy may have cached."""
+        is_full = self._driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        if (result := call())[0] == is_full:
+            self.reclaim()
+            if (result := call())[0] == is_full:
+                self._trim()
+                free = f"it has {self._gpu.free_bytes():,} bytes free, and " if self._gpu.has_context else ""
+                raise OutOfMemory(f"{self._gpu.name} is out of memory: {free}{need}; free some")
+        return checked(result)
+
+    def reclaim(self) -> None:
+        release_caches(self._gpu.ordinal)
+        if self._unfreed:
+            self.free(lambda: None, is_shared=True)
+        self._trim()
+
+    def free(self, free: Callable[[], object], is_shared: bool) -> None:
+        """The driver does not promise to wait for the work of other streams."""
+        due = [free]
+        with suppress(IndexError):  # a finalizer can take no lock
+            while is_shared:
+                due.append(self._unfreed.pop())
+        with suppress(DeviceError), self._gpu.current():  # a finalizer has no one to tell
+            if not is_shared or self._streams.finish(current_stream(self._gpu.ordinal)):
+                while due:
+                    due.pop()()
+        self._unfreed += due
+
+    def _take(
+        self, nbytes: int, allocate: Callable[[], Any], free: Callable[[int], object], is_shared: bool
+    ) -> Memory:
+        address = int(self.with_room(f"{nbytes:,} are needed", allocate))
+        return Memory(address, nbytes, Allocation(self, partial(free, address), is_shared))
+
+    def _give_back(self, nbytes: int, address: int) -> None:
+        self._driver.cuMemFreeAsync(address, self._gpu.setup_stream)
+        self._freed_bytes += nbytes
+        if self._freed_bytes > _KEPT_BYTES:  # the pool shrinks only when its stream is waited for
+            self._freed_bytes = 0
+            self._driver.cuStreamSynchronize(self._gpu.setup_stream)
+
+    def _trim(self) -> None:
+        if (pool := vars(self).get("_pool")) is not None:
+            with self._gpu.current():
+                self._driver.cuStreamSynchronize(self._gpu.setup_stream)
+                self._driver.cuMemPoolTrimTo(pool, 0)

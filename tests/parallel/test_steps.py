@@ -1,0 +1,82 @@
+"""Scans, sorts and the other steps, against NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from sdtvm import parallel
+from sdtvm.parallel import Wide, kernel
+
+SIZES = [0, 1, 31, 256, 257, 3000]
+
+
+def numbers(size, bound, dtype=np.int32):
+    return np.random.default_rng(size).integers(0, bound, size).astype(dtype)
+
+
+def sizes(place):
+    return SIZES + [1_000_003] * ("sm_90" not in place.target)
+
+
+def test_scan(place):
+    for size in sizes(place):
+        offsets = parallel.scan(place.vector(counts := numbers(size, 9)))
+        assert_array_equal(np.asarray(offsets.starts), np.cumsum([0, *counts]))
+        assert offsets.total == counts.sum()
+    assert parallel.scan(place.vector(np.full(600, 2**31 - 1, np.int32))).total == 600 * (2**31 - 1)
+
+
+@pytest.mark.parametrize(
+    ("bound", "dtype"), [(1, np.int32), (5, np.int32), (70_000, np.int32), (2**41, np.int64)]
+)
+def test_sorting_is_stable(place, bound, dtype):
+    for size in sizes(place):
+        keys = numbers(size, min(bound, 50), dtype) * max(bound // 50, 1)
+        order, result = np.argsort(keys, kind="stable"), parallel.sort_by(place.vector(keys), bound)
+        assert_array_equal(np.asarray(result.items), order)
+        assert_array_equal(np.asarray(result.keys), keys[order])
+
+
+def test_groups(place):
+    for size in sizes(place):
+        labels, given = numbers(size, 11) | 1, numbers(size, 1000)
+        items, starts = parallel.group_by(place.vector(labels), 13, place.vector(given))
+        assert_array_equal(np.asarray(items), given[np.argsort(labels, kind="stable")])
+        assert_array_equal(np.diff(starts), np.bincount(labels, minlength=13))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int32, np.float64])
+def test_gathering_and_scattering(place, dtype):
+    table, places = (
+        numbers(300, 99, dtype),
+        np.random.default_rng(0).permutation(np.arange(-40, 300, dtype=np.int32)),
+    )
+    gathered = parallel.gather(place.vector(table), place.vector(places))
+    assert_array_equal(np.asarray(gathered), np.where(places < 0, 0, table[places]))
+    assert_array_equal(np.asarray(parallel.scatter(gathered, place.vector(places), 300)), table)
+    joined = parallel.concatenate([gathered[5:9], gathered[:0], gathered[-3:]])
+    assert_array_equal(np.asarray(joined), np.asarray(gathered)[[5, 6, 7, 8, -3, -2, -1]])
+
+
+@kernel(tallies=("distinct",))
+def count_keys(step, starts, segments, table, bits, factor, distinct, total, owners):
+    owners[step.index] = owner = step.owner(starts, segments)
+    _, is_new = parallel.insert(step, table, bits, owner * factor)
+    step.add(distinct, owner % 3, is_new)
+    step.add(total, 0, owner * factor)
+
+
+def test_owners_tallies_and_a_hash_table(place):
+    lengths = numbers(700, 4) * numbers(700, 3) ** 3
+    starts, bits = place.vector(np.cumsum([0, *lengths], dtype=np.int32)), parallel.slot_bits(700)
+    table, total = (parallel.zeros(starts, size, np.int64) for size in (1 << bits, 1))
+    distinct, owners = parallel.zeros(starts, 3), parallel.empty(starts, lengths.sum())
+    count_keys(len(owners), starts, 700, table, bits, Wide(2**40), distinct, total, owners)
+    assert_array_equal(np.asarray(owners), expected := np.repeat(np.arange(700), lengths))
+    assert_array_equal(np.asarray(distinct), np.bincount(np.flatnonzero(lengths) % 3))
+    assert np.asarray(total)[0] == expected.sum() * 2**40
+
+
+def test_a_strided_array_is_refused():
+    with pytest.raises(TypeError, match="contiguous"):
+        parallel.scan(np.ones(8, np.int32)[::2])
