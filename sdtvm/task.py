@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from sdtvm.analysis.features import Features, features_of
 from sdtvm.analysis.intake import matrix_of
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_flag, as_ordinal
@@ -19,7 +20,6 @@ from sdtvm.machine.devices import limits_of, present_gpu
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
 from sdtvm.matrix.dtypes import HALF, dtype_name, is_whole, working_dtype
-from sdtvm.matrix.features import Features, features_of
 from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
 from sdtvm.matrix.product import Product

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,18 @@ class RowLengths:
     entries: NDArray[np.int64]
     means: NDArray[np.float64]
     longest: int
+
+    @cached_property
+    def median(self) -> float:
+        if not len(ends := self.rows.cumsum()):
+            return 0.0
+        return float(self.means[ends.searchsorted([(ends[-1] - 1) // 2, ends[-1] // 2], "right")].sum()) / 2
+
+    @cached_property
+    def spread(self) -> float:
+        """The standard deviation over the mean."""
+        total, squares = float(self.entries.sum()), float(self.entries @ self.means)
+        return math.sqrt(max(squares * int(self.rows.sum()) / total**2 - 1, 0)) if total else 0.0
 
     def rows_over(self, length: float) -> int:
         """As `entries_over`, it is exact where a bucket ends."""

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
-from sdtvm.matrix.features import NAMES, Features
+from sdtvm.analysis.features import NAMES, Features
 
 LEVELS = np.linspace(0, 1, 9)
 DEGREE = 2

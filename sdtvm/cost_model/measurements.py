@@ -9,9 +9,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sdtvm.analysis.features import NAMES, Features
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import InputError
-from sdtvm.matrix.features import NAMES, Features
 from sdtvm.plan import Hardware, Plan, Settings, Tiling
 from sdtvm.runtime.limits import Limits
 from sdtvm.storage.journal import parse_lines

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from sdtvm.analysis.features import Features
 from sdtvm.errors import Refusal
-from sdtvm.matrix.features import Features
 from sdtvm.plan import Plan
 from sdtvm.runtime.limits import Limits
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 
+from sdtvm.analysis.features import NAMES
 from sdtvm.cost_model.encoding import as_table, describe_plans
 from sdtvm.cost_model.energy import DEGREE, LEVELS, EnergyModel, expand
 from sdtvm.cost_model.forest import Forest
@@ -21,7 +22,6 @@ from sdtvm.cost_model.measurements import MeasuredTask
 from sdtvm.cost_model.ranking import TEMPERATURE
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import Error, InputError
-from sdtvm.matrix.features import NAMES
 
 _SAMPLED_WEIGHT = 0.5  # of a task whose best plans may not have been timed
 _WEIGHT_DECAY, _BIAS_DECAY = 1.0, 0.1

@@ -16,7 +16,7 @@ from sdtvm.matrix.memo import per_pattern
 
 Integers = NDArray[np.integer]
 
-_GOLDEN = 0x9E3779B1  # A prime close to 2**32 over the golden ratio, so its multiples spread evenly.
+GOLDEN = 0x9E3779B1  # A prime close to 2**32 over the golden ratio, so its multiples spread evenly.
 _REUSE_SAMPLE = 60_000  # Rows and entries that `reuse` reads: more are steadier and slower.
 _STRETCH_ENTRIES = 1 << 16
 # What thinning leaves at least: in all, in the mean row, and of the columns. More find fainter likeness.
@@ -147,7 +147,7 @@ def _grow_forest(A: csr_array) -> tuple[Indices, Indices]:
     """
     (rows, cols), by_column = A.shape, A.tocsc()
     steps, chain = np.arange(rows), rows + cols
-    offers = np.column_stack([steps * _GOLDEN % rows, chain + np.roll(steps, -1)]).ravel()
+    offers = np.column_stack([steps * GOLDEN % rows, chain + np.roll(steps, -1)]).ravel()
     targets = np.concatenate([A.indices + rows, by_column.indices, offers], dtype=np.int32)
     starts = [A.indptr, A.nnz + by_column.indptr[1:], 2 * (A.nnz + steps + 1)]
     visited, sources = sparse.csgraph.breadth_first_order(
@@ -207,6 +207,6 @@ def scramble(keys: Integers) -> NDArray[np.uint32]:
     """A hash of each."""
     mixed = ~keys.astype(np.uint32)  # Otherwise 0 would hash to 0.
     for _ in range(2):
-        mixed *= np.uint32(_GOLDEN)
+        mixed *= np.uint32(GOLDEN)
         mixed ^= mixed >> 15
     return mixed

@@ -1,6 +1,6 @@
 """Data-parallel steps for analysing and packing a matrix where it lies, written once for GPU and CPU."""
 
-from sdtvm.parallel.hash_table import insert, mix, slot_bits
+from sdtvm.parallel.hash_table import insert, mix, scramble, slot_bits
 from sdtvm.parallel.kernel import Wide, kernel
 from sdtvm.parallel.scan import Offsets, across_lanes, scan
 from sdtvm.parallel.sort import group_by, sort_by
@@ -25,6 +25,7 @@ __all__ = [
     "mix",
     "scan",
     "scatter",
+    "scramble",
     "sequence",
     "slot_bits",
     "sort_by",

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 from sdtvm import ir
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
+from sdtvm.matrix.similarity import GOLDEN
 from sdtvm.parallel.step import Step
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
 
-_GOLDEN = 0x61C8864680B583EB  # 2**64 less that over the golden ratio, whose multiples spread evenly
+_WIDE_GOLDEN = 0x61C8864680B583EB  # 2**64 less that over the golden ratio, whose multiples spread evenly
 
 
 def slot_bits(keys: int) -> int:
@@ -22,7 +23,16 @@ def slot_bits(keys: int) -> int:
 
 def mix(key: Expr) -> Expr:
     """A hash of 64 bits, of which the highest are the best."""
-    return let("mixed", key.astype("uint64") * ir.const(_GOLDEN, "uint64"))
+    return let("mixed", key.astype("uint64") * ir.const(_WIDE_GOLDEN, "uint64"))
+
+
+def scramble(number: Expr) -> Expr:
+    """The hash of `matrix.similarity.scramble`, as an int64."""
+    mixed = ~number.astype("uint32")
+    for _ in range(2):
+        mixed = let("mixed", mixed * ir.const(GOLDEN, "uint32"))
+        mixed = mixed ^ (mixed >> 15)
+    return let("hash", mixed.astype("int64"))
 
 
 def insert(step: Step, table: Array, bits: Int, key: Expr) -> tuple[Expr, Expr]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from sdtvm import ir
@@ -37,14 +38,14 @@ class Step:
 
     def __init__(self, on_gpu: bool, in_warps: bool) -> None:
         self.on_gpu, self.lanes, self.is_shared = on_gpu, WARP if on_gpu and in_warps else 1, False
-        self._owner: Variable
+        self._guesses: Iterator[Variable]
 
     def owner(self, starts: Array, segments: Int, position: Int | None = None) -> Expr:
         """The segment s for which `starts[s] <= position < starts[s + 1]`. The position defaults to `index`.
 
         There must be one. A CPU's thread remembers the last answer, and tries it and the next one first.
         """
-        position, last = self.index if position is None else let("position", position), self._owner
+        position, last = self.index if position is None else let("position", position), next(self._guesses)
         low, high = Variable("low", 0), Variable("high", ir.as_expr(segments))
         for guess in () if self.on_gpu else (last.value, last.value + 1):
             with when(tirx.all(low.value <= guess, guess < high.value, high.value - low.value > 1)):
@@ -103,7 +104,7 @@ class Step:
                     copy[place] = 0
                 intrinsics.sync_block()
             steps, self._warp = THREADS // self.lanes, thread // WARP
-            self._owner, self.lane = Variable("owner", _NO_OWNER), thread % self.lanes
+            self._guesses, self.lane = _guesses(), thread % self.lanes
             first = (block * steps + thread // self.lanes).astype("int64")
             for index in loop("wide", first, count.astype("int64"), (blocks * steps).astype("int64")):
                 self.index = let("index", index.astype("int32"))
@@ -126,10 +127,15 @@ class Step:
             first, end = (
                 (count.astype("int64") * own // _CPU_CHUNKS).astype("int32") for own in (chunk, chunk + 1)
             )
-            self._owner = Variable("owner", _NO_OWNER)
+            self._guesses = _guesses()
             for index in loop("index", let("first", first), end):
                 self.index = index
                 yield [tally for tally, _ in tallies]
+
+
+def _guesses() -> Iterator[Variable]:
+    """What the searches of a body remember from step to step. Beyond a few, they share."""
+    return cycle([Variable("owner", _NO_OWNER) for _ in range(3)])
 
 
 def _bisect(starts: Array, position: Expr, low: Variable, high: Variable, middle: Expr) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from sdtvm.analysis.features import Features
 from sdtvm.cost_model.energy import EnergyModel
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors.text import duration
-from sdtvm.matrix.features import Features
 from sdtvm.planning.choice import Choice
 from sdtvm.planning.planner import Planner
 from sdtvm.planning.records import Record

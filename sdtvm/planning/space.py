@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sdtvm.analysis.features import Features
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.errors import Refusal
-from sdtvm.matrix.features import Features
 from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit, serving
 from sdtvm.strategy.base import LONG_SHOT, BaseStrategy

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 
+from sdtvm.analysis.lengths import row_lengths
 from sdtvm.machine.processor import vector_bytes
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
 from sdtvm.strategy.penalties import Penalties, power_of_two_above
@@ -149,5 +150,4 @@ def long_row_length(task: Task) -> int:
 
 def long_row_share(task: Task) -> float:
     """Of the entries, which lie in rows longer than that."""
-    lengths = task.pattern.compact.lengths
-    return float(lengths[lengths > long_row_length(task)].sum() / max(task.pattern.nnz, 1))
+    return row_lengths(task.pattern).entries_over(long_row_length(task)) / max(task.pattern.nnz, 1)

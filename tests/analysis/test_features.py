@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import sdtvm
-from sdtvm.matrix import features
+from sdtvm.analysis import features
 from sdtvm.testing import generate
 from sdtvm.testing.awkward import AWKWARD
 
@@ -62,3 +62,46 @@ def test_a_sparse_product_is_estimated_roughly(A):
     product = ones @ ones
     assert found["products"] == product.sum()
     assert found["compression"] == pytest.approx(product.sum() / product.nnz, rel=0.4)
+
+
+def by_definition(A):
+    """For a matrix that is sampled whole."""
+    (rows, cols), A = A.shape, A.tocoo()
+    row, col, lengths = A.row.astype(int), A.col.astype(int), np.bincount(A.row, minlength=A.shape[0])
+    own = [sorted(col[row == number]) for number in np.unique(row)]
+    diagonals, columns = (np.sort(np.unique_counts(keys).counts) for keys in (col - row, col))
+
+    def per_block(height, width=1):
+        return A.nnz / len({*zip(row // height, col // width, strict=True)})
+
+    return {
+        "median_row_length": np.median(lengths),
+        "row_length_spread": lengths.std() / lengths.mean(),
+        "bandwidth": np.mean([each[-1] - each[0] + 1 for each in own]) / cols,
+        "diagonal_distance": abs(col - row * cols / rows).mean() / cols,
+        "column_skew": columns @ (columns - 1) / (A.nnz * (A.nnz - 1)) * cols,
+        "line_use": per_block(1, 32),
+        "near_reuse": per_block(8),
+        "far_reuse": per_block(192),
+        "equal_row_share": sum(len(each) for each in own if own.count(each) > 1) / A.nnz,
+        "sliced_ell_fill": A.nnz / 32 / np.maximum.reduceat(lengths, np.arange(0, rows, 32)).sum(),
+        "diagonal_fill": min(diagonals[-31:] @ diagonals[-31:] / A.nnz / len(own), 1),
+        "bsr_fill": min(max(per_block(side, side) / side**2 for side in (2, 3)), 1),
+        "tile_fill": min(per_block(64) / 64, 1),
+    }
+
+
+def test_each_place_counts_by_the_definitions(place):
+    half = sparse.random_array((250, 700), density=0.01, rng=0, format="csr")
+    A = sparse.vstack([half, half[:90], sparse.eye_array(101, 700), half[:30]], format="csr")
+    with place.downloads() as sizes:
+        found, expected = sdtvm.features("spmv", A, target=place.target), by_definition(A)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-6)
+    assert sum(sizes) < 4096
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(30_000, 30_000), (500, 5000), (2000, 90)])
+def test_each_place_draws_the_same_sample(place, shape):
+    A = sparse.random_array(shape, density=170_000 / shape[0] / shape[1], rng=0, format="csr")
+    assert sdtvm.features("spmv", A, target=place.target) == sdtvm.features("spmv", A, target="llvm")

@@ -8,15 +8,12 @@ from typing import NamedTuple, SupportsFloat
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.analysis.lengths import RowLengths, row_lengths
+from sdtvm.analysis.structure import DRAWS, SLICE, Structure
 from sdtvm.matrix.csr import Pattern
-from sdtvm.matrix.grouping import changes
 from sdtvm.matrix.memo import per_pattern
-from sdtvm.matrix.sample import Sample
-from sdtvm.matrix.similarity import scramble
 
-_ROWS = 1 << 15  # whose lengths are read where not all need be
 _SHORT, _LONG = 8, 1024  # entries of a row: what one lane takes, and what one block does
-_SLICE, _DIAGONALS = 32, 31
 _DRAWN_ROWS, _COUNTED_PRODUCTS = 32, 1 << 12  # of a sparse product; counting takes 50 ns for each
 
 
@@ -78,77 +75,48 @@ def features_of(A: Pattern, itemsize: int, k: int = 1, B: Pattern | None = None)
 
 @per_pattern
 def _of_pattern(A: Pattern) -> tuple[float, ...]:
-    sample = Sample.of(A)
-    return *_shape(A, sample), *_fills(A, sample)
+    lengths, structure = row_lengths(A), Structure.of(A)
+    return *_shape(A, lengths, structure), *_fills(A, lengths, structure)
 
 
-def _shape(A: Pattern, sample: Sample) -> PatternFeatures:
-    lengths, columns = A.compact.lengths, sample.columns
-    spans = sample.by_row(np.maximum, columns) - sample.by_row(np.minimum, columns) + 1
+def _shape(A: Pattern, lengths: RowLengths, found: Structure) -> PatternFeatures:
+    draws = min(A.nnz, DRAWS)
+    redrawn = (A.nnz > DRAWS) / max(A.nnz, 1)  # the chance that two draws are one entry
     return PatternFeatures(
         rows=A.rows,
         columns=A.cols,
         entries=A.nnz,
         density=_ratio(A.nnz, A.rows * A.cols),
         mean_row_length=A.mean_length,
-        median_row_length=float(np.median(_some_lengths(A))) if A.rows else 0,
-        max_row_length=A.max_length,
-        row_length_spread=_spread(lengths, A.rows),
-        empty_row_share=_ratio(A.rows - np.count_nonzero(lengths), A.rows),
-        short_row_share=_ratio(A.rows - np.count_nonzero(lengths > _SHORT), A.rows),
-        long_row_share=_ratio(lengths[lengths > _LONG].sum(), A.nnz),
-        bandwidth=_ratio(spans.sum(), len(spans) * A.cols),
-        diagonal_distance=_ratio(
-            abs(columns - sample.rows * _ratio(A.cols, A.rows)).sum(), len(sample) * A.cols
-        ),
-        column_skew=_column_skew(A),
-        line_use=sample.per_block(1, 32),
-        near_reuse=sample.per_block(8),
-        far_reuse=sample.per_block(192),
-        equal_row_share=_equal_row_share(sample),
+        median_row_length=lengths.median,
+        max_row_length=lengths.longest,
+        row_length_spread=lengths.spread,
+        empty_row_share=_ratio(A.rows - lengths.rows_over(0), A.rows),
+        short_row_share=_ratio(A.rows - lengths.rows_over(_SHORT), A.rows),
+        long_row_share=_ratio(lengths.entries_over(_LONG), A.nnz),
+        bandwidth=_ratio(found.spans, found.filled_rows * A.cols),
+        diagonal_distance=_ratio(found.distance, found.entries * A.cols),
+        column_skew=max(_ratio(2 * found.column_pairs, draws * (draws - 1)) - redrawn, 0) * A.cols,
+        line_use=found.per_block(1, 32),
+        near_reuse=found.per_block(8),
+        far_reuse=found.per_block(192),
+        equal_row_share=_ratio(found.in_equal_rows, found.entries),
     )
 
 
-def _fills(A: Pattern, sample: Sample) -> RepresentationFeatures:
-    firsts = (
-        np.flatnonzero(changes(A.filled_rows // _SLICE)) if A.is_hypersparse else np.arange(0, A.rows, _SLICE)
-    )
-    slices = np.maximum.reduceat(A.compact.lengths, firsts)
-    lengths = np.clip(_some_lengths(A), 1, _LONG)
-    binned = _SHORT * np.exp2(np.ceil(np.log2(np.ceil(lengths / _SHORT))))
+def _fills(A: Pattern, lengths: RowLengths, found: Structure) -> RepresentationFeatures:
+    clipped = np.minimum(np.maximum(lengths.means, 1), _LONG)
+    binned = _SHORT * np.exp2(np.ceil(np.log2(np.ceil(clipped / _SHORT))))
     return RepresentationFeatures(
-        ell_fill=_ratio(A.nnz, A.rows * A.max_length),
-        sliced_ell_fill=_ratio(A.nnz, slices.sum(dtype=np.int64) * min(_SLICE, A.rows)),
-        binned_fill=_ratio(lengths.sum(), binned.sum()),
-        diagonal_fill=_diagonal_fill(sample),
-        bsr_fill=max(sample.fill(side, side) for side in (2, 3)),
-        panel_fill=sample.fill(4),
-        window_fill=sample.fill(16),
-        tile_fill=sample.fill(64),
+        ell_fill=_ratio(A.nnz, A.rows * lengths.longest),
+        sliced_ell_fill=_ratio(A.nnz, found.slice_widths * min(SLICE, A.rows)),
+        binned_fill=_ratio(lengths.rows @ clipped, lengths.rows @ binned),
+        diagonal_fill=min(_ratio(found.diagonal_squares, found.entries * found.filled_rows), 1.0),
+        bsr_fill=max(found.fill(side, side) for side in (2, 3)),
+        panel_fill=found.fill(4),
+        window_fill=found.fill(16),
+        tile_fill=found.fill(64),
     )
-
-
-def _column_skew(A: Pattern) -> float:
-    """From how often two entries, drawn at random, share a column."""
-    drawn = A.indices if A.nnz <= _ROWS else A.indices[scramble(np.arange(_ROWS)) % np.uint32(A.nnz)]
-    counts = np.unique_counts(drawn).counts
-    redrawn = (A.nnz > _ROWS) / max(A.nnz, 1)  # the chance that the two are one entry
-    return max(_ratio(counts @ (counts - 1), len(drawn) * (len(drawn) - 1)) - redrawn, 0) * A.cols
-
-
-def _equal_row_share(sample: Sample) -> float:
-    _, alike, counts = np.unique(
-        sample.by_row(np.add, scramble(sample.columns).astype(np.int64)),
-        return_inverse=True,
-        return_counts=True,
-    )
-    return _ratio(sample.by_row(np.add, np.ones(len(sample)))[counts[alike] > 1].sum(), len(sample))
-
-
-def _diagonal_fill(sample: Sample) -> float:
-    """The share of the entries on the fullest diagonals, times how full those are."""
-    counts = np.sort(np.unique_counts(sample.columns - sample.rows).counts)[-_DIAGONALS:]
-    return min(_ratio(counts @ counts, len(sample) * np.count_nonzero(changes(sample.rows))), 1.0)
 
 
 def _dense_product(A: Pattern, itemsize: int, k: int) -> OperatorFeatures:
@@ -156,8 +124,8 @@ def _dense_product(A: Pattern, itemsize: int, k: int) -> OperatorFeatures:
         width=k,
         value_bytes=itemsize,
         products=A.nnz * k,
-        product_spread=_spread(A.compact.lengths, A.rows),
-        heaviest_row_share=_ratio(A.max_length, A.nnz),
+        product_spread=row_lengths(A).spread,
+        heaviest_row_share=_ratio(row_lengths(A).longest, A.nnz),
         operand_bytes=A.cols * k * itemsize,
         output_bytes=A.rows * k * itemsize,
         compression=A.mean_length,
@@ -202,10 +170,6 @@ def _row_of_product(A: Pattern, B: Pattern, before: NDArray[np.int64], row: int)
     # Columns that repeat within the part are taken to repeat as often in the rest.
     growth = ((last - first) / len(counted)) ** (distinct / len(counted)) ** 2
     return min(distinct * growth, window), window
-
-
-def _some_lengths(A: Pattern) -> NDArray[np.integer]:
-    return A.lengths_of(np.arange(0, A.rows, A.rows // _ROWS | 1))
 
 
 def _spread(counts: NDArray[np.integer], rows: int) -> float:
