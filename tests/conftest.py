@@ -1,13 +1,17 @@
 """The fixtures that choose where kernels run."""
 
+import gc
 import os
 import signal
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
+from sdtvm.imports import fingerprint
 from sdtvm.storage import derived
+from sdtvm.strategy import row_wise, structured
 from tests.support.backends import BACKENDS
 from tests.support.setup import Place
 
@@ -17,24 +21,42 @@ SHARED_CACHE = Path(
 ).absolute()
 
 
+def pytest_collection_finish():
+    """Else each `gc.collect()` walks through all that torch, TVM and the collected tests hold."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_cache(tmp_path_factory):
+    """What is stored by key lasts for one run, since what a test has patched may outlast it in a memo."""
+    folder = tmp_path_factory.mktemp("session_cache")
+    (SHARED_CACHE / "binaries").mkdir(parents=True, exist_ok=True)
+    (folder / "binaries").symlink_to(SHARED_CACHE / "binaries")
+    for name in ("operators", "keyed"):
+        (folder / name).mkdir()
+    with patch.dict(os.environ, SDTVM_CACHE_DIR=str(folder)):
+        yield folder
+
+
 @pytest.fixture(autouse=True)
-def cache(monkeypatch, tmp_path_factory):
-    """A cache that shares compiled code with all tests, and records with none."""
+def cache(session_cache, monkeypatch, tmp_path_factory):
+    """A cache that shares compiled code with all tests, and records with none.
+
+    It is written even though earlier tests have patched sdtvm, or every later build would be lowered anew.
+    """
     folder = tmp_path_factory.mktemp("cache")
     for name in ("binaries", "operators", "keyed"):
-        (SHARED_CACHE / name).mkdir(parents=True, exist_ok=True)
-        (folder / name).symlink_to(SHARED_CACHE / name)
+        (folder / name).symlink_to(session_cache / name)
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(folder))
+    monkeypatch.setattr(derived, "_has_departed", threading.Event())
     return folder
 
 
 @pytest.fixture
-def own_keys(cache, monkeypatch):
-    """A cache with no key of another test's. It is written even though earlier tests have patched sdtvm."""
+def own_keys(cache):
+    """A cache with no key of another test's."""
     for name in ("operators", "keyed"):
         (cache / name).unlink()
-    derived._has_departed.set()  # for later tests, since this one may patch
-    monkeypatch.setattr(derived, "_has_departed", threading.Event())
     return cache
 
 
@@ -56,9 +78,14 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def any_padding(monkeypatch):
-    """The limits would keep formats away from exactly the matrices that are hard for them."""
-    monkeypatch.setattr("sdtvm.strategy.structured.LEAST_SHARE", 0)
-    monkeypatch.setattr("sdtvm.strategy.row_wise.MAX_GROWTH", 1e6)
+    """The limits would keep formats away from exactly the matrices that are hard for them.
+
+    No generated code depends on them, so they do not count as a patch, and a plan is lowered only once.
+    """
+    for module, name, limit in ((structured, "LEAST_SHARE", 0), (row_wise, "MAX_GROWTH", 1e6)):
+        monkeypatch.setattr(module, name, limit)
+        as_patched = fingerprint._Snapshot(vars(module), may_add=lambda _: True)
+        monkeypatch.setitem(fingerprint._snapshots, module.__name__, as_patched)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ from sdtvm.measure.processes.pool import Pool
 from sdtvm.ops import operator
 from sdtvm.runtime import cpu_launch
 from sdtvm.runtime.gpu import open_gpu
+from sdtvm.storage import derived
 from sdtvm.testing.awkward import even, mixed, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
@@ -54,6 +55,12 @@ def backend(request, monkeypatch):
         for allocate, free in (("cuMemAlloc", "cuMemFree"), ("cuMemAllocHost", "cuMemFreeHost")):
             keep_account(monkeypatch, open_gpu(0).driver, allocate, free)
     return backend
+
+
+@pytest.fixture
+def no_keys(own_keys):
+    """Every build runs the passes."""
+    derived._has_departed.set()
 
 
 def keep_account(monkeypatch, driver, allocate_name, free_name):
@@ -152,6 +159,7 @@ def test_a_kernel_takes_its_device_memory_with_it(backend):
     assert holdings(backend)["driver's bytes"] == before
 
 
+@pytest.mark.slow
 def test_widths_that_never_repeat():
     A = with_lengths([1], 1)
     f = sdtvm.build("spmm", A, target="llvm", plan=three_parts())
@@ -160,6 +168,8 @@ def test_widths_that_never_repeat():
     assert_no_growth(BACKENDS["cpu"], lambda k: f(X[:, : k + 1]), count, 300, bytes=100_000, objects=500)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_keys")
 def test_builds_of_different_matrices(backend, tmp_path):
     plan = three_parts()
 
@@ -177,6 +187,7 @@ def test_builds_of_different_matrices(backend, tmp_path):
     assert_no_growth(backend, build, effort(20, 1000), effort(10, SETTLED), bytes=100_000, objects=500)
 
 
+@pytest.mark.usefixtures("no_keys")
 def test_builds_by_the_models():
     """Their plans differ from matrix to matrix, so the warm-up goes through the same sizes."""
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.programs.parts import read_values
+from sdtvm.kernel.values import read_values
 from sdtvm.testing.awkward import even, mixed, with_lengths
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference, sampled
@@ -112,6 +112,7 @@ def test_sddmm_and_spgemm(backend, together):
     together(work)
 
 
+@pytest.mark.usefixtures("own_keys")
 def test_builds(backend, together):
     def work(thread, place):
         own = with_lengths([thread + 1] * 200, 200, seed=thread)

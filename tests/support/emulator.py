@@ -6,6 +6,7 @@ It cannot show a missing fence, a race between blocks, a missing warp barrier ne
 tensor cores may round their totals towards zero.
 """
 
+import atexit
 import ctypes
 import mmap
 import re
@@ -80,21 +81,33 @@ class EmulatedGpu(Cpu):
 @cache
 def _compile(source, symbol):
     source = re.sub(r"extern __shared__ .*?(\w+) (\w+)\[\];", r"\1* \2 = (\1*)dynamic_shared;", source)
-    text = f"{HEADER}\n{source}\nEXPORT_LAUNCH({symbol})\n"
+    text = f"{source}\nEXPORT_LAUNCH({symbol})\n"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.so")
 
         def make():
-            done = subprocess.run(
-                ["g++", *FLAGS, "-xc++", "-", "-o", path], input=text, text=True, capture_output=True
-            )
-            assert done.returncode == 0, done.stderr
+            _run_compiler("-include", _precompiled_header(), "-xc++", "-", "-o", path, text=text)
             return path.read_bytes()
 
-        path.write_bytes(cached([text, *FLAGS], make))
+        path.write_bytes(cached([HEADER, text, *FLAGS], make))
         library = ctypes.CDLL(str(path))
     library.launch.restype, library.take_fault.restype = ctypes.c_bool, ctypes.c_char_p
     return library
+
+
+@cache
+def _precompiled_header():
+    """Parsing it would take as long as the rest of a kernel's compilation."""
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    (header := Path(folder.name, "cuda.h")).write_text(HEADER)
+    _run_compiler("-c", "-xc++-header", header)
+    return header
+
+
+def _run_compiler(*arguments, text=""):
+    done = subprocess.run(["g++", *FLAGS, *arguments], input=text, text=True, capture_output=True)
+    assert done.returncode == 0, done.stderr
 
 
 class ModelGpu(EmulatedGpu):
