@@ -47,6 +47,7 @@ def test_it_holds_the_package_and_the_strategies_and_nothing_else(wheel):
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
 
+@pytest.mark.slow
 def test_it_builds_a_kernel_with_its_own_strategies(wheel, tmp_path):
     wheel.extractall(tmp_path)
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}, "text": True}

@@ -28,6 +28,7 @@ def test_the_report_has_a_column_for_each_round():
     ]
 
 
+@pytest.mark.slow
 def test_a_retiming_times_the_winner_and_the_librarys_best(tmp_path):
     (path := tmp_path / "slow.py").write_text(SLOW)
     A, slow = even().sorted_indices(), sdtvm.strategy.load(path).name

@@ -102,6 +102,7 @@ def test_the_command_times_or_refuses_every_strategy(tmp_path):
     assert "### graph, SpMV" in (tmp_path / "strategies_real.md").read_text()
 
 
+@pytest.mark.slow
 def test_every_strategy_is_packed_on_a_matrix_that_it_accepts():
     figures = list(packing(sizes=(60_000,)))
     assert [re.match("Packing (.+?):", what)[1] for what, _ in figures] == [*ROW_WISE, "with reordering"]

@@ -136,6 +136,7 @@ def test_spmm_reads_past_two_to_the_31_elements(monkeypatch, tmp_path, any_paddi
     assert_same(Y, rounded(reference(near, X[far:]), dtype), dtype)
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_columns(backend):
     """With the models' own plans for that width."""
     A, k = with_lengths([3, 0, 1], 4), 100_000

@@ -107,6 +107,7 @@ def test_two_processes_on_one_folder_repeat_nothing(tmp_path):
     assert len(measured) == len(set(measured)) == len(tune(tmp_path, 1).trials) == 30
 
 
+@pytest.mark.slow
 def test_waiting_for_a_folder_ends_with_the_timeout(tmp_path):
     with script(TUNE.replace("0.02", "3600"), tmp_path, 9) as holder:
         first = holder.stdout.readline().strip()

@@ -130,6 +130,7 @@ def test_one_runner_serves_many_tasks_and_opens_no_port(target):
         assert psutil.Process(runner._child.pid).net_connections("inet") == []
 
 
+@pytest.mark.slow
 def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
     tasks = [make_task("spmm", A, target="llvm")[0] for A in (mixed(), mixed().T)]
     with LocalBuilder() as builder:

@@ -21,11 +21,12 @@ def edge_index(device):
     return gcn.communities(NODES, 2)[0].to(device)
 
 
-@pytest.mark.parametrize("example", [gcn, gat], ids=["gcn", "gat"])
+@pytest.mark.parametrize("example", [gcn, pytest.param(gat, marks=pytest.mark.slow)], ids=["gcn", "gat"])
 def test_the_networks_find_the_communities(device, example):
     assert example.main(device, nodes=1000) > 0.75  # the features alone give about 0.55
 
 
+@pytest.mark.slow
 def test_training_makes_up_for_pruning(device):
     before, after = pruned_linear.main(device)
     assert after < before / 20

@@ -60,6 +60,7 @@ def test_a_first_call_compiles_and_outlives_its_module(device):
     assert_agree(Y, expected_spmm(GRAPH, X, values), [X, values])
 
 
+@pytest.mark.slow
 def test_generated_code_agrees_with_eager(device):
     def attend(U, V):
         return adj(adj(V, adj.softmax(adj.sddmm(U, V)), reduce="mean")[:COLS], reduce="max")
@@ -78,7 +79,9 @@ def test_one_graph_serves_two_matrices_and_sees_updates(device):
         assert_agree(multiply(first, X), expected_spmm(GRAPH, X, ones), [X])
 
 
-@pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
+@pytest.mark.parametrize(
+    "reduce", ["sum", *(pytest.param(name, marks=pytest.mark.slow) for name in ("mean", "max"))]
+)
 def test_attention_compiles_with_heads(device, reduce):
     def attend(U, V):
         return adj(V, adj.softmax(adj.sddmm(U, V)), reduce=reduce)
@@ -87,6 +90,7 @@ def test_attention_compiles_with_heads(device, reduce):
     assert_agree(compiled(attend)(U, V), attend(U, V), [U, V])
 
 
+@pytest.mark.slow
 def test_batches_and_widths_may_be_dynamic(device):
     multiply = compiled(shared(device), dynamic=True)
     for batch, width in [(2, K), (4, K), (3, 2)]:
