@@ -95,7 +95,7 @@ class Task:
     def features(self) -> Features:
         return features_of(self.pattern, self.dtype.itemsize, self.k, getattr(self, "B", None))
 
-    @property
+    @cached_property
     def working_dtype(self) -> np.dtype:
         """The dtype of the totals: float32 for half precision."""
         return np.dtype(working_dtype(self.dtype))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -66,6 +67,36 @@ class DevicePattern(_Downloading):
     @cached_property
     def max_length(self) -> int:
         return row_lengths(self).longest
+
+
+class Derived(DevicePattern):
+    """One that is quickly made again from another, so that a `bare` copy holds none of its arrays."""
+
+    _make: Callable[[], Pattern]
+    _sizes: tuple[int, bool]
+
+    @staticmethod
+    def by(make: Callable[[], Pattern]) -> Derived:
+        made = make()
+        pattern = Derived(made.shape, *made.vectors)
+        vars(pattern).update(_make=make, _sizes=(made.nnz, made.is_in_order))
+        return pattern
+
+    @cached_property
+    def _stored(self) -> Vectors:  # type: ignore[override]
+        return self._make().vectors
+
+    @property
+    def nnz(self) -> int:
+        return self._sizes[0]
+
+    @property
+    def is_in_order(self) -> bool:
+        return self._sizes[1]
+
+    def bare(self) -> Pattern:
+        vars(copy := object.__new__(Derived)).update(shape=self.shape, _make=self._make, _sizes=self._sizes)
+        return copy
 
 
 def pattern_of(shape: tuple[int, int], indptr: Any, indices: Any, order: Any = None) -> Pattern:

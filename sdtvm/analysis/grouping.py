@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sdtvm.analysis.device_pattern import DevicePattern
+from sdtvm.analysis.device_pattern import Derived, DevicePattern
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import Pattern, grouping
@@ -15,6 +15,12 @@ def transpose(pattern: Pattern) -> Pattern:
     """The transposed pattern. Its `order` refers to the same values as `pattern`'s does."""
     if not isinstance(pattern, DevicePattern):
         return grouping.transpose(pattern)
+    bare = pattern.bare()
+    return Derived.by(lambda: transposed_anew(bare.bare()))
+
+
+def transposed_anew(pattern: Pattern) -> Pattern:
+    """One that does not refer to `pattern`."""
     row, col = coordinates(pattern)
     return group_coordinates(pattern.shape[::-1], col, row)[0]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sdtvm import ir
 from sdtvm.analysis.device_pattern import DevicePattern, moved_beside
-from sdtvm.analysis.grouping import group_coordinates, transpose
+from sdtvm.analysis.grouping import group_coordinates, transposed_anew
 from sdtvm.analysis.sources import Arrays, arrays_of, vectors_on
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
@@ -50,6 +50,16 @@ def converted(values: Vector, dtype: np.dtype) -> Vector:
     return beside(values, cast(np.asarray(values), dtype))
 
 
+def rounded(values: Vector, dtype: np.dtype) -> Vector:
+    """To infinity if need be. It may not be a copy."""
+    if values.dtype == dtype:
+        return values
+    if isinstance(values, DeviceVector):
+        return _take_values(values, dtype, False, zeros(values, 2))
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)
+
+
 def _placed(matrix: Matrix, gpu: Device | None) -> Matrix:
     """On that GPU, or else on the host."""
     gpu = None if matrix.pattern.is_hypersparse else gpu
@@ -77,7 +87,7 @@ def _take_in(gpu: Device, arrays: Arrays, dtype: np.dtype, is_exact: bool) -> Ma
         pattern, was_sorted = group_coordinates(shape, first, indices)
         return Matrix(pattern, values, was_sorted)
     pattern = DevicePattern(shape, first, indices)
-    return Matrix(transpose(pattern) if arrays.layout == "csc" else pattern, values, not descents)
+    return Matrix(transposed_anew(pattern) if arrays.layout == "csc" else pattern, values, not descents)
 
 
 def _take_values(given: DeviceVector, dtype: np.dtype, is_exact: bool, report: Vector) -> Vector:

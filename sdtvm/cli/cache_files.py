@@ -46,7 +46,7 @@ _TESTS: dict[Folder, dict[str, Callable[[Path], bool]]] = {
     Folder.OPERATORS: _COMPILED,
     Folder.KEYED: _COMPILED,
     Folder.PLANS: _COMPILED,
-    Folder.RECORDS: {r"[0-9a-f]{32}\.jsonl": _OF_A_TASK},
+    Folder.RECORDS: {r"[0-9a-f]{32}(-[0-9]+x[0-9]+-[0-9]+)?\.jsonl": _OF_A_TASK},
     Folder.WEIGHTS: {r".+\.npz": _begins(WEIGHTS.beginning)},
     Folder.STRATEGIES: {r"\w+\.py": _is_adopted},
     Folder.ACCEPTED: {rf"{_PROPOSAL}\.py": _is_accepted, rf"{_PROPOSAL}\.jsonl": _OF_A_TASK},

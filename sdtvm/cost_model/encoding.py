@@ -55,7 +55,8 @@ def _context(space: Space, branch: Branch) -> Row:
 
 
 def _of_plan(space: Space, plan: Plan, context: Row) -> Row:
-    offered, tiling = space.offered(Branch.of(plan)), plan.schedule
+    offered, tiling = space.first_offered(branch := Branch.of(plan)), plan.schedule
+    offered = offered if plan in offered else space.offered(branch)
     settings = _numbers(settings_of(plan))
     guessed = _numbers(settings_of(next(iter(offered), plan)))
     changes = {

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 from numpy.typing import NDArray
 
 from sdtvm.analysis.features import NAMES, Features
@@ -25,9 +24,17 @@ def expand(quantiles: NDArray, features: Sequence[Features]) -> NDArray[np.float
 
     They average about 0 over those tasks, and stay bounded for a matrix unlike any of them.
     """
-    numbers = np.reshape([[named[name] for name in NAMES] for named in features], (-1, len(NAMES)))
-    ranks = [np.interp(x, knots, 2 * LEVELS - 1) for x, knots in zip(numbers.T, quantiles, strict=True)]
-    return legvander(np.transpose(ranks), DEGREE)[..., 1:]
+    numbers = np.array([[named[name] for name in NAMES] for named in features]).reshape(-1, len(NAMES))
+    ranks = 2 * _levels(numbers, quantiles) - 1
+    return np.stack([ranks, 1.5 * ranks**2 - 0.5], axis=-1)
+
+
+def _levels(numbers: NDArray, quantiles: NDArray) -> NDArray[np.float64]:
+    """`np.interp` from each feature's quantiles to LEVELS, for all features at once."""
+    low, high = quantiles[:, :-1], quantiles[:, 1:]
+    is_past = numbers[..., None] >= high
+    shares = (numbers[..., None] - low) / np.where(high > low, high - low, np.inf)
+    return np.where(is_past, 1, np.maximum(shares, 0)).sum(axis=-1) / (len(LEVELS) - 1)
 
 
 @dataclass(frozen=True, eq=False)

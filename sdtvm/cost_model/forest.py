@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,17 @@ class Forest:
 
     def leaves(self, table: NDArray[np.float32]) -> NDArray[np.int32]:
         """For each row, the leaf that it reaches in each tree."""
-        nodes = np.tile(self.roots, (len(table), 1))
-        while True:
-            numbers = np.take_along_axis(table, self.columns[nodes], axis=1)
-            below = self.left[nodes] + (numbers >= self.thresholds[nodes])
-            if np.array_equal(below, nodes):
-                return nodes
-            nodes = below
+        starts, cells = np.arange(len(table))[:, None] * table.shape[1], table.ravel()
+        nodes = self.roots + np.zeros_like(starts)
+        for _ in range(_depth(self)):
+            numbers = cells.take(self.columns.take(nodes) + starts)
+            nodes = np.add(self.left.take(nodes), numbers >= self.thresholds.take(nodes), dtype=np.intp)
+        return nodes.astype(np.int32)
+
+
+@lru_cache(maxsize=4)
+def _depth(forest: Forest) -> int:
+    nodes, depth = forest.roots, 0
+    while len(nodes := nodes[forest.left[nodes] != nodes]):
+        nodes, depth = np.concatenate([forest.left[nodes], forest.left[nodes] + 1]), depth + 1
+    return depth

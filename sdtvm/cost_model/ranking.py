@@ -48,7 +48,7 @@ class _TaskState:
     """What is known of one task."""
 
     leaves: dict[Plan, NDArray[np.int32]] = field(default_factory=dict)
-    corrections: NDArray[np.float64] | float = 0.0
+    corrections: NDArray[np.float64] | None = None
     """To each leaf's value."""
 
 
@@ -60,8 +60,11 @@ class TreeModel(CostModel):
 
     def predict(self, space: Space, plans: Sequence[Plan]) -> NDArray[np.float64]:
         """A strategy that the trees have not seen keeps its own order, level with the best of the others."""
-        values = self._weights.forest.values + self._state(space).corrections
-        scores = values[self._leaves(space, plans)].sum(axis=1, dtype=np.float64)
+        leaves, corrections = self._leaves(space, plans), self._state(space).corrections
+        values = (
+            self._weights.forest.values if corrections is None else self._weights.forest.values + corrections
+        )
+        scores = values.take(leaves).sum(axis=1, dtype=np.float64)
         is_known = np.array(list(map(self._knows, plans)), bool)
         top = max(scores[is_known], default=0)
         for number in np.flatnonzero(~is_known).tolist():

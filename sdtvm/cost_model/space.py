@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from sdtvm.analysis.features import Features
 from sdtvm.errors import Refusal
 from sdtvm.plan import Plan
 from sdtvm.runtime.limits import Limits
+
+FIRST_PLANS = 4
+"""Of a strategy, among which an untuned build chooses. The trees pick no better from all of them."""
 
 
 class Branch(NamedTuple):
@@ -37,6 +41,17 @@ class Space(ABC):
     def branches(self, reorder: bool) -> Sequence[Branch]:
         """Those that may have plans."""
 
+    def candidates(self) -> Sequence[Branch]:
+        """The `branches` on the rows as given, and perhaps some that will turn out not to be wanted."""
+        return self.branches(False)
+
+    def is_wanted(self, branch: Branch) -> bool:
+        return True
+
+    def may_override(self, branch: Branch) -> bool:
+        """Whether its promise can be high enough to overrule the models."""
+        return True
+
     @abstractmethod
     def features(self, reorder: bool) -> Features:
         """Of the matrix as the strategy sees it."""
@@ -48,6 +63,10 @@ class Space(ABC):
     @abstractmethod
     def offered(self, branch: Branch) -> Mapping[Plan, int]:
         """The strategy's plans, each with its place in the strategy's own order. Empty if it refuses."""
+
+    def first_offered(self, branch: Branch) -> Mapping[Plan, int]:
+        """The FIRST_PLANS of those."""
+        return dict(islice(self.offered(branch).items(), FIRST_PLANS))
 
     @abstractmethod
     def fits(self, plan: Plan) -> bool:

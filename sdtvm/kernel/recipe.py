@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.errors.shortage import on_host
 from sdtvm.export.container import Manifest
 from sdtvm.kernel import FACES
-from sdtvm.kernel.base import Side
+from sdtvm.kernel.base import BaseKernel, Side
 from sdtvm.kernel.new_values import NewValues
 from sdtvm.kernel.values import read_values, with_deferred_map, write_values
 from sdtvm.machine.devices import open_device
@@ -22,6 +23,7 @@ from sdtvm.matrix import Pattern
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import Choice, choose
+from sdtvm.planning.sharing import packs_alike
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.program import Program
 from sdtvm.task import SpgemmTask, Task, with_matrices
@@ -30,9 +32,14 @@ _REBIND_LEEWAY = 4  # more padding than a build would accept is better than an e
 
 
 @on_host("packing the matrix")
-def kernel_for(task: Task, values: Any, choice: Choice) -> Any:
-    """The kind of kernel that the task needs, from what `make_task` gave."""
-    return FACES[task.kind](_side(task, values, choice, PlanBinaries(task, choice.plan), []))
+def kernel_for(task: Task, values: Any, choice: Choice, siblings: Iterable[BaseKernel] = ()) -> Any:
+    """The kind of kernel that the task needs, from what `make_task` gave.
+
+    `siblings` differ from it only in their widths and plans. If one packs alike, the two share their
+    arrays, and from then on their values.
+    """
+    alike = next((own._executor for own in siblings if packs_alike(own.plan, choice.plan)), None)
+    return FACES[task.kind](_side(task, values, choice, PlanBinaries(task, choice.plan), [], alike))
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,14 @@ class Recipe:
         return side
 
 
-def _side(task: Task, values: Any, choice: Choice, binaries: PlanBinaries, twins: list[PlanBinaries]) -> Side:
+def _side(
+    task: Task,
+    values: Any,
+    choice: Choice,
+    binaries: PlanBinaries,
+    twins: list[PlanBinaries],
+    sharing: Executor | None = None,
+) -> Side:
     own = _new_values(task, task.pattern, 0)
     needs_b, new_values = False, {"values": own}
     if isinstance(task, SpgemmTask):
@@ -88,8 +102,11 @@ def _side(task: Task, values: Any, choice: Choice, binaries: PlanBinaries, twins
         new_values = {"a": own, "b": _new_values(task, task.B, 1) if needs_b else own}
     program = pack_program(task, binaries.strategy, choice.plan, b_follows_a=not needs_b)
     device = open_device(task.target, task.device)
-    executor = Executor(device, with_deferred_map(program, task, binaries.strategy, choice.plan), binaries)
-    write_values(executor, task, program, values)
+    executor = Executor(
+        device, with_deferred_map(program, task, binaries.strategy, choice.plan), binaries, sharing
+    )
+    if sharing is None:
+        write_values(executor, task, program, values)
     # Now, so that a plan which does not compile fails here, and not in a call.
     source = "\n".join(binaries[name].source for name in tuned_binaries(task, choice.plan))
     recipe = Recipe(_bare(task), choice, binaries, source, needs_b, twins)

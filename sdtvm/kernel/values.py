@@ -20,7 +20,7 @@ from sdtvm.task import SddmmTask, SpgemmTask, Task
 def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -> Program:
     """Only new values need the value map, so it is packed again for them, if that is quick and repeatable."""
     held, pattern = program.buffers.get("value_map"), task.pattern.bare()
-    if not isinstance(held, Constant) or held.array is pattern.vectors.order:
+    if not isinstance(held, Constant) or held.array is task.pattern.vectors.order:
         return program
     if isinstance(task, SddmmTask) or plan.reorder or not strategy.packs_on_device:
         return program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -24,7 +25,8 @@ def numpy_dtype(name: str) -> np.dtype:
 
 def working_dtype(stored: Any) -> str:
     """The dtype in which numbers stored as `stored` are multiplied and added."""
-    return "float32" if str(stored) in HALF else str(stored)
+    name = _name_of(stored) if isinstance(stored, np.dtype) else str(stored)
+    return "float32" if name in HALF else name
 
 
 def dtype_name(dtype: Any) -> str:
@@ -36,8 +38,13 @@ def dtype_name(dtype: Any) -> str:
         resolved = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         return str(dtype)
-    # NumPy's own name for it, such as float128, varies with the platform.
-    return "longdouble" if resolved.kind == "f" and resolved.itemsize > 8 else resolved.name
+    return _name_of(resolved)
+
+
+@lru_cache(maxsize=64)  # NumPy takes microseconds to name a dtype
+def _name_of(dtype: np.dtype) -> str:
+    """NumPy's own name for a long double, such as float128, varies with the platform."""
+    return "longdouble" if dtype.kind == "f" and dtype.itemsize > 8 else dtype.name
 
 
 def is_whole(dtype: Any) -> bool:

@@ -44,7 +44,7 @@ def sequence(like: Vector, length: int) -> Any:
 
 def beside(like: Vector, array: ArrayLike | DeviceVector) -> Any:
     """The array, where `like` is. If it is there already, it may not be a copy."""
-    if isinstance(like, DeviceVector) and isinstance(array, DeviceVector):
+    if isinstance(array, DeviceVector) and array.device is like.device:
         return array
     host = np.ascontiguousarray(array)
     if not isinstance(like, DeviceVector):

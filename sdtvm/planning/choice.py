@@ -40,7 +40,7 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
         warnings.warn(conflict, stacklevel=3)
     if plan is not None:
         return Choice.given(task, plan)
-    for record in _in_cache(Records(task)) if work_dir is None else _in_folder(work_dir, task):
+    for record in _in_cache(task) if work_dir is None else _in_folder(work_dir, task):
         if _still_holds(task, record):
             return Choice.tuned(record)
     return Choice(*untuned_pick(task))
@@ -73,8 +73,8 @@ def _code_now(task: Task, plan: Plan) -> str:
     return source_digest(compilations(task, [plan])[0]())
 
 
-def _in_cache(records: Records) -> Iterator[Record]:
-    if best := records.best():
+def _in_cache(task: Task) -> Iterator[Record]:
+    if Records.may_exist(task) and (best := (records := Records(task)).best()):
         yield best
         if best.best.proposal and (runner_up := records.best(of_library=True)):
             yield runner_up

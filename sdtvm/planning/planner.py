@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import filterfalse, islice
+from itertools import filterfalse
 
 from sdtvm.cost_model.ranking import CostModel, TreeModel
 from sdtvm.cost_model.space import Branch, Space
@@ -15,8 +15,10 @@ from sdtvm.planning.space import TaskSpace
 from sdtvm.task import Task
 
 LEADERS = 3
+"""The strategies with which a search begins."""
+
 _MOST_GAP = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
-_OVERRIDE = 10.0  # only `tensor_groups` and `two_four` promise this, on weights of which the models saw few
+_OVERRIDE = 10.0
 
 
 class Planner:
@@ -41,21 +43,47 @@ class Planner:
     def override(self) -> Branch | None:
         """The branch that promises most, if that is enough to overrule the energy model."""
         space = self.space
-        claimed = (own for own in self.energies(False) if space.promise(own) >= _OVERRIDE)
-        fitting = filter(space.has_plans, filterfalse(space.is_unproven, claimed))
-        return max(fitting, key=space.promise, default=None)
+        claimed = (
+            own for own in filter(space.may_override, self._candidates) if space.promise(own) >= _OVERRIDE
+        )
+        return max(filter(space.has_plans, claimed), key=space.promise, default=None)
 
     @cached_property
     def first_plan(self) -> Plan:
         """What an untuned build takes. If no plan fits, a Refusal gives each strategy's reason."""
         if self.override:
             return next(self._ranked([self.override]))
+        space = self.space
+        plans = [plan for branch in self._first_two() for plan in space.first_offered(branch)]
+        return next(filter(space.fits, self.cost_model.ranked(space, plans)), None) or self._any_plan()
+
+    @cached_property
+    def _candidates(self) -> list[Branch]:
+        return list(filterfalse(self.space.is_unproven, self.space.candidates()))
+
+    def _first_two(self) -> list[Branch]:
+        """Of those that offer plans. No other is asked anything, unless the model has not seen one."""
+        space, model = self.space, self.energy_model
+        learned = model.energies(space.features(False)) if model and self._candidates else {}
+        energies = {own: learned[own.strategy] for own in self._candidates if own.strategy in learned}
+        if any(own not in energies and space.is_wanted(own) for own in self._candidates):
+            energies = {
+                own: energy for own, energy in self._energies(False).items() if own in self._candidates
+            }
+        leaders: list[Branch] = []
+        for branch in sorted(energies, key=energies.__getitem__):
+            if leaders and (len(leaders) == 2 or energies[branch] > energies[leaders[0]] + _MOST_GAP):
+                break
+            if space.is_wanted(branch) and space.first_offered(branch):
+                leaders.append(branch)
+        return leaders
+
+    def _any_plan(self) -> Plan:
+        """The best of the first strategy that has one which fits."""
         for reordered in (False, True):
-            ranking = self.energies(reordered)
-            energies = {branch: ranking[branch] for branch in filterfalse(self.space.is_unproven, ranking)}
-            if leader := next(filter(self.space.has_plans, energies), None):
-                close = [branch for branch in energies if energies[branch] <= energies[leader] + _MOST_GAP]
-                return next(self._ranked(islice(filter(self.space.has_plans, close), LEADERS)))
+            for branch in filterfalse(self.space.is_unproven, self.energies(reordered)):
+                if self.space.has_plans(branch):
+                    return next(self._ranked([branch]))
         raise self.space.refusal()
 
     def all_plans(self) -> list[Plan]:

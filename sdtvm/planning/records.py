@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import warnings
 from dataclasses import dataclass
 
@@ -38,12 +39,29 @@ def calls_to_repay(spent_seconds: float, saved_seconds: float) -> int | None:
     return math.ceil(spent_seconds / saved_seconds) if saved_seconds > 0 else None
 
 
+def _ending(task: Task) -> str:
+    pattern = task.pattern
+    return f"-{pattern.rows}x{pattern.cols}-{pattern.nnz}.jsonl"
+
+
 class Records:
     """Those of one task. They have a file to themselves, whose last sound line counts."""
 
     def __init__(self, task: Task) -> None:
-        self._key = task_key(task)
-        self._journal = Journal(cache_dir() / Folder.RECORDS / f"{self._key}.jsonl")
+        self._key, folder = task_key(task), cache_dir() / Folder.RECORDS
+        of_format_1 = folder / f"{self._key}.jsonl"
+        self._journal = Journal(
+            of_format_1 if os.path.exists(of_format_1) else folder / f"{self._key}{_ending(task)}"
+        )
+
+    @staticmethod
+    def may_exist(task: Task) -> bool:
+        """Without the key, for which a pattern must come to the host. Format 1's names tell no size."""
+        try:
+            names, ending = os.listdir(cache_dir() / Folder.RECORDS), _ending(task)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError)  # so that reading them names any other cause
+        return any(name.endswith(ending) or name[32:] == ".jsonl" for name in names)
 
     def best(self, of_library: bool = False) -> Record | None:
         try:

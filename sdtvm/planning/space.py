@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from sdtvm.analysis.features import Features
-from sdtvm.cost_model.space import Branch, Space
+from sdtvm.cost_model.space import FIRST_PLANS, Branch, Space
 from sdtvm.errors import Refusal
 from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit, serving
 from sdtvm.strategy.base import LONG_SHOT, BaseStrategy
-from sdtvm.strategy.loader import LIBRARY, file_of, find, strategies
+from sdtvm.strategy.loader import find, is_built_in, strategies
 from sdtvm.strategy.reordering import as_ordered, as_seen_by, reordering_gains
 from sdtvm.task import SpgemmTask, Task
+
+_OVERRIDING = "tensor_groups", "two_four"  # of the built-ins, on weights of which the models saw few
 
 
 class TaskSpace(Space):
@@ -28,9 +29,13 @@ class TaskSpace(Space):
         self._views: dict[bool, Task] = {}
         self._promises: dict[Branch, float] = {}
         self._offered: dict[Branch, dict[Plan, int]] = {}
+        self._first_offered: dict[Branch, dict[Plan, int]] = {}
         self._fits: dict[Plan, bool] = {}
 
     def branches(self, reorder: bool) -> list[Branch]:
+        return list(filter(self.is_wanted, self.candidates(reorder)))
+
+    def candidates(self, reorder: bool = False) -> list[Branch]:
         task = self.task
         if task.reorder not in (None, reorder):
             return []
@@ -38,8 +43,13 @@ class TaskSpace(Space):
             return []
         if task.strategies is not None:
             return [Branch(serving(task, name).name, reorder) for name in dict.fromkeys(task.strategies)]
-        branches = (Branch(strategy.name, reorder) for strategy in strategies() if strategy.serves(task))
-        return [branch for branch in branches if self.promise(branch) > 0]
+        return [Branch(strategy.name, reorder) for strategy in strategies() if strategy.serves(task)]
+
+    def is_wanted(self, branch: Branch) -> bool:
+        return self.task.strategies is not None or self.promise(branch) > 0
+
+    def may_override(self, branch: Branch) -> bool:
+        return branch.strategy in _OVERRIDING or not is_built_in(branch.strategy)
 
     def features(self, reorder: bool) -> Features:
         return self._view(reorder).features
@@ -57,8 +67,13 @@ class TaskSpace(Space):
 
     def offered(self, branch: Branch) -> dict[Plan, int]:
         if branch not in self._offered:
-            self._offered[branch] = {plan: place for place, plan in enumerate(self._ask(branch))}
+            self._offered[branch] = self._ask(branch)
         return self._offered[branch]
+
+    def first_offered(self, branch: Branch) -> dict[Plan, int]:
+        if branch not in self._first_offered:
+            self._first_offered[branch] = self._ask(branch, FIRST_PLANS)
+        return self._first_offered[branch]
 
     def fits(self, plan: Plan) -> bool:
         if plan not in self._fits:
@@ -80,7 +95,7 @@ class TaskSpace(Space):
         branches = self.branches(False) or self.branches(True)
         return Refusal("no plan fits: " + "; ".join(f"{b.strategy}: {self.reason(b)}" for b in branches))
 
-    def _ask(self, branch: Branch) -> list[Plan]:
+    def _ask(self, branch: Branch, most: int | None = None) -> dict[Plan, int]:
         with _NotingRefusal(branch, self._reasons):
             if self._is_too_slow(strategy := find(branch.strategy)):
                 pattern = self.task.pattern
@@ -88,9 +103,13 @@ class TaskSpace(Space):
                     f"it would analyse {pattern.rows:,} rows for {pattern.nnz:,} entries; "
                     f'to try it anyway, pass strategy="{strategy.name}" to sdtvm.build'
                 )
-            plans = strategy.plans(as_seen_by(strategy, self._view(branch.reorder)))
-            return list(dict.fromkeys(replace(plan, reorder=branch.reorder) for plan in plans))
-        return []
+            plans: dict[Plan, int] = {}
+            for plan in strategy.plans(as_seen_by(strategy, self._view(branch.reorder))):
+                own = plan if plan.reorder == branch.reorder else replace(plan, reorder=branch.reorder)
+                if plans.setdefault(own, len(plans)) + 1 == most:
+                    break
+            return plans
+        return {}
 
     def _is_too_slow(self, strategy: BaseStrategy) -> bool:
         """Whether to spare a hypersparse matrix a strategy that goes through every row for each plan.
@@ -99,7 +118,7 @@ class TaskSpace(Space):
         """
         if not self.task.pattern.is_hypersparse or strategy.skips_empty_rows:
             return False
-        return self.task.strategies is None and Path(file_of(strategy.name).path).parent == LIBRARY
+        return self.task.strategies is None and is_built_in(strategy.name)
 
     def _reordering_gains(self) -> bool:
         """Writing the empty rows is most of a hypersparse product, and reordering only scatters them."""

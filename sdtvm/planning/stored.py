@@ -106,7 +106,7 @@ def _formula(computation: Computation) -> str:
 
 @per_pattern
 def _pattern_name(pattern: Pattern) -> str:
-    arrays = (np.ascontiguousarray(array, "<i4").data for array in (pattern.indptr, pattern.indices))
+    arrays = (np.ascontiguousarray(array, "<i4").data for array in pattern.vectors[:2])
     return f"{pattern.rows}x{pattern.cols}, {pattern.nnz} entries, {_digest(*arrays)}"
 
 

@@ -1,4 +1,4 @@
-"""The models' pick for a task. It is cached, so that a repeated build computes no features."""
+"""The models' pick for a task. On the host it is cached, where a digest is quicker than the features."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 
+from sdtvm.analysis.device_pattern import DevicePattern
 from sdtvm.cost_model.weights import own_weights_digest
 from sdtvm.plan import Plan
 from sdtvm.planning.stored import task_key
@@ -17,7 +18,7 @@ from sdtvm.task import SpgemmTask, Task
 
 def untuned_pick(task: Task) -> tuple[Plan, str]:
     """The plan, and where it came from."""
-    if None in (inputs := _inputs(task)):
+    if isinstance(task.pattern, DevicePattern) or None in (inputs := _inputs(task)):
         return _pick(task)
 
     def as_json() -> bytes:
@@ -40,7 +41,7 @@ def _pick(task: Task) -> tuple[Plan, str]:
 def _inputs(task: Task) -> list[str | None]:
     """All that the planner reads. The key of records leaves out what does not change a plan's speed."""
     patterns = (task.pattern, task.B) if isinstance(task, SpgemmTask) else (task.pattern,)
-    in_order = [pattern.order is None for pattern in patterns]
+    in_order = [pattern.is_in_order for pattern in patterns]
     library = strategies() if task.strategies is None else map(find, task.strategies)
     return [
         task_key(task),

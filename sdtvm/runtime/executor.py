@@ -62,11 +62,12 @@ class Binaries(Protocol):
 class Executor:
     """Holds a program's buffers on a device. Threads and streams may share it."""
 
-    def __init__(self, device: Device, program: Program, binaries: Binaries) -> None:
+    def __init__(
+        self, device: Device, program: Program, binaries: Binaries, twin: Executor | None = None
+    ) -> None:
+        """It uses the memory of a `twin`, whose program must have the same buffers, values included."""
         self.device, self.binaries = device, binaries
-        uploads: dict[int, Memory] = {}
-        placed = {name: self._place(buffer, uploads) for name, buffer in program.buffers.items()}
-        self.memory = {name: memory for name, memory in placed.items() if memory is not None}
+        self.memory: dict[str, Memory] = twin.memory if twin else self._placed(program)
         """Of the buffers that all queues share."""
         self.program = _with_constants(program, lambda _: np.empty(0, np.uint8))
         """Without its arrays, of which a GPU's kernel keeps no copy on the host."""
@@ -143,8 +144,13 @@ class Executor:
     def _memory_of(self, name: str) -> Memory:
         with self._lock:
             if name not in self.memory and isinstance(buffer := self.program.buffers[name], Deferred):
-                self.memory[name] = self.device.upload(buffer.make())
+                self.memory.setdefault(name, self.device.upload(buffer.make()))  # a twin may be quicker
             return self.memory[name]
+
+    def _placed(self, program: Program) -> dict[str, Memory]:
+        uploads: dict[int, Memory] = {}
+        placed = {name: self._place(buffer, uploads) for name, buffer in program.buffers.items()}
+        return {name: memory for name, memory in placed.items() if memory is not None}
 
     def _place(self, buffer: Buffer, uploads: dict[int, Memory]) -> Memory | None:
         match buffer:

@@ -203,8 +203,8 @@ class Gpu(Device):
         owner = memory.owner
         while isinstance(owner, Memory):
             owner = owner.owner
-        assert isinstance(owner, Allocation)
-        owner.is_shared = True
+        if isinstance(owner, Allocation):  # and not a caller's array
+            owner.is_shared = True
         with self._copying():
             return memory
 

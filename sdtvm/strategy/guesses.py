@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from sdtvm.plan import LOAD_BYTES, Hardware, Tiling
 from sdtvm.strategy import choices
@@ -16,6 +17,9 @@ _OFFERED = 40
 _BASE_REGISTERS = 16  # addresses and counters, beside the batch and the totals
 _MOST_REGISTERS = 168  # with which a multiprocessor still holds 12 warps
 _CPU_SLOTS = 32  # a block is the unit of balance: small against a thread's share, large against its set-up
+
+_common: WeakKeyDictionary[Task, dict[str, Penalties]] = WeakKeyDictionary()
+"""The choices that all strategies share."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +41,9 @@ class Guess:
 
 def guesses(task: Task, **own: Penalties) -> Iterator[Guess]:
     """Guesses in order of penalty. Each of the strategy's `own` choices is new, or replaces a common one."""
-    common, make = (
-        (choices.gpu_choices, _gpu_guess) if task.target.is_gpu else (choices.cpu_choices, _cpu_guess)
-    )
-    named = common(task) | own
+    if task not in _common:
+        _common[task] = choices.gpu_choices(task) if task.target.is_gpu else choices.cpu_choices(task)
+    named, make = _common[task] | own, _gpu_guess if task.target.is_gpu else _cpu_guess
     for combination in itertools.islice(by_penalty(named.values()), _OFFERED):
         yield make(task, dict(zip(named, combination, strict=True)))
 
@@ -57,7 +60,8 @@ def budgeted(task: Task, guess: Guess, height: int = 1, width: int = 1) -> Guess
     needed = _BASE_REGISTERS + totals + max(guess.hardware.batch, width) * (gathered + streamed)
     budget = -(-needed // 8) * 8 + 8 * guess.hardware.ahead + guess.chosen["spare_registers"]
     registers = min(max(budget, 32), _MOST_REGISTERS, task.limits.block_registers // tiling.threads)
-    return replace(guess, hardware=replace(guess.hardware, max_registers=registers))
+    hardware = replace(guess.hardware, max_registers=registers)
+    return Guess(tiling, hardware, guess.entries_per_lane, guess.run, guess.chosen)
 
 
 def _gpu_guess(task: Task, chosen: Mapping[str, Any]) -> Guess:

@@ -7,6 +7,7 @@ import sys
 import threading
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from inspect import isabstract
 from pathlib import Path
@@ -38,6 +39,10 @@ class StrategyFile:
 
     path: str
     text: str
+
+    @cached_property
+    def is_built_in(self) -> bool:
+        return Path(self.path).parent == LIBRARY
 
     @property
     def digest(self) -> str:
@@ -128,13 +133,16 @@ def file_of(name: str) -> StrategyFile:
     return _entry(name)[1]
 
 
+def is_built_in(name: str) -> bool:
+    return file_of(name).is_built_in
+
+
 def stamp(name: str) -> str | None:
     """What stored plans of the strategy must agree in: its version, and for a user's file the text too."""
     if name not in _library():
         return None
     strategy, file = _entry(name)
-    is_built_in = Path(file.path).parent == LIBRARY
-    return f"{strategy.version}" + ("" if is_built_in else f" {file.digest}")
+    return f"{strategy.version}" + ("" if is_built_in(name) else f" {file.digest}")
 
 
 def source_key(strategy: BaseStrategy) -> str | None:
@@ -218,7 +226,7 @@ def _add(file: StrategyFile) -> BaseStrategy:
     holder = _loaded[strategy.name][1].path if strategy.name in _loaded else file.path
     if holder != file.path and Path(holder).parent != (cache_dir() / Folder.STRATEGIES).resolve():
         raise InputError(f"{file.path}: the name {strategy.name!r} is taken by {holder}")
-    is_self_contained = Path(file.path).parent == LIBRARY or vars(module).get("SELF_CONTAINED") is True
+    is_self_contained = file.is_built_in or vars(module).get("SELF_CONTAINED") is True
     _digests.update(dict.fromkeys(classes, file.digest if is_self_contained else None))
     if is_self_contained:
         watch_module(module, code)

@@ -74,13 +74,9 @@ class TensorCores(Structured):
 
     def promise(self, task: Task) -> float:
         """The fuller and taller the windows, the further ahead of ordinary cores."""
-        own = Settings(**self.own_settings(task))
-        may_round = task.dtype.name != "float32" or task.allows_tf32
-        if task.k < LEAST_WIDTH or not may_round or not (task.assume_finite or own.get("exact")):
-            return LONG_SHOT
         try:
-            self._require_supported(task)
-            fills = self._fills(task.pattern, own)
+            self._require_worth_analysing(task)
+            fills = self._fills(task.pattern, Settings(**self.own_settings(task)))
         except Refusal:
             return LONG_SHOT
         return 1.5 * max(math.sqrt(min(layout.height, 64)) * fill**1.5 for layout, fill in fills.items())
@@ -92,9 +88,7 @@ class TensorCores(Structured):
         return True
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        self._require_supported(task)
-        if task.k < LEAST_WIDTH:
-            raise Refusal(f"tensor cores need k of {LEAST_WIDTH} or more to pay, and k is {task.k}")
+        self._require_worth_analysing(task)
         own, rest = self.own_settings(task), next(guesses(task))
         for guess in self._guesses(task, self._fills(task.pattern, Settings(**own)), rest.hardware):
             settings = own | guess.settings | self.rest_settings(task, rest, guess.tiling.slots)
@@ -171,6 +165,16 @@ class TensorCores(Structured):
         if not fills:
             raise Refusal(misfits[0])
         return fills
+
+    def _require_worth_analysing(self, task: Task) -> None:
+        """The analysis is on the host, so a matrix on the GPU is spared it if no plan would be allowed."""
+        self._require_supported(task)
+        if task.k < LEAST_WIDTH:
+            raise Refusal(f"tensor cores need k of {LEAST_WIDTH} or more to pay, and k is {task.k}")
+        if not (task.assume_finite or self.own_settings(task).get("exact")):
+            raise Refusal(f"{self.name} multiplies filled-in zeros; allow that with assume_finite=True")
+        if task.dtype == np.float32 and not task.allows_tf32:
+            raise Refusal(f'{self.name} rounds float32 to TF32; allow that with precision="tf32"')
 
     def _require_supported(self, task: Task) -> None:
         if not task.target.is_gpu or task.target.capability < _FIRST_ARCH:

@@ -5,35 +5,40 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from sdtvm.analysis import grouping
+from sdtvm.analysis.intake import matrix_of, rounded
+from sdtvm.analysis.lengths import each_length
 from sdtvm.api import tune
 from sdtvm.errors import InputError
+from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_of
 from sdtvm.kernel.recipe import kernel_for
-from sdtvm.matrix import Indices, Matrix, Pattern, transpose
+from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.dtypes import value_dtype
-from sdtvm.matrix.grouping import expand
-from sdtvm.planning.choice import choose
+from sdtvm.parallel import Vector, beside, concatenate, full
+from sdtvm.planning.choice import Choice, choose
 from sdtvm.planning.records import Records
+from sdtvm.planning.sharing import plan_packing_as
 from sdtvm.task import make_task
 
 SAMPLE = "sample"
 """In place of a reduction's name, the kernel that takes a dot product at each entry."""
 
-# A kernel is fastest at its own width, but holds its own copy of the matrix. So a large matrix gets two
+# A kernel is fastest at its own width, but may hold its own copy of the matrix. So a large matrix gets two
 # widths, as a network's hidden and last layers need, and a small one as many as fit in these entries.
 _FEWEST_WIDTHS, _MOST_WIDTHS, _SPARE_ENTRIES = 2, 8, 1 << 25
 
-_ARRAYS: dict[str, Callable[[Matrix], NDArray]] = {
+_ONE = int(np.float32(1).view(np.int32))
+
+_ARRAYS: dict[str, Callable[[Matrix], Vector]] = {
     "values": lambda matrix: matrix.values,
-    "lengths": lambda matrix: matrix.pattern.lengths,
+    "lengths": lambda matrix: each_length(matrix.pattern),
     "coordinates": lambda matrix: coordinates(matrix.pattern),
 }
 
@@ -84,7 +89,7 @@ class Role(NamedTuple):
 
 
 class Kernels:
-    """The matrix stays on the host, out of the caller's reach, so no kernel's values can fall behind it."""
+    """The matrix lies where it was last needed. No caller can reach it, so no kernel falls behind it."""
 
     def __init__(self, matrix: Matrix, settings: Settings) -> None:
         self.matrix, self.settings = matrix, settings
@@ -93,6 +98,7 @@ class Kernels:
         self._serving: dict[tuple[Any, ...], Any] = {}
         """A width keeps the kernel that first served it, since another might round differently."""
         self._arrays: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
+        self._transposed: Pattern | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,20 +122,22 @@ class Kernels:
         with self._lock:
             if (name, dtype, device) not in self._arrays:
                 with torch.inference_mode(False):
-                    host = torch.from_numpy(_ARRAYS[name](self.matrix))
-                    self._arrays[name, dtype, device] = host.to(device, dtype, copy=True)
+                    own = as_tensor(_ARRAYS[name](self.matrix))
+                    self._arrays[name, dtype, device] = own.to(device, dtype, copy=True)
             return self._arrays[name, dtype, device]
 
-    def update_values(self, values: NDArray) -> None:
+    def update_values(self, tensor: Tensor) -> None:
         """Addresses stay, so captured CUDA graphs see the change."""
         with self._lock:
-            self.matrix = replace(self.matrix, values=values)
+            self.matrix = replace(self.matrix, values=beside(self.matrix.values, as_vector(tensor)))
             for role, built in self.built.items():
                 for kernel in built.values() if role.kind != SAMPLE else ():
-                    kernel.update_values(_rounded(values, role.dtype))
+                    kernel._device.synchronize()  # for calls on other streams, before and after
+                    kernel.update_values(tensor.to(role.device, role.dtype))
+                    kernel._device.synchronize()
             for (name, _, _), array in self._arrays.items():
                 if name == "values":
-                    array.copy_(torch.from_numpy(values))
+                    array.copy_(tensor)
 
     def _assign(self, role: Role, width: int) -> Any:
         built = self.built.get(role, {})
@@ -148,22 +156,32 @@ class Kernels:
         )
 
     def _build(self, role: Role, width: int) -> Any:
-        # The copy of the pattern keeps the arrays that planning caches on it from outliving the build.
-        pattern = replace(self._transposed if role.transposed else self.matrix.pattern)
-        is_sample = role.kind == SAMPLE
-        values = np.ones(pattern.nnz, np.float32) if is_sample else _rounded(self.matrix.values, role.dtype)
-        op, matrix = "sddmm" if is_sample else "spmm", Matrix(pattern, values)
+        if (placed := matrix_of(self.matrix, None, gpu=gpu_of(role.device))) is not self.matrix:
+            self.matrix, self._transposed = placed, None
+        pattern, is_sample = self._pattern(role.transposed), role.kind == SAMPLE
+        values = full(placed.values, pattern.nnz, _ONE).view(np.float32) if is_sample else placed.values
+        op = "sddmm" if is_sample else "spmm"
+        matrix = Matrix(pattern, rounded(values, value_dtype(values.dtype, role.dtype)))
         options = self.settings.options(role, width)
         task, values = make_task(op, matrix, **options)
         trials = self.settings.trials_for(width)
         # A record from as many trials is enough, so copies and later runs take the same plan.
         if trials and trials > getattr(Records(task).best(), "trials", 0):
             return tune(op, matrix, max_trials=trials, **options).build()
-        return kernel_for(task, values, choose(task))
+        siblings, choice = self.built.get(role, {}), choose(task)
+        if task.target.is_gpu and pattern.nnz > _SPARE_ENTRIES and width > 1 and not choice.record:
+            plans = (plan_packing_as(own.plan, task) for other, own in siblings.items() if other > 1)
+            if plan := next(filter(None, plans), None):
+                choice = Choice(plan, "adapted to share the packed matrix of another width")
+        return kernel_for(task, values, choice, siblings.values())
 
-    @cached_property
-    def _transposed(self) -> Pattern:
-        return transpose(self.matrix.pattern)
+    def _pattern(self, transposed: bool) -> Pattern:
+        """A copy, which keeps the arrays that planning caches on it from outliving the build."""
+        if not transposed:
+            return self.matrix.pattern.bare()
+        pattern = self._transposed or grouping.transpose(self.matrix.pattern)
+        self._transposed = pattern.bare()
+        return pattern
 
 
 def target_options(device: torch.device) -> dict[str, Any]:
@@ -173,18 +191,9 @@ def target_options(device: torch.device) -> dict[str, Any]:
     return {"target": "llvm"} if device.type == "cpu" else {"target": "cuda", "device": device.index}
 
 
-def coordinates(pattern: Pattern) -> Indices:
+def coordinates(pattern: Pattern) -> Any:
     """The row and the column of each entry, in the caller's order."""
-    result = np.empty((2, pattern.nnz), np.int32)
-    places = slice(None) if pattern.order is None else pattern.order
-    result[0, places], result[1, places] = expand(pattern.indptr), pattern.indices
-    return result
-
-
-def _rounded(values: NDArray, dtype: torch.dtype) -> NDArray:
-    """As torch would round them, to infinity if need be. A call may well bring values of its own."""
-    with np.errstate(over="ignore"):
-        return values.astype(value_dtype(values.dtype, dtype), copy=False)
+    return concatenate(grouping.coordinates(pattern)).reshape(2, pattern.nnz)
 
 
 def _mismatch(width: int, built_for: int) -> tuple[bool, int]:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sdtvm.analysis.intake import matrix_of
+from sdtvm.analysis.intake import matrix_of, rounded
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count
 from sdtvm.integrations.torch.batches import batched_product, batched_sample
@@ -26,10 +26,11 @@ from sdtvm.integrations.torch.operands import (
     working_dtype,
 )
 from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
+from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_holding
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix import Matrix
 from sdtvm.matrix.dtypes import is_whole
-from sdtvm.matrix.dtypes import working_dtype as host_dtype
+from sdtvm.matrix.dtypes import working_dtype as held_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
 
@@ -78,15 +79,15 @@ class SparseMM(nn.Module):
                 "the values require a gradient, which a copy would not pass on; detach them, and then "
                 "pass values= in each call, or trainable=True for a parameter of the module's own"
             )
-        matrix = matrix_of(A, dtype)
+        device = A.device if isinstance(A, Tensor) else torch.device("cpu")
+        matrix = matrix_of(A, dtype, gpu=gpu_holding(A))
         self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
         self._origin = Origin.of(A, matrix)
-        device = A.device if isinstance(A, Tensor) else "cpu"
         placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)
-        values = matrix.values.astype(host_dtype(matrix.values.dtype), copy=False)
+        values = rounded(matrix.values, np.dtype(held_dtype(matrix.values.dtype)))
         self.register_buffer("_placement", placement, persistent=False)
         self.register_parameter(
-            "values", nn.Parameter(torch.from_numpy(values).to(placement, copy=True)) if trainable else None
+            "values", nn.Parameter(as_tensor(values).to(placement, copy=True)) if trainable else None
         )
         self._adopt(Kernels(replace(matrix, values=values), settings))
 
@@ -103,7 +104,7 @@ class SparseMM(nn.Module):
         `num_nodes` is by default one more than the highest index. For a bipartite graph it is
         (sources, targets). Each edge is an entry, in the order given, and weighs 1 by default.
         """
-        return cls(adjacency(edge_index, edge_weight, num_nodes), **options).to(edge_index.device)
+        return cls(adjacency(edge_index, edge_weight, num_nodes), **options)
 
     def forward(self, X: Tensor, values: Tensor | None = None, *, reduce: str | None = None) -> Tensor:
         """X is (..., cols, k), or a vector. `values` (..., nnz) replace the matrix's for this call."""
@@ -190,7 +191,7 @@ class SparseMM(nn.Module):
         if not values.is_floating_point():
             values = exactly_as(values, self._like().dtype)
         if self.values is None:
-            self._kernels.update_values(_on_host(values, self._placement.dtype))
+            self._kernels.update_values(_as_held(values, self._placement.dtype))
             self._handle = renewed(self._handle)  # so that a pending backward pass refuses
         else:
             with torch.no_grad():
@@ -207,7 +208,7 @@ class SparseMM(nn.Module):
             self._origin.require_order(role, reads_indices)
 
     def _values_of(self, A: Any) -> Tensor:
-        order = EntryOrder.of(replace(self._kernels.matrix.pattern))
+        order = EntryOrder.of(self._kernels.matrix.pattern.bare().on_host)
         values = order.values_of(matrix_of(A, "float64", rounds_integers=False), "values")
         tensor = torch.from_numpy(values).to(torch.int64 if is_whole(A.dtype) else torch.float64)
         return tensor.requires_grad_(getattr(A, "requires_grad", False))
@@ -228,7 +229,9 @@ class SparseMM(nn.Module):
         super()._apply(fn, recurse)
         matrix = self._kernels.matrix
         if new.dtype != old_dtype:
-            matrix = Matrix(matrix.pattern, _on_host(torch.from_numpy(matrix.values), new.dtype))
+            matrix = Matrix(matrix.pattern, as_vector(_as_held(as_tensor(matrix.values), new.dtype)))
+        if new.device != old_device and not new.is_cuda:
+            matrix = matrix_of(matrix, None)
         if (new.device, new.dtype) != (old_device, old_dtype):
             self._adopt(Kernels(matrix, self._kernels.settings))
         return self
@@ -244,14 +247,14 @@ class SparseMM(nn.Module):
         pattern = self._kernels.matrix.pattern
         return {
             "shape": torch.tensor(pattern.shape, device="cpu"),
-            "indices": torch.from_numpy(coordinates(pattern)),
+            "indices": torch.from_numpy(np.asarray(coordinates(pattern))),
         }
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         state = self._pattern_state()
         if self.values is None:
-            state["values"] = torch.from_numpy(self._kernels.matrix.values).to(
+            state["values"] = torch.from_numpy(np.asarray(self._kernels.matrix.values)).to(
                 self._placement.dtype, copy=True
             )
         destination.update({prefix + name: tensor for name, tensor in state.items()})
@@ -299,6 +302,6 @@ def _widths(k: int | Sequence[int] | None) -> tuple[int, ...]:
     return tuple(as_count("k", width, least=1) for width in widths)
 
 
-def _on_host(values: Tensor, dtype: torch.dtype) -> NDArray:
-    """A private copy, rounded to the dtype. Half precision is held in float32, which both libraries have."""
-    return values.detach().to("cpu", dtype, copy=True).to(working_dtype(dtype)).contiguous().numpy()
+def _as_held(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Rounded to the dtype. Half precision is held in float32, which every library has."""
+    return values.detach().to(dtype).to(working_dtype(dtype))

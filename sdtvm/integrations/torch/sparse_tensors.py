@@ -32,7 +32,7 @@ class _Known:
 
     @cached_property
     def has_repeats(self) -> bool:
-        row, col = coordinates(self.module._kernels.matrix.pattern)
+        row, col = np.asarray(coordinates(self.module._kernels.matrix.pattern))
         places = np.sort(row.astype(np.int64) * self.module.shape[1] + col)
         return bool((places[1:] == places[:-1]).any())
 

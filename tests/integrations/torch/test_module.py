@@ -235,3 +235,16 @@ EDGES = torch.tensor([[0, 1, 2], [1, 2, 0]])
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises(sdtvm.InputError, match=message):
         make()
+
+
+def test_widths_that_pack_alike_share_their_arrays(device, monkeypatch):
+    """A GPU's plans are made to, for a matrix that counts as large."""
+    monkeypatch.setattr(kernels, "_SPARE_ENTRIES", 0)
+    adj = SparseMM(GRAPH, k=(32, 64)).to(device)
+    for factor in (1, 3):
+        for width in (32, 64):
+            X = integers(device, COLS, width).detach()
+            assert torch.equal(adj(X), factor * expected_spmm(GRAPH, X))
+        adj.update_values(3 * own_values())
+    ((narrow, wide),) = (widths.values() for widths in adj._kernels.built.values())
+    assert narrow._executor.memory is wide._executor.memory
