@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from sdtvm.strategy import (
     WARP,
     Binned,
@@ -16,8 +14,10 @@ from sdtvm.strategy import (
     SlicedEll,
     Strategy,
     Task,
+    by_length,
     guesses,
     long_row_length,
+    row_lengths,
     row_skew,
 )
 
@@ -31,14 +31,15 @@ class Hybrid(Strategy):
     """
 
     name = "hybrid"
+    packs_on_device = True
 
     def promise(self, task: Task) -> float:
         has_long_rows = task.pattern.max_length > long_row_length(task)
         return (1.0 if has_long_rows and row_skew(task) > 2 else 0.4) * (1.0 if task.target.is_gpu else 0.6)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        lengths, longest = task.pattern.lengths, task.pattern.max_length
-        mostly_short = np.count_nonzero(lengths < 9) > len(lengths) / 2
+        longest = task.pattern.max_length
+        mostly_short = row_lengths(task.pattern).rows_over(8) < task.pattern.rows / 2
         choices = guesses(
             task,
             short_rows={9: 0, 0: 0.02, 5: 0.04, 17: 0.04}
@@ -74,7 +75,6 @@ class Hybrid(Strategy):
 
     def divide(self, pattern: Pattern, plan: Plan) -> list[Indices]:
         settings = plan.representation
-        long = pattern.lengths > (settings.long_rows or pattern.nnz)
-        short = ~long & (pattern.lengths < settings.short_rows)
-        parts = (long, settings.long_rows), (~long & ~short, True), (short, settings.short_rows)
-        return [np.flatnonzero(members).astype(np.int32) for members, is_present in parts if is_present]
+        short, middle, long = by_length(pattern, settings.short_rows - 1, settings.long_rows or pattern.nnz)
+        parts = (long, settings.long_rows), (middle, True), (short, settings.short_rows)
+        return [rows for rows, is_present in parts if is_present]

@@ -9,6 +9,7 @@ class EqualShares(Strategy):
     """Gives every block the same number of entries, so it suits matrices whose entries lie in a few rows."""
 
     name = "merge_path"
+    packs_on_device = True
 
     def promise(self, task: Task) -> float:
         return 0.05 + (0.25 if task.target.is_gpu else 0.9) * long_row_share(task)

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from sdtvm.strategy import LONG_SHOT, Format, Guess, PaddedBins, Plan, Settings, Strategy, Task, guesses
 
 _LATENCY_BOUND = 1_800_000  # entries at k <= 8 up to which the wait saved is worth more than the padding
@@ -15,6 +18,7 @@ class Padded(Strategy):
     """Saves one of a lane's three waits for memory, at the price of padding. It suits small products."""
 
     name = "padded_bins"
+    packs_on_device = True
     wins_by_padding = True
 
     def promise(self, task: Task) -> float:
@@ -36,32 +40,32 @@ class Padded(Strategy):
 
 def _gpu_guesses(task: Task) -> Iterator[Guess]:
     """Threads and entries go together, since their product says whether a row must be cut."""
-    tiling = next(guesses(task)).tiling
+    first = next(guesses(task))
+    tiling = first.tiling
     options = [
         (threads, entries, batch)
         for threads in (128, 256, 512, 1024)
         for entries, batch in _SHAPES
         if batch * tiling.vector * tiling.repeats <= _MOST_GATHERED
     ]
-    penalties = {option: _penalty(task, option[0] // tiling.column_lanes, *option) for option in options}
-    for threads, entries, batch in sorted(options, key=penalties.__getitem__)[:_OFFERED]:
-        fixed = {
-            "threads": threads,
-            "entries_per_lane": entries,
-            "in_flight": batch,
-            "ahead": batch < entries,
-        }
-        yield next(guesses(task, run={4: 0}, **{name: {option: 0} for name, option in fixed.items()}))
+    penalties = _penalties(task, tiling.column_lanes, *np.array(options).T)
+    for best in penalties.argsort(kind="stable")[:_OFFERED]:
+        threads, entries, batch = options[best]
+        yield first.varied(
+            task, threads=threads, entries_per_lane=entries, in_flight=batch, ahead=batch < entries, run=4
+        )
 
 
-def _penalty(task: Task, slots: int, threads: int, entries: int, batch: int) -> float:
+def _penalties(
+    task: Task, column_lanes: int, threads: NDArray, entries: NDArray, batches: NDArray
+) -> NDArray:
     """Rounded from a least-squares fit to timings on an H200."""
-    layout, is_vector = PaddedBins(slots, entries), task.k == 1
+    slots, is_vector = threads // column_lanes, task.k == 1
     best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(max(task.pattern.nnz, 1) / 300_000)
     return (
-        -0.4 * math.log(layout.fill(task.pattern))
-        + 0.045 * (math.log2(entries) - best_entries) ** 2
-        + (0.02 * math.log2(threads / 360) ** 2 if is_vector else 0.05 * math.log2(threads / 128) ** 2)
-        + 0.15 * (task.pattern.max_length > layout.share)
-        + (0.1 if is_vector else 0.04) * (batch < entries)
+        -0.4 * np.log(PaddedBins.fills(task.pattern, slots, entries))
+        + 0.045 * (np.log2(entries) - best_entries) ** 2
+        + (0.02 * np.log2(threads / 360) ** 2 if is_vector else 0.05 * np.log2(threads / 128) ** 2)
+        + 0.15 * (task.pattern.max_length > slots * entries)
+        + (0.1 if is_vector else 0.04) * (batches < entries)
     )

@@ -9,6 +9,7 @@ class RowSplit(Strategy):
     """Keeps the rows in order and needs no table, so it suits even rows. It is also the smallest."""
 
     name = "row_split"
+    packs_on_device = True
 
     def promise(self, task: Task) -> float:
         return max((0.7 if task.target.is_gpu else 1.0) / (1 + (row_skew(task) / 4) ** 2), 0.01)

@@ -9,6 +9,7 @@ class SlicedEllpack(Strategy):
     """A warp reads whole lines of entries, with the fewest bytes of any format. It suits even rows."""
 
     name = "sliced_ell"
+    packs_on_device = True
 
     def promise(self, task: Task) -> float:
         return max((1.0 if task.target.is_gpu else 0.5) / (1 + (row_skew(task) / 4) ** 2), 0.01)

@@ -1,4 +1,4 @@
-"""Storage formats: where a matrix's entries lie. Each has its packer, in NumPy, and its walk, in TensorIR."""
+"""Storage formats: where a matrix's entries lie. Each has its packer and its walk."""
 
 from sdtvm.formats.adaptive import AdaptiveBlocks
 from sdtvm.formats.binned import Binned

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import Refusal
 from sdtvm.formats.binned import Binned, find_bin
-from sdtvm.formats.blocked import block_leg, group_walk, masks_of
-from sdtvm.formats.blocks import Blocks, entry_counts, find_blocks, in_stretches
+from sdtvm.formats.blocked import block_leg, group_walk
+from sdtvm.formats.blocks import Blocks, entry_counts, find_blocks, in_stretches, masks_of
 from sdtvm.formats.format import PADDING, ROW_COST, Part, grouped, look_up, offsets
 from sdtvm.formats.segments import pack_rows, padded_size, take_turns
 from sdtvm.formats.walk import Leg, Scope, Walk, walk_of
@@ -53,7 +53,7 @@ class AdaptiveBlocks(Binned):
 
     name = "adaptive"
 
-    def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
+    def nbytes(self, pattern: Pattern, rows: Any, itemsize: int) -> int:
         if pattern.cols > 1 << (31 - TAG_BITS):
             raise Refusal(f"adaptive blocks reach {1 << (31 - TAG_BITS):,} columns, not {pattern.cols:,}")
         dense, csr, coo = kind_counts(pattern, rows)
@@ -65,7 +65,7 @@ class AdaptiveBlocks(Binned):
         tables = 4 * (3 + SIDE) * (len(coo) + 2 * self.slots)
         return positions * (4 + itemsize) + 4 * (2 * dense_blocks + 3 * csr_blocks + loose) + tables
 
-    def pack(self, pattern: Pattern, rows: Indices) -> Part:
+    def pack(self, pattern: Pattern, rows: Any) -> Part:
         lengths = entry_counts(pattern, rows, SIDE)
         table, bands_in_block, sizes = self.arrange(np.arange(len(lengths), dtype=np.int32), lengths)
         arrays, stored = {"rows": look_up(grouped(rows, SIDE), table, PADDING)}, []

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm import ir
-from sdtvm.formats.format import ROW_COST, Part, ceil_log2, grouped, offsets
-from sdtvm.formats.segments import Segmented, pack_rows, padded_size, segment_leg
+from sdtvm.formats.census import CUT, FIRST_BIN, Census, in_runs, take_census
+from sdtvm.formats.counted import block_work
+from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2, offsets
+from sdtvm.formats.rows import row_at
+from sdtvm.formats.segments import Segmented, pack_rows, segment_leg
 from sdtvm.formats.walk import Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, when
 from sdtvm.matrix import Indices, Pattern
+from sdtvm.parallel import Step, Vector, empty, gather, kernel, sequence
 from sdtvm.plan import floor_log2
 
 if TYPE_CHECKING:
@@ -44,35 +50,114 @@ class Binned(Segmented):
         """The bins in the order of their blocks."""
         return range(floor_log2(self.slots), -1, -1)
 
-    def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        lengths = pattern.lengths_of(rows)
-        positions = padded_size(lengths, self.run)
-        self.require_addressable("positions", positions)
-        self.require_addressable("slots", int((1 << self._bin_of(lengths)).sum(dtype=np.int64)))
-        return positions * (8 + itemsize) + 8 * (len(rows) + 2 * self.slots)
-
-    def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        table, rows_in_block, sizes = self.arrange(rows, pattern.lengths_of(rows))
-        arrays, entries = pack_rows(pattern, table, self.run)
-        work = np.diff(arrays["starts"][offsets(rows_in_block)]) * self.run + ROW_COST * rows_in_block
-        return Part({**arrays, "rows": table}, entries, work, sizes)
-
     def arrange(self, rows: Indices, lengths: Indices) -> tuple[Indices, NDArray[np.integer], dict[str, int]]:
         """The rows in their stored order, with padding; how many each block has; and where the bins begin."""
-        bin_of = self._bin_of(lengths)
-        padded_bins, block_rows, sizes = [], [], {}
-        blocks = 0
-        for shift in self.bins:
-            rows_per_block = self.slots >> shift
-            members = grouped(rows[bin_of == shift], rows_per_block).ravel()
-            sizes[f"begin{shift}"] = blocks
-            padded_bins.append(members)
-            block_rows.append(np.full(len(members) // rows_per_block, rows_per_block))
-            blocks += len(block_rows[-1])
-        return np.concatenate(padded_bins), np.concatenate(block_rows), sizes
+        places = sequence(lengths, len(lengths))
+        census = take_census(offsets(lengths), places, self.slots, self.entries_per_lane, self.run)
+        bins = Bins.of(census)
+        return (
+            gather(np.ascontiguousarray(rows), _row_table(census, bins), PADDING),
+            bins.in_block,
+            bins.sizes,
+        )
+
+    def _count(self, pattern: Pattern, rows: Vector) -> Any:
+        census = take_census(pattern.vectors.indptr, rows, self.slots, self.entries_per_lane, self.run)
+        self.require_addressable("positions", census.runs * self.run)
+        self.require_addressable("slots", self._lanes(census))
+        return census
+
+    def _nbytes(self, counts: Any, itemsize: int) -> int:
+        return counts.runs * self.run * (8 + itemsize) + 8 * (len(counts.rows) + 2 * self.slots)
+
+    def _fill(self, pattern: Pattern, counts: Any) -> Part:
+        table = _row_table(counts, bins := Bins.of(counts))
+        arrays, entries = pack_rows(pattern, table, self.run, counts.runs)
+
+        def work() -> NDArray[np.integer]:
+            return np.diff(arrays["starts"][offsets(bins.in_block)]) * self.run + ROW_COST * bins.in_block
+
+        return Part({**arrays, "rows": table}, entries, block_work(pattern, bins.blocks, work), bins.sizes)
+
+    def _lanes(self, census: Census) -> int:
+        return sum(rows << shift for rows, shift in zip(census.in_bin, self.bins, strict=True))
 
     def _bin_of(self, lengths: Indices) -> NDArray[np.int32]:
         return np.minimum(ceil_log2(-(-lengths // self.entries_per_lane)), self.bins[0])
+
+
+class Bins(NamedTuple):
+    """The blocks of each bin, from the widest on. The pieces of cut rows lead that, with a block each."""
+
+    in_bin: list[int]
+
+    @staticmethod
+    def of(census: Census) -> Bins:
+        widest, *others = (-(-rows // (1 << depth)) for depth, rows in enumerate(census.in_bin))
+        return Bins([census.pieces + widest, *others])
+
+    @property
+    def top(self) -> int:
+        return len(self.in_bin) - 1
+
+    @property
+    def blocks(self) -> int:
+        return sum(self.in_bin)
+
+    @property
+    def places(self) -> int:
+        """In the table of rows."""
+        return sum(blocks << depth for depth, blocks in enumerate(self.in_bin))
+
+    @property
+    def in_block(self) -> NDArray[np.int64]:
+        """Those of each block."""
+        return np.repeat(1 << np.arange(len(self.in_bin)), self.in_bin)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        begins = accumulate(self.in_bin[:-1], initial=0)
+        return {f"begin{self.top - depth}": begin for depth, begin in enumerate(begins)}
+
+
+class Seat(NamedTuple):
+    """What a slot of a block works on."""
+
+    shift: Expr
+    lane: Expr
+    place: Expr
+    """In the table of rows."""
+    row: Expr
+    """PADDING if there is none. It means nothing in the block of a piece."""
+
+
+def find_seat(step: Step, tally: Array, ordered: Array, top: Int, pieces: Int) -> Seat:
+    """Of the step, where each slot of each block has one. The arguments are a Census's."""
+    depth, place = Variable("depth", 0), Variable("place", ir.as_expr(pieces))
+    block, first = Variable("block", (step.index >> top) - pieces), Variable("first", tally[CUT])
+    rows = tally[FIRST_BIN + depth.value]
+    with as_long_as(block.value >= (blocks := in_runs(rows, depth.value))):
+        block.value -= blocks
+        place.value += blocks << depth.value
+        first.value += rows
+        depth.value += 1
+    shift, slot = let("shift", top - depth.value), step.index & ((1 << top) - 1)
+    member = let("member", block.value * (1 << depth.value) + (slot >> shift))
+    row = row_at(ordered.from_(first.value), rows, tirx.max(member, 0))
+    return Seat(shift, let("lane", slot & ((1 << shift) - 1)), let("place", place.value + member), row)
+
+
+def _row_table(census: Census, bins: Bins) -> Any:
+    table = empty(census.rows, bins.places)
+    _seat_rows(bins.blocks << bins.top, census.tally, census.ordered(), bins.top, table)
+    return table
+
+
+@kernel
+def _seat_rows(step: Step, tally: Array, ordered: Array, top: Int, table: Array) -> None:
+    seat = find_seat(step, tally, ordered, top, 0)
+    with when(seat.lane == 0):
+        table[seat.place] = seat.row
 
 
 def find_bin(layout: Binned, scope: Scope) -> tuple[Expr, Expr]:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sdtvm.errors import Refusal
 from sdtvm.formats.binned import Binned, find_bin
-from sdtvm.formats.blocks import block_counts, blocks_of
+from sdtvm.formats.blocks import block_counts, blocks_of, masks_of
 from sdtvm.formats.format import PADDING, Part, grouped, look_up
 from sdtvm.formats.segments import padded_size, segment_leg, take_turns
 from sdtvm.formats.walk import Leg, Scope, Walk, has_bit, walk_of
-from sdtvm.matrix import Indices, Pattern
+from sdtvm.matrix import Pattern
 from sdtvm.plan import require_count
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ class Blocked(Binned):
         if self.width > 1 and self.run > 1:
             raise Refusal(f"blocks {self.width} wide are read one at a time, not in runs of {self.run}")
 
-    def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
+    def nbytes(self, pattern: Pattern, rows: Any, itemsize: int) -> int:
         counts = block_counts(pattern, rows, self.height, self.width)
         positions, cells = padded_size(counts, self.run), self.height * self.width
         self.require_addressable("cells", positions * cells)
@@ -63,7 +62,7 @@ class Blocked(Binned):
         tables = 4 * (1 + self.height) * (len(counts) + 2 * self.slots)
         return positions * (4 + 4 * self.masked + cells * (4 + itemsize)) + tables
 
-    def pack(self, pattern: Pattern, rows: Indices) -> Part:
+    def pack(self, pattern: Pattern, rows: Any) -> Part:
         blocks = blocks_of(pattern, rows, self.height, self.width)
         binned = super().pack(blocks.pattern, np.arange(blocks.pattern.rows, dtype=np.int32))
         assert binned.entries is not None
@@ -76,13 +75,6 @@ class Blocked(Binned):
             arrays["masks"] = masks_of(cells)
         sizes = {**binned.sizes, "positions": len(cells)}
         return Part(arrays, cells.swapaxes(0, 1).ravel(), binned.work * (self.height * self.width), sizes)
-
-
-def masks_of(cells: Indices) -> NDArray[np.int32]:
-    """For each block, a bit for each cell that holds an entry."""
-    is_entry = (cells >= 0).reshape(len(cells), cells.shape[1] * cells.shape[2])
-    packed = np.packbits(is_entry, axis=1, bitorder="little")
-    return np.pad(packed, ((0, 0), (0, 4 - packed.shape[1]))).view("<i4").ravel()
 
 
 def group_walk(scope: Scope, shift: Expr, place: Expr, height: int, legs: list[Leg]) -> Walk:

@@ -68,6 +68,13 @@ blocks_of = last_per_pattern(find_blocks)
 """The same, remembered."""
 
 
+def masks_of(cells: Indices) -> NDArray[np.int32]:
+    """For each block, a bit for each cell that holds an entry."""
+    is_entry = (cells >= 0).reshape(len(cells), cells.shape[1] * cells.shape[2])
+    packed = np.packbits(is_entry, axis=1, bitorder="little")
+    return np.pad(packed, ((0, 0), (0, 4 - packed.shape[1]))).view("<i4").ravel()
+
+
 def in_stretches(
     pattern: Pattern, rows: Indices, height: int, entries: int = _STRETCH_ENTRIES
 ) -> list[Indices]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdtvm.errors import Refusal
+from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import ROW_COST, Format, Part
 from sdtvm.formats.segments import segment_leg
 from sdtvm.formats.walk import Scope, Walk, walk_of
@@ -36,18 +37,17 @@ class Csr(Format):
             raise Refusal(f"csr holds a whole matrix, not {len(rows):,} of its {pattern.rows:,} rows")
         self.require_addressable("positions", pattern.nnz)
         self.require_addressable("rows", pattern.rows)
-        value_map = 0 if pattern.order is None else pattern.order.nbytes
-        return pattern.indptr.nbytes + pattern.nnz * (4 + itemsize) + value_map
+        value_map = 0 if pattern.is_in_order else 4 * pattern.nnz
+        return 4 * (pattern.rows + 1) + pattern.nnz * (4 + itemsize) + value_map
 
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        rows_per_block = self.slots // self.lanes
-        bounds = np.concatenate([pattern.indptr[:-1:rows_per_block], [pattern.nnz]])
-        return Part(
-            arrays={"starts": pattern.indptr, "columns": pattern.indices},
-            entries=None,
-            work=np.diff(bounds) + ROW_COST * rows_per_block,
-            sizes={"row_count": pattern.rows},
+        (indptr, indices, _), rows_per_block = pattern.vectors, self.slots // self.lanes
+        work = block_work(
+            pattern,
+            -(-pattern.rows // rows_per_block),
+            lambda: np.diff(indptr[:-1:rows_per_block], append=pattern.nnz) + ROW_COST * rows_per_block,
         )
+        return Part({"starts": indptr, "columns": indices}, None, work, {"row_count": pattern.rows})
 
 
 @walk_of.register

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,9 +30,9 @@ _MAX_POSITIONS = MAX_INDEX - (1 << 20)
 class Part:
     """Some rows of a matrix, packed in one format."""
 
-    arrays: Mapping[str, NDArray]
-    """The arrays that the kernel reads, by the names that the format's walk uses."""
-    entries: Indices | None
+    arrays: Mapping[str, Any]
+    """The arrays that the kernel reads, by the names that the format's walk uses. They may lie on its GPU."""
+    entries: Any
     """For each position, the pattern's entry that lies there, or PADDING. None for CSR's own order."""
     work: NDArray[np.integer]
     """The cost of each block, by which CPU threads are balanced."""
@@ -93,10 +93,3 @@ def look_up(table: NDArray, positions: Indices, padding: float) -> NDArray:
 def grouped(rows: Indices, height: int) -> Indices:
     """The rows on the axes group and fellow, with PADDING in a short last group."""
     return np.pad(rows, (0, -len(rows) % height), constant_values=PADDING).reshape(-1, height)
-
-
-def group_bounds(pattern: Pattern, rows: Indices, height: int) -> tuple[Indices, Indices]:
-    """Each group's lowest and highest column. An empty group has MAX_INDEX and 0."""
-    table, (lowest, highest) = grouped(rows, height).ravel(), pattern.column_bounds
-    low, high = look_up(lowest, table, MAX_INDEX), look_up(highest, table, 0)
-    return low.reshape(-1, height).min(axis=1), high.reshape(-1, height).max(axis=1)

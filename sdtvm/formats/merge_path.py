@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2
-from sdtvm.formats.segments import Pieces, Segmented, cut_rows, pack_segments, padded_size, segment_leg
+from sdtvm.formats.census import Census, take_census
+from sdtvm.formats.counted import block_work
+from sdtvm.formats.format import PADDING, ROW_COST, Part
+from sdtvm.formats.rows import bounds_of
+from sdtvm.formats.segments import Cuts, Segmented, Segments, cut_rows, find_piece, pack_segments, segment_leg
 from sdtvm.formats.walk import Cut, Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx
-from sdtvm.matrix import Indices, Pattern
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, otherwise, when
+from sdtvm.matrix import Pattern
+from sdtvm.parallel import Step, Vector, empty, kernel, scan, sort_by
 from sdtvm.plan import floor_log2
 
 
@@ -40,47 +47,133 @@ class MergePath(Segmented):
     each block's place in the order by rows, in which pieces are still combined.
     """
 
-    def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        lengths = pattern.lengths_of(rows)
-        pieces = int((-(-lengths[lengths > self.share] // self.share)).sum())
-        positions = padded_size(lengths, self.run) + pieces * (self.run - 1)
-        self.require_addressable("positions", positions)
-        blocks = pieces + int(np.maximum(lengths, self.entries_per_lane).sum(dtype=np.int64)) // self.share
-        tables = 8 * (len(rows) + pieces + 1) + 16 * (blocks + 2) + 4 * pieces * self.by_column
-        return positions * (8 + itemsize) + tables
+    def _count(self, pattern: Pattern, rows: Vector) -> Census:
+        census = take_census(pattern.vectors.indptr, rows, 1, self.entries_per_lane, self.run, self.share)
+        self.require_addressable("positions", self._most_positions(census))
+        return census
 
-    def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        is_long = pattern.lengths_of(rows) > self.share
-        pieces, short_rows = cut_rows(pattern, rows[is_long], self.share), rows[~is_long]
-        numbers = np.arange(len(pieces.rows), dtype=np.int32)
-        if self.by_column:
-            numbers = numbers[np.argsort(pattern.indices[pieces.firsts], kind="stable")]
-            pieces = Pieces(*(field[numbers] for field in pieces))
+    def _most_positions(self, census: Census) -> int:
+        return census.runs * self.run + census.pieces * (self.run - 1)
 
-        segment_rows = np.concatenate([pieces.rows, short_rows])
-        firsts = np.concatenate([pieces.firsts, pattern.indptr[short_rows]])
-        lengths = np.concatenate([pieces.lengths, pattern.lengths_of(short_rows)])
-        arrays, entries = pack_segments(pattern, firsts, lengths, self.run)
+    def _nbytes(self, counts: Census, itemsize: int) -> int:
+        pieces, blocks = counts.pieces, counts.pieces + counts.cost // self.share
+        tables = 8 * (len(counts.rows) + pieces + 1) + 16 * (blocks + 2) + 4 * pieces * self.by_column
+        return self._most_positions(counts) * (8 + itemsize) + tables
 
-        cut_blocks = len(pieces.rows)
-        bounds = np.concatenate([np.arange(cut_blocks), cut_blocks + self._cuts(lengths[cut_blocks:])])
-        shares = np.zeros((len(bounds), 4), np.int32)
-        shares[:, 0] = bounds
-        shares[:-1, 1] = floor_log2(self.slots) - ceil_log2(np.diff(bounds))
-        shares[:cut_blocks, 2] = pieces.leaders
-        shares[:cut_blocks, 3], shares[cut_blocks:, 3] = pieces.counts, 1
+    def _fill(self, pattern: Pattern, counts: Census) -> Part:
+        indptr, ordered, pieces = pattern.vectors.indptr, counts.ordered(), counts.pieces
+        cuts, whole = cut_rows(indptr, ordered[: counts.cut_rows], self.share), ordered[counts.cut_rows :]
+        numbers, count = _by_column(pattern, cuts, pieces) if self.by_column else None, pieces + len(whole)
+        segments, table = Segments.allocate(indptr, count), empty(indptr, count + 1)
+        run_log2 = floor_log2(self.run)
+        _list_segments(count + 1, indptr, *cuts, numbers, pieces, whole, count, run_log2, *segments, table)
+        arrays, entries = pack_segments(pattern, segments, self.run, counts.runs + counts.spare_runs)
 
-        arrays |= {"shares": shares, "rows": np.pad(segment_rows, (0, 1), constant_values=PADDING)}
-        arrays |= {"piece_numbers": numbers} if self.by_column else {}
-        work = np.diff(arrays["starts"][bounds]) * self.run + ROW_COST * np.diff(bounds)
-        return Part(arrays, entries, work, carry_rows=cut_blocks)
+        path, blocks = self._path(segments.lengths[pieces:])
+        blocks, sizes = pieces + blocks, (len(whole), self.share, floor_log2(self.slots))
+        shares = empty(indptr, 4 * (blocks + 1)).reshape(blocks + 1, 4)
+        _list_shares(blocks + 1, indptr, *cuts, numbers, pieces, blocks, path, *sizes, shares)
+        arrays |= {"shares": shares, "rows": table} | ({"piece_numbers": numbers} if self.by_column else {})
 
-    def _cuts(self, lengths: Indices) -> np.ndarray:
-        """The first row of each share of whole rows, then the number of rows."""
-        # A row counts for at least one lane's entries, so no share has more rows than slots.
-        cost = np.maximum(lengths, self.entries_per_lane)
-        share_of = (np.cumsum(cost, dtype=np.int64) - cost) // self.share
-        return np.concatenate([np.flatnonzero(np.diff(share_of, prepend=-1)), [len(lengths)]])
+        def work() -> NDArray[np.integer]:
+            bounds = shares[:, 0].astype(np.int64)
+            return np.diff(arrays["starts"][bounds]) * self.run + ROW_COST * np.diff(bounds)
+
+        return Part(arrays, entries, block_work(pattern, blocks, work), carry_rows=pieces)
+
+    def _path(self, lengths: Vector) -> tuple[Any, int]:
+        """Where each whole row starts on the path, and the shares in which one does."""
+        if not len(lengths):
+            return lengths.view(np.int64), 0
+        _list_costs(len(lengths), lengths, self.entries_per_lane, costs := empty(lengths, len(lengths)))
+        path = scan(costs, np.int64).starts
+        return path, int(np.asarray(path[-2:])[0]) // self.share + 1
+
+
+def _by_column(pattern: Pattern, cuts: Cuts, pieces: int) -> Any:
+    """The numbers of the pieces, in the order of their first columns."""
+    indptr, indices, _ = pattern.vectors
+    _list_first_columns(pieces, indptr, indices, *cuts, columns := empty(indptr, pieces))
+    return sort_by(columns, pattern.cols).items
+
+
+@kernel
+def _list_first_columns(
+    step: Step, indptr: Array, indices: Array, cut_rows: Array, leaders: Array, cut_count: Int, columns: Array
+) -> None:
+    columns[step.index] = indices[
+        find_piece(step, indptr, Cuts(cut_rows, leaders, cut_count), step.index).first
+    ]
+
+
+@kernel
+def _list_segments(
+    step: Step,
+    indptr: Array,
+    cut_rows: Array,
+    leaders: Array,
+    cut_count: Int,
+    numbers: Array | None,
+    pieces: Int,
+    whole_rows: Array,
+    count: Int,
+    run_log2: Int,
+    firsts: Array,
+    lengths: Array,
+    runs: Array,
+    table: Array,
+) -> None:
+    place, segments = step.index, Segments(firsts, lengths, runs)
+    table[place] = PADDING
+    with when(place < pieces):
+        number = place if numbers is None else let("number", numbers[place])
+        piece = find_piece(step, indptr, Cuts(cut_rows, leaders, cut_count), number)
+        table[place] = piece.row
+        segments.put(place, piece.first, piece.length, run_log2)
+    with otherwise(), when(place < count):
+        table[place] = row = let("row", whole_rows[place - pieces])
+        segments.put(place, *bounds_of(indptr, row), run_log2)
+
+
+@kernel
+def _list_costs(step: Step, lengths: Array, per_lane: Int, costs: Array) -> None:
+    """A row counts for at least one lane's entries, so no share has more rows than slots."""
+    costs[step.index] = tirx.max(lengths[step.index], per_lane)
+
+
+@kernel
+def _list_shares(
+    step: Step,
+    indptr: Array,
+    cut_rows: Array,
+    leaders: Array,
+    cut_count: Int,
+    numbers: Array | None,
+    pieces: Int,
+    blocks: Int,
+    path: Array,
+    whole_rows: Int,
+    share: Int,
+    top: Int,
+    shares: Array,
+) -> None:
+    block, own = step.index, shares.from_(4 * step.index)
+
+    def first_segment(block: Any) -> Any:
+        found = Variable("found", pieces + tirx.Select(block < blocks, 0, whole_rows))
+        with when(tirx.all(pieces < block, block < blocks)):
+            found.value += step.owner(path, whole_rows, (block - pieces).astype("int64") * share - 1) + 1
+        return let("segment", found.value)
+
+    with when(block < pieces):
+        number = block if numbers is None else let("number", numbers[block])
+        piece = find_piece(step, indptr, Cuts(cut_rows, leaders, cut_count), number)
+        own[0], own[1], own[2], own[3] = block, top, piece.leader, piece.count
+    with otherwise():
+        first, end, shift = first_segment(block), first_segment(block + 1), Variable("shift", top)
+        with as_long_as(1 << (top - shift.value) < end - first):
+            shift.value -= 1
+        own[0], own[1], own[2], own[3] = first, tirx.Select(block < blocks, shift.value, 0), 0, 1
 
 
 @walk_of.register

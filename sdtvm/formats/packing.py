@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from sdtvm.errors import Refusal
-from sdtvm.formats.format import CHUNK, PADDING, Format, Part, look_up
-from sdtvm.matrix import Indices, Pattern
+from sdtvm.formats.format import PADDING, Format, Part
+from sdtvm.formats.rows import require_in_range
+from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.emit import Array, Int, let
+from sdtvm.matrix import Pattern
+from sdtvm.parallel import Step, Vector, beside, empty, kernel, sequence
 from sdtvm.programs.packing import PackedPart, Packing
 
 _VALUE_ALIGNMENT = 8  # in values: the most that one load reads
@@ -20,9 +25,12 @@ def part_names(formats: Sequence[Format]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name}{place}" for place, name in enumerate(names)]
 
 
-def pack(pattern: Pattern, formats: Sequence[Format], rows: Sequence[Indices]) -> Packing:
-    """Pack `rows[i]` in `formats[i]`. Every row must be in exactly one part."""
-    _require_partition(pattern, rows)
+def pack(
+    pattern: Pattern, formats: Sequence[Format], rows: Sequence[Any], is_trusted: bool = False
+) -> Packing:
+    """Pack `rows[i]` in `formats[i]`. Every row must be in exactly one part, which is checked on the host."""
+    if not is_trusted:
+        _require_partition(pattern, list(map(np.asarray, rows)))
     parts = [layout.pack(pattern, members) for layout, members in zip(formats, rows, strict=True)]
     value_map, value_offsets = _join_entries(pattern, parts)
     packed = [
@@ -32,13 +40,10 @@ def pack(pattern: Pattern, formats: Sequence[Format], rows: Sequence[Indices]) -
     return Packing(pattern.shape, pattern.nnz, tuple(packed), value_map)
 
 
-def _require_partition(pattern: Pattern, rows: Sequence[Indices]) -> None:
+def _require_partition(pattern: Pattern, rows: Sequence[np.ndarray]) -> None:
     is_taken = np.zeros(pattern.rows, np.bool_)
-    for members in map(np.asarray, rows):
-        if len(members) and not 0 <= members.min() <= members.max() < pattern.rows:
-            raise Refusal(
-                f"a part's rows are {members.min()} to {members.max()}, and the matrix has {pattern.rows}"
-            )
+    for members in rows:
+        require_in_range(pattern, members)
         is_taken[members] = True
     if sum(map(len, rows)) != pattern.rows or not is_taken.all():
         owners = np.bincount(np.concatenate(rows), minlength=pattern.rows)
@@ -46,20 +51,28 @@ def _require_partition(pattern: Pattern, rows: Sequence[Indices]) -> None:
         raise Refusal(f"a decomposition must put each row in one part, but row {row} is in {owners[row]}")
 
 
-def _join_entries(pattern: Pattern, parts: Sequence[Part]) -> tuple[Indices | None, list[int]]:
+def _join_entries(pattern: Pattern, parts: Sequence[Part]) -> tuple[Vector | None, list[int]]:
     """For each position of all parts, the caller's value that lies there; and where each part starts."""
+    indptr, _, order = pattern.vectors
     if len(parts) == 1 and parts[0].entries is None:
-        return pattern.order, [0]
-    stretches: list[Indices] = []
-    starts = []
-    for part in parts:
-        stretches.append(np.full(-sum(map(len, stretches)) % _VALUE_ALIGNMENT, PADDING, np.int32))
-        starts.append(sum(map(len, stretches)))
-        stretches.append(np.arange(pattern.nnz, dtype=np.int32) if part.entries is None else part.entries)
-    if len(parts) == 1 and pattern.order is None:
-        return stretches[-1], starts
-    places = np.concatenate(stretches)
-    if pattern.order is not None:  # in place, since this is where a build holds the most memory
-        for first in range(0, len(places), CHUNK):
-            places[first : first + CHUNK] = look_up(pattern.order, places[first : first + CHUNK], PADDING)
+        return order, [0]
+    stretches = [sequence(indptr, pattern.nnz) if part.entries is None else part.entries for part in parts]
+    if len(parts) == 1 and order is None:
+        return stretches[0], [0]
+    starts = [0]
+    for stretch in stretches[:-1]:
+        starts.append(starts[-1] + len(stretch) + -len(stretch) % _VALUE_ALIGNMENT)
+    places = empty(indptr, total := starts[-1] + len(stretches[-1]))
+    for stretch, start, end in zip(stretches, starts, [*starts[1:], total], strict=True):
+        _place_entries(end - start, beside(indptr, stretch), len(stretch), order, pattern.nnz, places[start:])
     return places, starts
+
+
+@kernel
+def _place_entries(
+    step: Step, entries: Array, count: Int, order: Array | None, nnz: Int, places: Array
+) -> None:
+    """A packer's entry that is out of range stays so, and the checks find it."""
+    entry = let("entry", tirx.if_then_else(step.index < count, entries[step.index].astype("int32"), PADDING))
+    is_entry = tirx.all(entry >= 0, entry < nnz)
+    places[step.index] = entry if order is None else tirx.if_then_else(is_entry, order[entry], entry)

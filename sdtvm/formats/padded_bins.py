@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from sdtvm import ir
+from sdtvm.analysis.lengths import row_lengths
 from sdtvm.errors import Refusal
-from sdtvm.formats.binned import Binned, find_bin
-from sdtvm.formats.format import PADDING, ROW_COST, Part, look_up, offsets
-from sdtvm.formats.segments import cut_rows
+from sdtvm.formats.binned import Binned, Bins, find_bin, find_seat
+from sdtvm.formats.census import Census, take_census
+from sdtvm.formats.counted import block_work
+from sdtvm.formats.format import ROW_COST, Part
+from sdtvm.formats.rows import bounds_of
+from sdtvm.formats.segments import Cuts, cut_rows, entry_at, find_piece
 from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx
-from sdtvm.matrix import Indices, Pattern
-
-_SAMPLE_ROWS = 2048
+from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
+from sdtvm.matrix import Pattern
+from sdtvm.parallel import Step, Vector, empty, kernel
+from sdtvm.plan import floor_log2
 
 
 @dataclass(frozen=True)
@@ -39,59 +46,94 @@ class PaddedBins(Binned):
             raise Refusal(f"{self.entries_per_lane} entries a lane do not make whole runs of {self.run}")
 
     def fill(self, pattern: Pattern) -> float:
-        """The share of the positions that would be entries, from a sample of the rows."""
-        lengths = np.clip(pattern.lengths[:: pattern.rows // _SAMPLE_ROWS + 1], 1, self.share)
-        return float((lengths.sum() + 1) / ((self.entries_per_lane << self._bin_of(lengths)).sum() + 1))
+        """The share of the positions that would be entries, if rows had from one entry to a share."""
+        return float(self.fills(pattern, [self.slots], [self.entries_per_lane])[0])
 
-    def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        lengths = pattern.lengths[rows]
-        is_long = lengths > self.share
-        pieces = int((-(-lengths[is_long] // self.share)).sum())
-        in_bin = np.bincount(self._bin_of(lengths[~is_long]))
-        rows_per_block = self.slots >> np.arange(len(in_bin))
-        blocks = -(-in_bin // rows_per_block)
-        positions = (pieces + int(blocks.sum())) * self.share
-        self.require_addressable("positions", positions)
-        return positions * (8 + itemsize) + 4 * int(blocks @ rows_per_block) + 12 * pieces + 8
+    @staticmethod
+    def fills(pattern: Pattern, slots: ArrayLike, entries_per_lane: ArrayLike) -> NDArray[np.float64]:
+        """The same for many layouts at once."""
+        lengths, slots, per_lane = row_lengths(pattern), np.asarray(slots), np.asarray(entries_per_lane)
+        rows_before = np.concatenate([[0], lengths.rows.cumsum()])
+        entries_before = np.concatenate([[0], np.maximum(lengths.entries, lengths.rows).cumsum()])
+        # A row that outgrows its lanes gets as many again.
+        lanes = 1 << np.arange(floor_log2(int(slots.max())))
+        outgrown = pattern.rows - rows_before[lengths.means.searchsorted(per_lane[:, None] * lanes, "right")]
+        positions = per_lane * (pattern.rows + (outgrown * (lanes < slots[:, None])) @ lanes)
+        uncut = lengths.means.searchsorted(shares := slots * per_lane, "right")
+        return (entries_before[uncut] + shares * (pattern.rows - rows_before[uncut]) + 1) / (positions + 1)
 
-    def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        is_long = pattern.lengths[rows] > self.share
-        pieces, whole = cut_rows(pattern, rows[is_long], self.share), rows[~is_long]
-        firsts = np.concatenate([pieces.firsts, pattern.indptr[whole]])
-        lengths = np.concatenate([pieces.lengths, pattern.lengths[whole]])
-        is_piece = np.arange(len(lengths)) < len(pieces.rows)
-        segments = np.arange(len(lengths), dtype=np.int32)
-        table, in_block, sizes = self.arrange(segments, np.where(is_piece, self.share, lengths))
+    def _count(self, pattern: Pattern, rows: Vector) -> Census:
+        indptr = pattern.vectors.indptr
+        census = take_census(indptr, rows, self.slots, self.entries_per_lane, self.run, self.share)
+        self.require_addressable("positions", Bins.of(census).blocks * self.share)
+        return census
 
-        lanes = np.repeat(self.slots // in_block, in_block).astype(np.int32)
-        entries = self._entries(look_up(firsts, table, 0), look_up(lengths, table, 0), lanes)
-        arrays = {
-            "columns": look_up(pattern.indices, entries, PADDING),
-            "rows": look_up(np.concatenate([pieces.rows, whole]), table, PADDING),
-            "pieces": np.stack(
-                [np.pad(pieces.leaders, (0, 1)), np.pad(pieces.counts, (0, 1), constant_values=1)],
-                1,
-                dtype=np.int32,
-            ),
-        }
-        sizes["cut_blocks"] = len(pieces.rows)
-        return Part(arrays, entries, self.share + ROW_COST * in_block, sizes, carry_rows=len(pieces.rows))
+    def _nbytes(self, counts: Census, itemsize: int) -> int:
+        bins = Bins.of(counts)
+        return bins.blocks * self.share * (8 + itemsize) + 4 * bins.places + 8 * counts.pieces + 8
 
-    def _entries(self, firsts: Indices, lengths: Indices, lanes: Indices) -> Indices:
-        """The entry at each position, on the axes block, step, slot and run.
-
-        Adjacent lanes take adjacent entries, whose columns are likely to share a cache line of X.
-        """
-        own = np.repeat(firsts - offsets(lanes)[:-1], lanes)
-        own += np.arange(len(own), dtype=np.int32)
-        own, stride, end = (
-            by_slot.reshape(-1, 1, self.slots, 1)
-            for by_slot in (own, np.repeat(lanes, lanes), np.repeat(firsts + lengths, lanes))
+    def _fill(self, pattern: Pattern, counts: Census) -> Part:
+        (indptr, indices, _), bins, pieces = pattern.vectors, Bins.of(counts), counts.pieces
+        ordered, positions = counts.ordered(), bins.blocks * self.share
+        cuts = cut_rows(indptr, ordered[: counts.cut_rows], self.share)
+        columns, entries, table = (empty(indptr, size) for size in (positions, positions, bins.places))
+        census, layout = (
+            (counts.tally, ordered, pieces),
+            (bins.top, self.entries_per_lane, floor_log2(self.run)),
         )
-        entries = np.arange(self.entries_per_lane, dtype=np.int32).reshape(-1, 1, self.run) * stride
-        entries += own
-        np.putmask(entries, entries >= end, PADDING)
-        return entries.ravel()
+        _fill_slots(
+            bins.blocks * self.slots, indptr, indices, *census, *cuts, *layout, table, columns, entries
+        )
+        _list_pieces(pieces + 1, indptr, *cuts, pieces, pairs := empty(indptr, 2 * (pieces + 1)))
+
+        arrays: dict[str, Any] = {"columns": columns, "rows": table, "pieces": pairs.reshape(pieces + 1, 2)}
+        work = block_work(pattern, bins.blocks, lambda: self.share + ROW_COST * bins.in_block)
+        return Part(arrays, entries, work, {**bins.sizes, "cut_blocks": pieces}, carry_rows=pieces)
+
+
+@kernel
+def _fill_slots(
+    step: Step,
+    indptr: Array,
+    indices: Array,
+    tally: Array,
+    ordered: Array,
+    pieces: Int,
+    cut_rows: Array,
+    leaders: Array,
+    cut_count: Int,
+    top: Int,
+    per_lane: Int,
+    run_log2: Int,
+    table: Array,
+    columns: Array,
+    entries: Array,
+) -> None:
+    """Adjacent lanes take adjacent entries, whose columns are likely to share a cache line of X."""
+    seat, block = find_seat(step, tally, ordered, top, pieces), let("block", step.index >> top)
+    row, first, length = (Variable("own", own) for own in (seat.row, *bounds_of(indptr, seat.row)))
+    with when(block < pieces):
+        row.value, first.value, length.value, *_ = find_piece(
+            step, indptr, Cuts(cut_rows, leaders, cut_count), block
+        )
+    with when(seat.lane == 0):
+        table[seat.place] = row.value
+    start = let("start", ((block * per_lane) << top) + ((step.index - (block << top)) << run_log2))
+    for turn in loop("turn", 0, per_lane):
+        item = turn & ((1 << run_log2) - 1)
+        position = let("position", start + ((turn - item) << top) + item)
+        offset = (turn << seat.shift) + seat.lane
+        columns[position], entries[position] = entry_at(indices, first.value, length.value, offset)
+
+
+@kernel
+def _list_pieces(
+    step: Step, indptr: Array, cut_rows: Array, leaders: Array, cut_count: Int, pieces: Int, pairs: Array
+) -> None:
+    pair = pairs.from_(2 * step.index)
+    pair[0], pair[1] = 0, 1
+    with when(step.index < pieces):
+        *_, pair[0], pair[1] = find_piece(step, indptr, Cuts(cut_rows, leaders, cut_count), step.index)
 
 
 @walk_of.register

@@ -3,23 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sdtvm import ir
+from sdtvm.analysis.columns import column_bounds
 from sdtvm.errors import Refusal
-from sdtvm.formats.format import PADDING, ROW_COST, Format, Part, group_bounds, grouped, look_up, offsets
+from sdtvm.formats.census import in_runs
+from sdtvm.formats.counted import Counted, block_work
+from sdtvm.formats.format import ROW_COST, Part
+from sdtvm.formats.rows import bounds_of, row_at
+from sdtvm.formats.segments import entry_at
 from sdtvm.formats.walk import Leg, Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx
-from sdtvm.matrix import Indices, Pattern
+from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
+from sdtvm.matrix import MAX_INDEX, Pattern
+from sdtvm.parallel import Step, Vector, empty, kernel, scan, sort_tiles, zeros
 from sdtvm.plan import floor_log2, require_power_of_two
 
 SHORT_PADDING = 0xFFFF
 """PADDING among 16-bit column offsets."""
 
 
+class _Slices(NamedTuple):
+    row_count: int
+    table: Any
+    """The rows in their stored order, padded to whole blocks."""
+    starts: Any
+    lines: int
+    bases: Any
+    """The column from which each slice's stored columns count. None if they are stored whole."""
+
+
 @dataclass(frozen=True)
-class SlicedEll(Format):
+class SlicedEll(Counted):
     """Slices of `height` rows, each padded to its longest row and stored line by line.
 
     A line holds one step of every lane of the slice, so adjacent lanes read adjacent positions.
@@ -54,72 +73,128 @@ class SlicedEll(Format):
         """The positions in a line."""
         return self.height * self.lanes * self.run
 
-    def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        table = self._row_table(pattern, rows)
-        positions = int(self._steps(look_up(pattern.lengths, table, 0)).sum(dtype=np.int64)) * self.line
-        self.require_addressable("positions", positions)
-        self.require_addressable("rows", len(table))
-        self._bases(pattern, table)
-        row_table = table.nbytes if self.window > 1 else 0
-        return positions * (self.index_bits // 8 + 4 + itemsize) + row_table + 8 * len(table) // self.height
+    def _count(self, pattern: Pattern, rows: Vector) -> _Slices:
+        indptr, count, ordered = pattern.vectors.indptr, len(rows), self._ordered(pattern, rows)
+        places = count + -count % (self.slots // self.lanes)
+        self.require_addressable("rows", places)
+        table, steps = empty(indptr, places), empty(indptr, places // self.height)
+        step_log2 = floor_log2(self.lanes * self.run)
+        _count_lines(len(steps), indptr, ordered, count, self.height, step_log2, table, steps)
+        lines = scan(steps)
+        self.require_addressable("positions", lines.total * self.line)
+        bases = self._bases(pattern, table) if self.index_bits == 16 else None
+        return _Slices(count, table, lines.starts, lines.total, bases)
 
-    def pack(self, pattern: Pattern, rows: Indices) -> Part:
-        table = self._row_table(pattern, rows)
-        firsts, lengths = look_up(pattern.indptr, table, 0), look_up(pattern.lengths, table, 0)
-        steps, bases = self._steps(lengths), self._bases(pattern, table)
-        entries = self._entries(firsts, lengths, steps)
-        columns = look_up(pattern.indices, entries, PADDING)
-        if self.index_bits == 16:
-            lines = columns.reshape(-1, self.line)
-            lines -= np.repeat(bases, steps)[:, None]
-            columns = columns.astype(np.uint16)
-            np.putmask(columns, entries < 0, SHORT_PADDING)
+    def _ordered(self, pattern: Pattern, rows: Vector) -> Vector:
+        if self.window == 1:
+            if len(rows) != pattern.rows:
+                raise Refusal(f"ell needs a window above 1 to hold {len(rows):,} of {pattern.rows:,} rows")
+            return rows
+        longest, keys = pattern.max_length, empty(rows, len(rows))
+        _list_shortfalls(len(rows), pattern.vectors.indptr, rows, longest, keys)
+        return sort_tiles(keys, longest + 1, rows, self.window).items
 
-        arrays = {"slices": np.stack([offsets(steps), np.pad(bases, (0, 1))], axis=1), "columns": columns}
-        if self.window > 1:
-            arrays["rows"] = table
-        rows_per_block = self.slots // self.lanes
-        lines_in_block = steps.reshape(-1, rows_per_block // self.height).sum(axis=1)
-        work = lines_in_block * self.line + ROW_COST * rows_per_block
-        return Part(arrays, entries, work, {"row_count": len(rows)})
-
-    def _row_table(self, pattern: Pattern, rows: Indices) -> Indices:
-        """The rows in their stored order, padded to whole blocks."""
-        if self.window > 1:
-            by_window = np.arange(len(rows)) // self.window << 32
-            rows = rows[np.argsort(by_window - pattern.lengths[rows], kind="stable")]
-        elif len(rows) != pattern.rows:
-            raise Refusal(f"ell needs a window above 1 to hold {len(rows):,} of {pattern.rows:,} rows")
-        return grouped(rows, self.slots // self.lanes).ravel()
-
-    def _steps(self, lengths: Indices) -> Indices:
-        """The lines of each slice."""
-        return -(-lengths.reshape(-1, self.height).max(axis=1) // (self.lanes * self.run))
-
-    def _bases(self, pattern: Pattern, table: Indices) -> Indices:
-        """The column from which each slice's stored columns count."""
-        if self.index_bits == 32:
-            return np.zeros(len(table) // self.height, np.int32)
-        low, high = group_bounds(pattern, table, self.height)
-        span = int((high - low).max(initial=0)) + 1
-        if span > SHORT_PADDING:
+    def _bases(self, pattern: Pattern, table: Vector) -> Vector:
+        bases, reach = empty(table, len(table) // self.height), zeros(table, 1)
+        _find_bases(len(bases), *column_bounds(pattern), table, self.height, bases, reach)
+        if pattern.cols > SHORT_PADDING and (span := int(np.asarray(reach)[0]) + 1) > SHORT_PADDING:
             raise Refusal(f"a slice spans {span:,} columns, and 16-bit offsets reach {SHORT_PADDING:,}")
-        return np.minimum(low, high)
+        return bases
 
-    def _entries(self, firsts: Indices, lengths: Indices, steps: Indices) -> Indices:
-        """The entry at each position, on the axes line, row, lane and run."""
-        per_step = self.lanes * self.run
-        # Adjacent lanes take adjacent entries, whose columns are likely to share a cache line of X.
-        in_step = np.arange(per_step, dtype=np.int32).reshape(self.run, self.lanes).T.ravel()
-        first_lines = (firsts[:, None] + in_step).reshape(-1, self.line)
-        entries = np.repeat(first_lines, steps, axis=0)
-        step = np.arange(len(entries), dtype=np.int32)
-        step -= np.repeat(offsets(steps)[:-1], steps)
-        step *= per_step
-        entries += step[:, None]
-        ends = np.repeat((firsts + lengths).reshape(-1, self.height), steps, axis=0)
-        np.putmask(entries, entries.reshape(-1, per_step) >= ends.reshape(-1, 1), PADDING)
-        return entries.ravel()
+    def _nbytes(self, counts: _Slices, itemsize: int) -> int:
+        tables = 8 * len(counts.table) // self.height + (counts.table.nbytes if self.window > 1 else 0)
+        return counts.lines * self.line * (self.index_bits // 8 + 4 + itemsize) + tables
+
+    def _fill(self, pattern: Pattern, counts: _Slices) -> Part:
+        (indptr, indices, _), (row_count, table, starts, lines, bases) = pattern.vectors, counts
+        count, positions = len(table) // self.height, lines * self.line
+        slices = empty(table, 2 * (count + 1)).reshape(count + 1, 2)
+        _list_slices(count + 1, starts, bases, count, slices)
+        columns = empty(table, positions, np.int32 if bases is None else np.uint16)
+        entries, shape = empty(table, positions), map(floor_log2, (self.height, self.lanes, self.run))
+        _fill_lines(
+            positions // self.run, indptr, indices, table, starts, bases, count, *shape, columns, entries
+        )
+
+        arrays = {"slices": slices, "columns": columns} | ({"rows": table} if self.window > 1 else {})
+        rows_per_block = self.slots // self.lanes
+
+        def work() -> NDArray[np.integer]:
+            lines_in_block = np.diff(starts[:: rows_per_block // self.height]).astype(np.int64)
+            return lines_in_block * self.line + ROW_COST * rows_per_block
+
+        blocks = len(table) // rows_per_block
+        return Part(arrays, entries, block_work(pattern, blocks, work), {"row_count": row_count})
+
+
+@kernel
+def _list_shortfalls(step: Step, indptr: Array, rows: Array, longest: Int, keys: Array) -> None:
+    keys[step.index] = longest - bounds_of(indptr, let("row", rows[step.index]))[1]
+
+
+@kernel
+def _count_lines(
+    step: Step,
+    indptr: Array,
+    rows: Array,
+    count: Int,
+    height: Int,
+    step_log2: Int,
+    table: Array,
+    lines: Array,
+) -> None:
+    longest = Variable("longest", 0)
+    for place in loop("place", step.index * height, (step.index + 1) * height):
+        table[place] = row = row_at(rows, count, place)
+        longest.value = tirx.max(longest.value, bounds_of(indptr, row)[1])
+    lines[step.index] = in_runs(longest.value, step_log2)
+
+
+@kernel
+def _find_bases(
+    step: Step, depths: Array, highest: Array, table: Array, height: Int, bases: Array, reach: Array
+) -> None:
+    low, high = Variable("low", MAX_INDEX), Variable("high", 0)
+    for place in loop("place", step.index * height, (step.index + 1) * height):
+        with when((row := let("row", table[place])) >= 0):
+            low.value = tirx.min(low.value, MAX_INDEX - depths[row])
+            high.value = tirx.max(high.value, highest[row])
+    bases[step.index] = tirx.min(low.value, high.value)
+    step.maximum(reach, 0, high.value - low.value)
+
+
+@kernel
+def _list_slices(step: Step, starts: Array, bases: Array | None, count: Int, slices: Array) -> None:
+    base = 0 if bases is None else tirx.if_then_else(step.index < count, bases[step.index], 0)
+    slices[2 * step.index], slices[2 * step.index + 1] = starts[step.index], base
+
+
+@kernel
+def _fill_lines(
+    step: Step,
+    indptr: Array,
+    indices: Array,
+    table: Array,
+    starts: Array,
+    bases: Array | None,
+    count: Int,
+    height_log2: Int,
+    lanes_log2: Int,
+    run_log2: Int,
+    columns: Array,
+    entries: Array,
+) -> None:
+    """A step takes a run. Adjacent lanes take adjacent entries, whose columns may share a cache line of X."""
+    line, lane = let("line", step.index >> (height_log2 + lanes_log2)), step.index & ((1 << lanes_log2) - 1)
+    which, member = step.owner(starts, count, line), (step.index >> lanes_log2) & ((1 << height_log2) - 1)
+    first, length = bounds_of(indptr, let("row", table[(which << height_log2) + member]))
+    earlier_turns = let("earlier_turns", (line - starts[which]) << run_log2)
+    for item in loop("item", 0, 1 << run_log2):
+        position = let("position", (step.index << run_log2) + item)
+        column, entry = entry_at(indices, first, length, ((earlier_turns + item) << lanes_log2) + lane)
+        if bases is not None:
+            column = tirx.Select(entry >= 0, column - bases[which], SHORT_PADDING).astype(columns.dtype)
+        columns[position], entries[position] = column, entry
 
 
 @walk_of.register

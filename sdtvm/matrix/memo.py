@@ -39,22 +39,23 @@ def per_pattern(
 
 
 def last_per_pattern(
-    analyse: Callable[Concatenate[Pattern, Arguments], Result],
+    analyse: Callable[Concatenate[Pattern, Arguments], Result], kept: int = 1
 ) -> Callable[Concatenate[Pattern, Arguments], Result]:
     """For a result as large as the matrix, which a plan needs once to be sized and again to be packed.
 
-    Only the last is kept, of all patterns: tuning goes back and forth between two orders of the rows.
+    Only the last are kept, of all patterns: tuning goes back and forth between two orders of the rows.
     """
     last: WeakKeyDictionary[Pattern, dict[Any, Result]] = WeakKeyDictionary()
     _large_results.append(last)
 
     @wraps(analyse)
     def remembering(pattern: Pattern, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
-        key = _key(arguments, named)
-        if (result := last.get(pattern, {}).get(key)) is None:
+        key, known = _key(arguments, named), last.get(pattern, {})
+        if (result := known.get(key)) is None:
+            known = dict(list(known.items())[max(len(known) + 1 - kept, 0) :])
             last.clear()
             result = analyse(pattern, *arguments, **named)
-            last[pattern] = {key: result}
+            last[pattern] = known | {key: result}
         return result
 
     return remembering

@@ -3,7 +3,7 @@
 from sdtvm.parallel.hash_table import insert, mix, scramble, slot_bits
 from sdtvm.parallel.kernel import Wide, kernel
 from sdtvm.parallel.scan import Offsets, across_lanes, scan
-from sdtvm.parallel.sort import group_by, sort_by
+from sdtvm.parallel.sort import group_by, sort_by, sort_tiles
 from sdtvm.parallel.step import Step
 from sdtvm.parallel.vectors import beside, concatenate, empty, full, gather, scatter, sequence, zeros
 from sdtvm.runtime.vector import Vector
@@ -29,5 +29,6 @@ __all__ = [
     "sequence",
     "slot_bits",
     "sort_by",
+    "sort_tiles",
     "zeros",
 ]

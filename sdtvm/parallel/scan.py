@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
@@ -27,7 +28,7 @@ _LEAST_TILE, _MOST_TILES, _MOST_CPU_TILES = 256, 2048, 64
 @dataclass(frozen=True, eq=False)
 class Offsets:
     starts: Any
-    """One more than the counts, in int32. They are of no use if the total passes 2**31."""
+    """One more than the counts. In int32 they are of no use if the total passes 2**31."""
     _total: Vector
 
     @cached_property
@@ -36,11 +37,11 @@ class Offsets:
         return int(np.asarray(self._total)[0])
 
 
-def scan(counts: Vector) -> Offsets:
+def scan(counts: Vector, dtype: DTypeLike = np.int32) -> Offsets:
     length, most = len(counts), _MOST_TILES if isinstance(counts, DeviceVector) else _MOST_CPU_TILES
     tile = max(-(-length // (most * WARP)) * WARP, _LEAST_TILE)
     tiles = max(-(-length // tile), 1)
-    starts, sums = empty(counts, length + 1), empty(counts, tiles, np.int64)
+    starts, sums = empty(counts, length + 1, dtype), empty(counts, tiles, np.int64)
     earlier, total = sums[:-1], sums[-1:]
     _sum_tiles(tiles - 1, counts, earlier, tile)
     _scan_tiles(tiles, counts, earlier, starts, total, tile, length)
@@ -77,7 +78,7 @@ def _scan_tiles(
         count = let("count", tirx.if_then_else(place < size, counts[first + place].astype("int64"), 0))
         before, own = across_lanes(step, count)
         with when(place < size):
-            starts[first + place] = (running.value + before).astype("int32")
+            starts[first + place] = (running.value + before).astype(starts.dtype)
         running.value += own
     with when(tirx.all(first + size == length, step.lane == 0)):
-        starts[length], total[0] = running.value.astype("int32"), running.value
+        starts[length], total[0] = running.value.astype(starts.dtype), running.value

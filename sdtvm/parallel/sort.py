@@ -13,7 +13,7 @@ from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.parallel.kernel import kernel
-from sdtvm.parallel.scan import scan
+from sdtvm.parallel.scan import across_lanes, scan
 from sdtvm.parallel.step import Step
 from sdtvm.parallel.vectors import empty
 from sdtvm.runtime.vector import DeviceVector, Vector
@@ -38,6 +38,17 @@ def sort_by(keys: Vector, bound: int, items: Vector | None = None) -> Sorted:
     width = -(-bits // -(-bits // _DIGIT_BITS))  # equal digits make the smallest tables
     for shift in range(0, bits, width):
         (keys, items), _ = _sort_by_digit(keys, items, shift, width)
+    return Sorted(keys, items)
+
+
+def sort_tiles(keys: Vector, bound: int, items: Vector, tile: int) -> Sorted:
+    """As `sort_by` within each `tile` adjacent keys. A warp takes a whole tile, in one launch a digit."""
+    length, bits = len(keys), max(int(bound) - 1, 1).bit_length()
+    width = -(-bits // -(-bits // _DIGIT_BITS))
+    for shift in range(0, bits, width):
+        result = Sorted(empty(keys, length, keys.dtype), empty(keys, length))
+        _sort_tile(-(-length // tile), keys, items, *result, tile, length, shift, width)
+        keys, items = result
     return Sorted(keys, items)
 
 
@@ -134,3 +145,32 @@ def _move_by_digit(
             key,
             tirx.if_then_else(tirx.NE(has_items, 0), items[index], index),
         )
+
+
+@kernel(in_warps=True)
+def _sort_tile(
+    step: Step,
+    keys: Array,
+    items: Array,
+    moved_keys: Array,
+    moved_items: Array,
+    tile: Int,
+    length: Int,
+    shift: Int,
+    bits: Int,
+) -> None:
+    counters, digits = (
+        step.scratch("counters", 1 << _DIGIT_BITS),
+        let("digits", tirx.max(1 << bits, step.lanes)),
+    )
+    for digit in loop("digit", step.lane, digits, step.lanes):
+        counters[digit] = 0
+    for _ in _places(step, keys, counters, tile, length, shift, bits):
+        pass
+    start = Variable("start", step.index * tile)
+    for digit in loop("digit", step.lane, digits, step.lanes):
+        before, total = across_lanes(step, let("count", counters[digit]))
+        counters[digit] = start.value + before
+        start.value += total
+    for index, key, place in _places(step, keys, counters, tile, length, shift, bits):
+        moved_keys[place], moved_items[place] = key, items[index]

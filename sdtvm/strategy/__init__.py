@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sdtvm import ir
+from sdtvm import ir, parallel
+from sdtvm.analysis.lengths import row_lengths
 from sdtvm.codegen import spgemm as accumulators
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
@@ -25,6 +26,7 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
+from sdtvm.formats.rows import by_length
 from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
@@ -111,6 +113,7 @@ __all__ = [
     "adaptive",
     "adopt",
     "blocks",
+    "by_length",
     "diagonals",
     "emit",
     "group_guess",
@@ -124,9 +127,11 @@ __all__ = [
     "map_share",
     "map_to_cores",
     "map_to_grid",
+    "parallel",
     "passes",
     "refinement_of",
     "reuse",
+    "row_lengths",
     "row_skew",
     "shallow_choices",
     "spgemm_plans",

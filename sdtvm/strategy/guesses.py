@@ -38,6 +38,10 @@ class Guess:
         # A fifth more for each lane costs less than twice the lanes.
         return min(power_of_two_above(length / self.entries_per_lane / 1.2), self.tiling.slots)
 
+    def varied(self, task: Task, **options: Any) -> Guess:
+        """With these options in place of the chosen ones."""
+        return (_gpu_guess if task.target.is_gpu else _cpu_guess)(task, {**self.chosen, **options})
+
 
 def guesses(task: Task, **own: Penalties) -> Iterator[Guess]:
     """Guesses in order of penalty. Each of the strategy's `own` choices is new, or replaces a common one."""

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from sdtvm import formats
 from sdtvm.errors import Refusal
 from sdtvm.formats import Format
+from sdtvm.formats.rows import all_rows
 from sdtvm.machine.target import Target
-from sdtvm.matrix import Indices, Pattern
+from sdtvm.matrix import Pattern
+from sdtvm.matrix.memo import last_per_pattern
 from sdtvm.plan import LOAD_BYTES, WARP, Plan, Tiling
 from sdtvm.programs.packing import Packing
 from sdtvm.runtime.device import STATIC_SHARED_BYTES
 from sdtvm.strategy.base import BaseStrategy, require_launchable
+from sdtvm.strategy.loader import is_built_in, strategies
 from sdtvm.task import SddmmTask, Task
 
 if TYPE_CHECKING:
@@ -43,13 +44,13 @@ class Strategy(BaseStrategy[Task]):
     def formats(self, plan: Plan) -> Sequence[Format]:
         """The format of each part, in the order of their blocks. It depends on the plan alone."""
 
-    def divide(self, pattern: Pattern, plan: Plan) -> Sequence[Indices]:
+    def divide(self, pattern: Pattern, plan: Plan) -> Sequence[Any]:
         """The rows of each part. By default the one part takes them all."""
-        return [np.arange(pattern.rows, dtype=np.int32)]
+        return [all_rows(pattern)]
 
     def nbytes(self, task: Task, plan: Plan) -> int:
         """The device memory that the packed matrix would take. Raises Refusal if it does not fit a format."""
-        parts = zip(self.formats(plan), self.divide(task.pattern, plan), strict=True)
+        parts = zip(self.formats(plan), _division(task.pattern, self, plan), strict=True)
         return sum(layout.nbytes(task.pattern, rows, task.dtype.itemsize) for layout, rows in parts)
 
     def max_growth(self, task: Task, plan: Plan) -> float:
@@ -85,13 +86,20 @@ class Strategy(BaseStrategy[Task]):
             )
 
     def pack(self, pattern: Pattern, plan: Plan) -> Packing:
-        return formats.pack(pattern, self.formats(plan), self.divide(pattern, plan))
+        is_trusted = self in strategies() and is_built_in(self.name)
+        return formats.pack(pattern, self.formats(plan), _division(pattern, self, plan), is_trusted)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         """Turn the operator `main`, over CSR, into one scheduled function over the plan's parts."""
         from sdtvm.strategy.parts import join_parts, lower_parts
 
         return join_parts(lower_parts(mod, self.formats(plan), plan, target, width), target)
+
+
+@last_per_pattern
+def _division(pattern: Pattern, strategy: Strategy, plan: Plan) -> Sequence[Any]:
+    """The same lists for sizing and for packing, so that the formats count them once."""
+    return list(strategy.divide(pattern, plan))
 
 
 def partials_bytes(task: Task, tiling: Tiling) -> int:
