@@ -184,7 +184,7 @@ def test_builds_of_different_matrices(backend, tmp_path):
             f = sdtvm.load(tmp_path / "kernel.sdtvm")
         assert_same(f(X), reference(A, X))
 
-    assert_no_growth(backend, build, effort(20, 1000), effort(10, SETTLED), bytes=100_000, objects=500)
+    assert_no_growth(backend, build, effort(20, 1000), effort(40, SETTLED), bytes=100_000, objects=500)
 
 
 @pytest.mark.usefixtures("no_keys")
@@ -195,7 +195,9 @@ def test_builds_by_the_models():
         A = with_lengths([number % 4 * 7 + 1] * 300, 300, seed=number)
         assert sdtvm.build("spmv", A, target="llvm")(operand(A, None)).shape == (300,)
 
-    assert_no_growth(BACKENDS["cpu"], build, effort(16, 1000), effort(8, SETTLED), bytes=100_000, objects=500)
+    assert_no_growth(
+        BACKENDS["cpu"], build, effort(16, 1000), effort(16, SETTLED), bytes=100_000, objects=500
+    )
 
 
 @pytest.mark.slow
