@@ -14,7 +14,7 @@ from sdtvm.imports.optional_torch import WithoutTorch
 
 if TYPE_CHECKING:
     from sdtvm import strategy
-    from sdtvm.api import build, features, plans, tune
+    from sdtvm.api import build, features, matmul, plans, tune
     from sdtvm.cost_model.ranking import CostModel
     from sdtvm.io.read import read_matrix
     from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
@@ -62,6 +62,7 @@ __all__ = [
     "build",
     "features",
     "load",
+    "matmul",
     "plans",
     "read_matrix",
     "strategy",
@@ -91,6 +92,7 @@ _MODULES = {
     "build": "api",
     "features": "api",
     "load": "kernel.loading",
+    "matmul": "api",
     "plans": "api",
     "read_matrix": "io.read",
     "tune": "api",
@@ -103,7 +105,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f"sdtvm.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sdtvm' has no attribute {name!r}")
-    return getattr(import_module(f"sdtvm.{_MODULES[name]}"), name)
+    # Kept, since finding it again would be a tenth of a small `matmul`.
+    return globals().setdefault(name, getattr(import_module(f"sdtvm.{_MODULES[name]}"), name))
 
 
 def __dir__() -> list[str]:

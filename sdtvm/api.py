@@ -1,11 +1,14 @@
-"""build, plans, features and tune."""
+"""build, matmul, plans, features and tune."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from sdtvm.eager.dense import dense_product
+from sdtvm.eager.in_place import product_in_place
 from sdtvm.errors.shortage import on_host
 from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
+from sdtvm.kernel.new_values import is_sparse
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.ops import Operator
 from sdtvm.plan import Plan
@@ -56,6 +59,17 @@ def build(
     with on_host("building the kernel"):
         task, values = make_task(op, A, **options)
         return kernel_for(task, values, choose(task, plan, work_dir))
+
+
+def matmul(A: Any, X: Any) -> Any:
+    """One product `A @ X`, now, on X's device and stream. The result is of X's kind.
+
+    A CSR matrix is read in place, and any other is converted first. Its indices are checked on every call,
+    which waits for that check, and so cannot be captured in a CUDA graph. For many products, call `build`.
+    """
+    if (Y := product_in_place(A, X)) is not None:
+        return Y
+    return build("spgemm", A, B=X)() if is_sparse(X) else dense_product(A, X)
 
 
 def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:

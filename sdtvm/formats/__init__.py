@@ -1,6 +1,7 @@
 """Storage formats: where a matrix's entries lie. Each has its packer and its walk."""
 
 from sdtvm.formats.adaptive import AdaptiveBlocks
+from sdtvm.formats.balanced_csr import BalancedCsr
 from sdtvm.formats.binned import Binned
 from sdtvm.formats.blocked import Blocked
 from sdtvm.formats.csr import Csr
@@ -22,6 +23,7 @@ watch(walk_of, walk_of.registry, may_add=lambda layout: not layout.__module__.st
 __all__ = [
     "PADDING",
     "AdaptiveBlocks",
+    "BalancedCsr",
     "Binned",
     "Blocked",
     "Csr",

@@ -80,15 +80,19 @@ class Kernel:
         self, device: Device, most: int, kinds: list[Any], constants: dict[str, Hashable]
     ) -> BoundLaunch:
         """A launch for up to so many steps."""
-        code = Specialised(self._body, self._in_warps, dict(zip(self._names, kinds, strict=True)), constants)
-        target = as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm")
-        if (key := repr((target, kinds, constants))) not in self._binaries:
-            self._binaries[key] = _binary(code, target)
+        binary = self.binary(
+            as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm"), kinds, constants
+        )
         blocks = min(-(-most * (WARP if self._in_warps else 1) // THREADS), _MOST_BLOCKS)
         traffic = most * (_WARP_TRAFFIC if self._in_warps else ELEMENT_TRAFFIC)
-        return device.bind(
-            self._binaries[key], {"block_count": blocks}, (blocks, 1), device.setup_stream, 0, traffic
-        )
+        return device.bind(binary, {"block_count": blocks}, (blocks, 1), device.setup_stream, 0, traffic)
+
+    def binary(self, target: Target, kinds: list[Any], constants: dict[str, Hashable]) -> Binary:
+        """For arguments of these kinds, as `Specialised` describes them."""
+        if (key := repr((target, kinds, constants))) not in self._binaries:
+            named = dict(zip(self._names, kinds, strict=True))
+            self._binaries[key] = _binary(Specialised(self._body, self._in_warps, named, constants), target)
+        return self._binaries[key]
 
 
 def kernel(

@@ -18,6 +18,7 @@ from sdtvm.passes.jam_columns import jam_columns
 from sdtvm.passes.mark_streams import mark_streams
 from sdtvm.passes.reduce_lanes import reduce_lanes
 from sdtvm.passes.restore_rows import restore_rows
+from sdtvm.passes.skip_if_refused import skip_if_refused
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.passes.spread_slots import spread_slots
 from sdtvm.passes.vectorize_dots import vectorize_dots
@@ -42,6 +43,7 @@ __all__ = [
     "mark_streams",
     "reduce_lanes",
     "restore_rows",
+    "skip_if_refused",
     "spread_loop",
     "spread_slots",
     "vectorize_dots",

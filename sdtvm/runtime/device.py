@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,22 @@ class Device(ABC):
 
         `traffic` is roughly the bytes that it moves, by which a CPU decides how many threads share it.
         """
+
+    def launcher(self, binary: Binary) -> Callable[..., None]:
+        """For calls that share nothing: it takes the grid, the stream, the traffic and every argument."""
+
+        @lru_cache(maxsize=64)
+        def bound(grid: tuple[int, int], stream: int, traffic_bits: int) -> BoundLaunch:
+            return self.bind(binary, {}, grid, stream, binary.shared_bytes, 1 << traffic_bits >> 1)
+
+        def launch(grid: tuple[int, int], stream: int, traffic: int, *arguments: float) -> None:
+            bound(grid if self.is_gpu else (1, 1), stream, traffic.bit_length())(*arguments)
+
+        return launch
+
+    def marker(self) -> tuple[Callable[[int], None], Callable[[], None]]:
+        """The first function marks a stream's place, and the second waits for the work up to that."""
+        return lambda _: None, self.synchronize
 
     @abstractmethod
     def queue(self, stream: int, needs_key: bool = True) -> AbstractContextManager[Hashable]:

@@ -7,7 +7,7 @@ import math
 import os
 import struct
 import threading
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property, partial
 from typing import Any
@@ -94,6 +94,10 @@ class _LaunchConfig(ctypes.Structure):
         ("attributes", ctypes.c_void_p),
         ("attribute_count", ctypes.c_uint),
     )
+
+
+_CONFIG = "7I4xQ16x"
+"""The same for `struct`, without attributes."""
 
 
 class Gpu(Device):
@@ -283,15 +287,11 @@ class Gpu(Device):
         own, current, find_current = self._context, ctypes.c_void_p(), self.library.cuCtxGetCurrent
         where = ctypes.byref(current)
 
-        def launch_in_context() -> tuple[Any]:
-            with self.current():
-                return (self.driver.CUresult(launch_kernel(*call)),)
-
         def launch(*leading: float) -> None:
             with lock:
                 pack(cells, 0, *leading)
                 if find_current(where) or current.value != own or launch_kernel(*call):
-                    self._memory.with_room("a launch needs more", launch_in_context)
+                    self._launch_in_context(call)
 
         direct = DirectLaunch(ctypes.addressof(cells), len(codes), open_codes.encode(), context=own)
         direct.job, direct.function = ctypes.addressof(config), call[1]
@@ -299,6 +299,39 @@ class Gpu(Device):
         direct.find_capture = address_of(self.library.cuStreamIsCapturing)
         vars(launch).update(direct=direct)
         return launch
+
+    def launcher(self, binary: Binary) -> Callable[..., None]:
+        """One `pack_into` fills in both the CUlaunchConfig and the parameters' cells behind it."""
+        cells = _layout([code for _, code in binary.parameters])
+        layout, first = struct.Struct(_CONFIG + cells.format), ctypes.sizeof(_LaunchConfig)
+        held = (ctypes.c_uint64 * (layout.size // 8))()
+        places = range(ctypes.addressof(held) + first, ctypes.addressof(held) + layout.size, 8)
+        call = held, self._function(binary), (ctypes.c_void_p * len(places))(*places), None
+        pack, block, lock = (
+            layout.pack_into,
+            (*binary.block, 1, binary.shared_bytes),
+            fork_safe(threading.Lock()),
+        )
+        own, current, find_current = self._context, ctypes.c_void_p(), self.library.cuCtxGetCurrent
+        where, launch_kernel = ctypes.byref(current), self.library.cuLaunchKernelEx
+
+        def launch(grid: tuple[int, int], stream: int, _traffic: int, *arguments: float) -> None:
+            with lock:
+                pack(held, 0, *grid_extents(*grid), *block, stream, *arguments)
+                if find_current(where) or current.value != own or launch_kernel(*call):
+                    self._launch_in_context(call)
+
+        return launch
+
+    def marker(self) -> tuple[Callable[[int], None], Callable[[], None]]:
+        return self._streams.marker()
+
+    def _launch_in_context(self, call: tuple[Any, ...]) -> None:
+        def launch() -> tuple[Any]:
+            with self.current():
+                return (self.driver.CUresult(self.library.cuLaunchKernelEx(*call)),)
+
+        self._memory.with_room("a launch needs more", launch)
 
     def _function(self, binary: Binary) -> ctypes.c_void_p:
         """Modules stay loaded: kernels share them, and there are only as many as distinct binaries."""

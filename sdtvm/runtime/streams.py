@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from ctypes import byref, c_int, c_uint64, c_void_p
 from dataclasses import dataclass
+from functools import partial
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -134,6 +135,13 @@ class Streams:
                 self._borrowed = SimpleQueue()
                 threading.Thread(target=self._give_back, args=[self._borrowed], daemon=True).start()
         self._borrowed.put((event, borrowed))
+
+    def marker(self) -> tuple[Callable[[int], None], Callable[[], None]]:
+        """As `Device.marker`. Its event is never destroyed."""
+        call, event = self._context.call, self._event()
+        return lambda stream: call("cuEventRecord", event, c_void_p(stream)), partial(
+            call, "cuEventSynchronize", event
+        )
 
     def _give_back(self, borrowed: SimpleQueue[tuple[c_void_p, object]]) -> None:
         while True:

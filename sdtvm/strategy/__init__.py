@@ -10,6 +10,7 @@ from sdtvm.errors import Refusal
 from sdtvm.formats import (
     PADDING,
     AdaptiveBlocks,
+    BalancedCsr,
     Binned,
     Blocked,
     Csr,
@@ -46,6 +47,7 @@ from sdtvm.strategy.choices import (
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.loader import adopt, load, strategies, unload
+from sdtvm.strategy.quick import quick_plan
 from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.strategy.spgemm import SpgemmStrategy
@@ -70,6 +72,7 @@ __all__ = [
     "VERSION",
     "WARP",
     "AdaptiveBlocks",
+    "BalancedCsr",
     "Binned",
     "Blocked",
     "BlockedStrategy",
@@ -129,6 +132,7 @@ __all__ = [
     "map_to_grid",
     "parallel",
     "passes",
+    "quick_plan",
     "refinement_of",
     "reuse",
     "row_lengths",

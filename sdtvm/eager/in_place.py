@@ -1,0 +1,67 @@
+"""The short way to `A @ X`, for a CSR matrix and an X of one library that need no copy."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from sdtvm.eager.product import INT32, INT64, Csr, device_at, multiply
+from sdtvm.matrix.dtypes import FULL, HALF, dtype_name, numpy_dtype
+from sdtvm.runtime.libraries import CuPy, Library, NumPy, Torch
+from sdtvm.runtime.signature import MAX_SIZE
+
+_INDICES = {"int32": INT32, "int64": INT64}
+_scipys_arrays = attrgetter("indptr", "indices", "data")
+
+
+def product_in_place(A: Any, X: Any) -> Any:
+    """None if the operands are any others, or have a fault."""
+    if (source := _source(type(A), type(X))) is None or (arrays := source[0](A)) is None:
+        return None
+    (indptr, indices, values), shape, given = arrays, A.shape, X.shape
+    if not type(indptr) is type(indices) is type(values) is type(X):
+        return None
+    route = _route(source[1], source[2](X), X.dtype, indptr.dtype, indices.dtype)
+    if route is None or len(shape) != 2 or len(given) not in (1, 2) or len(entries := indices.shape) != 1:
+        return None
+    (rows, cols), (device, library, pointers, columns, dtypes) = shape, route
+    if given[0] != cols or indptr.shape != (rows + 1,) or values.shape != entries:
+        return None
+    addresses = pointers.address(indptr), columns.address(indices), library.address(values)
+    if None in addresses or (x := library.address(X)) is None or max(rows, *entries, *given) > MAX_SIZE:
+        return None
+    return multiply(device, library, Csr(rows, cols, *entries, *addresses, dtypes), X, x)
+
+
+@cache
+def _source(
+    matrix: type, dense: type
+) -> tuple[Callable[[Any], Any], type[Library], Callable[[Any], int | None]] | None:
+    """For these types: what gives A's arrays if it is CSR, their library, and what gives X's GPU."""
+    if matrix is dense is getattr(sys.modules.get("torch"), "Tensor", None):
+        return _torchs_arrays, Torch, lambda X: X.get_device() if X.is_cuda else None
+    for sparse, arrays, library, gpu_of in (
+        ("scipy.sparse", "numpy", NumPy, lambda _: None),
+        ("cupyx.scipy.sparse", "cupy", CuPy, attrgetter("data.device_id")),
+    ):
+        kinds = (getattr(sys.modules.get(sparse), name, None) for name in ("csr_array", "csr_matrix"))
+        if matrix in kinds and dense is getattr(sys.modules.get(arrays), "ndarray", None):
+            return _scipys_arrays, library, gpu_of
+    return None
+
+
+def _torchs_arrays(A: Any) -> tuple[Any, Any, Any] | None:
+    is_csr = A.layout is sys.modules["torch"].sparse_csr
+    return (A.crow_indices(), A.col_indices(), A.values()) if is_csr else None
+
+
+@cache
+def _route(library: type[Library], gpu: int | None, dtype: Any, *index_dtypes: Any) -> tuple[Any, ...] | None:
+    """The device, the library as it sees values, pointers and indices, and the dtypes of the latter two."""
+    name, dtypes = dtype_name(dtype), tuple(_INDICES.get(dtype_name(own)) for own in index_dtypes)
+    if name not in FULL + HALF or any(own is None for own in dtypes):
+        return None
+    return device_at(gpu), *(library(own, gpu) for own in (numpy_dtype(name), *dtypes)), dtypes  # type: ignore[arg-type]

@@ -1,0 +1,29 @@
+"""Where the check of a matrix tells the product behind it, and the host, that it has found a fault."""
+
+from __future__ import annotations
+
+import ctypes
+
+from sdtvm.matrix import MAX_INDEX
+from sdtvm.runtime.device import Device
+
+
+class Verdict:
+    """It serves one call at a time. Each has a new ticket, so nothing is cleared between calls."""
+
+    def __init__(self, device: Device) -> None:
+        self._memory = device.allocate(4), device.allocate_for_host(4)
+        self.on_device, self.on_host = (memory.address for memory in self._memory)
+        self._word, self.ticket = ctypes.c_int32.from_address(self.on_host), 0
+        self._word.value = 0
+        device.fill(self._memory[0], 0)
+        self.mark, self._wait = device.marker()
+
+    def next_ticket(self) -> int:
+        self.ticket = self.ticket % MAX_INDEX + 1
+        return self.ticket
+
+    def is_refusal(self) -> bool:
+        """It waits for the work before the last `mark`."""
+        self._wait()
+        return self._word.value == self.ticket
