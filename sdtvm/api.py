@@ -36,6 +36,8 @@ def build(
     `op` is "spmv", "spmm", "spgemm", "sddmm" or an Operator. `A` is any SciPy, torch or CuPy sparse matrix,
     or a SparseMatrix; it is copied. The options are the same for `plans` and `tune`:
 
+    calls: how many calls to expect. The plan then has the least set-up plus run time, and not the least run
+        time. `tune` stops once further trials could not be repaid.
     target: "cuda -arch=sm_90", "cuda", "llvm", a dict or a TVM Target. By default the GPU, else the CPU.
     k: the dense width to tune for; other widths work too. By default 32 for "spmm" and "sddmm", else 1.
     B: for "spgemm", the right operand. By default A.
@@ -105,4 +107,4 @@ def tune(op: Operator | str, A: Any, **options: Any) -> Session:
     require_known(options, *own)
     settings = {name: options.pop(name) for name in own if name in options}
     with on_host("tuning"):
-        return tune_all([Workload(op, A, **options)], **settings)[0]
+        return tune_all([Workload._alone(op, A, **options)], **settings)[0]

@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -46,7 +47,10 @@ class Session(History):
         """With `llm=`: the model's `rounds`, its `usage`, and the file of its `winner`."""
 
     def build(self) -> Any:
-        """The kernel of the best plan, with the values that the matrices had when they were tuned."""
+        """The kernel of the best plan, with the values that the matrices had when they were tuned.
+
+        With `calls`, it is the quick plan's if they would not repay packing for the best.
+        """
         return kernel_for(self.task, self._values, best_of(self))
 
     def report(
@@ -80,6 +84,14 @@ class Workload:
             raise InputError(f"calls must be a number above 0, got {calls!r}")
         self._task, self._values = make_task(op, A, **options)
         self._calls, self._target = float(calls), options.get("target")
+
+    @classmethod
+    def _alone(cls, op: Operator | str, A: Any, *, calls: Any = None, **options: Any) -> Workload:
+        """For `tune`, whose `calls` are all that there will be, and not a weight beside other workloads."""
+        count = None if calls is None else as_count("calls", calls, least=1)
+        workload = cls(op, A, **options)
+        workload._task = replace(workload._task, calls=count)
+        return workload
 
     def _session(self, runner: Runner) -> Session:
         return Session(runner.locate(self._task, self._target), self._values, calls=self._calls)

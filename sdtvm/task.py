@@ -78,6 +78,8 @@ class Task:
     epilogue: Epilogue | None = None
     reorder: bool | None = None
     """Whether the listed plans reorder the rows. None lists both kinds."""
+    calls: int | None = None
+    """How many the caller expects. None stands for so many that set-up does not count."""
     remote: Limits | None = None
     """The device that it is planned for, if that is another machine's."""
     leeway: float = 1
@@ -173,6 +175,7 @@ def make_task(
     memory_limit: int | None = None,
     strategy: str | Sequence[str] | None = None,
     reorder: bool | None = None,
+    calls: int | None = None,
     **unknown: object,
 ) -> tuple[Task, Any]:
     """The task, and A's values in the caller's order. For SpGEMM, A's and B's, which are None without a B."""
@@ -191,6 +194,8 @@ def make_task(
         raise InputError(f'mode must be "whole" or "values", got {mode!r}')
     if memory_limit is not None:
         memory_limit = as_count("memory_limit", memory_limit, least=0)
+    if calls is not None:
+        calls = as_count("calls", calls, least=1)
     ordinal = as_ordinal(device)
     machine = as_target("cuda" if target is None and device is not None else target, ordinal)
     if device is not None and not machine.is_gpu:
@@ -213,6 +218,7 @@ def make_task(
         "strategies": _strategy_names(strategy),
         "epilogue": Epilogue.of(epilogue, working_dtype(matrix.values.dtype)),
         "reorder": None if reorder is None else as_flag("reorder", reorder),
+        "calls": calls,
         "may_round": may_round,
         "origins": _origins(A, matrix, B, other),
     }

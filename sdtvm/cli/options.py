@@ -34,6 +34,9 @@ class TaskOptions:
     k: Annotated[int | None, typer.Option("-k", min=1, help="The dense width. By default 32.")] = None
     dtype: DtypeOption = None
     target: TargetOption = None
+    calls: Annotated[int | None, typer.Option(min=1, help="How many to expect, so that set-up counts.")] = (
+        None
+    )
     columns: ColumnsOption = None
     variable: Annotated[str | None, typer.Option(help="Which matrix, in a file that holds several.")] = None
 

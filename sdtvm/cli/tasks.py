@@ -30,6 +30,7 @@ def read_arguments(given: TaskOptions) -> dict[str, Any]:
     if dtype is None and A.dtype.kind not in "biu":  # a dtype would permit `build` to round integers
         dtype = "float32"
     arguments = {"op": op, "A": A, "k": given.k, "dtype": dtype, "target": given.target}
+    arguments |= {} if given.calls is None else {"calls": given.calls}
     return arguments | ({"B": A.T} if op == "spgemm" and A.shape[0] != A.shape[1] else {})
 
 

@@ -7,7 +7,7 @@ from sdtvm.codegen.cuda import compile_cuda
 from sdtvm.codegen.halves import lower_halves
 from sdtvm.codegen.llvm import compile_llvm
 from sdtvm.machine.target import Target
-from sdtvm.passes import spread_loop
+from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.runtime.binary import Binary
 
 __all__ = ["compile_elementwise", "compile_function", "compile_module"]

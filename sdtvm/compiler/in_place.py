@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from sdtvm import ir
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.formats.balanced_csr import find_share
 from sdtvm.imports.lazy_tvm import tirx
@@ -87,7 +88,7 @@ def _check(
         places = [first + tirx.min(turn + later * step.lanes, count - 1) for later in range(1, at_once)]
         places = [let("place", place) for place in (first + turn, *places)]
         for place, index in zip(places, [let("index", indices[place]) for place in places], strict=True):
-            is_amiss.value |= (index.astype(unsigned) >= cols.astype(unsigned)).astype("int32")
+            is_amiss.value |= (index.astype(unsigned) >= ir.as_expr(cols).astype(unsigned)).astype("int32")
             if indices.dtype != columns.dtype:
                 columns[place] = index.astype("int32")
 

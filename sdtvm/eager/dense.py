@@ -88,7 +88,7 @@ def _csr_vectors(A: Any, device: Device, dtype: np.dtype) -> Sequence[Vector] | 
         owner, own = library_class(array), numpy_dtype(dtype_name(array.dtype))
         if owner is None or (library := owner(own, None)).gpu_of(array) is not None:
             return None
-        vectors.append(np.require(library.on_host(array), own, "CA"))
+        vectors.append(np.require(library.on_host(array), own, ["C", "A"]))
     return vectors
 
 
@@ -97,7 +97,7 @@ def _on_vectors(
 ) -> Any:
     """It waits for the product, since the vectors and a borrowed X are not freed in its stream's order."""
     (rows, cols), (indptr, indices, _) = map(int, shape), vectors
-    A = Csr(rows, cols, len(indices), *map(address_of, vectors), (indptr.dtype, indices.dtype), is_checked)
+    A = Csr(rows, cols, len(indices), [*map(address_of, vectors)], (indptr.dtype, indices.dtype), is_checked)
     device.wait(device.setup_stream)
     try:
         return multiply(device, library, A, X, library.layout(X)[0])

@@ -19,7 +19,8 @@ _scipys_arrays = attrgetter("indptr", "indices", "data")
 
 def product_in_place(A: Any, X: Any) -> Any:
     """None if the operands are any others, or have a fault."""
-    if (source := _source(type(A), type(X))) is None or (arrays := source[0](A)) is None:
+    kinds: tuple[Any, Any] = type(A), type(X)
+    if (source := _source(*kinds)) is None or (arrays := source[0](A)) is None:
         return None
     (indptr, indices, values), shape, given = arrays, A.shape, X.shape
     if not type(indptr) is type(indices) is type(values) is type(X):
@@ -33,7 +34,7 @@ def product_in_place(A: Any, X: Any) -> Any:
     addresses = pointers.address(indptr), columns.address(indices), library.address(values)
     if None in addresses or (x := library.address(X)) is None or max(rows, *entries, *given) > MAX_SIZE:
         return None
-    return multiply(device, library, Csr(rows, cols, *entries, *addresses, dtypes), X, x)
+    return multiply(device, library, Csr(rows, cols, entries[0], addresses, dtypes), X, x)
 
 
 @cache

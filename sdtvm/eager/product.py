@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -38,14 +38,11 @@ _idle_verdicts: dict[Device, list[Verdict]] = defaultdict(list)
 
 
 class Csr(NamedTuple):
-    """Addresses on the product's device."""
-
     rows: int
     cols: int
     nnz: int
-    indptr: int
-    indices: int
-    values: int
+    addresses: Sequence[Any]
+    """Of `indptr`, `indices` and the values, on the product's device."""
     dtypes: tuple[np.dtype, np.dtype] = INT32, INT32
     """Of `indptr` and `indices`."""
     is_checked: bool = False
@@ -72,7 +69,7 @@ class Product:
 
         It waits for the check of a matrix that needs one, but not for the product.
         """
-        rows, cols, nnz, indptr, indices, values, dtypes, is_checked = A
+        rows, cols, nnz, (indptr, indices, values), dtypes, is_checked = A
         device, layout, counters = self._device, self._layout, self._counters
         if rows + nnz > _SURELY_ADDRESSABLE:
             layout.require_sizes(rows, nnz)
@@ -91,15 +88,15 @@ class Product:
 
         verdict = _take_verdict(self._verdicts, device)
         try:
-            ticket = verdict.next_ticket()
+            ticket, check_blocks = verdict.next_ticket(), -(-steps * WARP // THREADS)
             check(
-                (grid := -(-steps * WARP // THREADS), 1),
+                (check_blocks, 1),
                 stream,
                 (rows + nnz) * _CHECK_TRAFFIC,
                 *(indptr, indices, starts, columns, shares, shares + arrivals),
                 *(verdict.on_device, verdict.on_host, ticket, rows, cols, nnz),
                 0 if is_checked else -(-nnz // steps),
-                *(per_lane, layout.slots, counters, steps, grid),
+                *(per_lane, layout.slots, counters, steps, check_blocks),
             )
             if not is_checked:
                 verdict.mark(stream)

@@ -9,6 +9,7 @@ from typing import Any
 
 from sdtvm.errors import CompileError, InputError, Refusal
 from sdtvm.plan import Plan
+from sdtvm.planning.few_calls import Trade, plan_for_few_calls
 from sdtvm.planning.fit import require_fit
 from sdtvm.planning.history import History
 from sdtvm.planning.records import Record, Records
@@ -42,8 +43,8 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
         return Choice.given(task, plan)
     for record in _in_cache(task) if work_dir is None else _in_folder(work_dir, task):
         if _still_holds(task, record):
-            return Choice.tuned(record)
-    return Choice(*untuned_pick(task))
+            return _for_few_calls(task, record) or Choice.tuned(record)
+    return _for_few_calls(task) or Choice(*untuned_pick(task))
 
 
 def best_of(history: History) -> Choice:
@@ -51,7 +52,14 @@ def best_of(history: History) -> Choice:
     record = Record.of(history)
     if record.best.proposal and not _still_holds(history.task, record):
         record = Record.of(history.of_library())
-    return Choice.tuned(record)
+    return _for_few_calls(history.task, record) or Choice.tuned(record)
+
+
+def _for_few_calls(task: Task, record: Record | None = None) -> Choice | None:
+    """The quick plan, if the task's calls would not repay the record's, or else the models' pick."""
+    if (plan := plan_for_few_calls(task)) is None or (trade := Trade.of(task, record)).is_repaid:
+        return None
+    return Choice(plan, f"picked for calls={task.calls:,}: the {'tuned' if record else 'usual'} plan {trade}")
 
 
 def _still_holds(task: Task, record: Record) -> bool:

@@ -30,9 +30,14 @@ class Record:
         return Record(history.best_trial, len(history.trials), spent, untuned)
 
     @property
+    def saved_seconds(self) -> float:
+        """In a call, against the untuned plan."""
+        return max((self.untuned_seconds or 0) - (self.best.seconds or 0), 0)
+
+    @property
     def repaying_calls(self) -> int | None:
         """The calls after which the time saved exceeds the time spent tuning. None if none is saved."""
-        return calls_to_repay(self.tuning_seconds, (self.untuned_seconds or 0) - (self.best.seconds or 0))
+        return calls_to_repay(self.tuning_seconds, self.saved_seconds)
 
 
 def calls_to_repay(spent_seconds: float, saved_seconds: float) -> int | None:

@@ -18,6 +18,7 @@ from sdtvm.errors import TuningError
 from sdtvm.measure.measuring import measure
 from sdtvm.measure.parts import Builder, Job, Proposer, Runner
 from sdtvm.plan import Plan
+from sdtvm.planning.few_calls import can_repay_a_trial
 from sdtvm.planning.history import History
 from sdtvm.planning.planner import Planner
 from sdtvm.planning.space import TaskSpace
@@ -131,7 +132,8 @@ class Tuner:
         ]
 
         def is_over(history: History) -> bool:
-            return history.is_stopped or bool(history.trials and time.monotonic() > budget.deadline)
+            is_late = bool(history.trials) and time.monotonic() > budget.deadline
+            return history.is_stopped or is_late or not can_repay_a_trial(history)
 
         while (left := budget.trials - sum(len(history.trials) for history in histories)) > 0:
             live = [search for search in searches if not (search.is_exhausted or is_over(search.history))]
@@ -141,6 +143,8 @@ class Tuner:
             # Every task must get its first trial, and after the deadline that alone.
             untried = sum(not other.history.trials for other in live)
             most = 1 if time.monotonic() > budget.deadline else max(left // max(untried, 1), 1)
+            if search.history.task.calls and not search.history.trials:  # whose time may end the search
+                most = 1
             size = min(round_size(len(search.history.trials), self.runner.width), most)
             if search.is_free_turn:
                 trials = search.free_round(budget.deadline)

@@ -14,7 +14,7 @@ from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.operands import DTYPES, exactly_as
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
 
-_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder")
+_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder", "calls")
 
 
 def spmm(

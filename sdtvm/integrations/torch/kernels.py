@@ -53,6 +53,7 @@ class Settings:
     assume_finite: bool = False
     memory_limit: int | None = None
     reorder: bool | None = None
+    calls: int | None = None
 
     def options(self, role: Role, width: int) -> dict[str, Any]:
         """For `build`."""
@@ -61,6 +62,7 @@ class Settings:
             "dtype": role.dtype,
             "memory_limit": self.memory_limit,
             "reorder": self.reorder,
+            "calls": self.calls,
         }
         if role.kind == "sum" and width > 1:
             options["assume_finite"] = self.assume_finite

@@ -46,6 +46,7 @@ class SparseMM(nn.Module):
     trainable: whether the values are the parameter `values`. If not, `values` is None, and only
         `update_values` and `load_state_dict` change them.
     dtype, precision, assume_finite, memory_limit, reorder: as for `build`.
+    calls: how many calls each kernel is to expect, as for `build`.
     """
 
     values: nn.Parameter | None
@@ -67,11 +68,12 @@ class SparseMM(nn.Module):
         assume_finite: bool = False,
         memory_limit: int | None = None,
         reorder: bool | None = None,
+        calls: int | None = None,
     ) -> None:
         super().__init__()
         self.reduce = _checked_reduce(reduce)
         settings = Settings(
-            _widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit, reorder
+            _widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit, reorder, calls
         )
         settings.require_valid()
         if getattr(A, "requires_grad", False) and not trainable:

@@ -1,0 +1,95 @@
+"""Whether the expected calls repay the set-up of a faster plan than the quick one. Only sizes decide."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from statistics import median
+
+from sdtvm.errors import Refusal
+from sdtvm.errors.text import duration
+from sdtvm.plan import Plan
+from sdtvm.planning.fit import require_fit
+from sdtvm.planning.history import History
+from sdtvm.planning.records import Record, calls_to_repay
+from sdtvm.strategy.quick import quick_plan
+from sdtvm.task import SpgemmTask, Task
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """In seconds. A row counts as an entry."""
+
+    fixed: float
+    per_entry: float
+
+    def of(self, entries: float) -> float:
+        return self.fixed + self.per_entry * entries
+
+
+@dataclass(frozen=True)
+class _Machine:
+    """What a chosen plan costs and saves, against the quick one."""
+
+    planning: _Cost
+    packing: _Cost
+    saving: _Cost
+    """In a call, for each `_ENTRY_BYTES` of an entry and of its row of X."""
+
+
+_GPU = _Machine(planning=_Cost(2e-3, 0.05e-9), packing=_Cost(1e-3, 0.25e-9), saving=_Cost(1e-6, 0.5e-12))
+_CPU = _Machine(planning=_Cost(5e-3, 20e-9), packing=_Cost(1e-3, 5e-9), saving=_Cost(1e-6, 0.03e-9))
+_REORDERING = _Cost(0, 130e-9)
+_ENTRY_BYTES = 16
+_MOST_GAIN = 0.5  # of an untuned call's time; tuning has not been seen to save more
+
+
+@dataclass(frozen=True)
+class Trade:
+    """The seconds that a plan takes longer to set up than the quick one, and that it saves in a call."""
+
+    calls: int
+    setup: float
+    saving: float
+
+    @staticmethod
+    def of(task: Task, record: Record | None = None) -> Trade:
+        """Of the record's plan, which needs no planning, or else of an untuned build's."""
+        machine, entries = _GPU if task.target.is_gpu else _CPU, task.pattern.nnz + task.pattern.rows
+        setup = machine.packing.of(entries)
+        saving = machine.saving.of(entries * (1 + task.k * task.dtype.itemsize / _ENTRY_BYTES))
+        if record is None:
+            setup += machine.planning.of(entries)
+        else:
+            setup += _REORDERING.of(entries) * record.best.plan.reorder
+            saving += record.saved_seconds
+        return Trade(task.calls or 0, setup, saving)
+
+    @property
+    def is_repaid(self) -> bool:
+        return self.calls * self.saving > self.setup
+
+    def __str__(self) -> str:
+        return (
+            f"would take about {duration(self.setup)} longer to set up and save {duration(self.saving)} "
+            f"a call, which takes {calls_to_repay(self.setup, self.saving):,} calls to repay"
+        )
+
+
+def can_repay_a_trial(history: History) -> bool:
+    """Whether tuning, with one more trial, would still take less than it could save the task's calls."""
+    first = next((trial.seconds for trial in history.trials if trial.can_win), None)
+    if history.task.calls is None or first is None:
+        return True
+    spent = [trial.spent for trial in history.trials]
+    return sum(spent) + median(spent) <= history.task.calls * first * _MOST_GAIN
+
+
+def plan_for_few_calls(task: Task) -> Plan | None:
+    """The quick plan, if the task names its calls and its options allow that plan."""
+    if task.calls is None or isinstance(task, SpgemmTask):
+        return None
+    try:
+        require_fit(task, plan := quick_plan(task.k, task.dtype, task.target))
+    except Refusal:
+        return None
+    return plan
