@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -19,6 +20,7 @@ from benchmarks.costs import Figure
 from benchmarks.harness import GpuLock, Harness, Lost, run_in_workers
 from benchmarks.headline import read_headline
 from benchmarks.left_out import left_out_weights, shipped_measurements
+from benchmarks.matmul import matmul_rows, matmul_summary
 from benchmarks.packing import packing
 from benchmarks.product_report import product_report, product_rows
 from benchmarks.products import SpgemmComparison
@@ -323,6 +325,22 @@ def costs(
 def scaling(out: OutOption = Path("results")) -> None:
     """Measure how reading, features, export and each strategy's packing grow from 3M to 30M entries."""
     _print_figures(chain(growth(), packing()), "scaling", machine_setting(as_target("llvm")), out)
+
+
+@app.command()
+def matmul(
+    folder: FolderArgument,
+    only: OnlyOption = None,
+    k: Annotated[int, typer.Option("-k", min=1, help="The dense width.")] = 32,
+    target: TargetOption = None,
+    out: OutOption = Path("results"),
+) -> None:
+    """Time sdtvm.matmul, with its checks, beside torch's A @ X on the GPU or SciPy's on the CPU."""
+    machine, loaders = as_target(target), _loaders(folder, None, only)
+    rows = [row for name, load in loaders.items() for row in matmul_rows(name, load(), k, machine.is_gpu)]
+    baseline, name = ("torch", "matmul") if machine.is_gpu else ("scipy", "matmul_cpu")
+    setting = machine_setting(machine) | {"k": k, baseline: version(baseline)}
+    print(write(out, name, setting, rows, f"{row_table(rows)}\n\n{matmul_summary(rows, baseline)}", rows))
 
 
 @app.command()
