@@ -7,7 +7,7 @@ Each layer uses those below it:
     module          SparseMM, with `operands` for the checks and `batches` for leading dimensions
     operators       the products and their derivatives, each a `primitive` that torch can trace
     handles         the tensor that stands for a matrix in a graph
-    kernels         a matrix's kernels, built when first needed
+    kernels         a matrix's kernels, built when first needed; `eager` stands in for them with no build
 """
 
 from sdtvm.errors import Error

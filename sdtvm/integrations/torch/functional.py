@@ -28,7 +28,8 @@ def spmm(
     """`A @ X`, with gradients for X and for the values. X is (..., cols, k), or a vector.
 
     `values` (..., nnz) replace A's for this call. `reduce` is by default a module's own, else "sum".
-    For a sparse tensor the options are SparseMM's, but for `trainable` and `dtype`.
+    A sparse tensor is multiplied as by `sdtvm.matmul`. With any of SparseMM's options, such as `k` or `calls`
+    but not `trainable` or `dtype`, kernels are built for its pattern instead.
     """
     module, values = _resolve(A, values, X, options)
     return module(X, values, reduce=reduce)

@@ -77,7 +77,8 @@ class Settings:
     def require_valid(self) -> None:
         """So that the first call is not the one to refuse them."""
         role = Role("sum", False, torch.float32, torch.device("cpu"))
-        make_task("spmm", scipy.sparse.csr_array((1, 1)), **self.options(role, 2))
+        if self != Settings():
+            make_task("spmm", scipy.sparse.csr_array((1, 1)), **self.options(role, 2))
 
 
 class Role(NamedTuple):

@@ -11,15 +11,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from sdtvm.errors import InputError, InputTypeError
+from sdtvm.integrations.torch.eager import EagerKernels
 from sdtvm.integrations.torch.kernels import coordinates
 from sdtvm.integrations.torch.module import SparseMM
+from sdtvm.integrations.torch.vectors import as_tensor
 
-_KEPT = 8  # patterns; more would save builds, and hold more of the device's memory
+_KEPT = 8  # patterns; more would save analyses and builds, and hold more of the device's memory
 
 
 @dataclass(eq=False)
@@ -32,8 +33,8 @@ class _Known:
 
     @cached_property
     def has_repeats(self) -> bool:
-        row, col = np.asarray(coordinates(self.module._kernels.matrix.pattern))
-        places = np.sort(row.astype(np.int64) * self.module.shape[1] + col)
+        row, col = as_tensor(coordinates(self.module._kernels.matrix.pattern))
+        places = (row.long() * self.module.shape[1] + col).sort().values
         return bool((places[1:] == places[:-1]).any())
 
 
@@ -43,7 +44,7 @@ _lock = threading.Lock()
 
 
 def clear_cache() -> None:
-    """Free the kernels that were built for torch sparse tensors."""
+    """Free the patterns and kernels that are kept for torch sparse tensors."""
     with _lock:
         _recent.clear()
 
@@ -88,11 +89,18 @@ def _find(A: Tensor, options: dict[str, Any]) -> _Known:
                 break
         else:
             with torch.inference_mode(False):
-                # Its own values are never used, so they may be rounded.
-                module = SparseMM(A, dtype=None if A.is_floating_point() else torch.float32, **options)
-                known = _Known(key, [array.clone() for array in indices], module)
+                known = _Known(key, [array.clone() for array in indices], _module_for(A, options))
         _recent[:] = known, *_recent[: _KEPT - 1]
     return known
+
+
+def _module_for(A: Tensor, options: dict[str, Any]) -> SparseMM:
+    """Only options ask for kernels. Building one for a pattern that returns would change its rounding."""
+    # Its own values are never used, so they may be rounded.
+    module = SparseMM(A, dtype=None if A.is_floating_point() else torch.float32, **options)
+    if not options:
+        module._adopt(EagerKernels(module._kernels.matrix, module._kernels.settings))
+    return module
 
 
 class _Values(torch.autograd.Function):

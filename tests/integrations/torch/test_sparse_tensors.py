@@ -5,8 +5,10 @@ import torch
 
 import sdtvm
 from sdtvm.integrations.torch import sparse_tensors
-from sdtvm.torch import SparseMM, clear_cache, sddmm, spgemm, spmm
+from sdtvm.integrations.torch.vectors import gpu_of
+from sdtvm.torch import SparseMM, clear_cache, sddmm, softmax, spgemm, spmm
 from tests.integrations.torch.graphs import COLS, GRAPH, ROWS, K, assert_agree, entries, integers, reals
+from tests.support.setup import Place
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* (is in beta|implicitly disabled)")
 
@@ -144,3 +146,38 @@ def test_spgemm_refuses_to_drop_a_gradient(dense):
 def test_integer_entries_take_the_operands_dtype(dense):
     X = reals(dense.device, COLS, K)
     assert_agree(spmm(dense.long().to_sparse(), X), dense.double() @ X, [X])
+
+
+def test_a_new_pattern_builds_nothing_and_stays_on_its_device(device, dense, monkeypatch):
+    clear_cache()
+    monkeypatch.setattr("sdtvm.integrations.torch.kernels.kernel_for", None)
+    A, X = dense.to_sparse_csr().requires_grad_(), integers(device, COLS, K)
+    with Place(gpu_of(device), "").downloads() as sizes:
+        spmm(A, X).sum().backward()
+    assert sum(sizes) <= 64
+    assert torch.equal(X.grad, dense.sum(0)[:, None].expand(COLS, K))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("reduce", ["sum", "mean", "max", "min"])
+def test_a_tensor_gives_what_its_module_does(device, dtype, reduce):
+    row, col, values = entries(GRAPH, device)
+    A = torch.sparse_coo_tensor(torch.stack([row, col]), values.detach().to(dtype), (ROWS, COLS))
+    X, values = (own.detach().to(dtype).requires_grad_() for own in (integers(device, 2, COLS, K), values))
+    results = [spmm(own, X, values, reduce=reduce) for own in (A, SparseMM(A))]
+    gradients = [torch.autograd.grad(own.sum(), [X, values]) for own in results]
+    torch.testing.assert_close((results[0], gradients[0]), (results[1], gradients[1]))
+    torch.testing.assert_close(softmax(A, values), SparseMM(A).softmax(values))
+
+
+def test_a_pattern_keeps_its_rounding_and_only_options_build_a_kernel(device, dense):
+    clear_cache()
+    A, X = dense.to_sparse_csr(), reals(device, COLS, K).detach().float()
+    first = sdtvm.matmul(A, X)
+    assert all(torch.equal(spmm(A, X), first) for _ in range(20))
+    assert not modules()[0]._kernels.built
+    for calls, is_quick in ((5, True), (10**8, False)):
+        torch.testing.assert_close(spmm(A, X, calls=calls), first)
+        (built,) = modules()[0]._kernels.built.values()
+        assert (built[K].plan.strategy == "balanced_csr") == is_quick

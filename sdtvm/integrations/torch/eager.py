@@ -1,0 +1,79 @@
+"""Kernels that are never built: each call makes the launches of `matmul`, on the checked pattern."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sdtvm.eager.product import Csr, device_at, product_for
+from sdtvm.integrations.torch.kernels import SAMPLE, Kernels, Role, Settings, target_options
+from sdtvm.integrations.torch.vectors import as_tensor
+from sdtvm.matrix import Matrix, Pattern
+from sdtvm.matrix.dtypes import dtype_name, numpy_dtype
+from sdtvm.ops import SDDMM, SPMM, Operator, reducing
+from sdtvm.ops.reductions import REDUCTIONS
+from sdtvm.plan import LOAD_BYTES
+from sdtvm.runtime.libraries import Torch
+
+_OPERATORS = {SAMPLE: SDDMM} | {name: reducing(SPMM, name) for name in ("sum", *REDUCTIONS)}
+
+
+class EagerKernels(Kernels):
+    """Every call brings its values."""
+
+    def __init__(self, matrix: Matrix, settings: Settings) -> None:
+        super().__init__(matrix, settings)
+        self._sides: dict[bool, _Side] = {}
+
+    def _assign(self, role: Role, width: int) -> Any:
+        if role.transposed not in self._sides:
+            self._sides[role.transposed] = _Side(self._pattern(role.transposed), role.device)
+        side = self._sides[role.transposed]
+        return side.sample if role.kind == SAMPLE else partial(side.product, _OPERATORS[role.kind])
+
+
+class _Side:
+    """A pattern, or its transpose, as tensors."""
+
+    def __init__(self, pattern: Pattern, device: torch.device) -> None:
+        self._sizes, self._gpu = (*pattern.shape, pattern.nnz), target_options(device).get("device")
+        with torch.inference_mode(False):
+            self._indptr, self._indices = (as_tensor(own).to(device) for own in pattern.vectors[:2])
+            self._order = None if pattern.is_in_order else as_tensor(pattern.vectors.order).to(device)
+
+    def product(self, operator: Operator, X: Tensor, values: Tensor) -> Tensor:
+        values = values if self._order is None else values.index_select(0, self._order)
+        lengths = self._indptr.diff() if operator.reduction else None
+        Y = X.new_empty(self._sizes[0], X.shape[1])
+        self._run(operator, values, {"X": X, "Y": Y}, row_lengths=_address(lengths))
+        return Y
+
+    def sample(self, U: Tensor, V: Tensor) -> Tensor:
+        dots, mapped = U.new_empty(self._sizes[2]), int(self._order is not None)
+        if len(dots):
+            dense = {"U": U, "V": V, "E": dots}
+            self._run(
+                SDDMM, torch.ones_like(dots), dense, mapped=mapped, balanced_places=_address(self._order)
+            )
+        return dots
+
+    def _run(self, operator: Operator, values: Tensor, dense: dict[str, Tensor], **others: int) -> None:
+        values, dense = values.resolve_neg(), {name: own.resolve_neg() for name, own in dense.items()}
+        first, addresses = next(iter(dense.values())), {name: own.data_ptr() for name, own in dense.items()}
+        library = _library(first.dtype, self._gpu)
+        is_aligned = not any(address % LOAD_BYTES for address in addresses.values())
+        product = product_for(device_at(self._gpu), operator, library.dtype, first.shape[1], is_aligned)
+        A = Csr(*self._sizes, [*map(_address, (self._indptr, self._indices, values))], is_checked=True)
+        product.run(library, first, library.stream(), A, **addresses, **others)
+
+
+@cache
+def _library(dtype: torch.dtype, gpu: int | None) -> Torch:
+    return Torch(numpy_dtype(dtype_name(dtype)), gpu)
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
