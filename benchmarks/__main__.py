@@ -255,6 +255,28 @@ def headline(
     print(found.tables)
 
 
+@app.command("set-up")
+def set_up(
+    folder: FolderArgument = None,
+    only: OnlyOption = None,
+    k: Annotated[int, typer.Option("-k")] = 32,
+    out: OutOption = Path("results"),
+) -> None:
+    """Time and plot the whole job from a matrix on the GPU: the folder's, or else a Reddit-shaped graph."""
+    setting, jobs, name = comparison_setting(_gpu()) | {"k": k}, [], "set_up" if folder else "set_up_large"
+    from benchmarks.set_up import measure, plot_total_time, set_up_report, set_up_rows
+
+    for matrix, load in (
+        _loaders(folder, None, only) if folder else {"reddit_like": community_graph}
+    ).items():
+        jobs.append(measure(matrix, load(), k))
+        text = write(out, name, setting, list(map(asdict, jobs)), set_up_report(jobs), set_up_rows(jobs))
+    plot_total_time(
+        jobs, f"cuSPARSE {setting['cusparse']}, its best on CSR for that many calls", out / f"{name}.svg"
+    )
+    print(text)
+
+
 @app.command()
 def gcn(
     folder: FolderArgument = None,

@@ -30,16 +30,20 @@ from sdtvm.torch import SparseMM
 Aggregate = Callable[[Tensor], Tensor]
 
 
-def by_sdtvm(A: csr_array, device: str, hidden: int, trials: int) -> Aggregate:
+def by_sdtvm(A: csr_array | Tensor, device: str, hidden: int, trials: int) -> Aggregate:
     return SparseMM(A, k=hidden, trials=trials).to(device)
 
 
 def by_torch_sparse(A: csr_array, device: str) -> Aggregate:
-    """In CSR with 32-bit indices, the fastest and smallest of torch's layouts."""
+    matrix = as_torch_csr(A, device)
+    return lambda X: torch.sparse.mm(matrix, X)
+
+
+def as_torch_csr(A: csr_array, device: str) -> Tensor:
+    """With 32-bit indices, the fastest and smallest of torch's layouts."""
     csr = DeviceMatrix(A, device).csr
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the layout is in beta
-        matrix = torch.sparse_csr_tensor(csr.offsets, csr.columns, csr.values, A.shape)
-    return lambda X: torch.sparse.mm(matrix, X)
+        return torch.sparse_csr_tensor(csr.offsets, csr.columns, csr.values, A.shape)
 
 
 def by_pyg_messages(A: csr_array, device: str) -> Aggregate:

@@ -26,7 +26,7 @@ from sdtvm.baselines.baseline import Failure
 FEATURES, CLASSES = 602, 41
 """Reddit's."""
 
-BASELINE, BEST = "torch.sparse", "cuSPARSE"
+BASELINE, BEST, UNTUNED = "torch.sparse", "cuSPARSE", "sdtvm, untuned"
 
 _EPOCHS, _WARM_UP = 20, 3
 _LOSS_AGREEMENT = 1e-3  # Adam magnifies rounding, though not nearly as much as it would a wrong gradient
@@ -43,6 +43,8 @@ class Training:
     epoch_ms: float = 0
     set_up_seconds: float = 0
     """From the matrix on the host to the end of the first epoch, with an empty cache."""
+    warm_set_up_seconds: float | None = None
+    """For untuned sdtvm: the same from the matrix on the GPU, with binaries cached."""
     peak_bytes: int = 0
     """On the GPU, with the features: torch's peak, and all that is held past torch's allocator."""
     losses: list[float] = field(default_factory=list)
@@ -99,6 +101,8 @@ def train_all(
             try:
                 with empty_cache():
                     _train(result, set_up, *data)
+                    if name == UNTUNED:
+                        result.warm_set_up_seconds = _warm_set_up(A, hidden, *data)
             except torch.OutOfMemoryError as error:
                 result.failure = Failure.of(name, error).reason.partition(".")[0]
             else:
@@ -120,7 +124,7 @@ def _implementations(
     if find_spec("torch_geometric"):
         implementations["PyG, messages"] = lambda _: aggregators.by_pyg_messages(A, device)
         implementations["PyG, EdgeIndex"] = lambda _: aggregators.by_pyg_edge_index(A, device)
-    implementations["sdtvm, untuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, 0)
+    implementations[UNTUNED] = lambda _: aggregators.by_sdtvm(A, device, hidden, 0)
     if trials:
         implementations["sdtvm, tuned"] = lambda _: aggregators.by_sdtvm(A, device, hidden, trials)
     return implementations
@@ -158,6 +162,13 @@ def _train(result: Training, set_up: Callable[[ExitStack], Aggregate], X: Tensor
     result.set_up_seconds, result.epoch_ms = seconds[0], statistics.median(seconds[_WARM_UP:]) * 1e3
 
 
+def _warm_set_up(A: csr_array, hidden: int, X: Tensor, labels: Tensor) -> float:
+    device, again = X.device.type, Training("", hidden, UNTUNED)
+    placed = aggregators.as_torch_csr(A, device)
+    _train(again, lambda _: aggregators.by_sdtvm(placed, device, hidden, 0), X, labels)
+    return again.set_up_seconds
+
+
 def _restart_peak(X: Tensor) -> int:
     """Returns the bytes that are held past torch's allocator."""
     if not X.is_cuda:
@@ -191,6 +202,7 @@ def gcn_rows(results: Sequence[Training]) -> list[Row]:
             "peak_gb": f"{own.peak_bytes / 1e9:.3f}",
             "peak_over_torch_sparse": ratio(over([own.peak_bytes], plain.peak_bytes if plain else None)),
             "set_up_s": f"{own.set_up_seconds:.1f}",
+            "warm_set_up_s": f"{own.warm_set_up_seconds:.2f}" if own.warm_set_up_seconds else "",
             "loss": f"{own.losses[0]:.4f} to {own.losses[-1]:.4f}",
             "loss_off_by": f"{own.loss_deviation:.0e}",
         }
