@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import compileall
 import gc
 import json
 import os
@@ -157,6 +158,7 @@ def build_time(target: Target) -> Iterator[Figure]:
 def warm_build(target: Target) -> Iterator[Figure]:
     """Medians for a small matrix whose plan and binary are cached: in this process, and in a new one."""
     A = scattered(_SMALL_SHAPE, mean_length=9)
+    compileall.compile_dir(Path(sdtvm.__file__).parent, quiet=1)  # as pip does, which a checkout may lack
     with empty_cache() as folder:
         build = partial(sdtvm.build, "spmm", A, target=target, k=32)
         seconds = np.median([_seconds(build) for _ in range(22)][1:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -51,6 +51,12 @@ class Settings(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def keys(self) -> KeysView[str]:
+        return self._values.keys()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._values.items()
 
     def __hash__(self) -> int:
         return hash(frozenset(self._values.items()))
@@ -114,6 +120,15 @@ class Hardware:
             require_count("shared_bytes", self.shared_bytes, most=1 << 28)
 
 
+_PLAN_FIELDS = {
+    "strategy": str,
+    "representation": Settings,
+    "schedule": Tiling,
+    "hardware": Hardware,
+    "reorder": bool,
+}
+
+
 @dataclass(frozen=True)
 class Plan:
     """A strategy's name with its representation, schedule and hardware settings."""
@@ -126,14 +141,7 @@ class Plan:
     """Whether similar rows are brought together before the strategy sees them. The store undoes it."""
 
     def __post_init__(self) -> None:
-        kinds = {
-            "strategy": str,
-            "representation": Settings,
-            "schedule": Tiling,
-            "hardware": Hardware,
-            "reorder": bool,
-        }
-        for name, kind in kinds.items():
+        for name, kind in _PLAN_FIELDS.items():
             if not isinstance(value := getattr(self, name), kind):
                 raise InputTypeError(f"a plan's {name} must be a {kind.__name__}, not {type(value).__name__}")
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -22,17 +24,24 @@ def settings_of(plan: Plan) -> dict[str, Any]:
 
 
 def describe_plans(space: Space, plans: Sequence[Plan]) -> list[Row]:
-    contexts = {branch: _context(space, branch) for branch in set(map(Branch.of, plans))}
-    return [_of_plan(space, plan, contexts[Branch.of(plan)]) for plan in plans]
+    branches = list(map(Branch.of, plans))
+    shared = {branch: (_context(space, branch), space.first_offered(branch)) for branch in set(branches)}
+    guessed = {
+        branch: _numbers(settings_of(next(iter(first)))) for branch, (_, first) in shared.items() if first
+    }
+    return [
+        _of_plan(plan, shared[branch][0], _place(space, plan, shared[branch][1]), guessed.get(branch))
+        for plan, branch in zip(plans, branches, strict=True)
+    ]
 
 
 def as_table(rows: Sequence[Row], columns: Sequence[str]) -> NDArray[np.float32]:
     """A plan has 0 for a setting that its strategy lacks."""
-    numbers = {name: number for number, name in enumerate(columns)}
-    table = np.zeros((len(rows), len(columns) + 1), np.float32)
-    for line, row in zip(table, rows, strict=True):
-        line[[numbers.get(name, -1) for name in row]] = list(row.values())
-    return table[:, :-1]
+    return np.array([_line(row, columns) for row in rows], np.float32).reshape(len(rows), len(columns))
+
+
+def _line(row: Row, columns: Sequence[str]) -> array[float]:
+    return array("f", map(row.get, columns, repeat(0.0)))
 
 
 def _context(space: Space, branch: Branch) -> Row:
@@ -54,11 +63,17 @@ def _context(space: Space, branch: Branch) -> Row:
     }
 
 
-def _of_plan(space: Space, plan: Plan, context: Row) -> Row:
-    offered, tiling = space.first_offered(branch := Branch.of(plan)), plan.schedule
-    offered = offered if plan in offered else space.offered(branch)
-    settings = _numbers(settings_of(plan))
-    guessed = _numbers(settings_of(next(iter(offered), plan)))
+def _place(space: Space, plan: Plan, first_offered: Mapping[Plan, int]) -> float:
+    if (place := first_offered.get(plan)) is not None:
+        return place
+    offered = space.offered(Branch.of(plan))
+    return offered.get(plan, len(offered) / 2)
+
+
+def _of_plan(plan: Plan, context: Row, place: float, guessed: Row | None) -> Row:
+    """`guessed` has the settings of its strategy's first plan."""
+    settings, tiling = _numbers(settings_of(plan)), plan.schedule
+    guessed = guessed or settings
     changes = {
         f"{name} change": math.log2((settings.get(name, 0) + 0.5) / (guessed.get(name, 0) + 0.5))
         for name in settings.keys() | guessed.keys()
@@ -69,7 +84,7 @@ def _of_plan(space: Space, plan: Plan, context: Row) -> Row:
         **settings,
         **changes,
         "changes": sum(map(bool, changes.values())),
-        "place": offered.get(plan, len(offered) / 2),
+        "place": place,
         "threads": tiling.threads,
         "tiles": tiles,
         "values in flight": plan.hardware.batch * tiling.vector * tiling.repeats,
@@ -80,5 +95,8 @@ def _of_plan(space: Space, plan: Plan, context: Row) -> Row:
 def _numbers(settings: Mapping[str, Any]) -> Row:
     numbers: Row = {}
     for name, value in settings.items():
-        numbers |= {f"{name}={value}": 1} if isinstance(value, str) else {name: abs(value or 0)}
+        if isinstance(value, str):
+            numbers[f"{name}={value}"] = 1
+        else:
+            numbers[name] = abs(value or 0)
     return numbers

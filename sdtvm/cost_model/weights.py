@@ -22,6 +22,7 @@ from sdtvm.storage.cache import Folder, cache_dir, write_atomically
 
 FORMAT = 1
 SHIPPED = Path(__file__).with_name("shipped")
+_HOPPER, _CPU = SHIPPED / "hopper.npz", SHIPPED / "cpu.npz"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Weights:
 
 def own_weights_path(limits: Limits) -> Path:
     """Where weights that the user trained for this architecture lie."""
-    return cache_dir() / Folder.WEIGHTS / f"{limits.arch}.npz"
+    return cache_dir() / f"{Folder.WEIGHTS}/{limits.arch}.npz"
 
 
 def own_weights_digest(limits: Limits) -> str:
@@ -82,7 +83,7 @@ def weights_for(limits: Limits) -> Weights:
         pass
     except InputError as error:
         warnings.warn(f"{error}; using the shipped ones", stacklevel=2)
-    return _loaded(SHIPPED / ("hopper.npz" if limits.is_gpu else "cpu.npz"))
+    return _loaded(_HOPPER if limits.is_gpu else _CPU)
 
 
 @lru_cache(maxsize=4)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -33,18 +34,47 @@ Stamp = tuple[int, int, int]
 _loaded_from: dict[str, Stamp | tuple[()]] = {}
 """The stamp of each module's file when it was imported. Empty if that does not stand for the module."""
 _snapshots: dict[object, _Snapshot] = {}
+_last_check: list[_Check] = []
 
 
 def fingerprint() -> str | None:
     """Of the compiler's sources and of TVM's build. None unless they are what this process runs."""
+    if _last_check and _last_check[0].holds():
+        return _last_check[0].digest
     try:
         digest, stamps = _sources()
     except OSError:
         return None
+    check = _Check(digest)  # first, so that what changes from here on is seen next time
     # A module that another hook has loaded has no stamp at all.
     imported = {name for name in stamps if name in sys.modules}.union(_loaded_from)
     is_same_text = all(_loaded_from.get(name, ()) == stamps.get(name) for name in imported)
-    return digest if is_same_text and all(map(_Snapshot.holds, list(_snapshots.values()))) else None
+    if not (is_same_text and all(map(_Snapshot.holds, list(_snapshots.values())))):
+        return None
+    _last_check[:] = [check]
+    return digest
+
+
+class _Check:
+    """All that a fingerprint depends on. Every build asks, and this is compared with no loop in Python."""
+
+    def __init__(self, digest: str) -> None:
+        self.digest, self._views = digest, [own.namespace.values() for own in list(_snapshots.values())]
+        self._then = self._now()
+
+    def holds(self) -> bool:
+        try:
+            return self._now() == self._then
+        except Exception:  # a new value's == may raise anything
+            return False
+
+    def _now(self) -> tuple[object, ...]:
+        return (
+            len(sys.modules),
+            *_loaded_from.values(),
+            *_snapshots.values(),
+            *chain.from_iterable(self._views),
+        )
 
 
 def watch(owner: object, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
@@ -67,26 +97,16 @@ def watch_module(module: ModuleType, code: CodeType) -> None:
 
 class _Snapshot:
     def __init__(self, namespace: Mapping[Any, object], may_add: Callable[[Any], bool]) -> None:
-        self._namespace, self._may_add = namespace, may_add
+        self.namespace, self._may_add = namespace, may_add
         now = dict(namespace)  # at once, since another thread may be importing a submodule
         self._then = {name: value for name, value in now.items() if name not in _PYTHONS_OWN}
-        self._checked = tuple(now.values())
 
     def holds(self) -> bool:
-        values = tuple(self._namespace.values())
-        try:
-            if values == self._checked:  # every build asks, and comparing tuples is quick
-                return True
-        except Exception:  # a new value's == may raise anything
-            return False
-        added = set(self._namespace).difference(self._then, _PYTHONS_OWN)
-        if self.replaced() or not all(map(self._may_add, added)):
-            return False
-        self._checked = values
-        return True
+        added = set(self.namespace).difference(self._then, _PYTHONS_OWN)
+        return not self.replaced() and all(map(self._may_add, added))
 
     def replaced(self) -> list[Any]:
-        return [name for name, value in self._then.items() if self._namespace.get(name) is not value]
+        return [name for name, value in self._then.items() if self.namespace.get(name) is not value]
 
 
 class Watching:

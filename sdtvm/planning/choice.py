@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from sdtvm.errors import CompileError, InputError, Refusal
@@ -14,7 +16,7 @@ from sdtvm.planning.fit import require_fit
 from sdtvm.planning.history import History
 from sdtvm.planning.records import Record, Records
 from sdtvm.planning.untuned import untuned_pick
-from sdtvm.storage.cache import work_folder_conflict
+from sdtvm.storage.cache import cache_dir, work_folder_conflict
 from sdtvm.task import Task
 
 
@@ -37,7 +39,7 @@ class Choice:
 
 
 def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice:
-    if conflict := work_folder_conflict():
+    if conflict := _conflict_in(cache_dir()):
         warnings.warn(conflict, stacklevel=3)
     if plan is not None:
         return Choice.given(task, plan)
@@ -45,6 +47,12 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
         if _still_holds(task, record):
             return _for_few_calls(task, record) or Choice.tuned(record)
     return _for_few_calls(task) or Choice(*untuned_pick(task))
+
+
+@lru_cache(maxsize=4)
+def _conflict_in(_cache: Path) -> str | None:
+    """Only for a warning. The cache looks again whenever it reads code."""
+    return work_folder_conflict()
 
 
 def best_of(history: History) -> Choice:

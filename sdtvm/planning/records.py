@@ -63,7 +63,7 @@ class Records:
     def may_exist(task: Task) -> bool:
         """Without the key, for which a pattern must come to the host. Format 1's names tell no size."""
         try:
-            names, ending = os.listdir(cache_dir() / Folder.RECORDS), _ending(task)
+            names, ending = os.listdir(f"{cache_dir()}/{Folder.RECORDS}"), _ending(task)
         except OSError as error:
             return not isinstance(error, FileNotFoundError)  # so that reading them names any other cause
         return any(name.endswith(ending) or name[32:] == ".jsonl" for name in names)

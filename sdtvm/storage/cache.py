@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import StrEnum
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from sdtvm.errors import MALFORMED, InputError
@@ -45,8 +45,11 @@ _OF_CODE = (Folder.BINARIES, Folder.OPERATORS, Folder.KEYED, Folder.PLANS, Folde
 
 def cache_dir() -> Path:
     if chosen := os.environ.get("SDTVM_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sdtvm"
+        return _as_path(chosen)
+    return _as_path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "sdtvm")
+
+
+_as_path = lru_cache(maxsize=4)(Path)  # every build asks several times, and a new Path is slow to use
 
 
 def code_folder(kind: Folder) -> Path | None:

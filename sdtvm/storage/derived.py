@@ -10,10 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from sdtvm.imports.fingerprint import fingerprint
-from sdtvm.storage.cache import ENTRY_MAGIC, Folder, entry_path, read_entry, write_entry
+from sdtvm.storage.cache import ENTRY_MAGIC, Folder, cache_dir, entry_path, read_entry, write_entry
 
 MOST_ENTRIES = {Folder.KEYED: 4096, Folder.OPERATORS: 1024, Folder.PLANS: 1024}
 """A fuller folder loses its older half. Each release adds entries, and each new pattern adds a plan."""
+
+_MOST_RECENT = 256
+_recent: dict[tuple[object, ...], bytes] = {}
+"""Finding a file, and checking it and its folder, would be a fifth of a build."""
 
 _has_departed = threading.Event()
 """Whether this process has ever run patched code. What it remembers from then may outlast the patch."""
@@ -22,14 +26,21 @@ _has_departed = threading.Event()
 def derived(inputs: Sequence[str | None], make: Callable[[], bytes], folder: Folder) -> bytes:
     """The cached result, or else `make()`. An input that nothing can stand for is None: no cache then."""
     known, code = [part for part in inputs if part is not None], _fingerprint()
-    path = entry_path([code, *known], folder) if code and len(known) == len(inputs) else None
-    if path is None:
+    if not code or len(known) < len(inputs):
+        return make()
+    if content := _recent.get(key := (cache_dir(), folder, code, *known)):
+        return content
+    if (path := entry_path([code, *known], folder)) is None:
         return make()
     if (content := read_entry(path)) is None:
         content = make()
-        if unbroken_fingerprint():  # `make` may have imported an edited file
-            write_entry(path, content, is_quiet=True)
-            _trim(path.parent, MOST_ENTRIES[folder])
+        if not unbroken_fingerprint():  # `make` may have imported an edited file
+            return content
+        write_entry(path, content, is_quiet=True)
+        _trim(path.parent, MOST_ENTRIES[folder])
+    if len(_recent) >= _MOST_RECENT:
+        _recent.clear()
+    _recent[key] = content
     return content
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import lru_cache
 
 from sdtvm.analysis.lengths import row_lengths
 from sdtvm.machine.processor import vector_bytes
@@ -77,14 +78,26 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
 
     A thread should best take `thread_bytes` of a row of X, and a block at most `tile_bytes`.
     """
-    vector_size, pattern = gpu_vector(task) * task.dtype.itemsize, task.pattern
-    vectors = task.k // gpu_vector(task)
-    row_bytes = vectors * vector_size
+    pattern, vector = task.pattern, gpu_vector(task)
+    is_reused = pattern.nnz > 32 * pattern.cols
+    x_over_cache = pattern.cols * task.k * task.dtype.itemsize / task.limits.cache_share_bytes
+    sizes = task.k // vector, vector * task.dtype.itemsize, thread_bytes, tile_bytes
+    return _column_layouts(*sizes, max(x_over_cache, 1) if is_reused else None).copy()
+
+
+@lru_cache(maxsize=64)
+def _column_layouts(
+    vectors: int,
+    vector_size: int,
+    thread_bytes: int | None,
+    tile_bytes: int | None,
+    x_over_cache: float | None,
+) -> dict[tuple[int, int], float]:
+    """`x_over_cache` is None unless rows of X are read often."""
+    row_bytes, is_reused = vectors * vector_size, x_over_cache is not None
     line_penalty = 0.06 if thread_bytes is None else 0.02
     thread_bytes = min(thread_bytes or (2 * LOAD_BYTES if row_bytes >= 512 else LOAD_BYTES), row_bytes)
     least_tiles = -(-row_bytes // (tile_bytes or row_bytes))
-    is_reused = pattern.nnz > 32 * pattern.cols
-    x_over_cache = pattern.cols * row_bytes / task.limits.cache_share_bytes
     penalties = {}
     for lanes, repeats in itertools.product((1, 2, 4, 8, 16, 32), (1, 2, 3, 4)):
         tiles, own_bytes = -(-vectors // (lanes * repeats)), repeats * vector_size
@@ -98,7 +111,7 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
                 + line_penalty * max(math.log2(min(row_bytes, LINE_BYTES) / (lanes * vector_size)), 0)
                 # Where rows of X are read often, a narrow tile stays in L1, or for a large X in L2.
                 + 0.02 * is_reused * max(math.log2(row_bytes / tiles / (2 * LINE_BYTES)), 0)
-                + 0.05 * is_reused * math.log2(max(x_over_cache / tiles, 1))
+                + 0.05 * is_reused * math.log2(max((x_over_cache or 1) / tiles, 1))
             )
     return penalties
 

@@ -57,15 +57,28 @@ def budgeted(task: Task, guess: Guess, height: int = 1, width: int = 1) -> Guess
 
     Told nothing, the compiler aims at 32 registers, and issues the loads of a batch one after another.
     """
-    tiling, words = guess.tiling, task.working_dtype.itemsize // 4
+    registers = _registers(
+        task, guess.tiling, guess.hardware.batch, guess.hardware.ahead, guess.chosen, height, width
+    )
+    return replace(guess, hardware=replace(guess.hardware, max_registers=registers))
+
+
+def _registers(
+    task: Task,
+    tiling: Tiling,
+    batch: int,
+    ahead: bool,
+    chosen: Mapping[str, Any],
+    height: int = 1,
+    width: int = 1,
+) -> int:
+    words = task.working_dtype.itemsize // 4
     totals = tiling.vector * tiling.repeats * words * height
     gathered = -(-tiling.vector * task.dtype.itemsize // 4) * tiling.repeats
     streamed = words * height + (1 if height == 1 else 2)  # the values, a column, and for a group a mask
-    needed = _BASE_REGISTERS + totals + max(guess.hardware.batch, width) * (gathered + streamed)
-    budget = -(-needed // 8) * 8 + 8 * guess.hardware.ahead + guess.chosen["spare_registers"]
-    registers = min(max(budget, 32), _MOST_REGISTERS, task.limits.block_registers // tiling.threads)
-    hardware = replace(guess.hardware, max_registers=registers)
-    return Guess(tiling, hardware, guess.entries_per_lane, guess.run, guess.chosen)
+    needed = _BASE_REGISTERS + totals + max(batch, width) * (gathered + streamed)
+    budget = -(-needed // 8) * 8 + 8 * ahead + chosen["spare_registers"]
+    return min(max(budget, 32), _MOST_REGISTERS, task.limits.block_registers // tiling.threads)
 
 
 def _gpu_guess(task: Task, chosen: Mapping[str, Any]) -> Guess:
@@ -74,8 +87,10 @@ def _gpu_guess(task: Task, chosen: Mapping[str, Any]) -> Guess:
     batch, ahead = chosen["in_flight"], chosen["ahead"]
     if repeats * tiling.vector * task.dtype.itemsize > 2 * LOAD_BYTES:  # registers allow only a short batch
         batch, ahead = min(batch, 2), True
-    hardware = Hardware(batch, ahead=ahead, streams=choices.is_streamed(task))
-    return budgeted(task, Guess(tiling, hardware, per_lane, min(chosen["run"], batch, per_lane), chosen))
+    hardware = Hardware(
+        batch, _registers(task, tiling, batch, ahead, chosen), None, ahead, choices.is_streamed(task)
+    )
+    return Guess(tiling, hardware, per_lane, min(chosen["run"], batch, per_lane), chosen)
 
 
 def _cpu_guess(task: Task, chosen: Mapping[str, Any]) -> Guess:

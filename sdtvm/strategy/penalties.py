@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 Penalties = Mapping[Any, float]
@@ -16,11 +17,11 @@ Penalties = Mapping[Any, float]
 
 def by_penalty(choices: Iterable[Penalties]) -> Iterator[tuple[Any, ...]]:
     """One option of each choice, in rising order of summed penalty."""
-    options = [sorted(penalties.items(), key=lambda option: option[1]) for penalties in choices]
+    options = [sorted(penalties.items(), key=itemgetter(1)) for penalties in choices]
     queue = [(0.0, (0,) * len(options), 0)]
     while queue:
         penalty, places, first_open = heapq.heappop(queue)
-        yield tuple(choice[place][0] for choice, place in zip(options, places, strict=True))
+        yield tuple([choice[place][0] for choice, place in zip(options, places, strict=True)])
         for which in range(first_open, len(options)):  # never an earlier choice, so each is reached once
             choice, place = options[which], places[which]
             if place + 1 < len(choice):

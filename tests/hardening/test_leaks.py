@@ -52,7 +52,7 @@ class _Heap(ctypes.Structure):
 def backend(request, monkeypatch):
     backend = BACKENDS[request.param].activate(monkeypatch)
     if backend.target == "cuda":
-        for allocate, free in (("cuMemAlloc", "cuMemFree"), ("cuMemAllocHost", "cuMemFreeHost")):
+        for allocate, free in (("cuMemAllocFromPoolAsync", "cuMemFreeAsync"), ("cuMemAllocHost", "cuMemFreeHost")):
             keep_account(monkeypatch, open_gpu(0).driver, allocate, free)
     return backend
 
@@ -67,14 +67,14 @@ def keep_account(monkeypatch, driver, allocate_name, free_name):
     """The card's free memory would not do, since other processes move it."""
     allocate, free = getattr(driver, allocate_name), getattr(driver, free_name)
 
-    def noting_allocate(nbytes):
-        status, pointer = allocate(nbytes)
+    def noting_allocate(nbytes, *pool):
+        status, pointer = allocate(nbytes, *pool)
         _driver_bytes[int(pointer)] = nbytes
         return status, pointer
 
-    def noting_free(address):
-        nbytes = _driver_bytes.pop(address)
-        if free(address)[0]:
+    def noting_free(address, *stream):
+        nbytes = _driver_bytes.pop(address, 0)
+        if free(address, *stream)[0]:
             _driver_bytes[address] = nbytes
 
     monkeypatch.setattr(driver, allocate_name, noting_allocate)

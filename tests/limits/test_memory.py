@@ -110,9 +110,9 @@ def assert_survives(backend, squeezed, side, path):
 def full_gpu(left_bytes):
     """A large request becomes one for twice the card. So the driver fails, and other processes have room."""
     device = open_gpu(0)
-    allocate, too_much = device.driver.cuMemAlloc, 2 * device.limits.memory_bytes
+    allocate, too_much = device.driver.cuMemAllocFromPoolAsync, 2 * device.limits.memory_bytes
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device.driver, "cuMemAlloc", lambda n: allocate(n if n < left_bytes else too_much))
+        patch.setattr(device.driver, "cuMemAllocFromPoolAsync", lambda n, *pool: allocate(n if n < left_bytes else too_much, *pool))
         yield
 
 

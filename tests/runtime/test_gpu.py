@@ -235,9 +235,8 @@ def test_freeing_a_kernel_waits_for_its_work_whatever_the_driver_does(
     theirs, given, was_done = cupy.cuda.Stream(non_blocking=True), torch.tensor(X, device="cuda"), []
     stream = torch.cuda.ExternalStream(theirs.ptr) if is_external else torch.cuda.Stream()
     gc.collect()
-    free = f._device.driver.cuMemFree
-    monkeypatch.setattr(f._device.driver, "cuMemFree", lambda at: was_done.append(stream.query()) or free(at))
-    own = f.rebind(A)
+    own, free = f.rebind(A), f._device.driver.cuMemFreeAsync
+    monkeypatch.setattr(f._device.driver, "cuMemFreeAsync", lambda *at: was_done.append(stream.query()) or free(*at))
     with torch.cuda.stream(stream):
         own(given)
         torch.cuda._sleep(BUSY_CYCLES)
