@@ -58,9 +58,13 @@ def build(
         while torch's `use_deterministic_algorithms` is off.
     """
     require_known(options, "plan", "work_dir")
-    with on_host("building the kernel"):
-        task, values = make_task(op, A, **options)
-        return kernel_for(task, values, choose(task, plan, work_dir))
+    return _build(op, A, plan, work_dir, options)
+
+
+@on_host("building the kernel")
+def _build(op: Operator | str, A: Any, plan: Plan | None, work_dir: Any, options: dict[str, Any]) -> Any:
+    task, values = make_task(op, A, **options)
+    return kernel_for(task, values, choose(task, plan, work_dir))
 
 
 def matmul(A: Any, X: Any) -> Any:

@@ -45,6 +45,22 @@ def group_coordinates(shape: tuple[int, int], row: Vector, col: Vector) -> tuple
     return DevicePattern(shape, indptr, col, order), not (between_rows or within_rows)
 
 
+def are_same(first: Pattern, second: Pattern) -> bool:
+    """Whether two patterns on one GPU have the same entries in the same order."""
+    if (first.shape, first.nnz, first.is_in_order) != (second.shape, second.nnz, second.is_in_order):
+        return False
+    differs = zeros(first.vectors.indptr, 1)
+    for own, theirs in zip(first.vectors, second.vectors, strict=True):
+        _compare(0 if own is None else len(own), own, theirs, differs)
+    return not np.asarray(differs)[0]
+
+
+@kernel
+def _compare(step: Step, first: Array, second: Array, differs: Array) -> None:
+    with when(first[step.index] != second[step.index]):
+        step.maximum(differs, 0, 1)
+
+
 @kernel
 def _list_coordinates(
     step: Step, indptr: Array, rows: Int, indices: Array, order: Array | None, row: Array, col: Array | None

@@ -17,12 +17,14 @@ def no_room(what: str, nbytes: int, gpu: int | None) -> OutOfMemory:
 
 @contextmanager
 def on_host(work: str) -> Iterator[None]:
-    """Around work that NumPy does, which takes a few times the matrix's bytes."""
+    """Around work that takes a few times the matrix's bytes. The error holds none of them, for a new try."""
     try:
         yield
-    except OutOfMemory:
-        raise
     except MemoryError as error:
+        if (here := error.__traceback__) and (block := here.tb_next):
+            block.tb_next = None  # the frames that the block had entered
+        if isinstance(error, OutOfMemory):
+            raise
         cause = f" ({error})" if str(error) else ""
         raise OutOfMemory(
             f"the host ran out of memory while {work}{cause}; free some, or take a slice of the rows"

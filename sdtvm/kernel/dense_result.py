@@ -34,6 +34,12 @@ class DenseResultKernel(BaseKernel):
         return self._rebound(A)
 
     def _update(self, values: Any, executors: Iterable[Executor]) -> None:
+        if (recipe := self._side.recipe) and (vector := recipe.values_in_place(values)) is not None:
+            self._device.synchronize()
+            for executor in executors:
+                executor.run("update", [vector.memory.address])
+            self._device.synchronize()
+            return
         operand = self._caller.take("update", self._new_values.for_update("values", values))
         with self._caller.reading(*operand) as (address, stream):
             for executor in executors:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sdtvm.analysis.device_pattern import DevicePattern
-from sdtvm.analysis.grouping import transpose
+from sdtvm.analysis.grouping import are_same, transpose
+from sdtvm.analysis.intake import matrix_of
+from sdtvm.analysis.sources import arrays_of
 from sdtvm.compiler.binaries import PlanBinaries
 from sdtvm.compiler.packing import pack_program, tuned_binaries
 from sdtvm.errors import InputTypeError, Refusal
@@ -20,12 +22,14 @@ from sdtvm.kernel.new_values import NewValues
 from sdtvm.kernel.values import read_values, with_deferred_map, write_values
 from sdtvm.machine.devices import open_device
 from sdtvm.matrix import Pattern
+from sdtvm.matrix.dtypes import dtype_name
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import Choice, choose
 from sdtvm.planning.sharing import packs_alike
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.program import Program
+from sdtvm.runtime.vector import DeviceVector
 from sdtvm.task import SpgemmTask, Task, with_matrices
 
 _REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
@@ -70,6 +74,21 @@ class Recipe:
             raise InputTypeError("this kernel was built with a B of its own; call rebind(A, B)")
         task, values = with_matrices(self.task, A, B)
         return _side(task, values, _rebound(task, self.choice.plan), self.binaries, self.twins)
+
+    def values_in_place(self, A: Any) -> DeviceVector | None:
+        """Those of a matrix that has the kernel's own dtype and entry order, if its pattern is on a GPU."""
+        task = self.task
+        if not isinstance(task.pattern, DevicePattern) or arrays_of(A) is None:
+            return None
+        if dtype_name(A.dtype) != task.dtype.name or getattr(A, "requires_grad", False):
+            return None
+        own = task.pattern.bare()
+        matrix = matrix_of(A, None, gpu=own.vectors.indptr.device)
+        return (
+            matrix.values
+            if isinstance(matrix.pattern, DevicePattern) and are_same(own, matrix.pattern)
+            else None
+        )
 
     def transpose(self, executor: Executor) -> Side:
         """With the values that the executor holds now."""

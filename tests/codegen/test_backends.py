@@ -37,9 +37,11 @@ def test_the_key_holds_source_architecture_and_compiler(entries, monkeypatch):
 
 @pytest.mark.parametrize("target", ["llvm", "cuda"])
 def test_one_binary_serves_many_matrices(entries, target):
-    for A in (mixed(), with_lengths([5] * 40, 1000)):
-        sdtvm.build("spmm", A, target=target, k=8, plan=three_parts())
-    assert len(entries()) == 1
+    matrices = mixed(), with_lengths([5] * 40, 1000)
+    kernels = [sdtvm.build("spmm", A, target=target, k=8, plan=three_parts()) for A in matrices]
+    first, second = (f._executor.binaries["width_8_vector_4"].image for f in kernels)
+    assert first == second
+    assert sum(b"sdtvm_hybrid" in path.read_bytes() for path in entries()) == 1
 
 
 def test_a_torn_entry_is_made_again(entries):

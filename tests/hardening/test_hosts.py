@@ -106,7 +106,7 @@ def test_a_forked_process_leaves_its_parents_driver_alone(monkeypatch):
     device = gpu_module.open_gpu(0)
     (as_in_the_child,) = hooks
     as_in_the_child()
-    for use in (device.synchronize, lambda: device.allocate(8), lambda: gpu_module.open_gpu(0)):
+    for use in (device.synchronize, device.free_bytes, lambda: gpu_module.open_gpu(0)):
         with pytest.raises(sdtvm.DeviceError, match=FORKED):
             use()
 

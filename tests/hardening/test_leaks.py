@@ -52,7 +52,10 @@ class _Heap(ctypes.Structure):
 def backend(request, monkeypatch):
     backend = BACKENDS[request.param].activate(monkeypatch)
     if backend.target == "cuda":
-        for allocate, free in (("cuMemAllocFromPoolAsync", "cuMemFreeAsync"), ("cuMemAllocHost", "cuMemFreeHost")):
+        for allocate, free in (
+            ("cuMemAllocFromPoolAsync", "cuMemFreeAsync"),
+            ("cuMemAllocHost", "cuMemFreeHost"),
+        ):
             keep_account(monkeypatch, open_gpu(0).driver, allocate, free)
     return backend
 

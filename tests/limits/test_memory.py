@@ -112,7 +112,11 @@ def full_gpu(left_bytes):
     device = open_gpu(0)
     allocate, too_much = device.driver.cuMemAllocFromPoolAsync, 2 * device.limits.memory_bytes
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device.driver, "cuMemAllocFromPoolAsync", lambda n, *pool: allocate(n if n < left_bytes else too_much, *pool))
+        patch.setattr(
+            device.driver,
+            "cuMemAllocFromPoolAsync",
+            lambda n, *pool: allocate(n if n < left_bytes else too_much, *pool),
+        )
         yield
 
 

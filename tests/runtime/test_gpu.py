@@ -236,7 +236,9 @@ def test_freeing_a_kernel_waits_for_its_work_whatever_the_driver_does(
     stream = torch.cuda.ExternalStream(theirs.ptr) if is_external else torch.cuda.Stream()
     gc.collect()
     own, free = f.rebind(A), f._device.driver.cuMemFreeAsync
-    monkeypatch.setattr(f._device.driver, "cuMemFreeAsync", lambda *at: was_done.append(stream.query()) or free(*at))
+    monkeypatch.setattr(
+        f._device.driver, "cuMemFreeAsync", lambda *at: was_done.append(stream.query()) or free(*at)
+    )
     with torch.cuda.stream(stream):
         own(given)
         torch.cuda._sleep(BUSY_CYCLES)
