@@ -1,6 +1,6 @@
 """Block sparse rows, with the size of the block detected."""
 
-from sdtvm.strategy import LEAST_SHARE, BlockedStrategy, Pattern, Plan, Refusal, Shape, Task
+from sdtvm.strategy import LEAST_SHARE, BlockedStrategy, Pattern, Plan, Refusal, Shape, Task, blocks
 
 _SIDES = (2, 3, 4, 5, 6, 8)
 _WIDEST_MASKED = 5  # a mask has 32 bits
@@ -11,9 +11,11 @@ class BlockSparseRows(BlockedStrategy):
     """One index serves a whole square block, which is aligned with the matrix. It suits FEM systems."""
 
     name = "bsr"
+    packs_on_device = True
 
     def shapes(self, task: Task) -> dict[Shape, float]:
         pattern, may_fill = task.pattern, task.assume_finite and task.is_sum_product
+        blocks.fullness(pattern, *((side, side) for side in _SIDES))  # which samples them all at once
         times = {}
         for side in _SIDES:
             shapes = [Shape(side, side)]

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from sdtvm.strategy import (
     LEAST_SHARE,
     LONG_SHOT,
@@ -14,6 +12,7 @@ from sdtvm.strategy import (
     Settings,
     Structured,
     Task,
+    by_length,
     guesses,
     is_streamed,
     long_row_share,
@@ -29,6 +28,7 @@ class ColumnRanges(Structured):
     """
 
     name = "column_ranges"
+    packs_on_device = True
 
     def promise(self, task: Task) -> float:
         x_bytes = task.pattern.cols * task.k * task.dtype.itemsize
@@ -49,7 +49,7 @@ class ColumnRanges(Structured):
         return MergePath(plan.schedule.slots, settings.share_per_lane, settings.rest_run, by_column=True)
 
     def own_rows(self, pattern: Pattern, plan: Plan) -> Indices:
-        return np.flatnonzero(pattern.lengths > self.own_format(plan).share).astype(np.int32)
+        return by_length(pattern, self.own_format(plan).share)[1]
 
     def misfit(self, pattern: Pattern, plan: Plan) -> str:
         share = self.own_format(plan).share

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from sdtvm.strategy import (
     LONG_SHOT,
     Diagonals,
@@ -25,9 +23,10 @@ class ByDiagonals(Structured):
     """Reads four bytes of index a row, where others read two or four an entry. It suits SpMV on stencils."""
 
     name = "diagonals"
+    packs_on_device = True
 
     def promise(self, task: Task) -> float:
-        if not task.target.is_gpu:
+        if not task.target.is_gpu or task.pattern.mean_length > diagonals.MAX_DIAGONALS:
             return LONG_SHOT
         cells = len(diagonals.fullest_diagonals(task.pattern))
         if not _LEAST_FILL * cells <= task.pattern.mean_length <= cells:
@@ -43,7 +42,7 @@ class ByDiagonals(Structured):
         return Diagonals(plan.schedule.slots, plan.representation.run)
 
     def own_rows(self, pattern: Pattern, plan: Plan) -> Indices:
-        return np.flatnonzero(diagonals.row_masks(pattern) >= 0).astype(np.int32)
+        return diagonals.fitting_rows(pattern)
 
     def misfit(self, pattern: Pattern, plan: Plan) -> str:
         return f"{len(diagonals.fullest_diagonals(pattern))} diagonals are full enough to store"

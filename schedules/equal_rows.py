@@ -12,6 +12,7 @@ class EqualRows(BlockedStrategy):
     """
 
     name = "equal_rows"
+    packs_on_device = True
 
     def candidates(self, pattern: Pattern, height: int) -> Indices:
         return blocks.equal_groups(pattern, height)

@@ -2,22 +2,59 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import MAX_INDEX, Pattern
-from sdtvm.matrix.memo import per_pattern
-from sdtvm.parallel import Step, kernel, zeros
+from sdtvm.matrix.memo import last_per_pattern, per_pattern
+from sdtvm.parallel import Step, empty, gather, kernel, sort_by, zeros, zeros_for
+
+
+class Ascending(NamedTuple):
+    columns: Any
+    entries: Any
+    """The pattern's entry for each, or None if its rows were sorted."""
+
+
+@last_per_pattern
+def ascending(pattern: Pattern) -> Ascending:
+    """The columns, sorted within each row. Repeats keep their order."""
+    (indptr, indices, _), rows = pattern.vectors, pattern.rows
+    _find_descent(pattern.nnz - 1, indptr, rows, indices, descends := zeros(indptr, 1))
+    if not np.asarray(descends)[0]:
+        return Ascending(indices, None)
+    entries = sort_by(indices, pattern.cols).items
+    _list_owners(pattern.nnz, indptr, rows, owners := empty(indptr, pattern.nnz))
+    owners = gather(owners, entries)
+    entries = sort_by(owners, rows, entries).items
+    return Ascending(gather(indices, entries), entries)
 
 
 @per_pattern
-def column_bounds(pattern: Pattern) -> tuple[Any, Any]:
+def column_bounds(pattern: Pattern) -> list[Any]:
     """For each row, how far its lowest column is below MAX_INDEX, and its highest. An empty row has zeros."""
     (indptr, indices, _), rows = pattern.vectors, pattern.rows
-    both = zeros(indptr, 2 * rows)
-    _offer_bounds(pattern.nnz, indptr, rows, indices, both[:rows], both[rows:])
-    return both[:rows], both[rows:]
+    bounds = zeros_for(indptr, rows, rows)
+    _offer_bounds(pattern.nnz, indptr, rows, indices, *bounds)
+    return bounds
+
+
+@kernel
+def _find_descent(step: Step, indptr: Array, rows: Int, indices: Array, descends: Array) -> None:
+    following = step.index + 1
+    with (
+        when(indices[following] < indices[step.index]),
+        when(indptr[step.owner(indptr, rows) + 1] > following),
+    ):
+        descends[0] = 1
+
+
+@kernel
+def _list_owners(step: Step, indptr: Array, rows: Int, owners: Array) -> None:
+    owners[step.index] = step.owner(indptr, rows)
 
 
 @kernel

@@ -104,5 +104,10 @@ def pattern_of(shape: tuple[int, int], indptr: Any, indices: Any, order: Any = N
     return (Pattern if isinstance(indptr, np.ndarray) else DevicePattern)(shape, indptr, indices, order)
 
 
+def stored_vectors(pattern: Pattern) -> Vectors:
+    """Those on the GPU even for a pattern's `on_host`, so that a small result costs no download."""
+    return pattern._stored if isinstance(pattern, _Downloading) else pattern.vectors
+
+
 def moved_beside(like: Vector, pattern: Pattern) -> Pattern:
     return pattern_of(pattern.shape, *(None if own is None else beside(like, own) for own in pattern.vectors))

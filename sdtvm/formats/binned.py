@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm import ir
+from sdtvm.analysis.rows import row_at
 from sdtvm.formats.census import CUT, FIRST_BIN, Census, in_runs, take_census
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2, offsets
-from sdtvm.formats.rows import row_at
 from sdtvm.formats.segments import Segmented, pack_rows, segment_leg
 from sdtvm.formats.walk import Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx

@@ -1,4 +1,8 @@
-"""Condensing groups of rows into blocks: the analysis under panels, BSR and tensor-core windows."""
+"""Groups of rows and their blocks.
+
+`fullness`, `equal_groups` and `equal_share` work where the pattern lies. The rest is NumPy, for tensor-core
+windows and adaptive blocks, which sort each group's entries.
+"""
 
 from __future__ import annotations
 
@@ -7,17 +11,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.analysis.block_samples import Fullness, Groups, count_blocks
+from sdtvm.analysis.equal_rows import equal_groups as equal_groups
+from sdtvm.analysis.equal_rows import equal_share as equal_share
 from sdtvm.formats.format import PADDING, grouped, look_up, offsets
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.grouping import changes, ranks
 from sdtvm.matrix.memo import last_per_pattern, per_pattern
-from sdtvm.matrix.similarity import equal_rows
 
 _SAMPLE_ENTRIES = 20_000  # enough to tell a fill to a few percent, in about a millisecond
 _SAMPLE_ROWS = 64  # however long they are
 _STRETCH_ENTRIES = 1 << 16  # condensed at once: the temporary arrays of this many stay in the cache
-
-_labels = per_pattern(equal_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,21 +136,18 @@ def rows_of_groups(rows: Indices, height: int, is_chosen: NDArray[np.bool_]) -> 
     return rows[np.repeat(is_chosen, height)[: len(rows)]]
 
 
+def fullness(pattern: Pattern, *sizes: tuple[int, int]) -> list[Fullness]:
+    """For each height and width, how full the blocks of `sample_rows` are. Ask for many at once."""
+    known = _sampled(pattern)
+    if new := [size for size in sizes if size not in known]:
+        samples = [Groups(sample_rows(pattern, height), height, width) for height, width in new]
+        known |= zip(new, count_blocks(pattern, samples), strict=True)
+    return [known[size] for size in sizes]
+
+
 @per_pattern
-def equal_groups(pattern: Pattern, height: int) -> Indices:
-    """As many groups of `height` equal rows as there are, in the order of their first rows."""
-    labels = _labels(pattern)
-    rows = np.argsort(labels, kind="stable").astype(np.int32)
-    sizes = np.bincount(labels, minlength=pattern.rows)
-    rank = ranks(changes(labels[rows]))
-    groups = rows[rank < sizes[labels[rows]] // height * height].reshape(-1, height)
-    return groups[np.argsort(groups[:, 0])].ravel()
-
-
-def equal_share(pattern: Pattern, height: int) -> float:
-    """Of the entries, which lie in those groups. It needs no sort."""
-    sizes = np.bincount(_labels(pattern), minlength=pattern.rows)
-    return float(np.sum(sizes // height * height * pattern.lengths) / max(pattern.nnz, 1))
+def _sampled(pattern: Pattern) -> dict[tuple[int, int], Fullness]:
+    return {}
 
 
 def sample_rows(pattern: Pattern, height: int) -> Indices:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdtvm.formats.rows import bounds_of
+from sdtvm.analysis.rows import bounds_of
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, otherwise, when
 from sdtvm.matrix import MAX_INDEX

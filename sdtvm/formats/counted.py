@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.analysis.rows import checked_rows
 from sdtvm.formats.format import Format, Part
-from sdtvm.formats.rows import checked_rows
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import last_per_pattern
 from sdtvm.parallel import Vector

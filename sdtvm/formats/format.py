@@ -10,11 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from sdtvm.analysis.rows import PADDING as PADDING
 from sdtvm.errors import Refusal
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
-
-PADDING = -1
-"""Marks a position without an entry, and a place in a block without a row."""
 
 ROW_COST = 4
 """What starting and storing a row costs a CPU thread, counted in entries."""

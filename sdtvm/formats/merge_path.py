@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.analysis.rows import bounds_of
 from sdtvm.formats.census import Census, take_census
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import PADDING, ROW_COST, Part
-from sdtvm.formats.rows import bounds_of
 from sdtvm.formats.segments import Cuts, Segmented, Segments, cut_rows, find_piece, pack_segments, segment_leg
 from sdtvm.formats.walk import Cut, Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx

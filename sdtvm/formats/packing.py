@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from sdtvm.analysis.rows import require_in_range
 from sdtvm.errors import Refusal
 from sdtvm.formats.format import PADDING, Format, Part
-from sdtvm.formats.rows import require_in_range
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let
 from sdtvm.matrix import Pattern

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from sdtvm import ir
 from sdtvm.analysis.lengths import row_lengths
+from sdtvm.analysis.rows import bounds_of
 from sdtvm.errors import Refusal
 from sdtvm.formats.binned import Binned, Bins, find_bin, find_seat
 from sdtvm.formats.census import Census, take_census
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import ROW_COST, Part
-from sdtvm.formats.rows import bounds_of
 from sdtvm.formats.segments import Cuts, cut_rows, entry_at, find_piece
 from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdtvm.analysis.rows import bounds_of
 from sdtvm.formats.census import in_runs, piece_count
 from sdtvm.formats.counted import Counted
 from sdtvm.formats.format import PADDING
-from sdtvm.formats.rows import bounds_of
 from sdtvm.formats.walk import Leg, Scope
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let

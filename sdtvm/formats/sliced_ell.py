@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from sdtvm import ir
 from sdtvm.analysis.columns import column_bounds
+from sdtvm.analysis.rows import bounds_of, row_at
 from sdtvm.errors import Refusal
 from sdtvm.formats.census import in_runs
 from sdtvm.formats.counted import Counted, block_work
 from sdtvm.formats.format import ROW_COST, Part
-from sdtvm.formats.rows import bounds_of, row_at
 from sdtvm.formats.segments import entry_at
 from sdtvm.formats.walk import Leg, Scope, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx

@@ -1,4 +1,4 @@
-"""Rows that share columns: finding them, putting them side by side, and measuring what that saves."""
+"""Putting rows that share columns side by side."""
 
 from __future__ import annotations
 
@@ -12,12 +12,10 @@ from scipy.sparse import csr_array
 
 from sdtvm.matrix.csr import MAX_INDEX, Indices, Pattern
 from sdtvm.matrix.grouping import changes, expand
-from sdtvm.matrix.memo import per_pattern
 
 Integers = NDArray[np.integer]
 
 GOLDEN = 0x9E3779B1  # A prime close to 2**32 over the golden ratio, so its multiples spread evenly.
-_REUSE_SAMPLE = 60_000  # Rows and entries that `reuse` reads: more are steadier and slower.
 _STRETCH_ENTRIES = 1 << 16
 # What thinning leaves at least: in all, in the mean row, and of the columns. More find fainter likeness.
 _ORDERED_ENTRIES, _ORDERED_LENGTH, _ORDERED_COLUMNS = 1 << 22, 64, 1024
@@ -28,55 +26,10 @@ _DIFFUSION_ROUNDS = 3  # More find fainter communities, at two sparse products e
 _DIFFUSION_MIN_LENGTH = 16  # Shorter rows make diffusion dearer for each entry, and seldom gain from it.
 
 
-@per_pattern
-def reuse(pattern: Pattern, height: int) -> float:
-    """How many entries share each distinct column within groups of `height` consecutive rows.
-
-    A large matrix is judged by an evenly spread sample of whole groups, at least one.
-    """
-    if not pattern.nnz:
-        return 1.0
-    groups = -(-pattern.rows // height)
-    count = min(groups, 1 + groups * _REUSE_SAMPLE // (pattern.rows + pattern.nnz))
-    # A short last group would mislead a sample, and so would a stride in step with a regular matrix.
-    bounds = np.arange(count + 1) * max(count, pattern.rows // height) // count
-    sampled = bounds[:-1] + scramble(bounds[1:]) % np.diff(bounds)
-    places = (sampled[:, None] * height + np.arange(min(height, pattern.rows))).ravel()
-    places = places[places < pattern.rows]
-    lengths, columns = _gather(pattern, places)
-    loads = np.sort(np.repeat(places // height << 32, lengths) | columns)
-    return len(loads) / int(np.count_nonzero(changes(loads))) if len(loads) else 1.0
-
-
-def equal_rows(pattern: Pattern) -> Indices:
-    """For each row, the lowest row that stores the same sequence of columns."""
-    hashes = np.concatenate([_row_hashes(*stretch) for stretch in _stretches(pattern)])
-    labels = np.arange(pattern.rows, dtype=np.int32)
-    rows = _argsort(hashes)
-    # Each row is compared with the lowest of its hash. Those that only collided with it go round again.
-    while len(rows):
-        leads = changes(hashes[rows])
-        rows, leaders = rows[~leads], rows[leads][np.cumsum(leads)[~leads] - 1]
-        labels[rows] = leaders
-        equal = pattern.lengths[rows] == pattern.lengths[leaders]
-        (lengths, own), (_, theirs) = _gather(pattern, rows[equal]), _gather(pattern, leaders[equal])
-        equal[np.repeat(np.flatnonzero(equal), lengths)[own != theirs]] = False
-        rows = rows[~equal]
-        labels[rows] = rows
-    return labels
-
-
-def _row_hashes(starts: Indices, columns: Indices) -> NDArray[np.uint32]:
-    places = np.arange(len(columns), dtype=np.int32) - np.repeat(starts[:-1], np.diff(starts))
-    sums = np.zeros(len(columns) + 1, np.uint32)
-    np.cumsum(scramble(scramble(places) ^ columns.view(np.uint32)), out=sums[1:])
-    return np.diff(sums[starts])
-
-
 def order_by_similarity(pattern: Pattern) -> Indices:
     """A permutation of the rows that puts those which share columns next to each other.
 
-    One search grows a forest over the rows. The order with the most `reuse` is kept, from the given one and:
+    One search grows a forest over the rows. The order with the most reuse is kept, from the given one and:
     each tree level by level, for meshes; each tree branch by branch, for chains and road maps;
     and each community level by level, for graphs in which a single tree soon reaches everything.
     """
@@ -191,11 +144,6 @@ def _communities(A: csr_array) -> NDArray[np.uint8]:
 
 def _graph(starts: Indices, targets: Indices) -> csr_array:
     return csr_array((np.broadcast_to(1.0, len(targets)), targets, starts), shape=(len(starts) - 1,) * 2)
-
-
-def _gather(pattern: Pattern, rows: Integers) -> tuple[Indices, Indices]:
-    """These rows' lengths, and their columns end to end."""
-    return pattern.lengths[rows], pattern.indices.take(pattern.entries_of(rows))
 
 
 def _argsort(keys: Integers) -> Indices:

@@ -5,7 +5,17 @@ from sdtvm.parallel.kernel import Wide, kernel
 from sdtvm.parallel.scan import Offsets, across_lanes, scan
 from sdtvm.parallel.sort import group_by, sort_by, sort_tiles
 from sdtvm.parallel.step import Step
-from sdtvm.parallel.vectors import beside, concatenate, empty, full, gather, scatter, sequence, zeros
+from sdtvm.parallel.vectors import (
+    beside,
+    concatenate,
+    empty,
+    full,
+    gather,
+    scatter,
+    sequence,
+    zeros,
+    zeros_for,
+)
 from sdtvm.runtime.vector import Vector
 
 __all__ = [
@@ -31,4 +41,5 @@ __all__ = [
     "sort_by",
     "sort_tiles",
     "zeros",
+    "zeros_for",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ def zeros(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
     if not isinstance(like, DeviceVector):
         return np.zeros(length, dtype)
     return full(like, length * np.dtype(dtype).itemsize // 4, 0).view(dtype)
+
+
+def zeros_for(like: Vector, *lengths: int) -> list[Any]:
+    """Several int32 vectors, for the price of one."""
+    whole = zeros(like, sum(lengths))
+    return [whole[first:end] for first, end in pairwise(accumulate(lengths, initial=0))]
 
 
 def full(like: Vector, length: int, number: int) -> Any:

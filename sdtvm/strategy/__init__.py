@@ -4,7 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sdtvm import ir, parallel
+from sdtvm.analysis.block_samples import reuse
 from sdtvm.analysis.lengths import row_lengths
+from sdtvm.analysis.rows import by_length
 from sdtvm.codegen import spgemm as accumulators
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
@@ -27,13 +29,11 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
-from sdtvm.formats.rows import by_length
 from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.matrix.similarity import reuse
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess

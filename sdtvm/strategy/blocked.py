@@ -6,13 +6,13 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from sdtvm.analysis.block_samples import reuse
+from sdtvm.analysis.rows import all_rows, checked_rows
 from sdtvm.errors import Refusal
 from sdtvm.formats import Blocked
-from sdtvm.formats.blocks import block_counts, entry_counts, rows_of_groups, sample_rows
-from sdtvm.matrix import Indices, Pattern
-from sdtvm.matrix.similarity import reuse
+from sdtvm.formats.blocks import fullness
+from sdtvm.formats.condensing import condense
+from sdtvm.matrix import MAX_INDEX, Indices, Pattern
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.choices import column_layouts, entries_per_lane, is_streamed, shallow_choices
@@ -50,27 +50,26 @@ class Shape:
 
     def fill(self, pattern: Pattern) -> float:
         """How full the blocks of consecutive rows would be, from a sample."""
-        rows = sample_rows(pattern, self.height)
-        blocks = (
-            block_counts(pattern, rows, self.height, self.width).sum() if pattern.cols >= self.width else 0
+        (found,), cells = fullness(pattern, (self.height, self.width)), self.height * self.width
+        return (
+            found.entries() / (found.blocks * cells) if found.blocks and pattern.cols >= self.width else 0.0
         )
-        return float(pattern.lengths[rows].sum() / (blocks * self.height * self.width)) if blocks else 0.0
 
     def suited(self, pattern: Pattern, rows: Indices, longest: int = 0) -> Indices:
         """The rows of the groups that are full enough, and have no more than `longest` columns."""
         if pattern.cols < self.width:
             return rows[:0]
-        columns = block_counts(pattern, rows, self.height, self.width).astype(np.int64) * self.width
-        least_fill = 100 if self.holes == "none" else self.least_fill
-        is_full = (
-            entry_counts(pattern, rows, self.height) * np.int64(100) >= columns * self.height * least_fill
-        )
-        return rows_of_groups(rows, self.height, is_full & (columns <= (longest or pattern.nnz * self.width)))
+        condensed = condense(pattern, checked_rows(pattern, rows), self.height, self.width)
+        return condensed.full_groups(self._least_percent, longest // self.width if longest else MAX_INDEX)
 
     def share(self, pattern: Pattern) -> float:
         """Of the entries, which lie in groups of consecutive rows that are full enough, from a sample."""
-        rows = sample_rows(pattern, self.height)
-        return float(pattern.lengths[self.suited(pattern, rows)].sum() / max(pattern.lengths[rows].sum(), 1))
+        (found,) = fullness(pattern, (self.height, self.width))
+        return found.entries(self._least_percent) / max(found.entries(), 1) * (pattern.cols >= self.width)
+
+    @property
+    def _least_percent(self) -> int:
+        return 100 if self.holes == "none" else self.least_fill
 
 
 class BlockedStrategy(Structured):
@@ -82,7 +81,7 @@ class BlockedStrategy(Structured):
 
     def candidates(self, pattern: Pattern, height: int) -> Indices:
         """The rows that may join a group, group by group."""
-        return np.arange(pattern.rows, dtype=np.int32)
+        return all_rows(pattern)
 
     def promise(self, task: Task) -> float:
         """On a GPU a group saves gathers of a wide X, or bytes of a large A. On a CPU a mask is a branch."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from sdtvm.analysis.block_samples import reuse
 from sdtvm.formats.format import offsets
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.matrix.memo import per_pattern
-from sdtvm.matrix.similarity import order_by_similarity, reuse
+from sdtvm.matrix.similarity import order_by_similarity
 from sdtvm.plan import Plan
 from sdtvm.programs.packing import Packing
 from sdtvm.strategy.base import BaseStrategy

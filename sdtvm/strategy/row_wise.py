@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from sdtvm import formats
+from sdtvm.analysis.rows import all_rows
 from sdtvm.errors import Refusal
 from sdtvm.formats import Format
-from sdtvm.formats.rows import all_rows
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import last_per_pattern

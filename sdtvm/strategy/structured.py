@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from typing import Any
 
-import numpy as np
-
+from sdtvm.analysis.rows import checked_rows, entry_total, other_rows
 from sdtvm.errors import Refusal
 from sdtvm.formats import Binned, Format, MergePath
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
+from sdtvm.matrix.memo import last_per_pattern
 from sdtvm.plan import Plan, require_count
 from sdtvm.strategy import row_wise
 from sdtvm.strategy.base import LONG_SHOT
@@ -61,20 +62,20 @@ class Structured(row_wise.Strategy):
         return [long, *parts] if settings.long_rows else parts
 
     def divide(self, pattern: Pattern, plan: Plan) -> list[Indices]:
-        own, long_rows = self.own_rows(pattern, plan), plan.representation.long_rows
-        is_left = np.ones(pattern.rows, np.bool_)
-        is_left[own] = False
-        rest = np.flatnonzero(is_left).astype(np.int32)
-        if not long_rows:
-            return [own, rest]
-        is_long = pattern.lengths[rest] > long_rows
-        return [rest[is_long], own, rest[~is_long]]
+        own, long_rows = _own_rows(pattern, self, plan), plan.representation.long_rows
+        rest, long = other_rows(pattern, own, long_rows or MAX_INDEX)
+        return [long, own, rest] if long_rows else [own, rest]
 
     def require_fit(self, task: Task, plan: Plan) -> None:
         self.formats(plan)  # which refuse settings out of range
         pattern = task.pattern
-        held = int(pattern.lengths[self.own_rows(pattern, plan)].sum())
+        held = entry_total(pattern, _own_rows(pattern, self, plan))
         if held < LEAST_SHARE * pattern.nnz:
             reason = self.misfit(pattern, plan)
             raise Refusal(f"{reason}, and the rows that fit hold {held:,} of {pattern.nnz:,} entries")
         super().require_fit(task, plan)
+
+
+@last_per_pattern
+def _own_rows(pattern: Pattern, strategy: Structured, plan: Plan) -> Any:
+    return checked_rows(pattern, strategy.own_rows(pattern, plan))

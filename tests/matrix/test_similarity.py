@@ -1,11 +1,12 @@
-"""Ordering rows by the columns they share, finding equal rows, and measuring reuse."""
+"""Ordering rows by the columns they share."""
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from sdtvm.analysis.block_samples import reuse
 from sdtvm.matrix import MAX_INDEX, Pattern, as_matrix, similarity
-from sdtvm.matrix.similarity import equal_rows, order_by_similarity, reuse
+from sdtvm.matrix.similarity import order_by_similarity
 from sdtvm.testing.awkward import AWKWARD, with_lengths
 from sdtvm.testing.awkward_pairs import with_rows
 from sdtvm.testing.generate import community_graph, stencil
@@ -46,10 +47,6 @@ def pattern_of(A):
 
 def shuffle_rows(A):
     return A[np.random.default_rng(0).permutation(A.shape[0])]
-
-
-def rows_of(pattern):
-    return [tuple(row.tolist()) for row in np.split(pattern.indices, pattern.indptr[1:])[:-1]]
 
 
 def exact_reuse(pattern, height, order=None):
@@ -118,33 +115,3 @@ def test_a_tall_matrix_with_few_columns_is_ordered(monkeypatch):
 
 def test_an_order_that_gains_nothing_is_the_given_one():
     np.testing.assert_array_equal(order_by_similarity(pattern_of(band(300, 1))), np.arange(300))
-
-
-@pytest.mark.parametrize("colliding", [False, True])
-@pytest.mark.parametrize("name", CASES)
-def test_a_label_is_the_lowest_equal_row(name, colliding, monkeypatch):
-    if colliding:
-        monkeypatch.setattr(similarity, "scramble", lambda keys: np.zeros(len(keys), np.uint32))
-    pattern = pattern_of(CASES[name]())
-    rows = rows_of(pattern)
-    expected = np.array([rows.index(row) for row in rows], np.int32)
-    np.testing.assert_array_equal(equal_rows(pattern), expected, strict=True)
-
-
-@pytest.mark.parametrize("height", [1, 3, 8, 4096])
-@pytest.mark.parametrize("name", CASES)
-def test_reuse_is_exact_on_a_small_matrix(name, height):
-    pattern = pattern_of(CASES[name]())
-    assert reuse(pattern, height) == exact_reuse(pattern, height)
-
-
-@pytest.mark.parametrize("height", [4, 8, 64])
-def test_reuse_is_estimated_from_all_over_a_large_matrix(height):
-    A = band(30_000, 9)
-    pattern = pattern_of(sp.vstack([A, shuffle_rows(A)], format="csr"))
-    assert reuse(pattern, height) == pytest.approx(exact_reuse(pattern, height), rel=0.05)
-
-
-def test_a_short_last_group_does_not_stand_for_the_matrix():
-    pattern = pattern_of(blocks(1, 1025, 200))
-    assert reuse(pattern, 1024) == 1024

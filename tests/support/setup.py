@@ -38,6 +38,10 @@ class Place:
         monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: gpu)
         return Place(gpu, "cuda -arch=sm_90")
 
+    @property
+    def is_emulated(self):
+        return self.target.endswith("sm_90")
+
     def vector(self, array):
         return np.ascontiguousarray(array) if self.gpu is None else vectors_on(self.gpu, np.asarray(array))[0]
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtvm.errors import Refusal
-from sdtvm.formats.format import PADDING
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let
 from sdtvm.matrix import MAX_INDEX, Pattern
@@ -17,6 +16,9 @@ from sdtvm.runtime.vector import DeviceVector
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
+
+PADDING = -1
+"""Marks a position without an entry, and a place in a block without a row."""
 
 
 def all_rows(pattern: Pattern) -> Any:
@@ -38,11 +40,18 @@ def require_in_range(pattern: Pattern, rows: np.ndarray) -> None:
 
 def by_length(pattern: Pattern, short: float, middle: float = MAX_INDEX) -> list[Any]:
     """The rows of at most `short` entries, the others of at most `middle`, and the rest. Each ascends."""
-    return split(length_labels(pattern, short, middle), 3)
+    return split(_length_labels(pattern, short, middle), 3)
 
 
-def length_labels(pattern: Pattern, short: float, middle: float = MAX_INDEX) -> Any:
-    """For each row, which of those three lists it is in."""
+def other_rows(pattern: Pattern, taken: Vector, short: int) -> list[Any]:
+    """Of the rows that are not taken, those of at most `short` entries, and the rest. Each ascends."""
+    if len(taken) == pattern.rows:
+        return [taken[:0], taken[:0]]
+    _label_rows(len(taken), taken, 2, labels := _length_labels(pattern, short, MAX_INDEX))
+    return split(labels, 3)[:2]
+
+
+def _length_labels(pattern: Pattern, short: float, middle: float) -> Any:
     indptr = pattern.vectors.indptr
     limits = (int(min(max(limit, -1), MAX_INDEX)) for limit in (min(short, middle), middle))
     _label_by_length(pattern.rows, indptr, *limits, labels := empty(indptr, pattern.rows))
@@ -81,6 +90,11 @@ def bounds_of(indptr: Array, row: Expr) -> tuple[Expr, Expr]:
 def _label_by_length(step: Step, indptr: Array, short: Int, middle: Int, labels: Array) -> None:
     _, length = bounds_of(indptr, step.index)
     labels[step.index] = (length > short).astype("int32") + (length > middle).astype("int32")
+
+
+@kernel
+def _label_rows(step: Step, rows: Array, label: Int, labels: Array) -> None:
+    labels[rows[step.index]] = label
 
 
 @kernel

@@ -1,0 +1,265 @@
+"""Condensing low groups of rows into blocks, where the pattern lies.
+
+With each row's columns in order, an entry finds out by searching the rows above it whether it is the first
+of its block. A scan of those flags then ranks the blocks, so nothing is sorted unless a row is out of order.
+A cell holds one entry, so the n-th repeat of an entry goes to an n-th block with the same columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sdtvm.analysis.columns import ascending
+from sdtvm.analysis.device_pattern import pattern_of
+from sdtvm.analysis.rows import bounds_of, entry_starts, row_at, split
+from sdtvm.formats.format import PADDING
+from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
+from sdtvm.matrix import Pattern
+from sdtvm.matrix.memo import last_per_pattern
+from sdtvm.parallel import Step, Vector, empty, kernel, scan
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
+
+
+class Condensed(NamedTuple):
+    rows: Any
+    height: int
+    width: int
+    entry_starts: Any
+    """Of those rows, laid end to end."""
+    blocks: Pattern
+    """A row for each group, and an entry for each block: its first column. They ascend within a group."""
+
+    def full_groups(self, least_percent: int, most_blocks: int) -> Any:
+        """The rows of the groups whose blocks are so full, and so few."""
+        rows, shape, indptr = self.rows, (self.height, self.width), self.blocks.vectors.indptr
+        labels = empty(rows, len(rows))
+        _label_thin(
+            len(rows), len(rows), self.entry_starts, indptr, *shape, least_percent, most_blocks, labels
+        )
+        full, thin = split(labels, 2, rows)
+        return full if len(thin) else rows
+
+    def cells(self, pattern: Pattern, stored: Vector, masked: bool) -> tuple[Any, Any]:
+        """For these blocks, or PADDING: the entries on the axes column, block and row; and the masks."""
+        count, (indptr, firsts, _) = len(stored), self.blocks.vectors
+        cells, masks = (
+            empty(stored, count * self.height * self.width),
+            empty(stored, count) if masked else None,
+        )
+        matrix = pattern.vectors.indptr, *ascending(pattern), self.rows, len(self.rows)
+        blocks = indptr, self.blocks.rows, firsts, self.height, self.width
+        _fill_cells(count, *matrix, *blocks, stored, count, cells, masks)
+        return cells, masks
+
+
+@last_per_pattern
+def condense(pattern: Pattern, rows: Vector, height: int, width: int) -> Condensed:
+    """Take `rows` in groups of `height`; the last may be short.
+
+    Blocks start at multiples of `width`, but one that would pass the last column is moved back. So the
+    pattern must be at least `width` columns wide, unless the rows are empty.
+    """
+    indptr, groups = pattern.vectors.indptr, -(-len(rows) // height)
+    columns, listed = ascending(pattern).columns, entry_starts(indptr, rows)
+    walk = indptr, columns, pattern.cols, rows, len(rows), listed.starts, height, width
+    _flag_firsts(listed.total, *walk, is_first := empty(indptr, listed.total, np.int8))
+    earlier = scan(is_first)
+    del is_first
+    block_starts, firsts = empty(indptr, groups + 1), empty(indptr, earlier.total)
+    _list_block_starts(groups + 1, len(rows), listed.starts, height, earlier.starts, block_starts)
+    _rank_blocks(listed.total, *walk, earlier.starts, firsts)
+    return Condensed(
+        rows, height, width, listed.starts, pattern_of((groups, pattern.cols), block_starts, firsts)
+    )
+
+
+def _search(columns: Array, first: Expr, end: Expr, column: Expr) -> Expr:
+    """The first entry from `first` to `end` with at least this column. Often it is one of the first two."""
+    low, high, column = Variable("low", first), Variable("high", end), let("column", column)
+
+    def probe(entry: Expr) -> None:
+        entry = let("entry", entry)
+        is_below = let("is_below", columns[entry] < column)
+        low.value, high.value = (
+            tirx.Select(is_below, entry + 1, low.value),
+            tirx.Select(is_below, high.value, entry),
+        )
+
+    for _ in range(2):
+        with when(low.value < high.value):
+            probe(low.value)
+    with as_long_as(low.value < high.value):
+        probe(low.value + ((high.value - low.value) >> 1))
+    return let("found", low.value)
+
+
+def _repeat(columns: Array, first: Expr, entry: Expr) -> Expr:
+    """How many entries before this one, from `first` on, have its column."""
+    repeat = Variable("repeat", 0)
+    with when(entry > first), when(columns[entry - 1] == columns[entry]):
+        repeat.value = entry - _search(columns, first, entry, columns[entry])
+    return let("repeat", repeat.value)
+
+
+def _repeats_in(
+    indptr: Array, columns: Array, row: Expr, low: Expr, high: Expr, repeat: Expr
+) -> Iterator[tuple[Expr, Expr]]:
+    """Each column from `low` to `high`, with the row's entry that is this repeat of it, or PADDING."""
+    first, length = bounds_of(indptr, row)
+    at, end = Variable("at", first), let("end", first + length)
+    for column in loop("column", low, high):
+        at.value = _search(columns, at.value, end, column)
+        is_held = tirx.if_then_else(repeat < end - at.value, columns[at.value + repeat] == column, False)
+        yield column, let("entry", tirx.if_then_else(is_held, at.value + repeat, PADDING))
+
+
+class _Entry(NamedTuple):
+    place: Expr
+    """Of its row, in the list."""
+    top: Expr
+    """The place of its group's first row."""
+    column: Expr
+    low: Expr
+    """The lowest column that its block holds."""
+    repeat: Expr
+    follows: Expr
+    """Whether the entry before it in its row lies in the same columns."""
+
+
+def _entry_of(
+    step: Step, indptr: Array, columns: Array, rows: Array, count: Int, starts: Array, height: Int, width: Int
+) -> _Entry:
+    place = step.owner(starts, count)
+    first = let("first", indptr[rows[place]])
+    entry = let("entry", first + (step.index - starts[place]))
+    column = let("column", columns[entry])
+    top, low = (
+        let("top", place - tirx.truncmod(place, height)),
+        let("low", column - tirx.truncmod(column, width)),
+    )
+    follows = let("follows", tirx.if_then_else(entry > first, columns[entry - 1] >= low, False))
+    return _Entry(place, top, column, low, _repeat(columns, first, entry), follows)
+
+
+@kernel
+def _flag_firsts(
+    step: Step,
+    indptr: Array,
+    columns: Array,
+    cols: Int,
+    rows: Array,
+    count: Int,
+    starts: Array,
+    height: Int,
+    width: Int,
+    flags: Array,
+) -> None:
+    own = _entry_of(step, indptr, columns, rows, count, starts, height, width)
+    is_first = Variable("is_first", tirx.any(own.repeat > 0, tirx.Not(own.follows)).astype("int32"))
+    place = Variable("place", own.place - (own.repeat == 0).astype("int32"))
+    with as_long_as(tirx.all(is_first.value > 0, place.value >= own.top)):
+        high = tirx.Select(place.value == own.place, own.column, own.low + tirx.min(width, cols - own.low))
+        for _, entry in _repeats_in(
+            indptr, columns, let("row", rows[place.value]), own.low, high, own.repeat
+        ):
+            is_first.value &= (entry < 0).astype("int32")
+        place.value -= 1
+    flags[step.index] = is_first.value.astype(flags.dtype)
+
+
+@kernel
+def _list_block_starts(
+    step: Step, count: Int, starts: Array, height: Int, earlier: Array, block_starts: Array
+) -> None:
+    block_starts[step.index] = earlier[starts[tirx.min(step.index * height, count)]]
+
+
+@kernel
+def _rank_blocks(
+    step: Step,
+    indptr: Array,
+    columns: Array,
+    cols: Int,
+    rows: Array,
+    count: Int,
+    starts: Array,
+    height: Int,
+    width: Int,
+    earlier: Array,
+    firsts: Array,
+) -> None:
+    """A block follows those of its group whose first entries lie to its left, and those of fewer repeats."""
+    with when(earlier[step.index + 1] > earlier[step.index]):
+        own = _entry_of(step, indptr, columns, rows, count, starts, height, width)
+        rank = Variable("rank", earlier[starts[own.top]] + own.repeat)
+        for place in loop("place", own.top, tirx.min(own.top + height, count)):
+            (first, length), start = bounds_of(indptr, let("row", rows[place])), let("start", starts[place])
+            with when(earlier[start + length] > earlier[start]):
+                to_the_left = _search(columns, first, first + length, own.low) - first
+                rank.value += earlier[start + to_the_left] - earlier[start]
+        firsts[rank.value] = tirx.min(own.low, cols - width)
+
+
+@kernel
+def _label_thin(
+    step: Step,
+    count: Int,
+    starts: Array,
+    block_starts: Array,
+    height: Int,
+    width: Int,
+    least_percent: Int,
+    most_blocks: Int,
+    labels: Array,
+) -> None:
+    group = let("group", tirx.truncdiv(step.index, height))
+    entries = (starts[tirx.min((group + 1) * height, count)] - starts[group * height]).astype("int64")
+    blocks = bounds_of(block_starts, group)[1]
+    is_thin = entries * 100 < blocks.astype("int64") * height * width * least_percent
+    labels[step.index] = tirx.any(is_thin, blocks > most_blocks).astype("int32")
+
+
+@kernel
+def _fill_cells(
+    step: Step,
+    indptr: Array,
+    columns: Array,
+    entries: Array | None,
+    rows: Array,
+    count: Int,
+    block_starts: Array,
+    groups: Int,
+    firsts: Array,
+    height: Int,
+    width: Int,
+    stored: Array,
+    plane: Int,
+    cells: Array,
+    masks: Array | None,
+) -> None:
+    block, mask = let("block", stored[step.index]), Variable("mask", 0)
+
+    def cell(item: Expr, fellow: Expr) -> Expr:
+        return (item * plane + step.index) * height + fellow
+
+    for item in loop("item", 0, width):
+        for fellow in loop("fellow", 0, height):
+            cells[cell(item, fellow)] = PADDING
+    with when(block >= 0):
+        group, first = step.owner(block_starts, groups, block), let("first", firsts[block])
+        repeat, low = _repeat(firsts, block_starts[group], block), let("low", first + (-first) % width)
+        for fellow in loop("fellow", 0, height):
+            row = row_at(rows, count, group * height + fellow)
+            for column, entry in _repeats_in(indptr, columns, row, low, first + width, repeat):
+                with when(entry >= 0):
+                    cells[cell(column - first, fellow)] = entry if entries is None else entries[entry]
+                    if masks is not None:
+                        mask.value |= 1 << ((column - first) * height + fellow)
+    if masks is not None:
+        masks[step.index] = mask.value
