@@ -21,8 +21,8 @@ def on_host(work: str) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        if (here := error.__traceback__) and (block := here.tb_next):
-            block.tb_next = None  # the frames that the block had entered
+        if error.__traceback__ and error.__traceback__.tb_next:
+            error.__traceback__.tb_next.tb_next = None  # the frames that the block had entered
         if isinstance(error, OutOfMemory):
             raise
         cause = f" ({error})" if str(error) else ""
