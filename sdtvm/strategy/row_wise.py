@@ -86,7 +86,8 @@ class Strategy(BaseStrategy[Task]):
             )
 
     def pack(self, pattern: Pattern, plan: Plan) -> Packing:
-        is_trusted = self in strategies() and is_built_in(self.name)
+        is_whole = type(self).divide is Strategy.divide
+        is_trusted = is_whole or (self in strategies() and is_built_in(self.name))
         return formats.pack(pattern, self.formats(plan), _division(pattern, self, plan), is_trusted)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
