@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdtvm.compiler.in_place import check_binary, product_binary
-from sdtvm.eager.verdicts import Verdict
+from sdtvm.eager.verdicts import Verdict, take_verdict
 from sdtvm.errors import DeviceError, InputError
 from sdtvm.formats import BalancedCsr
 from sdtvm.machine.devices import open_device
@@ -31,10 +30,8 @@ INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 _RECORD_BYTES = 16  # of a block in the table, and the alignment of each scratch array
 _ENTRY_TRAFFIC, _CHECK_TRAFFIC = 40, 12  # bytes that take a CPU as long, beside an entry's row of X
-_NO_TICKET = -1
 _SURELY_ADDRESSABLE = 1 << 30
-
-_idle_verdicts: dict[Device, list[Verdict]] = defaultdict(list)
+_ARRAYS = tuple(f"balanced_{name}" for name in ("starts", "columns", "shares", "arrivals", "carry"))
 
 
 class Csr(NamedTuple):
@@ -56,7 +53,7 @@ class Product:
         self, device: Device, computation: Computation, plan: Plan, k: int, variant: Variant
     ) -> None:
         tiling, dtype = plan.schedule, np.dtype(working_dtype(computation.dtype))
-        self._device, self._verdicts, self._k = device, _idle_verdicts[device], k
+        self._device, self._k, self._constants = device, k, {"alpha": 1.0, "beta": 0.0, "k": k}
         self._layout = BalancedCsr(tiling.slots, **plan.representation)
         self._launch, self._in_order = _product_launch(device, computation, plan, variant)
         self._tiles = -(-k // (tiling.column_lanes * tiling.repeats * variant.vector))
@@ -69,66 +66,62 @@ class Product:
 
         It waits for the check of a matrix that needs one, but not for the product.
         """
-        rows, cols, nnz, (indptr, indices, values), dtypes, is_checked = A
-        device, layout, counters = self._device, self._layout, self._counters
-        if rows + nnz > _SURELY_ADDRESSABLE:
-            layout.require_sizes(rows, nnz)
-        per_lane, blocks = layout.division(rows, nnz)
-        steps, (check, is_wide) = blocks + 1, _check_launch(device, dtypes)
+        if A.rows + A.nnz > _SURELY_ADDRESSABLE:
+            self._layout.require_sizes(A.rows, A.nnz)
+        per_lane, blocks = self._layout.division(A.rows, A.nnz)
+        _scratch, arrays = self._lay_out(library, like, A, blocks)
+        verdict = take_verdict(self._device)
+        self._check(stream, A, arrays, verdict, per_lane, blocks)
 
-        # Each array ends where the next begins.
-        carry = steps * _RECORD_BYTES
-        arrivals = carry + (blocks * self._carry_bytes + 15 & -16)
-        starts = arrivals + 4 * steps * counters
-        columns = starts + 4 * (rows + 1) * is_wide[0]
-        scratch = library.empty(((columns + 4 * nnz * is_wide[1]) // library.dtype.itemsize + 1,), like)
-        shares = library.address(scratch) or 0
-        starts = shares + starts if is_wide[0] else indptr
-        columns = shares + columns if is_wide[1] else indices
-
-        verdict = _take_verdict(self._verdicts, device)
-        try:
-            ticket, check_blocks = verdict.next_ticket(), -(-steps * WARP // THREADS)
-            check(
-                (check_blocks, 1),
-                stream,
-                (rows + nnz) * _CHECK_TRAFFIC,
-                *(indptr, indices, starts, columns, shares, shares + arrivals),
-                *(verdict.on_device, verdict.on_host, ticket, rows, cols, nnz),
-                0 if is_checked else -(-nnz // steps),
-                *(per_lane, layout.slots, counters, steps, check_blocks),
-            )
-            if not is_checked:
-                verdict.mark(stream)
-            arguments = {
-                **operands,
-                "alpha": 1.0,
-                "beta": 0.0,
-                "k": self._k,
-                "verdict": verdict.on_device,
-                "ticket": _NO_TICKET if is_checked else ticket,
-                "balanced_blocks": blocks,
-                "balanced_shares": shares,
-                "balanced_starts": starts,
-                "balanced_columns": columns,
-                "balanced_values": values,
-                "balanced_carry": shares + carry,
-                "balanced_arrivals": shares + arrivals,
-            }
-            if not device.is_gpu:
-                return not verdict.is_refusal() and self._run_on_cpu(arguments, blocks, rows + nnz)
+        arguments = dict(zip(_ARRAYS, arrays, strict=True), **operands, **self._constants)
+        arguments["balanced_values"], arguments["balanced_blocks"] = A.addresses[2], blocks
+        if self._device.is_gpu:
+            arguments["verdict"], arguments["ticket"] = verdict.on_device, -1 if A.is_checked else verdict.ticket
             if blocks and self._tiles:
                 self._launch((blocks, self._tiles), stream, 0, *self._in_order(arguments))
-            return is_checked or not verdict.is_refusal()
-        finally:
-            self._verdicts.append(verdict)
+        is_sound = A.is_checked or not verdict.is_refusal()
+        if not is_sound:
+            self._device.wait(stream)  # the product must see this verdict, and not the next caller's
+        elif not self._device.is_gpu:
+            self._run_on_cpu(arguments, blocks, A.rows + A.nnz)
+        verdict.give_back()
+        return is_sound
 
-    def _run_on_cpu(self, arguments: dict[str, float], blocks: int, work: int) -> bool:
+    def _lay_out(self, library: Library, like: Any, A: Csr, blocks: int) -> tuple[Any, tuple[int, ...]]:
+        """One array of scratch memory, and the addresses of the `_ARRAYS`. 32-bit indices stay in place."""
+        (indptr, indices, _), wide_indptr, wide_indices = (
+            A.addresses,
+            A.dtypes[0] != INT32,
+            A.dtypes[1] != INT32,
+        )
+        carry = (blocks + 1) * _RECORD_BYTES
+        arrivals = carry + (blocks * self._carry_bytes + _RECORD_BYTES - 1 & -_RECORD_BYTES)
+        starts = arrivals + 4 * (blocks + 1) * self._counters
+        columns = starts + 4 * (A.rows + 1) * wide_indptr
+        scratch = library.empty(((columns + 4 * A.nnz * wide_indices) // library.dtype.itemsize + 1,), like)
+        first = library.address(scratch) or 0
+        narrow = first + starts if wide_indptr else indptr, first + columns if wide_indices else indices
+        return scratch, (*narrow, first, first + arrivals, first + carry)
+
+    def _check(
+        self, stream: int, A: Csr, arrays: Sequence[int], verdict: Verdict, per_lane: int, blocks: int
+    ) -> None:
+        """It fills the table too, which is all that a checked matrix needs."""
+        (rows, cols, nnz, addresses, dtypes, is_checked), steps = A, blocks + 1
+        grid, stretch = -(-steps * WARP // THREADS), 0 if is_checked else -(-nnz // steps)
+        _check_launch(self._device, dtypes)(
+            *((grid, 1), stream, (rows + nnz) * _CHECK_TRAFFIC),
+            *(addresses[0], addresses[1], *arrays[:4], verdict.on_device, verdict.on_host, verdict.ticket),
+            *(rows, cols, nnz, stretch, per_lane, self._layout.slots, self._counters, steps, grid),
+        )
+        if not is_checked:
+            verdict.mark(stream)
+
+    def _run_on_cpu(self, arguments: dict[str, Any], blocks: int, work: int) -> None:
         threads = self._device.threads
         cuts = np.array([blocks * thread // threads for thread in range(threads + 1)], np.int32)
         arguments |= {"threads": threads, "balanced_cuts": cuts.ctypes.data, "balanced_carry_rows": blocks}
         self._launch((blocks, 1), 0, work * (_ENTRY_TRAFFIC + 4 * self._k), *self._in_order(arguments))
-        return True
 
 
 @lru_cache(maxsize=1024)
@@ -167,24 +160,13 @@ def device_at(gpu: int | None) -> Device:
     return device
 
 
-def _take_verdict(idle: list[Verdict], device: Device) -> Verdict:
-    try:
-        return idle.pop()
-    except IndexError:
-        return Verdict(device)
-
-
 def _target_of(device: Device) -> Target:
     return as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm")
 
 
 @cache
-def _check_launch(
-    device: Device, dtypes: tuple[np.dtype, np.dtype]
-) -> tuple[Callable[..., None], tuple[bool, bool]]:
-    """And which of the index arrays it narrows."""
-    launch = device.launcher(check_binary(*dtypes, _target_of(device)))
-    return launch, (dtypes[0] != INT32, dtypes[1] != INT32)
+def _check_launch(device: Device, dtypes: tuple[np.dtype, np.dtype]) -> Callable[..., None]:
+    return device.launcher(check_binary(*dtypes, _target_of(device)))
 
 
 @cache
