@@ -28,6 +28,7 @@ def inspect(given: TaskOptions, as_json: JsonOption = False) -> None:
     """Show a matrix's features, and which strategies fit it, the likeliest first. Nothing is measured."""
     arguments = read_arguments(given)
     with working("analysing"):
+        from sdtvm.planning.choice import for_few_calls
         from sdtvm.planning.explain import number
         from sdtvm.planning.planner import Planner
         from sdtvm.planning.space import TaskSpace
@@ -38,13 +39,14 @@ def inspect(given: TaskOptions, as_json: JsonOption = False) -> None:
         branches = planner.energies(reordered=False)
         fitting = [branch.strategy for branch in branches if space.has_plans(branch)]
         refused = {b.strategy: space.reason(b) for b in branches if b.strategy not in fitting}
-        facts = facts_of(given.file, task, planner.first_plan)
+        plan = quick.plan if (quick := for_few_calls(task)) else planner.first_plan
+        facts = facts_of(given.file, task, plan)
     features = {name: number(value) for name, value in task.features.items()}
     show(
         as_json,
         facts | {"features": task.features, "fitting": fitting, "refused": refused},
         [
-            *aligned(summary(facts, planner.first_plan) | {"fitting": ", ".join(fitting)}),
+            *aligned(summary(facts, plan) | {"fitting": ", ".join(fitting)}),
             "",
             "Refused:",
             *aligned(refused, "  "),

@@ -76,7 +76,10 @@ class Product:
         arguments = dict(zip(_ARRAYS, arrays, strict=True), **operands, **self._constants)
         arguments["balanced_values"], arguments["balanced_blocks"] = A.addresses[2], blocks
         if self._device.is_gpu:
-            arguments["verdict"], arguments["ticket"] = verdict.on_device, -1 if A.is_checked else verdict.ticket
+            arguments["verdict"], arguments["ticket"] = (
+                verdict.on_device,
+                -1 if A.is_checked else verdict.ticket,
+            )
             if blocks and self._tiles:
                 self._launch((blocks, self._tiles), stream, 0, *self._in_order(arguments))
         is_sound = A.is_checked or not verdict.is_refusal()

@@ -45,8 +45,8 @@ def choose(task: Task, plan: Plan | None = None, work_dir: Any = None) -> Choice
         return Choice.given(task, plan)
     for record in _in_cache(task) if work_dir is None else _in_folder(work_dir, task):
         if _still_holds(task, record):
-            return _for_few_calls(task, record) or Choice.tuned(record)
-    return _for_few_calls(task) or Choice(*untuned_pick(task))
+            return for_few_calls(task, record) or Choice.tuned(record)
+    return for_few_calls(task) or Choice(*untuned_pick(task))
 
 
 @lru_cache(maxsize=4)
@@ -60,10 +60,10 @@ def best_of(history: History) -> Choice:
     record = Record.of(history)
     if record.best.proposal and not _still_holds(history.task, record):
         record = Record.of(history.of_library())
-    return _for_few_calls(history.task, record) or Choice.tuned(record)
+    return for_few_calls(history.task, record) or Choice.tuned(record)
 
 
-def _for_few_calls(task: Task, record: Record | None = None) -> Choice | None:
+def for_few_calls(task: Task, record: Record | None = None) -> Choice | None:
     """The quick plan, if the task's calls would not repay the record's, or else the models' pick."""
     if (plan := plan_for_few_calls(task)) is None or (trade := Trade.of(task, record)).is_repaid:
         return None

@@ -121,3 +121,8 @@ def test_help_loads_no_numerical_library():
     program = "import sys, sdtvm.cli; print({'numpy', 'scipy', 'tvm'} & set(sys.modules))"
     with python("-c", program, stdout=-1) as command:
         assert command.stdout.read().strip() == "set()"
+
+
+def test_calls_reach_the_choice_of_a_plan(file, tmp_path):
+    for command in (["inspect", file], ["export", file, tmp_path / "few.sdtvm"]):
+        assert as_json(*command, "--target", "llvm", "--calls", "5")["plan"]["strategy"] == "balanced_csr"
