@@ -22,9 +22,10 @@ _INDEX = np.dtype(np.int32)
 _AT_ONCE = 4  # indices that a GPU's lane loads before it waits for any
 
 
-def check_binary(indptr: np.dtype, indices: np.dtype, target: Target) -> Binary:
-    """For index arrays of these dtypes. It takes the parameters of `_check`, and a step for each share."""
-    return _check.binary(target, [indptr, indices, *[_INDEX] * 6, *["int32"] * 8], {})
+def check_binary(pointer_bytes: int, index_bytes: int, target: Target) -> Binary:
+    """It takes the parameters of `_check`, and a step for each share."""
+    given = (np.dtype(f"i{size}") for size in (pointer_bytes, index_bytes))
+    return _check.binary(target, [*given, *[_INDEX] * 6, *["int32"] * 8], {})
 
 
 def product_binary(computation: Computation, plan: Plan, target: Target, variant: Variant) -> Binary:

@@ -97,7 +97,14 @@ def _on_vectors(
 ) -> Any:
     """It waits for the product, since the vectors and a borrowed X are not freed in its stream's order."""
     (rows, cols), (indptr, indices, _) = map(int, shape), vectors
-    A = Csr(rows, cols, len(indices), [*map(address_of, vectors)], (indptr.dtype, indices.dtype), is_checked)
+    A = Csr(
+        rows,
+        cols,
+        len(indices),
+        [*map(address_of, vectors)],
+        (indptr.dtype.itemsize, indices.dtype.itemsize),
+        is_checked,
+    )
     device.wait(device.setup_stream)
     try:
         return multiply(device, library, A, X, library.layout(X)[0])

@@ -8,12 +8,11 @@ from functools import cache
 from operator import attrgetter
 from typing import Any
 
-from sdtvm.eager.product import INT32, INT64, Csr, device_at, multiply
+from sdtvm.eager.product import Csr, device_at, multiply
 from sdtvm.matrix.dtypes import FULL, HALF, dtype_name, numpy_dtype
 from sdtvm.runtime.libraries import CuPy, Library, NumPy, Torch
 from sdtvm.runtime.signature import MAX_SIZE
 
-_INDICES = {"int32": INT32, "int64": INT64}
 _scipys_arrays = attrgetter("indptr", "indices", "data")
 
 
@@ -28,13 +27,13 @@ def product_in_place(A: Any, X: Any) -> Any:
     route = _route(source[1], source[2](X), X.dtype, indptr.dtype, indices.dtype)
     if route is None or len(shape) != 2 or len(given) not in (1, 2) or len(entries := indices.shape) != 1:
         return None
-    (rows, cols), (device, library, pointers, columns, dtypes) = shape, route
+    (rows, cols), (device, library, pointers, columns, widths) = shape, route
     if given[0] != cols or indptr.shape != (rows + 1,) or values.shape != entries:
         return None
     addresses = pointers.address(indptr), columns.address(indices), library.address(values)
     if None in addresses or (x := library.address(X)) is None or max(rows, *entries, *given) > MAX_SIZE:
         return None
-    return multiply(device, library, Csr(rows, cols, entries[0], addresses, dtypes), X, x)
+    return multiply(device, library, Csr(rows, cols, entries[0], addresses, widths), X, x)
 
 
 @cache
@@ -61,8 +60,9 @@ def _torchs_arrays(A: Any) -> tuple[Any, Any, Any] | None:
 
 @cache
 def _route(library: type[Library], gpu: int | None, dtype: Any, *index_dtypes: Any) -> tuple[Any, ...] | None:
-    """The device, the library as it sees values, pointers and indices, and the dtypes of the latter two."""
-    name, dtypes = dtype_name(dtype), tuple(_INDICES.get(dtype_name(own)) for own in index_dtypes)
-    if name not in FULL + HALF or any(own is None for own in dtypes):
+    """The device, the library as it sees values, pointers and indices, and the bytes of the latter two."""
+    name, *index_names = map(dtype_name, (dtype, *index_dtypes))
+    if name not in FULL + HALF or not {"int32", "int64"}.issuperset(index_names):
         return None
-    return device_at(gpu), *(library(own, gpu) for own in (numpy_dtype(name), *dtypes)), dtypes  # type: ignore[arg-type]
+    libraries = [library(numpy_dtype(own), gpu) for own in (name, *index_names)]
+    return device_at(gpu), *libraries, tuple(own.dtype.itemsize for own in libraries[1:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from operator import itemgetter
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdtvm.compiler.in_place import check_binary, product_binary
-from sdtvm.eager.verdicts import Verdict, take_verdict
+from sdtvm.eager.verdicts import take_verdict
 from sdtvm.errors import DeviceError, InputError
 from sdtvm.formats import BalancedCsr
 from sdtvm.machine.devices import open_device
@@ -21,17 +22,23 @@ from sdtvm.parallel.step import THREADS
 from sdtvm.plan import LOAD_BYTES, WARP, Plan
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.cpu import Absent
-from sdtvm.runtime.device import Device
+from sdtvm.runtime.device import Device, Launcher
 from sdtvm.runtime.libraries import Library
 from sdtvm.strategy.quick import quick_plan
 from sdtvm.task import Computation
 
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
-
 _RECORD_BYTES = 16  # of a block in the table, and the alignment of each scratch array
 _ENTRY_TRAFFIC, _CHECK_TRAFFIC = 40, 12  # bytes that take a CPU as long, beside an entry's row of X
 _SURELY_ADDRESSABLE = 1 << 30
-_ARRAYS = tuple(f"balanced_{name}" for name in ("starts", "columns", "shares", "arrivals", "carry"))
+_CHECKS_PER_BLOCK = THREADS // WARP
+_NO_TICKET = -1
+
+_PARAMETERS = """
+    X|V Y|E row_lengths|U places mapped  starts columns shares arrivals carry  values blocks k alpha beta
+    verdict|threads ticket|cuts carry_rows
+""".split()  # noqa: SIM905
+"""What a product's binary may take, in the order of `Product.run`. A bar joins alternatives."""
+_PLACES = {name: place for place, names in enumerate(_PARAMETERS) for name in names.split("|")}
 
 
 class Csr(NamedTuple):
@@ -40,8 +47,8 @@ class Csr(NamedTuple):
     nnz: int
     addresses: Sequence[Any]
     """Of `indptr`, `indices` and the values, on the product's device."""
-    dtypes: tuple[np.dtype, np.dtype] = INT32, INT32
-    """Of `indptr` and `indices`."""
+    widths: tuple[int, int] = 4, 4
+    """The bytes of a pointer, and of an index."""
     is_checked: bool = False
     """Then both must be int32."""
 
@@ -53,78 +60,64 @@ class Product:
         self, device: Device, computation: Computation, plan: Plan, k: int, variant: Variant
     ) -> None:
         tiling, dtype = plan.schedule, np.dtype(working_dtype(computation.dtype))
-        self._device, self._k, self._constants = device, k, {"alpha": 1.0, "beta": 0.0, "k": k}
-        self._layout = BalancedCsr(tiling.slots, **plan.representation)
-        self._launch, self._in_order = _product_launch(device, computation, plan, variant)
+        self._device, self._k, self._layout = device, k, BalancedCsr(tiling.slots, **plan.representation)
+        self._launch, self._taken = _product_launch(device, computation, plan, variant)
         self._tiles = -(-k // (tiling.column_lanes * tiling.repeats * variant.vector))
         self._counters, self._carry_bytes = self._tiles * device.is_gpu, k * dtype.itemsize
         if computation.operator is SDDMM:  # a block goes through the whole width, and combines nothing
             self._tiles, self._counters, self._carry_bytes = 1, 0, 0
 
-    def run(self, library: Library, like: Any, stream: int, A: Csr, **operands: int) -> bool:
+    def run(self, library: Library, like: Any, stream: int, A: Csr, operands: tuple[int, ...]) -> bool:
         """Queue it, with scratch memory from the library of `like`. False if A has a fault.
 
-        It waits for the check of a matrix that needs one, but not for the product.
+        `operands` are the first five `_PARAMETERS`. It waits for A's check, if any, but not for the product.
         """
-        if A.rows + A.nnz > _SURELY_ADDRESSABLE:
-            self._layout.require_sizes(A.rows, A.nnz)
-        per_lane, blocks = self._layout.division(A.rows, A.nnz)
-        _scratch, arrays = self._lay_out(library, like, A, blocks)
-        verdict = take_verdict(self._device)
-        self._check(stream, A, arrays, verdict, per_lane, blocks)
+        (rows, cols, nnz, (indptr, indices, values), widths, is_checked), device = A, self._device
+        if rows + nnz > _SURELY_ADDRESSABLE:
+            self._layout.require_sizes(rows, nnz)
+        per_lane, blocks = self._layout.division(rows, nnz)
+        _scratch, arrays = self._lay_out(library, like, A, steps := blocks + 1)
 
-        arguments = dict(zip(_ARRAYS, arrays, strict=True), **operands, **self._constants)
-        arguments["balanced_values"], arguments["balanced_blocks"] = A.addresses[2], blocks
-        if self._device.is_gpu:
-            arguments["verdict"], arguments["ticket"] = (
-                verdict.on_device,
-                -1 if A.is_checked else verdict.ticket,
-            )
+        verdict, grid = take_verdict(device), -(-steps // _CHECKS_PER_BLOCK)
+        stretch, slots = 0 if is_checked else -(-nnz // steps), self._layout.slots
+        sizes = rows, cols, nnz, stretch, per_lane, slots, self._counters, steps, grid
+        check = indptr, indices, *arrays[:4], verdict.on_device, verdict.on_host, verdict.ticket, *sizes
+        _check_launch(device, widths)(grid, 1, stream, (rows + nnz) * _CHECK_TRAFFIC, check)
+
+        arguments = *operands, *arrays, values, blocks, self._k, 1.0, 0.0
+        if device.is_gpu:
+            if not is_checked:
+                verdict.mark(stream)
             if blocks and self._tiles:
-                self._launch((blocks, self._tiles), stream, 0, *self._in_order(arguments))
-        is_sound = A.is_checked or not verdict.is_refusal()
-        if not is_sound:
-            self._device.wait(stream)  # the product must see this verdict, and not the next caller's
-        elif not self._device.is_gpu:
-            self._run_on_cpu(arguments, blocks, A.rows + A.nnz)
+                guard = verdict.on_device, _NO_TICKET if is_checked else verdict.ticket
+                self._launch(blocks, self._tiles, stream, 0, self._taken(arguments + guard))
+        if not (is_sound := is_checked or not verdict.is_refusal()):
+            device.wait(stream)  # the product must see this verdict, and not the next caller's
+        elif not device.is_gpu:
+            self._run_on_cpu(arguments, blocks, rows + nnz)
         verdict.give_back()
         return is_sound
 
-    def _lay_out(self, library: Library, like: Any, A: Csr, blocks: int) -> tuple[Any, tuple[int, ...]]:
-        """One array of scratch memory, and the addresses of the `_ARRAYS`. 32-bit indices stay in place."""
-        (indptr, indices, _), wide_indptr, wide_indices = (
-            A.addresses,
-            A.dtypes[0] != INT32,
-            A.dtypes[1] != INT32,
+    def _lay_out(self, library: Library, like: Any, A: Csr, steps: int) -> tuple[Any, tuple[int, ...]]:
+        """An array of scratch memory, and the addresses from `starts` to `carry`. int32 stays in place."""
+        rows, _, nnz, (indptr, indices, _), (pointer_bytes, index_bytes), _ = A
+        carry = steps * _RECORD_BYTES
+        arrivals = carry + (steps * self._carry_bytes + _RECORD_BYTES - 1 & -_RECORD_BYTES)
+        starts = arrivals + 4 * steps * self._counters
+        columns = starts + 4 * (rows + 1) * (pointer_bytes > 4)
+        end = columns + 4 * nnz * (index_bytes > 4)
+        scratch, first = library.fresh((end // library.dtype.itemsize + 1,), like)
+        narrow = (
+            indptr if pointer_bytes == 4 else first + starts,
+            indices if index_bytes == 4 else first + columns,
         )
-        carry = (blocks + 1) * _RECORD_BYTES
-        arrivals = carry + (blocks * self._carry_bytes + _RECORD_BYTES - 1 & -_RECORD_BYTES)
-        starts = arrivals + 4 * (blocks + 1) * self._counters
-        columns = starts + 4 * (A.rows + 1) * wide_indptr
-        scratch = library.empty(((columns + 4 * A.nnz * wide_indices) // library.dtype.itemsize + 1,), like)
-        first = library.address(scratch) or 0
-        narrow = first + starts if wide_indptr else indptr, first + columns if wide_indices else indices
         return scratch, (*narrow, first, first + arrivals, first + carry)
 
-    def _check(
-        self, stream: int, A: Csr, arrays: Sequence[int], verdict: Verdict, per_lane: int, blocks: int
-    ) -> None:
-        """It fills the table too, which is all that a checked matrix needs."""
-        (rows, cols, nnz, addresses, dtypes, is_checked), steps = A, blocks + 1
-        grid, stretch = -(-steps * WARP // THREADS), 0 if is_checked else -(-nnz // steps)
-        _check_launch(self._device, dtypes)(
-            *((grid, 1), stream, (rows + nnz) * _CHECK_TRAFFIC),
-            *(addresses[0], addresses[1], *arrays[:4], verdict.on_device, verdict.on_host, verdict.ticket),
-            *(rows, cols, nnz, stretch, per_lane, self._layout.slots, self._counters, steps, grid),
-        )
-        if not is_checked:
-            verdict.mark(stream)
-
-    def _run_on_cpu(self, arguments: dict[str, Any], blocks: int, work: int) -> None:
+    def _run_on_cpu(self, arguments: tuple[float, ...], blocks: int, work: int) -> None:
         threads = self._device.threads
-        cuts = np.array([blocks * thread // threads for thread in range(threads + 1)], np.int32)
-        arguments |= {"threads": threads, "balanced_cuts": cuts.ctypes.data, "balanced_carry_rows": blocks}
-        self._launch((blocks, 1), 0, work * (_ENTRY_TRAFFIC + 4 * self._k), *self._in_order(arguments))
+        cuts = array("i", [blocks * thread // threads for thread in range(threads + 1)])
+        arguments = self._taken((*arguments, threads, cuts.buffer_info()[0], blocks))
+        self._launch(blocks, 1, 0, work * (_ENTRY_TRAFFIC + 4 * self._k), arguments)
 
 
 @lru_cache(maxsize=1024)
@@ -142,8 +135,8 @@ def multiply(device: Device, library: Library, A: Csr, X: Any, address: int) -> 
         require_no_capture(device, stream)
     width = X.shape[1:]
     product = product_for(device, SPMM, library.dtype, width[0] if width else 1, not address % LOAD_BYTES)
-    Y = library.empty((A.rows, *width), X)
-    return Y if product.run(library, X, stream, A, X=address, Y=library.address(Y) or 0) else None
+    Y, written = library.fresh((A.rows, *width), X)
+    return Y if product.run(library, X, stream, A, (address, written, 0, 0, 0)) else None
 
 
 def require_no_capture(device: Device, stream: int) -> None:
@@ -168,14 +161,15 @@ def _target_of(device: Device) -> Target:
 
 
 @cache
-def _check_launch(device: Device, dtypes: tuple[np.dtype, np.dtype]) -> Callable[..., None]:
-    return device.launcher(check_binary(*dtypes, _target_of(device)))
+def _check_launch(device: Device, widths: tuple[int, int]) -> Launcher:
+    return device.launcher(check_binary(*widths, _target_of(device)))
 
 
 @cache
 def _product_launch(
     device: Device, computation: Computation, plan: Plan, variant: Variant
-) -> tuple[Callable[..., None], Callable[[dict[str, Any]], Any]]:
-    """And what picks its arguments from those with names."""
+) -> tuple[Launcher, Callable[[Sequence[float]], Any]]:
+    """And what picks its arguments from all the `_PARAMETERS`."""
     binary = product_binary(computation, plan, _target_of(device), variant)
-    return device.launcher(binary), itemgetter(*(name for name, _ in binary.parameters))
+    names = (name.removeprefix("balanced_") for name, _ in binary.parameters)
+    return device.launcher(binary), itemgetter(*(_PLACES[name] for name in names))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,6 +21,9 @@ from sdtvm.runtime.program import ELEMENT_TRAFFIC
 
 BoundLaunch = Callable[..., None]
 """It may have a DirectLaunch as its attribute `direct`."""
+
+Launcher = Callable[[int, int, int, int, Sequence[float]], None]
+"""It takes the blocks, the tiles, the stream, the traffic, and all of a binary's arguments."""
 
 STATIC_SHARED_BYTES = 48 << 10
 """The shared memory that a block can have on every GPU."""
@@ -116,15 +119,15 @@ class Device(ABC):
         `traffic` is roughly the bytes that it moves, by which a CPU decides how many threads share it.
         """
 
-    def launcher(self, binary: Binary) -> Callable[..., None]:
-        """For calls that share nothing: it takes the grid, the stream, the traffic and every argument."""
+    def launcher(self, binary: Binary) -> Launcher:
+        """For launches that share nothing but the binary."""
 
         @lru_cache(maxsize=64)
         def bound(grid: tuple[int, int], stream: int, traffic_bits: int) -> BoundLaunch:
             return self.bind(binary, {}, grid, stream, binary.shared_bytes, 1 << traffic_bits >> 1)
 
-        def launch(grid: tuple[int, int], stream: int, traffic: int, *arguments: float) -> None:
-            bound(grid if self.is_gpu else (1, 1), stream, traffic.bit_length())(*arguments)
+        def launch(blocks: int, tiles: int, stream: int, traffic: int, arguments: Sequence[float]) -> None:
+            bound((blocks, tiles) if self.is_gpu else (1, 1), stream, traffic.bit_length())(*arguments)
 
         return launch
 

@@ -7,7 +7,7 @@ import math
 import os
 import struct
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,7 +17,15 @@ from numpy.typing import NDArray
 from sdtvm.errors import DeviceError
 from sdtvm.errors.remedies import argument
 from sdtvm.runtime.binary import Binary, grid_extents
-from sdtvm.runtime.device import BoundLaunch, Device, DirectLaunch, Memory, address_of, split_parameters
+from sdtvm.runtime.device import (
+    BoundLaunch,
+    Device,
+    DirectLaunch,
+    Launcher,
+    Memory,
+    address_of,
+    split_parameters,
+)
 from sdtvm.runtime.driver import checked
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.gpu_memory import Allocation, GpuMemory
@@ -300,7 +308,7 @@ class Gpu(Device):
         vars(launch).update(direct=direct)
         return launch
 
-    def launcher(self, binary: Binary) -> Callable[..., None]:
+    def launcher(self, binary: Binary) -> Launcher:
         """One `pack_into` fills in both the CUlaunchConfig and the parameters' cells behind it."""
         cells = _layout([code for _, code in binary.parameters])
         layout, first = struct.Struct(_CONFIG + cells.format), ctypes.sizeof(_LaunchConfig)
@@ -315,9 +323,10 @@ class Gpu(Device):
         own, current, find_current = self._context, ctypes.c_void_p(), self.library.cuCtxGetCurrent
         where, launch_kernel = ctypes.byref(current), self.library.cuLaunchKernelEx
 
-        def launch(grid: tuple[int, int], stream: int, _traffic: int, *arguments: float) -> None:
+        def launch(blocks: int, tiles: int, stream: int, _traffic: int, arguments: Sequence[float]) -> None:
+            grid = (blocks, 1, 1) if tiles == 1 else grid_extents(blocks, tiles)
             with lock:
-                pack(held, 0, *grid_extents(*grid), *block, stream, *arguments)
+                pack(held, 0, *grid, *block, stream, *arguments)
                 if find_current(where) or current.value != own or launch_kernel(*call):
                     self._launch_in_context(call)
 

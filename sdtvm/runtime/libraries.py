@@ -66,6 +66,10 @@ class Library(ABC):
         except (MemoryError, RuntimeError) as error:
             return self._once_more(error, "a result", shape, like, partial(self._empty, shape, like))
 
+    def fresh(self, shape: Shape, like: Any) -> tuple[Any, int]:
+        """`empty`, and its address."""
+        return (array := self.empty(shape, like)), self.address(array) or 0
+
     def compact(self, array: Any) -> Any:
         """A contiguous, aligned copy in the same place."""
         try:
@@ -196,6 +200,9 @@ class Torch(Library):
 
     def _empty(self, shape: Shape, like: Any) -> Any:
         return like.new_empty(shape)
+
+    def fresh(self, shape: Shape, like: Any) -> tuple[Any, int]:
+        return (array := self.empty(shape, like)), array.data_ptr()
 
     def exchange(self, kind: type) -> object:
         """A subclass may give its methods other meanings."""

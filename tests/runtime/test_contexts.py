@@ -86,3 +86,13 @@ def test_code_that_is_newer_than_the_driver(machine):
     machine.failures = {"cuModuleLoadData": [bindings.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION]}
     with pytest.raises(DeviceError, match=r"for CUDA 12\.8, is too old .* update the driver"):
         machine.gpu.bind(BINARY, {}, (1, 1), 0)
+
+
+@pytest.mark.parametrize("grid", [(7, 1), (3, 70_000)])
+def test_a_launcher_hands_the_driver_what_a_bound_launch_does(machine, grid):
+    binary = Binary("cubin", b"code", "main", (("x", "Q"), ("alpha", "f"), ("n", "i")), "", (8, 32), "", 64)
+    machine.parameters, arguments = binary.parameters, (1 << 40, 0.5, -3)
+    machine.gpu.bind(binary, {}, grid, SIDE_STREAM, 64)(*arguments)
+    machine.gpu.launcher(binary)(*grid, SIDE_STREAM, 0, arguments)
+    bound, unbound = machine.launches
+    assert bound == unbound

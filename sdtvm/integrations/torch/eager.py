@@ -48,26 +48,23 @@ class _Side:
         values = values if self._order is None else values.index_select(0, self._order)
         lengths = self._indptr.diff() if operator.reduction else None
         Y = X.new_empty(self._sizes[0], X.shape[1])
-        self._run(operator, values, {"X": X, "Y": Y}, row_lengths=_address(lengths))
+        self._run(operator, values, X, Y, lengths)
         return Y
 
     def sample(self, U: Tensor, V: Tensor) -> Tensor:
-        dots, mapped = U.new_empty(self._sizes[2]), int(self._order is not None)
-        if len(dots):
-            dense = {"U": U, "V": V, "E": dots}
-            self._run(
-                SDDMM, torch.ones_like(dots), dense, mapped=mapped, balanced_places=_address(self._order)
-            )
+        if len(dots := U.new_empty(self._sizes[2])):
+            self._run(SDDMM, torch.ones_like(dots), V, dots, U.resolve_neg())
         return dots
 
-    def _run(self, operator: Operator, values: Tensor, dense: dict[str, Tensor], **others: int) -> None:
-        values, dense = values.resolve_neg(), {name: own.resolve_neg() for name, own in dense.items()}
-        first, addresses = next(iter(dense.values())), {name: own.data_ptr() for name, own in dense.items()}
-        library = _library(first.dtype, self._gpu)
-        is_aligned = not any(address % LOAD_BYTES for address in addresses.values())
-        product = product_for(device_at(self._gpu), operator, library.dtype, first.shape[1], is_aligned)
+    def _run(
+        self, operator: Operator, values: Tensor, X: Tensor, out: Tensor, of_rows: Tensor | None
+    ) -> None:
+        values, X, library = values.resolve_neg(), X.resolve_neg(), _library(X.dtype, self._gpu)
+        operands = *map(_address, (X, out, of_rows, self._order)), int(self._order is not None)
+        is_aligned = not (operands[0] | operands[2]) % LOAD_BYTES
+        product = product_for(device_at(self._gpu), operator, library.dtype, X.shape[1], is_aligned)
         A = Csr(*self._sizes, [*map(_address, (self._indptr, self._indices, values))], is_checked=True)
-        product.run(library, first, library.stream(), A, **addresses, **others)
+        product.run(library, X, library.stream(), A, operands)
 
 
 @cache
