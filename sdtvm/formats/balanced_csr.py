@@ -46,6 +46,8 @@ class BalancedCsr(Format):
     least_per_lane: int
     grain: int
     """A lane takes the root of `nnz / grain` entries. Few keep a small product's chain of loads short."""
+    is_serial: bool = False
+    """Whether a row's first lane takes all its entries, as suits a CPU, which runs the lanes in turn."""
 
     def __post_init__(self) -> None:
         require_count("least_per_lane", self.least_per_lane, most=_MOST_PER_LANE)
@@ -131,6 +133,10 @@ def _walk(layout: BalancedCsr, scope: Scope) -> Walk:
     first = scope.let("first", starts[row] + (scope.block - first_piece) * piece_length)
     end = starts[first_row + tirx.min(scope.member + 1, rows)]
     length = scope.let("length", tirx.min(end - first, piece_length))
-    position = first + scope.lane + (scope.step << shift)
-    leg = Leg((length - scope.lane + ((1 << shift) - 1)) >> shift, scope.array("columns")[position], position)
+    if layout.is_serial:
+        steps, position = tirx.Select(tirx.EQ(scope.lane, 0), length, ir.const(0)), first + scope.step
+    else:
+        steps = (length - scope.lane + ((1 << shift) - 1)) >> shift
+        position = first + scope.lane + (scope.step << shift)
+    leg = Leg(steps, scope.array("columns")[position], position)
     return Walk(shift, row, scope.member < rows, [leg], cut=Cut(scope.block, first_piece, pieces))

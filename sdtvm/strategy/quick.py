@@ -16,7 +16,8 @@ QUICK = "balanced_csr"
 
 _THREADS, _MOST_SLOTS = 256, 64  # with more slots, a row among many short ones could be longer for its lane
 _GRAIN = 24_000
-_CPU_SETTINGS, _CPU_SLOTS, _CPU_TOTALS = Settings(least_per_lane=32, grain=1 << 20), 32, 8
+_CPU_SETTINGS = Settings(least_per_lane=16, grain=1 << 20, is_serial=True)
+_CPU_SLOTS, _CPU_TOTALS = 128, 8
 
 
 @lru_cache(maxsize=256)
