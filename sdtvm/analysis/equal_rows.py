@@ -73,8 +73,7 @@ def _grouped_entries(pattern: Pattern, least_height: int) -> NDArray[np.int32]:
 def _hash_entries(step: Step, indptr: Array, rows: Int, indices: Array, bits: Int, hashes: Array) -> None:
     row = step.owner(indptr, rows)
     place, column = (own.astype("int64") for own in (step.index - indptr[row] + 1, indices[step.index]))
-    mixed = mix((place << 32) | column)
-    step.add(hashes, row, mix(mixed ^ (mixed >> 32)) >> 1 >> tirx.Cast("uint64", 63 - bits))
+    step.add(hashes, row, mix((place << 32) | column) >> 1 >> tirx.Cast("uint64", 63 - bits))
 
 
 @kernel

@@ -22,8 +22,10 @@ def slot_bits(keys: int) -> int:
 
 
 def mix(key: Expr) -> Expr:
-    """A hash of 64 bits, of which the highest are the best."""
-    return let("mixed", key.astype("uint64") * ir.const(_WIDE_GOLDEN, "uint64"))
+    """A hash of 64 bits, of which the highest are the best. One round would crowd keys of two fields."""
+    golden = ir.const(_WIDE_GOLDEN, "uint64")
+    mixed = let("mixed", key.astype("uint64") * golden)
+    return let("mixed", (mixed ^ (mixed >> 32)) * golden)
 
 
 def scramble(number: Expr) -> Expr:
