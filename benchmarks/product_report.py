@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from statistics import geometric_mean, median
 
-from benchmarks.products import Call, ProductResult, ValuesCall
+from benchmarks.products import Call, FirstCall, ProductResult, ValuesCall
 from benchmarks.report import (
     failed_trials,
     failure_section,
@@ -28,7 +28,7 @@ def product_report(results: Sequence[ProductResult]) -> str:
     """A summary of each comparison where a baseline could run, each matrix's row, and then what failed."""
     sections = []
     if firsts := [result.first for result in results if result.first and result.first.opponents]:
-        sections.append(table([_FIRST, ""], _first_summary(firsts).items()))
+        sections.append(table([_FIRST, "`matmul`", "`build` and `g()`"], _first_summary(firsts)))
     if values := [result.values for result in results if result.values and result.values.opponents]:
         sections.append(table([_VALUES, "Tuned", "Untuned"], _values_summary(values)))
     if rows := product_rows(results):
@@ -42,12 +42,15 @@ def product_report(results: Sequence[ProductResult]) -> str:
     return "\n\n".join(sections + failure_section(failures)) + "\n"
 
 
-def _first_summary(calls: Sequence[Call]) -> dict[str, str]:
-    return _gains(calls, [call.untuned for call in calls]) | {
-        "Median time, ms": f"{median(call.untuned for call in calls) / 1e3:,.1f}",
-        "Median time of the best baseline, ms": f"{median(c.best for c in calls) / 1e3:,.2f}",
-        **_memory(calls),
-    }
+def _first_summary(calls: Sequence[FirstCall]) -> list[list[str]]:
+    def column(times: Sequence[float]) -> dict[str, str]:
+        return _gains(calls, times) | {
+            "Median time, ms": f"{median(times) / 1e3:,.2f}",
+            "Median time of the best baseline, ms": f"{median(c.best for c in calls) / 1e3:,.2f}",
+        }
+
+    at_once, built = column([call.untuned for call in calls]), column([call.built for call in calls])
+    return [[line, at_once.get(line, ""), cell] for line, cell in (built | _memory(calls)).items()]
 
 
 def _values_summary(calls: Sequence[ValuesCall]) -> list[list[str]]:
@@ -106,6 +109,7 @@ def product_rows(results: Sequence[ProductResult]) -> list[Row]:
             "entries_millions": f"{result.entries / 1e6:.2f}",
         }
         | _cells("first", result.first, result.first.untuned)
+        | {"built_us": f"{result.first.built:.1f}"}
         | (_cells("numeric", result.values, result.values.tuned) if result.values else {})
         for result in results
         if result.first

@@ -20,6 +20,8 @@ from sdtvm.baselines.baseline import Disagreement, Timings
 from sdtvm.baselines.spgemm_comparison import (
     are_alike,
     first_product_us,
+    matmul_us,
+    on_device,
     time_cusparse,
     time_scipy,
     values_us,
@@ -41,6 +43,13 @@ class Call(Timings):
 
 
 @dataclass
+class FirstCall(Call):
+    """`untuned` is the time of `matmul`. The plan and the peak are those of `build` and its first call."""
+
+    built: float
+
+
+@dataclass
 class ValuesCall(Call):
     tuned: float
     tune_seconds: float
@@ -55,8 +64,8 @@ class ProductResult:
     matrix: str
     products: int = 0
     entries: int = 0
-    first: Call | None = None
-    """The first product with its analysis, from SciPy's matrices. Nothing can have been tuned for it."""
+    first: FirstCall | None = None
+    """The first product with its analysis, from matrices on the device. Nothing is tuned for it."""
     values: ValuesCall | None = None
     """New values in a known structure. The CPU has no baseline for that."""
     refusal: str = ""
@@ -64,7 +73,10 @@ class ProductResult:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> ProductResult:
         first, values = fields["first"], fields["values"]
-        calls: dict[str, Any] = {"first": first and Call(**first), "values": values and ValuesCall(**values)}
+        calls: dict[str, Any] = {
+            "first": first and FirstCall(**first),
+            "values": values and ValuesCall(**values),
+        }
         return ProductResult(**fields | calls)
 
     @property
@@ -92,16 +104,23 @@ class SpgemmComparison:
 
     def _first_product(
         self, A: csr_array, B: csr_array, weights: Weights | None, harness: Harness
-    ) -> tuple[Call, int]:
+    ) -> tuple[FirstCall, int]:
         """With the entries of C."""
-        task, values = make_task("spgemm", A, B=B, target=self.target)
-        kernel = kernel_for(task, values, pick_untuned(task, weights))  # which fills the cache of binaries
+        left, right = on_device(A, B, self.target)
+        task, values = make_task("spgemm", left, B=right, target=self.target)
+        kernel = kernel_for(task, values, pick_untuned(task, weights))
+        C = sdtvm.matmul(left, right)  # both fill the cache of binaries
         with harness.lock.hold():
-            C = kernel()
-            microseconds = first_product_us(task, A, B, partial(pick_untuned, weights=weights))
-            call = Call(
-                kernel.plan.to_json(), microseconds, kernel.nbytes + kernel.workspace_bytes + C.nbytes
+            if not are_alike(C, kernel()):
+                raise Disagreement(f"matmul and {kernel.plan} disagree")
+            peak_bytes = kernel.nbytes + kernel.workspace_bytes + C.nbytes
+            call = FirstCall(
+                kernel.plan.to_json(),
+                untuned=matmul_us(left, right, self.target),
+                built=first_product_us(task, left, right, partial(pick_untuned, weights=weights)),
+                peak_bytes=peak_bytes,
             )
+            del kernel, task, values, left, right  # cuSPARSE may need their memory
             if self.target.is_gpu:
                 time_cusparse(call, "whole", A, B, C)
             else:
@@ -111,7 +130,8 @@ class SpgemmComparison:
     def _new_values(
         self, A: csr_array, B: csr_array, weights: Weights | None, harness: Harness
     ) -> ValuesCall:
-        new_task = partial(make_task, "spgemm", A, B=B, target=self.target, mode="values")
+        left, right = on_device(A, B, self.target)
+        new_task = partial(make_task, "spgemm", left, B=right, target=self.target, mode="values")
         session, tuned, tune_seconds, build_seconds = harness.tune(*new_task(), self.max_trials, weights)
         start = harness.lock.clock()
         task, values = new_task()  # afresh, with no analysis remembered

@@ -8,6 +8,7 @@ from sdtvm.strategy import accumulators as use
 
 class ColumnMasks(SpgemmStrategy):
     name = "column_masks"
+    packs_on_device = True
 
     def promise(self, task: SpgemmTask) -> float:
         return 0.1

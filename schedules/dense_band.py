@@ -8,10 +8,11 @@ from sdtvm.strategy import accumulators as use
 
 class DenseBand(SpgemmStrategy):
     name = "dense_band"
+    packs_on_device = True
 
     def promise(self, task: SpgemmTask) -> float:
-        rows = task.product.rows
-        return 0.1 if rows.window.sum() <= 4 * rows.products.sum() else 0.02
+        totals = task.product.totals
+        return 0.1 if totals.window <= 4 * totals.products else 0.02
 
     def plans(self, task: SpgemmTask) -> Iterator[Plan]:
         return spgemm_plans(task, self.name, without=("ways", "merged_products", "sweep", "slack"))

@@ -6,6 +6,7 @@ from sdtvm.strategy import accumulators as use
 
 class MixedBins(SpgemmStrategy):
     name = "mixed_bins"
+    packs_on_device = True
 
     def promise(self, task: SpgemmTask) -> float:
         return 1.0

@@ -6,20 +6,23 @@ from dataclasses import replace
 from sdtvm.strategy import Plan, Refusal, Settings, SpgemmStrategy, SpgemmTask, map_share, spgemm_plans
 from sdtvm.strategy import accumulators as use
 
+_LEAST_SHARE = 0.5  # of the products; a mapped one takes about half the time
+
 
 class ProductMap(SpgemmStrategy):
     """The accumulators find the columns, and add up the rows whose map would be too large."""
 
     name = "product_map"
+    packs_on_device = True
 
     def promise(self, task: SpgemmTask) -> float:
         return 2.0 if task.mode == "values" and task.target.is_gpu else 0.0
 
     def plans(self, task: SpgemmTask) -> Iterator[Plan]:
         product, entries = task.product, max(task.product.A.pattern.nnz, 1)
-        if (share := map_share(task)) < 0.9:
+        if (share := map_share(task)) < _LEAST_SHARE:
             raise Refusal(f"the workspace has room to map only about {share:.0%} of the products")
-        if (length := product.rows.products.sum() / entries) > 256 and product.compression > 3:
+        if (length := product.totals.products / entries) > 256 and product.compression > 3:
             raise Refusal(
                 f"rows of B hold {length:,.0f} entries and overlap much, so a dense accumulator is faster"
             )

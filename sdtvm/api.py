@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from sdtvm.eager.dense import dense_product
 from sdtvm.eager.in_place import product_in_place
+from sdtvm.eager.sparse import sparse_product
 from sdtvm.errors.shortage import on_host
 from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
 from sdtvm.kernel.new_values import is_sparse
@@ -75,7 +76,7 @@ def matmul(A: Any, X: Any) -> Any:
     """
     if (Y := product_in_place(A, X)) is not None:
         return Y
-    return build("spgemm", A, B=X)() if is_sparse(X) else dense_product(A, X)
+    return sparse_product(A, X) if is_sparse(X) else dense_product(A, X)
 
 
 def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:

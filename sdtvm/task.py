@@ -12,6 +12,7 @@ import numpy as np
 
 from sdtvm.analysis.features import Features, features_of
 from sdtvm.analysis.intake import matrix_of
+from sdtvm.analysis.product import Product
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count, as_flag, as_ordinal
 from sdtvm.errors.remedies import argument
@@ -22,10 +23,10 @@ from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
 from sdtvm.matrix.dtypes import HALF, dtype_name, is_whole, working_dtype
 from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
-from sdtvm.matrix.product import Product
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT
 from sdtvm.programs.spgemm import require_countable
+from sdtvm.runtime.device import Device
 from sdtvm.runtime.libraries import demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.signature import MAX_SIZE
@@ -95,7 +96,7 @@ class Task:
 
     @cached_property
     def features(self) -> Features:
-        return features_of(self.pattern, self.dtype.itemsize, self.k, getattr(self, "B", None))
+        return features_of(self.pattern, self.dtype.itemsize, self.k, getattr(self, "product", None))
 
     @cached_property
     def working_dtype(self) -> np.dtype:
@@ -153,6 +154,15 @@ class SpgemmTask(Task):
     def product(self) -> Product:
         return Product(self.pattern, self.B)
 
+    @property
+    def on_host(self) -> Self:
+        return self if self.pattern.on_host is self.pattern and self.B.on_host is self.B else self._host_twin
+
+    @cached_property
+    def _host_twin(self) -> Self:
+        """Kept for its `product`."""
+        return replace(self, pattern=self.pattern.on_host, B=self.B.on_host)
+
 
 AnyTask = TypeVar("AnyTask", bound=Task)
 
@@ -202,7 +212,9 @@ def make_task(
         raise InputError(f"device={device!r} names a GPU, but the target is {machine}; leave one of them out")
 
     may_round, gpu = dtype is not None, present_gpu(machine, ordinal)
-    matrix, other = _factors(A, B, dtype, may_round) if op is SPGEMM else (matrix_of(A, dtype, gpu=gpu), None)
+    matrix, other = (
+        factors(A, B, dtype, may_round, gpu) if op is SPGEMM else (matrix_of(A, dtype, gpu=gpu), None)
+    )
     is_deterministic = op is not SPGEMM if deterministic is None else as_flag("deterministic", deterministic)
     fields: dict[str, Any] = {
         "operator": op,
@@ -243,7 +255,7 @@ def _refuse_options(op: Operator, taker: str, **options: object) -> None:
 def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
     """Like `make_task`, with the options of `task`."""
     if isinstance(task, SpgemmTask):
-        matrix, other = _factors(A, B, task.dtype, task.may_round)
+        matrix, other = factors(A, B, task.dtype, task.may_round, present_gpu(task.target, task.device))
     else:
         matrix, other = matrix_of(A, task.dtype, task.may_round, present_gpu(task.target, task.device)), None
     task = replace(task, pattern=matrix.pattern, origins=_origins(A, matrix, B, other))
@@ -254,25 +266,27 @@ def _origins(A: Any, matrix: Matrix, B: Any, other: Matrix | None) -> tuple[Orig
     return Origin.of(A, matrix), Origin.of(B, other) if other else None
 
 
-def _factors(A: Any, B: Any, dtype: Any, may_round: bool) -> tuple[Matrix, Matrix | None]:
+def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> tuple[Matrix, Matrix | None]:
     """SpGEMM's operands, in one dtype. The second is None without a B."""
     for role, given in (("A", A), ("B", B)):
         if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
             raise InputError(f"{role} requires a gradient, and spgemm has none; pass {role}.detach()")
     is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
-    left = right = matrix_of(A, "float64" if is_exact else dtype, may_round)
+    place = None if is_exact else gpu  # the host bounds a product of integers
+    left = right = matrix_of(A, "float64" if is_exact else dtype, may_round, place)
     if left.values.dtype.name in HALF:
         raise InputTypeError(
             f"spgemm takes float32 and float64, not {left.values.dtype}; pass " + argument("dtype", "float32")
         )
     if B is not None and B is not A:
         right = _right_operand(
-            B, left.values.dtype, rounds_reals=dtype is not None, rounds_integers=may_round
+            B, left.values.dtype, rounds_reals=dtype is not None, rounds_integers=may_round, gpu=place
         )
     _require_conformable(left.pattern.shape, None if B is None else right.pattern.shape)
     if is_exact:
         dtype = exact_dtype(left, right, dtype)
-        left, right = matrix_of(left, dtype), matrix_of(right, dtype)
+        is_square, left = right is left, matrix_of(left, dtype, gpu=gpu)
+        right = left if is_square else matrix_of(right, dtype, gpu=gpu)
     return left, None if B is None else right
 
 
@@ -301,14 +315,16 @@ def _strategy_names(option: Any) -> tuple[str, ...] | None:
     return names
 
 
-def _right_operand(B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool) -> Matrix:
+def _right_operand(
+    B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool, gpu: Device | None
+) -> Matrix:
     if not rounds_reals and dtype.name == "float32" and dtype_name(getattr(B, "dtype", "")) == "float64":
         raise InputTypeError(
             "A is taken as float32 and B is float64, which would be rounded; "
             'pass dtype="float64", or dtype="float32" to allow that'
         )
     try:
-        return matrix_of(B, dtype, rounds_integers)
+        return matrix_of(B, dtype, rounds_integers, gpu)
     except InputError as error:
         raise type(error)(f"B: {error}".replace("(A)", "(B)").replace(" A.", " B.")) from None
 
@@ -329,5 +345,5 @@ def _require_conformable(a_shape: tuple[int, int], b_shape: tuple[int, int] | No
 
 def _require_countable(task: SpgemmTask) -> None:
     """Refuse at once a product that is sure to be too large. A call refuses the rest, by their count."""
-    if task.product.rows.column_bound.sum() > MAX_INDEX:
+    if task.product.totals.column_bound > MAX_INDEX:
         require_countable(task.product.fewest_entries(), task.dtype, is_exact=False)

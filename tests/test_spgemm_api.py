@@ -146,9 +146,11 @@ def test_a_product_past_the_free_memory_is_refused_before_it_is_allocated(backen
         sdtvm.DeviceError, match=f"{expected.nnz:,} entries, whose {needed:,} bytes do not fit"
     ):
         g()
-    assert needed // 2 not in sizes
+    of_c = set(range(needed, needed + 32))  # its two arrays are aligned
+    assert not of_c.intersection(sizes)
     monkeypatch.setattr(g._device, "free_bytes", lambda: needed)
     assert_product(g(), expected)
+    assert of_c.intersection(sizes)
 
 
 def test_a_diagonal_of_a_million_rows_needs_megabytes(backend):

@@ -6,15 +6,14 @@ import math
 from typing import NamedTuple, SupportsFloat
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sdtvm.analysis.lengths import RowLengths, row_lengths
+from sdtvm.analysis.product import Product
 from sdtvm.analysis.structure import DRAWS, SLICE, Structure
 from sdtvm.matrix.csr import Pattern
 from sdtvm.matrix.memo import per_pattern
 
 _SHORT, _LONG = 8, 1024  # entries of a row: what one lane takes, and what one block does
-_DRAWN_ROWS, _COUNTED_PRODUCTS = 32, 1 << 12  # of a sparse product; counting takes 50 ns for each
 
 
 class PatternFeatures(NamedTuple):
@@ -67,9 +66,9 @@ NAMES = (*PatternFeatures._fields, *RepresentationFeatures._fields, *OperatorFea
 Features = dict[str, float]
 
 
-def features_of(A: Pattern, itemsize: int, k: int = 1, B: Pattern | None = None) -> Features:
-    """Of `A @ X` for a dense X of `k` columns, or else of `A @ B`."""
-    operator = _dense_product(A, itemsize, k) if B is None else _sparse_product(A, B, itemsize)
+def features_of(A: Pattern, itemsize: int, k: int = 1, product: Product | None = None) -> Features:
+    """Of `A @ X` for a dense X of `k` columns, or else of this sparse product."""
+    operator = _dense_product(A, itemsize, k) if product is None else _sparse_product(product, itemsize)
     return dict(zip(NAMES, map(float, (*_of_pattern(A), *operator)), strict=True))
 
 
@@ -134,48 +133,24 @@ def _dense_product(A: Pattern, itemsize: int, k: int) -> OperatorFeatures:
     )
 
 
-def _sparse_product(A: Pattern, B: Pattern, itemsize: int) -> OperatorFeatures:
+def _sparse_product(product: Product, itemsize: int) -> OperatorFeatures:
     """The rows of C are judged by a few, drawn in proportion to their products."""
-    rows, A = A.rows, A.compact
-    before = np.zeros(A.nnz + 1, np.int64)
-    np.cumsum(B.lengths_of(A.indices) if B.is_hypersparse else B.lengths[A.indices], out=before[1:])
-    starts, total = before[A.indptr], int(before[-1])
-    products = np.diff(starts)
-    strata = (np.arange(_DRAWN_ROWS) + 0.5) * total / _DRAWN_ROWS
-    drawn = np.searchsorted(starts, strata, "right") - 1 if total else np.arange(0)
-    entries, windows = np.reshape([_row_of_product(A, B, before, row) for row in drawn], (-1, 2)).T
-    compression = _ratio(len(drawn), (entries / products[drawn]).sum())
+    totals, drawn, B = product.totals, product.sample, product.B.pattern
+    compression = _ratio(len(drawn.entries), (drawn.entries / drawn.products).sum())
     return OperatorFeatures(
         width=B.mean_length,
         value_bytes=itemsize,
-        products=total,
-        product_spread=_spread(products, rows),
-        heaviest_row_share=_ratio(products.max(initial=0), total),
+        products=totals.products,
+        product_spread=math.sqrt(
+            max(_ratio(totals.squared_products * product.shape[0], totals.products**2) - 1, 0)
+        ),
+        heaviest_row_share=_ratio(totals.most_products, totals.products),
         operand_bytes=B.nnz * (4 + itemsize),
-        output_bytes=_ratio(total, compression) * (4 + itemsize),
+        output_bytes=_ratio(totals.products, compression) * (4 + itemsize),
         compression=compression,
-        accumulator_bytes=_ratio(entries.sum() * itemsize, len(drawn)),
-        band_fill=_ratio((entries / windows).sum(), len(drawn)),
+        accumulator_bytes=_ratio(drawn.entries.sum() * itemsize, len(drawn.entries)),
+        band_fill=_ratio((drawn.entries / drawn.windows).sum(), len(drawn.entries)),
     )
-
-
-def _row_of_product(A: Pattern, B: Pattern, before: NDArray[np.int64], row: int) -> tuple[float, int]:
-    """Its entries and the columns that they span. A heavy row's are scaled up from an even part of it."""
-    start, stop = A.indptr[row : row + 2]
-    first, last = before[start], before[stop]
-    counted = np.arange(first, last, -((first - last) // _COUNTED_PRODUCTS))
-    entry = start - 1 + np.searchsorted(before[start:stop], counted, "right")
-    columns = np.sort(B.indices[B.indptr[A.indices[entry]] + (counted - before[entry])])
-    window, distinct = int(columns[-1] - columns[0]) + 1, 1 + np.count_nonzero(np.diff(columns))
-    # Columns that repeat within the part are taken to repeat as often in the rest.
-    growth = ((last - first) / len(counted)) ** (distinct / len(counted)) ** 2
-    return min(distinct * growth, window), window
-
-
-def _spread(counts: NDArray[np.integer], rows: int) -> float:
-    """The standard deviation over the mean, of a count for each of the rows. Zeros may be left out."""
-    total, squares = float(counts.sum(dtype=np.int64)), float(np.square(counts, dtype=np.float64).sum())
-    return math.sqrt(max(_ratio(squares * rows, total**2) - 1, 0))
 
 
 def _ratio(part: SupportsFloat, whole: SupportsFloat) -> float:

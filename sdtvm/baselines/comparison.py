@@ -17,7 +17,13 @@ from sdtvm.baselines.baseline import Failure, Timings
 from sdtvm.baselines.dense_comparison import call_of, own_time, require_agreement, time_baselines
 from sdtvm.baselines.fixtures import CpuSddmmFixture, Fixture, SddmmFixture, fixture_for
 from sdtvm.baselines.numerics import Numerics
-from sdtvm.baselines.spgemm_comparison import first_product_us, time_cusparse, time_scipy, values_us
+from sdtvm.baselines.spgemm_comparison import (
+    first_product_us,
+    on_device,
+    time_cusparse,
+    time_scipy,
+    values_us,
+)
 from sdtvm.errors import DeviceError, Error, Refusal
 from sdtvm.errors.text import duration, times
 from sdtvm.kernel.recipe import kernel_for
@@ -210,7 +216,9 @@ def _time_sparse(task: Any, choice: Choice, timings: Timings) -> tuple[float, fl
         microseconds = values_us(kernel, C)
         timings.interleaved = timing.interleaved_us(partial(kernel, out=C), microseconds)
     else:
-        microseconds = first_product_us(task, A, B, (lambda _: choice) if choice.record else choose_plan)
+        microseconds = first_product_us(
+            task, *on_device(A, B, task.target), (lambda _: choice) if choice.record else choose_plan
+        )
         C = kernel()  # only now, so that two products are never held together
     if task.target.is_gpu:
         time_cusparse(timings, task.mode, A, B, C)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -19,9 +20,11 @@ from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
 from sdtvm.baselines.dense_comparison import DIFFERS, add_times, poison, require_agreement
 from sdtvm.baselines.fixtures import CpuFixture
 from sdtvm.baselines.numerics import AGREEMENT, COMPARED, largest
+from sdtvm.eager.sparse import sparse_product
 from sdtvm.kernel import SpgemmKernel
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.devices import open_device
+from sdtvm.machine.target import Target
 from sdtvm.planning.choice import Choice
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.task import Task, with_matrices
@@ -29,8 +32,28 @@ from sdtvm.task import Task, with_matrices
 _FIRST_PRODUCTS = 3
 
 
-def first_product_us(task: Task, A: csr_array, B: csr_array, choose: Callable[[Task], Choice]) -> float:
-    """Wall time from SciPy's matrices to a finished C: the analysis, the build and the first call.
+def on_device(A: csr_array, B: csr_array, target: Target) -> tuple[Any, Any]:
+    """Where the baselines start from: torch's matrices on a GPU, and SciPy's on the CPU."""
+    if not target.is_gpu:
+        return A, B
+    torch = import_module("torch")
+
+    def upload(M: csr_array) -> Any:
+        arrays = M.indptr.astype(np.int32, copy=False), M.indices.astype(np.int32, copy=False), M.data
+        tensors = (torch.as_tensor(array, device="cuda") for array in arrays)
+        with warnings.catch_warnings(action="ignore"):  # that torch's CSR is in beta
+            return torch.sparse_csr_tensor(*tensors, M.shape, check_invariants=False)
+
+    return (left := upload(A)), left if B is A else upload(B)
+
+
+def matmul_us(A: Any, B: Any, target: Target) -> float:
+    """Wall time of `matmul`, by the baselines' own clock. The binaries should be cached."""
+    return (timing.whole_us if target.is_gpu else CpuFixture.time)(partial(sparse_product, A, B))
+
+
+def first_product_us(task: Task, A: Any, B: Any, choose: Callable[[Task], Choice]) -> float:
+    """Wall time from the matrices to a finished C: the analysis, the build and the first call.
 
     The baselines analyse their matrices in every product, so sdtvm must too. The binaries should be cached.
     """

@@ -14,14 +14,15 @@ from sdtvm.programs.spgemm import spgemm_program
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.program import Program
 from sdtvm.strategy.loader import find
-from sdtvm.strategy.reordering import pack_in_order
+from sdtvm.strategy.reordering import as_seen_by, pack_in_order
 from sdtvm.task import SddmmTask, SpgemmTask, Task
 
 
 def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = False) -> Program:
     if isinstance(task, SpgemmTask):
         entries = {"a": task.pattern.nnz, "b": task.B.nnz}
-        return spgemm_program(strategy.pack(task, plan), task.dtype, task.target.is_gpu, entries, b_follows_a)
+        packed = strategy.pack(as_seen_by(strategy, task), plan)
+        return spgemm_program(packed, task.dtype, task.target.is_gpu, entries, b_follows_a)
     packing, operator = pack_in_order(strategy, task.pattern, plan), task.operator
     if operator.reduction:
         packing = replace(packing, row_lengths=each_length(task.pattern))

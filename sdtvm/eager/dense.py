@@ -34,7 +34,7 @@ def dense_product(A: Any, X: Any) -> Any:
     X = X if library.address(X) is not None else library.compact(X)
     if is_own and (Y := product_in_place(A, X)) is not None:
         return Y
-    vectors = _csr_vectors(A, device, library.dtype)
+    vectors = csr_vectors(A, device, library.dtype)
     if vectors and (Y := _on_vectors(device, library, A.shape, vectors, X, is_checked=False)) is not None:
         return Y
 
@@ -73,7 +73,7 @@ def _checked_operands(A: Any, X: Any) -> Library:
     return owner(dtype, library.gpu_of(X))
 
 
-def _csr_vectors(A: Any, device: Device, dtype: np.dtype) -> Sequence[Vector] | None:
+def csr_vectors(A: Any, device: Device, dtype: np.dtype) -> Sequence[Vector] | None:
     """A's unchecked arrays on the device, if it is CSR of this dtype. They are copied only to get there."""
     if (
         not (arrays := arrays_of(A))

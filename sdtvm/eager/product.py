@@ -123,7 +123,7 @@ class Product:
 @lru_cache(maxsize=1024)
 def product_for(device: Device, operator: Operator, dtype: np.dtype, k: int, is_aligned: bool) -> Product:
     """`is_aligned` is whether the dense arrays start at multiples of `LOAD_BYTES`."""
-    plan = quick_plan(max(k, 1), dtype, _target_of(device))
+    plan = quick_plan(max(k, 1), dtype, target_of(device))
     vector, width = plan.schedule.vector, plan.schedule.tile_width
     variant = Variant.serving(k, is_aligned, vector=vector, tuned_width=width, is_gpu=device.is_gpu)
     return Product(device, Computation(operator, None, dtype.name), plan, k, variant)
@@ -156,13 +156,13 @@ def device_at(gpu: int | None) -> Device:
     return device
 
 
-def _target_of(device: Device) -> Target:
+def target_of(device: Device) -> Target:
     return as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm")
 
 
 @cache
 def _check_launch(device: Device, widths: tuple[int, int]) -> Launcher:
-    return device.launcher(check_binary(*widths, _target_of(device)))
+    return device.launcher(check_binary(*widths, target_of(device)))
 
 
 @cache
@@ -170,6 +170,6 @@ def _product_launch(
     device: Device, computation: Computation, plan: Plan, variant: Variant
 ) -> tuple[Launcher, Callable[[Sequence[float]], Any]]:
     """And what picks its arguments from all the `_PARAMETERS`."""
-    binary = product_binary(computation, plan, _target_of(device), variant)
+    binary = product_binary(computation, plan, target_of(device), variant)
     names = (name.removeprefix("balanced_") for name, _ in binary.parameters)
     return device.launcher(binary), itemgetter(*(_PLACES[name] for name in names))

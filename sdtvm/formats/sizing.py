@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.formats.format import ceil_log2
-from sdtvm.matrix.product import Counts, RowAnalysis
 from sdtvm.plan import WARP_LOG2, floor_log2, require_count
 
 PerRow = NDArray[np.integer] | int
@@ -101,16 +102,20 @@ class Sizing:
             least = 0 if name in ("merged_products", "sweep") else 1
             require_count(name, getattr(self, name), least, most=1 << 30)
 
-    @property
+    @cached_property
     def threads_log2(self) -> int:
         return floor_log2(self.threads)
+
+    @cached_property
+    def batch_log2(self) -> int:
+        return floor_log2(self.batch)
 
     def expected_columns(self, rows: RowAnalysis) -> Counts:
         return np.minimum(rows.products // self.compression + 1, np.maximum(rows.column_bound, 1))
 
     def can_sweep(self, words: Counts, rows: RowAnalysis, least: int = 0) -> NDArray[np.bool_]:
         """Whether to clear and read this many words for each row. `least` serves where `sweep` is lower."""
-        return words <= max(self.sweep, least) * (rows.mask_products + 8)
+        return words <= np.maximum(self.sweep, least) * (rows.mask_products + 8)
 
     def can_afford(self, room: Counts, rows: RowAnalysis) -> NDArray[np.bool_]:
         """Whether the team that each row's values deserve has this room, or one within `slack` has."""
@@ -156,7 +161,7 @@ class Sizing:
     def _walk(self, products: Counts, longest: Counts, rows: RowAnalysis, team_log2: Counts) -> _Walk:
         lanes_log2 = np.minimum(_lanes_log2(products, rows), team_log2)
         is_wide = (lanes_log2 == WARP_LOG2) & (products >= self.wide_from * np.maximum(rows.entries, 1))
-        step_log2 = lanes_log2 + floor_log2(self.batch) * is_wide
+        step_log2 = lanes_log2 + self.batch_log2 * is_wide
         groups_log2 = team_log2 - lanes_log2
         # A group's steps, if each of its rows of B took as many as the longest, and if they were dealt out.
         plain = -(-rows.entries >> groups_log2) * -(-longest >> step_log2)

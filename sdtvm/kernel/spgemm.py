@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,13 @@ from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix.dtypes import is_whole
 from sdtvm.programs.parts import entry_count
 from sdtvm.programs.spgemm import require_countable
-from sdtvm.runtime.device import Memory
+from sdtvm.runtime.device import Device, Memory
 from sdtvm.runtime.device_array import DeviceArray
 from sdtvm.runtime.libraries import current_stream, demands_determinism
 from sdtvm.runtime.pool import CsrMemory, Lease, Pool
 from sdtvm.runtime.sparse_matrix import SparseMatrix
+
+_ALIGNMENT = 16  # bytes, as of the widest load
 
 
 class SpgemmKernel(BaseKernel):
@@ -116,25 +120,10 @@ class SpgemmKernel(BaseKernel):
         entries = self._executor.run("count", [indptr.address], stream=stream)
         C = spare
         if C is None or C.indices.nbytes != 4 * entries:
-            C = CsrMemory(indptr, *self._allocate(entries, self.dtype.itemsize * with_values))
+            sizes = 4 * entries, self.dtype.itemsize * entries * with_values
+            C = CsrMemory(indptr, *allocate_product(self._device, entries, self.dtype, sizes, self._pool))
         self._executor.run("columns", C.addresses, stream=stream)
         return C
-
-    def _allocate(self, entries: int, value_bytes: int) -> tuple[Memory, Memory]:
-        require_countable(entries, self.dtype)
-        device, needed = self._device, entries * (4 + value_bytes)
-        if needed > device.free_bytes():
-            self._pool.empty()
-            device.reclaim()
-        free = device.free_bytes()
-        if needed <= free:
-            with suppress(MemoryError):  # a limit on the process, or another's allocation
-                return device.allocate(4 * entries), device.allocate(value_bytes * entries)
-        shortage = f"{free:,} are free" if needed > free else "the allocation failed"
-        raise OutOfMemory(
-            f"the product has {entries:,} entries, whose {needed:,} bytes do not fit in the memory of "
-            f"{device.name} ({shortage}); multiply a slice of A's rows at a time"
-        )
 
     def _require_same_structure(self, out: object, stream: int) -> None:
         """For a matrix that another kernel made. It is compared in full, once."""
@@ -163,6 +152,37 @@ class SpgemmKernel(BaseKernel):
                 f"out has another structure than the product: its entries lie elsewhere; {remedy}"
             )
         out._structures.add(self._structure)
+
+
+def allocate_product(
+    device: Device,
+    entries: int,
+    dtype: np.dtype,
+    sizes: Sequence[int],
+    spares: Pool | None = None,
+    asks_first: bool = True,
+) -> list[Memory]:
+    """Arrays of these sizes in one allocation, for a product of so many entries."""
+    require_countable(entries, dtype)
+    needed, (*starts, padded) = (
+        sum(sizes),
+        accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0),
+    )
+    is_short = asks_first and needed > device.free_bytes()
+    if is_short:
+        if spares:
+            spares.empty()
+        device.reclaim()
+    if not is_short or needed <= device.free_bytes():
+        with suppress(MemoryError):  # a limit on the process, or another's allocation
+            whole = device.allocate(padded)
+            return [Memory(whole.address + at, size, whole) for at, size in zip(starts, sizes, strict=True)]
+    free = device.free_bytes()
+    shortage = f"{free:,} are free" if needed > free else "the allocation failed"
+    raise OutOfMemory(
+        f"the product has {entries:,} entries, whose {needed:,} bytes do not fit in the memory of "
+        f"{device.name} ({shortage}); multiply a slice of A's rows at a time"
+    )
 
 
 def _object_to_atomics() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sdtvm.analysis.canonical import canonical_values
 from sdtvm.parallel import beside, gather, scatter
 from sdtvm.plan import Plan
 from sdtvm.programs.parts import entry_count
@@ -32,8 +33,9 @@ def write_values(executor: Executor, task: Task, program: Program, values: Any) 
     """Those that `make_task` gave, by the maps of the program as it was packed."""
     if isinstance(task, SpgemmTask):
         a, b = values
-        executor.write("a_values", task.product.A.values(a))
-        executor.write("b_values", task.product.B.values(a if b is None else b))
+        _write(executor, "a_values", canonical_values(task.product.A, a))
+        _write(executor, "b_values", canonical_values(task.product.B, a if b is None else b))
+        executor.device.wait(executor.device.setup_stream)
         return
     held = program.buffers.get("value_map")
     places = held.array if isinstance(held, Constant) else None
@@ -50,6 +52,13 @@ def write_values(executor: Executor, task: Task, program: Program, values: Any) 
         )
     gather(values, places, out=executor.vector("values", values.dtype))
     executor.device.wait(executor.device.setup_stream)
+
+
+def _write(executor: Executor, buffer: str, values: Any) -> None:
+    if isinstance(values, DeviceVector):
+        gather(values, None, out=executor.vector(buffer, values.dtype))
+    else:
+        executor.write(buffer, values)
 
 
 def read_values(executor: Executor, on_gpu: bool = False) -> Any:

@@ -2,10 +2,11 @@
 
 from sdtvm.parallel.hash_table import insert, mix, scramble, slot_bits
 from sdtvm.parallel.kernel import Wide, kernel
-from sdtvm.parallel.scan import Offsets, across_lanes, scan
+from sdtvm.parallel.scan import Offsets, across_lanes, most_of_lanes, scan
 from sdtvm.parallel.sort import group_by, sort_by, sort_tiles
 from sdtvm.parallel.step import Step
 from sdtvm.parallel.vectors import (
+    arena,
     beside,
     concatenate,
     empty,
@@ -24,6 +25,7 @@ __all__ = [
     "Vector",
     "Wide",
     "across_lanes",
+    "arena",
     "beside",
     "concatenate",
     "empty",
@@ -33,6 +35,7 @@ __all__ = [
     "insert",
     "kernel",
     "mix",
+    "most_of_lanes",
     "scan",
     "scatter",
     "scramble",

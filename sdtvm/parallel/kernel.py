@@ -53,7 +53,7 @@ class Kernel:
     def __init__(self, body: Callable[..., None], in_warps: bool, tallies: tuple[str, ...]) -> None:
         self._body, self._in_warps = body, in_warps
         parameters = list(inspect.signature(body).parameters.values())[1:]
-        self._names = [own.name for own in parameters if own.kind != own.KEYWORD_ONLY]
+        self._names = [own.name for own in parameters if own.kind == own.POSITIONAL_OR_KEYWORD]
         self._tallies = [self._names.index(name) for name in tallies]
         self._binaries: dict[Hashable, Binary] = {}
         self._launches: dict[Hashable, BoundLaunch] = {}
@@ -90,7 +90,8 @@ class Kernel:
     def binary(self, target: Target, kinds: list[Any], constants: dict[str, Hashable]) -> Binary:
         """For arguments of these kinds, as `Specialised` describes them."""
         if (key := repr((target, kinds, constants))) not in self._binaries:
-            named = dict(zip(self._names, kinds, strict=True))
+            extras = [f"extra_{place}" for place in range(len(kinds) - len(self._names))]  # for a `*rest`
+            named = dict(zip(self._names + extras, kinds, strict=True))
             self._binaries[key] = _binary(Specialised(self._body, self._in_warps, named, constants), target)
         return self._binaries[key]
 

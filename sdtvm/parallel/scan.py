@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.ir.scans import scan_warp
 from sdtvm.parallel.kernel import kernel
@@ -51,6 +52,14 @@ def scan(counts: Vector, dtype: DTypeLike = np.int32) -> Offsets:
 def across_lanes(step: Step, number: Expr) -> tuple[Expr, Expr]:
     """The sum of the number over the step's lanes before this one, and over all of them."""
     return (number * 0, number) if step.lanes == 1 else scan_warp(number, step.lane, WARP)
+
+
+def most_of_lanes(step: Step, number: Expr) -> Expr:
+    """In the step's last lane, the largest of its lanes' numbers. In the others, 0."""
+    number = let("number", number)
+    for distance in (1 << level for level in range(step.lanes.bit_length() - 1)):
+        number = let("number", tirx.max(number, intrinsics.from_below(number, distance)))
+    return number if step.lanes == 1 else tirx.Select(step.lane == WARP - 1, number, number * 0)
 
 
 def _sum_of(step: Step, numbers: Array, count: Int) -> Expr:

@@ -71,7 +71,7 @@ def _sort_by_digit(keys: Vector, items: Vector | None, shift: int, bits: int) ->
     return result, bounds
 
 
-def _places(
+def stable_places(
     step: Step, keys: Array, counters: Array, tile: Int, length: Int, shift: Int, bits: Int
 ) -> Iterator[tuple[Expr, Expr, Expr]]:
     """For each key of the step's tile: its index, itself, and its digit's counter, which then goes up."""
@@ -113,7 +113,7 @@ def _count_digits(
     counters = step.scratch("counters", 1 << _DIGIT_BITS)
     for digit in loop("digit", step.lane, 1 << bits, step.lanes):
         counters[digit] = 0
-    for _ in _places(step, keys, counters, tile, length, shift, bits):
+    for _ in stable_places(step, keys, counters, tile, length, shift, bits):
         pass
     for digit in loop("digit", step.lane, 1 << bits, step.lanes):
         counts[digit * tiles + step.index] = counters[digit]
@@ -140,7 +140,7 @@ def _move_by_digit(
         counters[digit] = starts[digit * tiles + step.index]
         with when(step.index == 0):
             bounds[digit] = counters[digit]
-    for index, key, place in _places(step, keys, counters, tile, length, shift, bits):
+    for index, key, place in stable_places(step, keys, counters, tile, length, shift, bits):
         moved_keys[place], moved_items[place] = (
             key,
             tirx.if_then_else(tirx.NE(has_items, 0), items[index], index),
@@ -165,12 +165,12 @@ def _sort_tile(
     )
     for digit in loop("digit", step.lane, digits, step.lanes):
         counters[digit] = 0
-    for _ in _places(step, keys, counters, tile, length, shift, bits):
+    for _ in stable_places(step, keys, counters, tile, length, shift, bits):
         pass
     start = Variable("start", step.index * tile)
     for digit in loop("digit", step.lane, digits, step.lanes):
         before, total = across_lanes(step, let("count", counters[digit]))
         counters[digit] = start.value + before
         start.value += total
-    for index, key, place in _places(step, keys, counters, tile, length, shift, bits):
+    for index, key, place in stable_places(step, keys, counters, tile, length, shift, bits):
         moved_keys[place], moved_items[place] = key, items[index]

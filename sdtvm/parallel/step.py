@@ -168,7 +168,7 @@ class Specialised:
 
         def write() -> None:
             with step.over(count, blocks, list(tallies.values())) as copies:
-                self.body(step, **given | dict(zip(tallies, copies, strict=True)), **self.constants)
+                self.body(step, *(given | dict(zip(tallies, copies, strict=True))).values(), **self.constants)
 
         passed = (own.buffer if isinstance(own, Array) else own for own in given.values())
         return tirx.PrimFunc([*(own for own in passed if own is not None), count, blocks], record(write))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,14 +15,50 @@ from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.parallel.kernel import kernel
 from sdtvm.parallel.step import Step
+from sdtvm.runtime.device import Memory
 from sdtvm.runtime.vector import DeviceVector, Vector
 
 _WORDS = {size: np.dtype(name) for size, name in ((1, "int8"), (2, "uint16"), (4, "int32"), (8, "int64"))}
+_ALIGNMENT = 16  # bytes, as of the widest load
+
+
+class _Arena:
+    """Zeros, of which each stretch is handed out once."""
+
+    def __init__(self, whole: DeviceVector) -> None:
+        self._whole, self._used = whole, 0
+
+    def take(self, like: DeviceVector, length: int, dtype: DTypeLike) -> DeviceVector | None:
+        dtype, start, whole = np.dtype(dtype), self._used, self._whole.memory
+        nbytes = int(length) * dtype.itemsize
+        if start + nbytes > whole.nbytes or like.device is not self._whole.device:
+            return None
+        self._used += -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        return DeviceVector(like.device, Memory(whole.address + start, nbytes, whole), dtype)
+
+
+_open_arena: ContextVar[_Arena | None] = ContextVar("open_arena", default=None)
+
+
+@contextmanager
+def arena(like: Vector, nbytes: int) -> Iterator[None]:
+    """On a GPU, new vectors share one allocation for as long as they fit. Each keeps all of it alive."""
+    token = _open_arena.set(_Arena(zeros(like, nbytes // 4)) if isinstance(like, DeviceVector) else None)
+    try:
+        yield
+    finally:
+        _open_arena.reset(token)
+
+
+def _from_arena(like: DeviceVector, length: int, dtype: DTypeLike) -> DeviceVector | None:
+    return None if (own := _open_arena.get()) is None else own.take(like, length, dtype)
 
 
 def empty(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
     if not isinstance(like, DeviceVector):
         return np.empty(length, dtype)
+    if (vector := _from_arena(like, length, dtype)) is not None:
+        return vector
     dtype = np.dtype(dtype)
     return DeviceVector(like.device, like.device.allocate_for_setup(int(length) * dtype.itemsize), dtype)
 
@@ -29,6 +67,8 @@ def zeros(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
     """Of a dtype with 32 bits or more."""
     if not isinstance(like, DeviceVector):
         return np.zeros(length, dtype)
+    if (vector := _from_arena(like, length, dtype)) is not None:
+        return vector
     return full(like, length * np.dtype(dtype).itemsize // 4, 0).view(dtype)
 
 

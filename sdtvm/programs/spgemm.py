@@ -20,7 +20,7 @@ from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import Buffer, Constant, Count, Entry, Launch, Mutable, Program, Scratch
 from sdtvm.runtime.signature import Parameter, Signature
 
-_PRODUCT_TRAFFIC = 64  # in a phase, a product, an entry or a row takes as long as so many bytes
+PRODUCT_TRAFFIC = 64  # in a phase, a product, an entry or a row takes as long as so many bytes
 _C = [Parameter(name, "output") for name in ("indptr", "indices", "data")]
 
 
@@ -52,7 +52,7 @@ def spgemm_program(
         fixed |= {"rows": f"{phase}_rows", "blocks": f"{phase}_blocks", "room_words": bins.room_words}
         fixed |= {"workspace": "workspace" if bins.workspace_words else 0, "rooms": optional("rooms")}
         room_bytes = "*", bins.room_bytes(1), "block_threads"
-        traffic = int(_PRODUCT_TRAFFIC * (a.rows + a.nnz * (1 + b.mean_length)))
+        traffic = int(PRODUCT_TRAFFIC * (a.rows + a.nnz * (1 + b.mean_length)))
         for first, stop in pairwise(bins.cuts):
             arguments = fixed | {"first_block": first, "block_count": stop - first}
             yield Launch(phase, passes, (stop - first, 1), arguments, room_bytes, traffic)
@@ -89,13 +89,8 @@ def spgemm_program(
 
 
 def _operand_arrays(name: str, operand: Canonical) -> dict[str, NDArray]:
-    pattern = operand.pattern
-    arrays = {
-        "indptr": pattern.indptr,
-        "indices": pattern.indices,
-        "order": operand.order,
-        "runs": operand.runs,
-    }
+    indptr, indices, _ = operand.pattern.vectors
+    arrays = {"indptr": indptr, "indices": indices, "order": operand.order, "runs": operand.runs}
     return {f"{name}_{key}": array for key, array in arrays.items() if array is not None}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,9 @@ SPARE_VALUES = 1024
 class Bins:
     """The rows in the order of their bins, and the table of blocks. See `sdtvm.formats.bins`."""
 
-    rows: NDArray[np.int32]
-    blocks: NDArray[np.void]
+    rows: Any
+    blocks: Any
+    """Vectors, where the matrices lie."""
     cuts: tuple[int, ...]
     """The first block of each launch, then the number of blocks."""
     room_words: int
@@ -42,7 +43,7 @@ class ProductMap:
 
     is_mapped: NDArray[np.bool_]
     """For each row."""
-    arrays: Mapping[str, NDArray]
+    arrays: Mapping[str, Any]
     """By the kernel's names for them. There are none if no product is mapped."""
     workspace_words: int
     """In which the pieces of long runs meet."""
@@ -59,7 +60,7 @@ class SpgemmPacking:
     shape: tuple[int, int]
     A: Canonical
     B: Canonical
-    arrays: Mapping[str, NDArray]
+    arrays: Mapping[str, Any]
     """B's masks and the rows' windows, by the kernels' names for them."""
     finding: Bins
     """For the count and the columns."""

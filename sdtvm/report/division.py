@@ -82,8 +82,8 @@ def _of_formats(task: Task, plan: Plan) -> Division:
 
 
 def _of_product(task: SpgemmTask, plan: Plan) -> list[Division]:
-    strategy, pattern = find(plan.strategy), task.pattern
-    packing, found = strategy.pack(task, plan), []
+    strategy, pattern = find(plan.strategy), task.pattern.on_host
+    packing, found = strategy.pack(task.on_host, plan), []
     for phase, job in (("values", "adds up each row's values"), ("count", "finds each row's columns")):
         parts, of_rows = _of_bins(task, packing.bins[phase], strategy.accumulators(phase, plan, task.target))
         if phase == "values" and (product_map := packing.product_map):

@@ -162,6 +162,9 @@ class Device(ABC):
         """Wait for the work queued on this stream."""
         self.synchronize()
 
+    def order(self, stream: int, after: int) -> None:  # noqa: B027 (a CPU's work is never queued)
+        """Make later work on the stream wait for what is queued on the other. The host does not wait."""
+
     def is_capturing(self, stream: int) -> bool:
         """Whether work on this stream goes into a CUDA graph."""
         return False

@@ -252,6 +252,9 @@ class Gpu(Device):
     def wait(self, stream: int) -> None:
         self.call("cuStreamSynchronize", ctypes.c_void_p(stream))
 
+    def order(self, stream: int, after: int) -> None:
+        self._streams.order(stream, after)
+
     def is_capturing(self, stream: int) -> bool:
         return self._streams.capture(stream) is not None
 

@@ -69,6 +69,7 @@ class Streams:
         self._lasts: dict[int, bool] = {}
         """For each handle that has been seen, whether its stream is never destroyed."""
         self._lock = fork_safe(threading.RLock())
+        self._ordering: c_void_p | None = None
         self._borrowed: SimpleQueue[tuple[c_void_p, object]] | None = None
 
     def capture(self, stream: int) -> int | None:
@@ -142,6 +143,12 @@ class Streams:
         return lambda stream: call("cuEventRecord", event, c_void_p(stream)), partial(
             call, "cuEventSynchronize", event
         )
+
+    def order(self, stream: int, after: int) -> None:
+        with self._lock:
+            self._ordering = self._ordering or self._event()
+            self._context.call("cuEventRecord", self._ordering, c_void_p(after))
+            self._context.call("cuStreamWaitEvent", c_void_p(stream), self._ordering, 0)
 
     def _give_back(self, borrowed: SimpleQueue[tuple[c_void_p, object]]) -> None:
         while True:

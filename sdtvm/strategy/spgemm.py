@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sdtvm.analysis.product import Product
+from sdtvm.analysis.product_rows import RowFigures
 from sdtvm.codegen.spgemm import Accumulator, Finder, Placer, SharedMasks
 from sdtvm.errors import Refusal
 from sdtvm.formats.bins import LEAST_ROOM, pack_bins, with_empty_rows
-from sdtvm.formats.product_map import MOST_THREADS, map_products
+from sdtvm.formats.demands import demands
+from sdtvm.formats.product_map import map_products
+from sdtvm.formats.product_tiles import MOST_THREADS
 from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
 from sdtvm.machine.target import Target
-from sdtvm.matrix import MAX_INDEX, Indices
-from sdtvm.matrix.product import Product, RowAnalysis
+from sdtvm.matrix import MAX_INDEX
+from sdtvm.parallel import Vector, beside
 from sdtvm.plan import WARP, Plan, require_count, require_power_of_two
-from sdtvm.programs.spgemm_packing import PHASES, SPARE_VALUES, Bins, SpgemmPacking, tile_count
-from sdtvm.runtime.cpu import usable_cores
+from sdtvm.programs.spgemm_packing import PHASES, SPARE_VALUES, SpgemmPacking, tile_count
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.spgemm_guesses import MOST_CPU_ROOMS, spare_workspace, spgemm_plans, staging_bytes
 from sdtvm.task import SpgemmTask
@@ -77,39 +80,48 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
 
     def sizing(self, task: SpgemmTask, plan: Plan) -> Sizing:
         """The plan's settings, checked."""
-        settings, threads, is_gpu = plan.representation, plan.schedule.threads, task.target.is_gpu
-        rules = {name: settings[name] for name in RULES if name in settings}
-        least_bytes = 4 * LEAST_ROOM * (threads if is_gpu else LEAST_LANES)
+        is_gpu = task.target.is_gpu
+        least_bytes = 4 * LEAST_ROOM * (plan.schedule.threads if is_gpu else LEAST_LANES)
         require_count("shared_bytes", plan.hardware.shared_bytes, least_bytes, most=1 << 28)
-        unit = 2 * threads if is_gpu else 2  # each thread's words are even in number, to align float64
         room_bytes = plan.hardware.shared_bytes or 0
         if task.memory_limit is not None and not is_gpu:  # rows that need more then take several passes
             room_bytes = max(min(room_bytes, task.memory_limit // task.limits.multiprocessors), least_bytes)
-        room = room_bytes // 4 // unit * unit
-        workspace = min(spare_workspace(task), _MOST_WORKSPACE) // 4
-        value_words, is_deterministic = task.dtype.itemsize // 4, self.is_deterministic(plan)
+        return self.sizing_within(plan, task.dtype, is_gpu, room_bytes, spare_workspace(task))
+
+    def sizing_within(
+        self, plan: Plan, dtype: np.dtype, is_gpu: bool, room_bytes: int, spare_bytes: int = _MOST_WORKSPACE
+    ) -> Sizing:
+        """For this much fast memory and workspace."""
+        settings, threads = plan.representation, plan.schedule.threads
+        rules = {name: settings[name] for name in RULES if name in settings}
+        unit = 2 * threads if is_gpu else 2  # each thread's words are even in number, to align float64
+        room, workspace = room_bytes // 4 // unit * unit, min(spare_bytes, _MOST_WORKSPACE) // 4
+        value_words, is_deterministic = dtype.itemsize // 4, self.is_deterministic(plan)
         return Sizing(
             is_gpu, threads, room, value_words, plan.hardware.batch, is_deterministic, workspace, **rules
         )
 
     def pack(self, task: SpgemmTask, plan: Plan) -> SpgemmPacking:
-        product, sizing, product_map = task.product, self.sizing(task, plan), None
-        numbers, finders = product.A.pattern.compact_rows, self.accumulators("count", plan, task.target)
-        rows = np.arange(len(numbers), dtype=np.int32)
-        finding = _bin_rows(product.rows, rows, finders, sizing)
+        product, sizing, product_map, is_mapped = task.product, self.sizing(task, plan), None, None
+        figures, left = product.figures, product.A.pattern
+        finders, placers = (self.accumulators(phase, plan, task.target) for phase in ("count", "values"))
+        finding = pack_bins(demands(figures, finders, sizing), sizing)
         if threads := plan.representation.get("map_threads"):
             limit = spare_workspace(task) - 4 * finding.workspace_words
-            product_map = map_products(product, threads, 4 + task.dtype.itemsize, limit, usable_cores())
-            rows = rows[~product_map.is_mapped[numbers]]
+            product_map = map_products(product, threads, 4 + task.dtype.itemsize, limit)
+            mapped = product_map.is_mapped[left.filled_rows if left.is_hypersparse else slice(None)]
+            is_mapped = beside(figures.lows, mapped.view(np.int8))
             words_left = (spare_workspace(task) - product_map.nbytes) // 4
             sizing = replace(sizing, most_workspace=min(sizing.most_workspace, words_left))
-        placing = _bin_rows(product.rows, rows, self.accumulators("values", plan, task.target), sizing)
-        if product.A.pattern.is_hypersparse:
+        placing = pack_bins(demands(figures, placers, sizing), sizing, is_mapped)
+        if left.is_hypersparse:
             # Its empty rows were not analysed. They have no values, but each must write its count.
-            finding, placing = (replace(bins, rows=numbers[bins.rows]) for bins in (finding, placing))
-            like = _bin_rows(RowAnalysis.of_empty_row(), np.zeros(1, np.int32), finders, sizing)
+            finding, placing = (
+                replace(bins, rows=left.filled_rows[bins.rows]) for bins in (finding, placing)
+            )
+            like = pack_bins(demands(RowFigures.of_empty_row(), finders, sizing), sizing)
             # A copy of the pattern lists them, so that the task does not keep the list.
-            finding = with_empty_rows(finding, like, replace(product.A.pattern).empty_rows, sizing.threads)
+            finding = with_empty_rows(finding, like, left.bare().empty_rows, sizing.threads)
         return SpgemmPacking(
             product.shape, product.A, product.B, _arrays(product), finding, placing, product_map
         )
@@ -149,22 +161,10 @@ def _require_gpu_fit(task: SpgemmTask, plan: Plan, room_bytes: int) -> None:
         raise Refusal(f"B has {task.B.nnz:,} entries, and a GPU's last step would pass 32 bits")
 
 
-def _bin_rows(
-    analysis: RowAnalysis, left: Indices, accumulators: Sequence[Accumulator], sizing: Sizing
-) -> Bins:
-    rows, parts = analysis if len(left) == len(analysis.products) else analysis.of(left), []
-    for accumulator in accumulators[:-1]:
-        suits = accumulator.suits(rows, sizing)
-        parts.append((left[suits], accumulator.demand(rows.of(suits), sizing)))
-        if suits.any():
-            left, rows = left[~suits], rows.of(~suits)
-    return pack_bins(analysis, [*parts, (left, accumulators[-1].demand(rows, sizing))], sizing)
-
-
-def _arrays(product: Product) -> dict[str, np.ndarray]:
-    masks, rows = product.masks, product.rows
+def _arrays(product: Product) -> dict[str, Vector]:
+    masks, figures = product.masks, product.figures
     windows = {
-        "lows": product.for_every_row(rows.low, 0, np.int32),
-        "highs": product.for_every_row(rows.high, -1, np.int32),
+        "lows": product.for_every_row(figures.lows, 0, np.int32),
+        "highs": product.for_every_row(figures.highs, -1, np.int32),
     }
     return {"mask_indptr": masks.indptr, "mask_words": masks.words, "masks": masks.masks, **windows}

@@ -25,9 +25,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sdtvm.analysis.product_rows import Totals
 from sdtvm.formats.product_map import allowance, expected_bytes
+from sdtvm.matrix import Pattern
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2
 from sdtvm.programs.spgemm_packing import tile_count
+from sdtvm.runtime.limits import Limits
 from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
 from sdtvm.task import SpgemmTask
 
@@ -42,7 +45,7 @@ _CPU_ROWS = 32  # of a block, which is the unit of balance
 _FINDERS_ALONE = {"masks_per_thread", "sweep"}
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     threads: int
     shared_bytes: int
     batch: int = 1
@@ -55,13 +58,13 @@ class _Block(NamedTuple):
 
 # Each fills the registers and the shared memory of a Hopper multiprocessor together.
 _SMALL, _USUAL, _LARGE = (
-    _Block(128, 24 << 10, 4, 64),
-    _Block(256, 50 << 10, 4, 64),
-    _Block(512, 102 << 10, 4, 64),
+    Block(128, 24 << 10, 4, 64),
+    Block(256, 50 << 10, 4, 64),
+    Block(512, 102 << 10, 4, 64),
 )
-_ROOMY = {_Block(128, 72 << 10, 8, 128): 0.05, _Block(256, 69 << 10, 8, 80): 0.1}
+_ROOMY = {Block(128, 72 << 10, 8, 128): 0.05, Block(256, 69 << 10, 8, 80): 0.1}
 """Fewer warps with more memory and deeper batches, and what they gain where a window then fits."""
-_ON_ANY_GPU = _Block(256, 40 << 10, 4, 64)
+_ON_ANY_GPU = Block(256, 40 << 10, 4, 64)
 
 
 def spgemm_plans(
@@ -95,68 +98,92 @@ def spare_workspace(task: SpgemmTask) -> int:
 def map_share(task: SpgemmTask) -> float:
     """About what share of the products a map would have room for."""
     product = task.product
-    products = int(product.rows.products.sum())
+    products = product.totals.products
     c_bytes = products / product.compression * (4 + task.dtype.itemsize)
     needed = expected_bytes(products, product.A.pattern.nnz)
     return min(allowance(c_bytes, spare_workspace(task)) / max(needed, 1), 1)
 
 
-def _gpu_choices(task: SpgemmTask) -> dict[str, Penalties]:
-    rows = task.product.rows
-    products, masks = int(rows.products.sum()), int(rows.mask_products.sum())
-    share = max(power_of_two_above(products / _BLOCKS_AT_WORK), 2048)
-    has_many_rows = task.pattern.rows > _MANY_ROWS
+def quick_guess(
+    totals: Totals, A: Pattern, dtype: np.dtype, limits: Limits, is_gpu: bool
+) -> tuple[Block, Block, tuple[tuple[str, int], ...]]:
+    """For one product, from the totals alone: the blocks that find and that place, and Sizing's rules."""
+    if not is_gpu:
+        block, share = Block(_CPU_ROWS, _cpu_room(limits)), _cpu_share(totals, limits)
+        return block, block, (("merged_products", 64), ("sweep", 2), ("share_products", share))
+    blocks = _blocks(totals, totals.products / max(totals.column_bound, 1), A.nnz, dtype, limits)
+    rules = _by_work(totals) | {"merged_products": 16 * (A.rows > _MANY_ROWS), "sweep": 2, "wide_from": 48}
+    blocks.pop(_SMALL, None)  # it gains too little for the binaries that it would add
+    return _USUAL if _USUAL in blocks else _ON_ANY_GPU, min(blocks, key=blocks.__getitem__), (*rules.items(),)
+
+
+def _by_work(totals: Totals) -> dict[str, int]:
     return {
-        "block": _blocks(task),
+        "products_per_thread": min(max(power_of_two_above(totals.products / _THREADS_AT_WORK), 4), 64),
+        "masks_per_thread": min(max(power_of_two_above(totals.mask_products / _THREADS_AT_WORK), 4), 32),
+        "share_products": max(power_of_two_above(totals.products / _BLOCKS_AT_WORK), 2048),
+    }
+
+
+def _gpu_choices(task: SpgemmTask) -> dict[str, Penalties]:
+    product, has_many_rows = task.product, task.pattern.rows > _MANY_ROWS
+    best = _by_work(product.totals)
+    return {
+        "block": _blocks(product.totals, product.compression, product.A.pattern.nnz, task.dtype, task.limits),
         "atomics": {not task.deterministic: 0},
-        "products_per_thread": _near(min(max(power_of_two_above(products / _THREADS_AT_WORK), 4), 64)),
-        "masks_per_thread": _near(min(max(power_of_two_above(masks / _THREADS_AT_WORK), 4), 32)),
+        "products_per_thread": _near(best["products_per_thread"]),
+        "masks_per_thread": _near(best["masks_per_thread"]),
         "ways": {8: 0, 4: 0.06},
         "merged_products": {16: 0, 64: 0.03, 0: 0.07} if has_many_rows else {0: 0, 16: 0.04},
         "sweep": {2: 0, 4: 0.06},
         "wide_from": {48: 0, 128: 0.06},
         "slack": {1: 0, 4: 0.025},
         "compression": {_safe_compression(task): 0},
-        "share_products": {share: 0, share // 2: 0.055},
+        "share_products": {best["share_products"]: 0, best["share_products"] // 2: 0.055},
     }
 
 
-def _blocks(task: SpgemmTask) -> Penalties:
-    product, itemsize = task.product, task.dtype.itemsize
-    products, row_bytes = product.rows.products, product.rows.column_bound * itemsize
-    has_hubs, total = row_bytes.max(initial=0) > 12 << 10, products.sum()
+def _blocks(
+    totals: Totals, compression: float, entries: int, dtype: np.dtype, limits: Limits
+) -> dict[Block, float]:
+    has_hubs, total = totals.most_column_bound * dtype.itemsize > 12 << 10, totals.products
     # Rows that take a small block several passes matter if they are much of the work, or one holds it up.
-    overflowing = products[row_bytes > 48 << 10]
-    wants_room = overflowing.sum() > 0.4 * total or overflowing.max(initial=0) > 0.05 * total
+    overflowing, heaviest = totals.overflowing(dtype.itemsize)
+    wants_room = overflowing > 0.4 * total or heaviest > 0.05 * total
     penalties = {
         _USUAL: 0.0,
         _SMALL: 0.2 if has_hubs else 0.025,
         _LARGE: -0.01 if wants_room else 0.025 if has_hubs else 0.1,
         _ON_ANY_GPU: 0.3,
     }
-    if product.compression > 8 and total > 128 * product.A.pattern.nnz:
+    if compression > 8 and total > 128 * entries:
         # Long rows of B into a narrow window: a dense copy for each warp beats more warps with atomics.
-        window_bytes = int(product.rows.window.max()) * itemsize
+        window_bytes = totals.most_window * dtype.itemsize
         for block, gain in _ROOMY.items():
             penalties[block] = -gain if _USUAL.warp_bytes < window_bytes <= block.warp_bytes else 0.04
-    most = task.limits.block_shared_bytes
     return {
         block: penalty
         for block, penalty in penalties.items()
-        if block.shared_bytes + staging_bytes(block.threads, task.dtype) <= most
+        if block.shared_bytes + staging_bytes(block.threads, dtype) <= limits.block_shared_bytes
     }
 
 
+def _cpu_room(limits: Limits) -> int:
+    return min(4 << 20, MOST_CPU_ROOMS // limits.multiprocessors)
+
+
+def _cpu_share(totals: Totals, limits: Limits) -> int:
+    return max(power_of_two_above(totals.products / (64 * _CPU_ROWS * limits.multiprocessors)), 4096)
+
+
 def _cpu_choices(task: SpgemmTask) -> dict[str, Penalties]:
-    threads = task.limits.multiprocessors
-    rooms = {min(4 << 20, MOST_CPU_ROOMS // threads): 0, 256 << 10: 0.05}
-    share = max(power_of_two_above(int(task.product.rows.products.sum()) / (64 * _CPU_ROWS * threads)), 4096)
+    rooms = {_cpu_room(task.limits): 0, 256 << 10: 0.05}
     return {
-        "block": {_Block(_CPU_ROWS, room): penalty for room, penalty in rooms.items()},
+        "block": {Block(_CPU_ROWS, room): penalty for room, penalty in rooms.items()},
         "ways": {2: 0, 4: 0.03},
         "merged_products": {64: 0, 16: 0.05},
         "sweep": {2: 0, 4: 0.03, 1: 0.04},
-        "share_products": {share: 0},
+        "share_products": {_cpu_share(task.product.totals, task.limits): 0},
     }
 
 

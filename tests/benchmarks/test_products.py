@@ -9,7 +9,7 @@ import pytest
 import sdtvm
 from benchmarks.harness import Harness
 from benchmarks.product_report import product_report, product_rows
-from benchmarks.products import Call, ProductResult, SpgemmComparison, ValuesCall
+from benchmarks.products import FirstCall, ProductResult, SpgemmComparison, ValuesCall
 from sdtvm.machine.target import as_target
 from sdtvm.measure.builder import LocalBuilder
 from sdtvm.measure.processes.runner import LocalRunner
@@ -30,7 +30,7 @@ def timings(baselines):
 
 
 def first(microseconds, **baselines):
-    return Call("plan", microseconds, **timings(baselines))
+    return FirstCall("plan", microseconds, built=2 * microseconds, **timings(baselines))
 
 
 def values(tuned, trials=(), **baselines):
@@ -55,15 +55,15 @@ def test_each_comparison_has_its_own_mean_over_the_best_baseline():
         ]
     )
     for line in (
-        "| Over the best baseline | 0.02x |",
-        "| Worst case | 0.005x |",
-        "| Wins | 0 of 2 |",
+        "| Over the best baseline | 0.02x | 0.01x |",
+        "| Median time, ms | 0.55 | 1.10 |",
+        "| Wins | 0 of 2 | 0 of 2 |",
         "| Over the best baseline | 3.00x | 1.50x |",
         "| Wins | 1 of 1 | 1 of 1 |",
         "| Median set-up, s | 1.60 | 0.70 |",
-        "| The leanest baseline's peak memory over ours | 3.0x |",
-        "| a | 3.00 | 1.50 | 100.0 | 0.08 | 2.0 | 6.0 | 6.0 | 1.0 | 3.00 | 2.0 | 6.0 | 6.0 |",
-        "| alone | 3.00 | 1.50 | 3.0 |  | 2.0 |  |  | 3.0 |  | 2.0 |  |  |",
+        "| The leanest baseline's peak memory over ours |  | 3.0x |",
+        "| a | 3.00 | 1.50 | 100.0 | 0.08 | 2.0 | 6.0 | 6.0 | 200.0 | 1.0 | 3.00 | 2.0 | 6.0 | 6.0 |",
+        "| alone | 3.00 | 1.50 | 3.0 |  | 2.0 |  |  | 6.0 | 3.0 |  | 2.0 |  |  |",
         "- sdtvm: too many entries (huge)",
         "- ALG1: insufficient resources (alone, new values)",
         "- bad plan: check: wrong (alone, new values)",
@@ -94,7 +94,7 @@ def test_a_comparison_on_a_rectangular_matrix_and_on_one_too_large(monkeypatch, 
         ran = comparison.run("tiny", lambda: A, None, harness)
         refused = comparison.run("huge", lambda: with_lengths([1] * 50_000, 1), None, harness)
     assert (ran.products, ran.entries) == ((np.bincount(A.indices) ** 2).sum(), product_of(A, A.T).nnz)
-    assert min(ran.first.untuned, ran.first.best) > 0
+    assert min(ran.first.untuned, ran.first.built, ran.first.best) > 0
     assert bool(ran.values) == target.is_gpu
     if own := ran.values:
         assert [plan for plan, _ in own.trials] == [sdtvm.Plan.from_json(own.plan).to_json()]

@@ -8,7 +8,7 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.formats.product_map import STEPS
+from sdtvm.formats.product_tiles import STEPS
 from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.programs.spgemm_packing import TILE_ROWS
 from sdtvm.testing.awkward import AWKWARD, even, mixed, shuffled, whole_numbers, with_lengths

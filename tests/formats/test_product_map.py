@@ -5,9 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.analysis.product import Product
 from sdtvm.formats.product_map import allowance, map_products
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.product import Product
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward_pairs import distinct
@@ -16,8 +16,8 @@ from tests.support.products import product_of
 NO_LIMIT = 1 << 62
 
 
-def map_of(A, B, limit=NO_LIMIT, workers=2):
-    return map_products(Product(as_matrix(A).pattern, as_matrix(B).pattern), 64, 8, limit, workers)
+def map_of(A, B, limit=NO_LIMIT):
+    return map_products(Product(as_matrix(A).pattern, as_matrix(B).pattern), 64, 8, limit)
 
 
 def full(rows, cols):
@@ -56,12 +56,15 @@ def test_the_allowance_follows_the_entries_of_c_and_not_the_windows(monkeypatch)
     assert not product_map.is_mapped.all()
 
 
-def test_the_map_does_not_depend_on_the_number_of_workers(monkeypatch):
-    monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 1000)
-    A, B = distinct([10] * 300, 80), distinct([10] * 80, 500)
-    one, three = (map_of(A, B, 40_000, workers).arrays for workers in (1, 3))
-    assert one
-    np.testing.assert_equal(one, three)
+@pytest.mark.slow
+def test_the_map_is_the_same_wherever_it_is_made(place):
+    A, B = (as_matrix(M).pattern for M in (distinct([10, 0, 700] * 2, 800), distinct([3] * 800, 4)))
+    expected, found = (
+        map_products(Product(*patterns), 32, 800, NO_LIMIT)
+        for patterns in ((A, B), map(place.pattern, (A, B)))
+    )
+    assert expected.workspace_words == found.workspace_words > 0
+    np.testing.assert_equal({name: np.asarray(own) for name, own in found.arrays.items()}, expected.arrays)
 
 
 def test_the_strategy_declines_a_product_that_it_could_hardly_map():

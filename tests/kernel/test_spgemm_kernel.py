@@ -218,3 +218,14 @@ def test_threads_share_a_kernel(name, monkeypatch):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
+
+
+@pytest.mark.parametrize("strategy", ["mixed_bins", pytest.param("product_map", marks=pytest.mark.slow)])
+def test_a_chain_of_builds_brings_no_matrix_to_the_host(place, strategy):
+    if not place.gpu:
+        pytest.skip("the host is where it starts")
+    R, middle, plan = distinct([4] * 300, 400), distinct([3] * 400, 400), small_plan(strategy)
+    with place.downloads() as sizes:
+        C = place.build("spgemm", place.build("spgemm", R, B=middle, plan=plan)(), B=R.T, plan=plan)()
+    assert 0 < max(sizes) < 4 * 300
+    assert_product(C, product_of(product_of(R, middle), R.T))

@@ -13,17 +13,20 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.team import Team
 from sdtvm.formats.sizing import Demand, Sizing
-from sdtvm.matrix.product import Counts, RowAnalysis
 
 Chosen = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
 class Accumulator(ABC):
-    """Its fields are what its code depends on, so that equal accumulators share a binary."""
+    """Its fields are what its code depends on, so that equal accumulators share a binary.
+
+    `room`, `suits` and `demand` get NumPy arrays. Those of the library's own are traced into a step instead.
+    """
 
     takes_any_row: ClassVar[bool] = False
     """Whether it can work through a row that is too large for its room, in several passes."""

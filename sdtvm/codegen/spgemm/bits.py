@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from sdtvm import ir
+from sdtvm.analysis.column_masks import WORD_LOG2
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
-from sdtvm.matrix.product import WORD_LOG2
 
 if TYPE_CHECKING:
     from tvm.ir import Expr

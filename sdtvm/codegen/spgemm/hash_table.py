@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdtvm import ir
+from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm.base import Chosen
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.masks import MaskFinder
@@ -17,7 +18,6 @@ from sdtvm.formats.sizing import Sizing, table_log2
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Variable, as_long_as, let, loop, when
 from sdtvm.matrix import MAX_INDEX
-from sdtvm.matrix.product import Counts, RowAnalysis
 
 if TYPE_CHECKING:
     from tvm.ir import Expr

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdtvm.analysis.column_masks import WORD_LOG2
+from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen, Finder
 from sdtvm.codegen.spgemm.job import Clip, Job
@@ -15,7 +17,6 @@ from sdtvm.codegen.spgemm.team import Team, Words
 from sdtvm.formats.sizing import Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, let, when
-from sdtvm.matrix.product import WORD_LOG2, Counts, RowAnalysis
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdtvm import ir
+from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm.base import Chosen, Finder, Placer
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.team import Team
@@ -17,7 +18,6 @@ from sdtvm.formats.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, as_long_as, let, when
 from sdtvm.matrix import MAX_INDEX
-from sdtvm.matrix.product import Counts, RowAnalysis
 from sdtvm.plan import require_count
 
 if TYPE_CHECKING:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sdtvm.analysis.column_masks import WORD_LOG2
+from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen, Placer
 from sdtvm.codegen.spgemm.job import Clip, Job
@@ -18,7 +20,6 @@ from sdtvm.formats.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
 from sdtvm.matrix import MAX_INDEX
-from sdtvm.matrix.product import WORD_LOG2, Counts, RowAnalysis
 
 if TYPE_CHECKING:
     from tvm.ir import Expr

@@ -13,7 +13,7 @@ from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
-from sdtvm.formats.product_map import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
+from sdtvm.formats.product_tiles import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Variable, as_long_as, do, let, loop, on_grid, otherwise, record, when
 from sdtvm.ir.scans import scan_warp

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from sdtvm.analysis.product_rows import RowAnalysis
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen
 from sdtvm.codegen.spgemm.job import Job, Share
@@ -15,7 +16,6 @@ from sdtvm.formats.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Variable, let, loop, when
-from sdtvm.matrix.product import RowAnalysis
 
 if TYPE_CHECKING:
     from tvm.ir import Expr

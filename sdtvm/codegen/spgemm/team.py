@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sdtvm import ir
+from sdtvm.analysis.column_masks import WORD_LOG2
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.job import Clip, Job, Rows
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
-from sdtvm.matrix.product import WORD_LOG2
 
 if TYPE_CHECKING:
     from tvm.ir import Expr

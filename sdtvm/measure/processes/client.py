@@ -131,5 +131,5 @@ def timeout_for(task: Task) -> float:
     """Seconds enough to pack a matrix and run a poor plan on a slow, busy machine."""
     size = task.pattern.nnz + task.pattern.rows
     if isinstance(task, SpgemmTask):  # the reference runs on the CPU whatever the target
-        return 30 + (size + task.B.nnz) * 1e-6 + int(task.product.rows.products.sum()) * 5e-8
+        return 30 + (size + task.B.nnz) * 1e-6 + task.product.totals.products * 5e-8
     return 30 + size * (5e-7 + task.k * (1e-9 if task.target.is_gpu else 5e-8))

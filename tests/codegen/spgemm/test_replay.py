@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.formats.product_map import STEPS
+from sdtvm.formats.product_tiles import STEPS
 from sdtvm.testing.awkward import whole_numbers, with_lengths
 from sdtvm.testing.awkward_pairs import distinct, uneven_pair, with_rows, with_values
 from tests.support.product_plans import MAP_THREADS, pack, skip_unless_gpu, small_plan

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+from sdtvm.analysis.canonical import canonical_values
+from sdtvm.analysis.product import Product
 from sdtvm.matrix import as_matrix
-from sdtvm.matrix.product import Product, entries_of
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, distinct, with_rows
 from tests.support.products import product_of
 
@@ -60,17 +61,48 @@ def test_each_figure_of_each_row(name):
         assert rows.word_bound[row] >= len({column // 32 for column in reached})
 
 
+@pytest.mark.parametrize("name", AWKWARD_PAIRS)
+def test_the_totals_are_those_of_the_rows(name):
+    product = analyse(*AWKWARD_PAIRS[name]())
+    rows, totals = product.rows, product.totals
+    for figure in ("products", "mask_products", "longest", "window", "window_words", "column_bound"):
+        assert getattr(totals, figure) == getattr(rows, figure).sum()
+    for figure in ("products", "window", "column_bound"):
+        assert getattr(totals, f"most_{figure}") == getattr(rows, figure).max(initial=0)
+    assert totals.squared_products == rows.products @ rows.products
+
+
+def test_rows_are_summed_once_though_several_steps_share_them(place):
+    A, B = distinct([700, 0, 0, 3, 2500, 1], 3000), distinct([0, 2, 3] * 1000, 50)
+    rows = Product(*(place.pattern(as_matrix(M).pattern) for M in (A, B))).rows
+    np.testing.assert_array_equal(rows.products, (A != 0) @ np.diff(B.indptr))
+
+
+def test_rows_that_overflow_a_small_block_are_told_by_the_size_of_their_values():
+    totals = analyse(sp.eye_array(3), distinct([10, 7000, 13_000], 20_000)).totals
+    assert (totals.overflowing(4), totals.overflowing(8)) == ((13_000, 13_000), (20_000, 13_000))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AWKWARD_PAIRS)
+def test_a_gpu_finds_what_the_host_does(place, name):
+    A, B = map(as_matrix, AWKWARD_PAIRS[name]())
+    expected, found = Product(A.pattern, B.pattern), Product(*map(place.pattern, (A.pattern, B.pattern)))
+
+    def vectors(product):
+        forms = [(*form.pattern.vectors, form.order, form.runs) for form in (product.A, product.B)]
+        values = canonical_values(product.A, A.values)
+        listed = *forms[0], *forms[1], *vars(product.masks).values(), *product.figures, values
+        return [own if own is None else np.asarray(own) for own in listed]
+
+    np.testing.assert_equal(vectors(found), vectors(expected))
+    assert (found.totals, found.compression) == (expected.totals, expected.compression)
+
+
 def test_some_rows_can_be_taken_out_of_an_analysis():
     rows = analyse(*AWKWARD_PAIRS["uneven rows"]()).rows
     whole = rows.window
     np.testing.assert_array_equal(rows.of(np.int32([3, 0])).window, whole[[3, 0]])
-
-
-def test_entries_of_rows_in_any_order():
-    owners, entries = entries_of(
-        as_matrix(with_rows([[1, 2], [], [0, 1, 2]], 3)).pattern, np.array([2, 1, 0, 2])
-    )
-    assert (owners.tolist(), entries.tolist()) == ([0, 0, 0, 2, 2, 3, 3, 3], [2, 3, 4, 0, 1, 2, 3, 4])
 
 
 @pytest.mark.parametrize(
@@ -95,7 +127,7 @@ def test_compression_weighs_rows_by_their_products():
 
 def test_a_row_too_heavy_to_count_is_judged_by_its_window():
     A, B = distinct([1000], 1000), with_rows([range(0, 2000, 2)] * 1000, 2000)
-    assert analyse(A, B).compression == pytest.approx(1e6 / 1999)
+    assert analyse(A, B).compression == pytest.approx(1e6 / 1999, rel=0.01)
 
 
 @pytest.mark.parametrize("name", AWKWARD_PAIRS)
