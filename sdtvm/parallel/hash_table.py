@@ -23,9 +23,11 @@ def slot_bits(keys: int) -> int:
 
 def mix(key: Expr) -> Expr:
     """A hash of 64 bits, of which the highest are the best. One round would crowd keys of two fields."""
-    golden = ir.const(_WIDE_GOLDEN, "uint64")
-    mixed = let("mixed", key.astype("uint64") * golden)
-    return let("mixed", (mixed ^ (mixed >> 32)) * golden)
+    # In a register: TVM's bounds on a product that wraps round can fold the whole hash to a constant.
+    mixed = Variable("mixed", key.astype("uint64"))
+    for _ in range(2):
+        mixed.value = (mixed.value ^ (mixed.value >> 32)) * ir.const(_WIDE_GOLDEN, "uint64")
+    return let("hash", mixed.value)
 
 
 def scramble(number: Expr) -> Expr:
