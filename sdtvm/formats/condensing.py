@@ -25,6 +25,8 @@ from sdtvm.parallel import Step, Vector, empty, kernel, scan
 if TYPE_CHECKING:
     from tvm.ir import Expr
 
+_NEAR_PROBES = 4  # before a search bisects: rows that make good blocks have their columns at like places
+
 
 class Condensed(NamedTuple):
     rows: Any
@@ -79,8 +81,8 @@ def condense(pattern: Pattern, rows: Vector, height: int, width: int) -> Condens
     )
 
 
-def _search(columns: Array, first: Expr, end: Expr, column: Expr) -> Expr:
-    """The first entry from `first` to `end` with at least this column. Often it is one of the first two."""
+def _search(columns: Array, first: Expr, end: Expr, column: Expr, guess: Expr) -> Expr:
+    """The first entry from `first` to `end` with at least this column. It tries those near a guess first."""
     low, high, column = Variable("low", first), Variable("high", end), let("column", column)
 
     def probe(entry: Expr) -> None:
@@ -91,9 +93,9 @@ def _search(columns: Array, first: Expr, end: Expr, column: Expr) -> Expr:
             tirx.Select(is_below, high.value, entry),
         )
 
-    for _ in range(2):
+    for _ in range(_NEAR_PROBES):
         with when(low.value < high.value):
-            probe(low.value)
+            probe(tirx.max(low.value, tirx.min(guess, high.value - 1)))
     with as_long_as(low.value < high.value):
         probe(low.value + ((high.value - low.value) >> 1))
     return let("found", low.value)
@@ -103,18 +105,25 @@ def _repeat(columns: Array, first: Expr, entry: Expr) -> Expr:
     """How many entries before this one, from `first` on, have its column."""
     repeat = Variable("repeat", 0)
     with when(entry > first), when(columns[entry - 1] == columns[entry]):
-        repeat.value = entry - _search(columns, first, entry, columns[entry])
+        repeat.value = entry - _search(columns, first, entry, columns[entry], entry)
     return let("repeat", repeat.value)
 
 
 def _repeats_in(
-    indptr: Array, columns: Array, row: Expr, low: Expr, high: Expr, repeat: Expr
+    columns: Array, row: tuple[Expr, Expr], low: Expr, high: Expr, repeat: Expr, near: Expr
 ) -> Iterator[tuple[Expr, Expr]]:
-    """Each column from `low` to `high`, with the row's entry that is this repeat of it, or PADDING."""
-    first, length = bounds_of(indptr, row)
-    at, end = Variable("at", first), let("end", first + length)
+    """Each column from `low` to `high`, with the row's entry that is this repeat of it, or PADDING.
+
+    The row is its first entry and its length, and `near` a guess at how far into it those columns lie.
+    """
+    first, length = row
+    at, end, guess = (
+        Variable("at", first),
+        let("end", first + length),
+        let("guess", first + tirx.min(near, length)),
+    )
     for column in loop("column", low, high):
-        at.value = _search(columns, at.value, end, column)
+        at.value = _search(columns, at.value, end, column, guess)
         is_held = tirx.if_then_else(repeat < end - at.value, columns[at.value + repeat] == column, False)
         yield column, let("entry", tirx.if_then_else(is_held, at.value + repeat, PADDING))
 
@@ -124,6 +133,8 @@ class _Entry(NamedTuple):
     """Of its row, in the list."""
     top: Expr
     """The place of its group's first row."""
+    offset: Expr
+    """In its row."""
     column: Expr
     low: Expr
     """The lowest column that its block holds."""
@@ -144,7 +155,7 @@ def _entry_of(
         let("low", column - tirx.truncmod(column, width)),
     )
     follows = let("follows", tirx.if_then_else(entry > first, columns[entry - 1] >= low, False))
-    return _Entry(place, top, column, low, _repeat(columns, first, entry), follows)
+    return _Entry(place, top, entry - first, column, low, _repeat(columns, first, entry), follows)
 
 
 @kernel
@@ -165,9 +176,8 @@ def _flag_firsts(
     place = Variable("place", own.place - (own.repeat == 0).astype("int32"))
     with as_long_as(tirx.all(is_first.value > 0, place.value >= own.top)):
         high = tirx.Select(place.value == own.place, own.column, own.low + tirx.min(width, cols - own.low))
-        for _, entry in _repeats_in(
-            indptr, columns, let("row", rows[place.value]), own.low, high, own.repeat
-        ):
+        row = bounds_of(indptr, let("row", rows[place.value]))
+        for _, entry in _repeats_in(columns, row, own.low, high, own.repeat, own.offset):
             is_first.value &= (entry < 0).astype("int32")
         place.value -= 1
     flags[step.index] = is_first.value.astype(flags.dtype)
@@ -201,7 +211,8 @@ def _rank_blocks(
         for place in loop("place", own.top, tirx.min(own.top + height, count)):
             (first, length), start = bounds_of(indptr, let("row", rows[place])), let("start", starts[place])
             with when(earlier[start + length] > earlier[start]):
-                to_the_left = _search(columns, first, first + length, own.low) - first
+                guess = let("guess", first + tirx.min(own.offset, length))
+                to_the_left = _search(columns, first, first + length, own.low, guess) - first
                 rank.value += earlier[start + to_the_left] - earlier[start]
         firsts[rank.value] = tirx.min(own.low, cols - width)
 
@@ -253,10 +264,13 @@ def _fill_cells(
             cells[cell(item, fellow)] = PADDING
     with when(block >= 0):
         group, first = step.owner(block_starts, groups, block), let("first", firsts[block])
-        repeat, low = _repeat(firsts, block_starts[group], block), let("low", first + (-first) % width)
+        start, blocks = bounds_of(block_starts, group)
+        repeat, low = _repeat(firsts, start, block), let("low", first + (-first) % width)
+        along = let("along", ((block - start).astype("float32") + 0.01) / blocks.astype("float32"))
         for fellow in loop("fellow", 0, height):
-            row = row_at(rows, count, group * height + fellow)
-            for column, entry in _repeats_in(indptr, columns, row, low, first + width, repeat):
+            row = bounds_of(indptr, row_at(rows, count, group * height + fellow))
+            near = (along * row[1].astype("float32")).astype("int32")
+            for column, entry in _repeats_in(columns, row, low, first + width, repeat, near):
                 with when(entry >= 0):
                     cells[cell(column - first, fellow)] = entry if entries is None else entries[entry]
                     if masks is not None:

@@ -80,3 +80,15 @@ def test_owners_tallies_and_a_hash_table(place):
 def test_a_strided_array_is_refused():
     with pytest.raises(TypeError, match="contiguous"):
         parallel.scan(np.ones(8, np.int32)[::2])
+
+
+@kernel
+def insert_pairs(step, highs, lows, table, bits, slots):
+    key = (highs[step.index].astype("int64") << 33) | (lows[step.index].astype("int64") << 2)
+    slots[step.index], _ = parallel.insert(step, table, bits, key)
+
+
+def test_keys_of_two_fields_spread_over_the_table():
+    highs, lows, bits = *np.indices((50, 50), np.int32).reshape(2, -1), 14
+    insert_pairs(2500, highs, lows, np.zeros(1 << bits, np.int64), bits, slots := np.empty(2500, np.int32))
+    assert np.bincount(slots >> 10, minlength=16).min() > 2500 / 16 / 2
