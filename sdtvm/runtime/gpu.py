@@ -8,7 +8,7 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -250,7 +250,10 @@ class Gpu(Device):
             checked(self.driver.cuCtxSynchronize())
 
     def wait(self, stream: int) -> None:
-        self.call("cuStreamSynchronize", ctypes.c_void_p(stream))
+        with (
+            self.current() if stream == vars(self).get("setup_stream") else nullcontext()
+        ):  # during a capture too
+            self.call("cuStreamSynchronize", ctypes.c_void_p(stream))
 
     def order(self, stream: int, after: int) -> None:
         self._streams.order(stream, after)

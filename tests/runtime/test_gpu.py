@@ -319,3 +319,17 @@ def test_spgemm_obeys_torchs_deterministic_flag(torch):
     finally:
         torch.use_deterministic_algorithms(False)
     assert all(torch.equal(first, other) for other in others)
+
+
+def test_a_build_and_the_first_new_values_inside_a_capture(gpu, torch):
+    given, values, out = (
+        torch.tensor(own, device="cuda") for own in (X, 2 * A.data, 0 * PRODUCT.astype("f"))
+    )
+    gc.collect()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        f = gpu.build("spmm", A, k=X.shape[1], strategy="padded_bins")
+        f.update_values(values)
+        f(given, out=out)
+    values *= 3
+    graph.replay()
+    assert_same(out.cpu().numpy(), 6 * PRODUCT)
