@@ -73,6 +73,8 @@ def matmul(A: Any, X: Any) -> Any:
 
     A CSR matrix is read in place, and any other is converted first. Its indices are checked on every call,
     which waits for that check, and so cannot be captured in a CUDA graph. For many products, call `build`.
+
+    A sparse X gives a SparseMatrix, on the GPU that holds A or X, or else on the CPU.
     """
     if (Y := product_in_place(A, X)) is not None:
         return Y
