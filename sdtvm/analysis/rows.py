@@ -11,7 +11,7 @@ from sdtvm.errors import Refusal
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let
 from sdtvm.matrix import MAX_INDEX, Pattern
-from sdtvm.parallel import Offsets, Step, Vector, beside, empty, group_by, kernel, scan, sequence
+from sdtvm.parallel import Offsets, Step, Vector, beside, empty, group_by, kernel, scan, sequence, zeros
 from sdtvm.runtime.vector import DeviceVector
 
 if TYPE_CHECKING:
@@ -72,7 +72,10 @@ def entry_starts(indptr: Vector, rows: Vector, most: int = MAX_INDEX) -> Offsets
 
 def entry_total(pattern: Pattern, rows: Vector) -> int:
     """Of rows that do not repeat."""
-    return pattern.nnz if len(rows) == pattern.rows else entry_starts(pattern.vectors.indptr, rows).total
+    if len(rows) == pattern.rows:
+        return pattern.nnz
+    _sum_lengths(len(rows), pattern.vectors.indptr, rows, total := zeros(rows, 1))
+    return int(np.asarray(total)[0])
 
 
 def row_at(rows: Array, count: Int, place: Int) -> Expr:
@@ -100,3 +103,8 @@ def _label_rows(step: Step, rows: Array, label: Int, labels: Array) -> None:
 @kernel
 def _list_lengths(step: Step, indptr: Array, rows: Array, most: Int, lengths: Array) -> None:
     lengths[step.index] = tirx.min(bounds_of(indptr, let("row", rows[step.index]))[1], most)
+
+
+@kernel(tallies=("total",))
+def _sum_lengths(step: Step, indptr: Array, rows: Array, total: Array) -> None:
+    step.add(total, 0, bounds_of(indptr, let("row", rows[step.index]))[1])

@@ -5,19 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from sdtvm.analysis.rows import all_rows, row_at
 from sdtvm.errors import Refusal
 from sdtvm.formats.binned import Binned, find_bin
 from sdtvm.formats.census import Census
-from sdtvm.formats.condensing import Condensed, condense
+from sdtvm.formats.condensing import Condensed, find_groups
 from sdtvm.formats.counted import block_work
-from sdtvm.formats.format import PADDING, Part
+from sdtvm.formats.format import Part
 from sdtvm.formats.segments import segment_leg, take_turns
 from sdtvm.formats.walk import Leg, Scope, Walk, has_bit, walk_of
-from sdtvm.imports.lazy_tvm import tirx
-from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import Pattern
-from sdtvm.parallel import Step, Vector, empty, kernel
+from sdtvm.parallel import Vector
 from sdtvm.plan import require_count
 
 if TYPE_CHECKING:
@@ -59,34 +56,26 @@ class Blocked(Binned):
             raise Refusal(f"blocks {self.width} wide are read one at a time, not in runs of {self.run}")
 
     def _count(self, pattern: Pattern, rows: Vector) -> tuple[Condensed, Census]:
-        condensed = condense(pattern, rows, self.height, self.width)
-        census = super()._count(condensed.blocks, all_rows(condensed.blocks))
+        condensed, groups = find_groups(pattern, rows, self.height, self.width)
+        census = super()._count(condensed.blocks, groups)
         self.require_addressable("cells", census.runs * self.run * self.height * self.width)
         self.require_addressable("slots", self._lanes(census) * self.height)
         return condensed, census
 
     def _nbytes(self, counts: tuple[Condensed, Census], itemsize: int) -> int:
-        (condensed, census), cells = counts, self.height * self.width
-        tables = 4 * (1 + self.height) * (condensed.blocks.rows + 2 * self.slots)
+        (_, census), cells = counts, self.height * self.width
+        tables = 4 * (1 + self.height) * (len(census.rows) + 2 * self.slots)
         return census.runs * self.run * (4 + 4 * self.masked + cells * (4 + itemsize)) + tables
 
     def _fill(self, pattern: Pattern, counts: tuple[Condensed, Census]) -> Part:
         (condensed, census), height = counts, self.height
-        binned, rows = super()._fill(condensed.blocks, census), condensed.rows
+        binned = super()._fill(condensed.blocks, census)
         groups = binned.arrays["rows"]
-        table = empty(rows, len(groups) * height).reshape(len(groups), height)
-        _list_rows(table.size, groups, rows, len(rows), height, table)
+        table = condensed.rows_of(groups, len(groups) * height).reshape(len(groups), height)
         cells, masks = condensed.cells(pattern, binned.entries, self.masked)
         arrays = {**binned.arrays, "rows": table} | ({"masks": masks} if self.masked else {})
         work = block_work(pattern, len(binned.work), lambda: binned.work * (height * self.width))
         return Part(arrays, cells, work, {**binned.sizes, "positions": len(binned.entries)})
-
-
-@kernel
-def _list_rows(step: Step, groups: Array, rows: Array, count: Int, height: Int, table: Array) -> None:
-    group, table[step.index] = let("group", groups[tirx.truncdiv(step.index, height)]), PADDING
-    with when(group >= 0):
-        table[step.index] = row_at(rows, count, group * height + tirx.truncmod(step.index, height))
 
 
 def group_walk(scope: Scope, shift: Expr, place: Expr, height: int, legs: list[Leg]) -> Walk:

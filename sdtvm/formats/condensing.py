@@ -14,17 +14,18 @@ import numpy as np
 
 from sdtvm.analysis.columns import ascending
 from sdtvm.analysis.device_pattern import pattern_of
-from sdtvm.analysis.rows import bounds_of, entry_starts, row_at, split
+from sdtvm.analysis.rows import all_rows, bounds_of, entry_starts, row_at
 from sdtvm.formats.format import PADDING
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
 from sdtvm.matrix import Pattern
-from sdtvm.matrix.memo import last_per_pattern
-from sdtvm.parallel import Step, Vector, empty, kernel, scan
+from sdtvm.matrix.memo import key_of, last_per_pattern
+from sdtvm.parallel import Step, Vector, empty, group_by, kernel, scan
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
 
+_FULL, _FULL_AND_SHORT, _THIN = range(3)  # the labels of groups
 _NEAR_PROBES = 4  # before a search bisects: rows that make good blocks have their columns at like places
 
 
@@ -37,27 +38,49 @@ class Condensed(NamedTuple):
     blocks: Pattern
     """A row for each group, and an entry for each block: its first column. They ascend within a group."""
 
-    def full_groups(self, least_percent: int, most_blocks: int) -> Any:
-        """The rows of the groups whose blocks are so full, and so few."""
-        rows, shape, indptr = self.rows, (self.height, self.width), self.blocks.vectors.indptr
-        labels = empty(rows, len(rows))
-        _label_thin(
-            len(rows), len(rows), self.entry_starts, indptr, *shape, least_percent, most_blocks, labels
-        )
-        full, thin = split(labels, 2, rows)
-        return full if len(thin) else rows
+    def rows_of(self, groups: Vector, count: int) -> Any:
+        """The first `count` rows of these groups. PADDING stands for a group or a row that is missing."""
+        _list_rows(count, groups, self.rows, len(self.rows), self.height, rows := empty(groups, count))
+        return rows
 
     def cells(self, pattern: Pattern, stored: Vector, masked: bool) -> tuple[Any, Any]:
         """For these blocks, or PADDING: the entries on the axes column, block and row; and the masks."""
         count, (indptr, firsts, _) = len(stored), self.blocks.vectors
-        cells, masks = (
-            empty(stored, count * self.height * self.width),
-            empty(stored, count) if masked else None,
-        )
+        cells = empty(stored, count * self.height * self.width)
+        masks = empty(stored, count) if masked else None
         matrix = pattern.vectors.indptr, *ascending(pattern), self.rows, len(self.rows)
         blocks = indptr, self.blocks.rows, firsts, self.height, self.width
         _fill_cells(count, *matrix, *blocks, stored, count, cells, masks)
         return cells, masks
+
+
+def full_groups(
+    pattern: Pattern, rows: Vector, height: int, width: int, least_percent: int, most_blocks: int
+) -> Any:
+    """The rows of the groups whose blocks are so full, and so few."""
+    (known := _chosen(pattern)).clear()
+    condensed = condense(pattern, rows, height, width)
+    counts = len(rows), condensed.entry_starts, condensed.blocks.vectors.indptr
+    labels = empty(rows, condensed.blocks.rows)
+    _label_groups(len(labels), *counts, height, width, least_percent, most_blocks, labels)
+    by_label, bounds = group_by(labels, 3)
+    groups, has_short = by_label[: bounds[_THIN]], bounds[_THIN] > bounds[_FULL_AND_SHORT]
+    chosen = condensed.rows_of(groups, len(groups) * height - (-len(rows) % height if has_short else 0))
+    known[key_of(chosen, height, width)] = condensed, groups
+    return chosen
+
+
+def find_groups(pattern: Pattern, rows: Vector, height: int, width: int) -> tuple[Condensed, Any]:
+    """Blocks, and which of their groups these rows make. What `full_groups` chose is not condensed again."""
+    if found := _chosen(pattern).get(key_of(rows, height, width)):
+        return found
+    condensed = condense(pattern, rows, height, width)
+    return condensed, all_rows(condensed.blocks)
+
+
+@last_per_pattern
+def _chosen(pattern: Pattern) -> dict[Any, tuple[Condensed, Any]]:
+    return {}
 
 
 @last_per_pattern
@@ -76,9 +99,8 @@ def condense(pattern: Pattern, rows: Vector, height: int, width: int) -> Condens
     block_starts, firsts = empty(indptr, groups + 1), empty(indptr, earlier.total)
     _list_block_starts(groups + 1, len(rows), listed.starts, height, earlier.starts, block_starts)
     _rank_blocks(listed.total, *walk, earlier.starts, firsts)
-    return Condensed(
-        rows, height, width, listed.starts, pattern_of((groups, pattern.cols), block_starts, firsts)
-    )
+    blocks = pattern_of((groups, pattern.cols), block_starts, firsts)
+    return Condensed(rows, height, width, listed.starts, blocks)
 
 
 def _search(columns: Array, first: Expr, end: Expr, column: Expr, guess: Expr) -> Expr:
@@ -218,7 +240,7 @@ def _rank_blocks(
 
 
 @kernel
-def _label_thin(
+def _label_groups(
     step: Step,
     count: Int,
     starts: Array,
@@ -229,11 +251,18 @@ def _label_thin(
     most_blocks: Int,
     labels: Array,
 ) -> None:
-    group = let("group", tirx.truncdiv(step.index, height))
-    entries = (starts[tirx.min((group + 1) * height, count)] - starts[group * height]).astype("int64")
-    blocks = bounds_of(block_starts, group)[1]
+    top, (_, blocks) = let("top", step.index * height), bounds_of(block_starts, step.index)
+    entries = (starts[tirx.min(top + height, count)] - starts[top]).astype("int64")
     is_thin = entries * 100 < blocks.astype("int64") * height * width * least_percent
-    labels[step.index] = tirx.any(is_thin, blocks > most_blocks).astype("int32")
+    full = tirx.Select(top + height > count, _FULL_AND_SHORT, _FULL)
+    labels[step.index] = tirx.Select(tirx.any(is_thin, blocks > most_blocks), _THIN, full)
+
+
+@kernel
+def _list_rows(step: Step, groups: Array, rows: Array, count: Int, height: Int, table: Array) -> None:
+    group, table[step.index] = let("group", groups[tirx.truncdiv(step.index, height)]), PADDING
+    with when(group >= 0):
+        table[step.index] = row_at(rows, count, group * height + tirx.truncmod(step.index, height))
 
 
 @kernel

@@ -28,7 +28,7 @@ def per_pattern(
 
     @wraps(analyse)
     def remembering(pattern: Pattern, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
-        known, key = results.setdefault(pattern, {}), _key(arguments, named)
+        known, key = results.setdefault(pattern, {}), key_of(*arguments, **named)
         if (result := known.get(key)) is None:
             if len(known) >= _KEPT:
                 known.clear()
@@ -50,7 +50,7 @@ def last_per_pattern(
 
     @wraps(analyse)
     def remembering(pattern: Pattern, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
-        key, known = _key(arguments, named), last.get(pattern, {})
+        key, known = key_of(*arguments, **named), last.get(pattern, {})
         if (result := known.get(key)) is None:
             known = dict(list(known.items())[max(len(known) + 1 - kept, 0) :])
             last.clear()
@@ -67,5 +67,6 @@ def forget_large_results() -> None:
         last.clear()
 
 
-def _key(arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+def key_of(*arguments: Any, **named: Any) -> tuple[Any, ...]:
+    """A NumPy array stands for its contents, and a vector on a GPU for itself."""
     return *(a.tobytes() if isinstance(a, np.ndarray) else a for a in arguments), *named.items()

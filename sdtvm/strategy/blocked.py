@@ -6,12 +6,11 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from sdtvm.analysis.block_samples import reuse
 from sdtvm.analysis.rows import all_rows, checked_rows
 from sdtvm.errors import Refusal
 from sdtvm.formats import Blocked
 from sdtvm.formats.blocks import fullness
-from sdtvm.formats.condensing import condense
+from sdtvm.formats.condensing import full_groups
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT
@@ -59,8 +58,8 @@ class Shape:
         """The rows of the groups that are full enough, and have no more than `longest` columns."""
         if pattern.cols < self.width:
             return rows[:0]
-        condensed = condense(pattern, checked_rows(pattern, rows), self.height, self.width)
-        return condensed.full_groups(self._least_percent, longest // self.width if longest else MAX_INDEX)
+        limits = self._least_percent, longest // self.width if longest else MAX_INDEX
+        return full_groups(pattern, checked_rows(pattern, rows), self.height, self.width, *limits)
 
     def share(self, pattern: Pattern) -> float:
         """Of the entries, which lie in groups of consecutive rows that are full enough, from a sample."""
@@ -86,7 +85,7 @@ class BlockedStrategy(Structured):
     def promise(self, task: Task) -> float:
         """On a GPU a group saves gathers of a wide X, or bytes of a large A. On a CPU a mask is a branch."""
         is_narrow = task.target.is_gpu and task.k < _LEAST_WIDTH and not is_streamed(task)
-        if is_narrow or reuse(task.pattern, 8) < _LEAST_REUSE:
+        if is_narrow or task.features["near_reuse"] < _LEAST_REUSE:
             return LONG_SHOT
         try:
             shape, time = min(self.shapes(task).items(), key=lambda option: option[1])

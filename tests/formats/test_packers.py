@@ -33,9 +33,9 @@ def assert_same_array(found, expected):
     np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
 
 
-def assert_packs_as_numpy(place, layout, pattern, rows):
+def assert_packs_as_numpy(place, layout, pattern, rows, already_placed=None):
     reference = numpy_packers.reference_of(layout)
-    placed, placed_rows = place.pattern(pattern), place.vector(rows)
+    placed, placed_rows = already_placed or (place.pattern(pattern), place.vector(rows))
     try:
         nbytes = reference.nbytes(pattern, rows, 4)
     except Refusal as refusal:
@@ -118,14 +118,16 @@ def test_the_groups_that_suit_a_shape(place, shape):
     A = structured().copy()
     A.sum_duplicates()  # so that rows are searched as they are stored
     pattern, height = as_matrix(A).pattern, shape.height
-    rows = np.arange(pattern.rows, dtype=np.int32)
+    rows, placed = np.arange(pattern.rows, dtype=np.int32), place.pattern(pattern)
     columns = block_counts(pattern, rows, height, shape.width) * shape.width
     is_full = entry_counts(pattern, rows, height) * 100 >= columns * height * shape.least_fill
     for longest in (0, 30):
         expected = rows_of_groups(rows, height, is_full & (columns <= (longest or pattern.nnz)))
         assert 0 < len(expected) < len(rows)
-        assert_same_array(shape.suited(place.pattern(pattern), place.vector(rows), longest), expected)
-    assert_packs_as_numpy(place, Blocked(8, 3, 1, height, shape.width), pattern, expected)
+        assert_same_array(found := shape.suited(placed, place.vector(rows), longest), expected)
+        assert_packs_as_numpy(
+            place, Blocked(8, 3, 1, height, shape.width), pattern, expected, (placed, found)
+        )
 
 
 def test_the_merge_path_may_be_longer_than_32_bits(place):
