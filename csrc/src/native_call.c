@@ -28,6 +28,7 @@ void *PyEval_SaveThread(void), *PyLong_AsVoidPtr(Object*);
 Object *PyErr_Occurred(void), *PyTuple_New(ptrdiff_t), *PyLong_FromLongLong(long long);
 Object *PyFloat_FromDouble(double), *PyList_GetItem(Object*, ptrdiff_t), *PyTuple_GetItem(Object*, ptrdiff_t);
 Object *PyObject_GetAttr(Object*, Object*), *PyObject_CallObject(Object*, Object*);
+Object *PyObject_CallFunctionObjArgs(Object*, ...), *PyObject_CallMethodObjArgs(Object*, Object*, ...);
 Object* PyDict_GetItem(Object*, Object*);
 void PyErr_Fetch(Object**, Object**, Object**), PyErr_Restore(Object*, Object*, Object*);
 int PyTuple_SetItem(Object*, ptrdiff_t, Object*), PyObject_IsTrue(Object*);
@@ -135,14 +136,7 @@ static Object* const kNone = &_Py_NoneStruct;
 
 // With up to three arguments, which end at the first null.
 static Object* call(Object* function, Object* first, Object* second, Object* third) {
-  Object* given[] = {first, second, third};
-  int count = (first != 0) + (second != 0) + (third != 0);
-  Object* arguments = PyTuple_New(count);
-  if (!arguments) return 0;
-  for (int i = 0; i < count; ++i) Py_IncRef(given[i]), PyTuple_SetItem(arguments, i, given[i]);
-  Object* result = PyObject_CallObject(function, arguments);
-  Py_DecRef(arguments);
-  return result;
+  return PyObject_CallFunctionObjArgs(function, first, second, third, (Object*)0);
 }
 
 // It takes over the reference. An error counts as true.
@@ -168,10 +162,8 @@ static int view_numpy(const Library* library, NumPyArray* array, View* view) {
 static int view_torch(const Library* library, Object* array, View* view) {
   DLTensor tensor;
   if (is_true(PyObject_GetAttr(array, library->requires_grad))) return 0;
-  Object* is_neg = PyObject_GetAttr(array, library->is_neg);
-  int is_negated = is_true(is_neg ? PyObject_CallObject(is_neg, 0) : 0);
-  Py_DecRef(is_neg);
-  if (is_negated || library->to_tensor(array, &tensor) || !tensor.data) return 0;
+  if (is_true(PyObject_CallMethodObjArgs(array, library->is_neg, (Object*)0))) return 0;
+  if (library->to_tensor(array, &tensor) || !tensor.data) return 0;
   if (tensor.dtype != library->dtype || tensor.device_type != library->device_type) return 0;
   if (library->device_id >= 0 && tensor.device_id != library->device_id) return 0;
   for (int64_t axis = tensor.rank - 1, step = 1; axis >= 0 && tensor.strides; step *= tensor.shape[axis--]) {

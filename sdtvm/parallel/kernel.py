@@ -43,7 +43,6 @@ class Wide(int):
     """An argument that has 64 bits."""
 
 
-_VECTORS = np.ndarray, DeviceVector
 _NUMBERS = {Wide: "int64", float: "float64", type(None): None} | dict.fromkeys(
     (int, bool, np.int32, np.int64), "int32"
 )
@@ -61,20 +60,28 @@ class Kernel:
     def __call__(self, count: int, *arguments: Any, **constants: Hashable) -> None:
         if count <= 0:
             return
-        vector = next((own for own in arguments if type(own) is DeviceVector), None)
-        device, size = _host() if vector is None else vector.device, int(count - 1).bit_length()
-        kinds: list[Any] = [
-            own.dtype if isinstance(own, _VECTORS) else _NUMBERS[type(own)] for own in arguments
-        ]
+        gpu, kinds, numbers, host_arrays = None, [], [], 0
+        for own in arguments:
+            if (kind := type(own)) is DeviceVector:
+                gpu = own.device
+                kinds.append(own.dtype)
+                numbers.append(own.memory.address)
+            elif kind in _NUMBERS:
+                kinds.append(_NUMBERS[kind])
+                if own is not None:
+                    numbers.append(own)
+            else:
+                host_arrays += 1
+                numbers.append(_host_address(own))
+                kinds.append(own.dtype)
+        if gpu and host_arrays:
+            raise TypeError("a kernel has vectors on the host and on a GPU; move the first by `beside`")
+        device, size = gpu or _host(), int(count - 1).bit_length()
         for place in self._tallies:
             kinds[place] = kinds[place], len(arguments[place])
         if (launch := self._launches.get(key := (device, size, *kinds, *constants.items()))) is None:
             launch = self._launches[key] = self._bind(device, 1 << size, kinds, constants)
-        address = _host_address if vector is None else _device_address
-        launch(
-            *[address(own) if isinstance(own, _VECTORS) else own for own in arguments if own is not None],
-            count,
-        )
+        launch(*numbers, count)
 
     def _bind(
         self, device: Device, most: int, kinds: list[Any], constants: dict[str, Hashable]
@@ -110,15 +117,9 @@ def kernel(
     return Kernel(body, in_warps, tallies)
 
 
-def _device_address(vector: Any) -> int:
-    if isinstance(vector, np.ndarray):
-        raise TypeError("a kernel has vectors on the host and on a GPU; move the first by `beside`")
-    return vector.memory.address
-
-
 def _host_address(array: Any) -> int:
-    if not (array.flags.c_contiguous and array.dtype.isnative):
-        raise TypeError("a kernel takes only contiguous arrays, in this machine's byte order")
+    if not (isinstance(array, np.ndarray) and array.flags.c_contiguous and array.dtype.isnative):
+        raise TypeError("a kernel takes only numbers, and contiguous arrays in this machine's byte order")
     return array.ctypes.data
 
 

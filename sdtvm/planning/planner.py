@@ -54,7 +54,8 @@ class Planner:
         if self.override:
             return next(self._ranked([self.override]))
         space = self.space
-        plans = [plan for branch in self._first_two() for plan in space.first_offered(branch)]
+        offered = space.first_offered if isinstance(self.cost_model, TreeModel) else space.offered
+        plans = [plan for branch in self._first_two() for plan in offered(branch)]
         return next(filter(space.fits, self.cost_model.ranked(space, plans)), None) or self._any_plan()
 
     @cached_property

@@ -7,8 +7,8 @@ import math
 import os
 import struct
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -26,7 +26,7 @@ from sdtvm.runtime.device import (
     address_of,
     split_parameters,
 )
-from sdtvm.runtime.driver import checked
+from sdtvm.runtime.driver import InContext, checked
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.gpu_memory import Allocation, GpuMemory
 from sdtvm.runtime.limits import Limits
@@ -154,23 +154,14 @@ class Gpu(Device):
             return (major, minor) == self.capability
         return major == self.capability[0] and minor <= self.capability[1]
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
         """Make the context current, and allow allocation even while the caller captures a CUDA graph."""
         if _is_inherited:
             raise DeviceError(_FORKED)
-        driver = self.driver
         if not self._context:
-            retain = partial(driver.cuDevicePrimaryCtxRetain, self._handle)
+            retain = partial(self.driver.cuDevicePrimaryCtxRetain, self._handle)
             self._context = int(self._memory.with_room("a context does not fit", retain))
-        checked(driver.cuCtxPushCurrent(self._context))
-        mode = ctypes.c_int(int(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
-        self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
-        try:
-            yield
-        finally:
-            self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
-            driver.cuCtxPopCurrent()
+        return InContext(self.driver, self.library, self._context)
 
     def call(self, name: str, *arguments: object) -> None:
         """A driver function, in this GPU's context. It goes through ctypes: the bindings add microseconds."""
@@ -195,11 +186,11 @@ class Gpu(Device):
             # Should two threads each make one, both take the first.
             return vars(self).setdefault("_setup_stream", int(checked(self.driver.cuStreamCreate(flags))))
 
-    @contextmanager
-    def _copying(self) -> Iterator[int]:
-        """The set-up stream, which is waited for at the end."""
+    def _finish_setup(self, call: Callable[..., Any] | None = None, *arguments: int) -> None:
+        """Queue this call on the set-up stream, and wait for the stream."""
         with self.current():
-            yield self.setup_stream
+            if call:
+                checked(call(*arguments, self.setup_stream))
             checked(self.driver.cuStreamSynchronize(self.setup_stream))
 
     def allocate(self, nbytes: int) -> Memory:
@@ -217,8 +208,8 @@ class Gpu(Device):
             owner = owner.owner
         if isinstance(owner, Allocation):  # and not a caller's array
             owner.is_shared = True
-        with self._copying():
-            return memory
+        self._finish_setup()
+        return memory
 
     def reclaim(self) -> None:
         self._memory.reclaim()
@@ -228,31 +219,24 @@ class Gpu(Device):
             return int(checked(self.driver.cuMemGetInfo()))
 
     def fill(self, memory: Memory, byte: int) -> None:
-        with self._copying() as stream:
-            checked(self.driver.cuMemsetD8Async(memory.address, byte, memory.nbytes, stream))
+        self._finish_setup(self.driver.cuMemsetD8Async, memory.address, byte, memory.nbytes)
 
     def write(self, memory: Memory, array: NDArray) -> None:
         if array.nbytes:
-            with self._copying() as stream:
-                checked(
-                    self.driver.cuMemcpyHtoDAsync(memory.address, array.ctypes.data, array.nbytes, stream)
-                )
+            self._finish_setup(self.driver.cuMemcpyHtoDAsync, memory.address, array.ctypes.data, array.nbytes)
 
     def read_into(self, array: NDArray, memory: Memory) -> None:
         if array.nbytes:
-            with self._copying() as stream:
-                checked(
-                    self.driver.cuMemcpyDtoHAsync(array.ctypes.data, memory.address, array.nbytes, stream)
-                )
+            self._finish_setup(self.driver.cuMemcpyDtoHAsync, array.ctypes.data, memory.address, array.nbytes)
 
     def synchronize(self) -> None:
         with self.current():
             checked(self.driver.cuCtxSynchronize())
 
     def wait(self, stream: int) -> None:
-        with (
-            self.current() if stream == vars(self).get("setup_stream") else nullcontext()
-        ):  # during a capture too
+        if stream == vars(self).get("setup_stream"):
+            self._finish_setup()  # which is allowed during a capture
+        else:
             self.call("cuStreamSynchronize", ctypes.c_void_p(stream))
 
     def order(self, stream: int, after: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
@@ -17,20 +18,25 @@ if TYPE_CHECKING:
     from sdtvm.runtime.gpu import Gpu
     from sdtvm.runtime.streams import Streams
 
-_KEPT_BYTES = 128 << 20  # unused, for the next build; other libraries cannot have them
+# Unused, for the next build: in the pool, and as spares. Other libraries cannot have them.
+_KEPT_BYTES, _SPARE_BYTES = 96 << 20, 32 << 20
+_LARGEST_SPARE = 2 << 20  # beyond this, the work on an array hides the pool's microseconds
+
+Free = Callable[[int], object]
 
 
 class Allocation:
     """The owner of a Memory. It is freed in the order of the set-up stream, unless others may be using it."""
 
-    __slots__ = ("_free", "_memory", "is_shared")
+    __slots__ = ("_address", "_free", "_memory", "_size", "is_shared")
 
-    def __init__(self, memory: GpuMemory, free: Callable[[], object], is_shared: bool) -> None:
-        self._memory, self._free, self.is_shared = memory, free, is_shared
+    def __init__(self, memory: GpuMemory, free: Free, address: int, size: int, is_shared: bool) -> None:
+        self._memory, self._free, self._address, self._size = memory, free, address, size
+        self.is_shared = is_shared
 
     def __del__(self) -> None:
-        if not is_finalizing():
-            self._memory.free(self._free, self.is_shared)
+        if not is_finalizing() and (self.is_shared or not self._memory.keep(self._address, self._size)):
+            self._memory.free(partial(self._free, self._address), self.is_shared)
 
 
 class GpuMemory:
@@ -38,7 +44,9 @@ class GpuMemory:
         self._gpu, self._driver, self._streams = gpu, gpu.driver, streams
         self._unfreed: list[Callable[[], object]] = []
         """What could not be freed yet, for a capture."""
-        self._freed_bytes = 0
+        self._freed_bytes = self._spare_bytes = 0
+        self._spares: defaultdict[int, list[int]] = defaultdict(list)
+        """By their size, the addresses of small blocks that only the set-up stream has used."""
 
     @cached_property
     def _pool(self) -> Any:
@@ -56,17 +64,29 @@ class GpuMemory:
 
     def allocate(self, nbytes: int) -> Memory:
         """For work on the set-up stream."""
-        driver, size = self._driver, max(nbytes, 1)
-        with self._gpu.current():
-            if self._pool is None:
-                return self._take(nbytes, partial(driver.cuMemAlloc, size), driver.cuMemFree, is_shared=True)
-            allocate = partial(driver.cuMemAllocFromPoolAsync, size, self._pool, self._gpu.setup_stream)
-            return self._take(nbytes, allocate, partial(self._give_back, size), is_shared=False)
+        driver, size = self._driver, _size_class(int(nbytes))
+        try:
+            address = self._spares.get(size, []).pop()
+            self._spare_bytes -= size
+        except IndexError:
+            with self._gpu.current():
+                if self._pool is None:
+                    return self._take(nbytes, driver.cuMemAlloc, driver.cuMemFree)
+                allocate = partial(driver.cuMemAllocFromPoolAsync, size, self._pool, self._gpu.setup_stream)
+                address = int(self.with_room(f"{nbytes:,} are needed", allocate))
+        return Memory(address, nbytes, Allocation(self, partial(self._give_back, size), address, size, False))
 
     def allocate_for_host(self, nbytes: int) -> Memory:
         with self._gpu.current():
-            allocate = partial(self._driver.cuMemAllocHost, max(nbytes, 1))
-            return self._take(nbytes, allocate, self._driver.cuMemFreeHost, is_shared=True)
+            return self._take(nbytes, self._driver.cuMemAllocHost, self._driver.cuMemFreeHost)
+
+    def keep(self, address: int, size: int) -> bool:
+        """Whether the block has become a spare."""
+        if size > _LARGEST_SPARE or self._spare_bytes + size > _SPARE_BYTES:
+            return False
+        self._spare_bytes += size
+        self._spares[size].append(address)
+        return True
 
     def with_room(self, need: str, call: Callable[[], tuple[Any, ...]]) -> Any:
         """The result of a driver call that takes memory, which torch or CuPy may have cached."""
@@ -97,11 +117,10 @@ class GpuMemory:
                     due.pop()()
         self._unfreed += due
 
-    def _take(
-        self, nbytes: int, allocate: Callable[[], Any], free: Callable[[int], object], is_shared: bool
-    ) -> Memory:
-        address = int(self.with_room(f"{nbytes:,} are needed", allocate))
-        return Memory(address, nbytes, Allocation(self, partial(free, address), is_shared))
+    def _take(self, nbytes: int, allocate: Callable[[int], Any], free: Free) -> Memory:
+        """Straight from the driver."""
+        address = int(self.with_room(f"{nbytes:,} are needed", partial(allocate, max(nbytes, 1))))
+        return Memory(address, nbytes, Allocation(self, free, address, nbytes, True))
 
     def _give_back(self, nbytes: int, address: int) -> None:
         self._driver.cuMemFreeAsync(address, self._gpu.setup_stream)
@@ -113,5 +132,18 @@ class GpuMemory:
     def _trim(self) -> None:
         if (pool := vars(self).get("_pool")) is not None:
             with self._gpu.current():
+                for size, addresses in list(self._spares.items()):
+                    with suppress(IndexError):  # another thread may take the last
+                        while True:
+                            self._give_back(size, addresses.pop())
+                            self._spare_bytes -= size
                 self._driver.cuStreamSynchronize(self._gpu.setup_stream)
                 self._driver.cuMemPoolTrimTo(pool, 0)
+
+
+def _size_class(nbytes: int) -> int:
+    """Small blocks come in four sizes for each power of two, so that they can be used again."""
+    if nbytes > _LARGEST_SPARE:
+        return nbytes
+    step = max(1 << nbytes.bit_length() >> 3, 512)
+    return max(-(-nbytes // step), 1) * step

@@ -1,5 +1,5 @@
 ; Generated from csrc/src/native_call.c by csrc/emit_ir.sh. Do not edit.
-; sha256 f794a8a3cb0b62bca1f22be1473b7dc23995b760f68250e7115ab0bbc4dba756
+; sha256 6779f69d951e6f1c6846e3b7ef28aeb0182ee601b26974bdb0f9ac5b53dc71e4
 
 %struct.Method = type { ptr, ptr, i32, ptr }
 %struct.Object = type { i64, ptr }
@@ -47,7 +47,7 @@ entry:
 for.body.lr.ph:
   %cmp793 = icmp sgt i64 %count, 0
   %conv36 = trunc i64 %count to i32
-  %cmp20115.i = icmp sgt i32 %conv36, 0
+  %cmp20117.i = icmp sgt i32 %conv36, 0
   %0 = and i64 %count, 4294967295
   %reals.i.i = getelementptr inbounds %struct.Arguments, ptr %arguments.i.i, i64 0, i32 1
   %count37.i.i = getelementptr inbounds %struct.Arguments, ptr %arguments.i.i, i64 0, i32 2
@@ -169,7 +169,7 @@ if.then.i:
   %output_shape.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 1
   %21 = load ptr, ptr %output_shape.i, align 8
   %22 = load ptr, ptr %given, align 8
-  %call.i = call fastcc ptr @call(ptr noundef %20, ptr noundef %21, ptr noundef %22, ptr noundef null)
+  %call.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %20, ptr noundef %21, ptr noundef %22, ptr noundef null, ptr noundef null)
   br label %if.end.i
 
 if.else.i:
@@ -177,7 +177,7 @@ if.else.i:
   br label %if.end.i
 
 if.end.i:
-  %result.0.i = phi ptr [ %call.i, %if.then.i ], [ %19, %if.else.i ]
+  %result.0.i = phi ptr [ %call.i.i, %if.then.i ], [ %19, %if.else.i ]
   %tobool9.not.i = icmp eq ptr %result.0.i, null
   br i1 %tobool9.not.i, label %if.end63.i, label %land.lhs.true.i83
 
@@ -209,7 +209,7 @@ land.end.i:
   %arrayidx8.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 2, i64 1
   %28 = load i64, ptr %arrayidx8.i.i, align 8
   %cmp9.i.i = icmp eq i64 %27, %28
-  %29 = and i1 %cmp20115.i, %cmp9.i.i
+  %29 = and i1 %cmp20117.i, %cmp9.i.i
   br i1 %29, label %for.body.lr.ph.i, label %for.cond.cleanup.i
 
 for.body.lr.ph.i:
@@ -221,17 +221,17 @@ for.cond.cleanup.i:
   br i1 %tobool18.lcssa.i, label %land.lhs.true48.i, label %if.end63.i
 
 for.body.i:
-  %indvars.iv118.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next119.i, %lor.end.i ]
-  %arrayidx26.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv118.i
+  %indvars.iv120.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next121.i, %lor.end.i ]
+  %arrayidx26.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv120.i
   %30 = load i64, ptr %arrayidx26.i, align 8
   %31 = and i64 %30, -3
   %narrow.i.not.i = icmp eq i64 %31, 0
   br i1 %narrow.i.not.i, label %lor.lhs.false.i, label %lor.end.i
 
 lor.lhs.false.i:
-  %arrayidx30.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv118.i
+  %arrayidx30.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv120.i
   %32 = load i64, ptr %arrayidx30.i, align 16
-  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv118.i, i32 3
+  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv120.i, i32 3
   %33 = load i64, ptr %bytes.i, align 8
   %add.i = add i64 %33, %32
   %34 = load i64, ptr %arrayidx11.i, align 16
@@ -246,15 +246,15 @@ lor.rhs.i:
 
 lor.end.i:
   %36 = phi i1 [ true, %lor.lhs.false.i ], [ true, %for.body.i ], [ %cmp44.i, %lor.rhs.i ]
-  %indvars.iv.next119.i = add nuw nsw i64 %indvars.iv118.i, 1
-  %cmp20.i = icmp ult i64 %indvars.iv.next119.i, %0
+  %indvars.iv.next121.i = add nuw nsw i64 %indvars.iv120.i, 1
+  %cmp20.i = icmp ult i64 %indvars.iv.next121.i, %0
   %37 = select i1 %36, i1 %cmp20.i, i1 false
   br i1 %37, label %for.body.i, label %for.cond.cleanup.i
 
 land.lhs.true48.i:
   call void @llvm.lifetime.start.p0(i64 400, ptr nonnull %arguments.i.i)
   store i64 0, ptr %reals.i.i, align 8
-  br i1 %cmp20115.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
+  br i1 %cmp20117.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
 
 for.body.lr.ph.i.i:
   %aligned_places.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 5
@@ -290,59 +290,59 @@ lor.lhs.false.i.i.i:
   br i1 %tobool5.not.i.i.i, label %land.rhs40.i.i, label %current_stream.exit.i.i
 
 current_stream.exit.i.i:
-  %call7.i.i.i = call fastcc ptr @call(ptr noundef nonnull %40, ptr noundef nonnull %cond.i.i.i, ptr noundef null, ptr noundef null)
+  %call.i.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %40, ptr noundef nonnull %cond.i.i.i, ptr noundef null, ptr noundef null, ptr noundef null)
   call void @Py_DecRef(ptr noundef nonnull %cond.i.i.i)
-  %tobool39.not.i.i = icmp eq ptr %call7.i.i.i, null
+  %tobool39.not.i.i = icmp eq ptr %call.i.i.i.i, null
   br i1 %tobool39.not.i.i, label %launch.exit.thread.i, label %land.rhs40.i.i
 
 for.body.i.i:
-  %indvars.iv105.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %indvars.iv.next106.i.i, %cleanup.i.i ]
-  %addresses.097.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %addresses.2.i.i, %cleanup.i.i ]
-  %used.096.i.i = phi i32 [ 0, %for.body.lr.ph.i.i ], [ %used.2.i.i, %cleanup.i.i ]
-  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv105.i.i
+  %indvars.iv106.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %indvars.iv.next107.i.i, %cleanup.i.i ]
+  %addresses.098.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %addresses.2.i.i, %cleanup.i.i ]
+  %used.097.i.i = phi i32 [ 0, %for.body.lr.ph.i.i ], [ %used.2.i.i, %cleanup.i.i ]
+  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv106.i.i
   %41 = load i64, ptr %arrayidx.i.i, align 8
   %cmp1.i.i = icmp eq i64 %41, 3
-  %idxprom5.i.i = sext i32 %used.096.i.i to i64
+  %idxprom5.i.i = sext i32 %used.097.i.i to i64
   %arrayidx6.i109.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %idxprom5.i.i
   br i1 %cmp1.i.i, label %if.then.i.i, label %if.end.i.i
 
 if.then.i.i:
-  %sh_prom.i.i = zext i32 %used.096.i.i to i64
+  %sh_prom.i.i = zext i32 %used.097.i.i to i64
   %shl.i.i = shl nuw i64 1, %sh_prom.i.i
   %42 = load i64, ptr %reals.i.i, align 8
   %or.i.i = or i64 %42, %shl.i.i
   store i64 %or.i.i, ptr %reals.i.i, align 8
-  %arrayidx4.i.i = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv105.i.i
+  %arrayidx4.i.i = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv106.i.i
   %43 = load ptr, ptr %arrayidx4.i.i, align 8
-  %call.i.i = call double @PyFloat_AsDouble(ptr noundef %43)
-  %inc.i.i = add nsw i32 %used.096.i.i, 1
-  store double %call.i.i, ptr %arrayidx6.i109.i, align 8
+  %call.i110.i = call double @PyFloat_AsDouble(ptr noundef %43)
+  %inc.i.i = add nsw i32 %used.097.i.i, 1
+  store double %call.i110.i, ptr %arrayidx6.i109.i, align 8
   br label %cleanup.i.i
 
 if.end.i.i:
   %44 = load i64, ptr %aligned_places.i.i, align 8
-  %sh_prom7.i.i = zext i32 %used.096.i.i to i64
+  %sh_prom7.i.i = zext i32 %used.097.i.i to i64
   %45 = shl nuw i64 1, %sh_prom7.i.i
   %46 = and i64 %44, %45
   %tobool.not.i.i = icmp eq i64 %46, 0
-  %arrayidx14.phi.trans.insert.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv105.i.i
+  %arrayidx14.phi.trans.insert.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv106.i.i
   %.pre.i.i = load i64, ptr %arrayidx14.phi.trans.insert.i.i, align 16
   %or11.i.i = select i1 %tobool.not.i.i, i64 0, i64 %.pre.i.i
-  %addresses.1.i.i = or i64 %or11.i.i, %addresses.097.i.i
+  %addresses.1.i.i = or i64 %or11.i.i, %addresses.098.i.i
   store i64 %.pre.i.i, ptr %arrayidx6.i109.i, align 8
   %cmp23.i.i = icmp eq i64 %41, 2
-  %used.190.i.i = add i32 %used.096.i.i, 1
+  %used.191.i.i = add i32 %used.097.i.i, 1
   br i1 %cmp23.i.i, label %for.body25.preheader.i.i, label %cleanup.i.i
 
 for.body25.preheader.i.i:
-  %47 = sext i32 %used.190.i.i to i64
+  %47 = sext i32 %used.191.i.i to i64
   br label %for.body25.i.i
 
 for.body25.i.i:
   %cmp21.i.i = phi i1 [ true, %for.body25.preheader.i.i ], [ false, %for.body25.i.i ]
-  %indvars.iv100.i.i = phi i64 [ 0, %for.body25.preheader.i.i ], [ 1, %for.body25.i.i ]
+  %indvars.iv101.i.i = phi i64 [ 0, %for.body25.preheader.i.i ], [ 1, %for.body25.i.i ]
   %indvars.iv.i.i = phi i64 [ %47, %for.body25.preheader.i.i ], [ %indvars.iv.next.i.i, %for.body25.i.i ]
-  %arrayidx27.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv105.i.i, i32 4, i64 %indvars.iv100.i.i
+  %arrayidx27.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv106.i.i, i32 4, i64 %indvars.iv101.i.i
   %48 = load i64, ptr %arrayidx27.i.i, align 8
   %arrayidx31.i.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %indvars.iv.i.i
   store i64 %48, ptr %arrayidx31.i.i, align 8
@@ -354,14 +354,14 @@ cleanup.loopexit.i.i:
   br label %cleanup.i.i
 
 cleanup.i.i:
-  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.190.i.i, %if.end.i.i ], [ %49, %cleanup.loopexit.i.i ]
-  %addresses.2.i.i = phi i64 [ %addresses.097.i.i, %if.then.i.i ], [ %addresses.1.i.i, %if.end.i.i ], [ %addresses.1.i.i, %cleanup.loopexit.i.i ]
-  %indvars.iv.next106.i.i = add nuw nsw i64 %indvars.iv105.i.i, 1
-  %exitcond.not.i.i = icmp eq i64 %indvars.iv.next106.i.i, %0
+  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.191.i.i, %if.end.i.i ], [ %49, %cleanup.loopexit.i.i ]
+  %addresses.2.i.i = phi i64 [ %addresses.098.i.i, %if.then.i.i ], [ %addresses.1.i.i, %if.end.i.i ], [ %addresses.1.i.i, %cleanup.loopexit.i.i ]
+  %indvars.iv.next107.i.i = add nuw nsw i64 %indvars.iv106.i.i, 1
+  %exitcond.not.i.i = icmp eq i64 %indvars.iv.next107.i.i, %0
   br i1 %exitcond.not.i.i, label %for.cond.cleanup.i.i, label %for.body.i.i
 
 land.rhs40.i.i:
-  %retval.0.i89.i.i = phi ptr [ %call7.i.i.i, %current_stream.exit.i.i ], [ %cond.i.i.i, %lor.lhs.false.i.i.i ]
+  %retval.0.i90.i.i = phi ptr [ %call.i.i.i.i, %current_stream.exit.i.i ], [ %cond.i.i.i, %lor.lhs.false.i.i.i ]
   %alignment.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 4
   %50 = load i64, ptr %alignment.i.i, align 8
   %rem.i.i = urem i64 %addresses.0.lcssa.i.i, %50
@@ -373,7 +373,7 @@ land.rhs40.i.i:
   br i1 %tobool.not.i73.i.i, label %cond.false.i76.i.i, label %cond.true.i75.i.i
 
 cond.true.i75.i.i:
-  %call.i74.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i89.i.i)
+  %call.i74.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i90.i.i)
   %53 = ptrtoint ptr %call.i74.i.i to i64
   br label %cond.end.i80.i.i
 
@@ -388,10 +388,10 @@ cond.end.i80.i.i:
   %or.i.i.i = or i64 %shl.i.i.i, %conv.i.i.i
   %call3.i78.i.i = call ptr @PyLong_FromLongLong(i64 noundef %or.i.i.i)
   %tobool4.not.i79.i.i = icmp eq ptr %call3.i78.i.i, null
-  br i1 %tobool4.not.i79.i.i, label %launch.exit.thread126.i, label %if.end.i81.i.i
+  br i1 %tobool4.not.i79.i.i, label %launch.exit.thread128.i, label %if.end.i81.i.i
 
-launch.exit.thread126.i:
-  call void @Py_DecRef(ptr noundef nonnull %retval.0.i89.i.i)
+launch.exit.thread128.i:
+  call void @Py_DecRef(ptr noundef nonnull %retval.0.i90.i.i)
   call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
   br label %if.end63.i
 
@@ -414,7 +414,7 @@ land.lhs.true.i.i.i:
   br i1 %tobool13.not.i.i.i, label %if.then20.i.i.i, label %land.lhs.true14.i.i.i
 
 land.lhs.true14.i.i.i:
-  %call15.i.i.i = call i32 @PyObject_IsTrue(ptr noundef nonnull %retval.0.i89.i.i)
+  %call15.i.i.i = call i32 @PyObject_IsTrue(ptr noundef nonnull %retval.0.i90.i.i)
   %tobool16.not.i.i.i = icmp eq i32 %call15.i.i.i, 0
   br i1 %tobool16.not.i.i.i, label %if.then20.i.i.i, label %land.lhs.true17.i.i.i
 
@@ -429,8 +429,8 @@ land.lhs.true17.i.i.i:
 lor.lhs.false.i.i.i.i:
   %find_capture.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %57, i64 0, i32 6
   %58 = load ptr, ptr %find_capture.i.i.i.i, align 8
-  %call.i.i.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i89.i.i)
-  %call1.i.i.i.i = call i32 %58(ptr noundef %call.i.i.i.i, ptr noundef nonnull %status.i.i.i.i)
+  %call.i.i82.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i90.i.i)
+  %call1.i.i.i.i = call i32 %58(ptr noundef %call.i.i82.i.i, ptr noundef nonnull %status.i.i.i.i)
   %tobool2.not.i.i.i.i = icmp eq i32 %call1.i.i.i.i, 0
   br i1 %tobool2.not.i.i.i.i, label %is_captured.exit.i.i.i, label %is_captured.exit.thread.i.i.i
 
@@ -753,10 +753,10 @@ if.else.i.i.i:
 land.rhs.i.i.i:
   %run.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 2
   %105 = load ptr, ptr %run.i.i.i, align 8
-  %call24.i.i.i = call fastcc ptr @call(ptr noundef %105, ptr noundef nonnull %call22.i.i.i, ptr noundef nonnull %retval.0.i89.i.i, ptr noundef nonnull %call3.i78.i.i)
-  call void @Py_DecRef(ptr noundef %call24.i.i.i)
-  %cmp.i46.i.i.i = icmp ne ptr %call24.i.i.i, null
-  %conv.i.i.i.i = zext i1 %cmp.i46.i.i.i to i32
+  %call.i46.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %105, ptr noundef nonnull %call22.i.i.i, ptr noundef nonnull %retval.0.i90.i.i, ptr noundef nonnull %call3.i78.i.i, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call.i46.i.i.i)
+  %cmp.i47.i.i.i = icmp ne ptr %call.i46.i.i.i, null
+  %conv.i.i.i.i = zext i1 %cmp.i47.i.i.i to i32
   br label %land.end.i.i.i
 
 land.end.i.i.i:
@@ -773,7 +773,7 @@ launch.exit.i:
   %is_done.0.i.i.i = phi i32 [ %land.ext.i.i.i, %land.end.i.i.i ], [ 0, %land.lhs.true.i.i.i.i ], [ %is_done.0.lcssa.i.i.i.i, %if.then8.i.i.i.i ], [ %is_done.0.lcssa.i.i.i.i, %for.cond.cleanup.i.i.i.i ]
   call void @Py_DecRef(ptr noundef nonnull %call3.i78.i.i)
   %tobool43.i.not.i = icmp eq i32 %is_done.0.i.i.i, 0
-  call void @Py_DecRef(ptr noundef %retval.0.i89.i.i)
+  call void @Py_DecRef(ptr noundef %retval.0.i90.i.i)
   call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
   br i1 %tobool43.i.not.i, label %if.end63.i, label %if.then51.i
 
@@ -785,8 +785,8 @@ if.then51.i:
   br i1 %or.cond.i, label %if.end58.i, label %if.then55.i
 
 if.then55.i:
-  %call57.i = call fastcc ptr @call(ptr noundef nonnull %106, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null)
-  call void @Py_DecRef(ptr noundef %call57.i)
+  %call.i112.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %106, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call.i112.i)
   br label %if.end58.i
 
 if.end58.i:
@@ -932,106 +932,96 @@ if.then5:
   br i1 %tobool.not.i, label %if.end.i, label %if.end10
 
 if.end.i:
-  %is_neg2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 16
-  %14 = load ptr, ptr %is_neg2.i, align 8
-  %call3.i = tail call ptr @PyObject_GetAttr(ptr noundef nonnull %array, ptr noundef %14)
-  %tobool4.not.i = icmp eq ptr %call3.i, null
-  br i1 %tobool4.not.i, label %cond.end.i, label %cond.true.i
+  %is_neg.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 16
+  %14 = load ptr, ptr %is_neg.i, align 8
+  %call2.i = tail call ptr (ptr, ptr, ...) @PyObject_CallMethodObjArgs(ptr noundef nonnull %array, ptr noundef %14, ptr noundef null)
+  %call3.i = tail call fastcc i32 @is_true(ptr noundef %call2.i)
+  %tobool4.not.i = icmp eq i32 %call3.i, 0
+  br i1 %tobool4.not.i, label %if.end6.i, label %if.end10
 
-cond.true.i:
-  %call5.i = tail call ptr @PyObject_CallObject(ptr noundef nonnull %call3.i, ptr noundef null)
-  br label %cond.end.i
-
-cond.end.i:
-  %cond.i = phi ptr [ %call5.i, %cond.true.i ], [ null, %if.end.i ]
-  %call6.i = tail call fastcc i32 @is_true(ptr noundef %cond.i)
-  tail call void @Py_DecRef(ptr noundef %call3.i)
-  %tobool7.not.i = icmp eq i32 %call6.i, 0
-  br i1 %tobool7.not.i, label %lor.lhs.false.i, label %if.end10
-
-lor.lhs.false.i:
+if.end6.i:
   %15 = load ptr, ptr %to_tensor, align 8
-  %call8.i = call i32 %15(ptr noundef nonnull %array, ptr noundef nonnull %tensor.i)
-  %tobool9.i = icmp eq i32 %call8.i, 0
+  %call7.i = call i32 %15(ptr noundef nonnull %array, ptr noundef nonnull %tensor.i)
+  %tobool8.i = icmp eq i32 %call7.i, 0
   %16 = load ptr, ptr %tensor.i, align 8
-  %tobool11.i = icmp ne ptr %16, null
-  %or.cond.i = select i1 %tobool9.i, i1 %tobool11.i, i1 false
-  br i1 %or.cond.i, label %if.end13.i, label %if.end10
+  %tobool9.i = icmp ne ptr %16, null
+  %or.cond.i = select i1 %tobool8.i, i1 %tobool9.i, i1 false
+  br i1 %or.cond.i, label %if.end11.i, label %if.end10
 
-if.end13.i:
+if.end11.i:
   %dtype.i26 = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 4
   %17 = load i32, ptr %dtype.i26, align 4
   %conv.i27 = zext i32 %17 to i64
-  %dtype14.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 5
-  %18 = load i64, ptr %dtype14.i, align 8
+  %dtype12.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 5
+  %18 = load i64, ptr %dtype12.i, align 8
   %cmp.not.i = icmp eq i64 %18, %conv.i27
-  br i1 %cmp.not.i, label %lor.lhs.false16.i, label %if.end10
+  br i1 %cmp.not.i, label %lor.lhs.false14.i, label %if.end10
 
-lor.lhs.false16.i:
+lor.lhs.false14.i:
   %device_type.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 1
   %19 = load i32, ptr %device_type.i, align 8
-  %conv17.i = sext i32 %19 to i64
-  %device_type18.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 3
-  %20 = load i64, ptr %device_type18.i, align 8
-  %cmp19.not.i = icmp eq i64 %20, %conv17.i
-  br i1 %cmp19.not.i, label %if.end22.i, label %if.end10
+  %conv15.i = sext i32 %19 to i64
+  %device_type16.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 3
+  %20 = load i64, ptr %device_type16.i, align 8
+  %cmp17.not.i = icmp eq i64 %20, %conv15.i
+  br i1 %cmp17.not.i, label %if.end20.i, label %if.end10
 
-if.end22.i:
+if.end20.i:
   %device_id.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 4
   %21 = load i64, ptr %device_id.i, align 8
-  %cmp23.i = icmp slt i64 %21, 0
-  %device_id25.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 2
-  %22 = load i32, ptr %device_id25.i, align 4
-  %conv26.i = sext i32 %22 to i64
-  %cmp28.not.i = icmp eq i64 %21, %conv26.i
-  %or.cond72.i = select i1 %cmp23.i, i1 true, i1 %cmp28.not.i
-  br i1 %or.cond72.i, label %if.end31.i, label %if.end10
+  %cmp21.i = icmp slt i64 %21, 0
+  %device_id23.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 2
+  %22 = load i32, ptr %device_id23.i, align 4
+  %conv24.i = sext i32 %22 to i64
+  %cmp26.not.i = icmp eq i64 %21, %conv24.i
+  %or.cond65.i = select i1 %cmp21.i, i1 true, i1 %cmp26.not.i
+  br i1 %or.cond65.i, label %if.end29.i, label %if.end10
 
-if.end31.i:
+if.end29.i:
   %rank.i28 = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 3
   %23 = load i32, ptr %rank.i28, align 8
   %strides.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 6
   %24 = load ptr, ptr %strides.i, align 8
-  %tobool35.i = icmp eq ptr %24, null
-  %cmp3373.i = icmp slt i32 %23, 1
-  %.not74.i = select i1 %cmp3373.i, i1 true, i1 %tobool35.i
-  br i1 %.not74.i, label %if.end31.for.end_crit_edge.i, label %for.body.lr.ph.i
+  %tobool33.i = icmp eq ptr %24, null
+  %cmp3166.i = icmp slt i32 %23, 1
+  %.not67.i = select i1 %cmp3166.i, i1 true, i1 %tobool33.i
+  br i1 %.not67.i, label %if.end29.for.end_crit_edge.i, label %for.body.lr.ph.i
 
-if.end31.for.end_crit_edge.i:
-  %shape51.phi.trans.insert.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 5
-  %.pre.i = load ptr, ptr %shape51.phi.trans.insert.i, align 8
+if.end29.for.end_crit_edge.i:
+  %shape49.phi.trans.insert.i = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 5
+  %.pre.i = load ptr, ptr %shape49.phi.trans.insert.i, align 8
   br label %for.end.i
 
 for.body.lr.ph.i:
   %sub.i = add nsw i32 %23, -1
-  %conv32.i = zext i32 %sub.i to i64
+  %conv30.i = zext i32 %sub.i to i64
   %shape.i29 = getelementptr inbounds %struct.DLTensor, ptr %tensor.i, i64 0, i32 5
   %25 = load ptr, ptr %shape.i29, align 8
   br label %for.body.i
 
 for.body.i:
-  %step.076.i = phi i64 [ 1, %for.body.lr.ph.i ], [ %mul.i, %for.inc.i ]
-  %axis.075.i = phi i64 [ %conv32.i, %for.body.lr.ph.i ], [ %dec.i, %for.inc.i ]
-  %arrayidx.i = getelementptr inbounds i64, ptr %25, i64 %axis.075.i
+  %step.069.i = phi i64 [ 1, %for.body.lr.ph.i ], [ %mul.i, %for.inc.i ]
+  %axis.068.i = phi i64 [ %conv30.i, %for.body.lr.ph.i ], [ %dec.i, %for.inc.i ]
+  %arrayidx.i = getelementptr inbounds i64, ptr %25, i64 %axis.068.i
   %26 = load i64, ptr %arrayidx.i, align 8
-  %cmp36.not.i = icmp eq i64 %26, 1
-  br i1 %cmp36.not.i, label %for.inc.i, label %land.lhs.true38.i
+  %cmp34.not.i = icmp eq i64 %26, 1
+  br i1 %cmp34.not.i, label %for.inc.i, label %land.lhs.true36.i
 
-land.lhs.true38.i:
-  %arrayidx40.i = getelementptr inbounds i64, ptr %24, i64 %axis.075.i
-  %27 = load i64, ptr %arrayidx40.i, align 8
-  %cmp41.not.i = icmp eq i64 %27, %step.076.i
-  br i1 %cmp41.not.i, label %for.inc.i, label %if.end10
+land.lhs.true36.i:
+  %arrayidx38.i = getelementptr inbounds i64, ptr %24, i64 %axis.068.i
+  %27 = load i64, ptr %arrayidx38.i, align 8
+  %cmp39.not.i = icmp eq i64 %27, %step.069.i
+  br i1 %cmp39.not.i, label %for.inc.i, label %if.end10
 
 for.inc.i:
-  %dec.i = add nsw i64 %axis.075.i, -1
-  %mul.i = mul nsw i64 %26, %step.076.i
-  %cmp33.i = icmp slt i64 %axis.075.i, 1
-  br i1 %cmp33.i, label %for.end.i, label %for.body.i
+  %dec.i = add nsw i64 %axis.068.i, -1
+  %mul.i = mul nsw i64 %26, %step.069.i
+  %cmp31.i = icmp slt i64 %axis.068.i, 1
+  br i1 %cmp31.i, label %for.end.i, label %for.body.i
 
 for.end.i:
-  %28 = phi ptr [ %.pre.i, %if.end31.for.end_crit_edge.i ], [ %25, %for.inc.i ]
-  %conv50.i = sext i32 %23 to i64
+  %28 = phi ptr [ %.pre.i, %if.end29.for.end_crit_edge.i ], [ %25, %for.inc.i ]
+  %conv48.i = sext i32 %23 to i64
   %cmp.i.i30 = icmp sgt i32 %23, 2
   br i1 %cmp.i.i30, label %if.end10, label %if.end.i.i32
 
@@ -1058,7 +1048,7 @@ if.then8:
   %cond10.i.i38 = phi i64 [ %32, %cond.true6.i.i36 ], [ 1, %cond.end.i.i34 ], [ 1, %if.end.i.i32 ]
   store i64 %30, ptr %view, align 8
   %.compoundliteral.sroa.2.0..sroa_idx.i.i39 = getelementptr inbounds i8, ptr %view, i64 8
-  store i64 %conv50.i, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i39, align 8
+  store i64 %conv48.i, ptr %.compoundliteral.sroa.2.0..sroa_idx.i.i39, align 8
   %.compoundliteral.sroa.3.0..sroa_idx.i.i40 = getelementptr inbounds i8, ptr %view, i64 16
   store i64 %cond19.i.i37, ptr %.compoundliteral.sroa.3.0..sroa_idx.i.i40, align 8
   %.compoundliteral.sroa.4.0..sroa_idx.i.i41 = getelementptr inbounds i8, ptr %view, i64 24
@@ -1080,11 +1070,11 @@ if.end11:
   %traits.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 7
   %34 = load ptr, ptr %traits.i, align 8
   %tobool.not.i43 = icmp eq ptr %34, null
-  br i1 %tobool.not.i43, label %if.end.i48, label %land.lhs.true.i44
+  br i1 %tobool.not.i43, label %if.end.i47, label %land.lhs.true.i44
 
 land.lhs.true.i44:
-  %call.i.i = call fastcc ptr @call(ptr noundef nonnull %34, ptr noundef %array, ptr noundef null, ptr noundef null)
-  %tobool.not.i.i = icmp eq ptr %call.i.i, null
+  %call.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %34, ptr noundef %array, ptr noundef null, ptr noundef null, ptr noundef null)
+  %tobool.not.i.i = icmp eq ptr %call.i.i.i, null
   br i1 %tobool.not.i.i, label %has_usable_traits.exit.thread.i, label %has_usable_traits.exit.i
 
 has_usable_traits.exit.thread.i:
@@ -1094,25 +1084,25 @@ has_usable_traits.exit.thread.i:
 has_usable_traits.exit.i:
   %usable_traits.i.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 8
   %35 = load ptr, ptr %usable_traits.i.i, align 8
-  %call2.i.i = call i32 @PyObject_RichCompareBool(ptr noundef nonnull %call.i.i, ptr noundef %35, i32 noundef 2)
+  %call2.i.i = call i32 @PyObject_RichCompareBool(ptr noundef nonnull %call.i.i.i, ptr noundef %35, i32 noundef 2)
   %cmp.i.not.i = icmp eq i32 %call2.i.i, 1
-  call void @Py_DecRef(ptr noundef nonnull %call.i.i)
-  br i1 %cmp.i.not.i, label %if.end.i48, label %return
+  call void @Py_DecRef(ptr noundef nonnull %call.i.i.i)
+  br i1 %cmp.i.not.i, label %if.end.i47, label %return
 
-if.end.i48:
+if.end.i47:
   %address2.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 9
   %36 = load ptr, ptr %address2.i, align 8
-  %call3.i45 = call fastcc ptr @call(ptr noundef %36, ptr noundef %array, ptr noundef null, ptr noundef null)
-  %tobool4.i = icmp ne ptr %call3.i45, null
-  %cmp.i46 = icmp ne ptr %call3.i45, @_Py_NoneStruct
-  %or.cond.i47 = and i1 %tobool4.i, %cmp.i46
-  br i1 %or.cond.i47, label %cond.end.i49, label %for.cond.cleanup.thread.i
+  %call.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %36, ptr noundef %array, ptr noundef null, ptr noundef null, ptr noundef null)
+  %tobool4.i = icmp ne ptr %call.i.i, null
+  %cmp.i45 = icmp ne ptr %call.i.i, @_Py_NoneStruct
+  %or.cond.i46 = and i1 %tobool4.i, %cmp.i45
+  br i1 %or.cond.i46, label %cond.end.i, label %for.cond.cleanup.thread.i
 
-cond.end.i49:
+cond.end.i:
   %shape6.i = getelementptr inbounds %struct.Library, ptr %library, i64 0, i32 14
   %37 = load ptr, ptr %shape6.i, align 8
-  %call7.i = call ptr @PyObject_GetAttr(ptr noundef %array, ptr noundef %37)
-  %tobool8.not.i = icmp eq ptr %call7.i, null
+  %call7.i48 = call ptr @PyObject_GetAttr(ptr noundef %array, ptr noundef %37)
+  %tobool8.not.i = icmp eq ptr %call7.i48, null
   br i1 %tobool8.not.i, label %for.cond.cleanup.thread.i, label %cond.end12.i
 
 for.cond.cleanup.thread.i:
@@ -1120,7 +1110,7 @@ for.cond.cleanup.thread.i:
   br label %land.end36.critedge.i
 
 cond.end12.i:
-  %call10.i = call i64 @PyTuple_Size(ptr noundef nonnull %call7.i)
+  %call10.i = call i64 @PyTuple_Size(ptr noundef nonnull %call7.i48)
   call void @llvm.lifetime.start.p0(i64 16, ptr nonnull %extents.i)
   %cmp1464.i = icmp sgt i64 %call10.i, 0
   br i1 %cmp1464.i, label %for.body.preheader.i, label %for.cond.cleanup.i
@@ -1131,12 +1121,12 @@ for.body.preheader.i:
   br label %for.body.i51
 
 for.cond.cleanup.i:
-  %cmp21.i = icmp sgt i64 %call10.i, -1
-  br i1 %cmp21.i, label %land.rhs23.i, label %land.end36.critedge.i
+  %cmp21.i49 = icmp sgt i64 %call10.i, -1
+  br i1 %cmp21.i49, label %land.rhs23.i, label %land.end36.critedge.i
 
 for.body.i51:
   %indvars.iv.i = phi i64 [ 0, %for.body.preheader.i ], [ %indvars.iv.next.i, %for.body.i51 ]
-  %call19.i = call ptr @PyTuple_GetItem(ptr noundef nonnull %call7.i, i64 noundef %indvars.iv.i)
+  %call19.i = call ptr @PyTuple_GetItem(ptr noundef nonnull %call7.i48, i64 noundef %indvars.iv.i)
   %call20.i = call i64 @PyLong_AsLongLong(ptr noundef %call19.i)
   %arrayidx.i50 = getelementptr inbounds [2 x i64], ptr %extents.i, i64 0, i64 %indvars.iv.i
   store i64 %call20.i, ptr %arrayidx.i50, align 8
@@ -1145,7 +1135,7 @@ for.body.i51:
   br i1 %exitcond.not.i, label %for.cond.cleanup.i, label %for.body.i51
 
 land.rhs23.i:
-  %call24.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %call3.i45)
+  %call24.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %call.i.i)
   %cmp.i57.i = icmp ugt i64 %call10.i, 2
   br i1 %cmp.i57.i, label %land.end36.critedge63.i, label %if.end.i.i52
 
@@ -1175,8 +1165,8 @@ cond.end9.i.i62:
   %.compoundliteral.sroa.4.0..sroa_idx.i.i61 = getelementptr inbounds i8, ptr %view, i64 24
   store i64 %cond10.i.i58, ptr %.compoundliteral.sroa.4.0..sroa_idx.i.i61, align 8
   %cmp11.i.not.i = icmp eq ptr %call24.i, null
-  call void @Py_DecRef(ptr noundef nonnull %call7.i)
-  call void @Py_DecRef(ptr noundef nonnull %call3.i45)
+  call void @Py_DecRef(ptr noundef nonnull %call7.i48)
+  call void @Py_DecRef(ptr noundef nonnull %call.i.i)
   br i1 %cmp11.i.not.i, label %land.end36.i, label %land.lhs.true29.i
 
 land.lhs.true29.i:
@@ -1194,14 +1184,14 @@ land.rhs32.i:
   br label %land.end36.i
 
 land.end36.critedge.i:
-  %cond627176.i = phi ptr [ null, %for.cond.cleanup.thread.i ], [ %call7.i, %for.cond.cleanup.i ]
+  %cond627176.i = phi ptr [ null, %for.cond.cleanup.thread.i ], [ %call7.i48, %for.cond.cleanup.i ]
   call void @Py_DecRef(ptr noundef %cond627176.i)
-  call void @Py_DecRef(ptr noundef %call3.i45)
+  call void @Py_DecRef(ptr noundef %call.i.i)
   br label %land.end36.i
 
 land.end36.critedge63.i:
-  call void @Py_DecRef(ptr noundef nonnull %call7.i)
-  call void @Py_DecRef(ptr noundef nonnull %call3.i45)
+  call void @Py_DecRef(ptr noundef nonnull %call7.i48)
+  call void @Py_DecRef(ptr noundef nonnull %call.i.i)
   br label %land.end36.i
 
 land.end36.i:
@@ -1243,66 +1233,19 @@ lor.end:
 
 declare ptr @PyObject_GetAttr(ptr noundef, ptr noundef) local_unnamed_addr
 
-declare ptr @PyObject_CallObject(ptr noundef, ptr noundef) local_unnamed_addr
+declare ptr @PyObject_CallMethodObjArgs(ptr noundef, ptr noundef, ...) local_unnamed_addr
 
 declare i32 @PyObject_IsTrue(ptr noundef) local_unnamed_addr
-
-define internal fastcc ptr @call(ptr noundef %function, ptr noundef %first, ptr noundef %second, ptr noundef %third) unnamed_addr {
-entry:
-  %given = alloca [3 x ptr], align 16
-  call void @llvm.lifetime.start.p0(i64 24, ptr nonnull %given)
-  store ptr %first, ptr %given, align 16
-  %arrayinit.element = getelementptr inbounds ptr, ptr %given, i64 1
-  store ptr %second, ptr %arrayinit.element, align 8
-  %arrayinit.element1 = getelementptr inbounds ptr, ptr %given, i64 2
-  store ptr %third, ptr %arrayinit.element1, align 16
-  %cmp = icmp ne ptr %first, null
-  %conv = zext i1 %cmp to i32
-  %cmp2 = icmp ne ptr %second, null
-  %conv3 = zext i1 %cmp2 to i32
-  %add = add nuw nsw i32 %conv3, %conv
-  %cmp4 = icmp ne ptr %third, null
-  %conv5 = zext i1 %cmp4 to i32
-  %add6 = add nuw nsw i32 %add, %conv5
-  %conv7 = zext i32 %add6 to i64
-  %call = tail call ptr @PyTuple_New(i64 noundef %conv7)
-  %tobool.not = icmp eq ptr %call, null
-  br i1 %tobool.not, label %cleanup, label %for.cond.preheader
-
-for.cond.preheader:
-  %cmp828.not = icmp eq i32 %add6, 0
-  br i1 %cmp828.not, label %for.cond.cleanup, label %for.body
-
-for.cond.cleanup:
-  %call14 = tail call ptr @PyObject_CallObject(ptr noundef %function, ptr noundef nonnull %call)
-  tail call void @Py_DecRef(ptr noundef nonnull %call)
-  br label %cleanup
-
-for.body:
-  %indvars.iv = phi i64 [ %indvars.iv.next, %for.body ], [ 0, %for.cond.preheader ]
-  %arrayidx = getelementptr inbounds [3 x ptr], ptr %given, i64 0, i64 %indvars.iv
-  %0 = load ptr, ptr %arrayidx, align 8
-  tail call void @Py_IncRef(ptr noundef %0)
-  %call13 = tail call i32 @PyTuple_SetItem(ptr noundef nonnull %call, i64 noundef %indvars.iv, ptr noundef %0)
-  %indvars.iv.next = add nuw nsw i64 %indvars.iv, 1
-  %exitcond.not = icmp eq i64 %indvars.iv.next, %conv7
-  br i1 %exitcond.not, label %for.cond.cleanup, label %for.body
-
-cleanup:
-  %retval.0 = phi ptr [ %call14, %for.cond.cleanup ], [ null, %entry ]
-  call void @llvm.lifetime.end.p0(i64 24, ptr nonnull %given)
-  ret ptr %retval.0
-}
 
 declare i64 @PyTuple_Size(ptr noundef) local_unnamed_addr
 
 declare i64 @PyLong_AsLongLong(ptr noundef) local_unnamed_addr
 
-declare ptr @PyTuple_New(i64 noundef) local_unnamed_addr
-
-declare i32 @PyTuple_SetItem(ptr noundef, i64 noundef, ptr noundef) local_unnamed_addr
+declare ptr @PyObject_CallFunctionObjArgs(ptr noundef, ...) local_unnamed_addr
 
 declare double @PyFloat_AsDouble(ptr noundef) local_unnamed_addr
+
+declare ptr @PyObject_CallObject(ptr noundef, ptr noundef) local_unnamed_addr
 
 declare ptr @PyLong_FromLongLong(i64 noundef) local_unnamed_addr
 
@@ -1374,6 +1317,10 @@ declare void @PyErr_Restore(ptr noundef, ptr noundef, ptr noundef) local_unnamed
 declare ptr @PyEval_SaveThread() local_unnamed_addr
 
 declare void @PyEval_RestoreThread(ptr noundef) local_unnamed_addr
+
+declare ptr @PyTuple_New(i64 noundef) local_unnamed_addr
+
+declare i32 @PyTuple_SetItem(ptr noundef, i64 noundef, ptr noundef) local_unnamed_addr
 
 declare ptr @PyFloat_FromDouble(double noundef) local_unnamed_addr
 

@@ -135,4 +135,5 @@ def test_moved_bytes_leave_out_the_value_map():
     )
     plan, packing = next(pair for pair in packings if pair[1].value_map is not None)
     kernel = kernel_for(task, values, choose(task, plan))
+    kernel.update_values(values)  # which makes the map
     assert bandwidth.moved_bytes(kernel, 1) == kernel.nbytes - packing.value_map.nbytes + 2 * (128 + 128)

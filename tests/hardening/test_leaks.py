@@ -87,6 +87,8 @@ def keep_account(monkeypatch, driver, allocate_name, free_name):
 def holdings(backend):
     """The heap is counted, not the resident pages, which move by megabytes for no reason."""
     gc.collect()
+    if backend.target == "cuda":
+        open_gpu(0).reclaim()  # the spare blocks, of which there are only so many
     sys._clear_type_cache()  # which holds thousands of names
     _libc.mallinfo2.restype = _Heap
     heap, process = _libc.mallinfo2(), psutil.Process()

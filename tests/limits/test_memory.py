@@ -70,7 +70,7 @@ def cut_row(backend, entries):
 def test_scratch_memory_that_the_gpu_does_not_hold(kind):
     backend, _, ones = kind
     A, f = cut_row(backend, 2**21)
-    k = open_gpu(0).limits.memory_bytes // f._program.arguments["merge_path_carry_rows"] // 3
+    k = open_gpu(0).limits.memory_bytes // f._program.arguments["merge_carry_rows"] // 3
     with shortage("GPU 0 is out of memory: it has .* bytes free"):
         f(ones(2, k))
     assert float(f(ones(2, 1))[0, 0]) == A.data.sum()

@@ -96,3 +96,19 @@ def test_a_launcher_hands_the_driver_what_a_bound_launch_does(machine, grid):
     machine.gpu.launcher(binary)(*grid, SIDE_STREAM, 0, arguments)
     bound, unbound = machine.launches
     assert bound == unbound
+
+
+def test_set_up_uses_its_small_blocks_again_until_memory_runs_short(machine):
+    def count(name):
+        return [called for called, _ in machine.calls].count(name)
+
+    for nbytes in (3000, 2900, 3072):
+        assert machine.gpu.allocate_for_setup(nbytes).nbytes == nbytes
+    assert (count("cuMemAllocFromPoolAsync"), count("cuMemFreeAsync")) == (1, 0)
+    held = [machine.gpu.allocate_for_setup(nbytes) for nbytes in (3000, 3000, 3073)]
+    assert count("cuMemAllocFromPoolAsync") == len(held)
+    machine.gpu.share(held.pop())
+    assert count("cuMemFreeAsync") == 1
+    held.clear()
+    machine.gpu.reclaim()
+    assert count("cuMemFreeAsync") == 3
