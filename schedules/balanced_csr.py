@@ -17,7 +17,7 @@ class BalancedRows(Strategy):
         return 0
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        yield (quick := quick_plan(task.k, task.dtype, task.target))
+        yield (quick := quick_plan(task.k, task.dtype, task.target, task.kind == "sddmm"))
         for guess in guesses(task, run={1: 0}):
             yield Plan(self.name, quick.representation, guess.tiling, guess.hardware)
 

@@ -123,7 +123,7 @@ class Product:
 @lru_cache(maxsize=1024)
 def product_for(device: Device, operator: Operator, dtype: np.dtype, k: int, is_aligned: bool) -> Product:
     """`is_aligned` is whether the dense arrays start at multiples of `LOAD_BYTES`."""
-    plan = quick_plan(max(k, 1), dtype, target_of(device))
+    plan = quick_plan(max(k, 1), dtype, target_of(device), operator is SDDMM)
     vector, width = plan.schedule.vector, plan.schedule.tile_width
     variant = Variant.serving(k, is_aligned, vector=vector, tuned_width=width, is_gpu=device.is_gpu)
     return Product(device, Computation(operator, None, dtype.name), plan, k, variant)

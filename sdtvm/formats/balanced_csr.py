@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SHARE_FIELDS = ("first_row", "first_piece", "pieces", "piece_length")
 
-_MOST_PER_LANE = 128  # more would save nothing, and let one lane's row hold up a call
+_LARGEST_SHARE = 512  # a larger one saves blocks, but lets a longer row fall to one lane
 
 
 @dataclass(frozen=True)
@@ -38,24 +38,24 @@ class BalancedCsr(Format):
         . c . .      columns       0 2 | 1 | 0 1 2 3
         d e f g      path          a b . c . d e f g . .
         . . . .      shares       |0  |1  |2  |3  |4  |5  |
-                     first_row     0   1   2   2   2   3   4
+                     first_row     0   1   1   2   2   3   4
                      pieces        1   1   1   2   2   1
     """
 
     name = "balanced"
     least_per_lane: int
     grain: int
-    """A lane takes the root of `nnz / grain` entries. Few keep a small product's chain of loads short."""
+    """A lane takes up to the root of `nnz / grain` entries. Few keep a small product's wait short."""
     is_serial: bool = False
     """Whether a row's first lane takes all its entries, as suits a CPU, which runs the lanes in turn."""
 
     def __post_init__(self) -> None:
-        require_count("least_per_lane", self.least_per_lane, most=_MOST_PER_LANE)
+        require_count("least_per_lane", self.least_per_lane, most=_LARGEST_SHARE)
         require_count("grain", self.grain)
 
     def division(self, rows: int, nnz: int) -> tuple[int, int]:
         """The entries of a lane, and the number of blocks."""
-        per_lane = min(max(math.isqrt(nnz // self.grain), self.least_per_lane), _MOST_PER_LANE)
+        per_lane = max(min(math.isqrt(nnz // self.grain), _LARGEST_SHARE // self.slots), self.least_per_lane)
         return per_lane, -(-(nnz + rows * per_lane) // (self.slots * per_lane))
 
     def nbytes(self, pattern: Pattern, rows: Any, itemsize: int) -> int:

@@ -33,11 +33,11 @@ class _Machine:
     planning: _Cost
     packing: _Cost
     saving: _Cost
-    """In a call, for each `_ENTRY_BYTES` of an entry and of its row of X."""
+    """In a call, for each byte of an entry and of its row of X."""
 
 
-_GPU = _Machine(planning=_Cost(2e-3, 0.05e-9), packing=_Cost(1e-3, 0.25e-9), saving=_Cost(1e-6, 0.5e-12))
-_CPU = _Machine(planning=_Cost(5e-3, 20e-9), packing=_Cost(1e-3, 5e-9), saving=_Cost(1e-6, 0.03e-9))
+_GPU = _Machine(planning=_Cost(3e-3, 0.05e-9), packing=_Cost(1.5e-3, 0.1e-9), saving=_Cost(1.5e-6, 0.05e-12))
+_CPU = _Machine(planning=_Cost(30e-3, 60e-9), packing=_Cost(1e-3, 10e-9), saving=_Cost(1e-6, 2e-12))
 _REORDERING = _Cost(0, 130e-9)
 _ENTRY_BYTES = 16
 _MOST_GAIN = 0.5  # of an untuned call's time; tuning has not been seen to save more
@@ -56,7 +56,7 @@ class Trade:
         """Of the record's plan, which needs no planning, or else of an untuned build's."""
         machine, entries = _GPU if task.target.is_gpu else _CPU, task.pattern.nnz + task.pattern.rows
         setup = machine.packing.of(entries)
-        saving = machine.saving.of(entries * (1 + task.k * task.dtype.itemsize / _ENTRY_BYTES))
+        saving = machine.saving.of(entries * (_ENTRY_BYTES + task.k * task.dtype.itemsize))
         if record is None:
             setup += machine.planning.of(entries)
         else:
@@ -89,7 +89,7 @@ def plan_for_few_calls(task: Task) -> Plan | None:
     if task.calls is None or isinstance(task, SpgemmTask):
         return None
     try:
-        require_fit(task, plan := quick_plan(task.k, task.dtype, task.target))
+        require_fit(task, plan := quick_plan(task.k, task.dtype, task.target, task.kind == "sddmm"))
     except Refusal:
         return None
     return plan
