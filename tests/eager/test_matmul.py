@@ -163,3 +163,13 @@ def test_it_runs_on_the_callers_stream_and_refuses_a_capture(library):
         X.add_(0)
         with pytest.raises(sdtvm.InputError, match="a CUDA graph cannot hold matmul"):
             sdtvm.matmul(A, X)
+
+
+@slow
+@pytest.mark.parametrize("library", ["scipy", "torch", "emulated", "torch cuda"], indirect=True)
+def test_half_precision_is_added_up_in_float32(library):
+    A = with_lengths([6000, 0, 3], 5).copy()
+    A.data = np.ones(A.nnz, np.float16)  # in its own dtype the first sum would stop at 2048
+    matrix = library.csr(A) if library.is_torch else A
+    Y = library.host(sdtvm.matmul(matrix, library.dense(np.ones((5, 8), np.float16))))
+    assert_same(Y, np.repeat([[6000], [0], [3]], 8, axis=1), np.float16)
