@@ -18,8 +18,8 @@ The arrays are:
             C; and the number of runs that end in the warp, plus IS_PIECE if the tile is one
     pieces  for a tile that is a piece of a longer run: which, of how many, and the run's workspace
 
-Rows are mapped only while the map stays in proportion to their entries of C. So it follows the output,
-however many products there are.
+Rows are mapped only while the map stays in proportion to the three matrices, however many products
+there are.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ from sdtvm.parallel import Step, beside, concatenate, empty, gather, kernel, sca
 from sdtvm.plan import WARP
 from sdtvm.programs.spgemm_packing import ProductMap
 
-_MOST_GROWTH = 4  # times the bytes of C
+_MOST_GROWTH = 4  # times the bytes of A, B and C
 _MOST_EXCESS = 184_000_000  # bytes past those of C; with the shares' workspace, that stays under 256 MB
 _SMALL_BYTES = 1 << 20  # allowed beyond both, for padding to whole tiles
 _MOST_BYTES = 4 << 30  # keeps its indices in 32 bits
@@ -53,21 +53,23 @@ def expected_bytes(products: int, entries_of_a: int) -> int:
     return 2 * products + 16 * products // (WARP * STEPS) + 8 * entries_of_a
 
 
-def allowance(c_bytes: float, limit: int) -> float:
-    """The most bytes that the map of this much of C may take."""
-    return min(min(_MOST_GROWTH * c_bytes, c_bytes + _MOST_EXCESS) + _SMALL_BYTES, limit, _MOST_BYTES)
+def allowance(c_bytes: float, factor_bytes: int, limit: int) -> float:
+    """The most bytes that the map of this much of C may take. A hub's row has a span for most products."""
+    in_proportion = _MOST_GROWTH * (c_bytes + factor_bytes)
+    return min(min(in_proportion, c_bytes + _MOST_EXCESS) + _SMALL_BYTES, limit, _MOST_BYTES)
 
 
 def map_products(product: Product, threads: int, entry_bytes: int, limit: int) -> ProductMap:
     """Map each chunk of rows that the allowance has room for. `entry_bytes` is the size of an entry of C."""
     expected_c_bytes = entry_bytes * product.totals.products / product.compression
+    factor_bytes = entry_bytes * (product.A.pattern.nnz + product.B.pattern.nnz)
     numbering, c_bytes, kept = product.numbering(), 0, list[_Part]()
     for chunk in _chunks(product, numbering, entry_bytes, limit):
         tiles = Tiles(numbering, chunk, product.shape[1], threads)
         c_bytes += tiles.entries * entry_bytes
-        if _nbytes(kept) + tiles.nbytes <= allowance(max(c_bytes, expected_c_bytes), limit):
+        if _nbytes(kept) + tiles.nbytes <= allowance(max(c_bytes, expected_c_bytes), factor_bytes, limit):
             kept.append(_Part(chunk.rows, tiles, kept[-1] if kept else None))
-    while _nbytes(kept) > allowance(c_bytes, limit):  # C is smaller than expected
+    while _nbytes(kept) > allowance(c_bytes, factor_bytes, limit):  # C is smaller than expected
         kept.pop()
     return _join(product, kept)
 
@@ -96,14 +98,13 @@ def _chunks(product: Product, numbering: Numbering, entry_bytes: int, limit: int
     _find_cuts(count, starts, rows, size, cuts := empty(like, 2 * count))
     cuts = np.unique([0, *np.asarray(cuts), rows]).astype(np.int32)
     bounds = scan(column_bounds(product.figures), np.int64).starts
-    firsts, bounds = (np.asarray(gather(own, beside(like, cuts))).tolist() for own in (starts, bounds))
-    for place in range(len(cuts) - 1):
-        count, most_bytes = (
-            firsts[place + 1] - firsts[place],
-            entry_bytes * (bounds[place + 1] - bounds[place]),
-        )
+    firsts, bounds, entries = (
+        np.asarray(gather(own, beside(like, cuts)), np.int64) for own in (starts, bounds, like)
+    )
+    for place, most_bytes in enumerate(entry_bytes * np.diff(bounds + entries)):
+        first, count = int(firsts[place]), int(firsts[place + 1] - firsts[place])
         if 0 < count <= _MOST_CHUNK_PRODUCTS and expected_bytes(count, 0) <= 2 * _MOST_GROWTH * most_bytes:
-            yield Chunk(range(cuts[place], cuts[place + 1]), firsts[place], count)
+            yield Chunk(range(cuts[place], cuts[place + 1]), first, count)
 
 
 @kernel

@@ -73,11 +73,6 @@ def ballot(condition: Expr) -> Expr:
     return let("ballot", tirx.call_extern("uint32", "__ballot_sync", _whole_warp(), ir.as_expr(condition)))
 
 
-def peers(value: Expr) -> Expr:
-    """A bit for each thread of the warp that holds the same int32."""
-    return let("peers", tirx.call_extern("uint32", "__match_any_sync", _whole_warp(), value))
-
-
 def any_in_warp(condition: Expr) -> Expr:
     return let("any", tirx.call_extern("bool", "__any_sync", _whole_warp(), condition))
 

@@ -101,7 +101,8 @@ def map_share(task: SpgemmTask) -> float:
     products = product.totals.products
     c_bytes = products / product.compression * (4 + task.dtype.itemsize)
     needed = expected_bytes(products, product.A.pattern.nnz)
-    return min(allowance(c_bytes, spare_workspace(task)) / max(needed, 1), 1)
+    factor_bytes = (product.A.pattern.nnz + product.B.pattern.nnz) * (4 + task.dtype.itemsize)
+    return min(allowance(c_bytes, factor_bytes, spare_workspace(task)) / max(needed, 1), 1)
 
 
 def quick_guess(

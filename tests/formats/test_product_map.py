@@ -1,4 +1,4 @@
-"""Which rows a map of the products takes: its size follows C's, however many products there are."""
+"""Which rows a map of the products takes: its size follows the matrices', however many products there are."""
 
 import numpy as np
 import pytest
@@ -26,8 +26,8 @@ def full(rows, cols):
 
 @pytest.mark.parametrize("c_bytes", [0, 1e3, 1e6, 1e8, 1e9, 1e11])
 def test_the_allowance_leaves_the_shares_their_part_of_256_mb_beyond_c(c_bytes):
-    assert 0 < allowance(c_bytes, NO_LIMIT) <= min(c_bytes + 256e6 - (64 << 20), 2**32)
-    assert allowance(c_bytes, 500) == 500
+    assert 0 < allowance(c_bytes, 10**10, NO_LIMIT) <= min(c_bytes + 256e6 - (64 << 20), 2**32)
+    assert allowance(c_bytes, 0, 500) == 500
 
 
 @pytest.mark.parametrize("limit", [0, 3000, 20_000, 50_000])
@@ -43,8 +43,12 @@ def test_a_map_stays_within_its_limit(monkeypatch, limit):
 def test_rows_that_compress_too_well_are_left_out(monkeypatch):
     monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 1000)
     A = sp.vstack([distinct([2] * 50, 400), full(3, 400), distinct([2] * 50, 400)])
-    product_map = map_of(A, full(400, 20))
+    product_map = map_of(A, full(400, 40))
     assert np.flatnonzero(~product_map.is_mapped).tolist() == [50, 51, 52]
+
+
+def test_a_hub_over_short_rows_is_mapped_though_it_has_few_entries_in_c():
+    assert map_of(full(1, 60_000), distinct([4] * 60_000, 30)).is_mapped.all()
 
 
 def test_the_allowance_follows_the_entries_of_c_and_not_the_windows(monkeypatch):
@@ -52,7 +56,9 @@ def test_the_allowance_follows_the_entries_of_c_and_not_the_windows(monkeypatch)
     monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 20_000)
     A, B = full(100, 400), sp.csr_array(sp.hstack([full(400, 19), sp.csr_array((400, 10**5)), full(400, 1)]))
     product_map = map_of(A, B)
-    assert 0 < product_map.nbytes <= allowance(8 * product_of(A[:1], B).nnz * 100, NO_LIMIT)
+    assert (
+        0 < product_map.nbytes <= allowance(8 * product_of(A[:1], B).nnz * 100, 8 * (A.nnz + B.nnz), NO_LIMIT)
+    )
     assert not product_map.is_mapped.all()
 
 

@@ -179,13 +179,6 @@ static unsigned __ballot_sync(unsigned, bool vote) {
     return votes;
   });
 }
-static unsigned __match_any_sync(unsigned, int value) {
-  return exchange(value, [](int* warp, int own) {
-    unsigned peers = 0;
-    for (int lane = 0; lane < 32; ++lane) peers |= unsigned(warp[lane] == warp[own]) << lane;
-    return peers;
-  });
-}
 static bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote); }
 
 template <class T> static T swap_in(T* place, T value) {

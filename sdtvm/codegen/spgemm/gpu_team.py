@@ -17,12 +17,11 @@ from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.job import Clip, Job, Rows
 from sdtvm.codegen.spgemm.team import Batch, SlotFinder, Team, Words
 from sdtvm.codegen.spgemm.walk import Stage, Walk
-from sdtvm.formats.sizing import LEAST_LANES
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, do, let, loop, otherwise, when
 from sdtvm.ir.scans import scan_warp, scan_warps
 from sdtvm.passes.intrinsics import barrier
-from sdtvm.plan import WARP, WARP_LOG2, floor_log2
+from sdtvm.plan import WARP, WARP_LOG2
 
 _FEW_BITS = 4  # a thread lists a mask this sparse alone; for a fuller one the warp's one store is cheaper
 
@@ -49,11 +48,6 @@ class GpuTeam(Team):
         self.spans_warps = let("spans_warps", size_log2 > WARP_LOG2)
         self.warp_size = let("warp_size", tirx.min(self.size, WARP))
         """The team's threads in one warp."""
-        has_groups = tirx.all(
-            block["lanes_log2"] >= floor_log2(LEAST_LANES), block["lanes_log2"] < WARP_LOG2 - 1
-        )
-        self._is_crowded = let("is_crowded", tirx.all(block["shares"] > 1, has_groups))
-        """Whether it is a hub's row over short rows of B, so that many threads add to each slot at once."""
         self._warp_sums = Array.allocate("warp_sums", WARP, scope="shared")
         groups = let("groups", tirx.Select(self.is_lock_free, self.copies, self.size >> block["lanes_log2"]))
         self._walk = Walk(self, thread, block, groups, stage, batch)
@@ -106,14 +100,6 @@ class GpuTeam(Team):
         # A hub's row adds to the same few columns over and over. Its atomics would queue there, so a
         # thread keeps its last sum back for as long as its products go to the same slot.
         kept_slot, kept = Variable("kept_slot", -1), Variable("kept", 0, sums.dtype)
-
-        def keep(slot: Expr, term: Expr, is_real: Expr | bool) -> None:
-            with when(is_real):
-                with when(slot != kept_slot.value):
-                    _add_kept(sums, kept_slot.value, kept.value)
-                    kept_slot.value, kept.value = slot, 0
-                kept.value += term
-
         for batch in self.batches(job, job.B, clip):
             products = list(
                 zip(slots_of(batch.keys), batch.scales, batch.payloads, batch.are_real, strict=True)
@@ -122,32 +108,17 @@ class GpuTeam(Team):
                 for together in [products] if batch.is_one_row else ([product] for product in products):
                     _add_apart(sums, together)
             with otherwise():
-                if batch.is_one_row:
-                    for slot, scale, value, is_real in products:
-                        with when(is_real):
+                for slot, scale, value, is_real in products:
+                    with when(is_real):
+                        if batch.is_one_row:
                             intrinsics.atomic("Add", sums[slot], scale * value)
-                    continue
-                with when(self._is_crowded):
-                    for slot, scale, value, is_real in products:
-                        keep(*self._combined(slot, scale * value, is_real))
-                with otherwise():
-                    for slot, scale, value, is_real in products:
-                        keep(slot, scale * value, is_real)
+                            continue
+                        with when(slot != kept_slot.value):
+                            _add_kept(sums, kept_slot.value, kept.value)
+                            kept_slot.value, kept.value = slot, 0
+                        kept.value += scale * value
         _add_kept(sums, kept_slot.value, kept.value)
         self.sync()
-
-    def _combined(self, slot: Expr, term: Expr, is_real: Expr | bool) -> tuple[Expr, Expr, Expr]:
-        """Of a warp's terms for one slot, the first thread gets the sum, by pointer jumping."""
-        lane, slot = self.thread & (WARP - 1), let("slot", tirx.Select(ir.as_expr(is_real), slot, -1))
-        peers, own = intrinsics.peers(slot), bits.bit_of(lane)
-        later = let("later", peers & ~(own | (own - bits.one_bit())))
-        total, following = Variable("total", term), Variable("following", bits.lowest_bit(later))
-        for _ in range(WARP_LOG2 - floor_log2(LEAST_LANES)):  # a group's slots all differ
-            has_next, source = let("has_next", following.value < WARP), following.value & (WARP - 1)
-            theirs, beyond = (intrinsics.from_lane(held.value, source) for held in (total, following))
-            total.value = tirx.Select(has_next, total.value + theirs, total.value)
-            following.value = tirx.Select(has_next, beyond, WARP)
-        return slot, total.value, let("leads", tirx.all(slot >= 0, bits.lowest_bit(peers) == lane))
 
     def batches(self, job: Job, rows: Rows, clip: Clip | None = None) -> Iterator[Batch]:
         return self._walk.batches(job, rows, clip)
