@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from sdtvm.matrix import canonical as on_host
 from sdtvm.matrix.canonical import Canonical
 from sdtvm.parallel import Offsets, Step, Vector, beside, empty, gather, kernel, scan, sort_by, zeros
 
-_DESCENTS, _REPEATS, _FAULTS, _FINDINGS = range(4)
+_DESCENTS, _REPEATS, _FAULTS, FINDINGS = range(4)
 
 
 def canonical(pattern: Pattern) -> Canonical:
@@ -24,7 +23,7 @@ def canonical(pattern: Pattern) -> Canonical:
         return on_host.canonical(pattern)
     indptr, indices, order = pattern.vectors
     steps = max(pattern.nnz, pattern.rows)
-    _find_disorder(steps, indptr, pattern.rows, indices, pattern.nnz, found := zeros(indices, _FINDINGS))
+    _find_disorder(steps, indptr, pattern.rows, indices, pattern.nnz, found := zeros(indices, FINDINGS))
     descents, repeats, _ = np.asarray(found)
     if descents:
         by_column = sort_by(indices, pattern.cols).items
@@ -39,14 +38,15 @@ def canonical(pattern: Pattern) -> Canonical:
     return Canonical(merged, order, firsts)
 
 
-def checked_copies(matrices: Sequence[tuple[Any, Vector, Vector]]) -> list[Pattern] | None:
-    """From the shapes, pointers and indices of a caller's CSR matrices, if all are sound and canonical."""
-    found, patterns = zeros(matrices[0][1], _FINDINGS), []
-    for (rows, cols), given_indptr, given in matrices:
-        indptr, indices = empty(given, rows + 1), empty(given, entries := len(given))
-        _take_rows(max(entries, rows + 1), given_indptr, rows, given, entries, cols, indptr, indices, found)
-        patterns.append(pattern_of((int(rows), int(cols)), indptr, indices))
-    return None if any(np.asarray(found).tolist()) else patterns
+def checked_copy(shape: Any, given_indptr: Vector, given: Vector, found: Vector) -> Pattern:
+    """Of a caller's CSR that has rows and columns. `found` stays zeros only if it is sound and canonical.
+
+    The copy's indices are clamped to their range, so steps may read it before that is known.
+    """
+    (rows, cols), entries = map(int, shape), len(given)
+    indptr, indices = empty(given, rows + 1), empty(given, entries)
+    _take_rows(max(entries, rows + 1), given_indptr, rows, given, entries, cols, indptr, indices, found)
+    return pattern_of((rows, cols), indptr, indices)
 
 
 def canonical_values(form: Canonical, given: Vector) -> Any:
@@ -97,12 +97,13 @@ def _take_rows(
 ) -> None:
     with when(step.index < entries):
         index = let("index", given[step.index])
-        indices[step.index] = index.astype("int32")
+        indices[step.index] = tirx.max(tirx.min(index, cols - 1), 0).astype("int32")
         with when(tirx.any(index < 0, index >= cols)):
             step.maximum(found, _FAULTS, 1)
     with when(step.index <= rows):
         start, end = given_indptr[step.index], given_indptr[tirx.min(step.index + 1, rows)]
-        indptr[step.index] = start.astype("int32")
+        least, most = tirx.Select(step.index == rows, entries, 0), tirx.Select(step.index == 0, 0, entries)
+        indptr[step.index] = tirx.max(tirx.min(start, most), least).astype("int32")
         is_off = tirx.any(
             tirx.all(step.index == 0, start != 0), tirx.all(step.index == rows, start != entries)
         )

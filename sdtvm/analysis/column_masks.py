@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, when
 from sdtvm.matrix import Pattern
 from sdtvm.parallel import Step, empty, kernel
+
+if TYPE_CHECKING:
+    from tvm.ir import Expr
 
 WORD_LOG2 = 5
 """A word is 32 adjacent columns."""
@@ -41,6 +44,23 @@ class ColumnMasks:
         _fill_masks(max(pattern.nnz, pointers), indptr, pointers, indices, pattern.nnz, runs.starts, *arrays)
         return ColumnMasks(*arrays)
 
+    @staticmethod
+    def of_each_entry(pattern: Pattern) -> ColumnMasks:
+        """A mask of one bit for each, so words may repeat. It takes one launch, which small products gain by."""
+        indptr, indices, _ = pattern.vectors
+        words, masks = empty(indices, pattern.nnz), empty(indices, pattern.nnz, np.uint32)
+        _mask_entries(pattern.nnz, indices, words, masks)
+        return ColumnMasks(indptr, words, masks)
+
+
+def _bit_of(column: Expr) -> Expr:
+    return ir.const(1, "uint32") << (column & ((1 << WORD_LOG2) - 1)).astype("uint32")
+
+
+@kernel
+def _mask_entries(step: Step, indices: Array, words: Array, masks: Array) -> None:
+    words[step.index], masks[step.index] = indices[step.index] >> WORD_LOG2, _bit_of(indices[step.index])
+
 
 @kernel
 def _fill_masks(
@@ -62,7 +82,6 @@ def _fill_masks(
         mask = Variable("mask", 0, "uint32")
         is_in_run = numbers[tirx.min(entry.value, entries - 1) + 1] == number + 1
         with as_long_as(tirx.all(entry.value < entries, is_in_run)):
-            bit = indices[entry.value] & ((1 << WORD_LOG2) - 1)
-            mask.value |= ir.const(1, "uint32") << bit.astype("uint32")
+            mask.value |= _bit_of(indices[entry.value])
             entry.value += 1
         words[number], masks[number] = indices[step.index] >> WORD_LOG2, mask.value

@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 from sdtvm.analysis.canonical import canonical
 from sdtvm.analysis.column_masks import ColumnMasks
 from sdtvm.analysis.device_pattern import DevicePattern
-from sdtvm.analysis.product_rows import Counts, RowAnalysis, RowFigures, Totals, analyse_rows
+from sdtvm.analysis.product_rows import TOTALS_WORDS, Counts, RowAnalysis, RowFigures, Totals, analyse_rows
 from sdtvm.analysis.product_sample import DrawnRows, Numbering
 from sdtvm.matrix import MAX_INDEX, Pattern
 from sdtvm.matrix.canonical import Canonical
+from sdtvm.parallel import zeros
 
 _DRAWN_ROWS, _COUNTED_PRODUCTS = 32, 1 << 12  # for an estimate
 _LIGHT_PRODUCTS = 1 << 15  # of a row; beyond that, those counted say too little about the rest
@@ -41,7 +42,9 @@ class Product:
 
     @cached_property
     def _analysis(self) -> tuple[RowFigures, Totals]:
-        return analyse_rows(self.A.pattern.compact, self.B.pattern, self.masks)
+        report = zeros(self.masks.indptr, TOTALS_WORDS)
+        figures = analyse_rows(self.A.pattern.compact, self.B.pattern, self.masks, report)
+        return figures, Totals.of(np.asarray(report))
 
     @property
     def figures(self) -> RowFigures:

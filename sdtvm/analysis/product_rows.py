@@ -14,7 +14,7 @@ from sdtvm.analysis.column_masks import WORD_LOG2, ColumnMasks
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
-from sdtvm.parallel import Step, across_lanes, empty, kernel, most_of_lanes, zeros
+from sdtvm.parallel import Step, Vector, across_lanes, empty, kernel, most_of_lanes, zeros
 from sdtvm.parallel.traced import Traced
 
 Counts = NDArray[np.int64]
@@ -114,6 +114,11 @@ class Totals(NamedTuple):
     most_overflowing_float32: int
     most_overflowing_float64: int
 
+    @staticmethod
+    def of(report: NDArray[np.int32]) -> Totals:
+        added, maxima = report[: 2 * _ADDED].view(np.int64), report[2 * _ADDED : TOTALS_WORDS]
+        return Totals(*added.tolist(), *maxima.tolist())
+
     @property
     def squared_products(self) -> int:
         return (self.squares_high << 31) + self.squares_low
@@ -127,20 +132,18 @@ class Totals(NamedTuple):
 
 _MAXIMA = sum(name.startswith("most_") for name in Totals._fields)
 _ADDED = len(Totals._fields) - _MAXIMA
+TOTALS_WORDS = 2 * _ADDED + _MAXIMA
 
 
-def analyse_rows(A: Pattern, B: Pattern, masks: ColumnMasks) -> tuple[RowFigures, Totals]:
-    """Of canonical patterns."""
+def analyse_rows(A: Pattern, B: Pattern, masks: ColumnMasks, report: Vector) -> RowFigures:
+    """Of canonical patterns, though others in range do no harm. `report` is zeros, for `Totals.of`."""
     (indptr, indices, _), (b_indptr, b_indices, _), rows = A.vectors, B.vectors, A.rows
     figures = RowFigures(indptr, zeros(indptr, _SUMS * rows), zeros(indptr, rows), zeros(indptr, rows))
     stretch = _CPU_ENTRIES if isinstance(indptr, np.ndarray) else _GPU_ENTRIES
     _add_entries(-(-A.nnz // stretch), *figures, rows, indices, stretch, b_indptr, b_indices, masks.indptr)
-    tile, found = max(-(-rows // _MOST_TILES), _LEAST_TILE), zeros(indptr, 2 * _ADDED + 2 * _MAXIMA)
-    _finish_rows(
-        -(-rows // tile), *figures, rows, tile, found[: 2 * _ADDED].view(np.int64), found[2 * _ADDED :]
-    )
-    found = np.asarray(found)
-    return figures, Totals(*found.view(np.int64)[:_ADDED].tolist(), *found[2 * _ADDED :][:_MAXIMA].tolist())
+    tile = max(-(-rows // _MOST_TILES), _LEAST_TILE)
+    _finish_rows(-(-rows // tile), *figures, rows, tile, report)
+    return figures
 
 
 def column_bounds(figures: RowFigures) -> Any:
@@ -227,9 +230,9 @@ def _finish_rows(
     highs: Array,
     rows: Int,
     tile: Int,
-    added: Array,
-    maxima: Array,
+    report: Array,
 ) -> None:
+    added, maxima = report.view("added", "int64"), report.from_(2 * _ADDED)
     first, own = let("first", step.index * tile), [Variable("own", 0, "int64") for _ in Totals._fields]
     for place in loop("place", step.lane, tirx.min(tile, rows - first), step.lanes):
         row = let("row", first + place)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sdtvm.errors import InputError
 from sdtvm.matrix.csr import MAX_INDEX
 from sdtvm.matrix.dtypes import FULL, HALF, dtype_name, numpy_dtype
 from sdtvm.runtime.device import Device, Memory
-from sdtvm.runtime.libraries import library_class
+from sdtvm.runtime.libraries import Library, library_class
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.vector import DeviceVector
 
@@ -85,13 +86,18 @@ def _vector_on(device: Device, array: Any, streams: set[int]) -> DeviceVector:
             return _uploaded(device, np.asarray(array))
         array.lease.hand_to(device.setup_stream)
         return DeviceVector(device, Memory(array.memory.address, array.nbytes, array), dtype)
-    library = owner(dtype, device.ordinal)
+    library = library_for(owner, dtype, device.ordinal)
     if (gpu := library.gpu_of(array)) is None or gpu != device.ordinal:
         host = array if gpu is None else array.cpu() if hasattr(array, "cpu") else array.get()
         return _uploaded(device, np.ascontiguousarray(library.on_host(host), dtype))
     array = array if library.address(array) is not None else library.compact(array)
     streams.add(library.stream())
     return DeviceVector(device, Memory(library.layout(array)[0], len(array) * dtype.itemsize, array), dtype)
+
+
+@cache
+def library_for(owner: type[Library], dtype: np.dtype, gpu: int | None) -> Library:
+    return owner(dtype, gpu)
 
 
 def _uploaded(device: Device, array: np.ndarray) -> DeviceVector:

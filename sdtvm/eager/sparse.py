@@ -1,6 +1,6 @@
 """`A @ B` for a sparse B. It analyses and bins as a build does, but keeps nothing for a second call.
 
-The values are binned after the count, so they get exactly the room that they need.
+A small product's time is that of its launches and read-backs: on a GPU, about fifteen and three.
 """
 
 from __future__ import annotations
@@ -14,22 +14,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdtvm.analysis.canonical import canonical, canonical_values, checked_copies
+from sdtvm.analysis.canonical import FINDINGS, canonical, canonical_values, checked_copy
 from sdtvm.analysis.column_masks import ColumnMasks
 from sdtvm.analysis.device_pattern import moved_beside
-from sdtvm.analysis.product_rows import analyse_rows
-from sdtvm.analysis.sources import vectors_on
+from sdtvm.analysis.product_rows import TOTALS_WORDS, Totals, analyse_rows
+from sdtvm.analysis.sources import library_for, vectors_on
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.eager.dense import address_of, csr_vectors
 from sdtvm.eager.product import device_at, require_no_capture, target_of
 from sdtvm.errors.shortage import on_host
-from sdtvm.formats.bins import pack_bins
-from sdtvm.formats.demands import demands
+from sdtvm.formats.bins import bin_rows
 from sdtvm.formats.sizing import Sizing
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.kernel.spgemm import allocate_product
 from sdtvm.machine.devices import limits_of
-from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
+from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.csr import are_hypersparse
 from sdtvm.matrix.dtypes import FULL, dtype_name
 from sdtvm.ops import SPGEMM
@@ -50,6 +49,10 @@ from sdtvm.strategy.spgemm_guesses import Block, quick_guess
 from sdtvm.task import Computation, factors, make_task
 
 _STRATEGY, _WAYS = "mixed_bins", {True: 8, False: 2}
+_ARRAYS = [f"{factor}_{array}" for factor in "ab" for array in ("indptr", "indices", "values")]
+_ARRAYS += ["mask_indptr", "mask_words", "masks", "lows", "highs"]
+_FEW_PRODUCTS = 8e6  # expected; with fewer, merging B's masks would take longer than it saves
+_ANY_DTYPE = np.dtype(np.float32)
 _MOST_ARENA = 64 << 20  # bytes; a product that needs more takes far longer than its allocations
 
 
@@ -81,13 +84,8 @@ def _place_of(M: Any) -> tuple[int | None, int]:
     array = M if hasattr(M, "is_cuda") else getattr(M, "data", None)
     if (library := library_class(array)) is None:
         return None, 0
-    gpu = _library(library, None).gpu_of(array)
-    return gpu, 0 if gpu is None else _library(library, gpu).stream()
-
-
-@cache
-def _library(library: type, gpu: int | None) -> Any:
-    return library(np.dtype(np.float32), gpu)
+    gpu = library_for(library, _ANY_DTYPE, None).gpu_of(array)
+    return gpu, 0 if gpu is None else library_for(library, _ANY_DTYPE, gpu).stream()
 
 
 def _on_device(device: Device, stream: int, A: Any, B: Any) -> SparseMatrix:
@@ -95,11 +93,13 @@ def _on_device(device: Device, stream: int, A: Any, B: Any) -> SparseMatrix:
         (a_indptr, a_indices, _), (b_indptr, b_indices, _) = given[0], given[-1]
         words = 80 * len(a_indptr) + len(a_indices) + 3 * len(b_indptr) + 5 * len(b_indices)
         with arena(a_indptr, min(4 * words + (64 << 10), _MOST_ARENA)):
-            if patterns := checked_copies(
-                [(M.shape, own[0], own[1]) for M, own in zip((A, B), given, strict=False)]
-            ):
-                taken = [_Factor(pattern, own[2]) for pattern, own in zip(patterns, given, strict=True)]
-                return _multiply(device, stream, taken[0], taken[-1])
+            report = zeros(a_indptr, TOTALS_WORDS + FINDINGS)
+            taken = [
+                _Factor(checked_copy(M.shape, indptr, indices, report[TOTALS_WORDS:]), values)
+                for M, (indptr, indices, values) in zip((A, B), given, strict=False)
+            ]
+            if (C := _multiply(device, stream, taken[0], taken[-1], report)) is not None:
+                return C
 
     # A fault ends here too, where the host's checks name it.
     left, right = factors(A, B, None, False, device if device.is_gpu else None)
@@ -107,16 +107,22 @@ def _on_device(device: Device, stream: int, A: Any, B: Any) -> SparseMatrix:
         task, values = make_task("spgemm", left, B=right, target=target_of(device), device=device.ordinal)
         return kernel_for(task, values, choose(task))()
     first = _canonical(device, left)
-    return _multiply(
-        device, stream, first, first if right is None or right is left else _canonical(device, right)
-    )
+    second = first if right is None or right is left else _canonical(device, right)
+    C = _multiply(device, stream, first, second, zeros(first.values, TOTALS_WORDS))
+    assert C is not None
+    return C
 
 
 def _plain_csr(device: Device, A: Any, B: Any) -> list[Sequence[Vector]] | None:
     """The unchecked arrays of each distinct factor, if both are CSR of one dtype and their shapes agree."""
     shapes: list[Any] = [getattr(M, "shape", ()) for M in (A, B)]
     name = dtype_name(getattr(A, "dtype", ""))
-    if name not in FULL or [*map(len, shapes)] != [2, 2] or shapes[0][1] != shapes[1][0]:
+    if (
+        name not in FULL
+        or [*map(len, shapes)] != [2, 2]
+        or shapes[0][1] != shapes[1][0]
+        or 0 in (*shapes[0], *shapes[1])
+    ):
         return None
     if getattr(A, "requires_grad", False) or getattr(B, "requires_grad", False):
         return None
@@ -136,39 +142,36 @@ def _canonical(device: Device, matrix: Matrix) -> _Factor:
     return _Factor(form.pattern, canonical_values(form, values))
 
 
-def _multiply(device: Device, stream: int, A: _Factor, B: _Factor) -> SparseMatrix:
-    dtype, rows, masks = A.values.dtype, A.pattern.rows, ColumnMasks.of(B.pattern, is_kept=False)
-    figures, totals = analyse_rows(A.pattern, B.pattern, masks)
-    if totals.longest > MAX_INDEX:
-        require_countable(totals.longest, dtype, is_exact=False)
-    to_find, to_place, rules = quick_guess(totals, A.pattern, dtype, _limits(device), device.is_gpu)
-    finder, placer = (_phases(device, dtype, block) for block in (to_find, to_place))
-    is_deterministic, counts = demands_determinism(), empty(figures.lows, rows + 1)
+def _multiply(device: Device, stream: int, A: _Factor, B: _Factor, report: Vector) -> SparseMatrix | None:
+    """None if the check of the factors has written to the end of `report`."""
+    dtype, rows = A.values.dtype, A.pattern.rows
+    is_small = device.is_gpu and A.pattern.nnz * B.pattern.mean_length < _FEW_PRODUCTS
+    masks = ColumnMasks.of_each_entry(B.pattern) if is_small else ColumnMasks.of(B.pattern, is_kept=False)
+    figures = analyse_rows(A.pattern, B.pattern, masks, report)
+    if any((found := np.asarray(report))[TOTALS_WORDS:].tolist()):
+        return None
+    totals = Totals.of(found)
+    require_countable(totals.longest, dtype, is_exact=False)
+    block, rules = quick_guess(totals, A.pattern, dtype, _limits(device), device.is_gpu)
+    phases = _phases(device, dtype, block)
+    finding, placing = bin_rows(figures, phases.accumulators, phases.sizing(demands_determinism(), rules))
 
-    vectors = {"mask_indptr": masks.indptr, "mask_words": masks.words, "masks": masks.masks}
-    vectors |= {"lows": figures.lows, "highs": figures.highs, "c_indptr": counts}
-    for name, (pattern, values) in (("a", A), ("b", B)):
-        indptr, indices, _ = pattern.vectors
-        vectors |= {f"{name}_indptr": indptr, f"{name}_indices": indices, f"{name}_values": values}
-    arguments = {name: address_of(vector) for name, vector in vectors.items()} | {
-        "c_indices": 0,
-        "c_values": 0,
-    }
-    traffic = PRODUCT_TRAFFIC * (rows + A.pattern.nnz + totals.products)
-
-    sizing = finder.sizing(is_deterministic, rules)
-    finding = pack_bins(demands(figures, finder.finders, sizing), sizing)
-    finder.run("count", finding, arguments, traffic)
-    offsets, sizing = scan(counts[1:]), placer.sizing(is_deterministic, rules)
-    placing = pack_bins(demands(figures, placer.placers, sizing, counts[1:]), sizing)
+    counts, traffic = empty(report, rows), PRODUCT_TRAFFIC * (rows + A.pattern.nnz + totals.products)
+    vectors = *A.pattern.vectors[:2], A.values, *B.pattern.vectors[:2], B.values
+    vectors += masks.indptr, masks.words, masks.masks, figures.lows, figures.highs
+    arguments = dict(zip(_ARRAYS, map(address_of, vectors), strict=True))
+    arguments.update(c_indptr=address_of(counts) - 4, c_indices=0, c_values=0)  # a row writes to `row + 1`
+    phases.run("count", finding, arguments, traffic)
+    offsets = scan(counts)
 
     sizes = 4 * (rows + 1), 4 * offsets.total, dtype.itemsize * offsets.total
     # A GPU refuses what does not fit, and is slow to say what is free. The host may promise it anyway.
     C = CsrMemory(*allocate_product(device, offsets.total, dtype, sizes, asks_first=not device.is_gpu))
-    arguments["c_indptr"] = address_of(offsets.starts)
-    arguments["c_indices"], arguments["c_values"] = C.addresses[1:]
-    finder.run("columns", finding, arguments, traffic)
-    placer.run("values", placing, arguments, traffic)
+    arguments.update(
+        c_indptr=address_of(offsets.starts), c_indices=C.indices.address, c_values=C.values.address
+    )
+    phases.run("columns", finding, arguments, traffic)
+    phases.run("values", placing, arguments, traffic)
     if device.is_gpu:
         gather(offsets.starts, None, out=DeviceVector(device, C.indptr, offsets.starts.dtype))
     else:
@@ -188,7 +191,7 @@ class _Phases:
         self._device, self._dtype, self._block, self._strategy = device, dtype, block, find(_STRATEGY)
         hardware, self._target = Hardware(block.batch, block.registers, block.shared_bytes), target_of(device)
         self._plan = Plan(_STRATEGY, Settings(ways=_WAYS[device.is_gpu]), Tiling(block.threads), hardware)
-        self.finders, self.placers = (
+        self.accumulators = tuple(
             self._strategy.accumulators(phase, self._plan, self._target) for phase in ("count", "values")
         )
         self.sizing, self._launcher = lru_cache(256)(self._sizing), lru_cache(256)(self._new_launcher)

@@ -22,7 +22,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtvm import ir
-from sdtvm.formats.demands import ASKED
+from sdtvm.analysis.product_rows import RowFigures
+from sdtvm.formats.demands import ASKED, Phases, demands
 from sdtvm.formats.format import ceil_log2
 from sdtvm.formats.sizing import LEAST_LANES, Sizing
 from sdtvm.imports.lazy_tvm import tirx
@@ -58,29 +59,47 @@ _HASHED = _SHARED = _SLOTS - 5
 _ALONE, _LEFT_OUT, _SHARED_BLOCKS, _SHARED_WORDS = range(_SHARED + 1, _SLOTS)
 _JOBS_BITS = 11  # at the low end of a key, for the rows that a block holds
 _LEAST_TILE, _MOST_TILES, _MOST_CPU_TILES = 64, 512, 16
+_MOST_PHASES = 2
 _BLOCKS, _JOBS, _ROOM, _SHARED_END, _WORDS, _TOTALS = range(6)
 
 
-def pack_bins(asked: Vector, sizing: Sizing, is_left_out: Vector | None = None) -> Bins:
-    """From the rows' `demands`. The longest jobs come first."""
-    rows, most = len(asked) // len(ASKED), _MOST_CPU_TILES if isinstance(asked, np.ndarray) else _MOST_TILES
-    tile = max(-(-rows // most), _LEAST_TILE)
-    tiles, slots, totals = -(-rows // tile), empty(asked, rows), zeros(asked, 2 * _TOTALS)
-    keys, counts = zeros(asked, _SLOTS, np.int64), zeros(asked, tiles * _SLOTS, np.int64)
-    sizes = zeros(asked, _SLOTS)
-    starts, threads = empty(asked, 2 * _SLOTS), (sizing.threads, sizing.threads_log2, sizing.is_gpu)
-    _count_bins(rows, asked, is_left_out, *threads, tile, slots, keys, sizes, counts, totals)
-    _scan_bins(_SLOTS, keys, sizes, counts, tiles, starts, totals)
-    found = np.asarray(totals).view(np.int64).tolist()
+def bin_rows(
+    figures: RowFigures, accumulators: Phases, sizing: Sizing, is_left_out: Vector | None = None
+) -> list[Bins]:
+    """For each phase. The longest jobs come first."""
+    asked, phases, rows = demands(figures, accumulators, sizing), len(accumulators), len(figures.lows)
+    tile = max(-(-rows // (_MOST_CPU_TILES if isinstance(asked, np.ndarray) else _MOST_TILES)), _LEAST_TILE)
+    tiles, slots, sizes = -(-rows // tile), empty(asked, phases * rows), zeros(asked, _MOST_PHASES * _SLOTS)
+    table = zeros(asked, _MOST_PHASES * _TOTALS + phases * (2 + tiles) * _SLOTS, np.int64)
+    threads = sizing.threads, sizing.threads_log2, sizing.is_gpu
+    _count_bins(rows, asked, is_left_out, *threads, phases, rows, tile, tiles, slots, table, sizes)
+    _scan_bins(phases * _SLOTS, table, sizes, tiles)
+    totals = np.asarray(table[: phases * _TOTALS]).reshape(phases, _TOTALS).tolist()
 
-    jobs, blocks = empty(asked, found[_JOBS]), zeros(asked, found[_BLOCKS] * len(_FIELDS))
-    layout = tile, rows, found[_SHARED_END]
-    _fill_bins(tiles, asked, slots, keys, sizes, counts, starts, *layout, jobs, blocks)
-    cuts = (0, found[_BLOCKS]) if found[_BLOCKS] else (0,)
-    bins = Bins(jobs, blocks.view(BLOCK), cuts, _room_words(found[_ROOM], sizing), found[_WORDS])
-    if found[_WORDS] > sizing.most_workspace:
-        return _in_slices(bins, found[_SHARED_END], sizing.most_workspace)
-    return bins
+    jobs, blocks = (
+        empty(asked, phases * rows),
+        zeros(asked, sum(own[_BLOCKS] for own in totals) * len(_FIELDS)),
+    )
+    _fill_bins(phases * tiles, asked, slots, table, sizes, rows, tile, tiles, jobs, blocks)
+    packed, blocks, first = [], blocks.view(BLOCK), 0
+    for phase, (count, job_count, room, shared_end, words) in enumerate(totals):
+        own = jobs[phase * rows : phase * rows + job_count], blocks[first : (first := first + count)]
+        bins = Bins(*own, (0, count) if count else (0,), _room_words(room, sizing), words)
+        is_within = words <= sizing.most_workspace
+        packed.append(bins if is_within else _in_slices(bins, shared_end, sizing.most_workspace))
+    return packed
+
+
+class _Table:
+    """In a step, what is counted for one phase."""
+
+    def __init__(self, table: Array, sizes: Array, phase: Int, tiles: Int) -> None:
+        self.totals, self.sizes = table.from_(phase * _TOTALS), sizes.from_(phase * _SLOTS)
+        self.keys = table.from_(let("keys", _MOST_PHASES * _TOTALS + phase * (2 + tiles) * _SLOTS))
+        self.starts = self.keys.from_(_SLOTS).view("starts", "int32")
+        """Each slot's first job and block."""
+        self.counts = self.keys.from_(2 * _SLOTS)
+        """For each tile and slot."""
 
 
 def with_empty_rows(bins: Bins, like: Bins, rows: Indices, threads: int) -> Bins:
@@ -165,28 +184,35 @@ def _count_bins(
     threads: Int,
     threads_log2: Int,
     is_gpu: Int,
+    phases: Int,
+    rows: Int,
     tile: Int,
+    tiles: Int,
     slots: Array,
-    keys: Array,
+    table: Array,
     sizes: Array,
-    counts: Array,
-    totals: Array,
 ) -> None:
-    own = {name: let(name, load) for name, load in _asked_by(asked, step.index).items()}
-    of_tile, slot = counts.from_(let("first", step.index // tile * _SLOTS)), Variable("slot", _LEFT_OUT)
-    with when(is_left_out is None or is_left_out[step.index] == 0):
-        with when(tirx.any(own["shares"] > 1, own["workspace"] > 0)):
-            slot.value = _SHARED
-            step.add(sizes, _SHARED_BLOCKS, own["shares"])
-            step.add(of_tile, _SHARED_BLOCKS, own["shares"])
-            step.add(of_tile, _SHARED_WORDS, own["workspace"])
-        with otherwise():
-            traced = {name: Traced(figure) for name, figure in own.items()}
-            _slot_of(step, keys, _key(traced, Traced(threads), Traced(threads_log2)).expr, slot)
-        step.maximum(totals, 2 * _ROOM, ((own["room"] - 1) >> (own["team_log2"] * is_gpu)) + 1)
-    slots[step.index] = slot.value
-    step.add(sizes, slot.value)
-    step.add(of_tile, slot.value)
+    for phase in loop("phase", 0, phases):
+        job, counted = (
+            let("job", phase.astype("int64") * rows + step.index),
+            _Table(table, sizes, phase, tiles),
+        )
+        own = {name: let(name, load) for name, load in _asked_by(asked, job).items()}
+        of_tile, slot = counted.counts.from_(step.index // tile * _SLOTS), Variable("slot", _LEFT_OUT)
+        with when(is_left_out is None or is_left_out[step.index] == 0):
+            with when(tirx.any(own["shares"] > 1, own["workspace"] > 0)):
+                slot.value = _SHARED
+                step.add(counted.sizes, _SHARED_BLOCKS, own["shares"])
+                step.add(of_tile, _SHARED_BLOCKS, own["shares"])
+                step.add(of_tile, _SHARED_WORDS, own["workspace"])
+            with otherwise():
+                traced = {name: Traced(figure) for name, figure in own.items()}
+                _slot_of(step, counted.keys, _key(traced, Traced(threads), Traced(threads_log2)).expr, slot)
+            room = ((own["room"] - 1) >> (own["team_log2"] * is_gpu)) + 1
+            step.maximum(counted.totals.from_(_ROOM).view("room", "int32"), 0, room)
+        slots[job] = slot.value
+        step.add(counted.sizes, slot.value)
+        step.add(of_tile, slot.value)
 
 
 def _order_of(keys: Array, slot: Expr) -> tuple[Expr, Expr]:
@@ -197,11 +223,10 @@ def _order_of(keys: Array, slot: Expr) -> tuple[Expr, Expr]:
 
 
 @kernel(in_warps=True)
-def _scan_bins(
-    step: Step, keys: Array, sizes: Array, counts: Array, tiles: Int, starts: Array, totals: Array
-) -> None:
+def _scan_bins(step: Step, table: Array, sizes: Array, tiles: Int) -> None:
     """For each slot: its first job and block, and in place of each tile's count, the sum before it."""
-    slot, wide = step.index, totals.view("wide", "int64")
+    slot, counted = let("slot", step.index % _SLOTS), _Table(table, sizes, step.index // _SLOTS, tiles)
+    keys, sizes, starts, counts = counted.keys, counted.sizes, counted.starts, counted.counts
     with when(tirx.any(sizes[slot] > 0, slot >= _LEFT_OUT)):
         running = Variable("running", 0, "int64")
         for turn in loop("turn", 0, tiles, step.lanes):
@@ -224,7 +249,7 @@ def _scan_bins(
             with when(slot == _SHARED_WORDS):
                 found = {_JOBS: first_job, _BLOCKS: starts[2 * slot + 1], _SHARED_END: sizes[_SHARED_BLOCKS]}
                 for field, total in (found | {_WORDS: running.value}).items():
-                    wide[field] = total.astype("int64")
+                    counted.totals[field] = total.astype("int64")
 
 
 @kernel(in_warps=True)
@@ -232,33 +257,29 @@ def _fill_bins(
     step: Step,
     asked: Array,
     slots: Array,
-    keys: Array,
+    table: Array,
     sizes: Array,
-    counts: Array,
-    starts: Array,
-    tile: Int,
     rows: Int,
-    shared_end: Int,
+    tile: Int,
+    tiles: Int,
     jobs: Array,
     blocks: Array,
 ) -> None:
-    of_tile = counts.from_(step.index * _SLOTS)
-
-    with when(shared_end > 0):
+    phase, step.index = let("phase", step.index // tiles), let("own_tile", step.index % tiles)
+    counted, first = _Table(table, sizes, phase, tiles), let("first", phase.astype("int64") * rows)
+    asked, slots, jobs = asked.from_(first * len(ASKED)), slots.from_(first), jobs.from_(first)
+    blocks, of_tile = _block_at(blocks, table[_BLOCKS] * phase), counted.counts.from_(step.index * _SLOTS)
+    with when(counted.totals[_SHARED_END] > 0):
         _fill_shared(step, asked, slots, of_tile, tile, rows, jobs, blocks)
     for row, slot, place in stable_places(step, slots, of_tile, tile, rows, 0, _SLOT_BITS):
         with when(tirx.all(slot != _SHARED, slot != _LEFT_OUT)):
-            rank, held = let("rank", place.astype("int32")), _order_of(keys, slot)[1]
-            job, block = (
-                let("job", starts[2 * slot] + rank),
-                _block_at(blocks, starts[2 * slot + 1] + rank // held),
-            )
+            rank, held = let("rank", place.astype("int32")), _order_of(counted.keys, slot)[1]
+            job, own = let("job", counted.starts[2 * slot] + rank), _asked_by(asked, row)
+            block = _block_at(blocks, counted.starts[2 * slot + 1] + rank // held)
             jobs[job] = row
-            step.maximum(block, _FIELDS.index("table_log2"), _asked_by(asked, row)["table_log2"])
+            step.maximum(block, _FIELDS.index("table_log2"), own["table_log2"])
             with when(rank % held == 0):
-                _write_block(
-                    block, _asked_by(asked, row), first_job=job, jobs=tirx.min(held, sizes[slot] - rank)
-                )
+                _write_block(block, own, first_job=job, jobs=tirx.min(held, counted.sizes[slot] - rank))
 
 
 def _fill_shared(

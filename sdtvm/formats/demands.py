@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields
+from operator import attrgetter
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm import ir
 from sdtvm.analysis.product_rows import RowAnalysis, RowFigures
 from sdtvm.formats.sizing import Demand, Sizing, table_log2
 from sdtvm.imports.lazy_tvm import tirx
@@ -27,6 +29,7 @@ ASKED = (*_DEMAND, "accumulator", "table_log2", "products")
 
 _SETTINGS = [field.name for field in fields(Sizing) if field.name not in ("is_gpu", "is_deterministic")]
 _SETTINGS += ["threads_log2", "batch_log2"]
+_settings_of = attrgetter(*_SETTINGS)
 
 
 class Rules(Protocol):
@@ -35,30 +38,23 @@ class Rules(Protocol):
     def demand(self, rows: RowAnalysis, sizing: Sizing) -> Demand: ...
 
 
-def demands(
-    figures: RowFigures, accumulators: Sequence[Rules], sizing: Sizing, counts: Vector | None = None
-) -> Vector:
-    """A row goes to the first accumulator that suits it, or to the last.
+Phases = tuple[tuple[Rules, ...], ...]
+"""The accumulators of one phase, or of two."""
 
-    `counts` are the rows' entries in C, if those are known. They then stand for their bounds.
-    """
+
+def demands(figures: RowFigures, phases: Phases, sizing: Sizing) -> Vector:
+    """For each phase in turn, and each row. A row goes to the first accumulator that suits it, or the last."""
     like, rows = figures.lows, len(figures.lows)
-    if not all(type(own).__module__.startswith("sdtvm.") for own in accumulators):
-        return beside(like, _ask_on_host(figures.on_host(), accumulators, sizing).ravel())
-    asked, settings = empty(like, rows * len(ASKED)), [getattr(sizing, name) for name in _SETTINGS]
-    fixed = {"is_gpu": sizing.is_gpu, "is_deterministic": sizing.is_deterministic}
-    bounds = like if counts is None else counts  # so that one binary serves
-    _ask(
-        rows,
-        *figures,
-        bounds,
-        counts is not None,
-        asked,
-        *settings,
-        accumulators=tuple(accumulators),
-        **fixed,
-    )
+    if not _are_built_in(phases):
+        analysis = figures.on_host()
+        return beside(like, np.concatenate([_ask_on_host(analysis, own, sizing).ravel() for own in phases]))
+    asked, fixed = empty(like, len(phases) * rows * len(ASKED)), (sizing.is_gpu, sizing.is_deterministic)
+    _ask(rows, *figures, rows, asked, *_settings_of(sizing), phases=phases, fixed=fixed)
     return asked
+
+
+def _are_built_in(phases: Phases) -> bool:
+    return all(type(own).__module__.startswith("sdtvm.") for accumulators in phases for own in accumulators)
 
 
 def _ask_on_host(analysis: RowAnalysis, accumulators: Sequence[Rules], sizing: Sizing) -> NDArray[np.int32]:
@@ -81,28 +77,28 @@ def _ask(
     sums: Array,
     lows: Array,
     highs: Array,
-    counts: Array,
-    has_counts: Int,
+    rows: Int,
     asked: Array,
     *settings: Int,
-    accumulators: Sequence[Rules],
-    **fixed: bool,
+    phases: Phases,
+    fixed: tuple[bool, bool],
 ) -> None:
     """The settings are known only at run time, so that plans and matrices share the binary."""
     sizing = object.__new__(Sizing)  # which would check them
-    vars(sizing).update(zip(_SETTINGS, map(Traced, settings), strict=True), **fixed)
+    vars(sizing).update(zip(_SETTINGS, map(Traced, settings), strict=True))
+    vars(sizing).update(zip(("is_gpu", "is_deterministic"), fixed, strict=True))
     row = RowFigures(indptr, sums, lows, highs).traced(step.index)
-    bound = tirx.Select(has_counts > 0, counts[step.index].astype("int64"), row.column_bound.expr)
-    vars(row).update(column_bound=Traced(bound), word_bound=row.word_bound)  # all made outside the branches
-
-    own, is_open = asked.from_(step.index.astype("int64") * len(ASKED)), Variable("is_open", 1)
-    own[len(ASKED) - 2], own[len(ASKED) - 1] = _narrowed(table_log2(row)), _narrowed(row.products)
-    for number, accumulator in enumerate(accumulators):
-        suits = accumulator.suits(row, sizing) if number < len(accumulators) - 1 else True
-        with when(is_open.value * _narrowed(suits) > 0):
-            demand, is_open.value = accumulator.demand(row, sizing), 0
-            for field, figure in enumerate([*(getattr(demand, name) for name in _DEMAND), number]):
-                own[field] = _narrowed(figure)
+    table, _ = _narrowed(table_log2(row)), row.column_bound  # which caches all bounds outside the branches
+    for phase, accumulators in enumerate(phases):
+        own = asked.from_((ir.as_expr(rows).astype("int64") * phase + step.index) * len(ASKED))
+        own[len(ASKED) - 2], own[len(ASKED) - 1] = table, _narrowed(row.products)
+        is_open = Variable("is_open", 1)
+        for number, accumulator in enumerate(accumulators):
+            suits = accumulator.suits(row, sizing) if number < len(accumulators) - 1 else True
+            with when(is_open.value * _narrowed(suits) > 0):
+                demand, is_open.value = accumulator.demand(row, sizing), 0
+                for field, figure in enumerate([*(getattr(demand, name) for name in _DEMAND), number]):
+                    own[field] = _narrowed(figure)
 
 
 def _narrowed(figure: Any) -> Any:

@@ -19,6 +19,7 @@ from sdtvm.runtime.device import Memory
 from sdtvm.runtime.vector import DeviceVector, Vector
 
 _WORDS = {size: np.dtype(name) for size, name in ((1, "int8"), (2, "uint16"), (4, "int32"), (8, "int64"))}
+_INT32 = np.dtype(np.int32)
 _ALIGNMENT = 16  # bytes, as of the widest load
 
 
@@ -26,15 +27,16 @@ class _Arena:
     """Zeros, of which each stretch is handed out once."""
 
     def __init__(self, whole: DeviceVector) -> None:
-        self._whole, self._used = whole, 0
+        self._device, self._whole = whole.device, whole.memory
+        self._next, self._end = whole.memory.address, whole.memory.address + whole.nbytes
 
     def take(self, like: DeviceVector, length: int, dtype: DTypeLike) -> DeviceVector | None:
-        dtype, start, whole = np.dtype(dtype), self._used, self._whole.memory
+        dtype, start = _INT32 if dtype is np.int32 else np.dtype(dtype), self._next
         nbytes = int(length) * dtype.itemsize
-        if start + nbytes > whole.nbytes or like.device is not self._whole.device:
+        if start + nbytes > self._end or like.device is not self._device:
             return None
-        self._used += -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-        return DeviceVector(like.device, Memory(whole.address + start, nbytes, whole), dtype)
+        self._next += nbytes + -nbytes % _ALIGNMENT
+        return DeviceVector(self._device, Memory(start, nbytes, self._whole), dtype)
 
 
 _open_arena: ContextVar[_Arena | None] = ContextVar("open_arena", default=None)
@@ -50,14 +52,10 @@ def arena(like: Vector, nbytes: int) -> Iterator[None]:
         _open_arena.reset(token)
 
 
-def _from_arena(like: DeviceVector, length: int, dtype: DTypeLike) -> DeviceVector | None:
-    return None if (own := _open_arena.get()) is None else own.take(like, length, dtype)
-
-
 def empty(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
     if not isinstance(like, DeviceVector):
         return np.empty(length, dtype)
-    if (vector := _from_arena(like, length, dtype)) is not None:
+    if (own := _open_arena.get()) and (vector := own.take(like, length, dtype)) is not None:
         return vector
     dtype = np.dtype(dtype)
     return DeviceVector(like.device, like.device.allocate_for_setup(int(length) * dtype.itemsize), dtype)
@@ -67,7 +65,7 @@ def zeros(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
     """Of a dtype with 32 bits or more."""
     if not isinstance(like, DeviceVector):
         return np.zeros(length, dtype)
-    if (vector := _from_arena(like, length, dtype)) is not None:
+    if (own := _open_arena.get()) and (vector := own.take(like, length, dtype)) is not None:
         return vector
     return full(like, length * np.dtype(dtype).itemsize // 4, 0).view(dtype)
 

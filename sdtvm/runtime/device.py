@@ -31,7 +31,7 @@ DYNAMIC_SHARED_BYTES = 99 << 10
 """What it can ask for on every GPU from sm_80 on."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)  # a frozen one takes three times as long to make
 class Memory:
     """A stretch of a device's memory, held for as long as this object lives."""
 
@@ -188,8 +188,11 @@ class Device(ABC):
         return memory
 
     def download(self, memory: Memory, dtype: DTypeLike) -> NDArray:
-        with on_host("copying an array from the device"):
+        try:
             array = np.empty(memory.nbytes // np.dtype(dtype).itemsize, dtype)
+        except MemoryError:
+            with on_host("copying an array from the device"):
+                raise
         self.read_into(array, memory)
         return array
 

@@ -17,12 +17,8 @@ class DeviceVector:
     __slots__ = ("device", "dtype", "memory", "shape", "size")
 
     def __init__(self, device: Device, memory: Memory, dtype: np.dtype, *shape: int) -> None:
-        self.device, self.memory, self.dtype, self.size = (
-            device,
-            memory,
-            dtype,
-            memory.nbytes // dtype.itemsize,
-        )
+        self.device, self.memory, self.dtype = device, memory, dtype
+        self.size = memory.nbytes // dtype.itemsize
         self.shape = shape or (self.size,)
 
     @property
@@ -48,7 +44,8 @@ class DeviceVector:
         return DeviceVector(self.device, self.memory, np.dtype(dtype))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
-        return np.asarray(self.device.download(self.memory, self.dtype).reshape(self.shape), dtype)
+        array = self.device.download(self.memory, self.dtype)
+        return np.asarray(array if len(self.shape) == 1 else array.reshape(self.shape), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (np.asarray(self),)  # another process gets it on the host

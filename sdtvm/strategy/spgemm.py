@@ -13,8 +13,7 @@ from sdtvm.analysis.product import Product
 from sdtvm.analysis.product_rows import RowFigures
 from sdtvm.codegen.spgemm import Accumulator, Finder, Placer, SharedMasks
 from sdtvm.errors import Refusal
-from sdtvm.formats.bins import LEAST_ROOM, pack_bins, with_empty_rows
-from sdtvm.formats.demands import demands
+from sdtvm.formats.bins import LEAST_ROOM, bin_rows, with_empty_rows
 from sdtvm.formats.product_map import map_products
 from sdtvm.formats.product_tiles import MOST_THREADS
 from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
@@ -102,24 +101,25 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
         )
 
     def pack(self, task: SpgemmTask, plan: Plan) -> SpgemmPacking:
-        product, sizing, product_map, is_mapped = task.product, self.sizing(task, plan), None, None
+        product, sizing, product_map = task.product, self.sizing(task, plan), None
         figures, left = product.figures, product.A.pattern
         finders, placers = (self.accumulators(phase, plan, task.target) for phase in ("count", "values"))
-        finding = pack_bins(demands(figures, finders, sizing), sizing)
         if threads := plan.representation.get("map_threads"):
+            (finding,) = bin_rows(figures, (finders,), sizing)
             limit = spare_workspace(task) - 4 * finding.workspace_words
             product_map = map_products(product, threads, 4 + task.dtype.itemsize, limit)
-            mapped = product_map.is_mapped[left.filled_rows if left.is_hypersparse else slice(None)]
-            is_mapped = beside(figures.lows, mapped.view(np.int8))
+            is_mapped = product_map.is_mapped[left.filled_rows if left.is_hypersparse else slice(None)]
             words_left = (spare_workspace(task) - product_map.nbytes) // 4
             sizing = replace(sizing, most_workspace=min(sizing.most_workspace, words_left))
-        placing = pack_bins(demands(figures, placers, sizing), sizing, is_mapped)
+            (placing,) = bin_rows(figures, (placers,), sizing, beside(figures.lows, is_mapped.view(np.int8)))
+        else:
+            finding, placing = bin_rows(figures, (finders, placers), sizing)
         if left.is_hypersparse:
             # Its empty rows were not analysed. They have no values, but each must write its count.
             finding, placing = (
                 replace(bins, rows=left.filled_rows[bins.rows]) for bins in (finding, placing)
             )
-            like = pack_bins(demands(RowFigures.of_empty_row(), finders, sizing), sizing)
+            (like,) = bin_rows(RowFigures.of_empty_row(), (finders,), sizing)
             # A copy of the pattern lists them, so that the task does not keep the list.
             finding = with_empty_rows(finding, like, left.bare().empty_rows, sizing.threads)
         return SpgemmPacking(

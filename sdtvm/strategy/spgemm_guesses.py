@@ -107,15 +107,15 @@ def map_share(task: SpgemmTask) -> float:
 
 def quick_guess(
     totals: Totals, A: Pattern, dtype: np.dtype, limits: Limits, is_gpu: bool
-) -> tuple[Block, Block, tuple[tuple[str, int], ...]]:
-    """For one product, from the totals alone: the blocks that find and that place, and Sizing's rules."""
+) -> tuple[Block, tuple[tuple[str, int], ...]]:
+    """For one product, from the totals alone: a block, and Sizing's rules."""
     if not is_gpu:
-        block, share = Block(_CPU_ROWS, _cpu_room(limits)), _cpu_share(totals, limits)
-        return block, block, (("merged_products", 64), ("sweep", 2), ("share_products", share))
+        rules = {"merged_products": 64, "sweep": 2, "share_products": _cpu_share(totals, limits)}
+        return Block(_CPU_ROWS, _cpu_room(limits)), (*rules.items(),)
     blocks = _blocks(totals, totals.products / max(totals.column_bound, 1), A.nnz, dtype, limits)
-    rules = _by_work(totals) | {"merged_products": 16 * (A.rows > _MANY_ROWS), "sweep": 2, "wide_from": 48}
     blocks.pop(_SMALL, None)  # it gains too little for the binaries that it would add
-    return _USUAL if _USUAL in blocks else _ON_ANY_GPU, min(blocks, key=blocks.__getitem__), (*rules.items(),)
+    rules = _by_work(totals) | {"merged_products": 16 * (A.rows > _MANY_ROWS), "sweep": 2, "wide_from": 48}
+    return min(blocks, key=blocks.__getitem__), (*rules.items(),)
 
 
 def _by_work(totals: Totals) -> dict[str, int]:

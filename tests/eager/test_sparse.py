@@ -65,6 +65,24 @@ def test_a_fault_is_named(matmul, array, entry, value, message):
         matmul(A, B)
 
 
+@pytest.mark.parametrize("few_products", [0, pytest.param(1e9, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", range(4))
+def test_nothing_reads_through_wild_indices_before_they_are_refused(matmul, monkeypatch, seed, few_products):
+    monkeypatch.setattr("sdtvm.eager.sparse._FEW_PRODUCTS", few_products)
+    random, factors = np.random.default_rng(seed), list(map(canonical, uneven_pair()))
+    wild = getattr(factors[seed % 2], "indptr" if seed < 2 else "indices")
+    wild[:] = random.choice([-(2**31), -1, 0, 5, 40, 2**31 - 1], len(wild))
+    with pytest.raises(sdtvm.InputError):
+        matmul(*factors)
+
+
+@pytest.mark.slow
+def test_merged_masks_give_the_same(matmul, monkeypatch):
+    monkeypatch.setattr("sdtvm.eager.sparse._FEW_PRODUCTS", 0)
+    A, B = map(canonical, uneven_pair())
+    assert_product(matmul(A, B), product_of(A, B))
+
+
 def test_shapes_and_dtypes_are_refused_as_a_build_refuses_them():
     A = canonical(mixed())
     with pytest.raises(sdtvm.InputError, match=r"pass B\.T"):

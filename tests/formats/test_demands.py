@@ -7,7 +7,7 @@ import pytest
 
 from sdtvm.analysis.product import Product
 from sdtvm.codegen.spgemm import Demand, Masks
-from sdtvm.formats.bins import pack_bins
+from sdtvm.formats.bins import bin_rows
 from sdtvm.formats.demands import demands
 from sdtvm.matrix import as_matrix
 from sdtvm.strategy.loader import find
@@ -38,10 +38,12 @@ class Foreign:
         return self.rules.demand(rows, sizing)
 
 
-def rules(target, phase, settings, **options):
+def rules(target, settings, **options):
     plan, (task, _) = small_plan(**settings), make_task("spgemm", A, B=B, target=target, **options)
     strategy = find(plan.strategy)
-    return strategy.accumulators(phase, plan, task.target), strategy.sizing(task, plan)
+    return tuple(
+        strategy.accumulators(own, plan, task.target) for own in ("count", "values")
+    ), strategy.sizing(task, plan)
 
 
 def figures(place=None):
@@ -50,24 +52,21 @@ def figures(place=None):
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
-@pytest.mark.parametrize("phase", ["count", "values"])
 @pytest.mark.parametrize("target", ["llvm", "cuda -arch=sm_90"])
-def test_a_traced_rule_gives_what_numpy_does(target, phase, settings):
-    accumulators, sizing = rules(target, phase, settings)
-    by_numpy = demands(figures(), [*map(Foreign, accumulators)], sizing)
+def test_a_traced_rule_gives_what_numpy_does(target, settings):
+    accumulators, sizing = rules(target, settings)
+    by_numpy = demands(figures(), tuple(tuple(map(Foreign, own)) for own in accumulators), sizing)
     np.testing.assert_array_equal(demands(figures(), accumulators, sizing), by_numpy)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("limit", [None, 100_000])
-@pytest.mark.parametrize("phase", ["count", "values"])
-def test_the_bins_are_the_same_wherever_they_are_packed(place, phase, limit):
-    accumulators, sizing = rules("cuda -arch=sm_90", phase, SETTINGS[-1], memory_limit=limit)
-    expected, found = (
-        pack_bins(demands(own, accumulators, sizing), sizing) for own in (figures(), figures(place))
-    )
-    for name, value in vars(expected).items():
-        np.testing.assert_array_equal(np.asarray(getattr(found, name)), value, name)
+def test_the_bins_are_the_same_wherever_they_are_packed(place, limit):
+    accumulators, sizing = rules("cuda -arch=sm_90", SETTINGS[-1], memory_limit=limit)
+    expected, found = (bin_rows(own, accumulators, sizing) for own in (figures(), figures(place)))
+    for theirs, ours in zip(expected, found, strict=True):
+        for name, value in vars(theirs).items():
+            np.testing.assert_array_equal(np.asarray(getattr(ours, name)), value, name)
 
 
 def test_rows_of_more_kinds_than_the_table_holds_get_a_block_each():
@@ -77,10 +76,10 @@ def test_rows_of_more_kinds_than_the_table_holds_get_a_block_each():
             return Demand(8, kind % 6, kind // 6 % 6, kind // 36 % 16, kind // 576 % 2)
 
     sizing, identity = (
-        rules("cuda -arch=sm_90", "count", {})[1],
+        rules("cuda -arch=sm_90", {})[1],
         as_matrix(with_lengths([1] * 2304, 2304)).pattern,
     )
-    bins = pack_bins(demands(Product(identity, identity).figures, [Varied()], sizing), sizing)
+    (bins,) = bin_rows(Product(identity, identity).figures, ((Varied(),),), sizing)
     assert sorted(bins.rows) == list(range(2304))
     assert set(bins.blocks["jobs"]) == {1, 2}
     for name, of_row in (("team_log2", bins.rows % 6), ("step_log2", bins.rows // 36 % 16)):
