@@ -46,7 +46,7 @@ class ColumnMasks:
 
     @staticmethod
     def of_each_entry(pattern: Pattern) -> ColumnMasks:
-        """A mask of one bit for each, so words may repeat. It takes one launch, which small products gain by."""
+        """A mask of one bit for each, so words may repeat. Making these takes one launch."""
         indptr, indices, _ = pattern.vectors
         words, masks = empty(indices, pattern.nnz), empty(indices, pattern.nnz, np.uint32)
         _mask_entries(pattern.nnz, indices, words, masks)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -38,8 +38,8 @@ from sdtvm.planning.choice import choose
 from sdtvm.programs.spgemm import PRODUCT_TRAFFIC, require_countable
 from sdtvm.programs.spgemm_packing import Bins, Phase
 from sdtvm.runtime.binary import Binary
-from sdtvm.runtime.device import Device
-from sdtvm.runtime.libraries import current_stream, demands_determinism, library_class
+from sdtvm.runtime.device import Device, Memory
+from sdtvm.runtime.libraries import Library, current_stream, demands_determinism, library_class
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.pool import CsrMemory, Lease
 from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -165,8 +165,7 @@ def _multiply(device: Device, stream: int, A: _Factor, B: _Factor, report: Vecto
     offsets = scan(counts)
 
     sizes = 4 * (rows + 1), 4 * offsets.total, dtype.itemsize * offsets.total
-    # A GPU refuses what does not fit, and is slow to say what is free. The host may promise it anyway.
-    C = CsrMemory(*allocate_product(device, offsets.total, dtype, sizes, asks_first=not device.is_gpu))
+    C = CsrMemory(*allocate_product(device, offsets.total, dtype, sizes, allocate=_allocator(A, B)))
     arguments.update(
         c_indptr=address_of(offsets.starts), c_indices=C.indices.address, c_values=C.values.address
     )
@@ -177,6 +176,20 @@ def _multiply(device: Device, stream: int, A: _Factor, B: _Factor, report: Vecto
     else:
         device.write(C.indptr, offsets.starts)
     return SparseMatrix((rows, B.pattern.cols), dtype, Lease(device, C, stream, None), object())
+
+
+def _allocator(*factors: _Factor) -> Callable[[int], Memory] | None:
+    """That of torch or CuPy, if a factor is theirs. They cache what sdtvm's pool would have to map again."""
+    for _, values in factors:
+        if isinstance(values, DeviceVector) and (owner := library_class(values.memory.owner)):
+            return partial(_from_library, library_for(owner, values.dtype, values.device.ordinal), values)
+    return None
+
+
+def _from_library(library: Library, like: DeviceVector, nbytes: int) -> Memory:
+    array = library.empty((nbytes // like.dtype.itemsize,), like.memory.owner)
+    like.device.order(like.device.setup_stream, after=library.stream())  # whose work may still use it
+    return Memory(library.address(array) or 0, nbytes, array)
 
 
 @cache

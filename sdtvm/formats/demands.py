@@ -43,7 +43,7 @@ Phases = tuple[tuple[Rules, ...], ...]
 
 
 def demands(figures: RowFigures, phases: Phases, sizing: Sizing) -> Vector:
-    """For each phase in turn, and each row. A row goes to the first accumulator that suits it, or the last."""
+    """By phase, then by row. A row goes to the first accumulator that suits it, or the last."""
     like, rows = figures.lows, len(figures.lows)
     if not _are_built_in(phases):
         analysis = figures.on_host()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any
@@ -160,22 +160,25 @@ def allocate_product(
     dtype: np.dtype,
     sizes: Sequence[int],
     spares: Pool | None = None,
-    asks_first: bool = True,
+    allocate: Callable[[int], Memory] | None = None,
 ) -> list[Memory]:
-    """Arrays of these sizes in one allocation, for a product of so many entries."""
+    """Arrays of these sizes in one allocation, for a product of so many entries.
+
+    `allocate` replaces the device's own, and must refuse what does not fit.
+    """
     require_countable(entries, dtype)
     needed, (*starts, padded) = (
         sum(sizes),
         accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0),
     )
-    is_short = asks_first and needed > device.free_bytes()
+    is_short = allocate is None and needed > device.free_bytes()
     if is_short:
         if spares:
             spares.empty()
         device.reclaim()
     if not is_short or needed <= device.free_bytes():
         with suppress(MemoryError):  # a limit on the process, or another's allocation
-            whole = device.allocate(padded)
+            whole = (allocate or device.allocate)(padded)
             return [Memory(whole.address + at, size, whole) for at, size in zip(starts, sizes, strict=True)]
     free = device.free_bytes()
     shortage = f"{free:,} are free" if needed > free else "the allocation failed"

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 import sdtvm
 from sdtvm.testing.awkward import mixed, with_lengths
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, distinct, uneven_pair
+from tests.support.backends import has_gpu
 from tests.support.products import assert_product, product_of
 
 
@@ -111,3 +112,25 @@ def test_a_chain_of_products_stays_where_it_is(matmul, place):
         C = matmul(matmul(R, A), P)
     assert max(sizes, default=0) < 200
     assert_product(C, product_of(product_of(R, A), P))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_on_a_side_stream_the_factors_may_be_overwritten_at_once(library):
+    if not has_gpu():
+        pytest.skip("needs a GPU")
+    A, own = canonical(distinct([60] * 2000, 2000)), pytest.importorskip(library)
+    with own.cuda.stream(own.cuda.Stream()) if library == "torch" else own.cuda.Stream(non_blocking=True):
+        if library == "torch":
+            arrays = (
+                own.as_tensor(array).cuda() for array in (A.indptr.astype(int), A.indices.astype(int), A.data)
+            )
+            values = (M := own.sparse_csr_tensor(*arrays, A.shape)).values()
+        else:
+            values = (M := pytest.importorskip("cupyx.scipy.sparse").csr_matrix(A)).data
+        C = sdtvm.matmul(M, M)
+        values[:] = 0
+        doubled = own.from_dlpack(C.data) * 2
+    expected = product_of(A, A)
+    assert_product(C, expected)
+    assert doubled.tolist() == (2 * expected.data).tolist()
