@@ -157,7 +157,7 @@ def _multiply(device: Device, stream: int, A: _Factor, B: _Factor, report: Vecto
     finding, placing = bin_rows(figures, phases.accumulators, phases.sizing(demands_determinism(), rules))
 
     counts, traffic = empty(report, rows), PRODUCT_TRAFFIC * (rows + A.pattern.nnz + totals.products)
-    vectors = *A.pattern.vectors[:2], A.values, *B.pattern.vectors[:2], B.values
+    vectors = [*A.pattern.vectors[:2], A.values, *B.pattern.vectors[:2], B.values]
     vectors += masks.indptr, masks.words, masks.masks, figures.lows, figures.highs
     arguments = dict(zip(_ARRAYS, map(address_of, vectors), strict=True))
     arguments.update(c_indptr=address_of(counts) - 4, c_indices=0, c_values=0)  # a row writes to `row + 1`

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Unused, for the next build: in the pool, and as spares. Other libraries cannot have them.
 _KEPT_BYTES, _SPARE_BYTES = 96 << 20, 32 << 20
 _LARGEST_SPARE = 2 << 20  # beyond this, the work on an array hides the pool's microseconds
+_CELL_BYTES, _MOST_CELLS = 8, 8  # for counts that the host reads; pinning one takes over a millisecond
 
 Free = Callable[[int], object]
 
@@ -44,6 +45,7 @@ class GpuMemory:
         self._gpu, self._driver, self._streams = gpu, gpu.driver, streams
         self._unfreed: list[Callable[[], object]] = []
         """What could not be freed yet, for a capture."""
+        self._cells: list[int] = []
         self._freed_bytes = self._spare_bytes = 0
         self._spares: defaultdict[int, list[int]] = defaultdict(list)
         """By their size, the addresses of small blocks that only the set-up stream has used."""
@@ -77,8 +79,19 @@ class GpuMemory:
         return Memory(address, nbytes, Allocation(self, partial(self._give_back, size), address, size, False))
 
     def allocate_for_host(self, nbytes: int) -> Memory:
+        if nbytes <= _CELL_BYTES:
+            with suppress(IndexError):
+                address = self._cells.pop()
+                return Memory(address, nbytes, Allocation(self, self._keep_cell, address, nbytes, True))
+        free = self._keep_cell if nbytes <= _CELL_BYTES else self._driver.cuMemFreeHost
         with self._gpu.current():
-            return self._take(nbytes, self._driver.cuMemAllocHost, self._driver.cuMemFreeHost)
+            return self._take(nbytes, lambda size: self._driver.cuMemAllocHost(max(size, _CELL_BYTES)), free)
+
+    def _keep_cell(self, address: int) -> None:
+        if len(self._cells) < _MOST_CELLS:
+            self._cells.append(address)
+        else:
+            self._driver.cuMemFreeHost(address)
 
     def keep(self, address: int, size: int) -> bool:
         """Whether the block has become a spare."""
