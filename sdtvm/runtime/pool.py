@@ -1,7 +1,7 @@
 """Memory for a kernel's results, used again when the caller lets go of one.
 
-Asking the driver for memory, or the system for fresh pages, takes longer than most products. One
-kernel's results all have the same size, and a loop holds two at most, so one spare a stream is enough.
+Fresh pages take longer than most products, and so does freeing on a GPU, which waits for every stream.
+One kernel's results all have the same size, and a loop holds two at most, so one spare a stream is enough.
 """
 
 from __future__ import annotations

@@ -229,3 +229,11 @@ def test_a_chain_of_builds_brings_no_matrix_to_the_host(place, strategy):
         C = place.build("spgemm", place.build("spgemm", R, B=middle, plan=plan)(), B=R.T, plan=plan)()
     assert 0 < max(sizes) < 4 * 300
     assert_product(C, product_of(product_of(R, middle), R.T))
+
+
+@pytest.mark.slow
+def test_planning_a_product_brings_no_matrix_to_the_host(place):
+    A = distinct([3] * 6000, 6000)
+    with place.downloads() as sizes:
+        place.build("spgemm", A, mode="values")
+    assert max(sizes, default=0) < 4 * 6000
