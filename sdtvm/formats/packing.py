@@ -57,7 +57,7 @@ def _join_entries(pattern: Pattern, parts: Sequence[Part]) -> tuple[Vector | Non
     if len(parts) == 1 and parts[0].entries is None:
         return order, [0]
     stretches = [sequence(indptr, pattern.nnz) if part.entries is None else part.entries for part in parts]
-    if len(parts) == 1 and order is None:
+    if len(parts) == 1 and order is None and stretches[0].dtype == np.int32:
         return stretches[0], [0]
     starts = [0]
     for stretch in stretches[:-1]:

@@ -9,10 +9,10 @@ import scipy.sparse as sp
 
 from sdtvm.analysis.device_pattern import DevicePattern
 from sdtvm.formats import Binned
-from sdtvm.strategy import Structured, strategies
+from sdtvm.strategy import Structured, load, strategies, unload
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from sdtvm.testing.awkward import mixed, with_lengths
+from sdtvm.testing.awkward import even, mixed, with_lengths
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 from tests.support.plans import STRATEGIES, three_parts
@@ -80,3 +80,29 @@ def test_packing_goes_on_from_the_counts_of_sizing_and_keeps_none(place, monkeyp
     gc.collect()
     assert [own() for own in labels] == [None]
     assert kernel.nbytes
+
+
+NUMPY_PACKER = """
+from dataclasses import replace
+import numpy as np
+from sdtvm.strategy import Csr, refinement_of
+
+class Listed(Csr):
+    def pack(self, pattern, rows):
+        return replace(super().pack(pattern, rows), entries=np.arange(pattern.nnz, dtype=np.int64))
+
+class Own(refinement_of("row_split")):
+    name = "own_entries"
+
+    def formats(self, plan):
+        return [Listed(plan.schedule.slots, **plan.representation)]
+"""
+
+
+def test_a_numpy_packer_may_list_its_entries_in_64_bits(place, tmp_path, request):
+    (file := tmp_path / "own.py").write_text(NUMPY_PACKER)
+    name, X = load(file).name, operand(A := even(), 8)
+    request.addfinalizer(lambda: unload(name))
+    kernel = place.build("spmm", A, k=8, strategy=name)
+    assert_same(kernel(X), reference(A, X))
+    assert_same(kernel(X, values=2 * A.data), 2 * reference(A, X))
