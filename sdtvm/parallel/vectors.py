@@ -100,17 +100,17 @@ def beside(like: Vector, array: ArrayLike | DeviceVector) -> Any:
 
 
 def gather(table: Vector, places: Vector | None, padding: int = 0, out: Vector | None = None) -> Any:
-    """`table[places]`, with the bits of `padding` wherever a place is negative. None copies the table."""
+    """`table[places]`, with the bits of `padding` wherever a place is outside it. None copies the table."""
     count, word = len(table if places is None else places), _WORDS[table.dtype.itemsize]
     out = empty(table, count, table.dtype) if out is None else out
-    _gather(count, table.view(word), places, out.view(word), padding)
+    _gather(count, table.view(word), len(table), places, out.view(word), padding)
     return out
 
 
 def scatter(vector: Vector, places: Vector, length: int) -> Any:
-    """The way back from `gather`, if each place up to `length` is named once. Negative ones are skipped."""
+    """The way back from `gather`, if each place up to `length` is named once. Any others are skipped."""
     out, word = empty(vector, length, vector.dtype), _WORDS[vector.dtype.itemsize]
-    _scatter(len(places), vector.view(word), places, out.view(word))
+    _scatter(len(places), vector.view(word), places, out.view(word), length)
     return out
 
 
@@ -127,15 +127,17 @@ def _count_from(step: Step, numbers: Array, first: Int, stride: Int) -> None:
 
 
 @kernel
-def _gather(step: Step, table: Array, places: Array | None, out: Array, padding: Any) -> None:
+def _gather(step: Step, table: Array, length: Int, places: Array | None, out: Array, padding: Any) -> None:
     if places is None:
         out[step.index] = table[step.index]
     else:
         place = let("place", places[step.index])
-        out[step.index] = tirx.if_then_else(place >= 0, table[place], padding.astype(table.dtype))
+        is_inside = tirx.all(place >= 0, place < length)
+        out[step.index] = tirx.if_then_else(is_inside, table[place], padding.astype(table.dtype))
 
 
 @kernel
-def _scatter(step: Step, vector: Array, places: Array, out: Array) -> None:
-    with when(places[step.index] >= 0):
-        out[places[step.index]] = vector[step.index]
+def _scatter(step: Step, vector: Array, places: Array, out: Array, length: Int) -> None:
+    place = let("place", places[step.index])
+    with when(tirx.all(place >= 0, place < length)):
+        out[place] = vector[step.index]

@@ -58,6 +58,13 @@ def test_gathering_and_scattering(place, dtype):
     assert_array_equal(np.asarray(joined), np.asarray(gathered)[[5, 6, 7, 8, -3, -2, -1]])
 
 
+def test_a_place_beyond_the_end_is_neither_read_nor_written(place):
+    table, places = (place.vector(np.int32(own)) for own in ([7, 8], [1, 2, 2**31 - 1, 0]))
+    gathered = parallel.gather(table, places, padding=-1)
+    assert_array_equal(np.asarray(gathered), [8, -1, -1, 7])
+    assert_array_equal(np.asarray(parallel.scatter(gathered, places, 2)), [7, 8])
+
+
 @kernel(tallies=("distinct",))
 def count_keys(step, starts, segments, table, bits, factor, distinct, total, owners):
     owners[step.index] = owner = step.owner(starts, segments)
