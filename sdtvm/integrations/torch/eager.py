@@ -62,9 +62,11 @@ class _Side:
         values, X, library = values.resolve_neg(), X.resolve_neg(), _library(X.dtype, self._gpu)
         operands = *map(_address, (X, out, of_rows, self._order)), int(self._order is not None)
         is_aligned = not (operands[0] | operands[2]) % LOAD_BYTES
-        product = product_for(device_at(self._gpu), operator, library.dtype, X.shape[1], is_aligned)
+        device, stream = device_at(self._gpu), library.stream()
+        product = product_for(device, operator, library.dtype, X.shape[1], is_aligned)
         A = Csr(*self._sizes, [*map(_address, (self._indptr, self._indices, values))], is_checked=True)
-        product.run(library, X, library.stream(), A, operands)
+        with device.queue(stream, needs_key=False):  # so that freeing the pattern waits for this stream
+            product.run(library, X, stream, A, operands)
 
 
 @cache

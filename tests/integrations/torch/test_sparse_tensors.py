@@ -1,5 +1,7 @@
 """torch's sparse tensors as operands of the functions."""
 
+import gc
+
 import pytest
 import torch
 
@@ -181,3 +183,18 @@ def test_a_pattern_keeps_its_rounding_and_only_options_build_a_kernel(device, de
         torch.testing.assert_close(spmm(A, X, calls=calls), first)
         (built,) = modules()[0]._kernels.built.values()
         assert (built[K].plan.strategy == "balanced_csr") == is_quick
+
+
+def test_forgetting_a_pattern_waits_for_a_side_stream_that_reads_it(cuda):
+    dense, X = torch.from_numpy(GRAPH.toarray()).to(cuda), integers(cuda, COLS, K).detach()
+    module, values = sparse_tensors.module_and_values(dense.to_sparse_csr(), {})
+    expected = module(X, values)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side := torch.cuda.Stream(priority=-1)):  # which no other test has shown sdtvm
+        torch.cuda._sleep(400_000_000)
+        Y = module(X, values)
+    del module
+    clear_cache()
+    gc.collect()
+    assert side.query()
+    assert torch.equal(Y, expected)
