@@ -83,6 +83,9 @@ class Device(ABC):
         """Make such memory, and what has been written to it, safe to use on any stream."""
         return memory
 
+    def retire(self, memory: Memory) -> None:  # noqa: B027 (a CPU's work is never queued)
+        """Keep another library's memory from it until sdtvm's work on every stream is done."""
+
     def allocate_for_host(self, nbytes: int) -> Memory:
         """Memory that kernels write and the host reads in place, at the same address."""
         return self.allocate(nbytes)

@@ -6,6 +6,7 @@ import ctypes
 import math
 import os
 import struct
+import sys
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -203,13 +204,14 @@ class Gpu(Device):
         return self._memory.allocate_for_host(nbytes)
 
     def share(self, memory: Memory) -> Memory:
-        owner = memory.owner
-        while isinstance(owner, Memory):
-            owner = owner.owner
-        if isinstance(owner, Allocation):  # and not a caller's array
+        if isinstance(owner := _owner_of(memory), Allocation):  # and not a caller's array
             owner.is_shared = True
         self._finish_setup()
         return memory
+
+    def retire(self, memory: Memory) -> None:
+        if not (sys.is_finalizing() or isinstance(_owner_of(memory), Allocation)):  # which waits by itself
+            self._memory.free(lambda: memory, is_shared=True)
 
     def reclaim(self) -> None:
         self._memory.reclaim()
@@ -358,6 +360,10 @@ class Gpu(Device):
                 f"({result[0].name}); update the driver, or build the kernel again on this machine"
             )
         return result
+
+
+def _owner_of(memory: Memory) -> object:
+    return _owner_of(memory.owner) if isinstance(memory.owner, Memory) else memory.owner
 
 
 def _layout(codes: list[str]) -> struct.Struct:

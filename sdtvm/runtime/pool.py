@@ -45,18 +45,20 @@ class Pool:
 class Lease:
     """A result's memory. Every view of it holds the lease, and the last to go returns it to the pool."""
 
-    __slots__ = ("_has_structure", "_pool", "_writer", "device", "memory")
+    __slots__ = ("_has_structure", "_is_shared", "_pool", "_writer", "device", "memory")
 
     def __init__(self, device: Device, memory: CsrMemory, stream: int, pool: Pool | None) -> None:
         self.device, self.memory, self._writer = device, memory, device.stream_identity(stream)
         self._pool = None if pool is None else weakref.ref(pool)
         self._has_structure = False
         """Whether the columns are known to have been written."""
+        self._is_shared = False
+        """Whether a second stream has used it. Freeing waits for every stream, and a pool would not."""
 
     def use_on(self, stream: int) -> None:
         """Note a use. As with any array, ordering it after work on other streams is up to the caller."""
         if self._is_other(stream):
-            self._pool = None  # freeing waits for the work of every stream, and the pool would not
+            self._is_shared = True
 
     def write_on(self, stream: int) -> None:
         """Note a write of the values. Columns that are still being written would send it out of bounds."""
@@ -75,5 +77,7 @@ class Lease:
         return self.device.stream_identity(stream) != self._writer
 
     def __del__(self) -> None:
-        if self._pool is not None and (pool := self._pool()) is not None:
+        if self._is_shared:
+            self.device.retire(self.memory.values)
+        elif self._pool is not None and (pool := self._pool()) is not None:
             pool.give(self.memory, self._writer)

@@ -8,6 +8,8 @@ import pytest
 
 from sdtvm.errors import DeviceError, OutOfMemory
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.device import Memory
+from sdtvm.runtime.pool import CsrMemory, Lease
 from tests.support.driver import Machine, bindings
 
 SIDE_STREAM = 16
@@ -59,6 +61,20 @@ def test_memory_is_freed_only_after_waiting_for_each_stream(machine):
     del memory
     names = [name for name, _ in machine.calls]
     assert {"cuStreamSynchronize", "cuEventSynchronize"} <= set(names[: names.index("cuMemFreeAsync")])
+
+
+@pytest.mark.parametrize("reader", [0, SIDE_STREAM])
+def test_a_result_returns_to_its_library_only_after_a_second_stream_is_done(machine, reader):
+    class Array:
+        def __del__(self):
+            machine.calls.append(("returned", None))
+
+    lease = Lease(machine.gpu, CsrMemory(*[Memory(256, 8, Memory(256, 8, Array()))] * 3), 0, None)
+    with machine.gpu.queue(reader):
+        lease.use_on(reader)
+    del lease
+    names = [name for name, _ in machine.calls]
+    assert ("cuEventSynchronize" in names[: names.index("returned")]) == bool(reader)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 import sdtvm
 from sdtvm.runtime.cpu import Cpu
-from sdtvm.runtime.pool import Lease, Pool
+from sdtvm.runtime.device import Memory
+from sdtvm.runtime.pool import CsrMemory, Lease, Pool
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, uneven_pair
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -139,9 +140,9 @@ def test_a_dlpack_capsule_keeps_the_memory_from_the_pool(backend):
     ],
 )
 def test_the_pool_hands_out_only_memory_that_one_stream_has_used(use, stream, is_reused, waits):
-    pool, memory, waited = Pool(), object(), []
+    pool, memory, waited = Pool(), CsrMemory(*[Memory(256, 8)] * 3), []
     device = SimpleNamespace(
-        synchronize=lambda: waited.append(1), is_capturing=CAPTURING.__eq__, stream_identity=int
+        synchronize=lambda: waited.append(1), is_capturing=CAPTURING.__eq__, stream_identity=int, retire=id
     )
     use(Lease(device, memory, 5, pool))
     assert (pool.take(stream) is memory, len(waited)) == (is_reused, waits)
