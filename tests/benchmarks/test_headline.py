@@ -30,7 +30,7 @@ def test_spgemm_has_no_part_in_the_mean_or_the_plot(tmp_path):
         "| Tuned, wins | 1 of 2 | 1 of 1 | 2 of 3 |",
         "| Untuned, worst case | 0.25x | 4.00x | 0.25x |",
         "| b | SpMV | 0.50x | 0.25x | usual |",
-        "| Over the best baseline | 0.02x |",
+        "| Over the best baseline | 0.02x | 0.01x |",
         "| Over the best baseline | 77.00x | 38.50x |",
     } <= {*(tmp_path / "headline.md").read_text().splitlines()}
     texts = [text.strip() for text in ElementTree.parse(tmp_path / "headline.svg").getroot().itertext()]
