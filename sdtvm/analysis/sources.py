@@ -38,9 +38,10 @@ def arrays_of(A: Any) -> Arrays | None:
     if (found := _layout_and_arrays(A)) is None or any(getattr(own, "ndim", 0) != 1 for own in found[1:]):
         return None
     (layout, major, minor, values), (rows, cols) = found, map(int, A.shape)
-    length = {"csr": rows + 1, "csc": cols + 1, "coo": len(minor)}[layout]
-    if (len(major), len(values)) != (length, len(minor)) or not all(
-        0 <= size < MAX_INDEX for size in (rows, cols, len(minor))
+    entries = minor.shape[0]  # a tensor's `len` takes microseconds
+    length = {"csr": rows + 1, "csc": cols + 1, "coo": entries}[layout]
+    if (major.shape[0], values.shape[0]) != (length, entries) or not all(
+        0 <= size < MAX_INDEX for size in (rows, cols, entries)
     ):
         return None
     *indices, stored = (dtype_name(own.dtype) for own in found[1:])
@@ -80,7 +81,7 @@ def vectors_on(device: Device, *arrays: Any) -> list[DeviceVector]:
 
 
 def _vector_on(device: Device, array: Any, streams: set[int]) -> DeviceVector:
-    dtype = numpy_dtype(dtype_name(array.dtype))
+    dtype = _in_numpy(array.dtype)
     if (owner := library_class(array)) is None:  # a SparseMatrix's
         if array.lease.device is not device:
             return _uploaded(device, np.asarray(array))
@@ -90,9 +91,15 @@ def _vector_on(device: Device, array: Any, streams: set[int]) -> DeviceVector:
     if (gpu := library.gpu_of(array)) is None or gpu != device.ordinal:
         host = array if gpu is None else array.cpu() if hasattr(array, "cpu") else array.get()
         return _uploaded(device, np.ascontiguousarray(library.on_host(host), dtype))
-    array = array if library.address(array) is not None else library.compact(array)
+    if (address := library.address(array)) is None:
+        address = library.layout(array := library.compact(array))[0]
     streams.add(library.stream())
-    return DeviceVector(device, Memory(library.layout(array)[0], len(array) * dtype.itemsize, array), dtype)
+    return DeviceVector(device, Memory(address, array.shape[0] * dtype.itemsize, array), dtype)
+
+
+@cache
+def _in_numpy(dtype: Any) -> np.dtype:
+    return numpy_dtype(dtype_name(dtype))
 
 
 @cache
