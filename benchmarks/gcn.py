@@ -101,8 +101,6 @@ def train_all(
             try:
                 with empty_cache():
                     _train(result, set_up, *data)
-                    if name == UNTUNED:
-                        result.warm_set_up_seconds = _warm_set_up(A, hidden, *data)
             except torch.OutOfMemoryError as error:
                 result.failure = Failure.of(name, error).reason.partition(".")[0]
             else:
@@ -110,6 +108,8 @@ def train_all(
                 result.loss_deviation = float(np.abs(np.divide(result.losses, expected) - 1).max())
             if not result.loss_deviation < _LOSS_AGREEMENT:
                 raise RuntimeError(f"on {graph}, {name} has the losses {result.losses}, not {expected}")
+            if name == UNTUNED and not result.failure:
+                result.warm_set_up_seconds = _warm_set_up(A, hidden, *data)
             yield result
 
 
@@ -165,7 +165,8 @@ def _train(result: Training, set_up: Callable[[ExitStack], Aggregate], X: Tensor
 def _warm_set_up(A: csr_array, hidden: int, X: Tensor, labels: Tensor) -> float:
     device, again = X.device.type, Training("", hidden, UNTUNED)
     placed = aggregators.as_torch_csr(A, device)
-    _train(again, lambda _: aggregators.by_sdtvm(placed, device, hidden, 0), X, labels)
+    for _ in range(2):  # the first fills the cache
+        _train(again, lambda _: aggregators.by_sdtvm(placed, device, hidden, 0), X, labels)
     return again.set_up_seconds
 
 

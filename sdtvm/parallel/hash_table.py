@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from sdtvm import ir
+from sdtvm.errors import Refusal
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
 from sdtvm.matrix.similarity import GOLDEN
@@ -13,12 +14,15 @@ from sdtvm.parallel.step import Step
 if TYPE_CHECKING:
     from tvm.ir import Expr
 
+_MOST_BITS = 29  # so that its words can be counted in an int32
 _WIDE_GOLDEN = 0x61C8864680B583EB  # 2**64 less that over the golden ratio, whose multiples spread evenly
 
 
 def slot_bits(keys: int) -> int:
     """A table of `1 << bits` zeros in int64 holds so many keys, and is then at most two thirds full."""
-    return (int(keys) * 3 // 2 + 1).bit_length()
+    if (bits := (int(keys) * 3 // 2 + 1).bit_length()) > _MOST_BITS:
+        raise Refusal(f"a hash table for {keys:,} keys would pass {1 << _MOST_BITS:,} slots")
+    return bits
 
 
 def mix(key: Expr) -> Expr:

@@ -60,6 +60,7 @@ class GpuMemory:
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self._gpu.ordinal
         pool = checked(driver.cuMemPoolCreate(properties))
+        driver.cuMemAlloc(1)  # for good, so that the page of the tokens below is not mapped for each
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(_KEPT_BYTES)))
         return pool
@@ -126,9 +127,20 @@ class GpuMemory:
                 due.append(self._unfreed.pop())
         with suppress(DeviceError), self._gpu.current():  # a finalizer has no one to tell
             if not is_shared or self._streams.finish(current_stream(self._gpu.ordinal)):
+                if is_shared:
+                    self._wait_as_the_driver_does()
                 while due:
                     due.pop()()
         self._unfreed += due
+
+    def _wait_as_the_driver_does(self) -> None:
+        """For streams that sdtvm has never seen, such as one that replays a graph or reads a result.
+
+        The pool's free waits for nothing, and waiting for the whole GPU would spoil any thread's capture.
+        A plain free does wait, and spoils none.
+        """
+        if self._pool is not None and not (token := self._driver.cuMemAlloc(1))[0]:
+            self._driver.cuMemFree(token[1])
 
     def _take(self, nbytes: int, allocate: Callable[[int], Any], free: Free) -> Memory:
         """Straight from the driver."""

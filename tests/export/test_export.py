@@ -64,6 +64,7 @@ def test_every_strategy_serves_every_width(backend, through_file, monkeypatch, s
     A = samples(strategy)[0]
     built = backend.build("spmm", A, k=8, strategy=strategy)
     loaded = through_file(built)
+    built.update_values(A.data)  # which makes the value map that an export holds
     assert (loaded.plan, loaded.shape, loaded.nbytes) == (built.plan, A.shape, built.nbytes)
     for k in (8, 48, 3, 1, 0):
         assert_same(loaded(operand(A, k)), reference(A, operand(A, k)))

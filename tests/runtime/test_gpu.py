@@ -333,3 +333,17 @@ def test_a_build_and_the_first_new_values_inside_a_capture(gpu, torch):
     values *= 3
     graph.replay()
     assert_same(out.cpu().numpy(), 6 * PRODUCT)
+
+
+def test_freeing_a_kernel_waits_for_a_replay_on_a_stream_that_it_never_saw(f, torch):
+    own, given = f.rebind(A), torch.tensor(X, device="cuda")
+    out, stream = own(given).zero_(), torch.cuda.Stream()
+    gc.collect()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        own(given, out=out)
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(BUSY_CYCLES)
+        graph.replay()
+    del own
+    assert stream.query()
+    assert_same(out.cpu().numpy(), PRODUCT)
