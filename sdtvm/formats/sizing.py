@@ -139,7 +139,11 @@ class Sizing:
         workspace = np.where(shares > 1, _COUNTER_WORDS + 2 * total_copies * rows.column_bound, 0)
         team_log2 = np.maximum(self._team_for_values(rows), self._team_holding(directory + sums))
         team_log2 = np.where(shares > 1, self.threads_log2, team_log2)
-        walk = self._walk(rows.products, rows.longest, rows, team_log2)
+        # A hub's lanes take a whole row of B in one step, so that each meets the same few columns again.
+        least_lanes = (
+            ((shares > 1) & (not self.is_deterministic)) * rows.products // np.maximum(rows.entries, 1)
+        )
+        walk = self._walk(rows.products, rows.longest, rows, team_log2, least_lanes)
 
         groups = 1 << (team_log2 - walk.lanes_log2)
         fitting = (((self.room // self.threads) << team_log2) - directory) // sums
@@ -158,8 +162,11 @@ class Sizing:
     def column_workspace(self, rows: RowAnalysis) -> Counts:
         return _COUNTER_WORDS + ((rows.window_words + 1) & ~1)
 
-    def _walk(self, products: Counts, longest: Counts, rows: RowAnalysis, team_log2: Counts) -> _Walk:
-        lanes_log2 = np.minimum(_lanes_log2(products, rows), team_log2)
+    def _walk(
+        self, products: Counts, longest: Counts, rows: RowAnalysis, team_log2: Counts, least_lanes: PerRow = 0
+    ) -> _Walk:
+        lanes_log2 = np.maximum(_lanes_log2(products, rows), np.minimum(ceil_log2(least_lanes), WARP_LOG2))
+        lanes_log2 = np.minimum(lanes_log2, team_log2)
         is_wide = (lanes_log2 == WARP_LOG2) & (products >= self.wide_from * np.maximum(rows.entries, 1))
         step_log2 = lanes_log2 + self.batch_log2 * is_wide
         groups_log2 = team_log2 - lanes_log2

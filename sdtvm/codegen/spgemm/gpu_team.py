@@ -8,6 +8,7 @@ often for one team as for its neighbours.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from tvm import tirx
 from tvm.ir import Expr
@@ -23,6 +24,7 @@ from sdtvm.ir.scans import scan_warp, scan_warps
 from sdtvm.passes.intrinsics import barrier
 from sdtvm.plan import WARP, WARP_LOG2
 
+_KEPT_SUMS = {"float32": 3, "float64": 1}  # more would spill registers
 _FEW_BITS = 4  # a thread lists a mask this sparse alone; for a fuller one the warp's one store is cheaper
 
 
@@ -97,9 +99,7 @@ class GpuTeam(Team):
         return intrinsics.atomic("CAS", keys[place], free, key)
 
     def add_products(self, job: Job, clip: Clip, sums: Array, slots_of: SlotFinder) -> None:
-        # A hub's row adds to the same few columns over and over. Its atomics would queue there, so a
-        # thread keeps its last sum back for as long as its products go to the same slot.
-        kept_slot, kept = Variable("kept_slot", -1), Variable("kept", 0, sums.dtype)
+        kept = _KeptSums(sums)
         for batch in self.batches(job, job.B, clip):
             products = list(
                 zip(slots_of(batch.keys), batch.scales, batch.payloads, batch.are_real, strict=True)
@@ -112,12 +112,9 @@ class GpuTeam(Team):
                     with when(is_real):
                         if batch.is_one_row:
                             intrinsics.atomic("Add", sums[slot], scale * value)
-                            continue
-                        with when(slot != kept_slot.value):
-                            _add_kept(sums, kept_slot.value, kept.value)
-                            kept_slot.value, kept.value = slot, 0
-                        kept.value += scale * value
-        _add_kept(sums, kept_slot.value, kept.value)
+                        else:
+                            kept.add(slot, scale * value)
+        kept.flush()
         self.sync()
 
     def batches(self, job: Job, rows: Rows, clip: Clip | None = None) -> Iterator[Batch]:
@@ -179,6 +176,32 @@ def _add_apart(sums: Array, products: list[tuple[Expr, Expr, Expr, Expr | bool]]
     intrinsics.sync_warp()
 
 
-def _add_kept(sums: Array, slot: Expr, kept: Expr) -> None:
-    with when(slot >= 0):
-        intrinsics.atomic("Add", sums[slot], kept)
+class _KeptSums:
+    """A thread's sums for its last few slots, in registers.
+
+    A hub's row adds to the same few columns over and over, and its atomics would queue there.
+    """
+
+    def __init__(self, sums: Array) -> None:
+        self._sums = sums
+        self._ways = [
+            (Variable("kept_slot", -1), Variable("kept", 0, sums.dtype))
+            for _ in range(_KEPT_SUMS[sums.dtype])
+        ]
+
+    def add(self, slot: Expr, term: Expr) -> None:
+        with when(tirx.all(*(held.value != slot for held, _ in self._ways))):
+            self._write(*self._ways[-1])
+            for older, newer in pairwise(reversed(self._ways)):
+                older[0].value, older[1].value = newer[0].value, newer[1].value
+            self._ways[0][0].value, self._ways[0][1].value = slot, 0
+        for held, total in self._ways:
+            total.value = tirx.Select(held.value == slot, total.value + term, total.value)
+
+    def flush(self) -> None:
+        for way in self._ways:
+            self._write(*way)
+
+    def _write(self, slot: Variable, total: Variable) -> None:
+        with when(slot.value >= 0):
+            intrinsics.atomic("Add", self._sums[slot.value], total.value)
