@@ -89,7 +89,26 @@ def _generate(func: tirx.PrimFunc, symbol: str, machine: tvm.target.Target) -> t
             tirx.transform.LowerIntrin(),
         ]
     )
+    func = func.with_body(ir.rewrite(func.body, tirx.For, _with_opaque_bounds))
     return codegen_build(lowering(IRModule({symbol: func})), machine)
+
+
+def _with_opaque_bounds(loop: tirx.For) -> tirx.Stmt:
+    """TVM simplifies `min + extent` by putting each variable's definition in its place.
+
+    A load in that would be made again, and give what has been stored since. LLVM removes the detour.
+    """
+    if loop.kind != tirx.ForKind.SERIAL or ir.constant_of(loop.min) == 0:
+        return loop
+    bounds = ir.buffer("bounds", (2,), loop.extent.ty.dtype, "local")
+    return ir.seq(
+        tirx.AllocBuffer(bounds, {"disable_lower_builtin": ir.const(1)}),
+        tirx.BufferStore(bounds, loop.min, [0]),
+        tirx.BufferStore(bounds, loop.extent, [1]),
+        tirx.For(
+            loop.loop_var, bounds[0], bounds[1], loop.kind, loop.body, None, loop.annotations, loop.step
+        ),
+    )
 
 
 def _emit(module: tvm_ffi.Module, linker: str | None, c_source: str, processor: str) -> bytes:

@@ -3,6 +3,7 @@
 Buffers are passed as addresses, so their shapes play no part.
 """
 
+import gc
 from functools import cache
 
 from tvm import tirx
@@ -30,6 +31,7 @@ def gather_values(dtype: str) -> tirx.PrimFunc:
             else:
                 packed[i] = zero
 
+    gc.collect()  # the parser leaves its callers' frames in a cycle, and with them an export's large arrays
     return gather_values
 
 
@@ -56,4 +58,5 @@ def merge_values(dtype: str) -> tirx.PrimFunc:
                     total += T.Cast("float64", given[T.if_then_else(is_ordered != 0, order[entry], entry)])
                 merged[i] = T.Cast(dtype, total)
 
+    gc.collect()
     return merge_values

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sdtvm import parallel
+from sdtvm.ir.emit import Variable, let, loop
 from sdtvm.parallel import Wide, kernel
 
 SIZES = [0, 1, 31, 256, 257, 3000]
@@ -99,3 +100,20 @@ def test_keys_of_two_fields_spread_over_the_table():
     highs, lows, bits = *np.indices((50, 50), np.int32).reshape(2, -1), 14
     insert_pairs(2500, highs, lows, np.zeros(1 << bits, np.int64), bits, slots := np.empty(2500, np.int32))
     assert np.bincount(slots >> 10, minlength=16).min() > 2500 / 16 / 2
+
+
+@kernel
+def count_twice(step, limits, counts):
+    held, count = Variable("held", limits[step.index]), Variable("count", 0)
+    limit = let("limit", held.value)
+    held.value = 0
+    for start in (0, 1):
+        for _ in loop("turn", start, limit):
+            count.value += 1
+    counts[step.index] = count.value
+
+
+def test_a_loops_bound_keeps_the_value_that_it_was_given(place):
+    limits = place.vector(np.int32([1, 5]))
+    count_twice(2, limits, counts := parallel.empty(limits, 2))
+    assert np.asarray(counts).tolist() == [1, 9]

@@ -32,7 +32,11 @@ def new_threads(call, times):
     old = threads()
     return set().union(*(threads() - old for _ in range(times) if call()))
 
-small, large = kernel(100), kernel(100_000)
+small = kernel(100)
+time.sleep(0.5)
+idle, large = threads(), kernel(100_000)
+for _ in range(600):  # until the workers that packed have gone
+    time.sleep(0.05 * bool(threads() - idle))
 assert not new_threads(small, 200), "a small product left its thread"
 assert new_threads(large, 5), "a large product had no help"
 
