@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from sdtvm.analysis.columns import ascending
 from sdtvm.analysis.device_pattern import DevicePattern, pattern_of
-from sdtvm.analysis.grouping import coordinates
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.matrix import Pattern
 from sdtvm.matrix import canonical as on_host
 from sdtvm.matrix.canonical import Canonical
-from sdtvm.parallel import Offsets, Step, Vector, beside, empty, gather, kernel, scan, sort_by, zeros
+from sdtvm.parallel import Offsets, Step, Vector, beside, empty, gather, kernel, scan, zeros
 
 _DESCENTS, _REPEATS, _FAULTS, FINDINGS = range(4)
 
@@ -26,10 +26,8 @@ def canonical(pattern: Pattern) -> Canonical:
     _find_disorder(steps, indptr, pattern.rows, indices, pattern.nnz, found := zeros(indices, FINDINGS))
     descents, repeats, _ = np.asarray(found)
     if descents:
-        by_column = sort_by(indices, pattern.cols).items
-        rows = coordinates(DevicePattern(pattern.shape, indptr, indices))[0]
-        places = sort_by(gather(rows, by_column), pattern.rows, by_column).items
-        indices, order = gather(indices, places), places if order is None else gather(order, places)
+        indices, places = ascending(DevicePattern(pattern.shape, indptr, indices))
+        order = places if order is None else gather(order, places)
     ordered = DevicePattern(pattern.shape, indptr, indices)
     if not (descents or repeats) or (runs := number_runs(ordered, 0)).total == pattern.nnz:
         return Canonical(ordered, order)

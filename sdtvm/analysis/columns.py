@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdtvm.analysis.device_pattern import pattern_of
+from sdtvm.analysis.grouping import coordinates
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import MAX_INDEX, Pattern
 from sdtvm.matrix.memo import last_per_pattern, per_pattern
-from sdtvm.parallel import Step, empty, gather, kernel, sort_by, zeros, zeros_for
+from sdtvm.parallel import Step, gather, kernel, sort_by, zeros, zeros_for
 
 
 class Ascending(NamedTuple):
@@ -27,8 +29,7 @@ def ascending(pattern: Pattern) -> Ascending:
     if not np.asarray(descends)[0]:
         return Ascending(indices, None)
     entries = sort_by(indices, pattern.cols).items
-    _list_owners(pattern.nnz, indptr, rows, owners := empty(indptr, pattern.nnz))
-    owners = gather(owners, entries)
+    owners = gather(coordinates(pattern_of(pattern.shape, indptr, indices))[0], entries)
     entries = sort_by(owners, rows, entries).items
     return Ascending(gather(indices, entries), entries)
 
@@ -50,11 +51,6 @@ def _find_descent(step: Step, indptr: Array, rows: Int, indices: Array, descends
         when(indptr[step.owner(indptr, rows) + 1] > following),
     ):
         descends[0] = 1
-
-
-@kernel
-def _list_owners(step: Step, indptr: Array, rows: Int, owners: Array) -> None:
-    owners[step.index] = step.owner(indptr, rows)
 
 
 @kernel

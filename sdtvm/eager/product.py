@@ -14,8 +14,8 @@ from sdtvm.compiler.in_place import check_binary, product_binary
 from sdtvm.eager.verdicts import take_verdict
 from sdtvm.errors import DeviceError, InputError
 from sdtvm.formats import BalancedCsr
-from sdtvm.machine.devices import open_device
-from sdtvm.machine.target import Target, as_target
+from sdtvm.machine.devices import open_device, target_of
+from sdtvm.machine.target import as_target
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.ops import SDDMM, SPMM, Operator
 from sdtvm.parallel.step import THREADS
@@ -154,10 +154,6 @@ def device_at(gpu: int | None) -> Device:
     if isinstance(device, Absent):
         raise DeviceError(device.reason)
     return device
-
-
-def target_of(device: Device) -> Target:
-    return as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm")
 
 
 @cache

@@ -21,13 +21,13 @@ from sdtvm.analysis.product_rows import TOTALS_WORDS, Totals, analyse_rows
 from sdtvm.analysis.sources import library_for, vectors_on
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.eager.dense import address_of, csr_vectors
-from sdtvm.eager.product import device_at, require_no_capture, target_of
+from sdtvm.eager.product import device_at, require_no_capture
 from sdtvm.errors.shortage import on_host
 from sdtvm.formats.bins import bin_rows
 from sdtvm.formats.sizing import Sizing
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.kernel.spgemm import allocate_product
-from sdtvm.machine.devices import limits_of
+from sdtvm.machine.devices import limits_of, target_of
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.csr import are_hypersparse
 from sdtvm.matrix.dtypes import FULL, dtype_name

@@ -11,7 +11,7 @@ from pathlib import Path
 from sdtvm.errors import DeviceError
 from sdtvm.errors.remedies import argument, message_of
 from sdtvm.machine.processor import missing_features, processor_name
-from sdtvm.machine.target import Target
+from sdtvm.machine.target import Target, as_target
 from sdtvm.machine.toolkit import why_too_old
 from sdtvm.runtime.cpu import Absent, Cpu
 from sdtvm.runtime.device import Device
@@ -40,6 +40,10 @@ def open_device(target: Target, ordinal: int = 0) -> Device:
         cause = f"{gpu.name} is {gpu.arch} and cannot run code for {target.arch}"
         return Absent(cause + "; build with " + argument("target", "cuda"), is_gpu=True)
     return gpu
+
+
+def target_of(device: Device) -> Target:
+    return as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm")
 
 
 def present_gpu(target: Target, ordinal: int = 0) -> Device | None:

@@ -21,7 +21,8 @@ from typing import Any
 import numpy as np
 
 from sdtvm.imports.lazy_tvm import tvm
-from sdtvm.machine.target import Target, as_target
+from sdtvm.machine.devices import target_of
+from sdtvm.machine.target import Target
 from sdtvm.machine.toolchain import toolchain
 from sdtvm.parallel.step import THREADS, Specialised
 from sdtvm.plan import WARP
@@ -87,9 +88,7 @@ class Kernel:
         self, device: Device, most: int, kinds: list[Any], constants: dict[str, Hashable]
     ) -> BoundLaunch:
         """A launch for up to so many steps."""
-        binary = self.binary(
-            as_target(f"cuda -arch={device.arch}" if device.is_gpu else "llvm"), kinds, constants
-        )
+        binary = self.binary(target_of(device), kinds, constants)
         blocks = min(-(-most * (WARP if self._in_warps else 1) // THREADS), _MOST_BLOCKS)
         traffic = most * (_WARP_TRAFFIC if self._in_warps else ELEMENT_TRAFFIC)
         return device.bind(binary, {"block_count": blocks}, (blocks, 1), device.setup_stream, 0, traffic)

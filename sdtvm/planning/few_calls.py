@@ -11,6 +11,7 @@ from sdtvm.plan import Plan
 from sdtvm.planning.fit import require_fit
 from sdtvm.planning.history import History
 from sdtvm.planning.records import Record, calls_to_repay
+from sdtvm.strategy.loader import find
 from sdtvm.strategy.quick import quick_plan
 from sdtvm.task import SpgemmTask, Task
 
@@ -38,6 +39,8 @@ class _Machine:
 
 _GPU = _Machine(planning=_Cost(3e-3, 0.05e-9), packing=_Cost(1.5e-3, 0.1e-9), saving=_Cost(1.5e-6, 0.05e-12))
 _CPU = _Machine(planning=_Cost(30e-3, 60e-9), packing=_Cost(1e-3, 10e-9), saving=_Cost(1e-6, 2e-12))
+_PRODUCT_MAP = _Machine(planning=_Cost(3e-3, 0), packing=_Cost(9e-3, 0.5e-9), saving=_Cost(5e-6, 2e-12))
+"""For each product of a sparse product."""
 _REORDERING = _Cost(0, 130e-9)
 _ENTRY_BYTES = 16
 _MOST_GAIN = 0.5  # of an untuned call's time; tuning has not been seen to save more
@@ -54,9 +57,12 @@ class Trade:
     @staticmethod
     def of(task: Task, record: Record | None = None) -> Trade:
         """Of the record's plan, which needs no planning, or else of an untuned build's."""
-        machine, entries = _GPU if task.target.is_gpu else _CPU, task.pattern.nnz + task.pattern.rows
-        setup = machine.packing.of(entries)
-        saving = machine.saving.of(entries * (_ENTRY_BYTES + task.k * task.dtype.itemsize))
+        if isinstance(task, SpgemmTask):
+            machine, entries, entry_bytes = _PRODUCT_MAP, task.pattern.nnz * task.B.mean_length, 1
+        else:
+            machine, entries = _GPU if task.target.is_gpu else _CPU, task.pattern.nnz + task.pattern.rows
+            entry_bytes = _ENTRY_BYTES + task.k * task.dtype.itemsize
+        setup, saving = machine.packing.of(entries), machine.saving.of(entries * entry_bytes)
         if record is None:
             setup += machine.planning.of(entries)
         else:
@@ -86,10 +92,16 @@ def can_repay_a_trial(history: History) -> bool:
 
 def plan_for_few_calls(task: Task) -> Plan | None:
     """The quick plan, if the task names its calls and its options allow that plan."""
-    if task.calls is None or isinstance(task, SpgemmTask):
+    if task.calls is None:
         return None
     try:
-        require_fit(task, plan := quick_plan(task.k, task.dtype, task.target, task.kind == "sddmm"))
+        if not isinstance(task, SpgemmTask):
+            plan = quick_plan(task.k, task.dtype, task.target, task.kind == "sddmm")
+        elif task.mode == "values" and task.target.is_gpu:
+            plan = next(iter(find("mixed_bins").plans(task)))
+        else:  # where no plan has a product map, all take as long to set up
+            return None
+        require_fit(task, plan)
     except Refusal:
         return None
     return plan

@@ -1,6 +1,7 @@
 """The option `calls`."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from sdtvm.planning.history import History
 from sdtvm.planning.records import Record, Records, calls_to_repay
 from sdtvm.planning.stored import task_key
 from sdtvm.task import make_task
+from sdtvm.testing import generate
 from sdtvm.testing.awkward import even, mixed, shuffled
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import factors, operand
@@ -90,3 +92,10 @@ def test_tuning_for_a_few_calls_stops_at_once():
 def test_calls_must_be_a_count(function, calls):
     with pytest.raises(sdtvm.InputError, match="calls must be"):
         function("spmm", even(), calls=calls)
+
+
+def test_few_calls_of_a_sparse_product_repay_no_product_map():
+    build = partial(sdtvm.build, "spgemm", generate.stencil(8), mode="values", target="cuda -arch=sm_90")
+    brief, lasting = build(calls=10), build(calls=10**7)
+    assert (brief.plan.strategy, lasting.plan.strategy) == ("mixed_bins", "product_map")
+    assert "calls to repay" in brief.explain()
