@@ -11,12 +11,12 @@ from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
 
 
-@pytest.fixture
-def documented(tmp_path):
-    """The strategy that the manual shows, with a format and a walk of its own."""
+@pytest.fixture(params=["plain_ell", "padded_csr"])
+def documented(request, tmp_path):
+    """A strategy that the manual shows, with a packer in NumPy or in TensorIR."""
     manual = (Path(__file__).parents[2] / "docs" / "strategies.md").read_text()
-    path = tmp_path / "plain_ell.py"
-    path.write_text(max(re.findall(r"```python\n(.*?)```", manual, re.DOTALL), key=len))
+    path, blocks = tmp_path / f"{request.param}.py", re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    path.write_text(next(block for block in blocks if f'name = "{request.param}"' in block))
     strategy = sdtvm.strategy.load(path)
     yield strategy
     sdtvm.strategy.unload(strategy.name)
@@ -39,6 +39,7 @@ def test_a_file_may_have_a_base_of_its_own_but_not_two_strategies(tmp_path):
         sdtvm.strategy.load(file)
 
 
+@pytest.mark.parametrize("documented", ["plain_ell"], indirect=True)
 def test_a_strategy_that_refuses_is_passed_over(documented):
     assert documented.name not in {plan.strategy for plan in sdtvm.plans("spmv", mixed(), target="llvm")}
 
