@@ -33,6 +33,7 @@ from sdtvm.task import make_task
 from sdtvm.testing.generate import rmat
 from tests.c_api.building import run
 from tests.c_api.conftest import builds, prefix  # noqa: F401 (fixtures)
+from tests.support.backends import stand_in
 from tests.support.chat_server import ChatServer
 from tests.support.emulator import EmulatedGpu
 from tests.support.manual import PAGES, README, page
@@ -81,7 +82,7 @@ def no_gpu(monkeypatch):
         return EmulatedGpu() if target.is_gpu else machine.open_device(target, ordinal)
 
     monkeypatch.setattr("sdtvm.machine.target._installed_gpu", lambda _: None)
-    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", open_device)
+    stand_in(monkeypatch, open_device)
 
 
 @pytest.fixture

@@ -152,6 +152,7 @@ def test_nothing_leaves_the_device(place, monkeypatch, op):
     kernel, b, values = place.build(A, op), cupy.asarray(numbers(COLS)), cupy.asarray(2 * A.data, "float32")
     operator = kernel.as_linear_operator()
     operator.rmatvec(b)  # building the transpose reads the values once
+    kernel.update_values(values / 2)  # and packing the value maps reads their sizes
     for name in ("read_into", "write", "synchronize", "wait"):
         monkeypatch.setattr(Gpu, name, lambda *_, name=name: pytest.fail(f"sdtvm called Gpu.{name}"))
     kernel.update_values(values)

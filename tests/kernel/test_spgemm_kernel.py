@@ -10,7 +10,7 @@ import sdtvm
 from sdtvm.machine.devices import open_device
 from sdtvm.testing.awkward import shuffled, whole_numbers
 from sdtvm.testing.awkward_pairs import distinct, square, uneven_pair, with_rows, with_values
-from tests.support.backends import BACKENDS
+from tests.support.backends import BACKENDS, stand_in
 from tests.support.product_plans import small_plan
 from tests.support.products import assert_product, poisoned, product_of
 
@@ -175,7 +175,7 @@ def test_an_out_of_another_type_or_device_is_refused(backend, g):
             g(out=out)
     if backend.target != "llvm":
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("sdtvm.kernel.recipe.open_device", open_device)
+            stand_in(patch, open_device)
             on_cpu = build(BACKENDS["cpu"], A, B=B)()
         with pytest.raises(sdtvm.InputError, match="another device than the product: the CPU, not GPU 0"):
             g(out=on_cpu)

@@ -13,7 +13,7 @@ from sdtvm.strategy import Structured
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed, structured, whole_numbers, with_lengths
-from tests.support.backends import BACKENDS
+from tests.support.backends import BACKENDS, stand_in
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.effort import effort
 from tests.support.emulator import EmulatedGpu
@@ -127,7 +127,7 @@ def test_spmm_reads_past_two_to_the_31_elements(monkeypatch, tmp_path, any_paddi
     """The rows of X that no entry names are never touched, and so take neither memory nor disk."""
     backend, (far, k) = BACKENDS[where].activate(monkeypatch), TALL
     if backend.is_emulated:
-        monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+        stand_in(monkeypatch, lambda *_: EmulatedGpu(ordinal=None))
     near, plan, options = case(name, backend.target)
     A, dtype = in_far_corner(near, far)[far:], np.dtype(options["dtype"])
     X = np.memmap(tmp_path / "sparse_file", dtype, "w+", shape=(A.shape[1], k))

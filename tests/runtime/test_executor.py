@@ -14,7 +14,7 @@ from sdtvm.runtime.executor import equal_work_cuts
 from sdtvm.runtime.scratch import QueueMemory
 from sdtvm.strategy import Plan, Settings, Tiling
 from sdtvm.testing.awkward import mixed, with_lengths
-from tests.support.backends import BACKENDS
+from tests.support.backends import BACKENDS, stand_in
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
 from tests.support.matrices import operand
@@ -71,7 +71,7 @@ def test_a_gather_past_two_to_the_31_elements(name, monkeypatch):
     """X takes 8.6 GB of addresses, of which only the touched pages become memory."""
     backend = BACKENDS[name].activate(monkeypatch)
     if backend.is_emulated:
-        monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+        stand_in(monkeypatch, lambda *_: EmulatedGpu(ordinal=None))
     cols, k = 2**23 + 5, 256
     no_reserve = 0x4000
     pages = mmap.mmap(-1, cols * k * 4, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | no_reserve)

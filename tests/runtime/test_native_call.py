@@ -16,7 +16,7 @@ from sdtvm.runtime.gpu import _LaunchConfig
 from sdtvm.runtime.libraries import Torch
 from sdtvm.testing.awkward import mixed, whole_numbers
 from tests.support.arrays import KINDS, Kind
-from tests.support.backends import BACKENDS
+from tests.support.backends import BACKENDS, stand_in
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.driver import Machine, bindings
 from tests.support.emulator import EmulatedGpu
@@ -38,7 +38,7 @@ def build(request, monkeypatch):
     name, library = request.param
     backend = BACKENDS[name].activate(monkeypatch)
     if library == "in place":
-        monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+        stand_in(monkeypatch, lambda *_: EmulatedGpu(ordinal=None))
     if "without" in library:
         monkeypatch.setattr(Torch, "exchange", lambda *_: None)
     return lambda op, **options: Kind(backend.build(op, A, k=8, plan=three_parts(), **options), library)
@@ -133,7 +133,7 @@ def test_a_gpus_kernel_runs_without_tvms_libraries(monkeypatch):
     def fail(*_):
         raise OSError("it does not load")
 
-    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+    stand_in(monkeypatch, lambda *_: EmulatedGpu(ordinal=None))
     monkeypatch.setattr(native_call, "native_module", fail)
     monkeypatch.setattr(native_call, "_load", native_call._load.__wrapped__)
     f = sdtvm.build("spmm", A, target="cuda -arch=sm_90", k=8, plan=three_parts())
@@ -174,7 +174,7 @@ def driver(monkeypatch):
     driver = Machine()
     driver.gpu.allocate(1)
     driver.gpu.ordinal = None  # so that it takes NumPy's arrays in place
-    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: driver.gpu)
+    stand_in(monkeypatch, lambda *_: driver.gpu)
     monkeypatch.setattr(gpu_memory, "current_stream", lambda _: 0)
     return driver
 

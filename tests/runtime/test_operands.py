@@ -6,7 +6,7 @@ import pytest
 import sdtvm
 from sdtvm.testing.awkward import mixed, whole_numbers
 from tests.support.arrays import KINDS, Kind
-from tests.support.backends import BACKENDS
+from tests.support.backends import BACKENDS, stand_in
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
 from tests.support.matrices import operand
@@ -22,7 +22,7 @@ def kind(request, monkeypatch):
     name, library = request.param
     backend = BACKENDS[name].activate(monkeypatch)
     if library == "in place":
-        monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+        stand_in(monkeypatch, lambda *_: EmulatedGpu(ordinal=None))
     return Kind(backend.build("spmm", A, k=8, plan=three_parts()), library)
 
 

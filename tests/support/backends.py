@@ -13,6 +13,12 @@ def has_gpu():
     return as_target(None).is_gpu
 
 
+def stand_in(monkeypatch, open_device):
+    """Kernels run on what this opens. Their matrices stay on the host, even where there is a real GPU."""
+    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", open_device)
+    monkeypatch.setattr("sdtvm.task.present_gpu", lambda *_: None)
+
+
 @dataclass(frozen=True)
 class Backend:
     target: str
@@ -22,7 +28,7 @@ class Backend:
         if self.is_emulated:
             from tests.support.emulator import EmulatedGpu
 
-            monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu())
+            stand_in(monkeypatch, lambda *_: EmulatedGpu())
         elif self.target == "cuda" and not has_gpu():
             pytest.skip("needs a GPU")
         return self

@@ -5,6 +5,7 @@ The plans share their threads, batch and ways, and so their binaries. Settings a
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from sdtvm.formats.bins import LEAST_ROOM
@@ -40,10 +41,10 @@ def jobs(target, A, B, plan, phase, **options):
     strategy = find(plan.strategy)
     packing, accumulators = strategy.pack(task, plan), strategy.accumulators(phase, plan, task.target)
     bins, found = packing.placing if phase == "values" else packing.finding, []
-    for fields in bins.blocks.tolist():
+    for fields in np.asarray(bins.blocks).tolist():
         block = dict(zip(bins.blocks.dtype.names, fields, strict=True))
         room = bins.room_words << (block["team_log2"] if task.target.is_gpu else 0)
         kind = type(accumulators[block["accumulator"]])
-        rows = bins.rows[block["first_job"] :][: block["jobs"]]
+        rows = np.asarray(bins.rows)[block["first_job"] :][: block["jobs"]]
         found += [SimpleNamespace(**block, row=int(row), kind=kind, room=room) for row in rows]
     return found

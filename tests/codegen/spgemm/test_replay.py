@@ -91,7 +91,7 @@ def test_accumulators_take_the_rows_that_a_memory_limit_keeps_out_of_the_map(bac
         assert backend.build("spgemm", A, B=B, plan=PLAN, memory_limit=limit).workspace_bytes <= limit
         is_mapped = run(backend, A, B, memory_limit=limit).is_mapped
         placed = pack(backend.target, A, B, PLAN, memory_limit=limit).placing.rows
-        assert sorted(placed) == np.flatnonzero(~is_mapped).tolist()
+        assert sorted(np.asarray(placed)) == np.flatnonzero(~is_mapped).tolist()
         mapped_rows.append(int(is_mapped[np.diff(A.indptr) > 0].sum()))
     assert 6 > mapped_rows[0] > mapped_rows[1] == 0
 

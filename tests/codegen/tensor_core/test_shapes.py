@@ -13,6 +13,7 @@ from sdtvm.runtime.binary import Variant
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
+from tests.support.backends import stand_in
 from tests.support.compare import assert_same, reference
 from tests.support.emulator import EmulatedGpu
 from tests.support.matrices import operand
@@ -61,7 +62,7 @@ def test_any_shape_means_what_csr_means(backend, monkeypatch, dtype, k, plan):
 @pytest.fixture
 def in_place(emulated, monkeypatch):
     """The emulator, reading operands where they lie."""
-    monkeypatch.setattr("sdtvm.kernel.recipe.open_device", lambda *_: EmulatedGpu(ordinal=None))
+    stand_in(monkeypatch, lambda *_: EmulatedGpu(ordinal=None))
     return emulated
 
 
