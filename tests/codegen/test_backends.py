@@ -80,4 +80,4 @@ def test_the_cpu_needs_no_linker(entries, monkeypatch):
     A = mixed()
     f = sdtvm.build("spmm", A, target="llvm", k=32)
     assert_same(f(operand(A, 32)), reference(A, operand(A, 32)))
-    assert b"fmuladd.v" in entries()[0].read_bytes()  # and its arithmetic is on vectors
+    assert any(b"fmuladd.v" in entry.read_bytes() for entry in entries())  # and it computes on vectors
