@@ -42,7 +42,7 @@ def test_kernels_compile_after_nvrtc_12_was_loaded(driver, tmp_path):
     with script(AFTER_TORCH, library, driver, env=os.environ | {"SDTVM_CACHE_DIR": str(tmp_path)}) as process:
         assert process.stdout.read().strip() == str(driver)
     binaries = [entry.read_bytes() for entry in (tmp_path / "binaries").iterdir()]
-    cubins = [binary for binary in binaries if b"ModuleID" not in binary]  # the others are the host's packers
+    cubins = [binary for binary in binaries if b".nv.info" in binary]  # the rest are packers for the CPU
     assert len(cubins) > 4
     assert {b"release 13." in cubin for cubin in cubins} == {driver == 13}  # NVRTC 13 signs its work
 
