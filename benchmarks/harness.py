@@ -78,7 +78,8 @@ class Harness:
         session, start = Session(task, values), self.lock.clock()
         Tuner(self.builder, self.runner, weights=weights).run([session], Budget(trials))
         tuned_at = self.lock.clock()
-        kernel = session.build()
+        with self.lock.hold():
+            kernel = session.build()
         return session, kernel, tuned_at - start, self.lock.clock() - tuned_at
 
 

@@ -106,11 +106,11 @@ class SpgemmComparison:
         self, A: csr_array, B: csr_array, weights: Weights | None, harness: Harness
     ) -> tuple[FirstCall, int]:
         """With the entries of C."""
-        left, right = on_device(A, B, self.target)
-        task, values = make_task("spgemm", left, B=right, target=self.target)
-        kernel = kernel_for(task, values, pick_untuned(task, weights))
-        C = sdtvm.matmul(left, right)  # both fill the cache of binaries
         with harness.lock.hold():
+            left, right = on_device(A, B, self.target)
+            task, values = make_task("spgemm", left, B=right, target=self.target)
+            kernel = kernel_for(task, values, pick_untuned(task, weights))
+            C = sdtvm.matmul(left, right)  # both fill the cache of binaries
             if not are_alike(C, kernel()):
                 raise Disagreement(f"matmul and {kernel.plan} disagree")
             peak_bytes = kernel.nbytes + kernel.workspace_bytes + C.nbytes
@@ -133,11 +133,11 @@ class SpgemmComparison:
         left, right = on_device(A, B, self.target)
         new_task = partial(make_task, "spgemm", left, B=right, target=self.target, mode="values")
         session, tuned, tune_seconds, build_seconds = harness.tune(*new_task(), self.max_trials, weights)
-        start = harness.lock.clock()
-        task, values = new_task()  # afresh, with no analysis remembered
-        untuned = kernel_for(task, values, pick_untuned(task, weights))
-        untuned_build_seconds = harness.lock.clock() - start
         with harness.lock.hold():
+            start = harness.lock.clock()
+            task, values = new_task()  # afresh, with no analysis remembered
+            untuned = kernel_for(task, values, pick_untuned(task, weights))
+            untuned_build_seconds = harness.lock.clock() - start
             C, other = tuned(), untuned()
             values_us(tuned, C)  # the first timing under the lock is off
             call = ValuesCall(

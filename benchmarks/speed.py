@@ -67,12 +67,12 @@ class SpeedComparison:
         session, tuned, tune_seconds, build_seconds = harness.tune(
             *self.numerics.task(A, k, self.target, op), self.max_trials, weights
         )
-        start = harness.lock.clock()
-        task, values = self.numerics.task(A, k, self.target, op)  # afresh, with no analysis remembered
-        untuned = kernel_for(task, values, pick_untuned(task, weights))
-        untuned_build_seconds = harness.lock.clock() - start
-        shipped = kernel_for(task, values, pick_untuned(task, None)) if weights else None
         with harness.lock.hold():
+            start = harness.lock.clock()
+            task, values = self.numerics.task(A, k, self.target, op)  # afresh, with no analysis remembered
+            untuned = kernel_for(task, values, pick_untuned(task, weights))
+            untuned_build_seconds = harness.lock.clock() - start
+            shipped = kernel_for(task, values, pick_untuned(task, None)) if weights else None
             fixture = (
                 SddmmFixture(A, self.numerics, False)
                 if is_sddmm

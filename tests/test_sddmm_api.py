@@ -120,12 +120,13 @@ def test_tuning_leaves_a_record_of_its_own(target, request):
     assert sdtvm.build("spmm", A, **options)._side.recipe.choice.record is None
 
 
-def test_the_check_finds_results_in_the_wrong_order(tmp_path):
+def test_the_check_finds_results_in_the_wrong_order(tmp_path, monkeypatch):
     task = make_task("sddmm", A, target="llvm", k=8)[0]
     measurer, plan = measurer_for(task, tmp_path), sdtvm.plans("sddmm", A, target="llvm", k=8)[0]
     job, program = Job(plan, compilations(task, [plan])[0]()), measurer.pack(plan)
-    assert measurer.measure(job, program).seconds
+    assert measurer.measure(job).seconds
     places = program.buffers["value_map"].array
     backwards = Constant(np.where(places < 0, -1, A.nnz - 1 - places).astype(np.int32))
     wrong = replace(program, buffers=program.buffers | {"value_map": backwards})
-    assert "the result of entry" in measurer.measure(job, wrong).error
+    monkeypatch.setattr(type(measurer), "pack", lambda *_: wrong)
+    assert "the result of entry" in measurer.measure(job).error

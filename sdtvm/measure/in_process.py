@@ -11,12 +11,11 @@ from sdtvm.measure.description import Description
 from sdtvm.measure.loop import Measurer
 from sdtvm.measure.parts import Job, Runner
 from sdtvm.planning.trials import Trial
-from sdtvm.runtime.program import Program
 from sdtvm.task import SpgemmTask, Task
 
 
 class InProcessRunner(Runner):
-    """It packs all of its jobs while another process holds the `lock`. A fault is a DeviceError."""
+    """It packs and times its jobs under the `lock`. A fault is a DeviceError."""
 
     def __init__(self, lock: Callable[[], AbstractContextManager[None]]) -> None:
         self._lock = lock
@@ -30,13 +29,13 @@ class InProcessRunner(Runner):
     ) -> Iterator[Trial]:
         """It yields with the lock held, so that `cutoff`, which replaces a job's, can follow the trials."""
         measurer = self._open(task)
-        packed = [(job, _packed(measurer, job)) for job in jobs]
+        compiled = list(jobs)  # while another process has the device
         with self._lock():
-            for number, (job, program) in enumerate(packed):
+            for number, job in enumerate(compiled):
                 limited = replace(job, cutoff=cutoff() or job.cutoff)
-                outcome = measurer.measure(limited, program)
+                outcome = measurer.measure(limited)
                 if number == 0 and outcome.seconds:  # the first timing under the lock is off
-                    outcome = measurer.measure(limited, program)
+                    outcome = measurer.measure(limited)
                 if outcome.needs_restart:
                     raise DeviceError(f"{job.plan}: {outcome.error}")
                 yield limited.trial(outcome.seconds, outcome.error)
@@ -53,10 +52,3 @@ class InProcessRunner(Runner):
             with nullcontext() if isinstance(task, SpgemmTask) else self._lock():
                 self._measurer = Measurer.open(description)
         return self._measurer
-
-
-def _packed(measurer: Measurer, job: Job) -> Program | None:
-    try:
-        return measurer.pack(job.plan)
-    except Exception:  # `measure` meets it again, and makes it the candidate's failure
-        return None

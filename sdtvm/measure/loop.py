@@ -59,7 +59,6 @@ class Measurer(Generic[Checker]):
         return Measurer(description, device, checker)
 
     def pack(self, plan: Plan) -> Program:
-        """It does not use the device."""
         return pack_program(self.description.task, find(plan.strategy), plan)
 
     def load(self, program: Program, binaries: Mapping[str, Binary], is_guarded: bool = True) -> Executor:
@@ -80,8 +79,8 @@ class Measurer(Generic[Checker]):
             self.checker.check_again()
         return measured
 
-    def measure(self, job: Job, program: Program | None = None) -> Outcome:
-        """A candidate's failure is an outcome too. `program` is its plan's, if that is packed already."""
+    def measure(self, job: Job) -> Outcome:
+        """A candidate's failure is an outcome too."""
         stage = "pack"
 
         def time(executor: Executor) -> float:
@@ -91,7 +90,7 @@ class Measurer(Generic[Checker]):
 
         try:
             binaries = dict(zip(tuned_binaries(self.description.task, job.plan), job.binaries, strict=True))
-            executor = self.load(program or self.pack(job.plan), binaries)
+            executor = self.load(self.pack(job.plan), binaries)
             stage = "check"
             return Outcome(self.check_and_time(executor, time))
         except Exception as error:  # a user's strategy may raise anything
