@@ -10,6 +10,7 @@ import math
 import os
 import sys
 import threading
+import time
 from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -106,6 +107,13 @@ def holdings(backend):
     return held
 
 
+def await_idle_workers(threads):
+    """A CPU kernel's workers end a tenth of a second after their last task. A leaked thread never does."""
+    deadline = time.monotonic() + 10
+    while psutil.Process().num_threads() > threads and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
 def assert_no_growth(backend, step, count, warm_up, **allowed):
     """The first steps fill every cache that has a bound. `allowed` is for the rest in all, however many.
 
@@ -118,6 +126,7 @@ def assert_no_growth(backend, step, count, warm_up, **allowed):
         before = holdings(backend)
         for number in itertools.islice(numbers, count):
             step(number)
+        await_idle_workers(before["threads"])
         growth = {name: held - before[name] for name, held in holdings(backend).items()}
         print(f"growth over {count:,} steps: {growth}")
         if not (excess := {name: more for name, more in growth.items() if more > allowed.get(name, 0)}):
