@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import BoundLaunch, DirectLaunch, address_of
@@ -15,7 +16,14 @@ from sdtvm.runtime.tvm_runtime import INTEGER, REAL, Module, failure
 
 _KEPT_MODULES = 64  # beside those that a kernel uses; each takes five memory maps, of a process's 65,530
 
-_load = lru_cache(_KEPT_MODULES)(Module)
+_loaded: WeakValueDictionary[tuple[Any, ...], Module] = WeakValueDictionary()
+
+
+@lru_cache(_KEPT_MODULES)
+def _load(*arguments: Any) -> Module:
+    """A module that has left the cache may still be in use, and is then not loaded a second time."""
+    module = _loaded[arguments] = _loaded.get(arguments) or Module(*arguments)
+    return module
 
 
 def bind(binary: Binary, fixed: Sequence[float], threads: int, traffic: float) -> BoundLaunch:

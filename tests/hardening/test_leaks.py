@@ -232,13 +232,15 @@ def test_builds_of_different_binaries(monkeypatch):
     assert_no_growth(BACKENDS["cpu"], build, effort(4, 1000), effort(3, 150), bytes=100_000, objects=500)
 
 
-def test_code_stays_loaded_while_a_kernel_uses_it():
+def test_code_that_a_kernel_uses_stays_loaded_once():
     A = even()
     f, x = sdtvm.build("spmv", A, target="llvm"), operand(A, None)
     f(x)
     cpu_launch._load.cache_clear()
-    gc.collect()
+    libraries = holdings(BACKENDS["cpu"])["libraries"]
     assert_same(f(x), reference(A, x))
+    assert_same((twin := sdtvm.build("spmv", A, target="llvm"))(x), reference(A, x))
+    assert holdings(BACKENDS["cpu"])["libraries"] == libraries, twin.plan
 
 
 def test_threads_that_come_and_go():
