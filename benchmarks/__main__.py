@@ -81,6 +81,7 @@ def speed(
     dtype: DtypeOption = "float32",
     precision: PrecisionOption = None,
     assume_finite: FiniteOption = False,
+    unweighted: Annotated[bool, typer.Option(help="Set every value to 1, as a plain graph has.")] = False,
     max_trials: int = 32,
     target: TargetOption = None,
     jobs: JobsOption = 1,
@@ -93,6 +94,9 @@ def speed(
     setting = comparison_setting(machine) | asdict(numerics) | {"max_trials": max_trials}
     if numerics.is_half and not machine.is_gpu:
         setting["opponents"] = "in float32 on the same values"
+    if unweighted:
+        name += "_unweighted"
+        loaders = {matrix: partial(suite.unweighted, load) for matrix, load in loaders.items()}
     comparison = SpeedComparison(name, machine, numerics, max_trials, times_cold=large)
     _run_comparison(comparison, loaders, k or WIDTHS, jobs, setting, models, out)
 
@@ -123,10 +127,9 @@ def _run_comparison(
     models: Path,
     out: Path,
 ) -> None:
-    is_large = comparison.suite == "large"
     lock = _lock(jobs, comparison.target, out)
     with lock.hold():
-        rates = bandwidth.measure() if is_large and comparison.target.is_gpu else {}
+        rates = bandwidth.measure() if comparison.times_cold and comparison.target.is_gpu else {}
     setting |= {"jobs": jobs} | {f"{kind} GB/s": rate for kind, rate in rates.items()}
     weights = _left_out(loaders, comparison.target, models)
     works = {

@@ -76,7 +76,7 @@ class SpeedComparison:
             fixture = (
                 SddmmFixture(A, self.numerics, False)
                 if is_sddmm
-                else fixture_for(A, self.numerics, self.target, is_weights=self.suite == "weights")
+                else fixture_for(A, self.numerics, self.target, is_weights=self.suite.startswith("weights"))
             )
             X, Y, baselines = fixture.operands(k)
             product, call = call_of(tuned, X, None)(), call_of(tuned, X, Y)

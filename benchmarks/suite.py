@@ -10,18 +10,31 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from sdtvm.baselines.baseline import WEIGHT_BLOCKS
 from sdtvm.io.read import read_matrix
-from sdtvm.testing.generate import block_sparse, community_graph, rmat, stencil, tiled, two_four, with_values
+from sdtvm.testing.generate import (
+    block_sparse,
+    block_stencil,
+    community_graph,
+    mesh,
+    renumbered,
+    rmat,
+    stencil,
+    tiled,
+    two_four,
+    with_values,
+)
 
 Loader = Callable[[], csr_array]
 
 _WEIGHT_SHAPES, _WEIGHT_PERCENTS = ((4096, 4096), (8192, 2048)), (10, 25)
 _TILE_MIN_ENTRIES, _TILED_BYTES = 100_000, 200_000_000
+_RENUMBERED_GRAPHS, _GRAPH_UNEVENNESS = 3, 0.75  # a mesh's rows are far more even
 
 
 def folder(path: str | Path) -> dict[str, Loader]:
@@ -34,19 +47,33 @@ def folder(path: str | Path) -> dict[str, Loader]:
 def large(
     tile_from: Mapping[str, Loader], min_entries: int = _TILE_MIN_ENTRIES, tiled_bytes: int = _TILED_BYTES
 ) -> dict[str, Loader]:
-    """Matrices too large for a GPU's L2: three generated, and two of `tile_from` tiled past `tiled_bytes`.
+    """Matrices too large for a GPU's L2: generated ones, and some of `tile_from` tiled past `tiled_bytes`.
 
-    The two have the most even and the most uneven row lengths among those with `min_entries` or more.
+    Of those with `min_entries` or more, the two with the most even and the most uneven row lengths are tiled.
+    The largest graphs are tiled and then renumbered at random, which hides communities that nobody planted.
     Choosing them loads each of `tile_from` once.
     """
-    generated: dict[str, Loader] = {"stencil27": stencil, "rmat20": rmat, "reddit_like": community_graph}
-    return generated | _tiled_extremes(tile_from, min_entries, tiled_bytes)
+    generated: dict[str, Loader] = {
+        "stencil27": stencil,
+        "stencil27x3": partial(block_stencil, 64),
+        "mesh_renumbered": _renumbered_mesh,
+        "rmat20": rmat,
+        "reddit_like": community_graph,
+        # The vertices, the mean and greatest degrees, and the species or categories of the OGB graphs.
+        "proteins_like": partial(community_graph, 132_534, 597, 7750, 8),
+        "products_like": partial(community_graph, 2_449_029, 50, 17_481, 47),
+    }
+    sizes = _sizes(tile_from, min_entries)
+    graphs = [name for name, own in sizes.items() if own.is_square and own.unevenness >= _GRAPH_UNEVENNESS]
+    largest = sorted(graphs, key=lambda name: -sizes[name].entries)[:_RENUMBERED_GRAPHS]
+    hidden = {f"renumbered_{name}": partial(_renumbered, tile_from[name], tiled_bytes) for name in largest}
+    return generated | _tiled_extremes(tile_from, sizes, tiled_bytes) | hidden
 
 
 def large_products(
     tile_from: Mapping[str, Loader], min_entries: int = _TILE_MIN_ENTRIES, tiled_bytes: int = _TILED_BYTES
 ) -> dict[str, Loader]:
-    """`large` for A @ A, or A @ A.T where A is not square: the same but for two smaller graphs.
+    """For A @ A, or A @ A.T where A is not square: `large`'s stencil and tiled matrices, and two graphs.
 
     The squares of `large`'s graphs have about 9 and 26 billion entries, past 32-bit indices. Those of
     these have about 160 and 210 million. The community graph keeps Reddit's ratio of greatest to mean degree.
@@ -56,7 +83,7 @@ def large_products(
         "rmat16": partial(rmat, scale=16),
         "community100k_deg32": partial(community_graph, vertices=100_000, mean_degree=32, max_degree=1400),
     }
-    return generated | _tiled_extremes(tile_from, min_entries, tiled_bytes)
+    return generated | _tiled_extremes(tile_from, _sizes(tile_from, min_entries), tiled_bytes)
 
 
 def weights() -> dict[str, Loader]:
@@ -75,17 +102,42 @@ def tiled_graph(nnz: int) -> csr_array:
     return tiled(rmat(scale=12, edge_factor=16), min_bytes=8 * nnz)
 
 
-def _tiled_extremes(tile_from: Mapping[str, Loader], min_entries: int, tiled_bytes: int) -> dict[str, Loader]:
-    unevenness = {}
-    for name, load in tile_from.items():
-        lengths = np.diff(load().indptr)
-        if lengths.sum() >= min_entries:
-            unevenness[name] = lengths.std() / lengths.mean()
-    ranked = sorted(unevenness, key=unevenness.__getitem__)
+def unweighted(load: Loader) -> csr_array:
+    A = load()
+    return csr_array((np.ones_like(A.data), A.indices, A.indptr), A.shape)
 
+
+class _Size(NamedTuple):
+    entries: int
+    unevenness: float
+    """The standard deviation of the row lengths over their mean."""
+    is_square: bool
+
+
+def _sizes(loaders: Mapping[str, Loader], min_entries: int) -> dict[str, _Size]:
+    sizes = {}
+    for name, load in loaders.items():
+        if (A := load()).nnz >= min_entries:
+            lengths = np.diff(A.indptr)
+            sizes[name] = _Size(A.nnz, lengths.std() / lengths.mean(), A.shape[0] == A.shape[1])
+    return sizes
+
+
+def _tiled_extremes(
+    tile_from: Mapping[str, Loader], sizes: Mapping[str, _Size], tiled_bytes: int
+) -> dict[str, Loader]:
+    ranked = sorted(sizes, key=lambda name: sizes[name].unevenness)
     return {
         f"tiled_{name}": partial(_tiled, tile_from[name], tiled_bytes) for name in ranked[:1] + ranked[-1:]
     }
+
+
+def _renumbered_mesh() -> csr_array:
+    return renumbered(mesh(2_000_000, 20))
+
+
+def _renumbered(load: Loader, min_bytes: int) -> csr_array:
+    return renumbered(_tiled(load, min_bytes))
 
 
 def _tiled(load: Loader, min_bytes: int) -> csr_array:

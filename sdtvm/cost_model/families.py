@@ -12,6 +12,7 @@ from sdtvm.testing.generate import (
     block_stencil,
     community_graph,
     mesh,
+    renumbered,
     rmat,
     scattered,
     shuffled,
@@ -58,6 +59,20 @@ FAMILIES: dict[str, dict[str, Loader]] = {
         "community4k": partial(community_graph, 4000, 300, 2000, 8),
         "community20k": partial(community_graph, 20_000, 40, 1500, 60),
         "community90k": partial(community_graph, 90_000, 90, 4000, 41),
+    },
+    "large_graphs": {
+        "community100k_deg400": partial(community_graph, 100_000, 400, 9000, 15),
+        "community400k_deg120": partial(community_graph, 400_000, 120, 9000, 150),
+        "community1m_deg30": partial(community_graph, 1_000_000, 30, 5000, 25),
+        "rmat21": partial(rmat, 21, 12),
+        "random300k": partial(scattered, (300_000, 300_000), 100, 0.8),
+        "ratings": partial(scattered, (600_000, 20_000), 60, 1.2),
+    },
+    "large_meshes": {
+        "mesh1m_renumbered": lambda: renumbered(mesh(1_000_000, 24)),
+        "mesh200kx3": partial(mesh, 200_000, 14, 3),
+        "stencil44x4": partial(block_stencil, 44, 4),
+        "stencil90_renumbered": lambda: renumbered(stencil(90)),
     },
     "pruned_blocks": {
         "blocks4": partial(block_sparse, (2048, 2048), 4, 10),

@@ -143,6 +143,14 @@ def shuffled(A: csr_array) -> csr_array:
     return A[np.random.default_rng(_PATTERN_SEED).permutation(A.shape[0])]
 
 
+def renumbered(A: csr_array) -> csr_array:
+    """A square matrix with its vertices numbered at random, which moves rows and columns alike."""
+    order = np.random.default_rng(_PATTERN_SEED).permutation(A.shape[0])
+    moved = A[order][:, order]
+    moved.sort_indices()
+    return with_values(moved.indptr, moved.indices, A.shape[1])
+
+
 def _of_entries(rows: Integers, columns: Integers, shape: tuple[int, int]) -> csr_array:
     A = csr_array((np.ones(len(rows), np.bool_), (rows, columns)), shape=shape)
     A.sum_duplicates()

@@ -1,11 +1,23 @@
 import gzip
+from functools import partial
 
 import numpy as np
 import pytest
 from scipy import io, sparse
 
 from benchmarks import suite
+from sdtvm.testing.generate import rmat, stencil, tiled
 from tests.support.generated import assert_canonical, assert_same_pattern, with_row_lengths
+
+GENERATED = [
+    "stencil27",
+    "stencil27x3",
+    "mesh_renumbered",
+    "rmat20",
+    "reddit_like",
+    "proteins_like",
+    "products_like",
+]
 
 
 def test_weights_are_what_their_names_say():
@@ -20,12 +32,32 @@ def test_large_tiles_the_most_even_and_uneven_of_the_big_enough():
     lengths = {"middling": [4, 8], "uneven": [1, 1, 20], "small": [1, 1], "even": [6, 7]}
     loaders = {name: lambda rows=rows: with_row_lengths(rows) for name, rows in lengths.items()}
     matrices = suite.large(loaders, min_entries=10, tiled_bytes=1000)
-    assert list(matrices) == ["stencil27", "rmat20", "reddit_like", "tiled_even", "tiled_uneven"]
+    assert list(matrices) == [*GENERATED, "tiled_even", "tiled_uneven"]
     assert set(np.diff(matrices["tiled_even"]().indptr)) == {6, 7}
-    assert list(suite.large(loaders)) == ["stencil27", "rmat20", "reddit_like"]
+    assert list(suite.large(loaders)) == GENERATED
 
 
-def test_large_products_differ_from_large_in_the_graphs_alone():
+def test_large_hides_the_order_of_the_largest_square_and_uneven():
+    loaders = {f"graph{scale}": partial(rmat, scale) for scale in (6, 9, 7, 8)}
+    loaders |= {"mesh": partial(stencil, 12), "wide": lambda: rmat(11)[:1500]}
+    matrices = suite.large(loaders, min_entries=10, tiled_bytes=200_000)
+    assert [name for name in matrices if "renumbered_" in name] == [f"renumbered_graph{n}" for n in (9, 8, 7)]
+    A, plain = matrices["renumbered_graph8"](), tiled(rmat(8), 200_000)
+    assert_canonical(A)
+    assert sorted(np.diff(A.indptr)) == sorted(np.diff(plain.indptr))
+    assert np.count_nonzero(A.diagonal()) == np.count_nonzero(
+        plain.diagonal()
+    )  # rows and columns moved alike
+    assert A[:256, 256:].nnz > plain[:256, 256:].nnz == 0
+
+
+def test_unweighted_keeps_the_pattern():
+    A = suite.unweighted(load := partial(rmat, 6))
+    assert_same_pattern(A, load())
+    assert set(A.data) == {1}
+
+
+def test_large_products_share_the_stencil_and_the_tiled_matrices():
     loaders = {"even": lambda: with_row_lengths([6, 7]), "uneven": lambda: with_row_lengths([1, 1, 20])}
     large, products = (choose(loaders, 10, 1000) for choose in (suite.large, suite.large_products))
     assert list(products) == ["stencil27", "rmat16", "community100k_deg32", "tiled_even", "tiled_uneven"]
