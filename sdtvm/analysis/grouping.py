@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from sdtvm.analysis.device_pattern import Derived, DevicePattern
@@ -41,8 +43,13 @@ def group_coordinates(shape: tuple[int, int], row: Vector, col: Vector) -> tuple
     if between_rows:
         row, order = sort_by(row, shape[0])
         col = gather(col, order)
-    _find_starts(shape[0] + 1, row, len(row), indptr := empty(row, shape[0] + 1))
-    return DevicePattern(shape, indptr, col, order), not (between_rows or within_rows)
+    return DevicePattern(shape, row_starts(row, shape[0]), col, order), not (between_rows or within_rows)
+
+
+def row_starts(row: Vector, rows: int) -> Any:
+    """The row pointer of entries that are sorted by their `row`."""
+    _find_starts(rows + 1, row, len(row), indptr := empty(row, rows + 1))
+    return indptr
 
 
 def are_same(first: Pattern, second: Pattern) -> bool:

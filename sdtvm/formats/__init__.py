@@ -4,6 +4,7 @@ from sdtvm.formats.adaptive import AdaptiveBlocks
 from sdtvm.formats.balanced_csr import BalancedCsr
 from sdtvm.formats.binned import Binned
 from sdtvm.formats.blocked import Blocked
+from sdtvm.formats.column_tiles import ColumnTiles
 from sdtvm.formats.csr import Csr
 from sdtvm.formats.diagonals import Diagonals
 from sdtvm.formats.empty_rows import EmptyRows
@@ -11,6 +12,7 @@ from sdtvm.formats.format import PADDING, Format, Part
 from sdtvm.formats.merge_path import MergePath
 from sdtvm.formats.packing import pack, part_names
 from sdtvm.formats.padded_bins import PaddedBins
+from sdtvm.formats.sliced_blocks import SlicedBlocks
 from sdtvm.formats.sliced_ell import SlicedEll
 from sdtvm.formats.two_four import TwoFourWindows
 from sdtvm.formats.walk import walk_of
@@ -26,6 +28,7 @@ __all__ = [
     "BalancedCsr",
     "Binned",
     "Blocked",
+    "ColumnTiles",
     "Csr",
     "Diagonals",
     "EmptyRows",
@@ -33,6 +36,7 @@ __all__ = [
     "MergePath",
     "PaddedBins",
     "Part",
+    "SlicedBlocks",
     "SlicedEll",
     "TwoFourWindows",
     "Windows",

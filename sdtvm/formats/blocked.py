@@ -18,7 +18,7 @@ from sdtvm.parallel import Vector
 from sdtvm.plan import require_count
 
 if TYPE_CHECKING:
-    from tvm.ir import Expr
+    from tvm.ir import Expr, Var
 
 MASK_BITS = 32
 
@@ -48,10 +48,7 @@ class Blocked(Binned):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_count("height", self.height, most=8)
-        require_count("width", self.width, most=8)
-        if self.masked and self.height * self.width > MASK_BITS:
-            raise Refusal(f"a mask has {MASK_BITS} bits, too few for blocks of {self.height}x{self.width}")
+        require_block(self.height, self.width, self.masked)
         if self.width > 1 and self.run > 1:
             raise Refusal(f"blocks {self.width} wide are read one at a time, not in runs of {self.run}")
 
@@ -78,6 +75,13 @@ class Blocked(Binned):
         return Part(arrays, cells, work, {**binned.sizes, "positions": len(binned.entries)})
 
 
+def require_block(height: int, width: int, masked: bool) -> None:
+    require_count("height", height, most=8)
+    require_count("width", width, most=8)
+    if masked and height * width > MASK_BITS:
+        raise Refusal(f"a mask has {MASK_BITS} bits, too few for blocks of {height}x{width}")
+
+
 def group_walk(scope: Scope, shift: Expr, place: Expr, height: int, legs: list[Leg]) -> Walk:
     row = scope.array("rows")[place * height + scope.fellow]
     return Walk(shift, row, row >= 0, legs, height)
@@ -91,16 +95,21 @@ def block_leg(
     masked: bool,
     prefix: str = "",
 ) -> Leg:
-    """A step takes one block, and an item is one of its columns. A plane holds `plane` blocks."""
-    (steps, block), (height, width) = turns, shape
-    return Leg(
-        steps,
-        column=scope.array(f"{prefix}columns")[block] + scope.item,
+    """A step takes one block. A plane holds `plane` blocks."""
+    steps, block = turns
+    blocks = Leg(steps, scope.array(f"{prefix}columns")[block], block)
+    return over_cells(scope, blocks, shape, plane, scope.array(f"{prefix}masks") if masked else None)
+
+
+def over_cells(scope: Scope, blocks: Leg, shape: tuple[int, int], plane: Expr, masks: Var | None) -> Leg:
+    """From a leg whose entries are blocks, one whose items are a block's columns."""
+    (height, width), block = shape, blocks.position
+    return replace(
+        blocks,
+        column=blocks.column + scope.item,
         position=(scope.item * plane + block) * height + scope.fellow,
         run=width,
-        is_own=has_bit(scope.array(f"{prefix}masks")[block], scope.item * height + scope.fellow)
-        if masked
-        else None,
+        is_own=None if masks is None else has_bit(masks[block], scope.item * height + scope.fellow),
     )
 
 

@@ -25,10 +25,10 @@ class Counted(Format):
     """Sizing a part counts its rows and entries, and packing it goes on from those counts."""
 
     def nbytes(self, pattern: Pattern, rows: Vector, itemsize: int) -> int:
-        return self._nbytes(_counts(pattern, self, rows), itemsize)
+        return self._nbytes(counts_of(pattern, self, rows), itemsize)
 
     def pack(self, pattern: Pattern, rows: Vector) -> Part:
-        return self._fill(pattern, _counts(pattern, self, rows))
+        return self._fill(pattern, counts_of(pattern, self, rows))
 
     @abstractmethod
     def _count(self, pattern: Pattern, rows: Vector) -> Any:
@@ -52,4 +52,4 @@ def _count(pattern: Pattern, layout: Counted, rows: Vector) -> Any:
     return layout._count(pattern, checked_rows(pattern, rows))
 
 
-_counts = last_per_pattern(_count, _MOST_PARTS)
+counts_of = last_per_pattern(_count, _MOST_PARTS)

@@ -37,7 +37,9 @@ class Part:
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The integers that the kernel takes as arguments."""
     carry_rows: int = 0
-    """The leading blocks that hold a piece of a row, and so need a row of scratch memory."""
+    """Of scratch memory: one for each leading block that holds a `Cut`, or each place of a `Split`."""
+    uniform_position: int | None = None
+    """The position that `Walk.uniform` names. It is set only in a plan's first part."""
 
 
 @dataclass(frozen=True)

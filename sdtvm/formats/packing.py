@@ -37,7 +37,9 @@ def pack(
         PackedPart(name, part.arrays, part.sizes, part.work, part.carry_rows, offset)
         for name, part, offset in zip(part_names(formats), parts, value_offsets, strict=True)
     ]
-    return Packing(pattern.shape, pattern.nnz, tuple(packed), value_map)
+    return Packing(
+        pattern.shape, pattern.nnz, tuple(packed), value_map, uniform_position=parts[0].uniform_position
+    )
 
 
 def _require_partition(pattern: Pattern, rows: Sequence[np.ndarray]) -> None:

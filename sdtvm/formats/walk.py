@@ -19,6 +19,8 @@ class Scope:
     """What a walk may name: its loop variables, the packed arrays and sizes, and values that it binds."""
 
     block: Var
+    round: Var
+    """From 0 to `Walk.rounds`."""
     member: Var
     """The row, or group of rows, within the block: from 0 to `slots >> Walk.shift`."""
     lane: Var
@@ -32,8 +34,9 @@ class Scope:
 
     def __init__(self, part: str) -> None:
         self.part = part
-        self.block, self.member, self.lane, self.step, self.item, self.fellow = (
-            tvm.ir.Var(name, "int32") for name in ("block", "member", "lane", "step", "item", "fellow")
+        names = "block", "round", "member", "lane", "step", "item", "fellow"
+        self.block, self.round, self.member, self.lane, self.step, self.item, self.fellow = (
+            tvm.ir.Var(name, "int32") for name in names
         )
         self.arguments: list[Var] = []
         self.block_bindings: list[tirx.Bind] = []
@@ -51,8 +54,8 @@ class Scope:
         return self.arguments[-1]
 
     def let(self, name: str, value: Expr) -> Var:
-        """Name a value of the block, or of the row if it depends on `member`. It is computed once."""
-        per_row = ir.uses(value, [self.member, *(bind.var for bind in self.row_bindings)])
+        """Name a value of the block, or of the row if it uses `round` or `member`. It is computed once."""
+        per_row = ir.uses(value, [self.round, self.member, *(bind.var for bind in self.row_bindings)])
         var = tvm.ir.Var(name, value.ty)
         (self.row_bindings if per_row else self.block_bindings).append(tirx.Bind(var, value))
         return var
@@ -68,6 +71,33 @@ class Cut:
 
 
 @dataclass(frozen=True)
+class Split:
+    """Every member is a piece of a row. Its total goes to the row `place` of scratch memory.
+
+    The pieces of a `panel` of rows lie in the `blocks` blocks from `first_block` on. When those have ended,
+    each row from `first_row` to `end_row` combines the places from `starts[row]` to `starts[row + 1]`.
+    """
+
+    place: Expr
+    panel: Expr
+    first_block: Expr
+    blocks: Expr
+    first_row: Expr
+    end_row: Expr
+    starts: Var
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The `count` rows of X from `first` on. Both are the same for the whole block."""
+
+    first: Expr
+    count: Expr
+    capacity: int
+    """The rows that are set aside for it. Padding is gathered too, so its column must lie within them."""
+
+
+@dataclass(frozen=True)
 class Leg:
     """One loop of a lane over entries. Each of its `steps` steps reads `run` items.
 
@@ -80,12 +110,14 @@ class Leg:
     """Of the value, among the part's."""
     run: int = 1
     is_entry: Expr | None = None
-    """Tells an item from padding, whose column is never read."""
+    """Tells an item from padding, whose row of X is never read from global memory."""
     is_own: Expr | None = None
     """In a group of rows: whether the item belongs to the row `fellow`. By default it belongs to all.
 
     It must be false for padding, and where the words that it reads are 0.
     """
+    tile: Tile | None = None
+    """If it holds all the leg's columns, so that a GPU reads it from shared memory. One leg may have one."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +134,15 @@ class Walk:
     height: int = 1
     cut: Cut | None = None
     """Only for single rows."""
+    split: Split | None = None
+    """Likewise, and in place of a cut."""
+    rounds: Expr | int = 1
+    """How often the block takes new members. With several, a row's lanes must lie in one warp."""
+    uniform: Expr | None = None
+    """A position that holds the value of all entries if they are equal, so that none need be read.
+
+    It is padding, so new values set it to 0, which says that they may differ. No leg may reach it.
+    """
 
 
 @singledispatch

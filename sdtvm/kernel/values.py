@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdtvm.analysis.canonical import canonical_values
+from sdtvm.kernel.uniform import note_if_uniform
 from sdtvm.parallel import beside, gather, scatter
 from sdtvm.plan import Plan
 from sdtvm.programs.parts import entry_count
@@ -40,9 +41,9 @@ def write_values(executor: Executor, task: Task, program: Program, values: Any) 
     held = program.buffers.get("value_map")
     places = held.array if isinstance(held, Constant) else None
     if not isinstance(values, DeviceVector):
-        executor.write(
-            "values", values if places is None else gather(values, np.ascontiguousarray(places, np.int32))
-        )
+        packed = values if places is None else gather(values, np.ascontiguousarray(places, np.int32))
+        note_if_uniform(values, packed, program)
+        executor.write("values", packed)
         return
     if places is not None and not isinstance(places, DeviceVector):
         places = (
@@ -50,7 +51,7 @@ def write_values(executor: Executor, task: Task, program: Program, values: Any) 
             if "value_map" in executor.memory
             else beside(values, places)
         )
-    gather(values, places, out=executor.vector("values", values.dtype))
+    note_if_uniform(values, gather(values, places, out=executor.vector("values", values.dtype)), program)
     executor.device.wait(executor.device.setup_stream)
 
 

@@ -2,6 +2,7 @@
 
 from sdtvm.parallel.hash_table import insert, mix, scramble, slot_bits
 from sdtvm.parallel.kernel import Wide, kernel
+from sdtvm.parallel.runs import Runs, find_runs
 from sdtvm.parallel.scan import Offsets, across_lanes, most_of_lanes, scan
 from sdtvm.parallel.sort import group_by, sort_by, sort_tiles
 from sdtvm.parallel.step import Step
@@ -21,6 +22,7 @@ from sdtvm.runtime.vector import Vector
 
 __all__ = [
     "Offsets",
+    "Runs",
     "Step",
     "Vector",
     "Wide",
@@ -29,6 +31,7 @@ __all__ = [
     "beside",
     "concatenate",
     "empty",
+    "find_runs",
     "full",
     "gather",
     "group_by",

@@ -99,18 +99,23 @@ def beside(like: Vector, array: ArrayLike | DeviceVector) -> Any:
     return vector.reshape(*host.shape)
 
 
+def as_words(vector: Vector) -> Any:
+    """A view as integers, so that one binary serves all dtypes of a size."""
+    return vector.view(_WORDS[vector.dtype.itemsize])
+
+
 def gather(table: Vector, places: Vector | None, padding: int = 0, out: Vector | None = None) -> Any:
     """`table[places]`, with the bits of `padding` wherever a place is outside it. None copies the table."""
-    count, word = len(table if places is None else places), _WORDS[table.dtype.itemsize]
+    count = len(table if places is None else places)
     out = empty(table, count, table.dtype) if out is None else out
-    _gather(count, table.view(word), len(table), places, out.view(word), padding)
+    _gather(count, as_words(table), len(table), places, as_words(out), padding)
     return out
 
 
 def scatter(vector: Vector, places: Vector, length: int) -> Any:
     """The way back from `gather`, if each place up to `length` is named once. Any others are skipped."""
-    out, word = empty(vector, length, vector.dtype), _WORDS[vector.dtype.itemsize]
-    _scatter(len(places), vector.view(word), places, out.view(word), length)
+    out = empty(vector, length, vector.dtype)
+    _scatter(len(places), as_words(vector), places, as_words(out), length)
     return out
 
 

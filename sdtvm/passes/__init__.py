@@ -21,6 +21,7 @@ from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.skip_if_refused import skip_if_refused
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.passes.spread_slots import spread_slots
+from sdtvm.passes.stage_tiles import stage_tiles
 from sdtvm.passes.vectorize_dots import vectorize_dots
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "skip_if_refused",
     "spread_loop",
     "spread_slots",
+    "stage_tiles",
     "vectorize_dots",
     "walk_of",
 ]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, IRModule, TensorLoad
+from tvm.ir import Expr, IRModule, PointerType, PrimType, TensorLoad
 from tvm.sym import Analyzer
 
 from sdtvm import ir
 from sdtvm.passes import intrinsics, nest
+from sdtvm.passes.stage_tiles import TILE
 
 
 def anchor_gathers() -> tvm.transform.Pass:
@@ -22,9 +23,12 @@ def anchor_gathers() -> tvm.transform.Pass:
         x = own_X[row, v]
 
     A gather's address is then one multiply-add. Left alone, the CUDA compiler saves two registers by
-    rebuilding the pointer at every load, and the inner loop grows by half.
+    rebuilding the pointer at every load, and the inner loop grows by half. A tile of X in shared memory
+    gets such a pointer too.
     """
-    return nest.module_pass("anchor_gathers", lambda mod: IRModule({"main": _anchor(mod["main"])}))
+    return nest.module_pass(
+        "anchor_gathers", lambda mod: IRModule({"main": _anchor_tile(_anchor(mod["main"]))})
+    )
 
 
 def _anchor(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -50,3 +54,25 @@ def _anchor(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return ir.with_body(loop, ir.seq(declaration, ir.rewrite(loop.body, TensorLoad, rebase)))
 
     return func.with_body(ir.rewrite(func.body, tirx.For, declare))
+
+
+def _anchor_tile(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    accesses = [access for access in ir.accesses(func.body) if ir.accessed(access).name == TILE]
+    if not accesses:
+        return func
+    tile, (_, _, column_lane, _) = ir.accessed(accesses[0]), accesses[0].indices
+    own = ir.buffer("own_tile", tile.shape, tile.dtype, tile.scope())
+    address = intrinsics.pin_shared(tile[0, 0, column_lane, 0])
+    pointer = tirx.reinterpret(PointerType(PrimType(tile.dtype), tile.scope()), address)
+
+    def rebase(access: ir.Access) -> ir.Access:
+        if not ir.accessed(access).same_as(tile):
+            return access
+        repeat, row, _, element = access.indices
+        return ir.redirect(access, own, [repeat, row, ir.const(0), element])
+
+    def declare(node: tirx.AllocBuffer) -> tirx.Stmt:
+        return ir.seq(node, tirx.DeclBuffer(own, data=pointer)) if node.buffer.same_as(tile) else node
+
+    body = ir.rewrite(func.body, (TensorLoad, tirx.BufferStore), rebase)
+    return func.with_body(ir.rewrite(body, tirx.AllocBuffer, declare))

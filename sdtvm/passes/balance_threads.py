@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule, Var
+from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
 from sdtvm.passes import nest
@@ -24,6 +24,8 @@ def balance_threads() -> tvm.transform.Pass:
                 for block in range(merge_cuts[thread], merge_cuts[thread + 1]): A(block)
                 for block in range(binned_cuts[thread], binned_cuts[thread + 1]): B(block)
             for block in range(merge_carry_rows): F(block)
+
+    A finisher that writes all its part's rows gets a parallel region of its own.
     """
     return nest.module_pass("balance_threads", _balance)
 
@@ -31,16 +33,29 @@ def balance_threads() -> tvm.transform.Pass:
 def _balance(mod: IRModule) -> IRModule:
     functions = nest.in_order(mod)
     thread, threads = Var("thread", "int32"), Var("threads", "int32")
-    stretches, finishers = [], []
-    for name, func in functions.items():
-        blocks = func.body
-        if nest.FINISHES in func.attrs:
-            cut_blocks = Var(f"{func.attrs[nest.FINISHES]}_carry_rows", "int32")
-            body = ir.rewrite(blocks.body, tirx.AttrStmt, lambda awaits: awaits.body)
-            finishers.append(tirx.For(blocks.loop_var, ir.const(0), cut_blocks, tirx.ForKind.SERIAL, body))
-        else:
-            cuts = ir.buffer(f"{name}_cuts", (threads + 1,), "int32")
-            count = cuts[thread + 1] - cuts[thread]
-            stretches.append(tirx.For(blocks.loop_var, cuts[thread], count, tirx.ForKind.SERIAL, blocks.body))
-    region = tirx.For(thread, ir.const(0), threads, tirx.ForKind.PARALLEL, ir.seq(*stretches))
+    parts = (name for name, func in functions.items() if nest.FINISHES not in func.attrs)
+    cuts = {name: ir.buffer(f"{name}_cuts", (threads + 1,), "int32") for name in parts}
+
+    def in_parallel(body: tirx.Stmt) -> tirx.For:
+        return tirx.For(thread, ir.const(0), threads, tirx.ForKind.PARALLEL, body)
+
+    def stretch(func: tirx.PrimFunc, part: str) -> tirx.For:
+        return _over_blocks(func, cuts[part][thread], cuts[part][thread + 1] - cuts[part][thread])
+
+    def finish(func: tirx.PrimFunc) -> tirx.For:
+        part = str(func.attrs[nest.FINISHES])
+        if func.attrs[nest.IS_SPLIT]:
+            return in_parallel(stretch(func, part))
+        return _over_blocks(func, ir.const(0), Var(f"{part}_carry_rows", "int32"))
+
+    region = in_parallel(ir.seq(*(stretch(functions[name], name) for name in cuts)))
+    finishers = (finish(func) for name, func in functions.items() if name not in cuts)
     return nest.entry_module(ir.seq(region, *finishers), next(iter(functions.values())))
+
+
+def _over_blocks(func: tirx.PrimFunc, first: Expr, count: Expr) -> tirx.For:
+    def unmark(mark: tirx.AttrStmt) -> tirx.Stmt:
+        return mark.body if mark.attr_key in (nest.AWAITS, nest.IN_TILE) else mark
+
+    body = ir.rewrite(func.body.body, tirx.AttrStmt, unmark)
+    return tirx.For(func.body.loop_var, first, count, tirx.ForKind.SERIAL, body)

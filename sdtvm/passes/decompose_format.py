@@ -10,7 +10,7 @@ from tvm.ir import Expr, IRModule, Range, TensorLoad, Var
 
 from sdtvm import ir
 from sdtvm.formats import Format, part_names
-from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
+from sdtvm.formats.walk import Cut, Leg, Scope, Split, Walk, walk_of
 from sdtvm.ops.algebra import REDUCER
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import nest
@@ -39,6 +39,7 @@ def decompose_format(formats: Sequence[Format], width: Expr | int) -> tvm.transf
                     Y[its row, column] = total
 
     Where a member is a group of rows, each element of X that is gathered serves all their totals.
+    Where it is a piece of a row, its total goes to scratch memory, and a finisher writes Y.
     The result is an ordinary serial program: run in order, its functions compute what `main` did.
     """
 
@@ -65,27 +66,53 @@ class _PartBuilder:
         self.totals = ir.buffer("total", (self.walk.height,), operator.total.dtype, "local")
 
     def functions(self) -> dict[str, tirx.PrimFunc]:
-        operator, walk, cut = self.operator, self.walk, self.walk.cut
-        store = ir.when(walk.has_row, ir.substitute(operator.store, {operator.row: walk.row}))
-        entries = ir.seq(*map(self._entries, walk.legs))
-        if cut is None:
-            return {self.name: self._function(self.name, self._rows(walk.shift, entries, store))}
+        operator, walk = self.operator, self.walk
+        entries, store = self._legs(), self._store(walk.has_row, walk.row)
+        finish = None
+        if walk.cut or walk.split:
+            carry = self.scope.array("carry", operator.total.dtype, self.width)
+        if cut := walk.cut:
+            finish = self._finish_cut(cut, carry, store)
+            store = ir.when(cut.pieces > 1, self._save(carry, cut.piece), store)
+        elif split := walk.split:
+            finish = self._finish_split(split, carry)
+            store = ir.when(walk.has_row, self._save(carry, split.place))
 
-        carry = self.scope.array("carry", operator.total.dtype, self.width)
-        save = tirx.BufferStore(carry, operator.total[0], [cut.piece, operator.column])
-        pieces = self._rows(walk.shift, entries, ir.when(cut.pieces > 1, save, store))
-        finisher = self._function(f"{self.name}_finish", self._finish(cut, carry, store))
-        return {
-            self.name: self._function(self.name, pieces),
-            f"{self.name}_finish": finisher.with_attr(nest.FINISHES, self.name),
-        }
+        rows = self._rows(self.scope.row_bindings, walk.shift, entries, store)
+        part = self._function(self.name, nest.rounds_loop(self.scope, walk.rounds, rows))
+        for tile in (leg.tile for leg in walk.legs if leg.tile):
+            part = part.with_attr(nest.TILE_CAPACITY, tile.capacity)
+        if finish is None:
+            return {self.name: part}
+        name, attrs = f"{self.name}_finish", {nest.FINISHES: self.name, nest.IS_SPLIT: bool(walk.split)}
+        return {self.name: part, name: self._function(name, finish).with_attr(attrs)}
 
-    def _entries(self, leg: Leg) -> tirx.For:
+    def _legs(self) -> tirx.Stmt:
+        walk = self.walk
+        each_own = ir.seq(*(self._entries(leg, self.values[leg.position]) for leg in walk.legs))
+        if walk.uniform is None:
+            return each_own
+        held, working = ir.buffer("uniform", (1,), self.values.dtype, "local"), self.operator.total.dtype
+        all_alike = ir.seq(*(self._entries(leg, held[0]) for leg in walk.legs))
+        return ir.seq(
+            tirx.AllocBuffer(held),
+            tirx.BufferStore(held, self.values[walk.uniform], [0]),
+            ir.when(tirx.NE(held[0].astype(working), ir.const(0, working)), all_alike, each_own),
+        )
+
+    def _entries(self, leg: Leg, value: Expr) -> tirx.Stmt:
         """The operator's update for each entry of the leg, reading the part's arrays in place of CSR's."""
         operator = self.operator
-        moved = {operator.values: self.values[leg.position], operator.indices: leg.column}
+        moved = {operator.values: value, operator.indices: leg.column}
         update = ir.rewrite(operator.update, TensorLoad, lambda load: moved.get(load.source, load))
-        return nest.entries_loop(leg, self.scope, self.walk.height, self._on_own_total(update))
+        loop = nest.entries_loop(leg, self.scope, self.walk.height, self._on_own_total(update))
+        return tirx.AttrStmt(leg.tile.first, nest.IN_TILE, leg.tile.count, loop) if leg.tile else loop
+
+    def _store(self, has_row: Expr, row: Expr) -> tirx.Stmt:
+        return ir.when(has_row, ir.substitute(self.operator.store, {self.operator.row: row}))
+
+    def _save(self, carry: Var, place: Expr) -> tirx.Stmt:
+        return tirx.BufferStore(carry, self.operator.total[0], [place, self.operator.column])
 
     def _for_fellows(self, statement: tirx.Stmt) -> tirx.Stmt:
         """One of the operator's statements for each row of the group."""
@@ -99,23 +126,43 @@ class _PartBuilder:
 
         return ir.rewrite(statement, (TensorLoad, tirx.BufferStore), own)
 
-    def _finish(self, cut: Cut, carry: Var, store: tirx.Stmt) -> tirx.Stmt:
+    def _finish_cut(self, cut: Cut, carry: Var, store: tirx.Stmt) -> tirx.Stmt:
         """One block of a cut row combines the pieces, in an order that depends on nothing but the plan."""
-        operator, scope = self.operator, self.scope
-        piece = carry[cut.first + scope.lane + scope.step * self.slots, operator.column]
-        update = tirx.BufferStore(operator.total, nest.fold(operator.reducer, operator.total[0], piece), [0])
-        shift = floor_log2(self.slots)
+        scope, shift = self.scope, floor_log2(self.slots)
         steps = (cut.pieces - scope.lane + (self.slots - 1)) >> shift
-        rows = self._rows(shift, role_loop(Role.ENTRIES, scope.step, steps, self._for_fellows(update)), store)
-        elected = ir.when(tirx.EQ(cut.piece, cut.first), rows)
+        pieces = self._combine(carry, steps, cut.first + scope.lane + scope.step * self.slots)
+        elected = ir.when(tirx.EQ(cut.piece, cut.first), self._rows(scope.row_bindings, shift, pieces, store))
         return ir.when(cut.pieces > 1, tirx.AttrStmt(cut.first, nest.AWAITS, cut.pieces, elected))
 
-    def _rows(self, shift: Expr | int, entries: tirx.Stmt, store: tirx.Stmt) -> tirx.For:
+    def _finish_split(self, split: Split, carry: Var) -> tirx.Stmt:
+        """One block of a panel goes through its rows, and a slot combines a row's pieces in their order."""
+        scope, (row, first, end) = self.scope, (Var(name, "int32") for name in ("row", "first", "end"))
+        bindings = [
+            tirx.Bind(
+                row, tirx.min(split.first_row + scope.round * self.slots + scope.member, split.end_row)
+            ),
+            tirx.Bind(first, split.starts[row]),
+            tirx.Bind(end, split.starts[tirx.min(row + 1, split.end_row)]),
+        ]
+        pieces = self._combine(carry, end - first, first + scope.step)
+        rows = self._rows(bindings, 0, pieces, self._store(row < split.end_row, row))
+        rounds = (split.end_row - split.first_row + (self.slots - 1)) >> floor_log2(self.slots)
+        elected = ir.when(tirx.EQ(scope.block, split.first_block), nest.rounds_loop(scope, rounds, rows))
+        return tirx.AttrStmt(split.panel, nest.AWAITS, split.blocks, elected)
+
+    def _combine(self, carry: Var, steps: Expr, place: Expr) -> tirx.For:
+        """Each step folds one saved total into the row's."""
+        operator = self.operator
+        combined = nest.fold(operator.reducer, operator.total[0], carry[place, operator.column])
+        update = self._for_fellows(tirx.BufferStore(operator.total, combined, [0]))
+        return role_loop(Role.ENTRIES, self.scope.step, steps, update)
+
+    def _rows(
+        self, bindings: Sequence[tirx.Bind], shift: Expr | int, entries: tirx.Stmt, store: tirx.Stmt
+    ) -> tirx.For:
         scope = self.scope
         lanes = role_loop(Role.LANES, scope.lane, 1 << shift, entries)
-        row = ir.seq(
-            *scope.row_bindings, self._for_fellows(self.operator.init), lanes, self._for_fellows(store)
-        )
+        row = ir.seq(*bindings, self._for_fellows(self.operator.init), lanes, self._for_fellows(store))
         return role_loop(Role.ROWS, scope.member, self.slots >> shift, row)
 
     def _function(self, name: str, rows: tirx.Stmt) -> tirx.PrimFunc:

@@ -74,7 +74,8 @@ def _part(operator: EntryWise, name: str, layout: Format, mapped: Var) -> tirx.P
 
     lanes = role_loop(Role.LANES, scope.lane, 1 << walk.shift, ir.seq(*map(entries, walk.legs)))
     rows = role_loop(Role.ROWS, scope.member, layout.slots >> walk.shift, ir.seq(*scope.row_bindings, lanes))
-    block = ir.seq(tirx.AllocBuffer(operator.total), *scope.block_bindings, rows)
+    rounds = nest.rounds_loop(scope, walk.rounds, rows)
+    block = ir.seq(tirx.AllocBuffer(operator.total), *scope.block_bindings, rounds)
     body = tirx.For(scope.block, ir.const(0), blocks, tirx.ForKind.PARALLEL, block)
     attrs = {REDUCER: operator.reducer, nest.SLOTS: layout.slots, nest.OPERANDS: len(operator.operands)}
     return tirx.PrimFunc([*operator.operands, mapped, *scope.arguments], body).with_attr(attrs)

@@ -13,7 +13,8 @@
 A member may be a group of rows. It then has a total for each, and every statement that names the total
 lies in an unrolled loop over the FELLOWS of the group. A RUN or FELLOWS loop of one turn is left out.
 
-`shift` may differ between blocks, never within one. A module has one such function for each part.
+`shift` may differ between blocks, never within one. A block that takes new rows several times has a
+loop over ROUNDS outside that over its rows. A module has one such function for each part.
 A part that cuts rows into pieces has a second one, its finisher, which combines the pieces.
 
 SDDMM's nest has the same roles, but its loop over dense COLUMNS is the innermost; see `decompose_samples`.
@@ -40,13 +41,20 @@ SLOTS = "sdtvm.slots"
 """Function attribute: the slots of a block."""
 FINISHES = "sdtvm.finishes"
 """Function attribute of a finisher: the part whose pieces it combines."""
+IS_SPLIT = "sdtvm.is_split"
+"""Function attribute of a finisher: whether it writes all its part's rows, and not only a few long ones."""
 AWAITS = "sdtvm.awaits"
-"""Statement attribute round `if block == first`: what follows needs `pieces` blocks from `first` on."""
+"""Statement attribute round `if block == first`: what follows needs so many blocks, which share a number."""
+IN_TILE = "sdtvm.in_tile"
+"""Statement attribute round a loop over entries: it reads so many rows of X, from a first one on."""
+TILE_CAPACITY = "sdtvm.tile_capacity"
+"""Function attribute: the most rows that those can be."""
 
 _ROLE = "sdtvm.role"
 
 
 class Role(StrEnum):
+    ROUNDS = "rounds"
     ROWS = "rows"
     LANES = "lanes"
     ENTRIES = "entries"
@@ -66,6 +74,12 @@ def unrolled_role(role: Role, var: Var, extent: int, body: tirx.Stmt) -> tirx.St
     if extent == 1:
         return loop
     return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, loop.body, None, {_ROLE: role.value})
+
+
+def rounds_loop(scope: Scope, rounds: Expr | int, rows: tirx.For) -> tirx.Stmt:
+    if ir.constant_of(rounds) == 1:
+        return ir.substitute(rows, {scope.round: 0})
+    return role_loop(Role.ROUNDS, scope.round, rounds, rows)
 
 
 def entries_loop(leg: Leg, scope: Scope, height: int, body: tirx.Stmt) -> tirx.For:

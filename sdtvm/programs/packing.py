@@ -14,6 +14,8 @@ ROW_ORDER = "row_order"
 """The name by which a kernel knows `Packing.row_order`."""
 ROW_LENGTHS = "row_lengths"
 """And `Packing.row_lengths`."""
+UNIFORM = "uniform_position"
+"""And `Packing.uniform_position`."""
 MAPPED = "mapped"
 """The parameter that tells a kernel whether there is a `Packing.value_map`."""
 
@@ -45,6 +47,8 @@ class Packing:
     """For each row as the parts number it, the caller's row. None if they agree."""
     row_lengths: Vector | None = None
     """The entries in each of the caller's rows, if the operator's reduction needs them."""
+    uniform_position: int | None = None
+    """Of the packed value that stands for all, for as long as they are equal."""
 
     @property
     def positions(self) -> int:

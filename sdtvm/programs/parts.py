@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdtvm.plan import Tiling
-from sdtvm.programs.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, Packing
+from sdtvm.programs.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, UNIFORM, Packing
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import Buffer, Constant, Cuts, Entry, Launch, Mutable, Program, Scratch
@@ -79,6 +79,7 @@ class PackedMatrix:
         }
         buffers |= {key: Constant(array) for key, array in maps.items() if array is not None}
         arguments = {MAPPED: int("value_map" in buffers), **self._values_at("values"), **arguments}
+        arguments |= {} if packing.uniform_position is None else {UNIFORM: packing.uniform_position}
         for part in packing.parts:
             buffers |= {f"{part.name}_{key}": Constant(array) for key, array in part.arrays.items()}
             buffers |= {} if self.is_gpu else {f"{part.name}_cuts": Cuts(part.work)}

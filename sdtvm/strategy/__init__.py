@@ -15,6 +15,7 @@ from sdtvm.formats import (
     BalancedCsr,
     Binned,
     Blocked,
+    ColumnTiles,
     Csr,
     Diagonals,
     EmptyRows,
@@ -22,6 +23,7 @@ from sdtvm.formats import (
     MergePath,
     PaddedBins,
     Part,
+    SlicedBlocks,
     SlicedEll,
     TwoFourWindows,
     Windows,
@@ -29,7 +31,7 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
-from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
+from sdtvm.formats.walk import Cut, Leg, Scope, Split, Tile, Walk, walk_of
 from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.target import Target
@@ -50,6 +52,7 @@ from sdtvm.strategy.loader import adopt, load, strategies, unload
 from sdtvm.strategy.quick import quick_plan
 from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy
+from sdtvm.strategy.shared_tiles import SharedTiles
 from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
@@ -76,6 +79,7 @@ __all__ = [
     "Binned",
     "Blocked",
     "BlockedStrategy",
+    "ColumnTiles",
     "Csr",
     "Cut",
     "Diagonals",
@@ -99,14 +103,18 @@ __all__ = [
     "Scope",
     "Settings",
     "Shape",
+    "SharedTiles",
+    "SlicedBlocks",
     "SlicedEll",
     "SpgemmStrategy",
     "SpgemmTask",
+    "Split",
     "Strategy",
     "Structured",
     "Target",
     "Task",
     "TensorCores",
+    "Tile",
     "Tiles",
     "Tiling",
     "TwoFourWindows",

@@ -5,14 +5,15 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from sdtvm.analysis.rows import all_rows, checked_rows
 from sdtvm.errors import Refusal
-from sdtvm.formats import Blocked
+from sdtvm.formats import Blocked, Format, SlicedBlocks
 from sdtvm.formats.blocks import fullness
 from sdtvm.formats.condensing import full_groups
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
-from sdtvm.plan import LINE_BYTES, LOAD_BYTES, Hardware, Plan, Settings, require_count
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.choices import column_layouts, entries_per_lane, is_streamed, shallow_choices
 from sdtvm.strategy.guesses import Guess, budgeted, guesses
@@ -28,6 +29,10 @@ _MASK_FACTOR = 1.3
 _LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
 _TIME_PENALTY = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
+_SLICED_PLANS, _SLICED_LANES = (
+    6,
+    (1, 4),
+)  # the binned plans that come in slices too, and a group's lanes there
 _GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
@@ -96,6 +101,13 @@ class BlockedStrategy(Structured):
         return max((2.4 if task.k >= _WIDE else 1.5) * (1 - time), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
+        """Where A is most of the traffic, the first plans of wide blocks come once more, as sliced ELL."""
+        yield from self._binned_plans(task)
+        for plan in islice(self._binned_plans(task), _SLICED_PLANS if is_streamed(task) else 0):
+            for lanes in _SLICED_LANES if plan.representation.width > 1 else ():
+                yield replace(plan, representation=Settings(**plan.representation, sliced_lanes=lanes))
+
+    def _binned_plans(self, task: Task) -> Iterator[Plan]:
         times = {shape: time * _TIME_PENALTY for shape, time in self.shapes(task).items()}
         for guess in guesses(task, shape=times, **_group_choices(task)):
             shape = guess.chosen["shape"]
@@ -112,13 +124,17 @@ class BlockedStrategy(Structured):
     def needs_finite(self, plan: Plan) -> bool:
         return plan.representation.get("holes") == "zeros"
 
-    def own_format(self, plan: Plan) -> Blocked:
+    def own_format(self, plan: Plan) -> Format:
         settings = plan.representation
         if settings.holes not in HOLES:
             raise Refusal(f"holes must be one of {', '.join(HOLES)}, got {settings.holes!r}")
         require_count("least_fill", settings.least_fill, 0, 100)
-        sizes = settings.blocks_per_lane, settings.run, settings.height, settings.width
-        return Blocked(plan.schedule.slots, *sizes, masked=settings.holes == "masked")
+        slots, shape = plan.schedule.slots, (settings.height, settings.width, settings.holes == "masked")
+        if (lanes := settings.get("sliced_lanes")) is None:
+            return Blocked(slots, settings.blocks_per_lane, settings.run, *shape)
+        require_count("sliced_lanes", lanes, most=WARP)
+        groups_in_warp = max(min(WARP // plan.schedule.column_lanes, slots) // lanes, 1)
+        return SlicedBlocks(slots, groups_in_warp, lanes, *shape)
 
     def own_rows(self, pattern: Pattern, plan: Plan) -> Indices:
         shape = self.shape(plan)

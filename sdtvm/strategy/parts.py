@@ -21,7 +21,11 @@ def lower_parts(
     mod, hardware = passes.decompose_format(layouts, width)(mod), plan.hardware
     if target.is_gpu:
         mod = map_to_grid(mod, plan.schedule)
-        steps = [passes.batch_loads(hardware.batch, hardware.ahead), passes.reduce_lanes()]
+        steps = [
+            passes.batch_loads(hardware.batch, hardware.ahead),
+            passes.reduce_lanes(),
+            passes.stage_tiles(hardware.batch),
+        ]
     else:  # an out-of-order core overlaps loads by itself, and takes a row's lanes in turn
         mod, steps = map_to_cores(mod, plan.schedule), [passes.interleave_totals(hardware.batch)]
     return tvm.transform.Sequential([*steps, passes.jam_columns(vector_arithmetic=not target.is_gpu)])(mod)

@@ -50,7 +50,7 @@ class Strategy(BaseStrategy[Task]):
 
     def nbytes(self, task: Task, plan: Plan) -> int:
         """The device memory that the packed matrix would take. Raises Refusal if it does not fit a format."""
-        parts = zip(self.formats(plan), _division(task.pattern, self, plan), strict=True)
+        parts = zip(self.formats(plan), division(task.pattern, self, plan), strict=True)
         return sum(layout.nbytes(task.pattern, rows, task.dtype.itemsize) for layout, rows in parts)
 
     def max_growth(self, task: Task, plan: Plan) -> float:
@@ -88,7 +88,7 @@ class Strategy(BaseStrategy[Task]):
     def pack(self, pattern: Pattern, plan: Plan) -> Packing:
         is_whole = type(self).divide is Strategy.divide
         is_trusted = is_whole or (self in strategies() and is_built_in(self.name))
-        return formats.pack(pattern, self.formats(plan), _division(pattern, self, plan), is_trusted)
+        return formats.pack(pattern, self.formats(plan), division(pattern, self, plan), is_trusted)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         """Turn the operator `main`, over CSR, into one scheduled function over the plan's parts."""
@@ -98,7 +98,7 @@ class Strategy(BaseStrategy[Task]):
 
 
 @last_per_pattern
-def _division(pattern: Pattern, strategy: Strategy, plan: Plan) -> Sequence[Any]:
+def division(pattern: Pattern, strategy: Strategy, plan: Plan) -> Sequence[Any]:
     """The same lists for sizing and for packing, so that the formats count them once."""
     return list(strategy.divide(pattern, plan))
 

@@ -71,7 +71,12 @@ def test_the_shipped_weights_are_small_and_know_the_library():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 2_000_000
     known = {name for model in weights_for(HOPPER).energy.values() for name in model.strategies}
     # `hypersparse` has no rival where it is listed, so there is nothing to learn about it.
-    assert known == {strategy.name for strategy in strategies()} - {"hypersparse", "balanced_csr"}
+    # The other two take part only if named.
+    assert known == {strategy.name for strategy in strategies()} - {
+        "hypersparse",
+        "balanced_csr",
+        "column_tiles",
+    }
 
 
 def test_the_users_weights_come_first_unless_they_are_damaged():

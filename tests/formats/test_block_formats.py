@@ -7,7 +7,16 @@ import pytest
 import scipy.sparse as sp
 
 from sdtvm import Refusal
-from sdtvm.formats import AdaptiveBlocks, Blocked, Diagonals, MergePath, adaptive, blocks, diagonals
+from sdtvm.formats import (
+    AdaptiveBlocks,
+    Blocked,
+    Diagonals,
+    MergePath,
+    SlicedBlocks,
+    adaptive,
+    blocks,
+    diagonals,
+)
 from sdtvm.matrix import Pattern, as_matrix
 from sdtvm.testing.awkward import AWKWARD, structured, with_lengths
 from tests.formats.test_formats import EXAMPLE, all_rows, drawn
@@ -17,6 +26,8 @@ FORMATS = [
     Blocked(8, 3, run=4, height=4),
     Blocked(4, 2, height=3, width=3),
     Blocked(4, 2, height=8, width=8, masked=False),
+    SlicedBlocks(8, 2, 2, height=3, width=3),
+    SlicedBlocks(4, 4, 1, height=2, width=2, masked=False),
     AdaptiveBlocks(8, 16, run=2),
     Diagonals(8, run=4),
     MergePath(4, 3, by_column=True),
@@ -128,3 +139,9 @@ def test_condensing_in_stretches_changes_nothing(monkeypatch, shape):
     assert np.array_equal(pieced.cells(), whole.cells())
     assert np.array_equal(pieced.pattern.indptr, whole.pattern.indptr)
     assert np.array_equal(pieced.pattern.indices, whole.pattern.indices)
+
+
+def test_sliced_blocks_example():
+    letters, arrays, _ = drawn(SlicedBlocks(2, 2, 1, height=2, width=2))
+    assert (letters, arrays["columns"]) == ("a-d-b-f-" + "-ce---g-", [0, 0, 2, 2])
+    assert (arrays["rows"], arrays["members"]) == ([0, 1], [0, 1, 2, 3])

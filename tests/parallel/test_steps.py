@@ -117,3 +117,14 @@ def test_a_loops_bound_keeps_the_value_that_it_was_given(place):
     limits = place.vector(np.int32([1, 5]))
     count_twice(2, limits, counts := parallel.empty(limits, 2))
     assert np.asarray(counts).tolist() == [1, 9]
+
+
+@pytest.mark.parametrize(
+    ("keys", "others", "starts"),
+    [([], [], [0]), ([7], [0], [0, 1]), ([1, 1, 1, 4, 4, 1], [0, 0, 2, 2, 2, 2], [0, 2, 3, 5, 6])],
+)
+def test_a_run_ends_where_either_key_changes(place, keys, others, starts):
+    runs = parallel.find_runs(keys := place.vector(np.int32(keys)), place.vector(np.int32(others)))
+    assert (np.asarray(runs.starts).tolist(), runs.total) == (starts, len(starts) - 1)
+    assert np.array_equal(runs.numbers, np.repeat(np.arange(runs.total), np.diff(starts)))
+    assert np.array_equal(runs.firsts(keys), np.asarray(keys)[starts[:-1]])

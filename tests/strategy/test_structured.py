@@ -8,11 +8,12 @@ import scipy.sparse as sp
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.strategy import LONG_SHOT, Settings, Strategy, Structured
+from sdtvm.strategy import LONG_SHOT, Hardware, Settings, Shape, Strategy, Structured, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing import generate
-from sdtvm.testing.awkward import structured
+from sdtvm.testing.awkward import AWKWARD, structured, whole_numbers
+from sdtvm.testing.generate import block_stencil
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import in_blocks, operand
 from tests.support.parts import fake_tune
@@ -150,3 +151,37 @@ def test_a_plan_at_odds_with_itself_or_the_options_is_refused(settings, options,
     plan = replace(plan, representation=Settings(**{**plan.representation, **settings}))
     with pytest.raises(sdtvm.Refusal, match=message):
         sdtvm.build("spmm", A, target=GPU, plan=plan, **options)
+
+
+def sliced_plans(monkeypatch, A, target, **options):
+    monkeypatch.setattr("sdtvm.runtime.limits.Limits.cache_share_bytes", 100)  # so that A is streamed
+    plans = sdtvm.plans("spmv", A, target=target, strategy="bsr", reorder=False, **options)
+    return [plan for plan in plans if "sliced_lanes" in plan.representation]
+
+
+def test_only_a_streamed_product_is_offered_blocks_in_slices(monkeypatch):
+    plans = sdtvm.plans("spmv", A := in_blocks(3), target=GPU, strategy="bsr", reorder=False)
+    assert not any("sliced_lanes" in plan.representation for plan in plans)
+    assert {plan.representation.sliced_lanes for plan in sliced_plans(monkeypatch, A, GPU)} == {1, 4}
+    assert "sliced_lanes" not in sdtvm.build("spmv", A, target=GPU, strategy="bsr").plan.representation
+
+
+@pytest.mark.usefixtures("any_padding")
+@pytest.mark.parametrize(
+    ("shape", "lanes", "k"),
+    [
+        (Shape(3, 3), 1, None),
+        (Shape(4, 4, "masked", 10), 4, None),
+        pytest.param(Shape(2, 2, "masked", 0), 1, 6, marks=pytest.mark.slow),
+    ],
+)
+def test_blocks_in_slices(backend, shape, lanes, k):
+    rest = {"blocks_per_lane": 2, "run": 1, "long_rows": 0, "rest_per_lane": 4, "rest_run": 1}
+    settings = Settings(**vars(shape), **rest, sliced_lanes=lanes)
+    plan = sdtvm.Plan("bsr", settings, Tiling(32, 2 if k else 1), Hardware(8))
+    for A in (block_stencil(4, shape.height), structured(), *(make() for make in AWKWARD.values())):
+        A.data = whole_numbers(A.nnz)
+        X, kernel = operand(A, k), backend.build("spmm" if k else "spmv", A, k=k, plan=plan)
+        X[:1] = np.inf  # which an empty cell or padding would spread
+        with np.errstate(invalid="ignore"):
+            assert_same(kernel(X), reference(A, X))
