@@ -82,12 +82,14 @@ def _gpu_choices(task: Task) -> dict[str, Penalties]:
     """A row of the tile should be one line, which a quarter of a warp reads without a bank conflict."""
     layouts = column_layouts(task, thread_bytes=LOAD_BYTES, tile_bytes=LINE_BYTES)
     columns = {(lanes, repeats): penalty for (lanes, repeats), penalty in layouts.items() if repeats == 1}
-    if task.k * task.dtype.itemsize % (2 * LINE_BYTES) == 0:  # half the passes over A, and half the columns
+    is_half = task.dtype != task.working_dtype  # once widened, a load takes twice the registers
+    if task.k * task.dtype.itemsize % (2 * LINE_BYTES) == 0 and not is_half:
+        # Two lines halve the passes over A, and the columns of a tile.
         columns[LINE_BYTES // LOAD_BYTES, 2] = min(columns.values()) + 0.005
     return {
         "columns": columns,
         "threads": {task.limits.block_threads: 0, task.limits.block_threads // 2: 0.025},
-        "in_flight": {8: 0, 16: 0.01} if task.k == 1 else {8: 0, 4: 0.01},
+        "in_flight": {8: 0, 16: 0.01} if task.k == 1 else {4: 0} if is_half else {8: 0, 4: 0.01},
         "ahead": {True: 0, False: 0.02},
         "spare_registers": {0: 0},
     }
