@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tvm.ir import IRModule
 
+from sdtvm.analysis.device_pattern import moved_beside
+from sdtvm.analysis.sources import vectors_on
 from sdtvm.codegen.backend import compile_elementwise, compile_module
 from sdtvm.compiler.lowering import compile_spgemm_helper, spgemm_helpers
 from sdtvm.export import container
@@ -23,6 +25,7 @@ from sdtvm.ops import SDDMM, SPGEMM, reducing
 from sdtvm.ops.gather import gather_values
 from sdtvm.ops.operator import SPMM
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.device import Device
 from sdtvm.task import SddmmTask, SpgemmTask, Task
 
 _ANY_CPU = Target("llvm", (("mcpu", "generic"),))
@@ -50,6 +53,14 @@ class Description:
     def of(task: Task) -> Description:
         helpers = _sparse_helpers(task) if isinstance(task, SpgemmTask) else _dense_helpers(task)
         return Description(task, CheckSpec.of(task), helpers)
+
+    def on(self, gpu: Device | None) -> Description:
+        """With its pattern on this GPU, which then packs each candidate as a build would."""
+        task = self.task
+        if gpu is None or isinstance(task, SpgemmTask) or task.pattern.is_hypersparse:
+            return self
+        (there,) = vectors_on(gpu, task.pattern.indptr[:1])
+        return replace(self, task=replace(task, pattern=moved_beside(there, task.pattern)))
 
     def save(self, path: Path) -> None:
         task, reduction = self.task, self.task.operator.reduction

@@ -85,11 +85,12 @@ class DenseChecker:
                 *((1, 0) if runs_down(name) or k == 1 else (0, 1)),
             )
         ]
-        self._csr = {name: device.upload(getattr(pattern, name)) for name in ("indptr", "indices")}
-        self._csr["order"] = device.upload(pattern.indptr[:1] if pattern.order is None else pattern.order)
+        indptr, indices, order = pattern.vectors
+        csr = {"indptr": indptr, "indices": indices, "order": indptr[:1] if order is None else order}
+        self._csr = {name: device.upload(vector) for name, vector in csr.items()}
         arguments = {name: memory.address for name, memory in self._csr.items()}
         arguments |= {
-            "ordered": int(pattern.order is not None),
+            "ordered": int(order is not None),
             "k": k,
             "rows": pattern.rows,
             "cols": pattern.cols,

@@ -53,7 +53,7 @@ class GuardedDevice(Device):
                     array = names.get(memory, f"an array of {memory.nbytes:,} bytes")
                     raise OutOfBounds(f"it writes out of bounds, {side} {array}")
 
-    def upload(self, array: NDArray) -> Memory:
+    def upload(self, array: Any) -> Memory:
         return self._device.upload(array)
 
     def allocate_for_host(self, nbytes: int) -> Memory:

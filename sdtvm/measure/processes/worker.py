@@ -17,7 +17,7 @@ import tvm_ffi
 
 import sdtvm
 from sdtvm.errors import Error, InputError, TuningError
-from sdtvm.machine.devices import limits_of, require_device
+from sdtvm.machine.devices import limits_of, present_gpu, require_device
 from sdtvm.machine.target import as_target
 from sdtvm.measure.description import Description
 from sdtvm.measure.loop import Measurer
@@ -70,7 +70,9 @@ class _Service:
 
     def open_task(self, path: str) -> Reply:
         self._measurer = None  # the device may lack room for both
-        self._measurer = Measurer.open(Description.load(Path(str(path))))
+        description = Description.load(Path(str(path)))
+        gpu = present_gpu(description.task.target, description.task.device)
+        self._measurer = Measurer.open(description.on(gpu))
         return {}
 
     def measure(self, path: str, text: str, plan: str, cutoff: float | None, *binaries: bytes) -> Reply:
