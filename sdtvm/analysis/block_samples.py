@@ -14,8 +14,8 @@ from sdtvm.analysis.rows import entry_starts
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import Pattern
+from sdtvm.matrix.hashing import scramble
 from sdtvm.matrix.memo import per_pattern
-from sdtvm.matrix.similarity import scramble
 from sdtvm.parallel import Step, beside, insert, kernel, slot_bits, zeros_for
 
 if TYPE_CHECKING:

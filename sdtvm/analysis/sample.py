@@ -9,7 +9,7 @@ import numpy as np
 
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let
-from sdtvm.matrix import Pattern, similarity
+from sdtvm.matrix import Pattern, hashing
 from sdtvm.parallel import Step, Wide, beside, empty, gather, kernel, scan, scramble
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Sample:
     def _thinned(self) -> Sample:
         """Few columns cannot be thinned so, and are cut off."""
         drawn = beside(self.columns, np.arange(0, len(self), len(self) // 1000, dtype=np.int32))
-        marks = np.sort(similarity.scramble(np.asarray(gather(self.columns, drawn)) // WIDTH))
+        marks = np.sort(hashing.scramble(np.asarray(gather(self.columns, drawn)) // WIDTH))
         limit = Wide(marks[(len(marks) - 1) * _ENTRIES // len(self)])
         _flag_kept(len(self), self.columns, limit, is_kept := empty(self.columns, len(self)))
         offsets = scan(is_kept)

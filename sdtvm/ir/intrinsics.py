@@ -47,7 +47,7 @@ _WIDE_ATOMICS = {
         f"long* at, Values... values) {{\n"
         f"  return atomic{operation}((unsigned long long*)at, (unsigned long long)values...);\n}}",
     )
-    for operation in ("Add", "Or", "CAS")
+    for operation in ("Add", "Or", "Max", "CAS")
 }
 
 

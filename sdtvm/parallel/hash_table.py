@@ -8,7 +8,7 @@ from sdtvm import ir
 from sdtvm.errors import Refusal
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
-from sdtvm.matrix.similarity import GOLDEN
+from sdtvm.matrix.hashing import GOLDEN
 from sdtvm.parallel.step import Step
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def mix(key: Expr) -> Expr:
 
 
 def scramble(number: Expr) -> Expr:
-    """The hash of `matrix.similarity.scramble`, as an int64."""
+    """The hash of `matrix.hashing.scramble`, as an int64."""
     mixed = ~number.astype("uint32")
     for _ in range(2):
         mixed = let("mixed", mixed * ir.const(GOLDEN, "uint32"))

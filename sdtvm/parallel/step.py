@@ -61,10 +61,14 @@ class Step:
         """Returns what the element held before."""
         return self._update("Add", array, index, lambda held, given: held + given, amount)
 
-    def maximum(self, array: Array, index: Int, value: Int) -> None:
-        """For int32."""
+    def maximum(self, array: Array, index: Int, value: Int, often_wins: bool = False) -> None:
+        """For int32, and for int64 that is not negative.
+
+        If the value `often_wins`, a CPU stores without asking first, since it could not predict the answer.
+        """
         index, value = let("index", index), let("value", value)
-        with when(value > array[index]):  # seldom, so that many steps can offer values to one element
+        # Asking lets many steps offer values to one element without waiting for one another.
+        with when((often_wins and not self.on_gpu) or value > array[index]):
             self._update("Max", array, index, tirx.max, value)
 
     def claim(self, array: Array, index: Int, empty: Int, value: Int) -> Expr:

@@ -8,7 +8,7 @@ from sdtvm.analysis.block_samples import Groups, count_blocks, reuse
 from sdtvm.analysis.equal_rows import equal_groups, equal_rows, equal_share
 from sdtvm.formats.blocks import block_counts, entry_counts
 from sdtvm.testing.awkward import with_lengths
-from tests.matrix.test_similarity import CASES, band, blocks, exact_reuse, pattern_of, shuffle_rows
+from tests.support.orders import CASES, band, blocks, exact_reuse, pattern_of, shuffle_rows
 
 ON_THE_EMULATOR = ["no rows", "one column, repeated", "many equal rows", "the last column"]
 
