@@ -110,7 +110,7 @@ def per_entry(seconds: float, peak: int, nnz: int) -> str:
 
 def _check_and_pack(task: Task, plan: Plan) -> None:
     require_fit(task, plan)
-    pack_in_order(find(plan.strategy), task.pattern, plan)
+    pack_in_order(find(plan.strategy), task, plan)
 
 
 def _fresh(task: Task) -> Task:

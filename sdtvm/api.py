@@ -54,7 +54,8 @@ def build(
     memory_limit: the most bytes that the packed matrix may take, or for "spgemm" the workspace.
     assume_finite: whether plans may multiply filled-in zeros, so that inf or NaN in X would spread.
     strategy: a name or a list of names, to list only the plans of those strategies.
-    reorder: True or False, to list only plans that do, or do not, bring similar rows together.
+    reorder: True or False, to list only plans that do, or do not, bring similar rows together,
+        and the columns of a large matrix.
     deterministic: whether results must repeat bit for bit. By default they must, except for "spgemm"
         while torch's `use_deterministic_algorithms` is off.
     """

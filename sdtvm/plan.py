@@ -138,7 +138,7 @@ class Plan:
     schedule: Tiling
     hardware: Hardware = field(default_factory=Hardware)
     reorder: bool = False
-    """Whether similar rows are brought together before the strategy sees them. The store undoes it."""
+    """Whether the strategy is handed similar rows together, and a large matrix's columns. Calls undo it."""
 
     def __post_init__(self) -> None:
         for name, kind in _PLAN_FIELDS.items():

@@ -78,7 +78,9 @@ class Task:
     """The only strategies whose plans are listed."""
     epilogue: Epilogue | None = None
     reorder: bool | None = None
-    """Whether the listed plans reorder the rows. None lists both kinds."""
+    """Whether the listed plans reorder the matrix. None lists both kinds."""
+    copies_x: bool = False
+    """Whether reordering has moved this pattern's columns, so that a call first copies X into their order."""
     calls: int | None = None
     """How many the caller expects. None stands for so many that set-up does not count."""
     remote: Limits | None = None

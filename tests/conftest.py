@@ -11,7 +11,7 @@ import pytest
 
 from sdtvm.imports import fingerprint
 from sdtvm.storage import derived
-from sdtvm.strategy import row_wise, structured
+from sdtvm.strategy import reordering, row_wise, structured
 from tests.support.backends import BACKENDS
 from tests.support.setup import Place
 
@@ -77,15 +77,29 @@ def gpu(monkeypatch):
 
 
 @pytest.fixture
-def any_padding(monkeypatch):
-    """The limits would keep formats away from exactly the matrices that are hard for them.
+def set_constants(monkeypatch):
+    """For those on which no generated code depends. They count as no patch, so nothing is lowered anew."""
 
-    No generated code depends on them, so they do not count as a patch, and a plan is lowered only once.
-    """
-    for module, name, limit in ((structured, "LEAST_SHARE", 0), (row_wise, "MAX_GROWTH", 1e6)):
-        monkeypatch.setattr(module, name, limit)
+    def set_in(module, **constants):
+        for name, value in constants.items():
+            monkeypatch.setattr(module, name, value)
         as_patched = fingerprint._Snapshot(vars(module), may_add=lambda _: True)
         monkeypatch.setitem(fingerprint._snapshots, module.__name__, as_patched)
+
+    return set_in
+
+
+@pytest.fixture
+def any_padding(set_constants):
+    """The limits would keep formats away from exactly the matrices that are hard for them."""
+    set_constants(structured, LEAST_SHARE=0)
+    set_constants(row_wise, MAX_GROWTH=1e6)
+
+
+@pytest.fixture
+def all_are_large(set_constants):
+    """Reordering may move the columns of a matrix of any size."""
+    set_constants(reordering, _LARGE_ENTRIES=0, _COLUMN_ENTRIES=1)
 
 
 @pytest.fixture

@@ -148,7 +148,7 @@ def test_no_listed_plan_holds_more_than_it_said_or_than_is_allowed(target, make)
     task, _ = make_task("spmm", B := sp.vstack([make()] * 100, format=make().format), target=target, k=8)
     for plan in sdtvm.plans("spmm", B, target=target, k=8)[::7]:
         strategy = find(plan.strategy)
-        packing = pack_in_order(strategy, task.pattern, plan)
+        packing = pack_in_order(strategy, task, plan)
         held = sum(array.nbytes for part in packing.parts for array in part.arrays.values())
         held += packing.positions * (4 if packing.value_map is None else 8)
         growth = 4 if plan.reorder or isinstance(strategy, Structured) else 2.5

@@ -10,6 +10,8 @@ from sdtvm.machine.target import Target
 from sdtvm.machine.toolchain import toolchain
 from sdtvm.ops import SPGEMM
 from sdtvm.plan import Plan
+from sdtvm.programs.parts import GATHER
+from sdtvm.programs.row_wise import GATHER_ROWS
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
@@ -21,8 +23,8 @@ from sdtvm.task import Task
 class PlanBinaries:
     """Finds or compiles each binary when it is first asked for. It keeps nothing of the task's matrices.
 
-    A row-wise operator and SDDMM have one for each `Variant.name`, and "gather". SpGEMM has the steps of its
-    strategy, and the helpers "merge_values", "scan" and, on a GPU, "sum_tiles".
+    A row-wise operator and SDDMM have one for each `Variant.name`, "gather" and "gather_rows". SpGEMM has
+    the steps of its strategy, and the helpers "merge_values", "scan" and, on a GPU, "sum_tiles".
     """
 
     def __init__(self, task: Task, plan: Plan) -> None:
@@ -39,7 +41,7 @@ class PlanBinaries:
     def _code_key(self, name: str) -> list[str | None]:
         """All plans share the helpers."""
         is_spgemm = self._computation.operator is SPGEMM
-        is_own = name in self.strategy.steps(self.plan) if is_spgemm else name != "gather"
+        is_own = name in self.strategy.steps(self.plan) if is_spgemm else name not in (GATHER, GATHER_ROWS)
         return plan_key(self.strategy, self.plan) if is_own else []
 
     def _compile(self, name: str) -> Binary:

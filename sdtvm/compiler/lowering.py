@@ -21,9 +21,12 @@ from sdtvm.imports.fingerprint import fingerprint
 from sdtvm.machine.target import Target
 from sdtvm.ops import SPGEMM
 from sdtvm.ops.entry_wise import is_entry_wise
-from sdtvm.ops.gather import gather_values, merge_values
-from sdtvm.passes import mark_streams, restore_rows
+from sdtvm.ops.gather import gather_rows, gather_values, merge_values
+from sdtvm.passes import mark_streams, restore_rows, take_x_last
 from sdtvm.plan import Plan
+from sdtvm.programs.packing import ROW_LENGTHS
+from sdtvm.programs.parts import GATHER
+from sdtvm.programs.row_wise import GATHER_ROWS
 from sdtvm.programs.spgemm_packing import PHASES
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.strategy import SpgemmStrategy, Strategy
@@ -33,6 +36,8 @@ from sdtvm.task import Computation
 
 STEP_PREFIX = "sdtvm_spgemm_"
 """With a step's name, the symbol of its binary."""
+ROW_WISE_HELPERS = {GATHER: gather_values, GATHER_ROWS: gather_rows}
+"""The functions that all plans share, by the names of their binaries."""
 
 
 def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, variant: Variant) -> IRModule:
@@ -47,15 +52,19 @@ def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, v
     else:
         plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
         mod = strategy.lower(mod, plan, target, width)
-    return mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
+    mod = mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
+    if plan.reorder and not is_entry_wise(func):
+        after_x = func.params[4:]  # before it come the arrays of CSR
+        mod = take_x_last(sum(param.name != ROW_LENGTHS for param in after_x))(mod)
+    return mod
 
 
 def compile_named(computation: Computation, strategy: Any, plan: Plan, target: Target, name: str) -> Binary:
     """One of `PlanBinaries`."""
     if computation.operator is SPGEMM:
         return compile_spgemm(strategy, plan, target, computation.dtype, name)
-    if name == "gather":
-        return compile_elementwise(gather_values(computation.dtype), target)
+    if name in ROW_WISE_HELPERS:
+        return compile_elementwise(ROW_WISE_HELPERS[name](computation.dtype), target)
     return compile_plan(computation.prim_func(), strategy, plan, target, Variant.named(name))
 
 

@@ -23,13 +23,15 @@ def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = Fals
         entries = {"a": task.pattern.nnz, "b": task.B.nnz}
         packed = strategy.pack(as_seen_by(strategy, task), plan)
         return spgemm_program(packed, task.dtype, task.target.is_gpu, entries, b_follows_a)
-    packing, operator = pack_in_order(strategy, task.pattern, plan), task.operator
+    packing, operator = pack_in_order(strategy, task, plan), task.operator
     if operator.reduction:
         packing = replace(packing, row_lengths=each_length(task.pattern))
     A = PackedMatrix(packing, plan.schedule, task.dtype, task.k, task.target.is_gpu)
     if isinstance(task, SddmmTask):
         return sddmm_program(A)
-    return row_wise_program(A, operator.name, operator.ranks, task.operand_names, task.is_linear)
+    return row_wise_program(
+        A, operator.name, operator.ranks, task.operand_names, task.is_linear, takes_x_last=plan.reorder
+    )
 
 
 def tuned_binaries(task: Task, plan: Plan) -> list[str]:

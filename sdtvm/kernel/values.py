@@ -21,13 +21,16 @@ from sdtvm.task import SddmmTask, SpgemmTask, Task
 
 def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -> Program:
     """Only new values need the value map, so it is packed again for them, if that is quick and repeatable."""
-    held, pattern = program.buffers.get("value_map"), task.pattern.bare()
+    held, bare = program.buffers.get("value_map"), replace(task, pattern=task.pattern.bare())
     if not isinstance(held, Constant) or held.array is task.pattern.vectors.order:
         return program
     if isinstance(task, SddmmTask) or plan.reorder or not strategy.packs_on_device:
         return program
-    deferred = Deferred(lambda: pack_in_order(strategy, pattern.bare(), plan).value_map)  # type: ignore[arg-type, return-value]
-    return replace(program, buffers={**program.buffers, "value_map": deferred})
+
+    def pack_again() -> Any:
+        return pack_in_order(strategy, replace(bare, pattern=bare.pattern.bare()), plan).value_map
+
+    return replace(program, buffers={**program.buffers, "value_map": Deferred(pack_again)})
 
 
 def write_values(executor: Executor, task: Task, program: Program, values: Any) -> None:

@@ -13,7 +13,7 @@ from tvm.ir import IRModule
 from sdtvm.analysis.device_pattern import moved_beside
 from sdtvm.analysis.sources import vectors_on
 from sdtvm.codegen.backend import compile_elementwise, compile_module
-from sdtvm.compiler.lowering import compile_spgemm_helper, spgemm_helpers
+from sdtvm.compiler.lowering import ROW_WISE_HELPERS, compile_spgemm_helper, spgemm_helpers
 from sdtvm.export import container
 from sdtvm.export.container import Manifest
 from sdtvm.machine.target import Target, as_target
@@ -22,7 +22,6 @@ from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.measure.checks import kernels
 from sdtvm.measure.checks.dense import CheckSpec
 from sdtvm.ops import SDDMM, SPGEMM, reducing
-from sdtvm.ops.gather import gather_values
 from sdtvm.ops.operator import SPMM
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device
@@ -124,7 +123,7 @@ def _dense_helpers(task: Task) -> dict[str, Binary]:
     else:
         bound = kernels.bound(operator.algebra, operator.reduction, task.epilogue, dtype)
     helpers = {
-        "gather": gather_values(dtype),
+        **{name: helper(dtype) for name, helper in ROW_WISE_HELPERS.items()},
         "draw": kernels.draw(dtype),
         "bound": bound,
         "compare": kernels.compare(dtype),

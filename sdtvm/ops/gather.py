@@ -1,4 +1,4 @@
-"""Moving values from the caller's order to their packed positions.
+"""Moving values, and the rows of X, from the caller's order to the packed one.
 
 Buffers are passed as addresses, so their shapes play no part.
 """
@@ -33,6 +33,29 @@ def gather_values(dtype: str) -> tirx.PrimFunc:
 
     gc.collect()  # the parser leaves its callers' frames in a cycle, and with them an export's large arrays
     return gather_values
+
+
+@cache
+def gather_rows(dtype: str) -> tirx.PrimFunc:
+    """Each row of `k` elements takes `lanes` adjacent steps."""
+
+    @T.prim_func
+    def gather_rows(
+        given: T.Buffer((1,), dtype),
+        copy: T.Buffer((1,), dtype),
+        column_order: T.Buffer((1,), "int32"),
+        k: T.int64,
+        lanes: T.int64,
+        count: T.int64,
+    ) -> None:
+        for i in range(count):
+            row: T.int64 = T.truncdiv(i, lanes)
+            source: T.int64 = T.Cast("int64", column_order[row])
+            for column in range(i - row * lanes, k, lanes):
+                copy[row * k + column] = given[source * k + column]
+
+    gc.collect()
+    return gather_rows
 
 
 @cache

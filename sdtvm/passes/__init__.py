@@ -22,6 +22,7 @@ from sdtvm.passes.skip_if_refused import skip_if_refused
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.passes.spread_slots import spread_slots
 from sdtvm.passes.stage_tiles import stage_tiles
+from sdtvm.passes.take_x_last import take_x_last
 from sdtvm.passes.vectorize_dots import vectorize_dots
 
 __all__ = [
@@ -48,6 +49,7 @@ __all__ = [
     "spread_loop",
     "spread_slots",
     "stage_tiles",
+    "take_x_last",
     "vectorize_dots",
     "walk_of",
 ]

@@ -12,6 +12,10 @@ from sdtvm.runtime.vector import Vector
 
 ROW_ORDER = "row_order"
 """The name by which a kernel knows `Packing.row_order`."""
+COLUMN_ORDER = "column_order"
+"""And `Packing.column_order`."""
+DENSE_OPERAND = "X"
+"""And X, if that is a copy in this order."""
 ROW_LENGTHS = "row_lengths"
 """And `Packing.row_lengths`."""
 UNIFORM = "uniform_position"
@@ -47,6 +51,8 @@ class Packing:
     """For each row as the parts number it, the caller's row. None if they agree."""
     row_lengths: Vector | None = None
     """The entries in each of the caller's rows, if the operator's reduction needs them."""
+    column_order: Vector | None = None
+    """For each column as the parts number it, the caller's column. None if they agree."""
     uniform_position: int | None = None
     """Of the packed value that stands for all, for as long as they are equal."""
 

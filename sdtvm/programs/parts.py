@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sdtvm.plan import Tiling
-from sdtvm.programs.packing import MAPPED, ROW_LENGTHS, ROW_ORDER, UNIFORM, Packing
+from sdtvm.programs.packing import COLUMN_ORDER, MAPPED, ROW_LENGTHS, ROW_ORDER, UNIFORM, Packing
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import Buffer, Constant, Cuts, Entry, Launch, Mutable, Program, Scratch
@@ -75,6 +75,7 @@ class PackedMatrix:
         maps = {
             "value_map": packing.value_map,
             ROW_ORDER: packing.row_order,
+            COLUMN_ORDER: packing.column_order,
             ROW_LENGTHS: packing.row_lengths,
         }
         buffers |= {key: Constant(array) for key, array in maps.items() if array is not None}

@@ -8,16 +8,30 @@ from dataclasses import replace
 import numpy as np
 
 from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.plan import WARP
+from sdtvm.programs.packing import DENSE_OPERAND
 from sdtvm.programs.parts import SCALARS, PackedMatrix
 from sdtvm.runtime.expression import Expression
-from sdtvm.runtime.program import Program, Scratch
+from sdtvm.runtime.program import ELEMENT_TRAFFIC, Launch, Program, Scratch
 from sdtvm.runtime.signature import Parameter, Signature
+
+GATHER_ROWS = "gather_rows"
+"""The binary that copies the rows of X into the order of the matrix's columns."""
+_ORDERED_X = "ordered_x"
 
 
 def row_wise_program(
-    A: PackedMatrix, name: str, ranks: Sequence[int], operands: Sequence[str] = (), is_linear: bool = False
+    A: PackedMatrix,
+    name: str,
+    ranks: Sequence[int],
+    operands: Sequence[str] = (),
+    is_linear: bool = False,
+    takes_x_last: bool = False,
 ) -> Program:
-    """X may have any of the `ranks`. The `operands` are the epilogue's."""
+    """X may have any of the `ranks`. The `operands` are the epilogue's.
+
+    Columns in another order need binaries that `takes_x_last`, after the call's other arguments.
+    """
     (rows, cols), tiling = A.packing.shape, A.tiling
     X = Parameter(
         "X", "input", [(cols, "k")[:rank] for rank in ranks], "X needs one row for each column of A"
@@ -39,6 +53,22 @@ def row_wise_program(
             if part.carry_rows:
                 scratch[buffer] = Scratch(("*", part.carry_rows, nbytes))
 
-    launches = A.launches(signature, tiles, arguments, takes_any_width=2 in ranks)
+    copies, passes = [], list(range(signature.argument_count))
+    if A.packing.column_order is not None:
+        scratch[_ORDERED_X] = Scratch(("*", "k", cols * A.dtype.itemsize))
+        copies, passes, arguments[DENSE_OPERAND] = [_copy_in_order(A)], passes[1:], _ORDERED_X
+    elif takes_x_last:
+        passes = [*passes[1:], 0]
+    products = A.launches(signature, tiles, arguments, takes_any_width=2 in ranks)
+    launches = [*copies, *(replace(launch, passes=passes) for launch in products)]
     run = A.entry(signature, launches, in_vectors=[0, 1])
     return replace(A.program(name, run, scratch, {}), is_linear=is_linear)
+
+
+def _copy_in_order(A: PackedMatrix) -> Launch:
+    """A row of X is copied by one thread of a CPU, or by up to a warp."""
+    most, cols = WARP if A.is_gpu else 1, A.packing.shape[1]
+    lanes = "+", ("*", (">=", "k", most), most), ("*", (">=", most - 1, "k"), "k")
+    count, traffic = ("*", cols, lanes), ("*", cols, ("+", ELEMENT_TRAFFIC, ("*", "k", 2 * A.dtype.itemsize)))
+    arguments: dict[str, Expression] = {"copy": _ORDERED_X, "lanes": lanes, "count": count}
+    return Launch(GATHER_ROWS, [0], (("ceil_div", count, "block_threads"), 1), arguments, traffic=traffic)

@@ -39,6 +39,8 @@ class Division:
     """For each of the pattern's entries, the number of its part."""
     row_order: Indices | None = None
     """If the plan reorders the rows: for each place in its order, the pattern's row."""
+    column_order: Indices | None = None
+    """Likewise, if it moves the columns too."""
 
     def chunks(self, of_rows: NDArray) -> Iterator[tuple[NDArray, Indices, NDArray[np.uint8]]]:
         """For some entries at a time: each one's row's element of `of_rows`, its column and its owner.
@@ -66,7 +68,7 @@ def summary_of(documented: object) -> str:
 
 def _of_formats(task: Task, plan: Plan) -> Division:
     pattern, strategy = task.pattern.on_host, find(plan.strategy)
-    packing, layouts = pack_in_order(strategy, pattern, plan), strategy.formats(plan)
+    packing, layouts = pack_in_order(strategy, task.on_host, plan), strategy.formats(plan)
     about = dict(zip(part_names(layouts), map(summary_of, layouts), strict=True))
     ends = [part.value_offset for part in packing.parts[1:]] + [packing.positions]
     owners, parts = np.zeros(pattern.nnz + 1, np.uint8), []  # padding, which is -1, lands on the spare one
@@ -77,8 +79,8 @@ def _of_formats(task: Task, plan: Plan) -> Division:
         detail = f"blocks: {len(part.work):,}; values with padding: {end - part.value_offset:,}"
         parts.append(Part(part.name, about.get(part.name, ""), detail))
     owners = owners[:-1] if pattern.order is None else owners[pattern.order]
-    row_order = None if packing.row_order is None else np.asarray(packing.row_order)
-    return Division("By the format that holds each entry", pattern, parts, owners, row_order)
+    orders = (None if own is None else np.asarray(own) for own in (packing.row_order, packing.column_order))
+    return Division("By the format that holds each entry", pattern, parts, owners, *orders)
 
 
 def _of_product(task: SpgemmTask, plan: Plan) -> list[Division]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.matrix import Indices
 from sdtvm.report.division import Division
 
 _COLOURS = ("#0b63b6", "#d9590b", "#07875f", "#a6409b", "#a37a00", "#1f9fc4", "#c2254b", "#55606e")
@@ -43,16 +44,24 @@ def picture(division: Division, palette: Sequence[str], is_reordered: bool = Fal
     height = -(-rows // round(_MOST_CELLS / max(aspect, 1)))
     width = -(-cols // round(_MOST_CELLS * min(aspect, 1)))
     cells = -(-rows // height), -(-cols // width)
+    orders = (division.row_order, division.column_order) if is_reordered else (None, None)
+    row_places, column_places = map(_places, orders)
     places = division.pattern.compact_rows
-    if is_reordered:
-        new_places = np.empty(division.pattern.rows, np.int32)
-        new_places[division.row_order] = np.arange(len(new_places), dtype=np.int32)
-        places = new_places[places]
+    places = places if row_places is None else row_places[places]
     counts = np.zeros((len(division.parts), *cells), np.int64)
     for starts, columns, owners in division.chunks(places // height * cells[1]):
+        columns = columns if column_places is None else column_places[columns]
         keys = starts + columns // width + owners * np.int32(counts[0].size)
         counts += np.bincount(keys, minlength=counts.size).reshape(counts.shape)
     return Picture(_png(_painted(counts, palette)), cells, (height, width), aspect, aspect != cols / rows)
+
+
+def _places(order: Indices | None) -> Indices | None:
+    if order is None:
+        return None
+    places = np.empty(len(order), np.int32)
+    places[order] = np.arange(len(order), dtype=np.int32)
+    return places
 
 
 def _painted(counts: NDArray[np.int64], palette: Sequence[str]) -> NDArray[np.uint8]:

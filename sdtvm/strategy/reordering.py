@@ -1,26 +1,32 @@
-"""The host's side of reordering: a strategy is handed the matrix with similar rows together."""
+"""Reordering as a strategy meets it: it is handed the matrix with similar rows, and columns, together."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from sdtvm.analysis.block_samples import reuse
-from sdtvm.formats.format import offsets
-from sdtvm.matrix import Indices, Pattern
+from sdtvm.analysis.clustering.ordering import Ordering, cluster
+from sdtvm.analysis.permuting import permute_columns, take_rows
+from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import per_pattern
-from sdtvm.matrix.similarity import order_by_similarity
 from sdtvm.plan import Plan
 from sdtvm.programs.packing import Packing
 from sdtvm.strategy.base import BaseStrategy
 from sdtvm.strategy.row_wise import Strategy
-from sdtvm.task import Task
+from sdtvm.task import SddmmTask, Task
 
 _LEAST_GAIN = 1.2  # in reuse; less would not repay the scattered stores
 _HEIGHTS = (8, 256)  # the rows that share registers, and those that share a cache
+# Columns move only with so many entries, in all and in the mean column. With fewer, one more launch and
+# a copy of X would cost too large a share of the call.
+_LARGE_ENTRIES, _COLUMN_ENTRIES = 1 << 22, 12
 
 
 def as_ordered(task: Task, reorder: bool) -> Task:
-    return replace(task, pattern=_reordered(task.pattern.on_host)[0]) if reorder else task
+    if not reorder:
+        return task
+    pattern, ordering = _reordered(task.pattern, _may_move_columns(task))
+    return replace(task, pattern=pattern, copies_x=ordering.columns is not None)
 
 
 def as_seen_by(strategy: BaseStrategy, task: Task) -> Task:
@@ -28,25 +34,28 @@ def as_seen_by(strategy: BaseStrategy, task: Task) -> Task:
 
 
 def reordering_gains(task: Task) -> bool:
-    """Whether neighbouring rows would share clearly more of X."""
-    return any(_gain(task.pattern.on_host, height) >= _LEAST_GAIN for height in _HEIGHTS)
+    """Whether neighbouring rows would share clearly more of X, or a row's columns lie clearly closer."""
+    ordered = as_ordered(task, True)
+    gains = (reuse(ordered.pattern, height) / reuse(task.pattern, height) for height in _HEIGHTS)
+    return ordered.copies_x or any(gain >= _LEAST_GAIN for gain in gains)
 
 
-def pack_in_order(strategy: Strategy, pattern: Pattern, plan: Plan) -> Packing:
+def pack_in_order(strategy: Strategy, task: Task, plan: Plan) -> Packing:
+    packing = strategy.pack(as_seen_by(strategy, as_ordered(task, plan.reorder)).pattern, plan)
     if not plan.reorder:
-        return strategy.pack(pattern if strategy.packs_on_device else pattern.on_host, plan)
-    ordered, row_order = _reordered(pattern.on_host)
-    return replace(strategy.pack(ordered, plan), row_order=row_order)
+        return packing
+    rows, columns = _reordered(task.pattern, _may_move_columns(task))[1]
+    return replace(packing, row_order=rows, column_order=columns)
 
 
-def _gain(pattern: Pattern, height: int) -> float:
-    return reuse(_reordered(pattern)[0], height) / reuse(pattern, height)
+def _may_move_columns(task: Task) -> bool:
+    pattern = task.pattern
+    is_large = pattern.nnz >= max(_LARGE_ENTRIES, _COLUMN_ENTRIES * pattern.cols)
+    return is_large and not isinstance(task, SddmmTask)
 
 
 @per_pattern
-def _reordered(pattern: Pattern) -> tuple[Pattern, Indices]:
-    """The pattern's `order` still leads to the caller's values."""
-    rows = order_by_similarity(pattern)
-    entries = pattern.entries_of(rows)
-    places = entries if pattern.order is None else pattern.order[entries]
-    return Pattern(pattern.shape, offsets(pattern.lengths[rows]), pattern.indices[entries], places), rows
+def _reordered(pattern: Pattern, moves_columns: bool) -> tuple[Pattern, Ordering]:
+    ordering = cluster(pattern, moves_columns)
+    ordered = take_rows(pattern, ordering.rows)
+    return ordered if ordering.columns is None else permute_columns(ordered, ordering.columns), ordering

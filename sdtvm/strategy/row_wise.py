@@ -61,17 +61,16 @@ class Strategy(BaseStrategy[Task]):
     def require_fit(self, task: Task, plan: Plan) -> None:
         if task.target.is_gpu:
             _require_launchable(task, plan)
-        needed = self.nbytes(task, plan) + 4 * task.pattern.rows * plan.reorder
-        if task.memory_limit is not None and needed > task.memory_limit:
-            raise Refusal(
-                f"the packed matrix would take {needed:,} bytes, past memory_limit={task.memory_limit:,}"
-            )
+        moved_rows, moved_columns = task.pattern.rows * plan.reorder, task.pattern.cols * task.copies_x
+        needed = self.nbytes(task, plan) + 4 * (moved_rows + moved_columns)
+        with_copy = needed + moved_columns * task.k * task.dtype.itemsize
+        taken = f"the packed matrix{' and a copy of X' * task.copies_x} would take {with_copy:,} bytes"
+        if task.memory_limit is not None and with_copy > task.memory_limit:
+            raise Refusal(f"{taken}, past memory_limit={task.memory_limit:,}")
         operands = sum(task.pattern.shape) * task.k * task.dtype.itemsize
         # Operands that overflow by themselves are no plan's fault: the calls may be narrower than k.
-        if task.target.is_gpu and needed > (room := task.limits.memory_bytes - operands) >= 0:
-            raise Refusal(
-                f"the packed matrix would take {needed:,} bytes, and X and Y leave {room:,} on the GPU"
-            )
+        if task.target.is_gpu and with_copy > (room := task.limits.memory_bytes - operands) >= 0:
+            raise Refusal(f"{taken}, and X and Y leave {room:,} on the GPU")
         if not task.target.is_gpu:  # there the pattern kept for .T lies in the same memory
             pattern = task.pattern
             needed += sum(

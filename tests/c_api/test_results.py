@@ -16,6 +16,7 @@ from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with
 from tests.c_api.binding import CPU, CUDA, Kind, dtype_of
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand
+from tests.support.orders import scattered_blocks
 from tests.support.plans import STRATEGIES, samples, three_parts
 from tests.support.product_plans import MAP_THREADS, skip_unless_gpu, small_plan
 from tests.support.products import product_of
@@ -140,6 +141,17 @@ def test_the_transpose_shares_the_values(place, both):
     assert_multiplies_alike(place, transpose, python.T, None, bias=reals(A.shape[1]))
     assert_multiplies_alike(place, transpose.transpose(), python, None, bias=reals(1))
     assert_same_bits(place.get(given), values)
+
+
+def test_columns_that_reordering_has_moved(place, both, all_are_large):
+    A = scattered_blocks()
+    kernel, python = both("spmm", A, k=8, strategy="row_split", reorder=True)
+    assert "column_order" in python._program.buffers
+    for width, x_off in ((8, 0), (0, 0), (44, 0), (8, 1)):
+        X = operand(A, width)
+        out = place.put(np.full((A.shape[0], width), np.nan, np.float32))
+        kernel.multiply(place.put(X, x_off), out)
+        assert_same(place.get(out), reference(A, X))
 
 
 @on_hardware

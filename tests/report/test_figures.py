@@ -93,6 +93,8 @@ def test_a_small_matrix_has_a_pixel_for_each_entry():
     division = divided(A, [0, 1, 1], row_order=np.array([2, 0, 1]))
     assert letters(picture(division, [RED, BLUE]).png) == ["r..b", "....", ".b.."]
     assert letters(picture(division, [RED, BLUE], is_reordered=True).png) == [".b..", "r..b", "...."]
+    division = replace(division, column_order=np.array([3, 0, 2, 1]))
+    assert letters(picture(division, [RED, BLUE], is_reordered=True).png) == ["...b", "br..", "...."]
 
 
 def test_a_cell_has_its_largest_part_s_colour_and_a_lone_entry_still_shows():

@@ -34,7 +34,7 @@ def test_the_stages_are_the_real_passes_and_the_source_is_the_kernel_s():
         "decompose_format",
         "map_to_grid",
     ]
-    assert list(stages)[-3:] == ["fuse_parts", "anchor_gathers", "mark_streams"]
+    assert list(stages)[-4:] == ["fuse_parts", "anchor_gathers", "mark_streams", "take_x_last"]
     assert all(stage.about for stage in found.stages)
     assert "blockIdx.x" not in text_of(stages["decompose_format"])
     assert "blockIdx.x" in written_by(stages["map_to_grid"])

@@ -69,7 +69,7 @@ def test_a_default_tune_tries_it():
 
 
 def test_an_untuned_build_does_not_pay_for_it(monkeypatch):
-    monkeypatch.setattr(reordering, "order_by_similarity", None)
+    monkeypatch.setattr(reordering, "cluster", None)
     assert not sdtvm.build("spmm", HIDDEN, target="llvm").plan.reorder
     skewed = with_lengths([3] * 2000 + [3000], 5000)  # which only the least promising strategy can hold
     assert sdtvm.build("spmm", skewed, target="cuda", memory_limit=90_000).plan.strategy == "row_split"

@@ -94,7 +94,7 @@ def test_a_write_out_of_bounds_is_caught_though_the_result_is_right(
     plan = Plan(strategy, Settings(entries_per_lane=64), Tiling(32))
     job = Job(plan, [compile_plan(task.prim_func(), find(strategy), plan, task.target, Variant(4, 1))])
     assert measurer.measure(job).seconds
-    packing = pack_in_order(find(strategy), task.pattern.on_host, plan)
+    packing = pack_in_order(find(strategy), task.on_host, plan)
     spoilt = replace(packing, parts=tuple(map(spoil, packing.parts)))
     monkeypatch.setattr("sdtvm.compiler.packing.pack_in_order", lambda *_: spoilt)
     outcome = measurer.measure(job)
