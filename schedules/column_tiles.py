@@ -1,6 +1,8 @@
 """Tiles of X in shared memory."""
 
-from sdtvm.strategy import SharedTiles, Task
+from sdtvm.strategy import LEAST_SHARE, SharedTiles, Task, row_lengths
+
+_LONG_ROW = 32  # a shorter one leaves too few entries in a tile to repay a total of their own
 
 
 class ColumnTiling(SharedTiles):
@@ -8,7 +10,11 @@ class ColumnTiling(SharedTiles):
 
     name = "column_tiles"
     packs_on_device = True
+    needs_tuning = True
 
     def promise(self, task: Task) -> float:
-        """The models have not seen it, so it takes part only if named."""
-        return 0
+        """A matrix that fits in L2 has too few entries to repay the copies."""
+        if not task.target.is_gpu or task.csr_bytes <= task.limits.cache_share_bytes:
+            return 0
+        share = row_lengths(task.pattern).entries_over(_LONG_ROW) / task.pattern.nnz
+        return share if share >= LEAST_SHARE else 0

@@ -84,6 +84,7 @@ class ColumnTiles(Counted):
     """
 
     name = "tiles"
+    splits_rows = True
     tile_columns: int
     panel_rows: int
     height: int
@@ -110,8 +111,11 @@ class ColumnTiles(Counted):
         """The positions of one step of a slice."""
         return self.height * self.run
 
-    def piece_count(self, pattern: Pattern, rows: Vector) -> int:
-        """Each needs a row of scratch memory."""
+    @property
+    def tile_capacity(self) -> int:
+        return self.tile_columns + 1
+
+    def split_places(self, pattern: Pattern, rows: Vector) -> int:
         return len(counts_of(pattern, self, rows).pieces.rows)
 
     def _count(self, pattern: Pattern, rows: Vector) -> _Slices:
@@ -187,7 +191,7 @@ class ColumnTiles(Counted):
             "rows": gather(pieces.rows, members, PADDING),
             "totals": gather(scatter(sequence(members, total), by_row, total), members, PADDING),
             "starts": row_starts(sorted_rows, pattern.rows),
-            "tile_columns": offsets,
+            "near_columns": offsets,
             "columns": columns,
         }
         numbers = {"row_count": pattern.rows, "column_count": pattern.cols, "slice_count": count}
@@ -365,14 +369,14 @@ def _walk(layout: ColumnTiles, scope: Scope) -> Walk:
     first_column = scope.let("first_column", tirx.max(tile, 0) * layout.tile_columns)
     width = tirx.min(scope.size("column_count") - first_column, layout.tile_columns)
     width = scope.let("tile_rows", tirx.Select(tile >= 0, width, ir.const(0)))
-    offset = scope.array("tile_columns", "uint16")[position(first)].astype("int32")
+    offset = scope.array("near_columns", "uint16")[position(first)].astype("int32")
     in_tile = Leg(
         tirx.Select(tile >= 0, lines, ir.const(0)),
         first_column + offset,
         position(first),
         layout.run,
         tirx.NE(offset, ir.const(layout.tile_columns)),
-        tile=Tile(first_column, width, layout.tile_columns + 1),
+        tile=Tile(first_column, width, layout.tile_capacity),
     )
     column = scope.array("columns")[position(first - scope.size("tile_lines"))]
     others = Leg(tirx.Select(tile >= 0, ir.const(0), lines), column, position(first), layout.run, column >= 0)

@@ -47,6 +47,8 @@ class Format(ABC):
     """A layout of rows in blocks of `slots` slots. It holds no matrix data."""
 
     name: ClassVar[str]
+    splits_rows: ClassVar[bool] = False
+    """Whether its walk has a `Split`, whose scratch memory `split_places` then gives."""
     slots: int
 
     @abstractmethod
@@ -59,6 +61,15 @@ class Format(ABC):
     @abstractmethod
     def pack(self, pattern: Pattern, rows: Indices) -> Part:
         """Lay out the entries of `rows`. A format that groups rows takes them in this order."""
+
+    @property
+    def tile_capacity(self) -> int:
+        """That of its walk's `Tile`."""
+        return 0
+
+    def split_places(self, pattern: Pattern, rows: Indices) -> int:
+        """The rows of scratch memory that its walk's `Split` takes, found without packing."""
+        return 0
 
     def require_addressable(self, what: str, count: int) -> None:
         if count > _MAX_POSITIONS:

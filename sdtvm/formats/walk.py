@@ -141,7 +141,8 @@ class Walk:
     uniform: Expr | None = None
     """A position that holds the value of all entries if they are equal, so that none need be read.
 
-    It is padding, so new values set it to 0, which says that they may differ. No leg may reach it.
+    It is `Part.uniform_position`, and padding. So new values set it to 0, which says that they may differ.
+    No leg may reach it.
     """
 
 

@@ -25,7 +25,7 @@ def balance_threads() -> tvm.transform.Pass:
                 for block in range(binned_cuts[thread], binned_cuts[thread + 1]): B(block)
             for block in range(merge_carry_rows): F(block)
 
-    A finisher that writes all its part's rows gets a parallel region of its own.
+    The finisher of a `Split`, which writes every row, gets a parallel region of its own.
     """
     return nest.module_pass("balance_threads", _balance)
 

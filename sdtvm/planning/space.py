@@ -85,7 +85,8 @@ class TaskSpace(Space):
         return self._fits[plan]
 
     def is_unproven(self, branch: Branch) -> bool:
-        return self.task.strategies is None and find(branch.strategy).is_model_written
+        strategy = find(branch.strategy)
+        return self.task.strategies is None and (strategy.is_model_written or strategy.needs_tuning)
 
     def reason(self, branch: Branch) -> str:
         """Why a branch has no plan."""

@@ -29,10 +29,8 @@ _MASK_FACTOR = 1.3
 _LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
 _TIME_PENALTY = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
-_SLICED_PLANS, _SLICED_LANES = (
-    6,
-    (1, 4),
-)  # the binned plans that come in slices too, and a group's lanes there
+_SLICED_LANES = 1, 2, 4
+_SLICED_AFTER = 4  # plans, among which an untuned build chooses; the models have seen none in slices
 _GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
@@ -101,11 +99,13 @@ class BlockedStrategy(Structured):
         return max((2.4 if task.k >= _WIDE else 1.5) * (1 - time), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        """Where A is most of the traffic, the first plans of wide blocks come once more, as sliced ELL."""
-        yield from self._binned_plans(task)
-        for plan in islice(self._binned_plans(task), _SLICED_PLANS if is_streamed(task) else 0):
-            for lanes in _SLICED_LANES if plan.representation.width > 1 else ():
-                yield replace(plan, representation=Settings(**plan.representation, sliced_lanes=lanes))
+        """Where A is most of the traffic, the first plan of wide blocks comes once more, as sliced ELL."""
+        binned = self._binned_plans(task)
+        yield from (first := list(islice(binned, _SLICED_AFTER)))
+        if is_streamed(task) and (settings := first[0].representation).width > 1:
+            for lanes in _SLICED_LANES:
+                yield replace(first[0], representation=Settings(**settings, sliced_lanes=lanes))
+        yield from binned
 
     def _binned_plans(self, task: Task) -> Iterator[Plan]:
         times = {shape: time * _TIME_PENALTY for shape, time in self.shapes(task).items()}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 MAX_GROWTH = 4.0
 """A kernel holds at most this many times the bytes of its CSR."""
 _PLAIN_SHARE = 0.625  # of that, 2.5 times: a format that only pads cannot win beyond it
+_SCRATCH_GROWTH = 4  # the most times CSR and Y that the totals of split rows may take
 _SMALL_BYTES = 1 << 16  # padding to whole blocks is allowed beyond that, or no plan would fit a tiny matrix
 
 
@@ -50,7 +51,7 @@ class Strategy(BaseStrategy[Task]):
 
     def nbytes(self, task: Task, plan: Plan) -> int:
         """The device memory that the packed matrix would take. Raises Refusal if it does not fit a format."""
-        parts = zip(self.formats(plan), division(task.pattern, self, plan), strict=True)
+        parts = zip(self.formats(plan), _division(task.pattern, self, plan), strict=True)
         return sum(layout.nbytes(task.pattern, rows, task.dtype.itemsize) for layout, rows in parts)
 
     def max_growth(self, task: Task, plan: Plan) -> float:
@@ -60,16 +61,17 @@ class Strategy(BaseStrategy[Task]):
 
     def require_fit(self, task: Task, plan: Plan) -> None:
         if task.target.is_gpu:
-            _require_launchable(task, plan)
+            _require_launchable(task, plan, self.formats(plan))
         moved_rows, moved_columns = task.pattern.rows * plan.reorder, task.pattern.cols * task.copies_x
         needed = self.nbytes(task, plan) + 4 * (moved_rows + moved_columns)
-        with_copy = needed + moved_columns * task.k * task.dtype.itemsize
-        taken = f"the packed matrix{' and a copy of X' * task.copies_x} would take {with_copy:,} bytes"
-        if task.memory_limit is not None and with_copy > task.memory_limit:
+        scratch = moved_columns * task.k * task.dtype.itemsize + self._totals_bytes(task, plan)
+        in_all = needed + scratch
+        taken = f"the packed matrix{' and its scratch memory' * bool(scratch)} would take {in_all:,} bytes"
+        if task.memory_limit is not None and in_all > task.memory_limit:
             raise Refusal(f"{taken}, past memory_limit={task.memory_limit:,}")
         operands = sum(task.pattern.shape) * task.k * task.dtype.itemsize
         # Operands that overflow by themselves are no plan's fault: the calls may be narrower than k.
-        if task.target.is_gpu and with_copy > (room := task.limits.memory_bytes - operands) >= 0:
+        if task.target.is_gpu and in_all > (room := task.limits.memory_bytes - operands) >= 0:
             raise Refusal(f"{taken}, and X and Y leave {room:,} on the GPU")
         if not task.target.is_gpu:  # there the pattern kept for .T lies in the same memory
             pattern = task.pattern
@@ -84,10 +86,22 @@ class Strategy(BaseStrategy[Task]):
                 f"at most {growth:g} times is allowed"
             )
 
+    def _totals_bytes(self, task: Task, plan: Plan) -> int:
+        """Of split rows. Raises Refusal if they would dwarf the matrix and the result."""
+        layouts = self.formats(plan)
+        if isinstance(task, SddmmTask) or not any(layout.splits_rows for layout in layouts):
+            return 0
+        parts = zip(layouts, _division(task.pattern, self, plan), strict=True)
+        row_bytes = task.k * task.working_dtype.itemsize
+        scratch = row_bytes * sum(layout.split_places(task.pattern, rows) for layout, rows in parts)
+        if scratch > (most := _SCRATCH_GROWTH * (task.csr_bytes + task.pattern.rows * row_bytes)):
+            raise Refusal(f"the totals of its pieces would take {scratch:,} bytes, and {most:,} are allowed")
+        return scratch
+
     def pack(self, pattern: Pattern, plan: Plan) -> Packing:
         is_whole = type(self).divide is Strategy.divide
         is_trusted = is_whole or (self in strategies() and is_built_in(self.name))
-        return formats.pack(pattern, self.formats(plan), division(pattern, self, plan), is_trusted)
+        return formats.pack(pattern, self.formats(plan), _division(pattern, self, plan), is_trusted)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
         """Turn the operator `main`, over CSR, into one scheduled function over the plan's parts."""
@@ -97,7 +111,7 @@ class Strategy(BaseStrategy[Task]):
 
 
 @last_per_pattern
-def division(pattern: Pattern, strategy: Strategy, plan: Plan) -> Sequence[Any]:
+def _division(pattern: Pattern, strategy: Strategy, plan: Plan) -> Sequence[Any]:
     """The same lists for sizing and for packing, so that the formats count them once."""
     return list(strategy.divide(pattern, plan))
 
@@ -107,9 +121,10 @@ def partials_bytes(task: Task, tiling: Tiling) -> int:
     return tiling.threads // WARP * tiling.tile_width * task.working_dtype.itemsize
 
 
-def _require_launchable(task: Task, plan: Plan) -> None:
-    require_launchable(task.limits, plan)
+def _require_launchable(task: Task, plan: Plan, layouts: Sequence[Format]) -> None:
     tiling, itemsize = plan.schedule, task.dtype.itemsize
+    tile_rows = 0 if isinstance(task, SddmmTask) else sum(layout.tile_capacity for layout in layouts)
+    require_launchable(task.limits, plan, tile_rows * tiling.tile_width * itemsize)
     if tiling.vector * itemsize > LOAD_BYTES:
         raise Refusal(f"a GPU loads {LOAD_BYTES} bytes at once, not a vector of {tiling.vector} {task.dtype}")
     if (shared := partials_bytes(task, tiling)) > STATIC_SHARED_BYTES:

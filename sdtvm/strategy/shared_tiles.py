@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sdtvm.errors import Refusal
 from sdtvm.formats.column_tiles import MOST_TILE_COLUMNS, ColumnTiles
-from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Plan, Settings
-from sdtvm.strategy.base import require_launchable
-from sdtvm.strategy.choices import column_layouts
+from sdtvm.plan import LINE_BYTES, WARP, Plan, Settings
+from sdtvm.strategy.choices import gpu_vector
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.penalties import Penalties, power_of_two_above
-from sdtvm.strategy.row_wise import Strategy, division
+from sdtvm.strategy.row_wise import Strategy
 from sdtvm.task import Task
 
 _SHARED_SHARE = 0.85  # of a multiprocessor's shared memory; the rest stays L1, for A and the remainder
 _CPU_TILE_BYTES = 1 << 18  # which stays in a core's own cache
 _PANEL_BLOCKS, _PANEL_ROUNDS = 8, 16  # a taller panel fills its blocks better, and its finisher takes longer
 _LEAST_PER_LANE, _MOST_PER_LANE = 32, 4096  # more would no longer shrink the cost of a block's copy
-_SCRATCH_GROWTH = 4  # the most times CSR and Y that the totals of the pieces may take
 
 
 class SharedTiles(Strategy):
@@ -66,29 +63,17 @@ class SharedTiles(Strategy):
     def formats(self, plan: Plan) -> list[ColumnTiles]:
         return [ColumnTiles(plan.schedule.slots, **plan.representation)]
 
-    def require_fit(self, task: Task, plan: Plan) -> None:
-        (layout,), pattern = self.formats(plan), task.pattern
-        if task.target.is_gpu:
-            tile_bytes = (layout.tile_columns + 1) * plan.schedule.tile_width * task.dtype.itemsize
-            require_launchable(task.limits, plan, tile_bytes)
-        super().require_fit(task, plan)
-        (rows,), row_bytes = division(pattern, self, plan), task.k * task.working_dtype.itemsize
-        scratch = layout.piece_count(pattern, rows) * row_bytes
-        if scratch > (most := _SCRATCH_GROWTH * (task.csr_bytes + pattern.rows * row_bytes)):
-            raise Refusal(f"the totals of its pieces would take {scratch:,} bytes, and {most:,} are allowed")
-
 
 def _gpu_choices(task: Task) -> dict[str, Penalties]:
-    """A row of the tile should be one line, which a quarter of a warp reads without a bank conflict."""
-    layouts = column_layouts(task, thread_bytes=LOAD_BYTES, tile_bytes=LINE_BYTES)
-    columns = {(lanes, repeats): penalty for (lanes, repeats), penalty in layouts.items() if repeats == 1}
+    """A row of the tile should be one line, which the lanes read without a bank conflict."""
+    vector, limits = gpu_vector(task), task.limits
+    lanes = min(power_of_two_above(task.k / vector), LINE_BYTES // (vector * task.dtype.itemsize), WARP)
     is_half = task.dtype != task.working_dtype  # once widened, a load takes twice the registers
-    if task.k * task.dtype.itemsize % (2 * LINE_BYTES) == 0 and not is_half:
-        # Two lines halve the passes over A, and the columns of a tile.
-        columns[LINE_BYTES // LOAD_BYTES, 2] = min(columns.values()) + 0.005
+    # Two lines halve the passes over A, and the columns of a tile.
+    two_lines = {(lanes, 2): 0.005} if task.k > lanes * vector and not is_half else {}
     return {
-        "columns": columns,
-        "threads": {task.limits.block_threads: 0, task.limits.block_threads // 2: 0.025},
+        "columns": {(lanes, 1): 0.0, **two_lines},
+        "threads": {limits.block_threads: 0, limits.block_threads // 2: 0.025},
         "in_flight": {8: 0, 16: 0.01} if task.k == 1 else {4: 0} if is_half else {8: 0, 4: 0.01},
         "ahead": {True: 0, False: 0.02},
         "spare_registers": {0: 0},

@@ -71,7 +71,7 @@ def test_the_shipped_weights_are_small_and_know_the_library():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 2_000_000
     known = {name for model in weights_for(HOPPER).energy.values() for name in model.strategies}
     # `hypersparse` has no rival where it is listed, so there is nothing to learn about it.
-    # The other two take part only if named.
+    # An untuned build takes the other two only if they are named.
     assert known == {strategy.name for strategy in strategies()} - {
         "hypersparse",
         "balanced_csr",

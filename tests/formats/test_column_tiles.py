@@ -5,15 +5,23 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.compiler.lowering import compile_plan
 from sdtvm.formats import PADDING, ColumnTiles
 from sdtvm.matrix import as_matrix
+from sdtvm.measure.parts import Job
+from sdtvm.passes.decompose_format import _PartBuilder
+from sdtvm.runtime.binary import Variant
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
+from sdtvm.strategy.loader import find
+from sdtvm.task import make_task
 from sdtvm.testing.awkward import AWKWARD, mixed, shuffled, whole_numbers, with_lengths
 from tests.conformance.test_strategies import USER_OPERATORS, assert_conforms
 from tests.formats.test_formats import all_rows, drawn
 from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.effort import effort
 from tests.support.matrices import operand
+from tests.support.measuring import measurer_for
+from tests.support.parts import fake_tune
 
 pytestmark = pytest.mark.usefixtures("any_padding")
 
@@ -45,7 +53,7 @@ def packed(A, layout, place=None):
 
 def test_the_example():
     letters, arrays, _ = drawn(ColumnTiles(1, 2, 4, 1, 8, 8, least_entries=2, least_reuse=0))
-    assert (letters, arrays["tile_columns"], arrays["columns"]) == ("defgabc-", [0, 1, 0, 1], [0, 2, 1])
+    assert (letters, arrays["near_columns"], arrays["columns"]) == ("defgabc-", [0, 1, 0, 1], [0, 2, 1])
     # The panel's empty piece belongs to its first row.
     assert (arrays["rows"], arrays["totals"]) == ([2, 2, 0, 1, 0, -1], [3, 4, 0, 2, 1, -1])
     assert arrays["starts"] == [0, 2, 3, 5, 5]
@@ -68,7 +76,7 @@ def test_short_pieces_and_seldom_read_tiles_go_to_the_remainder(least_entries, l
     A[:4, :4] = A[4, 0] = 1  # 17 entries in the first tile
     A[:3, 4:6] = A[3, 7] = 1  # and 7 in the second
     layout = ColumnTiles(1, 4, 8, 1, 8, 8, least_entries, least_reuse)
-    assert len(packed(sp.csr_array(A), layout).arrays["tile_columns"]) == in_tiles
+    assert len(packed(sp.csr_array(A), layout).arrays["near_columns"]) == in_tiles
 
 
 def random_layout(rng):
@@ -213,3 +221,39 @@ class TestEqualValues:
         kernel = backend.build("spmm", self.A, k=12, dtype=dtype, plan=small(vector=2))
         expected = reference(self.A, self.X).astype(dtype).astype(np.float64)
         assert_same(kernel(self.X.astype(dtype)), expected, dtype)
+
+
+def test_tuning_tries_it_on_a_large_matrix_with_long_rows_and_a_build_does_not(monkeypatch):
+    def tried(A):
+        session = fake_tune("spmv", A, target="cuda -arch=sm_90", reorder=False, max_trials=12)
+        assert session.trials[0].plan.strategy != "column_tiles"
+        return "column_tiles" in {trial.plan.strategy for trial in session.trials}
+
+    long = with_lengths([80, 200] * 200, 500)
+    assert not tried(long)
+    monkeypatch.setattr("sdtvm.runtime.limits.Limits.cache_share_bytes", 1000)
+    assert tried(long)
+    assert not tried(with_lengths([8, 20] * 200, 500))
+
+
+@pytest.mark.parametrize(("k", "passes"), [(3, 1), (33, 2), (100, 4), (256, 8)])
+def test_a_pass_over_the_matrix_serves_a_whole_line_of_x(k, passes):
+    task = make_task("spmm", mixed(), k=k, target="cuda -arch=sm_90")[0]
+    assert -(-k // next(find("column_tiles").plans(task)).schedule.tile_width) == passes
+
+
+def test_the_check_of_a_candidate_runs_its_code_for_equal_values(tmp_path, monkeypatch):
+    task, plan = make_task("spmm", UNEVEN, k=12, target="llvm")[0], small()
+    measurer, entries = measurer_for(task, tmp_path), _PartBuilder._entries
+
+    def error():
+        binary = compile_plan(task.prim_func(), find(plan.strategy), plan, task.target, Variant(12, 4))
+        return measurer.measure(Job(plan, [binary])).error
+
+    assert error() is None
+    monkeypatch.setattr(
+        _PartBuilder,
+        "_entries",
+        lambda self, leg, value: entries(self, leg, value * (2 if value.source.name == "uniform" else 1)),
+    )
+    assert "on equal values" in error()

@@ -139,7 +139,7 @@ def test_the_copy_counts_towards_the_memory_limit():
     needed = find("row_split").nbytes(reordering.as_ordered(task, True), plan)
     needed += 4 * sum(A.shape) + operand(A, 64).nbytes
     assert copies_x(sdtvm.build("spmm", A, plan=plan, memory_limit=needed, **options))
-    with pytest.raises(sdtvm.Refusal, match=f"and a copy of X would take {needed:,} bytes"):
+    with pytest.raises(sdtvm.Refusal, match=f"and its scratch memory would take {needed:,} bytes"):
         sdtvm.build("spmm", A, plan=plan, memory_limit=needed - 1, **options)
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.measure.checks.guards import POISON, GuardedDevice, WrongAnswer
-from sdtvm.programs.packing import MAPPED
+from sdtvm.programs.packing import MAPPED, UNIFORM
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.broadcast import runs_down
 from sdtvm.runtime.device import Memory
@@ -20,6 +22,7 @@ from sdtvm.task import Task
 
 # Rounding in any order of a sum of zero-mean terms stays under 3 eps of their magnitudes; TF32 is 8192 eps.
 ALLOWED_EPS = 16
+_UNIFORM_BYTE = 0x3F  # every byte of an ordinary positive number, in any dtype
 _TF32_ROUNDING = 2.0**-10  # of a product, both of whose factors are rounded to 11 bits
 
 
@@ -53,6 +56,8 @@ class Case:
     is_whole: bool
     alpha: float = 1.0
     beta: float = 0.0
+    is_uniform: bool = False
+    """Whether its values are equal, and the kernel is told so."""
 
 
 class DenseChecker:
@@ -140,9 +145,21 @@ class DenseChecker:
 
     def check(self, executor: Executor) -> None:
         """Raise WrongAnswer unless every case comes out right. The last case's values stay loaded."""
+        self._try_equal_values(executor)
         for case in self.cases:
             self.poison()
             self._try(executor, case)
+
+    def _try_equal_values(self, executor: Executor) -> None:
+        """A kernel that skips them has other code for that."""
+        if UNIFORM in executor.program.arguments:
+            self.poison()
+            self._try(executor, self._settle(self._equal_values))
+
+    @cached_property
+    def _equal_values(self) -> Case:
+        self.device.fill(values := self._allocate(self._pattern.nnz), _UNIFORM_BYTE)
+        return replace(self._case("equal values", (self.cases[-1].X, values), False), is_uniform=True)
 
     def poison(self) -> None:
         self.device.fill(self.Y, POISON)
@@ -153,6 +170,10 @@ class DenseChecker:
             copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
             copy(case.start.address, self.Y.address)
         executor.run("update", [case.values.address])
+        if case.is_uniform:
+            size, position = self.dtype.itemsize, cast(int, executor.program.arguments[UNIFORM])
+            self.device.synchronize()  # a fill does not wait for the update
+            self.device.fill(Memory(executor.memory["values"].address + position * size, size), _UNIFORM_BYTE)
         self._run(executor, case, 0)
         self._compare(case, case.name)
 

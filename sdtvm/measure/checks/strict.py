@@ -58,6 +58,7 @@ class StrictDenseChecker(DenseChecker):
     def check_strictly(self, executor: Executor, claims: Claims) -> None:
         """The last case's values stay loaded, as after `check`."""
         integers, spec = self.cases[0], self.spec
+        self._try_equal_values(executor)
         for case in self.cases:
             self._try_afresh(executor, case)
         self._try_on_old_results(executor, integers)
