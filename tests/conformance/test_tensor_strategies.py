@@ -9,12 +9,14 @@ import tvm_ffi
 
 from sdtvm.compiler import lowering as compiler
 from sdtvm.formats.shares import Share
+from sdtvm.formats.two_four import TwoFourWindows
 from sdtvm.matrix import as_matrix
 from sdtvm.strategy.loader import find
 from sdtvm.testing.awkward import AWKWARD, shuffled, whole_numbers
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand, shuffled_rows
+from tests.support.orders import scattered_blocks
 from tests.support.tensor_plans import TENSOR_STRATEGIES, allowances, fitted, offered, sample, with_settings
 
 each_strategy = pytest.mark.parametrize("name", TENSOR_STRATEGIES)
@@ -138,6 +140,17 @@ def test_an_epilogue_and_the_order_of_rows(backend, name):
     kernel = build(backend, A, plan, epilogue=["row_scale", "bias", "relu"])
     expected = np.maximum(reference(A, X) * scale[:, None] + bias, 0)
     assert_same(kernel(X, row_scale=scale, bias=bias), rounded(expected), "float16")
+
+
+@pytest.mark.slow
+@each_format
+def test_columns_that_reordering_has_moved(backend, name, all_are_large):
+    if find(name).layout is TwoFourWindows:
+        pytest.skip("moving the columns would break the 2:4 pattern")
+    A, plan = scattered_blocks(), replace(first_plan(name, least_fill=0), reorder=True)
+    kernel, X = build(backend, A, plan), whole_numbers((A.shape[1], 32), np.float16)
+    assert "column_order" in kernel._program.buffers
+    assert_same(kernel(X), rounded(reference(A, X)), "float16")
 
 
 @each_strategy

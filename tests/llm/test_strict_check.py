@@ -24,6 +24,7 @@ from sdtvm.task import make_task
 from sdtvm.testing.awkward import AWKWARD, even, structured
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square
 from tests.support.emulator import EmulatedGpu
+from tests.support.orders import scattered_blocks
 from tests.support.proposals import by_rows, plain, reply, taught
 
 
@@ -105,6 +106,11 @@ CURVED = sdtvm.Operator(
 )
 def test_what_the_library_makes_is_never_called_wrong(evaluate, base, op, options):
     assert evaluate(plain(base=base), op, structured(), **options) > 1
+
+
+@pytest.mark.slow
+def test_a_proposal_is_checked_with_its_columns_moved(evaluate, all_are_large):
+    assert evaluate(plain(), "spmm", scattered_blocks(), reorder=True) > 1
 
 
 KEEPS_ITS_ORDER = """def require_fit(self, task, plan):

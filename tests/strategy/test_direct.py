@@ -11,6 +11,7 @@ from sdtvm.strategy.loader import StrategyFile, file_of, install
 from sdtvm.testing.awkward import even, mixed, shuffled
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
+from tests.support.orders import scattered_blocks
 from tests.support.proposals import by_rows, plain, taught
 
 WITH_MERGE_PATH = """
@@ -47,6 +48,13 @@ def test_a_written_block_serves_any_operator_dtype_epilogue_and_order(backend, l
     kernel = backend.build("spmm", A, k=5, strategy=name, dtype="float16", epilogue="relu", reorder=True)
     expected = np.maximum(-reference(A, X), 0).astype(np.float16).astype(np.float64)
     assert_same(kernel(X.astype(np.float16), alpha=-1), expected, np.float16)
+
+
+def test_a_written_block_reads_the_copy_of_x_where_the_columns_have_moved(backend, load, all_are_large):
+    X = operand(A := scattered_blocks(), 5)
+    kernel = backend.build("spmm", A, k=5, strategy=load(taught()["strategy"]), reorder=True)
+    assert "column_order" in kernel._program.buffers
+    assert_same(kernel(X), reference(A, X))
 
 
 IN_PAIRS = """pair = emit.Array.allocate("pair", 2, "float32"); pair[0] = own; pair[1] = own

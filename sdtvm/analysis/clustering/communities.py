@@ -6,13 +6,15 @@ that of its columns. A community's slight bias grows with every round, until its
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm import ir
-from sdtvm.analysis.clustering.hashing import hash_of
+from sdtvm.analysis.clustering.hashing import hash_of, top_bits
 from sdtvm.analysis.clustering.incidence import NO_ROW, SLOTS
 from sdtvm.analysis.rows import bounds_of
 from sdtvm.imports.lazy_tvm import tirx
@@ -101,8 +103,10 @@ class _Majority:
 
 
 def _random_word(number: Expr, salt: Int) -> Expr:
-    hashed = hash_of(number, salt)
-    return (hashed ^ (hashed >> 32)).astype("int64")
+    quarters = (
+        top_bits(hash_of(number, 4 * salt + place), 16).astype("int64") << 16 * place for place in range(4)
+    )
+    return reduce(or_, quarters)
 
 
 @kernel

@@ -1,39 +1,55 @@
-"""The random choices of clustering, which are the same on every run."""
+"""The random choices of clustering, which are the same on every run.
+
+All numbers have 31 bits, and are multiplied in 64. For a CPU, TVM promises LLVM that no product wraps round,
+not even an unsigned one, and LLVM deletes a hash where it can prove otherwise.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
 from sdtvm import ir
-from sdtvm.ir.emit import Int, Variable
+from sdtvm.ir.emit import Array, Int, Variable, loop
+from sdtvm.matrix import MAX_INDEX
 from sdtvm.matrix.hashing import GOLDEN
-from sdtvm.parallel import mix
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
 
+_BITS = 31
+
 
 def hash_of(number: Expr, salt: Int = 0) -> Expr:
-    """64 bits. Each salt gives another function."""
-    return mix(~(ir.as_expr(salt).astype("int64") << 32 | number.astype("int64")))
+    """Its highest bits are the best. Each salt gives another function."""
+    return _stirred(_stirred(disguised(number ^ MAX_INDEX) ^ salt))
 
 
-def top_bits(word: Expr, bits: Int) -> Expr:
-    """Up to 31 of them, as an int32."""
-    return Variable("top", (word >> ir.as_expr(64 - bits).astype("uint64")).astype("int32")).value
+def hash_of_all(numbers: Array, count: int, salt: Int = 0) -> Expr:
+    state = Variable("state", salt)
+    for place in loop("place", 0, count):
+        state.value = _stirred(state.value ^ (numbers[place] & MAX_INDEX))
+    return hash_of(state.value)
 
 
-def disguised(number: Expr, bits: int) -> Expr:
+def top_bits(hashed: Expr, bits: Int) -> Expr:
+    return hashed >> _BITS - bits
+
+
+def disguised(number: Expr, bits: int = _BITS) -> Expr:
     """Its lowest `bits`, in a one-to-one way that sends neighbours far apart."""
     return _times(number, GOLDEN, bits)
 
 
-def revealed(disguise: Expr, bits: int) -> Expr:
+def revealed(disguise: Expr, bits: int = _BITS) -> Expr:
     """The way back."""
-    return _times(disguise, pow(GOLDEN, -1, 1 << 32), bits)
+    return _times(disguise, pow(GOLDEN, -1, 1 << _BITS), bits)
+
+
+def _stirred(number: Expr) -> Expr:
+    return disguised(number ^ (number >> 15))
 
 
 def _times(number: Expr, factor: int, bits: int) -> Expr:
-    # In a register, where TVM cannot fold a product that wraps round.
-    product = Variable("product", number.astype("uint32") * ir.const(factor, "uint32"))
-    return (product.value & ir.const((1 << bits) - 1, "uint32")).astype("int32")
+    product = number.astype("int64") * ir.const(factor, "int64") & (1 << bits) - 1
+    # In a register: TVM's simplifier would substitute each round of a hash into the next.
+    return Variable("product", product.astype("int32")).value

@@ -1,12 +1,13 @@
 """Agglomerative clustering of rows, as in Boruvka's algorithm: all groups join their likest at once.
 
-A group is known by its first row, which holds the sketch of all its columns. At each level:
+A group is known by its first row, which holds the sketch of all its columns. Twins start in one group.
+At each level:
 
 1. Every column elects a leader among the groups whose sketches hold it.
 2. A group compares itself with the leaders of a few of its columns. Both sides remember their best match.
 3. Best matches form trees, each about a pair that chose one another. A tree becomes one group.
 
-The groups at least halve, so all levels together cost little more than the first, and none reads an entry.
+A level leaves a few times fewer groups, so all together cost little more than the first. None reads an entry.
 """
 
 from __future__ import annotations
@@ -20,10 +21,11 @@ from sdtvm.analysis.clustering.communities import distance
 from sdtvm.analysis.clustering.forest import Forest
 from sdtvm.analysis.clustering.hashing import hash_of, top_bits
 from sdtvm.analysis.clustering.sketches import Sketch, sketch_rows
+from sdtvm.analysis.clustering.twins import last_twins
 from sdtvm.imports.lazy_tvm import tirx
-from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
 from sdtvm.matrix import MAX_INDEX, Pattern
-from sdtvm.parallel import Step, Vector, empty, full, kernel, sequence, zeros, zeros_for
+from sdtvm.parallel import Step, Vector, empty, kernel, zeros, zeros_for
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
@@ -33,16 +35,22 @@ _PROBES = 12  # leaders that a group meets at a level: more find better matches,
 _DEEPEST = 16  # steps from a group to the pair of its tree; one that is farther waits for the next level
 _PATIENCE = 2  # levels in a row without a match, after which a group is left as it is
 _NEAR_BITS = 24  # signatures that differ in fewer are no accident, and raise a match's score
-_MOST_TABLE_BITS = 28
+_MOST_TABLE_BITS = 28  # of the leaders' table, to bound its memory
 _SCORE_BITS, _TIE_BITS = 15, 16
 _WHOLE = (1 << _SCORE_BITS) // (_NEAR_BITS + 2)  # the score of equal sketches, before their signatures count
 
 
 def merge_rows(pattern: Pattern, signatures: Vector | None) -> Forest:
-    """A row's children are those that joined it, the earliest and likest first."""
+    """A row's children are those that joined it, the earliest and likest first.
+
+    Twins are given the same signature, so that no community divides them.
+    """
     (sketches, bins), rows = sketch_rows(pattern), pattern.rows
-    parents, sizes, groups = full(sketches, rows, rows), full(sketches, rows, 1), sequence(sketches, rows)
-    ranks, misses, old_sizes, counts = zeros_for(sketches, rows, rows, rows, _LEVELS)
+    ranks, sizes, misses, old_sizes, counts = zeros_for(sketches, rows, rows, rows, rows, _LEVELS + 1)
+    parents = last_twins(pattern.vectors.indptr, sketches, bins)
+    left, tally = empty(sketches, rows), counts[_LEVELS:]
+    _join_twins(rows, parents, rows, sizes, signatures, left, tally)
+    groups = left[: int(np.asarray(tally)[0])]
     matches = empty(sketches, rows, np.int64)
     for level in range(_LEVELS):
         if (count := len(groups)) < 2:
@@ -65,13 +73,26 @@ def _ballots(sketch: Sketch, bits: Int, level: Int) -> Iterator[tuple[Expr, Expr
     Without `bits`, each column has a slot to itself. Else it is hashed, and may lose its turn to another.
     """
     for column in sketch.columns(level * _PROBES, _PROBES):
-        hashed = top_bits(hash_of(column, level), 31) >> 31 - bits
-        slot = let("slot", tirx.Select(bits == 0, column, hashed))
-        yield slot, top_bits(hash_of(slot, level + _LEVELS), 31)
+        slot = let("slot", tirx.Select(bits == 0, column, top_bits(hash_of(column, level), bits)))
+        yield slot, hash_of(slot, level + _LEVELS)
 
 
 def _partner(matches: Array, group: Expr) -> Expr:
     return (matches[group] & MAX_INDEX).astype("int32")
+
+
+@kernel
+def _join_twins(
+    step: Step, parents: Array, rows: Int, sizes: Array, signatures: Array | None, left: Array, tally: Array
+) -> None:
+    row, last = step.index, let("last", parents[step.index])
+    step.add(sizes, last)
+    with when(last == row):
+        parents[row], left[step.add(tally, 0)] = rows, row
+    with otherwise():
+        sizes[row] = 1
+        if signatures is not None:
+            signatures[row] = signatures[last]
 
 
 @kernel
@@ -109,11 +130,8 @@ def _compare(
 ) -> None:
     """A match is its score, a tie-breaker and the partner. Both sides rank it alike, so no cycle can form."""
     group = let("group", groups[step.index])
-    sketch, met, count = (
-        Sketch.of(sketches, group, bins),
-        Array.allocate("met", _PROBES),
-        Variable("count", 0),
-    )
+    sketch = Sketch.of(sketches, group, bins)
+    met, count = Array.allocate("met", _PROBES), Variable("count", 0)
     # The leaders are listed first, so that a CPU waits for all those loads at once.
     for slot, mask in _ballots(sketch, bits, level):
         met[count.value] = leader = let("leader", leaders[slot] ^ mask)

@@ -8,6 +8,7 @@ import numpy as np
 
 from sdtvm.analysis.clustering.communities import MOST_COMMUNITIES, communities_of, signatures_of
 from sdtvm.analysis.clustering.forest import preorder
+from sdtvm.analysis.clustering.hashing import hash_of
 from sdtvm.analysis.clustering.incidence import SLOTS, sample_columns
 from sdtvm.analysis.clustering.merging import merge_rows
 from sdtvm.analysis.clustering.placing import beside_rows, column_lengths
@@ -20,7 +21,7 @@ from sdtvm.analysis.rows import all_rows, by_length, entry_starts
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let
 from sdtvm.matrix import MAX_INDEX, Pattern
-from sdtvm.parallel import Step, Vector, Wide, concatenate, empty, gather, kernel, scramble, sequence, sort_by
+from sdtvm.parallel import Step, Vector, Wide, concatenate, empty, gather, kernel, sequence, sort_by
 
 _HEIGHTS = 4, 8, 64, 1024, 16384  # rows are judged as much by what they share in registers as in caches
 _WIDTHS = 8, 1536, 49152  # a sector of a vector, and what shared memory holds of 32 columns and of one
@@ -108,4 +109,4 @@ def _classify(step: Step, order: Array, lengths: Array, mean: Any, classes: Arra
 def _spread(step: Step, stride: Int, rows: Int, drawn: Array) -> None:
     """One row at random from each stretch."""
     first = let("first", step.index * stride)
-    drawn[step.index] = first + (scramble(step.index) % tirx.min(stride, rows - first)).astype("int32")
+    drawn[step.index] = first + hash_of(step.index) % tirx.min(stride, rows - first)

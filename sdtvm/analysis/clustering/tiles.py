@@ -21,6 +21,7 @@ Shapes = tuple[tuple[int, int], ...]
 
 _MOST_FLAG_BITS = 16  # more flags are steadier, and slower to count
 _LEAST_FLAG_BITS, _FLAGS_PER_ENTRY = 14, 4  # so that few tiles share a flag, and so are counted as one
+_SALT = MAX_INDEX  # and those below it: the low ones have shaped the orders, and would favour some
 _RUN_BITS = 6  # of the flags that one step counts
 
 
@@ -66,15 +67,14 @@ def _flag_tiles(
     shapes: Shapes,
 ) -> None:
     column = let("column", indices[step.index])
-    with when(top_bits(hash_of(column, MAX_INDEX), 31) <= limit):  # a salt that no tile has
+    with when(hash_of(column, _SALT) <= limit):
         cell = [step.owner(indptr, rows), column]
         own = places.from_(let("first", cell[axis].astype("int64") * orders))
         for order in loop("order", 0, orders):
             cell[axis] = let("place", own[order])
             for number, (height, width) in enumerate(shapes):
-                flag = top_bits(
-                    hash_of(tirx.truncdiv(cell[1], width), tirx.truncdiv(cell[0], height)), hash_bits
-                )
+                down, across = tirx.truncdiv(cell[0], height), tirx.truncdiv(cell[1], width)
+                flag = top_bits(hash_of(across, _SALT - 1 - down), hash_bits)
                 with when(flag >> bits == 0):
                     flags[(order * len(shapes) + number << bits) + flag] = 1
 

@@ -124,6 +124,14 @@ def test_a_shuffled_mesh_gets_back_the_locality_of_its_columns():
         assert exact_visits(pattern, width, columns) < 1.4 * exact_visits(planted, width), width
 
 
+@pytest.mark.parametrize("unknowns", [2, 3, 6])
+def test_the_unknowns_of_a_shuffled_mesh_come_back_as_whole_blocks(unknowns):
+    pattern = pattern_of(shuffle_both(mesh(1500, 16, unknowns)))
+    rows, columns = cluster(pattern, moves_columns=True)
+    assert exact_reuse(pattern, unknowns, rows) > 0.999 * unknowns  # a sketch may mistake near twins
+    assert exact_visits(pattern, unknowns, columns) < 1.02 * pattern.nnz / unknowns
+
+
 def test_the_hubs_of_a_power_law_come_together():
     pattern = pattern_of(rmat(15))
     lengths, columns = np.bincount(pattern.indices, minlength=pattern.cols), cluster(pattern, True).columns
