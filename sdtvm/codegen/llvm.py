@@ -43,7 +43,7 @@ def compile_llvm(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
     """Compile to a shared library, or, on a machine with no linker, to LLVM IR for TVM's JIT."""
     machine, linker = tvm_target(target), shutil.which("cc")
     addresses = {param: Var(param.name, "int64") for param in func.params if tirx.is_buffer_var(param)}
-    func = func.with_body(ir.rewrite(func.body, Call, _from_libm))
+    func = func.with_body(ir.rewrite(ir.rewrite(func.body, Call, _from_libm), tirx.Mul, _wrapping))
     body = flatten(func, lambda array: tirx.reinterpret(pointer_to(array).ty, addresses[array])).body
     body, c_source = _take_intrinsics(body)
     if c_source and linker is None:
@@ -63,6 +63,22 @@ def _from_libm(call: Call) -> Expr:
     if name not in _LIBM_FUNCTIONS:
         return call
     return tirx.call_pure_extern(dtype, name + "f" * (dtype == "float32"), *call.args)
+
+
+def _wrapping(product: tirx.Mul) -> Expr:
+    """TVM promises LLVM that not even an unsigned product wraps round, and LLVM then deletes a hash.
+
+    So it is put together from products of 32 bits by 32, which do not.
+    """
+    dtype = str(product.ty.dtype)
+    if dtype == "uint32":
+        return (product.a.astype("uint64") * product.b.astype("uint64")).astype(dtype)
+    if dtype != "uint64":
+        return product
+    a, b, low, half = Var("a", dtype), Var("b", dtype), ir.const(0xFFFFFFFF, dtype), ir.const(32, dtype)
+    of_lows = (a & low) * (b & low)
+    high = (of_lows >> half) + ((a >> half) * (b & low) & low) + ((a & low) * (b >> half) & low)
+    return tirx.Let(a, product.a, tirx.Let(b, product.b, (high & low) << half | of_lows & low))
 
 
 def _take_intrinsics(body: tirx.Stmt) -> tuple[tirx.Stmt, str]:

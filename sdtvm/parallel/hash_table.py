@@ -27,7 +27,7 @@ def slot_bits(keys: int) -> int:
 
 def mix(key: Expr) -> Expr:
     """A hash of 64 bits, of which the highest are the best. One round would crowd keys of two fields."""
-    # In a register: TVM's bounds on a product that wraps round can fold the whole hash to a constant.
+    # In a register, or TVM's simplifier would substitute one round into the next.
     mixed = Variable("mixed", key.astype("uint64"))
     for _ in range(2):
         mixed.value = (mixed.value ^ (mixed.value >> 32)) * ir.const(_WIDE_GOLDEN, "uint64")

@@ -6,7 +6,9 @@ from numpy.testing import assert_array_equal
 
 from sdtvm import parallel
 from sdtvm.ir.emit import Variable, let, loop
+from sdtvm.matrix.hashing import scramble
 from sdtvm.parallel import Wide, kernel
+from sdtvm.parallel.hash_table import _WIDE_GOLDEN
 
 SIZES = [0, 1, 31, 256, 257, 3000]
 
@@ -128,3 +130,22 @@ def test_a_run_ends_where_either_key_changes(place, keys, others, starts):
     assert (np.asarray(runs.starts).tolist(), runs.total) == (starts, len(starts) - 1)
     assert np.array_equal(runs.numbers, np.repeat(np.arange(runs.total), np.diff(starts)))
     assert np.array_equal(runs.firsts(keys), np.asarray(keys)[starts[:-1]])
+
+
+@kernel
+def _hash_negatives(step, numbers, wide, narrow):
+    """The compiler can prove that the top bit is set, and so that the products wrap round."""
+    number = numbers[step.index] & 0xFFFF
+    wide[step.index] = parallel.mix(~number.astype("int64")).astype("int64")
+    narrow[step.index] = parallel.scramble(number)
+
+
+def test_unsigned_products_wrap_round(place):
+    given = np.arange(50, dtype=np.int32)
+    wide, narrow = (parallel.empty(vector := place.vector(given), 50, np.int64) for _ in range(2))
+    _hash_negatives(50, vector, wide, narrow)
+    mixed = (~given.astype(np.int64)).view(np.uint64)
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> 32) * np.uint64(_WIDE_GOLDEN)
+    assert_array_equal(np.asarray(wide).view(np.uint64), mixed)
+    assert_array_equal(np.asarray(narrow), scramble(given))

@@ -1,7 +1,6 @@
 """The random choices of clustering, which are the same on every run.
 
-All numbers have 31 bits, and are multiplied in 64. For a CPU, TVM promises LLVM that no product wraps round,
-not even an unsigned one, and LLVM deletes a hash where it can prove otherwise.
+All numbers have 31 bits, so that they are never negative in an int32, and are multiplied in 64.
 """
 
 from __future__ import annotations
