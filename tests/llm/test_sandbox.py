@@ -1,5 +1,6 @@
 """Proposals in real sandboxes. All that they reach for is set up by the test."""
 
+import glob
 import math
 import re
 import socket
@@ -207,7 +208,8 @@ def test_sandboxes_end_with_a_tuner_that_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     looping = plain("open('begun', 'w').close()\nwhile True: pass")
     with script(f"from tests.llm.test_sandbox import evaluate; evaluate({looping!r})") as tuner:
-        wait_for(lambda: list(tmp_path.glob("*/*/CompileWorker/begun")))
+        # Path.glob raises if a temporary folder goes during its walk.
+        wait_for(lambda: glob.glob("*/*/CompileWorker/begun", root_dir=tmp_path))
         children = tuner.children(recursive=True)
         tuner.kill()
     assert len(children) >= 2
