@@ -9,6 +9,7 @@ import numpy as np
 
 from sdtvm import ir
 from sdtvm.analysis.grouping import row_starts
+from sdtvm.analysis.permuting import inverse
 from sdtvm.analysis.rows import bounds_of
 from sdtvm.errors import Refusal
 from sdtvm.formats.census import in_runs
@@ -19,19 +20,7 @@ from sdtvm.formats.walk import Leg, Scope, Split, Tile, Walk, walk_of
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, loop, otherwise, when
 from sdtvm.matrix import Pattern
-from sdtvm.parallel import (
-    Step,
-    Vector,
-    empty,
-    find_runs,
-    full,
-    gather,
-    kernel,
-    scan,
-    scatter,
-    sequence,
-    sort_by,
-)
+from sdtvm.parallel import Step, Vector, empty, find_runs, full, gather, kernel, scan, sort_by
 from sdtvm.plan import floor_log2, require_count, require_power_of_two
 
 if TYPE_CHECKING:
@@ -189,7 +178,7 @@ class ColumnTiles(Counted):
             "panel_starts": row_starts(panels, grid.panels),
             "slices": slices,
             "rows": gather(pieces.rows, members, PADDING),
-            "totals": gather(scatter(sequence(members, total), by_row, total), members, PADDING),
+            "totals": gather(inverse(by_row), members, PADDING),
             "starts": row_starts(sorted_rows, pattern.rows),
             "near_columns": offsets,
             "columns": columns,
@@ -376,7 +365,7 @@ def _walk(layout: ColumnTiles, scope: Scope) -> Walk:
         position(first),
         layout.run,
         tirx.NE(offset, ir.const(layout.tile_columns)),
-        tile=Tile(first_column, width, layout.tile_capacity),
+        tile=Tile(first_column, width),
     )
     column = scope.array("columns")[position(first - scope.size("tile_lines"))]
     others = Leg(tirx.Select(tile >= 0, ir.const(0), lines), column, position(first), layout.run, column >= 0)

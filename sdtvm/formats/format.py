@@ -64,7 +64,7 @@ class Format(ABC):
 
     @property
     def tile_capacity(self) -> int:
-        """That of its walk's `Tile`."""
+        """The rows of X that a GPU sets aside for its walk's `Tile`."""
         return 0
 
     def split_places(self, pattern: Pattern, rows: Indices) -> int:

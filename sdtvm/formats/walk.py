@@ -89,12 +89,13 @@ class Split:
 
 @dataclass(frozen=True)
 class Tile:
-    """The `count` rows of X from `first` on. Both are the same for the whole block."""
+    """The `count` rows of X from `first` on. Both are the same for the whole block.
+
+    `Format.tile_capacity` rows are set aside. Padding is gathered too, so its column must lie within those.
+    """
 
     first: Expr
     count: Expr
-    capacity: int
-    """The rows that are set aside for it. Padding is gathered too, so its column must lie within them."""
 
 
 @dataclass(frozen=True)

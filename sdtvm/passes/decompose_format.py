@@ -58,7 +58,7 @@ class _PartBuilder:
 
     def __init__(self, operator: RowWise, name: str, layout: Format) -> None:
         self.operator, self.name, self.slots = operator, name, layout.slots
-        self.scope = Scope(name)
+        self.scope, self.tile_capacity = Scope(name), layout.tile_capacity
         self.walk: Walk = walk_of(layout, self.scope)
         self.blocks = self.scope.size("blocks")
         self.values = self.scope.array("values", operator.values.dtype)
@@ -80,8 +80,8 @@ class _PartBuilder:
 
         rows = self._rows(self.scope.row_bindings, walk.shift, entries, store)
         part = self._function(self.name, nest.rounds_loop(self.scope, walk.rounds, rows))
-        for tile in (leg.tile for leg in walk.legs if leg.tile):
-            part = part.with_attr(nest.TILE_CAPACITY, tile.capacity)
+        if self.tile_capacity:
+            part = part.with_attr(nest.TILE_CAPACITY, self.tile_capacity)
         if finish is None:
             return {self.name: part}
         name, attrs = f"{self.name}_finish", {nest.FINISHES: self.name, nest.IS_SPLIT: bool(walk.split)}
@@ -106,7 +106,9 @@ class _PartBuilder:
         moved = {operator.values: value, operator.indices: leg.column}
         update = ir.rewrite(operator.update, TensorLoad, lambda load: moved.get(load.source, load))
         loop = nest.entries_loop(leg, self.scope, self.walk.height, self._on_own_total(update))
-        return tirx.AttrStmt(leg.tile.first, nest.IN_TILE, leg.tile.count, loop) if leg.tile else loop
+        if leg.tile is None or not self.tile_capacity:
+            return loop
+        return tirx.AttrStmt(leg.tile.first, nest.IN_TILE, leg.tile.count, loop)
 
     def _store(self, has_row: Expr, row: Expr) -> tirx.Stmt:
         return ir.when(has_row, ir.substitute(self.operator.store, {self.operator.row: row}))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.matrix import Indices
+from sdtvm.analysis.permuting import inverse
 from sdtvm.report.division import Division
 
 _COLOURS = ("#0b63b6", "#d9590b", "#07875f", "#a6409b", "#a37a00", "#1f9fc4", "#c2254b", "#55606e")
@@ -45,7 +45,7 @@ def picture(division: Division, palette: Sequence[str], is_reordered: bool = Fal
     width = -(-cols // round(_MOST_CELLS * min(aspect, 1)))
     cells = -(-rows // height), -(-cols // width)
     orders = (division.row_order, division.column_order) if is_reordered else (None, None)
-    row_places, column_places = map(_places, orders)
+    row_places, column_places = (None if order is None else inverse(order) for order in orders)
     places = division.pattern.compact_rows
     places = places if row_places is None else row_places[places]
     counts = np.zeros((len(division.parts), *cells), np.int64)
@@ -54,14 +54,6 @@ def picture(division: Division, palette: Sequence[str], is_reordered: bool = Fal
         keys = starts + columns // width + owners * np.int32(counts[0].size)
         counts += np.bincount(keys, minlength=counts.size).reshape(counts.shape)
     return Picture(_png(_painted(counts, palette)), cells, (height, width), aspect, aspect != cols / rows)
-
-
-def _places(order: Indices | None) -> Indices | None:
-    if order is None:
-        return None
-    places = np.empty(len(order), np.int32)
-    places[order] = np.arange(len(order), dtype=np.int32)
-    return places
 
 
 def _painted(counts: NDArray[np.int64], palette: Sequence[str]) -> NDArray[np.uint8]:
