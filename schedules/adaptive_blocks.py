@@ -23,6 +23,7 @@ from sdtvm.strategy import (
 )
 
 _LEAST_REUSE = 2  # of a column, among the rows of a band
+_MOST_ENTRIES = 10_000_000  # it packs on the host, which beyond that would be nearly all of a GPU's set-up
 
 
 class Adaptive(Structured):
@@ -34,6 +35,8 @@ class Adaptive(Structured):
     name = "adaptive_blocks"
 
     def promise(self, task: Task) -> float:
+        if task.target.is_gpu and task.pattern.nnz > _MOST_ENTRIES:
+            return 0
         return 0.4 if is_streamed(task) and reuse(task.pattern, adaptive.SIDE) >= _LEAST_REUSE else LONG_SHOT
 
     def plans(self, task: Task) -> Iterator[Plan]:

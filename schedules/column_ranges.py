@@ -31,7 +31,7 @@ class ColumnRanges(Structured):
     packs_on_device = True
 
     def promise(self, task: Task) -> float:
-        x_bytes = task.pattern.cols * task.k * task.dtype.itemsize
+        x_bytes = task.pattern.cols * task.row_bytes
         overflows = is_streamed(task) or x_bytes > task.limits.cache_share_bytes
         if not task.target.is_gpu or not overflows:
             return LONG_SHOT

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sdtvm.strategy import (
+    LEAST_SHARE,
     LONG_SHOT,
     Diagonals,
     Indices,
@@ -26,10 +27,12 @@ class ByDiagonals(Structured):
     packs_on_device = True
 
     def promise(self, task: Task) -> float:
-        if not task.target.is_gpu or task.pattern.mean_length > diagonals.MAX_DIAGONALS:
+        if not task.target.is_gpu:
             return LONG_SHOT
-        cells = len(diagonals.fullest_diagonals(task.pattern))
-        if not _LEAST_FILL * cells <= task.pattern.mean_length <= cells:
+        cells, mean_length = len(diagonals.fullest_diagonals(task.pattern)), task.pattern.mean_length
+        if cells < LEAST_SHARE * mean_length:  # no plan can fit, so it must not keep another from its turn
+            return 0
+        if not _LEAST_FILL * cells <= mean_length <= cells:
             return LONG_SHOT
         return 1.5 if task.csr_bytes > task.limits.cache_share_bytes else 0.4
 

@@ -24,7 +24,7 @@ class Padded(Strategy):
     def promise(self, task: Task) -> float:
         if not task.target.is_gpu:
             return LONG_SHOT
-        size = task.pattern.nnz * max(task.k * task.dtype.itemsize / 32, 1) ** 1.5 / _LATENCY_BOUND
+        size = task.pattern.nnz * max(task.row_bytes / 32, 1) ** 1.5 / _LATENCY_BOUND
         return max(2.5 / (1 + size**3), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:

@@ -106,6 +106,11 @@ class Task:
         return np.dtype(working_dtype(self.dtype))
 
     @property
+    def row_bytes(self) -> int:
+        """Of X."""
+        return self.k * self.dtype.itemsize
+
+    @property
     def is_sum_product(self) -> bool:
         return self.operator.algebra is SUM_PRODUCT
 

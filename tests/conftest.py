@@ -99,7 +99,7 @@ def any_padding(set_constants):
 @pytest.fixture
 def all_are_large(set_constants):
     """Reordering may move the columns of a matrix of any size."""
-    set_constants(reordering, _LARGE_ENTRIES=0, _COLUMN_ENTRIES=1)
+    set_constants(reordering, _LARGE_ENTRIES=0, _COLUMN_ENTRIES=(1, 1))
 
 
 @pytest.fixture

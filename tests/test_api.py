@@ -151,7 +151,7 @@ def test_no_listed_plan_holds_more_than_it_said_or_than_is_allowed(target, make)
         packing = pack_in_order(strategy, task, plan)
         held = sum(array.nbytes for part in packing.parts for array in part.arrays.values())
         held += packing.positions * (4 if packing.value_map is None else 8)
-        growth = 4 if plan.reorder or isinstance(strategy, Structured) else 2.5
+        growth = 4 if plan.reorder or strategy.wins_by_padding else 2.5
         said = strategy.nbytes(as_ordered(task, plan.reorder), plan)
         assert held <= said + 64 <= growth * task.csr_bytes + 70_000
 

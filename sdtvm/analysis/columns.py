@@ -11,8 +11,11 @@ from sdtvm.analysis.grouping import coordinates
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import MAX_INDEX, Pattern
+from sdtvm.matrix.hashing import scramble
 from sdtvm.matrix.memo import last_per_pattern, per_pattern
-from sdtvm.parallel import Step, gather, kernel, sort_by, zeros, zeros_for
+from sdtvm.parallel import Step, beside, gather, kernel, sort_by, zeros, zeros_for
+
+_DRAWN_ENTRIES = 256
 
 
 class Ascending(NamedTuple):
@@ -41,6 +44,17 @@ def column_bounds(pattern: Pattern) -> list[Any]:
     bounds = zeros_for(indptr, rows, rows)
     _offer_bounds(pattern.nnz, indptr, rows, indices, *bounds)
     return bounds
+
+
+@per_pattern
+def adjacent_share(pattern: Pattern, width: int) -> float:
+    """Of the entries, which lie in the same aligned `width` columns as the next one, from a sample."""
+    if pattern.nnz < 2:
+        return 0.0
+    indices, drawn = pattern.vectors.indices, scramble(np.arange(_DRAWN_ENTRIES)) % (pattern.nnz - 1)
+    pairs = gather(indices, beside(indices, np.concatenate([drawn, drawn + 1]).astype(np.int32)))
+    own, following = np.asarray(pairs).reshape(2, -1) // width
+    return float(np.mean(own == following))
 
 
 @kernel

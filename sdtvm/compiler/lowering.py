@@ -52,7 +52,9 @@ def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, v
     else:
         plan = replace(plan, schedule=replace(plan.schedule, vector=variant.vector))
         mod = strategy.lower(mod, plan, target, width)
-    mod = mark_streams(plan.hardware.streams)(mod) if target.is_gpu else mod
+    if target.is_gpu:
+        is_scattered = plan.reorder and variant.width == 1
+        mod = mark_streams(plan.hardware.streams, output=not is_scattered)(mod)
     if plan.reorder and not is_entry_wise(func):
         after_x = func.params[4:]  # before it come the arrays of CSR
         mod = take_x_last(sum(param.name != ROW_LENGTHS for param in after_x))(mod)

@@ -41,9 +41,9 @@ class Space(ABC):
     def branches(self, reorder: bool) -> Sequence[Branch]:
         """Those that may have plans."""
 
-    def candidates(self) -> Sequence[Branch]:
-        """The `branches` on the rows as given, and perhaps some that will turn out not to be wanted."""
-        return self.branches(False)
+    def candidates(self, reorder: bool) -> Sequence[Branch]:
+        """The `branches`, and perhaps some that will turn out not to be wanted."""
+        return self.branches(reorder)
 
     def is_wanted(self, branch: Branch) -> bool:
         return True
@@ -71,6 +71,14 @@ class Space(ABC):
     @abstractmethod
     def fits(self, plan: Plan) -> bool:
         """Whether the plan suits the options, the device and the memory. This may read the whole matrix."""
+
+    def repays_clustering(self) -> bool:
+        """Whether enough calls are expected."""
+        return True
+
+    def is_costly(self, branch: Branch) -> bool:
+        """Whether asking if its plans fit sorts the entries, in several times the memory of the matrix."""
+        return branch.reorder
 
     def is_unproven(self, branch: Branch) -> bool:
         """Whether its plans are to be checked on a matrix before they are used on it."""

@@ -31,6 +31,8 @@ MOST_TILE_COLUMNS = 0xFFFF
 
 _BLOCK_FIELDS = ("first_slice", "end_slice", "stride", "tile_number")
 _REMAINDER_COST = 2  # of an entry, against one in a tile
+# Over the last third of the entries, blocks shrink to a quarter of their size, so that all end together.
+_TAPERED_PART, _LEAST_PART = 3, 4
 
 
 class _Slices(NamedTuple):
@@ -264,7 +266,11 @@ def _count_blocks(
     )
     pieces = let("pieces", slices.astype("int64") * height)
     own = let("own", (in_tile + _REMAINDER_COST * others) * height * run + ROW_COST * pieces)
-    wanted = tirx.min(tirx.ceildiv(own, slots * per_lane), tirx.ceildiv(pieces, slots))
+    lines, whole = let("lines", tirx.max(line_starts[2 * count], 1)), slots * per_lane
+    left = lines - line_starts[first] - (line_starts[count + first] - line_starts[count])
+    share = tirx.truncdiv(left.astype("int64") * _TAPERED_PART * whole, lines)
+    share = let("share", tirx.min(tirx.max(share, tirx.ceildiv(whole, _LEAST_PART)), whole))
+    wanted = tirx.min(tirx.ceildiv(own, share), tirx.ceildiv(pieces, slots))
     blocks[step.index], work[step.index] = wanted.astype("int32"), own
 
 

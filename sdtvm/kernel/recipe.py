@@ -42,8 +42,9 @@ def kernel_for(task: Task, values: Any, choice: Choice, siblings: Iterable[BaseK
     `siblings` differ from it only in their widths and plans. If one packs alike, the two share their
     arrays, and from then on their values.
     """
-    alike = next((own._executor for own in siblings if packs_alike(own.plan, choice.plan)), None)
-    return FACES[task.kind](_side(task, values, choice, PlanBinaries(task, choice.plan), [], alike))
+    alike = (own for own in siblings if packs_alike(task, choice.plan, own.plan, own._program.tuned_width))
+    sharing = next((own._executor for own in alike), None)
+    return FACES[task.kind](_side(task, values, choice, PlanBinaries(task, choice.plan), [], sharing))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Recipe:
     def transpose(self, executor: Executor) -> Side:
         """With the values that the executor holds now."""
         values = read_values(executor, on_gpu=isinstance(self.task.pattern, DevicePattern))
-        task = replace(self.task, pattern=transpose(self.task.pattern), strategies=None, reorder=None)
+        reorder = False if self.task.reorder is False else None  # the columns need not suit what the rows do
+        task = replace(self.task, pattern=transpose(self.task.pattern), strategies=None, reorder=reorder)
         for binaries in self.twins:
             with suppress(Refusal):
                 return _side(task, values, _rebound(task, binaries.plan), binaries, [])

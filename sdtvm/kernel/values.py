@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdtvm.analysis.canonical import canonical_values
+from sdtvm.analysis.device_pattern import DevicePattern
 from sdtvm.kernel.uniform import note_if_uniform
 from sdtvm.parallel import beside, gather, scatter
 from sdtvm.plan import Plan
@@ -24,7 +25,8 @@ def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -
     held, bare = program.buffers.get("value_map"), replace(task, pattern=task.pattern.bare())
     if not isinstance(held, Constant) or held.array is task.pattern.vectors.order:
         return program
-    if isinstance(task, SddmmTask) or plan.reorder or not strategy.packs_on_device:
+    is_slow = plan.reorder and not isinstance(task.pattern, DevicePattern)
+    if isinstance(task, SddmmTask) or is_slow or not strategy.packs_on_device:
         return program
 
     def pack_again() -> Any:

@@ -9,6 +9,9 @@ from functools import cache
 from tvm import tirx
 from tvm.script import tirx as T
 
+from sdtvm.matrix.dtypes import numpy_dtype
+from sdtvm.plan import LOAD_BYTES
+
 
 @cache
 def gather_values(dtype: str) -> tirx.PrimFunc:
@@ -37,22 +40,32 @@ def gather_values(dtype: str) -> tirx.PrimFunc:
 
 @cache
 def gather_rows(dtype: str) -> tirx.PrimFunc:
-    """Each row of `k` elements takes `lanes` adjacent steps."""
+    """Each row takes `lanes` adjacent steps. It has `runs` runs: whole loads if `in_loads`, or elements."""
+    load = LOAD_BYTES // numpy_dtype(dtype).itemsize
 
     @T.prim_func
     def gather_rows(
-        given: T.Buffer((1,), dtype),
-        copy: T.Buffer((1,), dtype),
+        given: T.Buffer((1, load), dtype),
+        copy: T.Buffer((1, load), dtype),
         column_order: T.Buffer((1,), "int32"),
-        k: T.int64,
+        in_loads: T.int32,
+        runs: T.int64,
         lanes: T.int64,
         count: T.int64,
     ) -> None:
         for i in range(count):
             row: T.int64 = T.truncdiv(i, lanes)
             source: T.int64 = T.Cast("int64", column_order[row])
-            for column in range(i - row * lanes, k, lanes):
-                copy[row * k + column] = given[source * k + column]
+            run: T.int64 = i - row * lanes
+            while run < runs:
+                to: T.int64 = row * runs + run
+                origin: T.int64 = source * runs + run
+                if in_loads == 0:
+                    copy[0, to] = given[0, origin]
+                else:
+                    for element in T.vectorized(load):
+                        copy[to, element] = given[origin, element]
+                run += lanes
 
     gc.collect()
     return gather_rows

@@ -13,8 +13,8 @@ STREAMS = "sdtvm.streams"
 _OF_ENTRIES = ("_values", "_columns")
 
 
-def mark_streams(entries: bool) -> tvm.transform.Pass:
-    """Mark Y, and with `entries` A's values and columns, so that they do not push X out of the caches.
+def mark_streams(entries: bool, output: bool = True) -> tvm.transform.Pass:
+    """Mark A's values and columns, or Y, or both, so that they do not push X out of the caches.
 
     Before:
         value = part_values[position]
@@ -24,12 +24,13 @@ def mark_streams(entries: bool) -> tvm.transform.Pass:
         value = load_once(&part_values[position])
         store_once(&Y[row, column], total + beta * load_once(&Y[row, column]))
 
-    An A that fits L2 is better left unmarked: it then stays there for the next call.
+    An A that fits L2 is better left unmarked: it then stays there for the next call. So is a Y whose
+    sectors are filled by stores far apart in time.
     """
 
     def transform(mod: IRModule) -> IRModule:
         func = mod["main"]
         of_a = [param.name for param in func.params if entries and param.name.endswith(_OF_ENTRIES)]
-        return IRModule({"main": func.with_attr(STREAMS, [func.params[1].name, *of_a])})
+        return IRModule({"main": func.with_attr(STREAMS, [func.params[1].name] * output + of_a)})
 
     return nest.module_pass("mark_streams", transform)

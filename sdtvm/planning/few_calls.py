@@ -35,13 +35,27 @@ class _Machine:
     packing: _Cost
     saving: _Cost
     """In a call, for each byte of an entry and of its row of X."""
+    reordering: _Cost
 
 
-_GPU = _Machine(planning=_Cost(3e-3, 0.05e-9), packing=_Cost(1.5e-3, 0.1e-9), saving=_Cost(1.5e-6, 0.05e-12))
-_CPU = _Machine(planning=_Cost(30e-3, 60e-9), packing=_Cost(1e-3, 10e-9), saving=_Cost(1e-6, 2e-12))
-_PRODUCT_MAP = _Machine(planning=_Cost(3e-3, 0), packing=_Cost(9e-3, 0.5e-9), saving=_Cost(5e-6, 2e-12))
+_GPU = _Machine(
+    planning=_Cost(3e-3, 0.05e-9),
+    packing=_Cost(1.5e-3, 0.1e-9),
+    saving=_Cost(1.5e-6, 0.05e-12),
+    reordering=_Cost(10e-3, 1.3e-9),
+)
+_CPU = _Machine(
+    planning=_Cost(30e-3, 60e-9),
+    packing=_Cost(1e-3, 10e-9),
+    saving=_Cost(1e-6, 2e-12),
+    reordering=_Cost(0, 130e-9),
+)
+_PRODUCT_MAP = _Machine(
+    planning=_Cost(3e-3, 0), packing=_Cost(9e-3, 0.5e-9), saving=_Cost(5e-6, 2e-12), reordering=_Cost(0, 0)
+)
 """For each product of a sparse product."""
-_REORDERING = _Cost(0, 130e-9)
+_REORDERED_SAVING = 0.05e-12, 4e-12
+"""What a GPU's call gains by clustering: for each byte of an entry's row of X, and for each entry."""
 _ENTRY_BYTES = 16
 _MOST_GAIN = 0.5  # of an untuned call's time; tuning has not been seen to save more
 
@@ -61,12 +75,12 @@ class Trade:
             machine, entries, entry_bytes = _PRODUCT_MAP, task.pattern.nnz * task.B.mean_length, 1
         else:
             machine, entries = _GPU if task.target.is_gpu else _CPU, task.pattern.nnz + task.pattern.rows
-            entry_bytes = _ENTRY_BYTES + task.k * task.dtype.itemsize
+            entry_bytes = _ENTRY_BYTES + task.row_bytes
         setup, saving = machine.packing.of(entries), machine.saving.of(entries * entry_bytes)
         if record is None:
             setup += machine.planning.of(entries)
         else:
-            setup += _REORDERING.of(entries) * record.best.plan.reorder
+            setup += machine.reordering.of(entries) * record.best.plan.reorder
             saving += record.saved_seconds
         return Trade(task.calls or 0, setup, saving)
 
@@ -79,6 +93,13 @@ class Trade:
             f"would take about {duration(self.setup)} longer to set up and save {duration(self.saving)} "
             f"a call, which takes {calls_to_repay(self.setup, self.saving):,} calls to repay"
         )
+
+
+def can_repay_clustering(task: Task) -> bool:
+    """In an untuned build for a GPU."""
+    (per_byte, per_entry), entries = _REORDERED_SAVING, task.pattern.nnz + task.pattern.rows
+    saving = task.pattern.nnz * (per_entry + per_byte * task.row_bytes)
+    return task.calls is None or task.calls * saving > _GPU.reordering.of(entries)
 
 
 def can_repay_a_trial(history: History) -> bool:

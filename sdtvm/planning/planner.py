@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
 
 from sdtvm.cost_model.ranking import CostModel, TreeModel
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.cost_model.weights import Weights, weights_for
+from sdtvm.errors import OutOfMemory
+from sdtvm.matrix.memo import forget_large_results
 from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
 from sdtvm.task import Task
@@ -19,6 +22,9 @@ LEADERS = 3
 
 _MOST_GAP = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
 _OVERRIDE = 10.0
+# An untuned build clusters only a matrix whose calls are long beside clustering's few hundred launches,
+# and whose neighbouring rows do not share their columns already.
+_CLUSTERED_ENTRIES, _LOCAL_REUSE = 1 << 23, 1.5
 
 
 class Planner:
@@ -44,33 +50,49 @@ class Planner:
         """The branch that promises most, if that is enough to overrule the energy model."""
         space = self.space
         claimed = (
-            own for own in filter(space.may_override, self._candidates) if space.promise(own) >= _OVERRIDE
+            own
+            for own in filter(space.may_override, self._candidates(False))
+            if space.promise(own) >= _OVERRIDE
         )
         return max(filter(space.has_plans, claimed), key=space.promise, default=None)
 
     @cached_property
     def first_plan(self) -> Plan:
-        """What an untuned build takes. If no plan fits, a Refusal gives each strategy's reason."""
+        """What an untuned build takes. If no plan fits, a Refusal gives each strategy's reason.
+
+        A GPU that has no room for the costly plans gets the best of the others.
+        """
         if self.override:
             return next(self._ranked([self.override]))
+        with suppress(OutOfMemory):
+            return self._best_of(self._first_two(False) + (self._first_two(True) if self.clusters else []))
+        forget_large_results()
+        return self._best_of(self._first_two(False, is_frugal=True))
+
+    def _best_of(self, leaders: list[Branch]) -> Plan:
         space = self.space
         offered = space.first_offered if isinstance(self.cost_model, TreeModel) else space.offered
-        plans = [plan for branch in self._first_two() for plan in offered(branch)]
+        plans = [plan for branch in leaders for plan in offered(branch)]
         return next(filter(space.fits, self.cost_model.ranked(space, plans)), None) or self._any_plan()
 
     @cached_property
-    def _candidates(self) -> list[Branch]:
-        return list(filterfalse(self.space.is_unproven, self.space.candidates()))
+    def clusters(self) -> bool:
+        """Whether an untuned build weighs reordered plans too."""
+        space, features = self.space, self.space.features(False)
+        is_large = space.limits.is_gpu and features["entries"] >= _CLUSTERED_ENTRIES
+        return is_large and features["near_reuse"] < _LOCAL_REUSE and space.repays_clustering()
 
-    def _first_two(self) -> list[Branch]:
+    def _candidates(self, reorder: bool) -> list[Branch]:
+        return list(filterfalse(self.space.is_unproven, self.space.candidates(reorder)))
+
+    def _first_two(self, reorder: bool, is_frugal: bool = False) -> list[Branch]:
         """Of those that offer plans. No other is asked anything, unless the model has not seen one."""
-        space, model = self.space, self.energy_model
-        learned = model.energies(space.features(False)) if model and self._candidates else {}
-        energies = {own: learned[own.strategy] for own in self._candidates if own.strategy in learned}
-        if any(own not in energies and space.is_wanted(own) for own in self._candidates):
-            energies = {
-                own: energy for own, energy in self._energies(False).items() if own in self._candidates
-            }
+        space, model, candidates = self.space, self.energy_model, self._candidates(reorder)
+        candidates = [own for own in candidates if not (is_frugal and space.is_costly(own))]
+        learned = model.energies(space.features(reorder)) if model and candidates else {}
+        energies = {own: learned[own.strategy] for own in candidates if own.strategy in learned}
+        if any(own not in energies and space.is_wanted(own) for own in candidates):
+            energies = {own: energy for own, energy in self._energies(reorder).items() if own in candidates}
         leaders: list[Branch] = []
         for branch in sorted(energies, key=energies.__getitem__):
             if leaders and (len(leaders) == 2 or energies[branch] > energies[leaders[0]] + _MOST_GAP):
@@ -82,7 +104,8 @@ class Planner:
     def _any_plan(self) -> Plan:
         """The best of the first strategy that has one which fits."""
         for reordered in (False, True):
-            for branch in filterfalse(self.space.is_unproven, self.energies(reordered)):
+            proven = filterfalse(self.space.is_unproven, self.energies(reordered))
+            for branch in sorted(proven, key=self.space.is_costly):
                 if self.space.has_plans(branch):
                     return next(self._ranked([branch]))
         raise self.space.refusal()

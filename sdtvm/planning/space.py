@@ -8,6 +8,7 @@ from sdtvm.analysis.features import Features
 from sdtvm.cost_model.space import FIRST_PLANS, Branch, Space
 from sdtvm.errors import Refusal
 from sdtvm.plan import Plan
+from sdtvm.planning.few_calls import can_repay_clustering
 from sdtvm.planning.fit import require_fit, serving
 from sdtvm.strategy.base import LONG_SHOT, BaseStrategy
 from sdtvm.strategy.loader import find, is_built_in, strategies
@@ -35,7 +36,7 @@ class TaskSpace(Space):
     def branches(self, reorder: bool) -> list[Branch]:
         return list(filter(self.is_wanted, self.candidates(reorder)))
 
-    def candidates(self, reorder: bool = False) -> list[Branch]:
+    def candidates(self, reorder: bool) -> list[Branch]:
         task = self.task
         if task.reorder not in (None, reorder):
             return []
@@ -84,9 +85,14 @@ class TaskSpace(Space):
             self._fits[plan] = fits
         return self._fits[plan]
 
+    def repays_clustering(self) -> bool:
+        return can_repay_clustering(self.task)
+
+    def is_costly(self, branch: Branch) -> bool:
+        return branch.reorder or find(branch.strategy).sorts_entries
+
     def is_unproven(self, branch: Branch) -> bool:
-        strategy = find(branch.strategy)
-        return self.task.strategies is None and (strategy.is_model_written or strategy.needs_tuning)
+        return self.task.strategies is None and find(branch.strategy).is_model_written
 
     def reason(self, branch: Branch) -> str:
         """Why a branch has no plan."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.plan import WARP
+from sdtvm.plan import LOAD_BYTES, WARP
 from sdtvm.programs.packing import DENSE_OPERAND
 from sdtvm.programs.parts import SCALARS, PackedMatrix
 from sdtvm.runtime.expression import Expression
@@ -66,9 +66,12 @@ def row_wise_program(
 
 
 def _copy_in_order(A: PackedMatrix) -> Launch:
-    """A row of X is copied by one thread of a CPU, or by up to a warp."""
-    most, cols = WARP if A.is_gpu else 1, A.packing.shape[1]
-    lanes = "+", ("*", (">=", "k", most), most), ("*", (">=", most - 1, "k"), "k")
+    """A CPU's thread copies a row of X, or up to a warp does, in whole loads if the product's are."""
+    most, cols, load = WARP if A.is_gpu else 1, A.packing.shape[1], LOAD_BYTES // A.dtype.itemsize
+    in_loads = ("==", A.vector, load) if A.is_gpu else 0
+    runs = "ceil_div", "k", ("+", 1, ("*", in_loads, load - 1))
+    lanes = "+", ("*", (">=", runs, most), most), ("*", (">=", most - 1, runs), runs)
     count, traffic = ("*", cols, lanes), ("*", cols, ("+", ELEMENT_TRAFFIC, ("*", "k", 2 * A.dtype.itemsize)))
-    arguments: dict[str, Expression] = {"copy": _ORDERED_X, "lanes": lanes, "count": count}
+    arguments: dict[str, Expression] = {"copy": _ORDERED_X, "in_loads": in_loads, "runs": runs}
+    arguments |= {"lanes": lanes, "count": count}
     return Launch(GATHER_ROWS, [0], (("ceil_div", count, "block_threads"), 1), arguments, traffic=traffic)

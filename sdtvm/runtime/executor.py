@@ -138,7 +138,10 @@ class Executor:
 
         program = _with_constants(self.program, read_once)
         deferred = {name: own for name, own in program.buffers.items() if isinstance(own, Deferred)}
-        made = {name: Constant(np.asarray(own.make()).view(np.uint8)) for name, own in deferred.items()}
+        made = {
+            name: Constant(read_once(name) if name in self.memory else np.asarray(own.make()).view(np.uint8))
+            for name, own in deferred.items()
+        }
         return replace(program, buffers={**program.buffers, **made})
 
     def _memory_of(self, name: str) -> Memory:

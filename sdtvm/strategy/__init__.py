@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from sdtvm import ir, parallel
 from sdtvm.analysis.block_samples import reuse
+from sdtvm.analysis.columns import adjacent_share
 from sdtvm.analysis.lengths import row_lengths
 from sdtvm.analysis.rows import by_length
 from sdtvm.codegen import spgemm as accumulators
@@ -36,10 +37,11 @@ from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
 from sdtvm.strategy.choices import (
+    gpu_vector,
     is_streamed,
     long_row_length,
     long_row_share,
@@ -70,6 +72,8 @@ VERSION = 1
 
 __all__ = [
     "LEAST_SHARE",
+    "LINE_BYTES",
+    "LOAD_BYTES",
     "LONG_SHOT",
     "PADDING",
     "VERSION",
@@ -122,11 +126,13 @@ __all__ = [
     "Windows",
     "accumulators",
     "adaptive",
+    "adjacent_share",
     "adopt",
     "blocks",
     "by_length",
     "diagonals",
     "emit",
+    "gpu_vector",
     "group_guess",
     "guesses",
     "intrinsics",

@@ -25,10 +25,10 @@ class BaseStrategy(ABC, Generic[TaskType]):
     task_type: ClassVar[type[Task]]
     is_model_written: ClassVar[bool] = False
     """If so, tuning tries it, and an untuned build, which checks nothing, does not pick it."""
-    needs_tuning: ClassVar[bool] = False
-    """The same, for a strategy whose speed the models cannot foresee."""
     skips_empty_rows: ClassVar[bool] = False
     """Whether sizing a plan ignores the empty rows. Other built-ins refuse a hypersparse matrix."""
+    sorts_entries: ClassVar[bool] = False
+    """Whether sizing a plan takes as long as a reordering, and as much memory."""
 
     packs_on_device: ClassVar[bool] = False
     """Whether it works on `pattern.vectors`, wherever they lie, and not by NumPy. It is not inherited."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from sdtvm.analysis.rows import all_rows, checked_rows
 from sdtvm.errors import Refusal
@@ -29,8 +28,7 @@ _MASK_FACTOR = 1.3
 _LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
 _TIME_PENALTY = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
-_SLICED_LANES = 1, 2, 4
-_SLICED_AFTER = 4  # plans, among which an untuned build chooses; the models have seen none in slices
+_SLICED_LANES = 4, 2
 _GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
@@ -99,13 +97,12 @@ class BlockedStrategy(Structured):
         return max((2.4 if task.k >= _WIDE else 1.5) * (1 - time), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        """Where A is most of the traffic, the first plan of wide blocks comes once more, as sliced ELL."""
-        binned = self._binned_plans(task)
-        yield from (first := list(islice(binned, _SLICED_AFTER)))
-        if is_streamed(task) and (settings := first[0].representation).width > 1:
-            for lanes in _SLICED_LANES:
-                yield replace(first[0], representation=Settings(**settings, sliced_lanes=lanes))
-        yield from binned
+        """Where A is most of the traffic, wide blocks come first as sliced ELL, which reads whole lines."""
+        for place, plan in enumerate(self._binned_plans(task)):
+            if place == 0 and is_streamed(task) and plan.representation.width > 1:
+                for lanes in _SLICED_LANES:
+                    yield replace(plan, representation=Settings(**plan.representation, sliced_lanes=lanes))
+            yield plan
 
     def _binned_plans(self, task: Task) -> Iterator[Plan]:
         times = {shape: time * _TIME_PENALTY for shape, time in self.shapes(task).items()}

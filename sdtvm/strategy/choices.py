@@ -29,7 +29,7 @@ def gpu_choices(task: Task) -> dict[str, Penalties]:
     if is_vector and entries >= 8 and not is_short:
         in_flight = {8: 0, 4: 0.02}
     elif is_sddmm:  # a batch shares its shuffles, and its stores fill a sector
-        in_flight = {8: 0, 4: 0.03} if task.k * task.dtype.itemsize <= LINE_BYTES else {4: 0, 8: 0.02}
+        in_flight = {8: 0, 4: 0.03} if task.row_bytes <= LINE_BYTES else {4: 0, 8: 0.02}
     elif task.pattern.rows * task.k > _MANY_OUTPUTS and mean_length < 16:  # more warps beat deeper batches
         in_flight = {2: 0, 4: 0.015}
     else:
@@ -37,7 +37,8 @@ def gpu_choices(task: Task) -> dict[str, Penalties]:
     per_lane = {entries: 0, entries * 2: 0.02, max(entries // 2, 2): 0.02, entries * 4: 0.06}
     if streams := is_streamed(task):
         threads = {256: 0, 1024: 0.005, 512: 0.03}  # the rows of a large block share more of x in L1
-        per_lane[max(entries // 4, 2)] = 0.015  # more lanes read whole lines of A
+        few = 16 if mean_length < 128 else 32  # so that a row has several lanes, which read whole lines of A
+        per_lane = {few: 0, few * 2: 0.01, few // 2: 0.02, few * 4: 0.03}
     elif _needs_few_rows_in_flight(task):
         threads = {512: 0, 256: 0.02}
     elif task.k >= 128 and 16 * mean_length > task.pattern.cols:  # so dense that a block's rows share X in L1
@@ -80,7 +81,9 @@ def column_layouts(task: Task, thread_bytes: int | None = None, tile_bytes: int 
     """
     pattern, vector = task.pattern, gpu_vector(task)
     is_reused = pattern.nnz > 32 * pattern.cols
-    x_over_cache = pattern.cols * task.k * task.dtype.itemsize / task.limits.cache_share_bytes
+    x_over_cache = pattern.cols * task.row_bytes / task.limits.cache_share_bytes
+    if is_reused and x_over_cache > 1:  # only what a row spans must stay there
+        x_over_cache *= task.features["bandwidth"]
     sizes = task.k // vector, vector * task.dtype.itemsize, thread_bytes, tile_bytes
     return _column_layouts(*sizes, max(x_over_cache, 1) if is_reused else None).copy()
 
@@ -128,7 +131,7 @@ def gpu_vector(task: Task) -> int:
 
 def entries_per_lane(task: Task) -> int:
     """On a GPU. Few keep a small product's chain of loads short; many save a large one's reductions."""
-    thread_steps = task.pattern.nnz * max(task.k * task.dtype.itemsize / LOAD_BYTES, 1)
+    thread_steps = task.pattern.nnz * max(task.row_bytes / LOAD_BYTES, 1)
     most = 32 if _needs_few_rows_in_flight(task) else 128
     return min(max(power_of_two_above(math.sqrt(thread_steps / 24_000)), 4), most)
 
@@ -138,7 +141,7 @@ def _needs_few_rows_in_flight(task: Task) -> bool:
 
     They do if few rows run at once, each with many lanes, in large blocks.
     """
-    is_narrow = task.k > 1 and task.k * task.dtype.itemsize <= 2 * LOAD_BYTES
+    is_narrow = task.k > 1 and task.row_bytes <= 2 * LOAD_BYTES
     return is_narrow and task.pattern.mean_length >= 128 and task.csr_bytes > task.limits.cache_share_bytes
 
 

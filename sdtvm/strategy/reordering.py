@@ -17,15 +17,14 @@ from sdtvm.task import SddmmTask, Task
 
 _LEAST_GAIN = 1.2  # in reuse; less would not repay the scattered stores
 _HEIGHTS = (8, 256)  # the rows that share registers, and those that share a cache
-# Columns move only with so many entries, in all and in the mean column. With fewer, one more launch and
-# a copy of X would cost too large a share of the call.
-_LARGE_ENTRIES, _COLUMN_ENTRIES = 1 << 22, 12
+_LARGE_ENTRIES = 1 << 22  # with fewer, the launch that copies X would cost too large a share of the call
+_COLUMN_ENTRIES = 6, 128  # the least and the most that the mean column needs
 
 
 def as_ordered(task: Task, reorder: bool) -> Task:
     if not reorder:
         return task
-    pattern, ordering = _reordered(task.pattern, _may_move_columns(task))
+    pattern, ordering = _reordered(task.pattern, may_move_columns(task))
     return replace(task, pattern=pattern, copies_x=ordering.columns is not None)
 
 
@@ -44,13 +43,14 @@ def pack_in_order(strategy: Strategy, task: Task, plan: Plan) -> Packing:
     packing = strategy.pack(as_seen_by(strategy, as_ordered(task, plan.reorder)).pattern, plan)
     if not plan.reorder:
         return packing
-    rows, columns = _reordered(task.pattern, _may_move_columns(task))[1]
+    rows, columns = _reordered(task.pattern, may_move_columns(task))[1]
     return replace(packing, row_order=rows, column_order=columns)
 
 
-def _may_move_columns(task: Task) -> bool:
-    pattern = task.pattern
-    is_large = pattern.nnz >= max(_LARGE_ENTRIES, _COLUMN_ENTRIES * pattern.cols)
+def may_move_columns(task: Task) -> bool:
+    """A wider row of X costs more to copy and gains less from its neighbours, so it needs an entry a byte."""
+    pattern, (least, most) = task.pattern, _COLUMN_ENTRIES
+    is_large = pattern.nnz >= max(_LARGE_ENTRIES, min(max(task.row_bytes, least), most) * pattern.cols)
     return is_large and not isinstance(task, SddmmTask)
 
 

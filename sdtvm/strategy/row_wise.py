@@ -64,12 +64,12 @@ class Strategy(BaseStrategy[Task]):
             _require_launchable(task, plan, self.formats(plan))
         moved_rows, moved_columns = task.pattern.rows * plan.reorder, task.pattern.cols * task.copies_x
         needed = self.nbytes(task, plan) + 4 * (moved_rows + moved_columns)
-        scratch = moved_columns * task.k * task.dtype.itemsize + self._totals_bytes(task, plan)
+        scratch = moved_columns * task.row_bytes + self._totals_bytes(task, plan)
         in_all = needed + scratch
         taken = f"the packed matrix{' and its scratch memory' * bool(scratch)} would take {in_all:,} bytes"
         if task.memory_limit is not None and in_all > task.memory_limit:
             raise Refusal(f"{taken}, past memory_limit={task.memory_limit:,}")
-        operands = sum(task.pattern.shape) * task.k * task.dtype.itemsize
+        operands = sum(task.pattern.shape) * task.row_bytes
         # Operands that overflow by themselves are no plan's fault: the calls may be narrower than k.
         if task.target.is_gpu and in_all > (room := task.limits.memory_bytes - operands) >= 0:
             raise Refusal(f"{taken}, and X and Y leave {room:,} on the GPU")
@@ -92,9 +92,11 @@ class Strategy(BaseStrategy[Task]):
         if isinstance(task, SddmmTask) or not any(layout.splits_rows for layout in layouts):
             return 0
         parts = zip(layouts, _division(task.pattern, self, plan), strict=True)
-        row_bytes = task.k * task.working_dtype.itemsize
+        width, itemsize = plan.schedule.tile_width, task.working_dtype.itemsize
+        row_bytes = -(-task.k // width) * width * itemsize  # in whole tiles
         scratch = row_bytes * sum(layout.split_places(task.pattern, rows) for layout, rows in parts)
-        if scratch > (most := _SCRATCH_GROWTH * (task.csr_bytes + task.pattern.rows * row_bytes)):
+        most = int(task.leeway * _SCRATCH_GROWTH * (task.csr_bytes + task.pattern.rows * row_bytes))
+        if scratch > most:
             raise Refusal(f"the totals of its pieces would take {scratch:,} bytes, and {most:,} are allowed")
         return scratch
 

@@ -1,27 +1,32 @@
 """Column tiles, with tiles and panels so small that a small matrix has many."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import sdtvm
 from sdtvm.compiler.lowering import compile_plan
+from sdtvm.cost_model.space import Branch
 from sdtvm.formats import PADDING, ColumnTiles
 from sdtvm.matrix import as_matrix
 from sdtvm.measure.parts import Job
 from sdtvm.passes.decompose_format import _PartBuilder
+from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.binary import Variant
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import AWKWARD, mixed, shuffled, whole_numbers, with_lengths
+from sdtvm.testing.generate import scattered
 from tests.conformance.test_strategies import USER_OPERATORS, assert_conforms
 from tests.formats.test_formats import all_rows, drawn
 from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.effort import effort
 from tests.support.matrices import operand
 from tests.support.measuring import measurer_for
-from tests.support.parts import fake_tune
+from tests.support.orders import band
 
 pytestmark = pytest.mark.usefixtures("any_padding")
 
@@ -170,6 +175,19 @@ def test_refusals():
         build(k=256, piece_entries=1)
 
 
+def test_the_totals_count_in_whole_tiles_and_a_rebind_may_have_more():
+    task, plan = make_task("spmm", UNEVEN, k=9, target="cuda -arch=sm_90")[0], small()
+    strategy = find(plan.strategy)
+    pieces = strategy.pack(task.pattern, plan).parts[0].carry_rows
+    needed = strategy.nbytes(task, plan) + pieces * 16 * 4
+    strategy.require_fit(replace(task, memory_limit=needed), plan)
+    with pytest.raises(sdtvm.Refusal, match=f"would take {needed:,} bytes"):
+        strategy.require_fit(replace(task, memory_limit=needed - 1), plan)
+    with pytest.raises(sdtvm.Refusal, match="the totals of its pieces"):
+        strategy.require_fit(wide := replace(task, k=256), plan)
+    strategy.require_fit(replace(wide, leeway=4), plan)
+
+
 def test_tiles_fit_the_device():
     def tile_bytes(arch):
         plan = sdtvm.plans("spmm", mixed(), k=32, target=f"cuda -arch={arch}", strategy="column_tiles")[0]
@@ -223,21 +241,38 @@ class TestEqualValues:
         assert_same(kernel(self.X.astype(dtype)), expected, dtype)
 
 
-def test_tuning_tries_it_on_a_large_matrix_with_long_rows_and_a_build_does_not(monkeypatch):
-    def tried(A):
-        session = fake_tune("spmv", A, target="cuda -arch=sm_90", reorder=False, max_trials=12)
-        assert session.trials[0].plan.strategy != "column_tiles"
-        return "column_tiles" in {trial.plan.strategy for trial in session.trials}
+def test_it_is_listed_for_a_large_matrix_with_long_and_scattered_rows(monkeypatch):
+    def is_listed(A, k, op="spmm"):
+        space = TaskSpace(make_task(op, A, k=k, target="cuda -arch=sm_90")[0])
+        return Branch("column_tiles") in space.branches(False)
 
-    long = with_lengths([80, 200] * 200, 500)
-    assert not tried(long)
+    long, middling, in_runs = scattered((60, 9000), 200), scattered((60, 9000), 60), band(300, 200)
+    assert not is_listed(long, 1)
     monkeypatch.setattr("sdtvm.runtime.limits.Limits.cache_share_bytes", 1000)
-    assert tried(long)
-    assert not tried(with_lengths([8, 20] * 200, 500))
+    assert [is_listed(long, k) for k in (1, 8, 32, 41)] == [True, True, True, False]
+    assert [is_listed(middling, k) for k in (8, 32)] == [True, False]
+    assert [is_listed(in_runs, k) for k in (1, 8)] == [False, True]
+    assert not is_listed(scattered((600, 9000), 10), 1)
+    assert not is_listed(long, 32, "sddmm")
 
 
-@pytest.mark.parametrize(("k", "passes"), [(3, 1), (33, 2), (100, 4), (256, 8)])
-def test_a_pass_over_the_matrix_serves_a_whole_line_of_x(k, passes):
+def test_a_panel_grows_until_evenly_scattered_entries_stay_in_their_tiles():
+    task = make_task("spmv", scattered((16_384, 200_000), 40), target="cuda -arch=sm_90")[0]
+    (layout,) = (strategy := find("column_tiles")).formats(next(strategy.plans(task)))
+    assert len(layout.pack(task.pattern, all_rows(task.pattern)).arrays["columns"]) < task.pattern.nnz / 10
+
+
+def test_the_last_blocks_are_the_smallest():
+    layout = ColumnTiles(4, 64, 64, 1, 64, 256, least_entries=1, least_reuse=0)
+    part = packed(sp.csr_array(np.ones((12 * 64, 64), np.float32)), layout)
+    blocks = np.diff(part.arrays["panel_starts"]) - 1  # less that of the empty piece
+    assert len(set(blocks[:8])) == 1
+    assert blocks[7] < blocks[9] < blocks[11]
+    assert blocks[11] >= 3 * blocks[0]
+
+
+@pytest.mark.parametrize(("k", "passes"), [(3, 1), (33, 1), (100, 2), (256, 4)])
+def test_a_pass_over_the_matrix_serves_up_to_two_lines_of_x(k, passes):
     task = make_task("spmm", mixed(), k=k, target="cuda -arch=sm_90")[0]
     assert -(-k // next(find("column_tiles").plans(task)).schedule.tile_width) == passes
 

@@ -237,13 +237,18 @@ class TestAnchorGathers:
 
 class TestMarkStreams:
     @pytest.mark.parametrize("matrix", [False, True])
-    def test_y_is_always_marked_and_the_entries_on_request(self, run, emulated, matrix):
+    def test_y_is_marked_and_the_entries_on_request(self, run, emulated, matrix):
         marked = passes.mark_streams(matrix)(passes.fuse_parts()(before_fusion()))
         entries = {
             f"{part}_{array}" for part in ("merge", "binned", "ell") for array in ("values", "columns")
         }
         assert set(marked["main"].attrs[STREAMS]) == {"Y", *(entries if matrix else ())}
         assert_same(run(marked, "cuda"), reference(A, X))
+
+    @pytest.mark.parametrize(("k", "reorder"), [(1, False), (1, True), (8, True)])
+    def test_a_vector_that_is_written_out_of_order_is_not(self, k, reorder):
+        f = sdtvm.build("spmm", A, k=k, target="cuda -arch=sm_90", strategy="row_split", reorder=reorder)
+        assert ("store_once(" in f.source) != (reorder and k == 1)
 
 
 class TestGroupsOfRows:

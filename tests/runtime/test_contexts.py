@@ -81,6 +81,8 @@ def test_a_result_returns_to_its_library_only_after_a_second_stream_is_done(mach
 def test_memory_is_freed_while_a_library_is_being_imported(library, monkeypatch):
     machine = Machine()
     memory = machine.gpu.allocate(8)
+    for name in ("torch", "cupy"):  # a real one knows no second GPU
+        monkeypatch.delitem(sys.modules, name, raising=False)
     monkeypatch.setitem(sys.modules, library, ModuleType(library))
     del memory
     assert ("cuMemFreeAsync", 101) in machine.calls

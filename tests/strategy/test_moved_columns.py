@@ -5,7 +5,9 @@ import pytest
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.kernel.recipe import kernel_for
 from sdtvm.matrix.dtypes import numpy_dtype
+from sdtvm.planning.choice import choose
 from sdtvm.programs.row_wise import GATHER_ROWS
 from sdtvm.strategy import reordering
 from sdtvm.strategy.loader import find
@@ -120,11 +122,29 @@ def test_sddmm_keeps_its_columns():
 
 
 @pytest.mark.parametrize(
-    "least", [{"_LARGE_ENTRIES": A.nnz + 1}, {"_COLUMN_ENTRIES": 16}], ids=["all", "column"]
+    "least", [{"_LARGE_ENTRIES": A.nnz + 1}, {"_COLUMN_ENTRIES": (16, 16)}], ids=["all", "column"]
 )
 def test_with_few_entries_a_call_stays_one_launch(set_constants, least):
     set_constants(reordering, **least)
     assert not copies_x(sdtvm.build("spmv", A, target="llvm", **OPTIONS))
+
+
+def test_widths_whose_columns_differ_in_order_share_no_arrays(set_constants):
+    set_constants(reordering, _COLUMN_ENTRIES=(1, 128))
+    narrow = sdtvm.build("spmm", A, k=2, target="llvm", **OPTIONS)
+    for k, is_shared in ((3, True), (32, False)):
+        task, values = make_task("spmm", A, k=k, target="llvm")
+        f = kernel_for(task, values, choose(task, narrow.plan), [narrow])
+        assert copies_x(f) == (f._executor.memory is narrow._executor.memory) == is_shared
+        assert_same(f(operand(A, k)), reference(A, operand(A, k)))
+
+
+def test_on_a_device_the_value_map_waits_for_new_values(place):
+    f, changed = place.build("spmv", A, reorder=True, strategy="lanes"), A.copy()
+    assert ("value_map" in f._executor.memory) == (place.gpu is None)
+    changed.data = whole_numbers(A.nnz, seed=9)
+    f.update_values(changed.data)
+    assert_same(f(operand(A, None)), reference(changed, operand(A, None)))
 
 
 def test_it_is_offered_where_only_the_columns_gain():

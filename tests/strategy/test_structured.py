@@ -162,8 +162,7 @@ def sliced_plans(monkeypatch, A, target, **options):
 def test_only_a_streamed_product_is_offered_blocks_in_slices(monkeypatch):
     plans = sdtvm.plans("spmv", A := in_blocks(3), target=GPU, strategy="bsr", reorder=False)
     assert not any("sliced_lanes" in plan.representation for plan in plans)
-    assert {plan.representation.sliced_lanes for plan in sliced_plans(monkeypatch, A, GPU)} == {1, 2, 4}
-    assert "sliced_lanes" not in sdtvm.build("spmv", A, target=GPU, strategy="bsr").plan.representation
+    assert {plan.representation.sliced_lanes for plan in sliced_plans(monkeypatch, A, GPU)} == {2, 4}
 
 
 @pytest.mark.usefixtures("any_padding")

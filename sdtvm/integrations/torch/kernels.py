@@ -173,7 +173,7 @@ class Kernels:
             return tune(op, matrix, max_trials=trials, **options).build()
         siblings, choice = self.built.get(role, {}), choose(task)
         if task.target.is_gpu and pattern.nnz > _SPARE_ENTRIES and width > 1 and not choice.record:
-            plans = (plan_packing_as(own.plan, task) for other, own in siblings.items() if other > 1)
+            plans = (plan_packing_as(task, own.plan, other) for other, own in siblings.items() if other > 1)
             if plan := next(filter(None, plans), None):
                 choice = Choice(plan, "adapted to share the packed matrix of another width")
         return kernel_for(task, values, choice, siblings.values())
