@@ -17,6 +17,7 @@ from sdtvm.testing.generate import (
     scattered,
     shuffled,
     stencil,
+    tiled,
     two_four,
 )
 
@@ -60,20 +61,6 @@ FAMILIES: dict[str, dict[str, Loader]] = {
         "community20k": partial(community_graph, 20_000, 40, 1500, 60),
         "community90k": partial(community_graph, 90_000, 90, 4000, 41),
     },
-    "large_graphs": {
-        "community100k_deg400": partial(community_graph, 100_000, 400, 9000, 15),
-        "community400k_deg120": partial(community_graph, 400_000, 120, 9000, 150),
-        "community1m_deg30": partial(community_graph, 1_000_000, 30, 5000, 25),
-        "rmat21": partial(rmat, 21, 12),
-        "random300k": partial(scattered, (300_000, 300_000), 100, 0.8),
-        "ratings": partial(scattered, (600_000, 20_000), 60, 1.2),
-    },
-    "large_meshes": {
-        "mesh1m_renumbered": lambda: renumbered(mesh(1_000_000, 24)),
-        "mesh200kx3": partial(mesh, 200_000, 14, 3),
-        "stencil44x4": partial(block_stencil, 44, 4),
-        "stencil90_renumbered": lambda: renumbered(stencil(90)),
-    },
     "pruned_blocks": {
         "blocks4": partial(block_sparse, (2048, 2048), 4, 10),
         "blocks16": partial(block_sparse, (3072, 2048), 16, 15),
@@ -83,3 +70,34 @@ FAMILIES: dict[str, dict[str, Loader]] = {
         "two_four_large": partial(two_four, (3072, 3072)),
     },
 }
+
+
+def _hidden_copies(A: csr_array) -> csr_array:
+    return renumbered(tiled(A, 160_000_000))
+
+
+LARGE_FAMILIES: dict[str, dict[str, Loader]] = {
+    "large_graphs": {
+        "community100k_deg400": partial(community_graph, 100_000, 400, 9000, 15),
+        "community200k_deg150": partial(community_graph, 200_000, 150, 9000, 100),
+        "community1m_deg30": partial(community_graph, 1_000_000, 30, 5000, 25),
+        "rmat21": partial(rmat, 21, 12),
+        "random300k": partial(scattered, (300_000, 300_000), 70, 0.8),
+        "ratings": partial(scattered, (400_000, 20_000), 60, 1.2),
+    },
+    "large_copies": {
+        "dense_renumbered": lambda: _hidden_copies(community_graph(6000, 300, 2500, 3)),
+        "sparse_renumbered": lambda: _hidden_copies(community_graph(30_000, 9, 3000, 200)),
+        "rmat15_renumbered": lambda: _hidden_copies(rmat(15, 12)),
+        "wide_tiled": lambda: tiled(scattered((3000, 80_000), 150, 2.2), 160_000_000),
+        "pruned_tiled": lambda: tiled(scattered((768, 3072), 700, 0.2), 160_000_000),
+    },
+    "large_meshes": {
+        "mesh700k_renumbered": lambda: renumbered(mesh(700_000, 24)),
+        "mesh200kx3": partial(mesh, 200_000, 14, 3),
+        "stencil40x4": partial(block_stencil, 40, 4),
+        "stencil85": partial(stencil, 85),
+        "stencil90_renumbered": lambda: renumbered(stencil(90)),
+    },
+}
+"""Those that overflow a GPU's L2 several times."""

@@ -9,6 +9,7 @@ import numpy as np
 from sdtvm.analysis.device_pattern import DevicePattern
 from sdtvm.cost_model.weights import own_weights_digest
 from sdtvm.plan import Plan
+from sdtvm.planning.few_calls import can_repay_clustering
 from sdtvm.planning.stored import task_key
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
@@ -46,7 +47,7 @@ def _inputs(task: Task) -> list[str | None]:
     return [
         task_key(task),
         task.computation.key,
-        repr((task.limits, task.leeway, in_order, np.__version__)),
+        repr((task.limits, task.leeway, can_repay_clustering(task), in_order, np.__version__)),
         own_weights_digest(task.limits),
         *map(source_key, library),
     ]

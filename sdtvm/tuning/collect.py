@@ -7,26 +7,29 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from sdtvm.cost_model.families import FAMILIES
+from sdtvm.cost_model.families import FAMILIES, LARGE_FAMILIES
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import Error, InputError, Refusal
 from sdtvm.io.read import read_matrix
 from sdtvm.machine.devices import limits_of
 from sdtvm.machine.target import Target
+from sdtvm.matrix.memo import forget_large_results
 from sdtvm.measure.processes.pool import Pool
 from sdtvm.measure.temporary import temporary_folder
+from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.storage.journal import Journal
 from sdtvm.task import make_task
-from sdtvm.tuning.sweep import Sweep, sampled_plans
+from sdtvm.tuning.sweep import Sweep, first_plans, sampled_plans, turn
 
 Options = dict[str, Any]
 
@@ -47,7 +50,10 @@ _TENSOR_TASKS: list[Options] = [
     {"k": 256, **_HALF, **_FINITE},
     {"k": 128, "precision": "tf32", **_FINITE},
 ]
+_LARGE_TASKS: list[Options] = [{"k": k} for k in (1, 8, 32, 128)]
+_RARER_LARGE_TASKS: list[Options] = [{"k": 256}, {"k": 47}, {"k": 1, "dtype": "float64"}, {"k": 64, **_HALF}]
 _SAMPLED = 6  # plans of each branch
+_MOST_SAMPLED_ENTRIES = 10_000_000  # beyond which only the first plans are timed
 _MOST_ENTRIES = 4_000_000  # for which all plans are timed
 _MOST_PRODUCTS, _MOST_SAMPLED_PRODUCTS = 100_000_000, 500_000_000  # likewise, and for which any are
 _TASK_SECONDS = 1800
@@ -90,6 +96,9 @@ def orders(folder: Path | None, target: Target, generated: bool = True) -> list[
             rarer += _TENSOR_TASKS if family == "pruned_blocks" else chance.sample(_TENSOR_TASKS, 1)
         tasks = some + [options for options in rarer if options not in some]
         listed += [Order(family, name, path, options, options in whole) for options in tasks]
+    for family, members in LARGE_FAMILIES.items() if generated and target.is_gpu else ():
+        for name, rare in zip(members, cycle(_RARER_LARGE_TASKS)):
+            listed += [Order(family, name, None, options, False) for options in (*_LARGE_TASKS, rare)]
     random.Random(0).shuffle(listed)  # so that a run which is cut short has some of everything
     return listed
 
@@ -134,8 +143,13 @@ def _key(task: Order | MeasuredTask) -> str:
     return json.dumps([task.family, task.matrix, task.options], sort_keys=True)
 
 
-def space_of(order: Order, target: Target) -> TaskSpace:
-    A = read_matrix(order.path, "float32") if order.path else FAMILIES[order.family][order.matrix]()
+def _matrix(order: Order) -> Any:
+    if order.path:
+        return read_matrix(order.path, "float32")
+    return (FAMILIES | LARGE_FAMILIES)[order.family][order.matrix]()
+
+
+def _space(A: Any, order: Order, target: Target) -> TaskSpace:
     if "mode" in order.options:
         B = None if A.shape[0] == A.shape[1] else A.T
         return TaskSpace(make_task("spgemm", A, B=B, target=target, **order.options)[0])
@@ -143,17 +157,26 @@ def space_of(order: Order, target: Target) -> TaskSpace:
     return TaskSpace(make_task(operator, A, target=target, **order.options)[0])
 
 
-def _measure(order: Order, target: Target, scratch: Path) -> dict[str, Any]:
-    space = space_of(order, target)
+def _plans(space: TaskSpace, order: Order) -> tuple[list[Plan], bool]:
+    """Those to time, and whether they are all."""
     features = space.features(False)
-    products = features["products"] * ("mode" in order.options) * (1 if target.is_gpu else 10)
+    products = features["products"] * ("mode" in order.options) * (1 if space.limits.is_gpu else 10)
     if products > _MOST_SAMPLED_PRODUCTS:
         raise Refusal(f"its {features['products']:,.0f} products would take too long")
-    is_exhaustive = (
-        order.is_exhaustive and features["entries"] <= _MOST_ENTRIES and products <= _MOST_PRODUCTS
-    )
+    if order.is_exhaustive and features["entries"] <= _MOST_ENTRIES and products <= _MOST_PRODUCTS:
+        return sampled_plans(space, None), True
+    is_large = features["entries"] > _MOST_SAMPLED_ENTRIES and not products
+    return first_plans(space) if is_large else sampled_plans(space, _SAMPLED), False
+
+
+def _measure(order: Order, target: Target, scratch: Path) -> dict[str, Any]:
+    A = _matrix(order)
+    with turn(scratch) if target.is_gpu else nullcontext():  # the analysis runs there too
+        plans, is_exhaustive = _plans(space := _space(A, order, target), order)
+        features = [space.features(False), *[space.features(True) for _ in space.branches(True)[:1]]]
+        forget_large_results()
     sweep = Sweep(space, scratch)
-    timings = sweep.run(sampled_plans(space, None if is_exhaustive else _SAMPLED))
+    timings = sweep.run(plans)
     if not timings:
         raise Refusal(f"no plan was timed: {'; '.join(sweep.failures[:3])}")
     branches = dict.fromkeys(map(Branch.of, timings))
@@ -164,7 +187,7 @@ def _measure(order: Order, target: Target, scratch: Path) -> dict[str, Any]:
         order.options,
         space.limits,
         is_exhaustive,
-        [features, *[space.features(True) for _ in space.branches(True)[:1]]],
+        features,
         {branch: space.promise(branch) for branch in branches},
         timings,
         sweep.failures,

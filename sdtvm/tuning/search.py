@@ -82,7 +82,7 @@ class Search:
 
     def _candidates(self) -> Iterator[Plan]:
         turn = _REORDERING_TURN + self._space.features(False)["entries"] / _ENTRIES_PER_TURN
-        reordered = len(self._seen) >= min(turn, _LATEST_REORDERING_TURN)
+        reordered = self._planner.clusters or len(self._seen) >= min(turn, _LATEST_REORDERING_TURN)
         opened = len(self._seen) // _TRIALS_PER_BRANCH + LEADERS
         from_branches = partial(self._from_branches, opened, queues={})
         while plan := self._untuned() or self._mutant() or from_branches(reordered) or from_branches(True):

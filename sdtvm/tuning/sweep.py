@@ -7,8 +7,9 @@ import marshal
 import math
 import random
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from sdtvm.compiler.jobs import compilations
@@ -23,6 +24,7 @@ from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import cached
+from sdtvm.strategy.loader import find
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 # The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.
@@ -31,21 +33,42 @@ _BATCH, _BATCH_ENTRIES = 32, 40_000_000  # packed ahead of a turn at the device
 
 
 def sampled_plans(space: TaskSpace, per_branch: int | None) -> list[Plan]:
-    """Plans that fit, likely winners first: all, or of each branch its first two and others at random."""
-    chosen: list[Plan] = []
-    for branch in (*space.branches(False), *space.branches(True)):
+    """Of each branch all plans, or its first two and others at random."""
+
+    def sample(branch: Branch) -> list[Plan]:
         offered = list(space.offered(branch))
         if per_branch is not None and len(offered) > per_branch:
             offered[2:] = random.Random(str(space.task.features)).sample(offered[2:], per_branch - 2)
-        chosen += filter(space.fits, offered)
+        return offered
+
+    return _fitting(space, sample)
+
+
+def first_plans(space: TaskSpace) -> list[Plan]:
+    """Those among which an untuned build chooses, but for any that would be packed on the host."""
+    return _fitting(space, lambda own: list(space.first_offered(own)) * find(own.strategy).packs_on_device)
+
+
+def _fitting(space: TaskSpace, choose: Callable[[Branch], list[Plan]]) -> list[Plan]:
+    """Likely winners first."""
+    branches = *space.branches(False), *space.branches(True)
+    chosen = [plan for branch in branches for plan in choose(branch) if space.fits(plan)]
     return sorted(chosen, key=lambda plan: space.offered(Branch.of(plan))[plan])
+
+
+@contextmanager
+def turn(scratch: Path) -> Iterator[None]:
+    """At the device, among the processes that share this folder."""
+    with open(scratch / "turn", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class Sweep:
     """Processes that share `scratch` share their binaries, and take turns at the device."""
 
     def __init__(self, space: TaskSpace, scratch: Path) -> None:
-        self.space, self.scratch, self._runner = space, scratch, InProcessRunner(self._turn)
+        self.space, self.scratch, self._runner = space, scratch, InProcessRunner(partial(turn, scratch))
         self.failures: list[str] = []
 
     def run(self, plans: Sequence[Plan]) -> dict[Plan, Timing]:
@@ -58,7 +81,7 @@ class Sweep:
             leaders = sorted(seconds, key=seconds.__getitem__)[:retimed]
             rounds = [seconds, *(self._time(leaders, binaries) for _ in range(again))]
         finally:
-            with self._turn():  # freeing would disturb another's timing
+            with turn(self.scratch):  # freeing would disturb another's timing
                 self._runner.close()
         timings: dict[Plan, Timing] = {}
         for plan, twin in twins.items():
@@ -101,9 +124,3 @@ class Sweep:
                     require_room(trial.error)
                     self.failures.append(f"{trial.plan}: {trial.error}")
         return seconds
-
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with open(self.scratch / "turn", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield

@@ -71,12 +71,8 @@ def test_the_shipped_weights_are_small_and_know_the_library():
     assert sum(path.stat().st_size for path in SHIPPED.iterdir()) < 2_000_000
     known = {name for model in weights_for(HOPPER).energy.values() for name in model.strategies}
     # `hypersparse` has no rival where it is listed, so there is nothing to learn about it.
-    # An untuned build takes the other two only if they are named.
-    assert known == {strategy.name for strategy in strategies()} - {
-        "hypersparse",
-        "balanced_csr",
-        "column_tiles",
-    }
+    # An untuned build takes the other only if it is named, or for a few calls.
+    assert known == {strategy.name for strategy in strategies()} - {"hypersparse", "balanced_csr"}
 
 
 def test_the_users_weights_come_first_unless_they_are_damaged():
