@@ -22,11 +22,16 @@ class LocalBuilder(Builder):
     """Its processes start when first needed, and a compiler's crash costs only its candidate."""
 
     def __init__(self, workers: int | None = None) -> None:
-        self._pool = Pool(workers or min(usable_cores(), _MAX_WORKERS), "the compiler's process")
+        self._workers = workers or min(usable_cores(), _MAX_WORKERS)
+        self._pool = Pool(self._workers, "the compiler's process")
         self._started: dict[Hashable, Future[list[Binary]]] = {}
 
     def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
-        return list(map(self._start, compilations(task, plans)))
+        is_first, futures = not self._started, list(map(self._start, compilations(task, plans)))
+        # Or each larger round would wait for one more process. On a CPU they might disturb a timing.
+        for _ in range(self._workers - len(plans) if is_first and task.target.is_gpu else 0):
+            self._pool.submit(_import_compiler, _COMPILE_SECONDS)
+        return futures
 
     def _start(self, compilation: Compilation) -> Future[list[Binary]]:
         """Each runs once. One that failed is tried again, since its process may have been killed."""
@@ -39,3 +44,7 @@ class LocalBuilder(Builder):
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _import_compiler() -> None:
+    """A worker imports this module to call it, and that is all."""
