@@ -34,7 +34,6 @@ from benchmarks.speed import SpeedComparison
 from benchmarks.survey import Survey, SurveyResult
 from benchmarks.survey_report import survey_report
 from benchmarks.threads import threads as thread_times
-from sdtvm.baselines import bandwidth
 from sdtvm.baselines.numerics import DTYPES, Numerics
 from sdtvm.cli.options import TargetOption
 from sdtvm.cost_model.measurements import read_measurements
@@ -81,7 +80,6 @@ def speed(
     dtype: DtypeOption = "float32",
     precision: PrecisionOption = None,
     assume_finite: FiniteOption = False,
-    unweighted: Annotated[bool, typer.Option(help="Set every value to 1, as a plain graph has.")] = False,
     max_trials: int = 32,
     target: TargetOption = None,
     jobs: JobsOption = 1,
@@ -94,11 +92,35 @@ def speed(
     setting = comparison_setting(machine) | asdict(numerics) | {"max_trials": max_trials}
     if numerics.is_half and not machine.is_gpu:
         setting["opponents"] = "in float32 on the same values"
-    if unweighted:
-        name += "_unweighted"
-        loaders = {matrix: partial(suite.unweighted, load) for matrix, load in loaders.items()}
-    comparison = SpeedComparison(name, machine, numerics, max_trials, times_cold=large)
+    comparison = SpeedComparison(name, machine, numerics, max_trials)
     _run_comparison(comparison, loaders, k or WIDTHS, jobs, setting, models, out)
+
+
+@app.command("large")
+def untuned_large(
+    folder: FolderArgument = None,
+    only: OnlyOption = None,
+    k: WidthsOption = None,
+    dtype: DtypeOption = "float32",
+    profile: Annotated[bool, typer.Option(help="Also ask Nsight Compute what bounds each kernel.")] = False,
+    jobs: JobsOption = 1,
+    out: OutOption = Path("results"),
+) -> None:
+    """Time untuned builds for the large suite on the GPU, beside cuSPARSE. The folder adds tiled matrices."""
+    setting, numerics = comparison_setting(_gpu()) | {"dtype": dtype, "jobs": jobs}, Numerics(dtype)
+    from benchmarks.bounds import with_bounds
+    from benchmarks.large import LargeComparison, large_report, large_rows
+
+    comparison = LargeComparison(numerics, k or WIDTHS, out / "matrices")
+    works = {
+        name: partial(comparison.run, name, load)
+        for name, load in _loaders(folder, suite.large, only).items()
+    }
+    save = partial(write, out, numerics.label("large"))
+    results = _run_works(works, jobs, _lock(jobs, _gpu(), out), large_report, large_rows, save, setting)
+    if profile:
+        results = with_bounds(comparison, results)
+        print(save(setting, list(map(asdict, results)), large_report(results), large_rows(results)))
 
 
 @app.command()
@@ -127,20 +149,15 @@ def _run_comparison(
     models: Path,
     out: Path,
 ) -> None:
-    lock = _lock(jobs, comparison.target, out)
-    with lock.hold():
-        rates = bandwidth.measure() if comparison.times_cold and comparison.target.is_gpu else {}
-    setting |= {"jobs": jobs} | {f"{kind} GB/s": rate for kind, rate in rates.items()}
+    lock, setting = _lock(jobs, comparison.target, out), setting | {"jobs": jobs}
     weights = _left_out(loaders, comparison.target, models)
     works = {
         f"{name} k={k}": partial(comparison.run, name, load, k, weights.get(name))
         for name, load in loaders.items()
         for k in widths
     }
-    peak = max(rates.values(), default=None)
-    tables, rows = partial(report, bandwidth=peak), partial(speed_rows, bandwidth=peak)
     save = partial(write, out, comparison.numerics.label(comparison.suite))
-    _run_works(works, jobs, lock, tables, rows, save, setting)
+    _run_works(works, jobs, lock, report, speed_rows, save, setting)
 
 
 def _run_works(
@@ -151,7 +168,7 @@ def _run_works(
     rows: Callable[[list[Outcome]], list[Row]],
     save: Callable[[dict[str, Any], Any, str, list[Row]], str],
     setting: dict[str, Any],
-) -> None:
+) -> list[Outcome]:
     """Save after each work, so that a run that is cut off keeps what it measured."""
     ended: dict[str, Any] = {}
     lost: dict[str, str] = {}
@@ -168,6 +185,7 @@ def _run_works(
     print(text)
     if lost:
         raise sdtvm.Error(f"{len(lost)} of {len(works)} tasks gave no result: {', '.join(lost)}")
+    return results
 
 
 def _left_out(loaders: Loaders, target: Target, models: Path) -> dict[str, Path]:
@@ -420,7 +438,7 @@ def _suite(folder: Path | None, large: bool, weights: bool, only: list[str] | No
         raise typer.BadParameter("--large and --weights are two suites; run one at a time")
     if weights:
         return "weights", _chosen(suite.weights(), only)
-    return "large" if large else "real", _loaders(folder, suite.large if large else None, only)
+    return "large_tuned" if large else "real", _loaders(folder, suite.large if large else None, only)
 
 
 def _loaders(

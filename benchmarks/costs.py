@@ -176,7 +176,7 @@ def _start_time(matrix: Path, target: Target) -> tuple[float, float]:
 
 
 def large_build(target: Target) -> Iterator[Figure]:
-    """The untuned kernel of a Reddit-shaped graph, and then its transpose's, from an empty cache.
+    """The untuned kernel of a Reddit-shaped graph, and its transpose's, from an empty cache; then its tuning.
 
     Memory is the growth of the process's peak over what it holds with the graph and the compiler loaded.
     """
@@ -194,6 +194,7 @@ def large_build(target: Target) -> Iterator[Figure]:
             seconds = _seconds(step)
             growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - held
             yield what, f"{seconds:.1f} s, and {growth / csr_bytes:.1f}x the CSR's {csr_bytes / 1e6:,.0f} MB"
+        yield "Tuning it", f"{_seconds(partial(sdtvm.tune, 'spmm', A, target=target, k=32)):.1f} s"
 
 
 def load_time(export: Path, target: Target) -> Figure:

@@ -39,11 +39,8 @@ Gain = Callable[[Result], float | None]
 _SMALLEST_GAINS = 10
 
 
-def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
-    """For each suite, its summaries, its smallest gains and each task's row; then what failed.
-
-    With the memory's `bandwidth` in GB/s, also each SpMV's share of it.
-    """
+def report(results: Sequence[Result]) -> str:
+    """For each suite, its summaries, its smallest gains and each task's row; then what failed."""
     sections = []
     for suite in dict.fromkeys(result.suite for result in results):
         own = [result for result in results if result.suite == suite]
@@ -51,7 +48,7 @@ def report(results: Sequence[Result], bandwidth: float | None = None) -> str:
         if compared := [result for result in own if result.opponents]:
             sections += [_by_width(compared, _speed_measures()), _notes(compared)]
             sections += [_by_width(compared, _cost_measures()), _smallest_gains(compared)]
-        sections.append(row_table(speed_rows(own, bandwidth)))
+        sections.append(row_table(speed_rows(own)))
     failures = [
         (f"{result.matrix} k={result.k}", name, reason)
         for result in results
@@ -101,12 +98,11 @@ def _smallest_gains(results: Sequence[Result]) -> str:
     return table(["Matrix", "Task", "Tuned", "Untuned", "Best baseline"], rows)
 
 
-def speed_rows(results: Sequence[Result], bandwidth: float | None = None) -> list[Row]:
+def speed_rows(results: Sequence[Result]) -> list[Row]:
     return [
         _speed_cells(result)
         | (_block_cells(result) if result.suite == "weights" else {})
         | {f"over_{name}": ratio(us / result.tuned) for name, us in result.references.items()}
-        | (_bandwidth_cells(result, bandwidth) if bandwidth and result.k == 1 else {})
         for result in results
     ]
 
@@ -133,17 +129,6 @@ def _block_cells(result: Result) -> Row:
         "over_blocked_ell": ratio(over(blocked_ell, result.tuned)),
         "untuned_over_blocked_ell": ratio(over(blocked_ell, result.untuned)),
         "over_bsr": ratio(over(bsr, result.tuned)),
-    }
-
-
-def _bandwidth_cells(result: Result, bandwidth: float) -> Row:
-    """A warm L2 keeps part even of a large matrix, so only the cold share is sure to stay under 100%."""
-    warm, cold = (result.moved_bytes / us / 1e3 for us in (result.tuned, max(result.cold or 0, result.tuned)))
-    return {
-        "moved_mb": f"{result.moved_bytes / 1e6:.1f}",
-        "gb_per_s": f"{warm:.0f}",
-        "bandwidth_percent": f"{100 * warm / bandwidth:.0f}",
-        "cold_bandwidth_percent": f"{100 * cold / bandwidth:.0f}",
     }
 
 
@@ -194,7 +179,6 @@ def _speed_measures() -> dict[str, Measure]:
         "Untuned, by models trained on these matrices": _of_gains(
             mean_gain, lambda r: over([r.best], r.shipped)
         ),
-        "Tuned, cold L2, over the best": _of_gains(mean_gain, _cold_gain),
     }
 
 
@@ -218,12 +202,6 @@ def _cost_measures() -> dict[str, Measure]:
         "Median Python call, us": median_of(lambda r: r.python_call, ".1f"),
         "Most bytes over CSR": lambda results: f"{max(r.bytes_over_csr for r in results):.2f}x",
     }
-
-
-def _cold_gain(result: Result) -> float | None:
-    """Cold times are differences, so noise could take one below the warm time, which is its floor."""
-    theirs = (max(cold, result.opponents[name]) for name, cold in result.opponents_cold.items())
-    return over(theirs, max(result.cold or 0, result.tuned))
 
 
 def median_to_repay(spent_and_saved: Iterable[tuple[float, float]]) -> str:

@@ -65,20 +65,20 @@ def measure(name: str, A: csr_array, k: int) -> Job:
     time_baselines(timings, on_csr, product, fixture)
     require_agreement(timings, name)
     ways = {
-        way: (_first_result(builders[way], X), own_time(kernel, X, Y, product, fixture) / 1e6)
+        way: (first_result_seconds(builders[way], X), own_time(kernel, X, Y, product, fixture) / 1e6)
         for way, kernel in kernels.items()
     }
     cusparse = {
         algorithm: (timings.preprocessing_seconds[algorithm] + us / 1e6, us / 1e6)
         for algorithm, us in timings.opponents.items()
     }
-    rebinding = _first_result(partial(kernels[USUAL].rebind, on_gpu), X)
+    rebinding = first_result_seconds(partial(kernels[USUAL].rebind, on_gpu), X)
     return Job(name, A.nnz, kernels[USUAL].plan.strategy, ways, cusparse, rebinding)
 
 
-def _first_result(make: Callable[[], Any], X: Any) -> float:
+def first_result_seconds(make: Callable[[], Any], X: Any, turns: int = _TURNS) -> float:
     samples = []
-    for _ in range(_TURNS):
+    for _ in range(turns):
         torch.cuda.synchronize()
         start = time.perf_counter()
         (kernel := make())(X)

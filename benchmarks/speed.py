@@ -11,7 +11,6 @@ from benchmarks.left_out import pick_untuned
 from benchmarks.results import Timed, timed
 from benchmarks.suite import Loader
 from sdtvm.baselines import timing
-from sdtvm.baselines.bandwidth import moved_bytes
 from sdtvm.baselines.baseline import Timings
 from sdtvm.baselines.dense_comparison import call_of, own_time, require_agreement, time_baselines
 from sdtvm.baselines.fixtures import SddmmFixture, fixture_for
@@ -42,8 +41,6 @@ class Result(Timings):
     shipped: float | None = None
     """Untuned, by models that were trained on this matrix. The other plans' models never saw its family."""
     python_call: float | None = None
-    moved_bytes: int = 0
-    """The least that the tuned kernel reads and writes, if it is a row-wise one."""
 
     @property
     def verdict(self) -> str:
@@ -58,7 +55,6 @@ class SpeedComparison:
     target: Target
     numerics: Numerics
     max_trials: int
-    times_cold: bool = False
 
     def run(self, name: str, load: Loader, k: int, left_out: Path | None, harness: Harness) -> Result:
         """`left_out` holds the weights to plan and tune with, if the usual ones have seen the matrix."""
@@ -99,13 +95,11 @@ class SpeedComparison:
                 untuned_build_seconds=untuned_build_seconds,
                 bytes_over_csr=tuned.nbytes / task.csr_bytes,
                 trials=list(map(timed, session.trials)),
-                moved_bytes=0 if is_sddmm else moved_bytes(tuned, k),
             )
             if self.target.is_gpu:
                 result.interleaved = timing.interleaved_us(call, result.tuned)
                 result.untuned_interleaved = timing.interleaved_us(call_of(untuned, X, Y), result.untuned)
                 result.python_call = timing.brief_call_us(call, result.tuned)
-                result.cold = timing.cold_us(call) if self.times_cold else None
             time_baselines(result, baselines, product, fixture)
         require_agreement(result, f"{name} at k={k}")
         return result

@@ -102,11 +102,6 @@ def tiled_graph(nnz: int) -> csr_array:
     return tiled(rmat(scale=12, edge_factor=16), min_bytes=8 * nnz)
 
 
-def unweighted(load: Loader) -> csr_array:
-    A = load()
-    return csr_array((np.ones_like(A.data), A.indices, A.indptr), A.shape)
-
-
 class _Size(NamedTuple):
     entries: int
     unevenness: float

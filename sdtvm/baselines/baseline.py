@@ -53,9 +53,6 @@ class Timings:
     interleaved: float | None = None
     """sdtvm's time with a small kernel between calls, if that is measured."""
     opponents_interleaved: dict[str, float] = field(default_factory=dict)
-    cold: float | None = None
-    """sdtvm's time with a cold L2, if that is measured."""
-    opponents_cold: dict[str, float] = field(default_factory=dict)
     opponents_peak_bytes: dict[str, int] = field(default_factory=dict)
 
     @property

@@ -41,15 +41,12 @@ def add_times(timings: Timings, baseline: Baseline, time_and_check: Callable[[],
             timings.references[name] = microseconds
             return None
         interleaved = timings.interleaved and timing.interleaved_us(baseline.run, microseconds)
-        cold = timings.cold and timing.cold_us(baseline.run)
     except (RuntimeError, DeviceError) as error:  # Some algorithms run, but cannot be captured in a graph.
         return Failure.of(name, error)
     timings.opponents[name] = microseconds
     timings.preprocessing_seconds[name] = baseline.preprocessing_seconds
     if interleaved is not None:
         timings.opponents_interleaved[name] = interleaved
-    if cold is not None:
-        timings.opponents_cold[name] = cold
     if baseline.default:
         timings.default = name
     return None

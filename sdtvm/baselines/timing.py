@@ -43,17 +43,6 @@ def interleaved_us(run: Run, device_us: float) -> float:
     return max(_replay_us(both, *_calls_and_samples(device_us)) - _small_kernel_us(), _LEAST_US)
 
 
-def cold_us(run: Run) -> float:
-    """Device time of one call after L2 has been filled with other data, less the time of that filling."""
-    evict = _evictor()
-
-    def evict_and_run() -> None:
-        evict()
-        run()
-
-    return _replay_us(evict_and_run, calls=4, samples=3) - _eviction_us()
-
-
 def call_us(run: Run, calls: int, on_gpu: bool = True) -> float:
     """Wall time of an ordinary Python call in a loop, the wait for the last one included."""
     wait = import_module("torch").cuda.synchronize if on_gpu else lambda: None
@@ -129,18 +118,3 @@ def _small_kernel() -> Run:
 @cache
 def _small_kernel_us() -> float:
     return _replay_us(_small_kernel(), GRAPH_CALLS, samples=25)
-
-
-@cache
-def _evictor() -> Run:
-    """Reads three times the size of L2. Reading leaves no dirty lines for the timed call to write back."""
-    import torch
-
-    filler = torch.ones(3 * torch.cuda.get_device_properties(0).L2_cache_size // 4096, 1024, device="cuda")
-    sums = filler.sum(dim=1)
-    return lambda: torch.sum(filler, dim=1, out=sums)
-
-
-@cache
-def _eviction_us() -> float:
-    return _replay_us(_evictor(), calls=4, samples=25)

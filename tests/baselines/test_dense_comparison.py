@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.baselines import bandwidth, timing
+from sdtvm.baselines import timing
 from sdtvm.baselines.baseline import Baseline, Disagreement, Failure, Timings
 from sdtvm.baselines.dense_comparison import own_time, require_agreement, time_baseline
 from sdtvm.baselines.fixtures import CpuFixture, GpuFixture
@@ -12,7 +12,6 @@ from sdtvm.baselines.numerics import Numerics, differing_rows
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.machine.target import as_target
 from sdtvm.planning.choice import choose
-from sdtvm.strategy.loader import find
 from sdtvm.testing import generate
 
 
@@ -91,7 +90,7 @@ def test_a_baseline_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
         timings, Baseline("right", list, product.copy, preprocessing_seconds=0.25), product, fixture
     )
     assert (timings.opponents, timings.opponents_interleaved) == ({"right": 1.0}, {"right": 3.0})
-    assert (timings.preprocessing_seconds, timings.opponents_cold) == ({"right": 0.25}, {})
+    assert timings.preprocessing_seconds == {"right": 0.25}
 
 
 @pytest.mark.parametrize(
@@ -118,22 +117,3 @@ def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_struct
     ] * is_semi_structured
     assert not torch.backends.cuda.matmul.allow_tf32
     assert (result.references, result.opponents) == ({"dense": 1.0}, {})
-
-
-def test_bandwidth_counts_a_copy_twice(monkeypatch):
-    pytest.importorskip("torch")
-    monkeypatch.setattr(timing, "graph_us", one_microsecond)
-    assert bandwidth.measure(1 << 20, "cpu") == {"copy": 2097.2, "read": 1048.6}
-
-
-def test_moved_bytes_leave_out_the_value_map():
-    A = generate.rmat(7)
-    task, values = Numerics("float16").task(A, 1, as_target("llvm"))
-    packings = (
-        (p, find(p.strategy).pack(task.pattern, p))
-        for p in sdtvm.plans("spmv", A, dtype="float16", target="llvm")
-    )
-    plan, packing = next(pair for pair in packings if pair[1].value_map is not None)
-    kernel = kernel_for(task, values, choose(task, plan))
-    kernel.update_values(values)  # which makes the map
-    assert bandwidth.moved_bytes(kernel, 1) == kernel.nbytes - packing.value_map.nbytes + 2 * (128 + 128)

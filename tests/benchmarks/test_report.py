@@ -102,20 +102,11 @@ def test_tasks_without_a_baseline_or_a_default_stay_out_of_those_means():
     assert "| alone | 32 | hybrid | 1.0 |" in report([alone])
 
 
-def test_each_spmv_has_its_share_of_the_bandwidth():
-    wide = result("wide", 1.0, usual=2.0)
-    vector = replace(result("a", 50.0, usual=70.0), k=1, moved_bytes=150_000_000, cold=75.0)
-    header, _, first, second = report([wide, vector], bandwidth=4000).splitlines()[-4:]
-    assert header.endswith("| moved_mb | gb_per_s | bandwidth_percent | cold_bandwidth_percent |")
-    assert first.endswith("| usual |  |  |  |  |")
-    assert second.endswith("| usual | 150.0 | 3000 | 75 | 50 |")
-
-
-@pytest.mark.parametrize("name", ["real", "large", "sddmm", "weights_float16_finite"])
+@pytest.mark.parametrize("name", ["real", "sddmm", "weights_float16_finite"])
 def test_the_manual_s_data_has_the_columns_that_are_written(name):
     timed = replace(result("a", 1.0, usual=2.0), suite="weights", k=1)
     timed.references.update(dense=1.0, semi_structured=1.0)
-    (row,) = speed_rows([timed], bandwidth=1)
+    (row,) = speed_rows([timed])
     shown = data_columns(name)
     assert shown == [column for column in row if column in shown]
 

@@ -51,12 +51,6 @@ def test_large_hides_the_order_of_the_largest_square_and_uneven():
     assert A[:256, 256:].nnz > plain[:256, 256:].nnz == 0
 
 
-def test_unweighted_keeps_the_pattern():
-    A = suite.unweighted(load := partial(rmat, 6))
-    assert_same_pattern(A, load())
-    assert set(A.data) == {1}
-
-
 def test_large_products_share_the_stencil_and_the_tiled_matrices():
     loaders = {"even": lambda: with_row_lengths([6, 7]), "uneven": lambda: with_row_lengths([1, 1, 20])}
     large, products = (choose(loaders, 10, 1000) for choose in (suite.large, suite.large_products))
