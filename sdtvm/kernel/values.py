@@ -8,29 +8,31 @@ from typing import Any
 import numpy as np
 
 from sdtvm.analysis.canonical import canonical_values
-from sdtvm.analysis.device_pattern import DevicePattern
+from sdtvm.analysis.clustering.ordering import Ordering
 from sdtvm.kernel.uniform import note_if_uniform
 from sdtvm.parallel import beside, gather, scatter
 from sdtvm.plan import Plan
+from sdtvm.programs.packing import COLUMN_ORDER, ROW_ORDER
 from sdtvm.programs.parts import entry_count
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.program import Constant, Deferred, Program
 from sdtvm.runtime.vector import DeviceVector
-from sdtvm.strategy.reordering import pack_in_order
+from sdtvm.strategy.reordering import permuted
 from sdtvm.task import SddmmTask, SpgemmTask, Task
 
 
 def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -> Program:
     """Only new values need the value map, so it is packed again for them, if that is quick and repeatable."""
-    held, bare = program.buffers.get("value_map"), replace(task, pattern=task.pattern.bare())
-    if not isinstance(held, Constant) or held.array is task.pattern.vectors.order:
+    arrays = {name: own.array for name, own in program.buffers.items() if isinstance(own, Constant)}
+    if "value_map" not in arrays or arrays["value_map"] is task.pattern.vectors.order:
         return program
-    is_slow = plan.reorder and not isinstance(task.pattern, DevicePattern)
-    if isinstance(task, SddmmTask) or is_slow or not strategy.packs_on_device:
+    if isinstance(task, SddmmTask) or not strategy.packs_on_device:
         return program
+    bare, ordering = task.pattern.bare(), Ordering(arrays.get(ROW_ORDER), arrays.get(COLUMN_ORDER))
 
     def pack_again() -> Any:
-        return pack_in_order(strategy, replace(bare, pattern=bare.pattern.bare()), plan).value_map
+        pattern = permuted(bare.bare(), ordering) if ordering.rows is not None else bare.bare()
+        return strategy.pack(pattern, plan).value_map
 
     return replace(program, buffers={**program.buffers, "value_map": Deferred(pack_again)})
 

@@ -35,7 +35,7 @@ class _Machine:
     packing: _Cost
     saving: _Cost
     """In a call, for each byte of an entry and of its row of X."""
-    reordering: _Cost
+    reordering: _Cost = _Cost(0, 0)
 
 
 _GPU = _Machine(
@@ -50,9 +50,7 @@ _CPU = _Machine(
     saving=_Cost(1e-6, 2e-12),
     reordering=_Cost(0, 130e-9),
 )
-_PRODUCT_MAP = _Machine(
-    planning=_Cost(3e-3, 0), packing=_Cost(9e-3, 0.5e-9), saving=_Cost(5e-6, 2e-12), reordering=_Cost(0, 0)
-)
+_PRODUCT_MAP = _Machine(planning=_Cost(3e-3, 0), packing=_Cost(9e-3, 0.5e-9), saving=_Cost(5e-6, 2e-12))
 """For each product of a sparse product."""
 _REORDERED_SAVING = 0.05e-12, 4e-12
 """What a GPU's call gains by clustering: for each byte of an entry's row of X, and for each entry."""

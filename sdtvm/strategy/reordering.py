@@ -54,8 +54,12 @@ def may_move_columns(task: Task) -> bool:
     return is_large and not isinstance(task, SddmmTask)
 
 
+def permuted(pattern: Pattern, ordering: Ordering) -> Pattern:
+    ordered = take_rows(pattern, ordering.rows)
+    return ordered if ordering.columns is None else permute_columns(ordered, ordering.columns)
+
+
 @per_pattern
 def _reordered(pattern: Pattern, moves_columns: bool) -> tuple[Pattern, Ordering]:
     ordering = cluster(pattern, moves_columns)
-    ordered = take_rows(pattern, ordering.rows)
-    return ordered if ordering.columns is None else permute_columns(ordered, ordering.columns), ordering
+    return permuted(pattern, ordering), ordering

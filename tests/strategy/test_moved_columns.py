@@ -139,9 +139,10 @@ def test_widths_whose_columns_differ_in_order_share_no_arrays(set_constants):
         assert_same(f(operand(A, k)), reference(A, operand(A, k)))
 
 
-def test_on_a_device_the_value_map_waits_for_new_values(place):
+def test_the_value_map_waits_for_new_values_and_is_made_without_clustering(place, monkeypatch):
     f, changed = place.build("spmv", A, reorder=True, strategy="lanes"), A.copy()
-    assert ("value_map" in f._executor.memory) == (place.gpu is None)
+    assert "value_map" not in f._executor.memory
+    monkeypatch.delattr(reordering, "cluster")
     changed.data = whole_numbers(A.nnz, seed=9)
     f.update_values(changed.data)
     assert_same(f(operand(A, None)), reference(changed, operand(A, None)))
