@@ -17,6 +17,7 @@ from scipy.sparse import csr_array, load_npz
 import sdtvm
 from benchmarks.aggregators import as_torch_csr
 from benchmarks.large import LargeComparison, LargeResult
+from sdtvm.programs.row_wise import GATHER_ROWS
 
 _UNITS = {
     f"{counter}.avg.pct_of_peak_sustained_elapsed": unit
@@ -41,7 +42,7 @@ def with_bounds(comparison: LargeComparison, results: Sequence[LargeResult]) -> 
 def busiest_units(output: str) -> list[tuple[str, float]]:
     """For each product, with the percentage of its peak. A copy of X is left out."""
     rows = csv.DictReader(line for line in output.splitlines() if line.startswith('"'))
-    of_products = (row for row in rows if "gather_rows" not in row["Kernel Name"])
+    of_products = (row for row in rows if GATHER_ROWS not in row["Kernel Name"])
     return [
         max(((_UNITS[row["Metric Name"]], float(row["Metric Value"])) for row in own), key=itemgetter(1))
         for _, own in groupby(of_products, itemgetter("ID"))

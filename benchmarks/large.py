@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 from typing import Any
 
 import torch
@@ -25,6 +24,7 @@ from sdtvm.baselines.fixtures import GpuFixture
 from sdtvm.baselines.numerics import Numerics
 from sdtvm.compiler.binaries import PlanBinaries
 from sdtvm.compiler.packing import tuned_binaries
+from sdtvm.cost_model.space import Branch
 from sdtvm.plan import Plan
 from sdtvm.planning.untuned import untuned_pick
 from sdtvm.task import make_task
@@ -110,7 +110,7 @@ def _row(result: LargeResult, own: Width) -> Row:
         "matrix": result.matrix,
         "entries": str(result.nnz),
         "k": str(own.k),
-        "strategy": plan.strategy + ", reordered" * plan.reorder,
+        "strategy": str(Branch.of(plan)),
         "us": f"{own.weighted:.1f}",
         "speedup": ratio(own.best / own.weighted),
         "unweighted_speedup": ratio(own.best / own.unweighted),
@@ -133,7 +133,5 @@ def large_report(results: Sequence[LargeResult]) -> str:
             yield [title, *map(summarise, zip(*gains.values(), strict=True))]
 
     header = ["Matrix", *(width_title(own.k) for own in results[0].widths)]
-    mean = geometric_mean(gain for own in gains.values() for gain in own)
-    return (
-        f"{table(header, lines())}\n\nThe mean of all is {mean:.2f}x.\n\n{row_table(large_rows(results))}\n"
-    )
+    mean = mean_gain([gain for own in gains.values() for gain in own])
+    return f"{table(header, lines())}\n\nThe mean of all is {mean}.\n\n{row_table(large_rows(results))}\n"
