@@ -92,6 +92,8 @@ def speed(
     setting = comparison_setting(machine) | asdict(numerics) | {"max_trials": max_trials}
     if numerics.is_half and not machine.is_gpu:
         setting["opponents"] = "in float32 on the same values"
+    elif numerics.baseline_dtype != dtype:
+        setting["opponents"] = f"in {numerics.baseline_dtype} on the same values; dense by torch._scaled_mm"
     comparison = SpeedComparison(name, machine, numerics, max_trials)
     _run_comparison(comparison, loaders, k or WIDTHS, jobs, setting, models, out)
 

@@ -9,7 +9,7 @@ from sdtvm.strategy import Indices, Pattern, Settings, TensorCores, TwoFourWindo
 class TwoFour(TensorCores):
     name = "two_four"
     layout = TwoFourWindows
-    dtypes = "float16", "bfloat16"
+    dtypes = "float16", "bfloat16", "float8_e4m3fn"
     heights = 16, 32, 64, 128
     least_fill = 40  # one entry in every four would fill half
 

@@ -20,6 +20,11 @@ def floor_log2(count: int) -> int:
     return count.bit_length() - 1
 
 
+def widest_vector(itemsize: int) -> int:
+    """The most adjacent columns for one load of a GPU thread. FP8's 16 would need too many totals."""
+    return min(LOAD_BYTES // itemsize, 8)
+
+
 def require_power_of_two(name: str, value: object, most: int) -> None:
     if type(value) is not int or not 1 <= value <= most or value & (value - 1):
         raise Refusal(f"{name} must be a power of two from 1 to {most}, got {value!r}")

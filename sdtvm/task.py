@@ -20,7 +20,7 @@ from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.machine.devices import limits_of, present_gpu
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
-from sdtvm.matrix.dtypes import HALF, dtype_name, is_whole, working_dtype
+from sdtvm.matrix.dtypes import FP8, NARROW, dtype_name, is_whole, result_dtype, working_dtype
 from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
@@ -102,8 +102,12 @@ class Task:
 
     @cached_property
     def working_dtype(self) -> np.dtype:
-        """The dtype of the totals: float32 for half precision."""
+        """The dtype of the totals: float32 for half precision and FP8."""
         return np.dtype(working_dtype(self.dtype))
+
+    @cached_property
+    def result_dtype(self) -> np.dtype:
+        return result_dtype(self.dtype)
 
     @property
     def row_bytes(self) -> int:
@@ -222,6 +226,8 @@ def make_task(
     matrix, other = (
         factors(A, B, dtype, may_round, gpu) if op is SPGEMM else (matrix_of(A, dtype, gpu=gpu), None)
     )
+    if op is SDDMM and matrix.values.dtype.name == FP8:
+        raise InputTypeError(f"sddmm does not take {FP8}; pass " + argument("dtype", "float16"))
     is_deterministic = op is not SPGEMM if deterministic is None else as_flag("deterministic", deterministic)
     fields: dict[str, Any] = {
         "operator": op,
@@ -281,7 +287,7 @@ def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> 
     is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
     place = None if is_exact else gpu  # the host bounds a product of integers
     left = right = matrix_of(A, "float64" if is_exact else dtype, may_round, place)
-    if left.values.dtype.name in HALF:
+    if left.values.dtype.name in NARROW:
         raise InputTypeError(
             f"spgemm takes float32 and float64, not {left.values.dtype}; pass " + argument("dtype", "float32")
         )

@@ -8,7 +8,8 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm import ir
-from sdtvm.codegen.halves import lower_halves
+from sdtvm.codegen.narrow_floats import lower_narrow_floats
+from sdtvm.machine.target import as_target
 from sdtvm.testing.awkward import even
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -80,7 +81,7 @@ def test_half_arithmetic_is_refused_in_a_term_and_in_the_back_end(dtype):
     half = ir.buffer("half", (1,), dtype)
     func = tirx.PrimFunc([half], tirx.BufferStore(half, half[0] + half[0], [0]))
     with pytest.raises(sdtvm.CompileError, match=f"only loads, converts and stores {dtype}"):
-        lower_halves(func, on_gpu=False)
+        lower_narrow_floats(func, as_target("llvm"))
 
 
 def test_an_operand_of_another_library(dtype):

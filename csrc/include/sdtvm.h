@@ -1,8 +1,9 @@
 /* Runs a kernel that sdtvm exported, with no Python and no compiler.
  *
- * Tensors are contiguous, have the kernel's dtype, and lie on its device. A `stream` is a cudaStream_t or
- * a CUstream of the GPU's primary context, or NULL for the default one; the CPU ignores it. On a GPU a call
- * only queues its work. Threads may share a kernel. No function throws or aborts.
+ * Tensors are contiguous, have the kernel's dtype, and lie on its device. Only `out` and an epilogue's
+ * operands have its result_dtype. A `stream` is a cudaStream_t or a CUstream of the GPU's primary context, or
+ * NULL for the default one; the CPU ignores it. On a GPU a call only queues its work. Threads may share a
+ * kernel. No function throws or aborts.
  */
 #ifndef SDTVM_H_
 #define SDTVM_H_
@@ -50,6 +51,7 @@ typedef struct sdtvm_info {
   const char* const* operand_names; /* of the epilogue */
   size_t operand_count;
   int has_transpose;
+  DLDataType result_dtype; /* float32 for float8_e4m3fn, and otherwise dtype */
 } sdtvm_info;
 
 /* The CPU for a CPU's export, and GPU 0 for a GPU's. */

@@ -41,6 +41,7 @@ Side::Side(const Field& side, sdtvm_kind kind, bool has_transpose, int ordinal)
   info.b_nnz = kind == SDTVM_SPGEMM ? entry_count(program["entries"]["update_b"]) : 0;
   info.k = program["tuned_width"].integer();
   info.dtype = dtype_named(program["dtype"]);
+  info.result_dtype = result_dtype(info.dtype);
   info.device = executor.device().place();
   info.plan = plan_.c_str();
   info.has_transpose = has_transpose;

@@ -108,7 +108,7 @@ typedef struct {
 
 // For one library and one set of shapes.
 typedef struct {
-  const Library* library;
+  const Library *library, *results;  // the latter for the output, and the arrays broadcast to it
   Object *output_shape, *run;
   Object* sequences;                   // their addresses by key, to which `run` adds
   uint64_t alignment, aligned_places;  // as in an Entry, with a bit for each place
@@ -346,7 +346,7 @@ static int launch(const Route* route, Object* const* given, const View* views, i
 
 // The result, or null if the output cannot be used in place or there is an error.
 static Object* follow(const Route* route, Object* const* given, View* views, int count) {
-  const Library* library = route->library;
+  const Library* library = route->results;
   int place = 0;
   while (route->parameters[place].role != kOutput) ++place;
   const Parameter* output = &route->parameters[place];
@@ -386,7 +386,8 @@ static Object* run(Object* routes, Object* const* given, ptrdiff_t count) {
     int is_usable = 1, fits = 1;
     for (int i = 0; is_usable && i < count; ++i) {
       if (!is_read(&route->parameters[i])) continue;
-      is_usable = has_views || look_at(route->library, given[i], &views[i]);
+      const Library* library = route->parameters[i].role == kInput ? route->library : route->results;
+      is_usable = has_views || look_at(library, given[i], &views[i]);
       fits &= is_usable && has_shape(&views[i], &route->parameters[i]);
     }
     has_views = 1;
@@ -399,7 +400,8 @@ static Object* run(Object* routes, Object* const* given, ptrdiff_t count) {
   return kNone;
 }
 
-// TVM's loaders give out only packed functions. This one writes the method's address where its argument points.
+// TVM's loaders give out only packed functions. This one writes the method's address where its argument
+// points.
 int __tvm_ffi_call_functions(void* self, const void*** argument, int32_t count, void* result) {
   static Method method = {"run", run, kFastCall, 0};
   (void)self, (void)count, (void)result;

@@ -93,13 +93,13 @@ Binding Signature::bind(const sdtvm_info& kernel, std::initializer_list<Given> g
     const Given& value = *next++;
     Argument& argument = binding.arguments[parameter.place];
     if (parameter.role == Role::kInput) {
-      Tensor input(parameter.name.c_str(), std::get<const DLTensor*>(value), kernel);
+      Tensor input(parameter.name.c_str(), std::get<const DLTensor*>(value), kernel.dtype, kernel);
       size_t own_form = match_input(kernel, parameter, input.shape, binding.sizes);
       if (parameter.place == first_input_) form = own_form;
       inputs[input_count++] = input;
       argument = input.address;
     } else if (parameter.role == Role::kOutput) {
-      out = Tensor(parameter.name.c_str(), std::get<const DLTensor*>(value), kernel);
+      out = Tensor(parameter.name.c_str(), std::get<const DLTensor*>(value), kernel.result_dtype, kernel);
       match_output(kernel, parameter.forms[form], out, binding.sizes);
       argument = out.address;
     } else if (parameter.role == Role::kScalar) {
@@ -190,7 +190,7 @@ void Signature::bind_operands(const sdtvm_info& kernel, Operands given, const Te
     auto is_it = [&](const sdtvm_operand& operand) { return operand.name && operand.name == parameter.name; };
     const sdtvm_operand* found = std::find_if(first, last, is_it);
     if (found == last) throw refusal();
-    Tensor operand(parameter.name.c_str(), found->tensor, kernel);
+    Tensor operand(parameter.name.c_str(), found->tensor, kernel.result_dtype, kernel);
     auto [down, across] = broadcast_strides(operand, out.shape);
     require_apart(out, operand);
     arguments[parameter.place] = operand.address;

@@ -6,6 +6,7 @@ namespace sdtvm {
 namespace {
 
 constexpr int kMaxRank = 64;
+constexpr DLDataType kFloat32{kDLFloat, 32, 1}, kFp8{10, 8, 1};  // kDLFloat8_e4m3fn, from DLPack 1.1 on
 
 // A caller's DLPack may know more types than the enum that this library was built with.
 int32_t type_of(const DLDevice& device) {
@@ -27,7 +28,12 @@ std::string name_of(const DLDevice& device) {
   }
 }
 
+bool is_same(DLDataType first, DLDataType second) {
+  return first.code == second.code && first.bits == second.bits && first.lanes == second.lanes;
+}
+
 std::string name_of(DLDataType dtype) {
+  if (is_same(dtype, kFp8)) return "float8_e4m3fn";
   constexpr const char* kFamilies[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   std::string name = dtype.code < std::size(kFamilies) ? text(kFamilies[dtype.code], +dtype.bits)
                                                        : text("DLPack's type ", +dtype.code);
@@ -38,10 +44,6 @@ bool lies_on(const DLDevice& given, const DLDevice& wanted) {
   int32_t type = type_of(given);
   if (wanted.device_type == kDLCPU) return type == kDLCPU || type == kDLCUDAHost;
   return type == kDLCUDAManaged || (type == kDLCUDA && given.device_id == wanted.device_id);
-}
-
-bool is_same(DLDataType first, DLDataType second) {
-  return first.code == second.code && first.bits == second.bits && first.lanes == second.lanes;
 }
 
 // -1 if no array has this shape.
@@ -63,12 +65,13 @@ bool is_contiguous(const Shape& shape, const int64_t* strides) {
 }  // namespace
 
 DLDataType dtype_named(const Field& name) {
-  for (DLDataType dtype :
-       {DLDataType{kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, {kDLFloat, 32, 1}, {kDLFloat, 64, 1}}) {
+  for (DLDataType dtype : {kFp8, {kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, kFloat32, {kDLFloat, 64, 1}}) {
     if (name.string() == name_of(dtype)) return dtype;
   }
   throw name.malformed("is not a dtype of sdtvm's");
 }
+
+DLDataType result_dtype(DLDataType stored) { return is_same(stored, kFp8) ? kFloat32 : stored; }
 
 std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
   stream << "(";
@@ -76,21 +79,22 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
   return stream << (shape.rank == 1 ? ",)" : ")");
 }
 
-Tensor::Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel) : role(role) {
+Tensor::Tensor(const char* role, const DLTensor* given, DLDataType dtype, const sdtvm_info& kernel)
+    : role(role) {
   auto refusal = [&](const auto&... how) { return ArgumentError(kernel.name, " expects ", role, how...); };
   if (!given) throw refusal(" to be a tensor, got NULL");
   if (!lies_on(given->device, kernel.device)) {
     throw refusal(" on ", name_of(kernel.device), ", got it on ", name_of(given->device), "; copy it there");
   }
-  if (!is_same(given->dtype, kernel.dtype)) {
-    throw refusal(" of dtype ", name_of(kernel.dtype), ", got ", name_of(given->dtype), "; convert it");
+  if (!is_same(given->dtype, dtype)) {
+    throw refusal(" of dtype ", name_of(dtype), ", got ", name_of(given->dtype), "; convert it");
   }
   if (given->ndim < 0 || given->ndim > kMaxRank) throw refusal(" to have a rank, got ndim ", given->ndim);
   if (given->ndim > 0 && !given->shape) throw refusal(" to have a shape, got NULL");
 
   shape = {given->shape, given->ndim};
   address = reinterpret_cast<uintptr_t>(given->data) + given->byte_offset;
-  bytes = size_in_bytes(shape, bytes_of(kernel.dtype));
+  bytes = size_in_bytes(shape, bytes_of(dtype));
   if (bytes < 0) throw refusal(" to have a possible shape, got ", shape);
   if (bytes == 0) return;
   if (!given->data) throw refusal(" to have data, got NULL");
@@ -98,8 +102,8 @@ Tensor::Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel
     throw refusal(" contiguous and in row-major order, got shape ", shape, " with strides ",
                   Shape{given->strides, shape.rank}, "; pass a contiguous copy");
   }
-  if (address % bytes_of(kernel.dtype)) {
-    throw refusal(" at a multiple of ", bytes_of(kernel.dtype), " bytes, got the address ",
+  if (address % bytes_of(dtype)) {
+    throw refusal(" at a multiple of ", bytes_of(dtype), " bytes, got the address ",
                   reinterpret_cast<const void*>(address), "; pass an aligned copy");
   }
 }

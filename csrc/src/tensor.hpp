@@ -10,6 +10,7 @@
 namespace sdtvm {
 
 DLDataType dtype_named(const Field& name);
+DLDataType result_dtype(DLDataType stored);
 inline int64_t bytes_of(DLDataType dtype) { return dtype.bits / 8; }
 
 // A view of extents that lie elsewhere.
@@ -30,7 +31,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 struct Tensor {
   Tensor() = default;
   // `role` names it in refusals.
-  Tensor(const char* role, const DLTensor* given, const sdtvm_info& kernel);
+  Tensor(const char* role, const DLTensor* given, DLDataType dtype, const sdtvm_info& kernel);
 
   const char* role;
   Shape shape;

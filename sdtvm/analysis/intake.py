@@ -17,7 +17,7 @@ from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import Matrix, as_matrix
 from sdtvm.matrix.csr import are_hypersparse
-from sdtvm.matrix.dtypes import HALF, cast, exact_up_to, is_whole, value_dtype
+from sdtvm.matrix.dtypes import NARROW, cast, exact_up_to, is_whole, value_dtype
 from sdtvm.parallel import Step, Vector, beside, empty, gather, kernel, zeros
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -128,13 +128,14 @@ def _take_pointers(
 
 @kernel(tallies=("report",))
 def _convert(step: Step, given: Array, values: Array, most: Any, report: Array) -> None:
-    """It flags a finite value that does not stay so, or that reaches `most`. The host then judges those."""
+    """It flags a value that overflows, in FP8 to NaN, or that reaches `most`. The host then judges those."""
     values[step.index] = _widened(given, step.index).astype(values.dtype)
     before, after = (let("number", _widened(own, step.index).astype("float64")) for own in (given, values))
     size, largest = tirx.max(before, -before), ir.const(float(np.finfo(np.float64).max), "float64")
-    with when(tirx.all(size <= largest, tirx.any(size >= most, tirx.max(after, -after) > largest))):
+    is_too_large = tirx.all(size <= largest, tirx.any(size >= most, tirx.max(after, -after) > largest))
+    with when(tirx.any(is_too_large, tirx.all(tirx.isnan(after), tirx.Not(tirx.isnan(before))))):
         step.maximum(report, _FAULTS, 1)
 
 
 def _widened(array: Array, index: Int) -> Any:
-    return array[index].astype("float32") if array.dtype in HALF else array[index]
+    return array[index].astype("float32") if array.dtype in NARROW else array[index]

@@ -11,14 +11,14 @@ import numpy as np
 
 from sdtvm.errors import InputError
 from sdtvm.matrix.csr import MAX_INDEX
-from sdtvm.matrix.dtypes import FULL, HALF, dtype_name, numpy_dtype
+from sdtvm.matrix.dtypes import STORED, dtype_name, numpy_dtype
 from sdtvm.runtime.device import Device, Memory
 from sdtvm.runtime.libraries import Library, library_class
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.vector import DeviceVector
 
 _INDICES = {"int32", "int64"}
-_VALUES = {*FULL, *HALF, *_INDICES, "bool"}
+_VALUES = {*STORED, *_INDICES, "bool"}
 
 
 @dataclass(frozen=True)

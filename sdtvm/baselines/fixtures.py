@@ -14,7 +14,7 @@ from sdtvm.baselines import cpu_baselines, timing
 from sdtvm.baselines.baseline import Baseline, Failure
 from sdtvm.baselines.numerics import Numerics, differing_rows, differing_samples
 from sdtvm.machine.target import Target
-from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.matrix.dtypes import FP8, result_dtype, working_dtype
 from sdtvm.runtime.cpu import Cpu
 
 Operands = tuple[Any, Any, Iterator[Baseline | Failure]]
@@ -32,7 +32,10 @@ class GpuFixture:
         from sdtvm.baselines import cusparse
 
         self._allows_tf32, self._is_weights, self._eps = numerics.allows_tf32, is_weights, numerics.eps
-        self._matrix = cusparse.DeviceMatrix(A, device, getattr(torch, numerics.dtype))
+        self._dtype = getattr(torch, numerics.dtype)
+        if numerics.dtype == FP8:
+            A = csr_array((A.data.astype(FP8).astype(A.dtype), A.indices, A.indptr), shape=A.shape)
+        self._matrix = cusparse.DeviceMatrix(A, device, getattr(torch, numerics.baseline_dtype))
         self._row_slack = torch.as_tensor(numerics.row_slack(A), device=device)
         # A capture that fails leaves torch's own generator unusable.
         self._generator = torch.Generator(device)
@@ -44,8 +47,13 @@ class GpuFixture:
         csr, width = self._matrix.csr, None if k == 1 else k
         Y, X = (cusparse.operand(rows, width, csr.values.dtype, csr.values.device) for rows in csr.shape)
         X.uniform_(-1, 1, generator=self._generator)
+        own_x, own_y = X, Y
+        if self._dtype != X.dtype:  # FP8
+            own_x, own_y = X.to(self._dtype), Y.float()
+            X.copy_(own_x)
         baselines = self._matrix.baselines(X, Y, self._allows_tf32, self._is_weights)
-        return X, Y, chain(baselines, references(csr, X, Y, self._allows_tf32) if self._is_weights else ())
+        others = references(csr, own_x, own_y, self._allows_tf32) if self._is_weights else ()
+        return own_x, own_y, chain(baselines, others)
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         return differing_rows(theirs, ours.float(), self._row_slack)
@@ -77,7 +85,7 @@ class SddmmFixture(GpuFixture):
 
 
 class CpuFixture:
-    """SciPy and MKL have no 16-bit sparse product, so they get the rounded numbers as float32."""
+    """SciPy and MKL have no 8-bit or 16-bit sparse product, so they get the rounded numbers as float32."""
 
     def __init__(self, A: csr_array, numerics: Numerics) -> None:
         self._dtype, self._row_slack = numerics.dtype, numerics.row_slack(A)
@@ -93,7 +101,8 @@ class CpuFixture:
         return timing.cpu_us(run)
 
     def operands(self, k: int) -> Operands:
-        Y, X = (np.zeros((rows,) if k == 1 else (rows, k), self._dtype) for rows in self._matrix.shape)
+        shapes = [(rows,) if k == 1 else (rows, k) for rows in self._matrix.shape]
+        Y, X = np.zeros(shapes[0], result_dtype(self._dtype)), np.zeros(shapes[1], self._dtype)
         X[...] = np.random.default_rng(0).uniform(-1, 1, X.shape)
         widened = self._widened(X), self._widened(Y)
         return X, Y, cpu_baselines.baselines(self._matrix, *widened, Cpu().threads)

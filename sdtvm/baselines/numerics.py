@@ -13,10 +13,10 @@ from scipy.sparse.linalg import norm
 
 from sdtvm.errors import InputError
 from sdtvm.machine.target import Target
-from sdtvm.matrix.dtypes import HALF
+from sdtvm.matrix.dtypes import FP8, HALF, NARROW
 from sdtvm.task import Task, make_task
 
-DTYPES = ("float32", *HALF, "float64")
+DTYPES = ("float32", *NARROW, "float64")
 
 AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
 COMPARED = 1 << 20  # elements at a time: their differences stay small beside a large product
@@ -38,7 +38,12 @@ class Numerics:
 
     @property
     def is_half(self) -> bool:
-        return self.dtype in HALF
+        return self.baseline_dtype in HALF
+
+    @property
+    def baseline_dtype(self) -> str:
+        """cuSPARSE has no FP8, so it gets the same numbers in float16."""
+        return "float16" if self.dtype == FP8 else self.dtype
 
     @property
     def allows_tf32(self) -> bool:
@@ -47,7 +52,9 @@ class Numerics:
     @property
     def eps(self) -> float:
         """The precision of the numbers if it is less than float32's, and otherwise 0."""
-        return float(ml_dtypes.finfo(self.dtype).eps) if self.is_half else _TF32_EPS * self.allows_tf32
+        return (
+            float(ml_dtypes.finfo(self.baseline_dtype).eps) if self.is_half else _TF32_EPS * self.allows_tf32
+        )
 
     def label(self, name: str) -> str:
         """`name`, followed by whatever is not the default: "real_float16_finite"."""

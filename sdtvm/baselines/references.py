@@ -17,9 +17,10 @@ def references(
     settings = torch.backends.cuda.matmul
     allowed_before, settings.allow_tf32 = settings.allow_tf32, allows_tf32
     try:
-        for name, set_up in (("dense", _dense), ("semi_structured", _semi_structured)):
+        dense = _scaled_dense if X.element_size() == 1 else _dense
+        for name, set_up in (("dense", dense), ("semi_structured", _semi_structured)):
             try:
-                outcome = set_up(name, to_dense(csr), X, Y)
+                outcome = set_up(name, to_dense(csr).to(X.dtype), X, Y)
             except Exception as error:  # torch's prototypes raise many kinds
                 yield Failure.of(name, error)
             else:
@@ -44,6 +45,17 @@ def _dense(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Base
         torch.matmul(A, X, out=Y)
 
     run()  # cuBLAS cannot make its handle during a capture.
+    return Baseline(name, run, lambda: Y, is_reference=True)
+
+
+def _scaled_dense(name: str, A: torch.Tensor, X: torch.Tensor, Y: torch.Tensor) -> Baseline:
+    """In FP8, with its more exact totals. It takes X only column by column, and that copy is not timed."""
+    by_columns, one = X.T.contiguous().T, Y.new_ones(())
+
+    def run() -> None:
+        torch._scaled_mm(A, by_columns, one, one, out_dtype=Y.dtype, use_fast_accum=False, out=Y)
+
+    run()
     return Baseline(name, run, lambda: Y, is_reference=True)
 
 

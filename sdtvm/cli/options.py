@@ -18,7 +18,10 @@ OperatorOption = Annotated[
 ]
 DtypeOption = Annotated[
     str | None,
-    typer.Option(help="float32, float64, float16 or bfloat16. By default float32, if it rounds no integer."),
+    typer.Option(
+        help="float32, float64, float16, bfloat16 or float8_e4m3fn. "
+        "By default float32, if it rounds no integer."
+    ),
 ]
 TargetOption = Annotated[str | None, typer.Option(help="By default the GPU if there is one, else this CPU.")]
 TimeoutOption = Annotated[float | None, typer.Option(min=0, help="Begin no trial after so many seconds.")]

@@ -4,8 +4,8 @@ from tvm import tirx
 from tvm.ir import IRModule
 
 from sdtvm.codegen.cuda import compile_cuda
-from sdtvm.codegen.halves import lower_halves
 from sdtvm.codegen.llvm import compile_llvm
+from sdtvm.codegen.narrow_floats import lower_narrow_floats
 from sdtvm.machine.target import Target
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.runtime.binary import Binary
@@ -15,7 +15,7 @@ __all__ = ["compile_elementwise", "compile_function", "compile_module"]
 
 def compile_module(mod: IRModule, symbol: str, target: Target, max_registers: int | None = None) -> Binary:
     """Compile the scheduled function `main`."""
-    func = lower_halves(mod["main"], on_gpu=target.is_gpu)
+    func = lower_narrow_floats(mod["main"], target)
     return (
         compile_cuda(func, symbol, target, max_registers)
         if target.is_gpu

@@ -22,6 +22,7 @@ from sdtvm.runtime.binary import Binary
 # TVM's preamble includes libcu++, which takes nine tenths of a compile and is needed only for these.
 _PREAMBLE = re.compile(r"\A\s*#ifdef __CUDACC_RTC__.*?#define ushort unsigned short\n#endif\n", re.DOTALL)
 _DEFINITIONS = """\
+typedef unsigned char uchar;
 typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef long int64_t;

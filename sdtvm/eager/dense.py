@@ -17,7 +17,7 @@ from sdtvm.errors.shortage import on_host
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix.checks import checked_shape
 from sdtvm.matrix.convert import entries_of
-from sdtvm.matrix.dtypes import FULL, HALF, dtype_name, is_whole, numpy_dtype, value_dtype
+from sdtvm.matrix.dtypes import STORED, dtype_name, is_whole, numpy_dtype, value_dtype
 from sdtvm.parallel import Vector, gather
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.libraries import Library, adopt, library_class
@@ -52,7 +52,7 @@ def _checked_operands(A: Any, X: Any) -> Library:
     if not is_sparse(A):
         entries_of(A)  # which says what to pass instead
     (rows, cols), shape, name = checked_shape(A.shape), tuple(X.shape), dtype_name(X.dtype)
-    own = value_dtype(A.dtype, name if is_whole(A.dtype) and name in FULL + HALF else None).name
+    own = value_dtype(A.dtype, name if is_whole(A.dtype) and name in STORED else None).name
     if name != own:
         raise InputTypeError(f"A is {dtype_name(A.dtype)} and X is {name}; convert X to {own}")
     if getattr(A, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from sdtvm.eager.product import Csr, device_at, multiply
-from sdtvm.matrix.dtypes import FULL, HALF, dtype_name, numpy_dtype
+from sdtvm.matrix.dtypes import STORED, dtype_name, numpy_dtype
 from sdtvm.runtime.libraries import CuPy, Library, NumPy, Torch
 from sdtvm.runtime.signature import MAX_SIZE
 
@@ -62,7 +62,7 @@ def _torchs_arrays(A: Any) -> tuple[Any, Any, Any] | None:
 def _route(library: type[Library], gpu: int | None, dtype: Any, *index_dtypes: Any) -> tuple[Any, ...] | None:
     """The device, the library as it sees values, pointers and indices, and the bytes of the latter two."""
     name, *index_names = map(dtype_name, (dtype, *index_dtypes))
-    if name not in FULL + HALF or not {"int32", "int64"}.issuperset(index_names):
+    if name not in STORED or not {"int32", "int64"}.issuperset(index_names):
         return None
     libraries = [library(numpy_dtype(own), gpu) for own in (name, *index_names)]
     return device_at(gpu), *libraries, tuple(own.dtype.itemsize for own in libraries[1:])

@@ -135,8 +135,8 @@ def multiply(device: Device, library: Library, A: Csr, X: Any, address: int) -> 
         require_no_capture(device, stream)
     width = X.shape[1:]
     product = product_for(device, SPMM, library.dtype, width[0] if width else 1, not address % LOAD_BYTES)
-    Y, written = library.fresh((A.rows, *width), X)
-    return Y if product.run(library, X, stream, A, (address, written, 0, 0, 0)) else None
+    Y, written = library.of_results.fresh((A.rows, *width), X)
+    return Y if product.run(library.of_results, X, stream, A, (address, written, 0, 0, 0)) else None
 
 
 def require_no_capture(device: Device, stream: int) -> None:

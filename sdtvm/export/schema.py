@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from sdtvm.matrix.csr import MAX_INDEX
-from sdtvm.matrix.dtypes import FULL, HALF
+from sdtvm.matrix.dtypes import STORED
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def is_indices(value: Any) -> bool:
 
 
 COUNT, LARGE_COUNT, INT64 = integer(0, MAX_INDEX), integer(0, 2**62), integer(-(2**63), 2**63 - 1)
-SHAPE, DTYPE = (COUNT, COUNT), one_of(*FULL, *HALF)
+SHAPE, DTYPE = (COUNT, COUNT), one_of(*STORED)
 ENTRY_ORDER = {"shape": SHAPE, "nnz": COUNT, "digest": str, "places": Nullable(is_indices), "may_round": bool}
 
 _BINARY = {

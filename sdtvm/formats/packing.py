@@ -16,7 +16,7 @@ from sdtvm.matrix import Pattern
 from sdtvm.parallel import Step, Vector, beside, empty, kernel, sequence
 from sdtvm.programs.packing import PackedPart, Packing
 
-_VALUE_ALIGNMENT = 8  # in values: the most that one load reads
+_VALUE_ALIGNMENT = 16  # in values: the most that one load reads
 
 
 def part_names(formats: Sequence[Format]) -> list[str]:

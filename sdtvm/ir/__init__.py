@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sdtvm.imports.lazy_tvm import tirx, tvm, tvm_ffi
+from sdtvm.plan import LOAD_BYTES
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, TensorLoad, Var
@@ -97,13 +98,13 @@ def in_loads(name: str, extent: int, most: int, body: Callable[[Expr], tirx.Stmt
 
 
 def stored_together(extent: int, write: Callable[[Expr], tirx.BufferStore]) -> tirx.Stmt:
-    """Work out the values of `extent` stores to adjacent elements one by one, and store them as a vector."""
+    """Work out the values of `extent` stores to adjacent elements one by one, and store them as vectors."""
     array = write(const(0)).buffer
-    results = buffer("results", (extent,), array.dtype, "local")
+    results, most = buffer("results", (extent,), array.dtype, "local"), LOAD_BYTES // itemsize(array)
     return seq(
         tirx.AllocBuffer(results),
         unrolled("v", extent, lambda v: tirx.BufferStore(results, write(v).value, [v])),
-        vectorized("v", extent, lambda v: tirx.BufferStore(array, results[v], write(v).indices)),
+        in_loads("v", extent, most, lambda v: tirx.BufferStore(array, results[v], write(v).indices)),
     )
 
 

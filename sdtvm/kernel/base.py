@@ -13,6 +13,7 @@ from sdtvm.errors.arguments import as_path
 from sdtvm.errors.shortage import on_host
 from sdtvm.export import container
 from sdtvm.kernel.new_values import NewValues
+from sdtvm.matrix.dtypes import result_dtype
 from sdtvm.plan import Plan
 from sdtvm.runtime.caller import Caller
 from sdtvm.runtime.executor import Executor
@@ -48,6 +49,7 @@ class BaseKernel:
         self._side, self._executor, self._caller = side, side.executor, Caller(side.executor)
         self._device, self._program = side.executor.device, side.executor.program
         self.plan, self.shape, self.dtype = side.plan, self._program.shape, self._program.dtype
+        self.result_dtype = result_dtype(self.dtype)
 
     @property
     def nbytes(self) -> int:

@@ -23,6 +23,8 @@ _OPTIONS = {"cuda": ("arch",), "llvm": ("mcpu", "mattr")}
 # What TVM adds to its own targets. None of it changes the code that sdtvm generates.
 _IGNORED = {"tag", "keys", "mtriple", "host", "model", "num-cores", "thread_warp_size", "registers_per_block"}
 _IGNORED |= {"max_num_threads", "max_threads_per_block", "max_shared_memory_per_block", "l2_cache_size_bytes"}
+FIRST_FP8_ARCH = 89
+"""From which on a GPU has instructions that convert FP8."""
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,30 @@ from sdtvm.errors.remedies import argument
 
 FULL = ("float32", "float64")
 HALF = ("float16", "bfloat16")
+FP8 = "float8_e4m3fn"
+"""Its largest number is 448. It has a NaN, but no infinity."""
+NARROW = (*HALF, FP8)
 """These are only stored. Arithmetic on them is done in float32."""
+STORED = FULL + NARROW
+EXTENDED = ("bfloat16", FP8)
+"""NumPy has these only through ml_dtypes, and neither its DLPack nor the buffer protocol knows them."""
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    """NumPy's bfloat16 comes from ml_dtypes, which is slow to import."""
-    return np.dtype(import_module("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+    """ml_dtypes is slow to import."""
+    return np.dtype(getattr(import_module("ml_dtypes"), name) if name in EXTENDED else name)
 
 
 def working_dtype(stored: Any) -> str:
     """The dtype in which numbers stored as `stored` are multiplied and added."""
     name = _name_of(stored) if isinstance(stored, np.dtype) else str(stored)
-    return "float32" if name in HALF else name
+    return "float32" if name in NARROW else name
+
+
+def result_dtype(stored: Any) -> np.dtype:
+    """Of a product's result, and of its epilogue's operands. In FP8 few sums would fit, and none closely."""
+    name = dtype_name(stored) if isinstance(stored, np.dtype) else str(stored)
+    return numpy_dtype("float32" if name == FP8 else name)
 
 
 def dtype_name(dtype: Any) -> str:
@@ -53,7 +65,7 @@ def is_whole(dtype: Any) -> bool:
 
 def exact_up_to(dtype: np.dtype) -> int:
     """It holds every integer up to this."""
-    return 2 ** (8 if dtype.name == "bfloat16" else np.finfo(dtype).nmant + 1)
+    return 2 ** ((import_module("ml_dtypes") if dtype.name in EXTENDED else np).finfo(dtype).nmant + 1)
 
 
 def value_dtype(stored: Any, requested: Any) -> np.dtype:
@@ -71,18 +83,23 @@ def value_dtype(stored: Any, requested: Any) -> np.dtype:
         name = dtype_name(requested)
     elif whole:
         name = "float32"
-    if name not in FULL + HALF:
+    if name not in STORED:
         raise InputTypeError(
-            f"dtype {name} is not supported, only {', '.join(FULL + HALF)}; pass "
-            + argument("dtype", "float32")
+            f"dtype {name} is not supported, only {', '.join(STORED)}; pass " + argument("dtype", "float32")
         )
     return numpy_dtype(name)
 
 
 def cast(values: NDArray, dtype: np.dtype) -> NDArray:
     """A private contiguous copy in `dtype`. Values may be rounded, but not to infinity."""
-    with np.errstate(over="ignore", under="ignore"):
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         rounded = values.astype(dtype, order="C")
+    if dtype.name == FP8 and (overflows := np.isnan(rounded) & ~np.isnan(values)).any():
+        position = int(np.argmax(overflows))
+        raise InputError(
+            f"value {position} is {values[position]}, too large for {dtype}, which ends at 448; "
+            "divide the matrix by a scale, and pass that as alpha in each call"
+        )
     if not np.can_cast(values.dtype, dtype) and (overflows := np.isinf(rounded) & np.isfinite(values)).any():
         position = int(np.argmax(overflows))
         raise InputError(

@@ -26,7 +26,8 @@ def least_bytes(task: Task, product_entries: int = 0) -> int:
         entries = task.B.nnz + product_entries
         return task.csr_bytes + entries * (4 + itemsize) + 4 * (task.B.rows + task.pattern.rows)
     samples = task.pattern.nnz if isinstance(task, SddmmTask) else 0
-    return task.csr_bytes + (sum(task.pattern.shape) * task.k + samples) * itemsize
+    rows, cols = task.pattern.shape
+    return task.csr_bytes + (cols * task.k + samples) * itemsize + rows * task.k * task.result_dtype.itemsize
 
 
 def streaming_seconds(device: Device, target: Target, nbytes: int) -> float:

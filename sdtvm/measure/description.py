@@ -126,8 +126,10 @@ def _dense_helpers(task: Task) -> dict[str, Binary]:
         **{name: helper(dtype) for name, helper in ROW_WISE_HELPERS.items()},
         "draw": kernels.draw(dtype),
         "bound": bound,
-        "compare": kernels.compare(dtype),
+        "compare": kernels.compare(task.result_dtype.name),
     }
+    if task.operand_names:
+        helpers["draw_operands"] = kernels.draw(task.result_dtype.name)
     return {name: compile_elementwise(func, task.target) for name, func in helpers.items()}
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sdtvm import ir
 from sdtvm.errors import InputError
 from sdtvm.imports.lazy_tvm import tirx, tvm
-from sdtvm.matrix.dtypes import HALF
+from sdtvm.matrix.dtypes import NARROW
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
@@ -19,9 +19,9 @@ def settle(result: Expr | float, dtype: str) -> Expr:
     if not isinstance(result, tvm.ir.Expr):
         return ir.const(result, dtype)
     sources = tirx.FloatImm, tirx.Cast, tvm.ir.Call  # nodes that do not take their dtype from operands
-    if halves := [node for node in ir.find(result, sources) if str(node.ty.dtype) in HALF]:
+    if narrow := [node for node in ir.find(result, sources) if str(node.ty.dtype) in NARROW]:
         raise InputError(
-            f"the expression has a part in {halves[0].ty.dtype}, but halves are only stored; "
+            f"the expression has a part in {narrow[0].ty.dtype}, which is only stored; "
             f"leave the conversion out, and it is computed in {dtype}"
         )
     if dtype == "float64" and not _names_float32(result):

@@ -10,7 +10,7 @@ from tvm import tirx
 from tvm.script import tirx as T
 
 from sdtvm.matrix.dtypes import numpy_dtype
-from sdtvm.plan import LOAD_BYTES
+from sdtvm.plan import widest_vector
 
 
 @cache
@@ -41,7 +41,7 @@ def gather_values(dtype: str) -> tirx.PrimFunc:
 @cache
 def gather_rows(dtype: str) -> tirx.PrimFunc:
     """Each row takes `lanes` adjacent steps. It has `runs` runs: whole loads if `in_loads`, or elements."""
-    load = LOAD_BYTES // numpy_dtype(dtype).itemsize
+    load = widest_vector(numpy_dtype(dtype).itemsize)
 
     @T.prim_func
     def gather_rows(

@@ -3,12 +3,12 @@
 from tvm import tirx
 from tvm.script import tirx as T
 
-from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.matrix.dtypes import result_dtype, working_dtype
 from sdtvm.ops.algebra import REDUCER, Algebra
 
 
 def spmm(algebra: Algebra, dtype: str) -> tirx.PrimFunc:
-    working = working_dtype(dtype)
+    working, result = working_dtype(dtype), result_dtype(dtype).name
     reducer = algebra.reducer(working)
     identity = reducer.identity_element[0]
     scalar = getattr(T, working)
@@ -22,7 +22,7 @@ def spmm(algebra: Algebra, dtype: str) -> tirx.PrimFunc:
         indices = T.match_buffer(c, (nnz,), "int32", align=4)
         values = T.match_buffer(v, (nnz,), dtype, align=4)
         X = T.match_buffer(x, (cols, k), dtype, align=4)
-        Y = T.match_buffer(y, (rows, k), dtype, align=4)
+        Y = T.match_buffer(y, (rows, k), result, align=4)
         for i, j in T.grid(rows, k):
             with T.sblock("row"):
                 row, column = T.axis.remap("SS", [i, j])
@@ -31,8 +31,8 @@ def spmm(algebra: Algebra, dtype: str) -> tirx.PrimFunc:
                 for entry in range(indptr[row], indptr[row + 1]):
                     total[0] = algebra.fold(total[0], algebra.apply(values[entry], X[indices[entry], column]))
                 if beta == 0:
-                    Y[row, column] = (alpha * total[0]).astype(dtype)
+                    Y[row, column] = (alpha * total[0]).astype(result)
                 else:
-                    Y[row, column] = (alpha * total[0] + beta * Y[row, column].astype(working)).astype(dtype)
+                    Y[row, column] = (alpha * total[0] + beta * Y[row, column].astype(working)).astype(result)
 
     return main.with_attr(REDUCER, reducer)

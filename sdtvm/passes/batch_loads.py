@@ -7,7 +7,7 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad
 
 from sdtvm import ir
-from sdtvm.matrix.dtypes import HALF
+from sdtvm.matrix.dtypes import NARROW
 from sdtvm.passes import nest
 from sdtvm.passes.batch import Batch, over
 
@@ -29,7 +29,7 @@ def batch_loads(batch: int, ahead: bool = False) -> tvm.transform.Pass:
                 total = combine(total, term(value[u], x[u])) if live else total
 
     The positions of a run are read by one vector load. A test for padding joins `live` in the last two
-    loops, so padding is never gathered or combined. Half precision waits in registers as it was loaded.
+    loops, so padding is never gathered or combined. A narrow float waits in registers as it was loaded.
 
     With `ahead`, the first loop runs a round early, behind the gathers. Memory is then awaited once a batch.
     """
@@ -54,12 +54,12 @@ def _in_rounds(batch: Batch, ahead: bool) -> tirx.Stmt:
 
 
 def _consume(batch: Batch, update: tirx.BufferStore, is_taken: Expr) -> tirx.Stmt:
-    """Each half is widened once, ahead of the masks. Under them, ptxas would widen it for every use."""
+    """A narrow float is widened once, ahead of the masks. Under them, ptxas would widen it for every use."""
     for_group: list[tirx.Stmt] = []
     for_fellow: list[tirx.Stmt] = []
 
     def widen_early(cast: tirx.Cast) -> Expr:
-        if not isinstance(cast.value, TensorLoad) or str(cast.value.ty.dtype) not in HALF:
+        if not isinstance(cast.value, TensorLoad) or str(cast.value.ty.dtype) not in NARROW:
             return cast
         widened = ir.buffer("widened", (1,), cast.ty.dtype, "local")
         steps = for_fellow if ir.uses(cast, batch.fellows) else for_group

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sdtvm.plan import Tiling
+from sdtvm.matrix.dtypes import result_dtype
+from sdtvm.plan import LOAD_BYTES, Tiling
 from sdtvm.programs.packing import COLUMN_ORDER, MAPPED, ROW_LENGTHS, ROW_ORDER, UNIFORM, Packing
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.expression import Expression
@@ -93,8 +94,8 @@ class PackedMatrix:
 
     def entry(self, signature: Signature, launches: Sequence[Launch], in_vectors: Sequence[int]) -> Entry:
         """`in_vectors` are the places of the arrays that a GPU reads or writes in aligned vectors."""
-        alignment = self.tiling.vector * self.dtype.itemsize if self.is_gpu else 1
-        return Entry(signature, launches, in_vectors, alignment)
+        alignment = min(self.tiling.vector * result_dtype(self.dtype).itemsize, LOAD_BYTES)
+        return Entry(signature, launches, in_vectors, alignment if self.is_gpu else 1)
 
     def _serves(self, variant: Variant) -> Expression:
         has_width = "==", ("==", "k", self.tuned_width), int(variant.width is not None)

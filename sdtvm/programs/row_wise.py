@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.plan import LOAD_BYTES, WARP
+from sdtvm.plan import WARP, widest_vector
 from sdtvm.programs.packing import DENSE_OPERAND
 from sdtvm.programs.parts import SCALARS, PackedMatrix
 from sdtvm.runtime.expression import Expression
@@ -67,7 +67,7 @@ def row_wise_program(
 
 def _copy_in_order(A: PackedMatrix) -> Launch:
     """A CPU's thread copies a row of X, or up to a warp does, in whole loads if the product's are."""
-    most, cols, load = WARP if A.is_gpu else 1, A.packing.shape[1], LOAD_BYTES // A.dtype.itemsize
+    most, cols, load = WARP if A.is_gpu else 1, A.packing.shape[1], widest_vector(A.dtype.itemsize)
     in_loads = ("==", A.vector, load) if A.is_gpu else 0
     runs = "ceil_div", "k", ("+", 1, ("*", in_loads, load - 1))
     lanes = "+", ("*", (">=", runs, most), most), ("*", (">=", most - 1, runs), runs)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sdtvm.errors import DeviceError, InputError, InputTypeError
+from sdtvm.matrix.dtypes import dtype_name, result_dtype
 from sdtvm.runtime.cpu import Absent
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.libraries import Library, adopt, library_class, overlap
@@ -21,7 +22,8 @@ Operand = tuple[Library, Any]
 class Caller:
     def __init__(self, executor: Executor) -> None:
         self._executor, self._device, self._program = executor, executor.device, executor.program
-        self._libraries: dict[type, Library] = {}
+        self._libraries: dict[tuple[type, np.dtype], Library] = {}
+        self._result_dtype = result_dtype(self._program.dtype)
         self.native = {entry: NativeCall(executor, entry) for entry in executor.program.entries}
         """For each entry point, the quick way for calls like those that `call` has made."""
 
@@ -30,19 +32,22 @@ class Caller:
     ) -> Any:
         """It copies what the device cannot use in place. A fresh result is like the first array."""
         signature = self._program.entries[entry].signature
-        inputs = {name: self._operand(name, arrays[name]) for name in signature.names("input", "broadcast")}
+        inputs = {
+            name: self._operand(name, arrays[name], self._program.dtype) for name in signature.names("input")
+        }
+        inputs |= {name: self._like_result(name, arrays[name]) for name in signature.names("broadcast")}
         shapes = {name: tuple(array.shape) for name, (_, array) in inputs.items()}
         binding = signature.bind(self._program.name, shapes, advise)
         library, first = next(iter(inputs.values()))
         if out is None:
-            output = library, (out := library.empty(binding.output_shape, first))
+            output = library.of_results, (out := library.of_results.empty(binding.output_shape, first))
         else:
             output = self._output(out, binding.output_shape, inputs)
         for role, other in inputs.items():
             if other[0].gpu_of(other[1]) is not None:
                 _require_alike(role, other, inputs)
         self._run(entry, binding, inputs, output, scalars)
-        if all(type(array) is type(first) for array in arrays.values()) and type(first) in self._libraries:
+        if all(type(array) is type(first) for array in arrays.values()) and not library.is_borrowed:
             self.native[entry].learn(library, {**arrays, "out": output[1]}, binding)
         return out
 
@@ -50,7 +55,7 @@ class Caller:
         """The checked input of an entry point that has no other parameter."""
         signature = self._program.entries[entry].signature
         (name,) = signature.names("input")
-        library, array = self._operand(name, array)
+        library, array = self._operand(name, array, self._program.dtype)
         signature.bind(self._program.name, {name: tuple(array.shape)})
         return library, array
 
@@ -79,8 +84,8 @@ class Caller:
         scalars: Mapping[str, float],
     ) -> None:
         """The copies must live until the work that reads them is queued, or done if sdtvm allocated them."""
-        (library, first), out = next(iter(inputs.values())), output[1]
-        on_host = self._is_elsewhere(library, first)
+        (leader, first), out = next(iter(inputs.values())), output[1]
+        library, on_host = leader.of_results, self._is_elsewhere(leader, first)
         stream = 0 if on_host else library.stream()
         must_wait = any(self._is_elsewhere(*operand) for operand in inputs.values())
         if must_wait:
@@ -101,17 +106,17 @@ class Caller:
         if library.note_written:
             library.note_written(out)
 
-    def _operand(self, role: str, array: Any) -> Operand:
+    def _operand(self, role: str, array: Any, dtype: np.dtype) -> Operand:
         self.require_device()
         given, array = array, adopt(role, array)
-        library = self._libraries.get(type(given))
+        library = self._libraries.get((type(given), dtype))
         if library is None:
             owner = library_class(array)
             assert owner is not None
-            library = owner(self._program.dtype, self._device.ordinal)
+            library = owner(dtype, self._device.ordinal)
         library.check(role, array)
         if array is given:
-            self._libraries[type(array)] = library
+            self._libraries[type(array), dtype] = library
         else:
             library.is_borrowed = True
         if (gpu := library.gpu_of(array)) not in (None, self._device.ordinal):
@@ -121,8 +126,16 @@ class Caller:
             )
         return library, array
 
+    def _like_result(self, role: str, array: Any) -> Operand:
+        own, wanted = self._program.dtype, self._result_dtype
+        if wanted != own and hasattr(array, "dtype") and (found := dtype_name(array.dtype)) != wanted.name:
+            raise InputTypeError(
+                f"{role} is {found}, and a kernel in {own} gives {wanted}; convert {role} to {wanted}"
+            )
+        return self._operand(role, array, wanted)
+
     def _output(self, out: Any, shape: tuple[int, ...], inputs: dict[str, Operand]) -> Operand:
-        library, out = operand = self._operand("out", out)
+        library, out = operand = self._like_result("out", out)
         _require_alike("out", operand, inputs)
         if tuple(out.shape) != shape:
             raise InputError(

@@ -8,7 +8,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.shortage import no_room
-from sdtvm.matrix.dtypes import FULL, HALF, dtype_name
+from sdtvm.matrix.dtypes import EXTENDED, STORED, dtype_name, result_dtype
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 Shape = tuple[int, ...]
@@ -38,9 +38,15 @@ class Library(ABC):
 
     def __init__(self, dtype: np.dtype, ordinal: int | None) -> None:
         self.dtype, self.ordinal = dtype, ordinal
-        self._is_bfloat16 = dtype.name == "bfloat16"
+        self._words = f"int{8 * dtype.itemsize}" if dtype.name in EXTENDED else None
         self.stream: Callable[[], int] = lambda: 0
         """The caller's current stream."""
+
+    @cached_property
+    def of_results(self) -> Library:
+        """The same arrays, in the dtype of that kernel's results."""
+        dtype = result_dtype(self.dtype)
+        return self if dtype == self.dtype else type(self)(dtype, self.ordinal)
 
     @abstractmethod
     def address(self, array: Any) -> int | None:
@@ -117,7 +123,7 @@ class Library(ABC):
         if found != self.dtype.name:
             raise InputTypeError(
                 f"{role} is {found}, and the kernel is {self.dtype.name}; convert {role} to {self.dtype.name}"
-                + (f', or build with dtype="{found}"' if found in FULL + HALF else "")
+                + (f', or build with dtype="{found}"' if found in STORED else "")
             )
 
     def check_writable(self, array: Any) -> None:
@@ -134,8 +140,8 @@ class NumPy(Library):
     def address(self, array: Any) -> int | None:
         if self.ordinal is not None or array.dtype != self.dtype:
             return None
-        if self._is_bfloat16:  # the buffer protocol has no name for it
-            array = array.view(np.uint16)
+        if self._words:  # the buffer protocol has no name for its dtype
+            array = array.view(self._words)
         try:  # three times as fast as array.ctypes.data, and it refuses what is strided or read-only
             address = ctypes.addressof(ctypes.c_char.from_buffer(array))
         except (TypeError, ValueError, BufferError):
@@ -199,7 +205,7 @@ class Torch(Library):
         return array.data_ptr(), tuple(stride * self._itemsize for stride in array.stride())
 
     def _empty(self, shape: Shape, like: Any) -> Any:
-        return like.new_empty(shape)
+        return like.new_empty(shape, dtype=self._dtype)
 
     def fresh(self, shape: Shape, like: Any) -> tuple[Any, int]:
         return (array := self.empty(shape, like)), array.data_ptr()
@@ -217,7 +223,9 @@ class Torch(Library):
 
     def on_host(self, array: Any) -> NDArray:
         array = array.detach().resolve_neg()
-        return array.view(self._torch.int16).numpy().view(self.dtype) if self._is_bfloat16 else array.numpy()
+        if self._words:
+            return array.view(getattr(self._torch, self._words)).numpy().view(self.dtype)
+        return array.numpy()
 
     def check(self, role: str, array: Any) -> None:
         if array.layout != self._torch.strided or array.device.type not in ("cpu", "cuda"):
@@ -334,11 +342,11 @@ def adopt(role: str, array: Any) -> Any:
     if library_class(array) is not None:
         return array
     place, ordinal = array.__dlpack_device__() if hasattr(array, "__dlpack_device__") else (None, None)
-    is_bfloat16 = dtype_name(getattr(array, "dtype", "")) == "bfloat16"  # which only torch takes by DLPack
+    is_extended = dtype_name(getattr(array, "dtype", "")) in EXTENDED  # which only torch takes by DLPack
     try:
         if place == DLPACK_CPU:
-            return np.asarray(array) if is_bfloat16 else np.from_dlpack(array)
-        if place == DLPACK_CUDA and not is_bfloat16 and find_spec("cupy"):
+            return np.asarray(array) if is_extended else np.from_dlpack(array)
+        if place == DLPACK_CUDA and not is_extended and find_spec("cupy"):
             with (cupy := import_module("cupy")).cuda.Device(ordinal):
                 return cupy.from_dlpack(array)
         if place == DLPACK_CUDA and find_spec("torch"):

@@ -1,12 +1,12 @@
 ; Generated from csrc/src/native_call.c by csrc/emit_ir.sh. Do not edit.
-; sha256 6779f69d951e6f1c6846e3b7ef28aeb0182ee601b26974bdb0f9ac5b53dc71e4
+; sha256 5bb883fb5f7cbd9f0bd6b21131a4c49a4a03298b2d71feae8e9c40c0bce90fa0
 
 %struct.Method = type { ptr, ptr, i32, ptr }
 %struct.Object = type { i64, ptr }
 %union.Cell = type { i64 }
 %struct.Arguments = type { [48 x %union.Cell], i64, i32 }
 %struct.View = type { i64, i64, [2 x i64] }
-%struct.Route = type { ptr, ptr, ptr, ptr, i64, i64, [16 x %struct.Parameter] }
+%struct.Route = type { ptr, ptr, ptr, ptr, ptr, i64, i64, [16 x %struct.Parameter] }
 %struct.Parameter = type { i64, i64, [2 x i64], i64, [2 x i64] }
 %struct.Library = type { ptr, ptr, ptr, i64, i64, i64, i64, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr }
 %struct.Sequence = type { ptr, i64, i64, ptr, ptr }
@@ -40,14 +40,14 @@ entry:
   %arguments.i.i = alloca %struct.Arguments, align 8
   %views = alloca [16 x %struct.View], align 16
   call void @llvm.lifetime.start.p0(i64 512, ptr nonnull %views)
-  %call98 = tail call i64 @PyList_Size(ptr noundef %routes)
-  %cmp99 = icmp sgt i64 %call98, 0
-  br i1 %cmp99, label %for.body.lr.ph, label %lor.lhs.false51
+  %call106 = tail call i64 @PyList_Size(ptr noundef %routes)
+  %cmp107 = icmp sgt i64 %call106, 0
+  br i1 %cmp107, label %for.body.lr.ph, label %lor.lhs.false57
 
 for.body.lr.ph:
-  %cmp793 = icmp sgt i64 %count, 0
-  %conv36 = trunc i64 %count to i32
-  %cmp20117.i = icmp sgt i32 %conv36, 0
+  %cmp7101 = icmp sgt i64 %count, 0
+  %conv42 = trunc i64 %count to i32
+  %cmp19116.i = icmp sgt i32 %conv42, 0
   %0 = and i64 %count, 4294967295
   %reals.i.i = getelementptr inbounds %struct.Arguments, ptr %arguments.i.i, i64 0, i32 1
   %count37.i.i = getelementptr inbounds %struct.Arguments, ptr %arguments.i.i, i64 0, i32 2
@@ -56,10 +56,10 @@ for.body.lr.ph:
   br label %for.body
 
 for.body:
-  %result.0102 = phi ptr [ null, %for.body.lr.ph ], [ %result.2.ph, %for.inc46 ]
-  %next.0101 = phi i64 [ 0, %for.body.lr.ph ], [ %inc47, %for.inc46 ]
-  %has_views.0100 = phi i32 [ 0, %for.body.lr.ph ], [ %has_views.1.ph, %for.inc46 ]
-  %call1 = call ptr @PyList_GetItem(ptr noundef %routes, i64 noundef %next.0101)
+  %result.0110 = phi ptr [ null, %for.body.lr.ph ], [ %result.2.ph, %for.inc52 ]
+  %has_views.0109 = phi i32 [ 0, %for.body.lr.ph ], [ %has_views.1.ph, %for.inc52 ]
+  %next.0108 = phi i64 [ 0, %for.body.lr.ph ], [ %inc53, %for.inc52 ]
+  %call1 = call ptr @PyList_GetItem(ptr noundef %routes, i64 noundef %next.0108)
   %call2 = call ptr @PyTuple_GetItem(ptr noundef %call1, i64 noundef 0)
   %call3 = call ptr @PyLong_AsVoidPtr(ptr noundef %call2)
   %1 = load ptr, ptr %given, align 8
@@ -68,210 +68,214 @@ for.body:
   %3 = load ptr, ptr %call3, align 8
   %4 = load ptr, ptr %3, align 8
   %cmp5.not = icmp eq ptr %2, %4
-  br i1 %cmp5.not, label %if.end, label %for.inc46
+  br i1 %cmp5.not, label %if.end, label %for.inc52
 
 if.end:
   call void @Py_IncRef(ptr noundef %call1)
-  br i1 %cmp793, label %for.body10.lr.ph, label %if.then35
+  br i1 %cmp7101, label %for.body10.lr.ph, label %if.then41
 
 for.body10.lr.ph:
-  %tobool16.not = icmp eq i32 %has_views.0100, 0
+  %tobool23.not = icmp eq i32 %has_views.0109, 0
+  %results = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 1
   br label %for.body10
 
 for.cond.cleanup9:
-  %tobool34.not = icmp eq i32 %fits.1, 0
-  br i1 %tobool34.not, label %if.end38, label %if.then35
+  %tobool40.not = icmp eq i32 %fits.1, 0
+  br i1 %tobool40.not, label %if.end44, label %if.then41
 
 for.body10:
   %indvars.iv = phi i64 [ 0, %for.body10.lr.ph ], [ %indvars.iv.next, %for.inc ]
-  %fits.094 = phi i32 [ 1, %for.body10.lr.ph ], [ %fits.1, %for.inc ]
-  %arrayidx11 = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv
+  %fits.0102 = phi i32 [ 1, %for.body10.lr.ph ], [ %fits.1, %for.inc ]
+  %arrayidx11 = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv
   %5 = load i64, ptr %arrayidx11, align 8
   %6 = and i64 %5, -3
   %narrow.i.not = icmp eq i64 %6, 0
   br i1 %narrow.i.not, label %if.end15, label %for.inc
 
 if.end15:
-  br i1 %tobool16.not, label %lor.end, label %land.rhs25
+  br i1 %tobool23.not, label %lor.end, label %land.rhs31
 
 lor.end:
-  %7 = load ptr, ptr %call3, align 8
-  %arrayidx19 = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv
-  %8 = load ptr, ptr %arrayidx19, align 8
-  %arrayidx21 = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv
-  %call22 = call fastcc i32 @look_at(ptr noundef %7, ptr noundef %8, ptr noundef nonnull %arrayidx21)
-  %tobool23.not = icmp eq i32 %call22, 0
-  br i1 %tobool23.not, label %land.end33, label %land.rhs25
+  %cmp20 = icmp eq i64 %5, 0
+  %cond.in = select i1 %cmp20, ptr %call3, ptr %results
+  %cond = load ptr, ptr %cond.in, align 8
+  %arrayidx25 = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv
+  %7 = load ptr, ptr %arrayidx25, align 8
+  %arrayidx27 = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv
+  %call28 = call fastcc i32 @look_at(ptr noundef %cond, ptr noundef %7, ptr noundef nonnull %arrayidx27)
+  %tobool29.not = icmp eq i32 %call28, 0
+  br i1 %tobool29.not, label %land.end39, label %land.rhs31
 
-land.rhs25:
+land.rhs31:
   %rank.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 1
-  %9 = load i64, ptr %rank.i, align 8
-  %rank1.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv, i32 1
-  %10 = load i64, ptr %rank1.i, align 8
-  %cmp.i = icmp eq i64 %9, %10
-  br i1 %cmp.i, label %land.lhs.true.i, label %land.end33
+  %8 = load i64, ptr %rank.i, align 8
+  %rank1.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv, i32 1
+  %9 = load i64, ptr %rank1.i, align 8
+  %cmp.i = icmp eq i64 %8, %9
+  br i1 %cmp.i, label %land.lhs.true.i, label %land.end39
 
 land.lhs.true.i:
   %shape.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 2
-  %11 = load i64, ptr %shape.i, align 16
-  %shape2.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv, i32 2
-  %12 = load i64, ptr %shape2.i, align 8
-  %cmp4.i = icmp eq i64 %11, %12
-  br i1 %cmp4.i, label %land.rhs.i, label %land.end33
+  %10 = load i64, ptr %shape.i, align 16
+  %shape2.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv, i32 2
+  %11 = load i64, ptr %shape2.i, align 8
+  %cmp4.i = icmp eq i64 %10, %11
+  br i1 %cmp4.i, label %land.rhs.i, label %land.end39
 
 land.rhs.i:
   %arrayidx6.i = getelementptr inbounds [16 x %struct.View], ptr %views, i64 0, i64 %indvars.iv, i32 2, i64 1
-  %13 = load i64, ptr %arrayidx6.i, align 8
-  %arrayidx8.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv, i32 2, i64 1
-  %14 = load i64, ptr %arrayidx8.i, align 8
-  %cmp9.i = icmp eq i64 %13, %14
-  br label %land.end33
+  %12 = load i64, ptr %arrayidx6.i, align 8
+  %arrayidx8.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv, i32 2, i64 1
+  %13 = load i64, ptr %arrayidx8.i, align 8
+  %cmp9.i = icmp eq i64 %12, %13
+  br label %land.end39
 
-land.end33:
-  %lor.ext86 = phi i32 [ 0, %lor.end ], [ 1, %land.rhs25 ], [ 1, %land.lhs.true.i ], [ 1, %land.rhs.i ]
-  %15 = phi i1 [ false, %lor.end ], [ false, %land.rhs25 ], [ false, %land.lhs.true.i ], [ %cmp9.i, %land.rhs.i ]
-  %land.ext = zext i1 %15 to i32
-  %and = and i32 %fits.094, %land.ext
+land.end39:
+  %lor.ext94 = phi i32 [ 0, %lor.end ], [ 1, %land.rhs31 ], [ 1, %land.lhs.true.i ], [ 1, %land.rhs.i ]
+  %14 = phi i1 [ false, %lor.end ], [ false, %land.rhs31 ], [ false, %land.lhs.true.i ], [ %cmp9.i, %land.rhs.i ]
+  %land.ext = zext i1 %14 to i32
+  %and = and i32 %fits.0102, %land.ext
   br label %for.inc
 
 for.inc:
-  %is_usable.1 = phi i32 [ %lor.ext86, %land.end33 ], [ 1, %for.body10 ]
-  %fits.1 = phi i32 [ %and, %land.end33 ], [ %fits.094, %for.body10 ]
+  %is_usable.1 = phi i32 [ %lor.ext94, %land.end39 ], [ 1, %for.body10 ]
+  %fits.1 = phi i32 [ %and, %land.end39 ], [ %fits.0102, %for.body10 ]
   %indvars.iv.next = add nuw nsw i64 %indvars.iv, 1
   %tobool = icmp ne i32 %is_usable.1, 0
   %cmp7 = icmp slt i64 %indvars.iv.next, %count
-  %16 = select i1 %tobool, i1 %cmp7, i1 false
-  br i1 %16, label %for.body10, label %for.cond.cleanup9
+  %15 = select i1 %tobool, i1 %cmp7, i1 false
+  br i1 %15, label %for.body10, label %for.cond.cleanup9
 
-if.then35:
-  %tobool.lcssa110 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ true, %if.end ]
-  %17 = load ptr, ptr %call3, align 8
+if.then41:
+  %tobool.lcssa118 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ true, %if.end ]
+  %results.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 1
+  %16 = load ptr, ptr %results.i, align 8
   br label %while.cond.i
 
 while.cond.i:
-  %indvars.iv.i = phi i64 [ %indvars.iv.next.i, %while.cond.i ], [ 0, %if.then35 ]
-  %arrayidx.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv.i
-  %18 = load i64, ptr %arrayidx.i, align 8
-  %cmp.not.i = icmp eq i64 %18, 1
+  %indvars.iv.i = phi i64 [ %indvars.iv.next.i, %while.cond.i ], [ 0, %if.then41 ]
+  %arrayidx.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv.i
+  %17 = load i64, ptr %arrayidx.i, align 8
+  %cmp.not.i = icmp eq i64 %17, 1
   %indvars.iv.next.i = add nuw i64 %indvars.iv.i, 1
   br i1 %cmp.not.i, label %while.end.i, label %while.cond.i
 
 while.end.i:
   %idxprom.le.i = and i64 %indvars.iv.i, 4294967295
-  %arrayidx6.i82 = getelementptr inbounds ptr, ptr %given, i64 %idxprom.le.i
-  %19 = load ptr, ptr %arrayidx6.i82, align 8
-  %cmp7.i = icmp eq ptr %19, @_Py_NoneStruct
-  br i1 %cmp7.i, label %if.then.i, label %if.else.i
+  %arrayidx5.i = getelementptr inbounds ptr, ptr %given, i64 %idxprom.le.i
+  %18 = load ptr, ptr %arrayidx5.i, align 8
+  %cmp6.i = icmp eq ptr %18, @_Py_NoneStruct
+  br i1 %cmp6.i, label %if.then.i, label %if.else.i
 
 if.then.i:
-  %empty.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 10
-  %20 = load ptr, ptr %empty.i, align 8
-  %output_shape.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 1
-  %21 = load ptr, ptr %output_shape.i, align 8
-  %22 = load ptr, ptr %given, align 8
-  %call.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %20, ptr noundef %21, ptr noundef %22, ptr noundef null, ptr noundef null)
+  %empty.i = getelementptr inbounds %struct.Library, ptr %16, i64 0, i32 10
+  %19 = load ptr, ptr %empty.i, align 8
+  %output_shape.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 2
+  %20 = load ptr, ptr %output_shape.i, align 8
+  %21 = load ptr, ptr %given, align 8
+  %call.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %19, ptr noundef %20, ptr noundef %21, ptr noundef null, ptr noundef null)
   br label %if.end.i
 
 if.else.i:
-  call void @Py_IncRef(ptr noundef %19)
+  call void @Py_IncRef(ptr noundef %18)
   br label %if.end.i
 
 if.end.i:
-  %result.0.i = phi ptr [ %call.i.i, %if.then.i ], [ %19, %if.else.i ]
-  %tobool9.not.i = icmp eq ptr %result.0.i, null
-  br i1 %tobool9.not.i, label %if.end63.i, label %land.lhs.true.i83
+  %result.0.i = phi ptr [ %call.i.i, %if.then.i ], [ %18, %if.else.i ]
+  %tobool8.not.i = icmp eq ptr %result.0.i, null
+  br i1 %tobool8.not.i, label %if.end62.i, label %land.lhs.true.i91
 
-land.lhs.true.i83:
-  %arrayidx11.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i
-  %call12.i = call fastcc i32 @look_at(ptr noundef %17, ptr noundef nonnull %result.0.i, ptr noundef nonnull %arrayidx11.i)
-  %tobool13.not.i = icmp eq i32 %call12.i, 0
-  br i1 %tobool13.not.i, label %if.end63.i, label %land.rhs.i84
+land.lhs.true.i91:
+  %arrayidx10.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i
+  %call11.i = call fastcc i32 @look_at(ptr noundef %16, ptr noundef nonnull %result.0.i, ptr noundef nonnull %arrayidx10.i)
+  %tobool12.not.i = icmp eq i32 %call11.i, 0
+  br i1 %tobool12.not.i, label %if.end62.i, label %land.rhs.i92
 
-land.rhs.i84:
+land.rhs.i92:
   %rank.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 1
-  %23 = load i64, ptr %rank.i.i, align 8
-  %rank1.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 1
-  %24 = load i64, ptr %rank1.i.i, align 8
-  %cmp.i.i = icmp eq i64 %23, %24
-  br i1 %cmp.i.i, label %land.lhs.true.i.i, label %if.end63.i
+  %22 = load i64, ptr %rank.i.i, align 8
+  %rank1.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %idxprom.le.i, i32 1
+  %23 = load i64, ptr %rank1.i.i, align 8
+  %cmp.i.i = icmp eq i64 %22, %23
+  br i1 %cmp.i.i, label %land.lhs.true.i.i, label %if.end62.i
 
 land.lhs.true.i.i:
   %shape.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 2
-  %25 = load i64, ptr %shape.i.i, align 16
-  %shape2.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 2
-  %26 = load i64, ptr %shape2.i.i, align 8
-  %cmp4.i.i = icmp eq i64 %25, %26
-  br i1 %cmp4.i.i, label %land.end.i, label %if.end63.i
+  %24 = load i64, ptr %shape.i.i, align 16
+  %shape2.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %idxprom.le.i, i32 2
+  %25 = load i64, ptr %shape2.i.i, align 8
+  %cmp4.i.i = icmp eq i64 %24, %25
+  br i1 %cmp4.i.i, label %land.end.i, label %if.end62.i
 
 land.end.i:
   %arrayidx6.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %idxprom.le.i, i32 2, i64 1
-  %27 = load i64, ptr %arrayidx6.i.i, align 8
-  %arrayidx8.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 2, i64 1
-  %28 = load i64, ptr %arrayidx8.i.i, align 8
-  %cmp9.i.i = icmp eq i64 %27, %28
-  %29 = and i1 %cmp20117.i, %cmp9.i.i
-  br i1 %29, label %for.body.lr.ph.i, label %for.cond.cleanup.i
+  %26 = load i64, ptr %arrayidx6.i.i, align 8
+  %arrayidx8.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %idxprom.le.i, i32 2, i64 1
+  %27 = load i64, ptr %arrayidx8.i.i, align 8
+  %cmp9.i.i = icmp eq i64 %26, %27
+  %28 = and i1 %cmp19116.i, %cmp9.i.i
+  br i1 %28, label %for.body.lr.ph.i, label %for.cond.cleanup.i
 
 for.body.lr.ph.i:
-  %bytes39.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %idxprom.le.i, i32 3
+  %bytes38.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %idxprom.le.i, i32 3
   br label %for.body.i
 
 for.cond.cleanup.i:
-  %tobool18.lcssa.i = phi i1 [ %cmp9.i.i, %land.end.i ], [ %36, %lor.end.i ]
-  br i1 %tobool18.lcssa.i, label %land.lhs.true48.i, label %if.end63.i
+  %tobool17.lcssa.i = phi i1 [ %cmp9.i.i, %land.end.i ], [ %35, %lor.end.i ]
+  br i1 %tobool17.lcssa.i, label %land.lhs.true47.i, label %if.end62.i
 
 for.body.i:
-  %indvars.iv120.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next121.i, %lor.end.i ]
-  %arrayidx26.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv120.i
-  %30 = load i64, ptr %arrayidx26.i, align 8
-  %31 = and i64 %30, -3
-  %narrow.i.not.i = icmp eq i64 %31, 0
+  %indvars.iv119.i = phi i64 [ 0, %for.body.lr.ph.i ], [ %indvars.iv.next120.i, %lor.end.i ]
+  %arrayidx25.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv119.i
+  %29 = load i64, ptr %arrayidx25.i, align 8
+  %30 = and i64 %29, -3
+  %narrow.i.not.i = icmp eq i64 %30, 0
   br i1 %narrow.i.not.i, label %lor.lhs.false.i, label %lor.end.i
 
 lor.lhs.false.i:
-  %arrayidx30.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv120.i
-  %32 = load i64, ptr %arrayidx30.i, align 16
-  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv120.i, i32 3
-  %33 = load i64, ptr %bytes.i, align 8
-  %add.i = add i64 %33, %32
-  %34 = load i64, ptr %arrayidx11.i, align 16
-  %cmp34.not.i = icmp ugt i64 %add.i, %34
-  br i1 %cmp34.not.i, label %lor.rhs.i, label %lor.end.i
+  %arrayidx29.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv119.i
+  %31 = load i64, ptr %arrayidx29.i, align 16
+  %bytes.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv119.i, i32 3
+  %32 = load i64, ptr %bytes.i, align 8
+  %add.i = add i64 %32, %31
+  %33 = load i64, ptr %arrayidx10.i, align 16
+  %cmp33.not.i = icmp ugt i64 %add.i, %33
+  br i1 %cmp33.not.i, label %lor.rhs.i, label %lor.end.i
 
 lor.rhs.i:
-  %35 = load i64, ptr %bytes39.i, align 8
-  %add40.i = add i64 %35, %34
-  %cmp44.i = icmp ule i64 %add40.i, %32
+  %34 = load i64, ptr %bytes38.i, align 8
+  %add39.i = add i64 %34, %33
+  %cmp43.i = icmp ule i64 %add39.i, %31
   br label %lor.end.i
 
 lor.end.i:
-  %36 = phi i1 [ true, %lor.lhs.false.i ], [ true, %for.body.i ], [ %cmp44.i, %lor.rhs.i ]
-  %indvars.iv.next121.i = add nuw nsw i64 %indvars.iv120.i, 1
-  %cmp20.i = icmp ult i64 %indvars.iv.next121.i, %0
-  %37 = select i1 %36, i1 %cmp20.i, i1 false
-  br i1 %37, label %for.body.i, label %for.cond.cleanup.i
+  %35 = phi i1 [ true, %lor.lhs.false.i ], [ true, %for.body.i ], [ %cmp43.i, %lor.rhs.i ]
+  %indvars.iv.next120.i = add nuw nsw i64 %indvars.iv119.i, 1
+  %cmp19.i = icmp ult i64 %indvars.iv.next120.i, %0
+  %36 = select i1 %35, i1 %cmp19.i, i1 false
+  br i1 %36, label %for.body.i, label %for.cond.cleanup.i
 
-land.lhs.true48.i:
+land.lhs.true47.i:
   call void @llvm.lifetime.start.p0(i64 400, ptr nonnull %arguments.i.i)
   store i64 0, ptr %reals.i.i, align 8
-  br i1 %cmp20117.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
+  br i1 %cmp19116.i, label %for.body.lr.ph.i.i, label %for.cond.cleanup.i.i
 
 for.body.lr.ph.i.i:
-  %aligned_places.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 5
+  %aligned_places.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6
   br label %for.body.i.i
 
 for.cond.cleanup.i.i:
-  %used.0.lcssa.i.i = phi i32 [ 0, %land.lhs.true48.i ], [ %used.2.i.i, %cleanup.i.i ]
-  %addresses.0.lcssa.i.i = phi i64 [ 0, %land.lhs.true48.i ], [ %addresses.2.i.i, %cleanup.i.i ]
+  %used.0.lcssa.i.i = phi i32 [ 0, %land.lhs.true47.i ], [ %used.2.i.i, %cleanup.i.i ]
+  %addresses.0.lcssa.i.i = phi i64 [ 0, %land.lhs.true47.i ], [ %addresses.2.i.i, %cleanup.i.i ]
   store i32 %used.0.lcssa.i.i, ptr %count37.i.i, align 8
-  %38 = load ptr, ptr %call3, align 8
-  %stream1.i.i.i = getelementptr inbounds %struct.Library, ptr %38, i64 0, i32 11
-  %39 = load ptr, ptr %stream1.i.i.i, align 8
-  %tobool.not.i.i.i = icmp eq ptr %39, null
+  %37 = load ptr, ptr %call3, align 8
+  %stream1.i.i.i = getelementptr inbounds %struct.Library, ptr %37, i64 0, i32 11
+  %38 = load ptr, ptr %stream1.i.i.i, align 8
+  %tobool.not.i.i.i = icmp eq ptr %38, null
   br i1 %tobool.not.i.i.i, label %cond.false.i.i.i, label %cond.true.i.i.i
 
 cond.true.i.i.i:
-  %call.i.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %39, ptr noundef null)
+  %call.i.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %38, ptr noundef null)
   br label %cond.end.i.i.i
 
 cond.false.i.i.i:
@@ -284,13 +288,13 @@ cond.end.i.i.i:
   br i1 %tobool4.not.i.i.i, label %launch.exit.thread.i, label %lor.lhs.false.i.i.i
 
 lor.lhs.false.i.i.i:
-  %stream_handle.i.i.i = getelementptr inbounds %struct.Library, ptr %38, i64 0, i32 12
-  %40 = load ptr, ptr %stream_handle.i.i.i, align 8
-  %tobool5.not.i.i.i = icmp eq ptr %40, null
+  %stream_handle.i.i.i = getelementptr inbounds %struct.Library, ptr %37, i64 0, i32 12
+  %39 = load ptr, ptr %stream_handle.i.i.i, align 8
+  %tobool5.not.i.i.i = icmp eq ptr %39, null
   br i1 %tobool5.not.i.i.i, label %land.rhs40.i.i, label %current_stream.exit.i.i
 
 current_stream.exit.i.i:
-  %call.i.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %40, ptr noundef nonnull %cond.i.i.i, ptr noundef null, ptr noundef null, ptr noundef null)
+  %call.i.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %39, ptr noundef nonnull %cond.i.i.i, ptr noundef null, ptr noundef null, ptr noundef null)
   call void @Py_DecRef(ptr noundef nonnull %cond.i.i.i)
   %tobool39.not.i.i = icmp eq ptr %call.i.i.i.i, null
   br i1 %tobool39.not.i.i, label %launch.exit.thread.i, label %land.rhs40.i.i
@@ -299,62 +303,62 @@ for.body.i.i:
   %indvars.iv106.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %indvars.iv.next107.i.i, %cleanup.i.i ]
   %addresses.098.i.i = phi i64 [ 0, %for.body.lr.ph.i.i ], [ %addresses.2.i.i, %cleanup.i.i ]
   %used.097.i.i = phi i32 [ 0, %for.body.lr.ph.i.i ], [ %used.2.i.i, %cleanup.i.i ]
-  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv106.i.i
-  %41 = load i64, ptr %arrayidx.i.i, align 8
-  %cmp1.i.i = icmp eq i64 %41, 3
+  %arrayidx.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv106.i.i
+  %40 = load i64, ptr %arrayidx.i.i, align 8
+  %cmp1.i.i = icmp eq i64 %40, 3
   %idxprom5.i.i = sext i32 %used.097.i.i to i64
-  %arrayidx6.i109.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %idxprom5.i.i
+  %arrayidx6.i108.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %idxprom5.i.i
   br i1 %cmp1.i.i, label %if.then.i.i, label %if.end.i.i
 
 if.then.i.i:
   %sh_prom.i.i = zext i32 %used.097.i.i to i64
   %shl.i.i = shl nuw i64 1, %sh_prom.i.i
-  %42 = load i64, ptr %reals.i.i, align 8
-  %or.i.i = or i64 %42, %shl.i.i
+  %41 = load i64, ptr %reals.i.i, align 8
+  %or.i.i = or i64 %41, %shl.i.i
   store i64 %or.i.i, ptr %reals.i.i, align 8
   %arrayidx4.i.i = getelementptr inbounds ptr, ptr %given, i64 %indvars.iv106.i.i
-  %43 = load ptr, ptr %arrayidx4.i.i, align 8
-  %call.i110.i = call double @PyFloat_AsDouble(ptr noundef %43)
+  %42 = load ptr, ptr %arrayidx4.i.i, align 8
+  %call.i109.i = call double @PyFloat_AsDouble(ptr noundef %42)
   %inc.i.i = add nsw i32 %used.097.i.i, 1
-  store double %call.i110.i, ptr %arrayidx6.i109.i, align 8
+  store double %call.i109.i, ptr %arrayidx6.i108.i, align 8
   br label %cleanup.i.i
 
 if.end.i.i:
-  %44 = load i64, ptr %aligned_places.i.i, align 8
+  %43 = load i64, ptr %aligned_places.i.i, align 8
   %sh_prom7.i.i = zext i32 %used.097.i.i to i64
-  %45 = shl nuw i64 1, %sh_prom7.i.i
-  %46 = and i64 %44, %45
-  %tobool.not.i.i = icmp eq i64 %46, 0
+  %44 = shl nuw i64 1, %sh_prom7.i.i
+  %45 = and i64 %43, %44
+  %tobool.not.i.i = icmp eq i64 %45, 0
   %arrayidx14.phi.trans.insert.i.i = getelementptr inbounds %struct.View, ptr %views, i64 %indvars.iv106.i.i
   %.pre.i.i = load i64, ptr %arrayidx14.phi.trans.insert.i.i, align 16
   %or11.i.i = select i1 %tobool.not.i.i, i64 0, i64 %.pre.i.i
   %addresses.1.i.i = or i64 %or11.i.i, %addresses.098.i.i
-  store i64 %.pre.i.i, ptr %arrayidx6.i109.i, align 8
-  %cmp23.i.i = icmp eq i64 %41, 2
+  store i64 %.pre.i.i, ptr %arrayidx6.i108.i, align 8
+  %cmp23.i.i = icmp eq i64 %40, 2
   %used.191.i.i = add i32 %used.097.i.i, 1
   br i1 %cmp23.i.i, label %for.body25.preheader.i.i, label %cleanup.i.i
 
 for.body25.preheader.i.i:
-  %47 = sext i32 %used.191.i.i to i64
+  %46 = sext i32 %used.191.i.i to i64
   br label %for.body25.i.i
 
 for.body25.i.i:
   %cmp21.i.i = phi i1 [ true, %for.body25.preheader.i.i ], [ false, %for.body25.i.i ]
   %indvars.iv101.i.i = phi i64 [ 0, %for.body25.preheader.i.i ], [ 1, %for.body25.i.i ]
-  %indvars.iv.i.i = phi i64 [ %47, %for.body25.preheader.i.i ], [ %indvars.iv.next.i.i, %for.body25.i.i ]
-  %arrayidx27.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 6, i64 %indvars.iv106.i.i, i32 4, i64 %indvars.iv101.i.i
-  %48 = load i64, ptr %arrayidx27.i.i, align 8
+  %indvars.iv.i.i = phi i64 [ %46, %for.body25.preheader.i.i ], [ %indvars.iv.next.i.i, %for.body25.i.i ]
+  %arrayidx27.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 7, i64 %indvars.iv106.i.i, i32 4, i64 %indvars.iv101.i.i
+  %47 = load i64, ptr %arrayidx27.i.i, align 8
   %arrayidx31.i.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %indvars.iv.i.i
-  store i64 %48, ptr %arrayidx31.i.i, align 8
+  store i64 %47, ptr %arrayidx31.i.i, align 8
   %indvars.iv.next.i.i = add nsw i64 %indvars.iv.i.i, 1
   br i1 %cmp21.i.i, label %for.body25.i.i, label %cleanup.loopexit.i.i
 
 cleanup.loopexit.i.i:
-  %49 = trunc i64 %indvars.iv.next.i.i to i32
+  %48 = trunc i64 %indvars.iv.next.i.i to i32
   br label %cleanup.i.i
 
 cleanup.i.i:
-  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.191.i.i, %if.end.i.i ], [ %49, %cleanup.loopexit.i.i ]
+  %used.2.i.i = phi i32 [ %inc.i.i, %if.then.i.i ], [ %used.191.i.i, %if.end.i.i ], [ %48, %cleanup.loopexit.i.i ]
   %addresses.2.i.i = phi i64 [ %addresses.098.i.i, %if.then.i.i ], [ %addresses.1.i.i, %if.end.i.i ], [ %addresses.1.i.i, %cleanup.loopexit.i.i ]
   %indvars.iv.next107.i.i = add nuw nsw i64 %indvars.iv106.i.i, 1
   %exitcond.not.i.i = icmp eq i64 %indvars.iv.next107.i.i, %0
@@ -362,19 +366,19 @@ cleanup.i.i:
 
 land.rhs40.i.i:
   %retval.0.i90.i.i = phi ptr [ %call.i.i.i.i, %current_stream.exit.i.i ], [ %cond.i.i.i, %lor.lhs.false.i.i.i ]
-  %alignment.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 4
-  %50 = load i64, ptr %alignment.i.i, align 8
-  %rem.i.i = urem i64 %addresses.0.lcssa.i.i, %50
+  %alignment.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 5
+  %49 = load i64, ptr %alignment.i.i, align 8
+  %rem.i.i = urem i64 %addresses.0.lcssa.i.i, %49
   %cmp41.i.i = icmp eq i64 %rem.i.i, 0
-  %51 = load ptr, ptr %call3, align 8
-  %stream1.i72.i.i = getelementptr inbounds %struct.Library, ptr %51, i64 0, i32 11
-  %52 = load ptr, ptr %stream1.i72.i.i, align 8
-  %tobool.not.i73.i.i = icmp eq ptr %52, null
+  %50 = load ptr, ptr %call3, align 8
+  %stream1.i72.i.i = getelementptr inbounds %struct.Library, ptr %50, i64 0, i32 11
+  %51 = load ptr, ptr %stream1.i72.i.i, align 8
+  %tobool.not.i73.i.i = icmp eq ptr %51, null
   br i1 %tobool.not.i73.i.i, label %cond.false.i76.i.i, label %cond.true.i75.i.i
 
 cond.true.i75.i.i:
   %call.i74.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i90.i.i)
-  %53 = ptrtoint ptr %call.i74.i.i to i64
+  %52 = ptrtoint ptr %call.i74.i.i to i64
   br label %cond.end.i80.i.i
 
 cond.false.i76.i.i:
@@ -382,23 +386,23 @@ cond.false.i76.i.i:
   br label %cond.end.i80.i.i
 
 cond.end.i80.i.i:
-  %cond.i77.i.i = phi i64 [ %53, %cond.true.i75.i.i ], [ %call2.i.i.i, %cond.false.i76.i.i ]
+  %cond.i77.i.i = phi i64 [ %52, %cond.true.i75.i.i ], [ %call2.i.i.i, %cond.false.i76.i.i ]
   %shl.i.i.i = shl i64 %cond.i77.i.i, 1
   %conv.i.i.i = zext i1 %cmp41.i.i to i64
   %or.i.i.i = or i64 %shl.i.i.i, %conv.i.i.i
   %call3.i78.i.i = call ptr @PyLong_FromLongLong(i64 noundef %or.i.i.i)
   %tobool4.not.i79.i.i = icmp eq ptr %call3.i78.i.i, null
-  br i1 %tobool4.not.i79.i.i, label %launch.exit.thread128.i, label %if.end.i81.i.i
+  br i1 %tobool4.not.i79.i.i, label %launch.exit.thread127.i, label %if.end.i81.i.i
 
-launch.exit.thread128.i:
+launch.exit.thread127.i:
   call void @Py_DecRef(ptr noundef nonnull %retval.0.i90.i.i)
   call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
-  br label %if.end63.i
+  br label %if.end62.i
 
 if.end.i81.i.i:
-  %sequences.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 3
-  %54 = load ptr, ptr %sequences.i.i.i, align 8
-  %call5.i.i.i = call ptr @PyDict_GetItem(ptr noundef %54, ptr noundef nonnull %call3.i78.i.i)
+  %sequences.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 4
+  %53 = load ptr, ptr %sequences.i.i.i, align 8
+  %call5.i.i.i = call ptr @PyDict_GetItem(ptr noundef %53, ptr noundef nonnull %call3.i78.i.i)
   %tobool6.not.i.i.i = icmp eq ptr %call5.i.i.i, null
   br i1 %tobool6.not.i.i.i, label %if.else.i.i.i, label %cond.end10.i.i.i
 
@@ -409,8 +413,8 @@ cond.end10.i.i.i:
 
 land.lhs.true.i.i.i:
   %has_scratch.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 2
-  %55 = load i64, ptr %has_scratch.i.i.i, align 8
-  %tobool13.not.i.i.i = icmp eq i64 %55, 0
+  %54 = load i64, ptr %has_scratch.i.i.i, align 8
+  %tobool13.not.i.i.i = icmp eq i64 %54, 0
   br i1 %tobool13.not.i.i.i, label %if.then20.i.i.i, label %land.lhs.true14.i.i.i
 
 land.lhs.true14.i.i.i:
@@ -419,18 +423,18 @@ land.lhs.true14.i.i.i:
   br i1 %tobool16.not.i.i.i, label %if.then20.i.i.i, label %land.lhs.true17.i.i.i
 
 land.lhs.true17.i.i.i:
-  %56 = load ptr, ptr %call8.i.i.i, align 8
-  %57 = load ptr, ptr %56, align 8
+  %55 = load ptr, ptr %call8.i.i.i, align 8
+  %56 = load ptr, ptr %55, align 8
   call void @llvm.lifetime.start.p0(i64 4, ptr nonnull %status.i.i.i.i)
   store i32 0, ptr %status.i.i.i.i, align 4
-  %tobool.not.i.i.i.i = icmp eq ptr %57, null
+  %tobool.not.i.i.i.i = icmp eq ptr %56, null
   br i1 %tobool.not.i.i.i.i, label %is_captured.exit.thread.i.i.i, label %lor.lhs.false.i.i.i.i
 
 lor.lhs.false.i.i.i.i:
-  %find_capture.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %57, i64 0, i32 6
-  %58 = load ptr, ptr %find_capture.i.i.i.i, align 8
+  %find_capture.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %56, i64 0, i32 6
+  %57 = load ptr, ptr %find_capture.i.i.i.i, align 8
   %call.i.i82.i.i = call ptr @PyLong_AsVoidPtr(ptr noundef nonnull %retval.0.i90.i.i)
-  %call1.i.i.i.i = call i32 %58(ptr noundef %call.i.i82.i.i, ptr noundef nonnull %status.i.i.i.i)
+  %call1.i.i.i.i = call i32 %57(ptr noundef %call.i.i82.i.i, ptr noundef nonnull %status.i.i.i.i)
   %tobool2.not.i.i.i.i = icmp eq i32 %call1.i.i.i.i, 0
   br i1 %tobool2.not.i.i.i.i, label %is_captured.exit.i.i.i, label %is_captured.exit.thread.i.i.i
 
@@ -439,111 +443,111 @@ is_captured.exit.thread.i.i.i:
   br label %if.else.i.i.i
 
 is_captured.exit.i.i.i:
-  %59 = load i32, ptr %status.i.i.i.i, align 4
-  %tobool3.i.not.i.i.i = icmp eq i32 %59, 0
+  %58 = load i32, ptr %status.i.i.i.i, align 4
+  %tobool3.i.not.i.i.i = icmp eq i32 %58, 0
   call void @llvm.lifetime.end.p0(i64 4, ptr nonnull %status.i.i.i.i)
   br i1 %tobool3.i.not.i.i.i, label %if.then20.i.i.i, label %if.else.i.i.i
 
 if.then20.i.i.i:
   %acquire.i.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 3
-  %60 = load ptr, ptr %acquire.i.i.i.i, align 8
-  %tobool.not.i44.i.i.i = icmp eq ptr %60, null
+  %59 = load ptr, ptr %acquire.i.i.i.i, align 8
+  %tobool.not.i44.i.i.i = icmp eq ptr %59, null
   br i1 %tobool.not.i44.i.i.i, label %if.end.i.i.i.i, label %land.lhs.true.i.i.i.i
 
 land.lhs.true.i.i.i.i:
-  %call.i45.i.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %60, ptr noundef null)
+  %call.i45.i.i.i = call ptr @PyObject_CallObject(ptr noundef nonnull %59, ptr noundef null)
   call void @Py_DecRef(ptr noundef %call.i45.i.i.i)
   %cmp.i.not.i.i.i.i = icmp eq ptr %call.i45.i.i.i, null
   br i1 %cmp.i.not.i.i.i.i, label %launch.exit.i, label %if.end.i.i.i.i
 
 if.end.i.i.i.i:
   %count.i.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 1
-  %61 = load i64, ptr %reals.i.i, align 8
+  %60 = load i64, ptr %reals.i.i, align 8
   br label %land.rhs.i.i.i.i
 
 land.rhs.i.i.i.i:
   %indvars.iv.i.i.i.i = phi i64 [ 0, %if.end.i.i.i.i ], [ %indvars.iv.next.i.i.i.i, %take_step.exit.i.i.i.i ]
-  %62 = load i64, ptr %count.i.i.i.i, align 8
-  %cmp.i.i.i.i = icmp sgt i64 %62, %indvars.iv.i.i.i.i
+  %61 = load i64, ptr %count.i.i.i.i, align 8
+  %cmp.i.i.i.i = icmp sgt i64 %61, %indvars.iv.i.i.i.i
   br i1 %cmp.i.i.i.i, label %for.body.i.i.i.i, label %for.cond.cleanup.i.i.i.i
 
 for.cond.cleanup.i.i.i.i:
   %is_done.0.lcssa.i.i.i.i = phi i32 [ 0, %take_step.exit.i.i.i.i ], [ 1, %land.rhs.i.i.i.i ]
   %release.i.i.i.i = getelementptr inbounds %struct.Sequence, ptr %call8.i.i.i, i64 0, i32 4
-  %63 = load ptr, ptr %release.i.i.i.i, align 8
-  %tobool7.not.i.i.i.i = icmp eq ptr %63, null
+  %62 = load ptr, ptr %release.i.i.i.i, align 8
+  %tobool7.not.i.i.i.i = icmp eq ptr %62, null
   br i1 %tobool7.not.i.i.i.i, label %launch.exit.i, label %if.then8.i.i.i.i
 
 for.body.i.i.i.i:
-  %64 = load ptr, ptr %call8.i.i.i, align 8
-  %arrayidx.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i
+  %63 = load ptr, ptr %call8.i.i.i, align 8
+  %arrayidx.i.i.i.i = getelementptr inbounds %struct.Step, ptr %63, i64 %indvars.iv.i.i.i.i
   call void @llvm.lifetime.start.p0(i64 400, ptr nonnull %passed.i.i.i.i.i)
   store i64 0, ptr %reals.i.i.i.i.i, align 8
-  %count.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i, i32 2
-  %65 = load i64, ptr %count.i.i.i.i.i, align 8
-  %conv.i20.i.i.i.i = trunc i64 %65 to i32
+  %count.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %63, i64 %indvars.iv.i.i.i.i, i32 2
+  %64 = load i64, ptr %count.i.i.i.i.i, align 8
+  %conv.i20.i.i.i.i = trunc i64 %64 to i32
   store i32 %conv.i20.i.i.i.i, ptr %count1.i.i.i.i.i, align 8
-  %cmp51.i.i.i.i.i = icmp sgt i64 %65, 0
+  %cmp51.i.i.i.i.i = icmp sgt i64 %64, 0
   br i1 %cmp51.i.i.i.i.i, label %for.body.i.i.i.i.i, label %for.cond.cleanup.i.i.i.i.i
 
 for.cond.cleanup.i.i.i.i.i:
-  %66 = load ptr, ptr %arrayidx.i.i.i.i, align 8
-  %tobool.not.i.i.i.i.i = icmp eq ptr %66, null
+  %65 = load ptr, ptr %arrayidx.i.i.i.i, align 8
+  %tobool.not.i.i.i.i.i = icmp eq ptr %65, null
   br i1 %tobool.not.i.i.i.i.i, label %if.end.i.i.i.i.i, label %cond.true.i.i.i.i.i
 
 for.body.i.i.i.i.i:
   %indvars.iv.i.i.i.i.i = phi i64 [ %indvars.iv.next.i.i.i.i.i, %for.body.i.i.i.i.i ], [ 0, %for.body.i.i.i.i ]
   %arrayidx.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %passed.i.i.i.i.i, i64 0, i64 %indvars.iv.i.i.i.i.i
-  %arrayidx7.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i, i32 3, i64 %indvars.iv.i.i.i.i.i
-  %67 = load i64, ptr %arrayidx7.i.i.i.i.i, align 8
-  %arrayidx8.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %67
-  %68 = load i64, ptr %arrayidx8.i.i.i.i.i, align 8
-  store i64 %68, ptr %arrayidx.i.i.i.i.i, align 8
-  %shr.i.i.i.i.i = lshr i64 %61, %67
+  %arrayidx7.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %63, i64 %indvars.iv.i.i.i.i, i32 3, i64 %indvars.iv.i.i.i.i.i
+  %66 = load i64, ptr %arrayidx7.i.i.i.i.i, align 8
+  %arrayidx8.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %arguments.i.i, i64 0, i64 %66
+  %67 = load i64, ptr %arrayidx8.i.i.i.i.i, align 8
+  store i64 %67, ptr %arrayidx.i.i.i.i.i, align 8
+  %shr.i.i.i.i.i = lshr i64 %60, %66
   %and.i.i.i.i.i = and i64 %shr.i.i.i.i.i, 1
   %shl.i.i.i.i.i = shl nuw i64 %and.i.i.i.i.i, %indvars.iv.i.i.i.i.i
-  %69 = load i64, ptr %reals.i.i.i.i.i, align 8
-  %or.i.i.i.i.i = or i64 %shl.i.i.i.i.i, %69
+  %68 = load i64, ptr %reals.i.i.i.i.i, align 8
+  %or.i.i.i.i.i = or i64 %shl.i.i.i.i.i, %68
   store i64 %or.i.i.i.i.i, ptr %reals.i.i.i.i.i, align 8
   %indvars.iv.next.i.i.i.i.i = add nuw nsw i64 %indvars.iv.i.i.i.i.i, 1
-  %exitcond.not.i.i.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i.i.i, %65
+  %exitcond.not.i.i.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i.i.i, %64
   br i1 %exitcond.not.i.i.i.i.i, label %for.cond.cleanup.i.i.i.i.i, label %for.body.i.i.i.i.i
 
 cond.true.i.i.i.i.i:
   call void @llvm.lifetime.start.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
   call void @llvm.lifetime.start.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
-  %run.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 3
-  %70 = load ptr, ptr %run.i.i.i.i.i.i, align 8
-  %tobool.not.i.i.i.i.i.i = icmp eq ptr %70, null
+  %run.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 3
+  %69 = load ptr, ptr %run.i.i.i.i.i.i, align 8
+  %tobool.not.i.i.i.i.i.i = icmp eq ptr %69, null
   %cond.i.i.i.i.i.i = select i1 %tobool.not.i.i.i.i.i.i, i32 1, i32 2
   %conv1.i.i.i.i.i.i = zext i32 %cond.i.i.i.i.i.i to i64
-  %count.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 1
-  %71 = load i64, ptr %count.i.i.i.i.i.i, align 8
-  %mul.i.i.i.i.i.i = mul nsw i64 %71, %conv1.i.i.i.i.i.i
+  %count.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 1
+  %70 = load i64, ptr %count.i.i.i.i.i.i, align 8
+  %mul.i.i.i.i.i.i = mul nsw i64 %70, %conv1.i.i.i.i.i.i
   %cmp112.i.i.i.i.i.i = icmp sgt i64 %mul.i.i.i.i.i.i, 0
   br i1 %cmp112.i.i.i.i.i.i, label %for.body.lr.ph.i.i.i.i.i.i, label %for.cond7.preheader.i.i.i.i.i.i
 
 for.body.lr.ph.i.i.i.i.i.i:
-  %72 = load ptr, ptr %66, align 8
+  %71 = load ptr, ptr %65, align 8
   br label %for.body.i.i.i.i.i.i
 
 for.cond7.preheader.i.i.i.i.i.i:
-  %73 = load i32, ptr %count1.i.i.i.i.i, align 8
-  %cmp9115.i.i.i.i.i.i = icmp sgt i32 %73, 0
+  %72 = load i32, ptr %count1.i.i.i.i.i, align 8
+  %cmp9115.i.i.i.i.i.i = icmp sgt i32 %72, 0
   br i1 %cmp9115.i.i.i.i.i.i, label %for.body12.lr.ph.i.i.i.i.i.i, label %for.cond.cleanup11.i.i.i.i.i.i
 
 for.body12.lr.ph.i.i.i.i.i.i:
-  %codes.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 2
-  %74 = load ptr, ptr %codes.i.i.i.i.i.i, align 8
-  %wide.trip.count.i.i.i.i.i.i = zext i32 %73 to i64
+  %codes.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 2
+  %73 = load ptr, ptr %codes.i.i.i.i.i.i, align 8
+  %wide.trip.count.i.i.i.i.i.i = zext i32 %72 to i64
   br label %for.body12.i.i.i.i.i.i
 
 for.body.i.i.i.i.i.i:
   %indvars.iv.i.i.i.i.i.i = phi i64 [ 0, %for.body.lr.ph.i.i.i.i.i.i ], [ %indvars.iv.next.i.i.i.i.i.i, %for.body.i.i.i.i.i.i ]
-  %arrayidx.i.i.i.i.i.i = getelementptr inbounds i64, ptr %72, i64 %indvars.iv.i.i.i.i.i.i
-  %75 = load i64, ptr %arrayidx.i.i.i.i.i.i, align 8
+  %arrayidx.i.i.i.i.i.i = getelementptr inbounds i64, ptr %71, i64 %indvars.iv.i.i.i.i.i.i
+  %74 = load i64, ptr %arrayidx.i.i.i.i.i.i, align 8
   %arrayidx5.i.i.i.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %indvars.iv.i.i.i.i.i.i
-  store i64 %75, ptr %arrayidx5.i.i.i.i.i.i, align 8
+  store i64 %74, ptr %arrayidx5.i.i.i.i.i.i, align 8
   %indvars.iv.next.i.i.i.i.i.i = add nuw nsw i64 %indvars.iv.i.i.i.i.i.i, 1
   %exitcond.not.i.i.i.i.i.i = icmp eq i64 %indvars.iv.next.i.i.i.i.i.i, %mul.i.i.i.i.i.i
   br i1 %exitcond.not.i.i.i.i.i.i, label %for.cond7.preheader.i.i.i.i.i.i, label %for.body.i.i.i.i.i.i
@@ -554,22 +558,22 @@ for.cond.cleanup11.i.i.i.i.i.i:
 for.body12.i.i.i.i.i.i:
   %indvars.iv121.i.i.i.i.i.i = phi i64 [ 0, %for.body12.lr.ph.i.i.i.i.i.i ], [ %indvars.iv.next122.i.i.i.i.i.i, %if.end.i.i.i.i.i.i ]
   %indvars.iv.next122.i.i.i.i.i.i = add nuw nsw i64 %indvars.iv121.i.i.i.i.i.i, 1
-  %76 = trunc i64 %indvars.iv.next122.i.i.i.i.i.i to i32
-  %add.i.i.i.i.i.i = mul i32 %cond.i.i.i.i.i.i, %76
+  %75 = trunc i64 %indvars.iv.next122.i.i.i.i.i.i to i32
+  %add.i.i.i.i.i.i = mul i32 %cond.i.i.i.i.i.i, %75
   %sub.i.i.i.i.i.i = add nsw i32 %add.i.i.i.i.i.i, -1
   %idxprom14.i.i.i.i.i.i = sext i32 %sub.i.i.i.i.i.i to i64
   %arrayidx15.i.i.i.i.i.i = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %idxprom14.i.i.i.i.i.i
   %arrayidx18.i.i.i.i.i.i = getelementptr inbounds [48 x %union.Cell], ptr %passed.i.i.i.i.i, i64 0, i64 %indvars.iv121.i.i.i.i.i.i
-  %77 = load i64, ptr %arrayidx18.i.i.i.i.i.i, align 8
-  store i64 %77, ptr %arrayidx15.i.i.i.i.i.i, align 8
-  %arrayidx20.i.i.i.i.i.i = getelementptr inbounds i8, ptr %74, i64 %indvars.iv121.i.i.i.i.i.i
-  %78 = load i8, ptr %arrayidx20.i.i.i.i.i.i, align 1
-  %cmp22.i.i.i.i.i.i = icmp eq i8 %78, 102
+  %76 = load i64, ptr %arrayidx18.i.i.i.i.i.i, align 8
+  store i64 %76, ptr %arrayidx15.i.i.i.i.i.i, align 8
+  %arrayidx20.i.i.i.i.i.i = getelementptr inbounds i8, ptr %73, i64 %indvars.iv121.i.i.i.i.i.i
+  %77 = load i8, ptr %arrayidx20.i.i.i.i.i.i, align 1
+  %cmp22.i.i.i.i.i.i = icmp eq i8 %77, 102
   br i1 %cmp22.i.i.i.i.i.i, label %if.then.i.i.i.i.i.i, label %if.end.i.i.i.i.i.i
 
 if.then.i.i.i.i.i.i:
-  %79 = bitcast i64 %77 to double
-  %conv27.i.i.i.i.i.i = fptrunc double %79 to float
+  %78 = bitcast i64 %76 to double
+  %conv27.i.i.i.i.i.i = fptrunc double %78 to float
   store float %conv27.i.i.i.i.i.i, ptr %arrayidx15.i.i.i.i.i.i, align 8
   br label %if.end.i.i.i.i.i.i
 
@@ -580,61 +584,61 @@ if.end.i.i.i.i.i.i:
 if.then33.i.i.i.i.i.i:
   call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %context.i.i.i.i.i.i)
   store ptr null, ptr %context.i.i.i.i.i.i, align 8
-  %find_context.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 5
-  %80 = load ptr, ptr %find_context.i.i.i.i.i.i, align 8
-  %call.i.i.i.i.i.i = call i32 %80(ptr noundef nonnull %context.i.i.i.i.i.i)
+  %find_context.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 5
+  %79 = load ptr, ptr %find_context.i.i.i.i.i.i, align 8
+  %call.i.i.i.i.i.i = call i32 %79(ptr noundef nonnull %context.i.i.i.i.i.i)
   %tobool34.not.i.i.i.i.i.i = icmp eq i32 %call.i.i.i.i.i.i, 0
   br i1 %tobool34.not.i.i.i.i.i.i, label %lor.lhs.false.i.i.i.i.i.i, label %cond.end.thread41.i.i.i.i.i
 
 lor.lhs.false.i.i.i.i.i.i:
-  %81 = load ptr, ptr %context.i.i.i.i.i.i, align 8
-  %context35.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 9
-  %82 = load ptr, ptr %context35.i.i.i.i.i.i, align 8
-  %cmp36.not.i.i.i.i.i.i = icmp eq ptr %81, %82
+  %80 = load ptr, ptr %context.i.i.i.i.i.i, align 8
+  %context35.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 9
+  %81 = load ptr, ptr %context35.i.i.i.i.i.i, align 8
+  %cmp36.not.i.i.i.i.i.i = icmp eq ptr %80, %81
   br i1 %cmp36.not.i.i.i.i.i.i, label %for.cond41.preheader.i.i.i.i.i.i, label %cond.end.thread41.i.i.i.i.i
 
 for.cond41.preheader.i.i.i.i.i.i:
-  %83 = load i64, ptr %count.i.i.i.i.i.i, align 8
-  %cmp44117.i.i.i.i.i.i = icmp sgt i64 %83, 0
+  %82 = load i64, ptr %count.i.i.i.i.i.i, align 8
+  %cmp44117.i.i.i.i.i.i = icmp sgt i64 %82, 0
   br i1 %cmp44117.i.i.i.i.i.i, label %vector.ph, label %cleanup.i.i.i.i.i.i
 
 vector.ph:
-  %n.rnd.up = add i64 %83, 1
+  %n.rnd.up = add i64 %82, 1
   %n.vec = and i64 %n.rnd.up, -2
-  %trip.count.minus.1 = add i64 %83, -1
+  %trip.count.minus.1 = add i64 %82, -1
   %broadcast.splatinsert = insertelement <2 x i64> poison, i64 %trip.count.minus.1, i64 0
   %broadcast.splat = shufflevector <2 x i64> %broadcast.splatinsert, <2 x i64> poison, <2 x i32> zeroinitializer
   br label %vector.body
 
 vector.body:
-  %index = phi i64 [ 0, %vector.ph ], [ %index.next, %pred.store.continue117 ]
-  %vec.ind = phi <2 x i64> [ <i64 0, i64 1>, %vector.ph ], [ %vec.ind.next, %pred.store.continue117 ]
-  %84 = icmp ule <2 x i64> %vec.ind, %broadcast.splat
-  %85 = extractelement <2 x i1> %84, i64 0
-  br i1 %85, label %pred.store.if, label %pred.store.continue
+  %index = phi i64 [ 0, %vector.ph ], [ %index.next, %pred.store.continue125 ]
+  %vec.ind = phi <2 x i64> [ <i64 0, i64 1>, %vector.ph ], [ %vec.ind.next, %pred.store.continue125 ]
+  %83 = icmp ule <2 x i64> %vec.ind, %broadcast.splat
+  %84 = extractelement <2 x i1> %83, i64 0
+  br i1 %84, label %pred.store.if, label %pred.store.continue
 
 pred.store.if:
-  %86 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i.i.i.i, i64 0, i64 %index
-  %87 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %index
-  store ptr %87, ptr %86, align 16
+  %85 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i.i.i.i, i64 0, i64 %index
+  %86 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %index
+  store ptr %86, ptr %85, align 16
   br label %pred.store.continue
 
 pred.store.continue:
-  %88 = extractelement <2 x i1> %84, i64 1
-  br i1 %88, label %pred.store.if116, label %pred.store.continue117
+  %87 = extractelement <2 x i1> %83, i64 1
+  br i1 %87, label %pred.store.if124, label %pred.store.continue125
 
-pred.store.if116:
-  %89 = or i64 %index, 1
-  %90 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i.i.i.i, i64 0, i64 %89
-  %91 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %89
-  store ptr %91, ptr %90, align 8
-  br label %pred.store.continue117
+pred.store.if124:
+  %88 = or i64 %index, 1
+  %89 = getelementptr inbounds [256 x ptr], ptr %pointers.i.i.i.i.i.i, i64 0, i64 %88
+  %90 = getelementptr inbounds [512 x %union.Cell], ptr %cells.i.i.i.i.i.i, i64 0, i64 %88
+  store ptr %90, ptr %89, align 8
+  br label %pred.store.continue125
 
-pred.store.continue117:
+pred.store.continue125:
   %index.next = add i64 %index, 2
   %vec.ind.next = add <2 x i64> %vec.ind, <i64 2, i64 2>
-  %92 = icmp eq i64 %index.next, %n.vec
-  br i1 %92, label %cleanup.i.i.i.i.i.i, label %vector.body
+  %91 = icmp eq i64 %index.next, %n.vec
+  br i1 %91, label %cleanup.i.i.i.i.i.i, label %vector.body
 
 cleanup.i.i.i.i.i.i:
   call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %context.i.i.i.i.i.i)
@@ -642,24 +646,24 @@ cleanup.i.i.i.i.i.i:
 
 if.end55.i.i.i.i.i.i:
   %call56.i.i.i.i.i.i = call ptr @PyEval_SaveThread()
-  %93 = load ptr, ptr %run.i.i.i.i.i.i, align 8
-  %tobool58.not.i.i.i.i.i.i = icmp eq ptr %93, null
+  %92 = load ptr, ptr %run.i.i.i.i.i.i, align 8
+  %tobool58.not.i.i.i.i.i.i = icmp eq ptr %92, null
   br i1 %tobool58.not.i.i.i.i.i.i, label %cond.false.i.i.i.i.i.i, label %cond.true.i.i.i.i.i.i
 
 cond.true.i.i.i.i.i.i:
-  %job.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 7
-  %94 = load ptr, ptr %job.i.i.i.i.i.i, align 8
-  %call60.i.i.i.i.i.i = call i32 %93(ptr noundef %94, ptr noundef nonnull %cells.i.i.i.i.i.i)
+  %job.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 7
+  %93 = load ptr, ptr %job.i.i.i.i.i.i, align 8
+  %call60.i.i.i.i.i.i = call i32 %92(ptr noundef %93, ptr noundef nonnull %cells.i.i.i.i.i.i)
   br label %cond.end.i.i.i.i.i.i
 
 cond.false.i.i.i.i.i.i:
-  %launch.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 4
-  %95 = load ptr, ptr %launch.i.i.i.i.i.i, align 8
-  %job61.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 7
-  %96 = load ptr, ptr %job61.i.i.i.i.i.i, align 8
-  %function.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 8
-  %97 = load ptr, ptr %function.i.i.i.i.i.i, align 8
-  %call63.i.i.i.i.i.i = call i32 %95(ptr noundef %96, ptr noundef %97, ptr noundef nonnull %pointers.i.i.i.i.i.i, ptr noundef null)
+  %launch.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 4
+  %94 = load ptr, ptr %launch.i.i.i.i.i.i, align 8
+  %job61.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 7
+  %95 = load ptr, ptr %job61.i.i.i.i.i.i, align 8
+  %function.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 8
+  %96 = load ptr, ptr %function.i.i.i.i.i.i, align 8
+  %call63.i.i.i.i.i.i = call i32 %94(ptr noundef %95, ptr noundef %96, ptr noundef nonnull %pointers.i.i.i.i.i.i, ptr noundef null)
   br label %cond.end.i.i.i.i.i.i
 
 cond.end.i.i.i.i.i.i:
@@ -669,8 +673,8 @@ cond.end.i.i.i.i.i.i:
   br i1 %tobool65.not.i.i.i.i.i.i, label %cond.end.i.i.i.i.i, label %lor.lhs.false66.i.i.i.i.i.i
 
 lor.lhs.false66.i.i.i.i.i.i:
-  %98 = load ptr, ptr %run.i.i.i.i.i.i, align 8
-  %tobool68.not.i.i.i.i.i.i = icmp eq ptr %98, null
+  %97 = load ptr, ptr %run.i.i.i.i.i.i, align 8
+  %tobool68.not.i.i.i.i.i.i = icmp eq ptr %97, null
   br i1 %tobool68.not.i.i.i.i.i.i, label %cond.end.thread48.i.i.i.i.i, label %cond.end.thread44.i.i.i.i.i
 
 cond.end.thread48.i.i.i.i.i:
@@ -679,9 +683,9 @@ cond.end.thread48.i.i.i.i.i:
   br label %if.end.i.i.i.i.i
 
 cond.end.thread44.i.i.i.i.i:
-  %fail.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %66, i64 0, i32 10
-  %99 = load ptr, ptr %fail.i.i.i.i.i.i, align 8
-  %call72.i.i.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %99, ptr noundef null)
+  %fail.i.i.i.i.i.i = getelementptr inbounds %struct.Direct, ptr %65, i64 0, i32 10
+  %98 = load ptr, ptr %fail.i.i.i.i.i.i, align 8
+  %call72.i.i.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %98, ptr noundef null)
   call void @Py_DecRef(ptr noundef %call72.i.i.i.i.i.i)
   call void @llvm.lifetime.end.p0(i64 2048, ptr nonnull %pointers.i.i.i.i.i.i)
   call void @llvm.lifetime.end.p0(i64 4096, ptr nonnull %cells.i.i.i.i.i.i)
@@ -708,9 +712,9 @@ if.end.i.i.i.i.i:
   br i1 %tobool19.not.i.i.i.i.i, label %land.end.i.i.i.i.i, label %land.rhs.i.i.i.i.i
 
 land.rhs.i.i.i.i.i:
-  %by_python.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %64, i64 %indvars.iv.i.i.i.i, i32 1
-  %100 = load ptr, ptr %by_python.i.i.i.i.i, align 8
-  %call20.i.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %100, ptr noundef nonnull %call18.i.i.i.i.i)
+  %by_python.i.i.i.i.i = getelementptr inbounds %struct.Step, ptr %63, i64 %indvars.iv.i.i.i.i, i32 1
+  %99 = load ptr, ptr %by_python.i.i.i.i.i, align 8
+  %call20.i.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %99, ptr noundef nonnull %call18.i.i.i.i.i)
   call void @Py_DecRef(ptr noundef %call20.i.i.i.i.i)
   %cmp.i.i.i.i.i.i = icmp ne ptr %call20.i.i.i.i.i, null
   %conv.i.i.i.i.i.i = zext i1 %cmp.i.i.i.i.i.i to i32
@@ -733,13 +737,13 @@ if.then8.i.i.i.i:
   call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %error.i.i.i.i)
   call void @llvm.lifetime.start.p0(i64 8, ptr nonnull %traceback.i.i.i.i)
   call void @PyErr_Fetch(ptr noundef nonnull %kind.i.i.i.i, ptr noundef nonnull %error.i.i.i.i, ptr noundef nonnull %traceback.i.i.i.i)
-  %101 = load ptr, ptr %release.i.i.i.i, align 8
-  %call10.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %101, ptr noundef null)
+  %100 = load ptr, ptr %release.i.i.i.i, align 8
+  %call10.i.i.i.i = call ptr @PyObject_CallObject(ptr noundef %100, ptr noundef null)
   call void @Py_DecRef(ptr noundef %call10.i.i.i.i)
-  %102 = load ptr, ptr %kind.i.i.i.i, align 8
-  %103 = load ptr, ptr %error.i.i.i.i, align 8
-  %104 = load ptr, ptr %traceback.i.i.i.i, align 8
-  call void @PyErr_Restore(ptr noundef %102, ptr noundef %103, ptr noundef %104)
+  %101 = load ptr, ptr %kind.i.i.i.i, align 8
+  %102 = load ptr, ptr %error.i.i.i.i, align 8
+  %103 = load ptr, ptr %traceback.i.i.i.i, align 8
+  call void @PyErr_Restore(ptr noundef %101, ptr noundef %102, ptr noundef %103)
   call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %traceback.i.i.i.i)
   call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %error.i.i.i.i)
   call void @llvm.lifetime.end.p0(i64 8, ptr nonnull %kind.i.i.i.i)
@@ -751,9 +755,9 @@ if.else.i.i.i:
   br i1 %tobool23.not.i.i.i, label %land.end.i.i.i, label %land.rhs.i.i.i
 
 land.rhs.i.i.i:
-  %run.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 2
-  %105 = load ptr, ptr %run.i.i.i, align 8
-  %call.i46.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %105, ptr noundef nonnull %call22.i.i.i, ptr noundef nonnull %retval.0.i90.i.i, ptr noundef nonnull %call3.i78.i.i, ptr noundef null)
+  %run.i.i.i = getelementptr inbounds %struct.Route, ptr %call3, i64 0, i32 3
+  %104 = load ptr, ptr %run.i.i.i, align 8
+  %call.i46.i.i.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef %104, ptr noundef nonnull %call22.i.i.i, ptr noundef nonnull %retval.0.i90.i.i, ptr noundef nonnull %call3.i78.i.i, ptr noundef null)
   call void @Py_DecRef(ptr noundef %call.i46.i.i.i)
   %cmp.i47.i.i.i = icmp ne ptr %call.i46.i.i.i, null
   %conv.i.i.i.i = zext i1 %cmp.i47.i.i.i to i32
@@ -767,7 +771,7 @@ land.end.i.i.i:
 launch.exit.thread.i:
   call void @Py_DecRef(ptr noundef null)
   call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
-  br label %if.end63.i
+  br label %if.end62.i
 
 launch.exit.i:
   %is_done.0.i.i.i = phi i32 [ %land.ext.i.i.i, %land.end.i.i.i ], [ 0, %land.lhs.true.i.i.i.i ], [ %is_done.0.lcssa.i.i.i.i, %if.then8.i.i.i.i ], [ %is_done.0.lcssa.i.i.i.i, %for.cond.cleanup.i.i.i.i ]
@@ -775,61 +779,61 @@ launch.exit.i:
   %tobool43.i.not.i = icmp eq i32 %is_done.0.i.i.i, 0
   call void @Py_DecRef(ptr noundef %retval.0.i90.i.i)
   call void @llvm.lifetime.end.p0(i64 400, ptr nonnull %arguments.i.i)
-  br i1 %tobool43.i.not.i, label %if.end63.i, label %if.then51.i
+  br i1 %tobool43.i.not.i, label %if.end62.i, label %if.then50.i
 
-if.then51.i:
-  %note_written.i = getelementptr inbounds %struct.Library, ptr %17, i64 0, i32 13
-  %106 = load ptr, ptr %note_written.i, align 8
-  %tobool52.i = icmp eq ptr %106, null
-  %or.cond.i = or i1 %cmp7.i, %tobool52.i
-  br i1 %or.cond.i, label %if.end58.i, label %if.then55.i
+if.then50.i:
+  %note_written.i = getelementptr inbounds %struct.Library, ptr %16, i64 0, i32 13
+  %105 = load ptr, ptr %note_written.i, align 8
+  %tobool51.i = icmp eq ptr %105, null
+  %or.cond.i = or i1 %cmp6.i, %tobool51.i
+  br i1 %or.cond.i, label %if.end57.i, label %if.then54.i
 
-if.then55.i:
-  %call.i112.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %106, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null, ptr noundef null)
-  call void @Py_DecRef(ptr noundef %call.i112.i)
-  br label %if.end58.i
+if.then54.i:
+  %call.i111.i = call ptr (ptr, ...) @PyObject_CallFunctionObjArgs(ptr noundef nonnull %105, ptr noundef nonnull %result.0.i, ptr noundef null, ptr noundef null, ptr noundef null)
+  call void @Py_DecRef(ptr noundef %call.i111.i)
+  br label %if.end57.i
 
-if.end58.i:
-  %call59.i = call ptr @PyErr_Occurred()
-  %tobool60.not.i = icmp eq ptr %call59.i, null
-  br i1 %tobool60.not.i, label %if.end38, label %if.end63.i
+if.end57.i:
+  %call58.i = call ptr @PyErr_Occurred()
+  %tobool59.not.i = icmp eq ptr %call58.i, null
+  br i1 %tobool59.not.i, label %if.end44, label %if.end62.i
 
-if.end63.i:
+if.end62.i:
   call void @Py_DecRef(ptr noundef %result.0.i)
-  br label %if.end38
+  br label %if.end44
 
-if.end38:
-  %tobool34.not113 = phi i1 [ true, %for.cond.cleanup9 ], [ false, %if.end63.i ], [ false, %if.end58.i ]
-  %tobool.lcssa111 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ %tobool.lcssa110, %if.end63.i ], [ %tobool.lcssa110, %if.end58.i ]
-  %result.1 = phi ptr [ %result.0102, %for.cond.cleanup9 ], [ null, %if.end63.i ], [ %result.0.i, %if.end58.i ]
+if.end44:
+  %tobool40.not121 = phi i1 [ true, %for.cond.cleanup9 ], [ false, %if.end62.i ], [ false, %if.end57.i ]
+  %tobool.lcssa119 = phi i1 [ %tobool, %for.cond.cleanup9 ], [ %tobool.lcssa118, %if.end62.i ], [ %tobool.lcssa118, %if.end57.i ]
+  %result.1 = phi ptr [ %result.0110, %for.cond.cleanup9 ], [ null, %if.end62.i ], [ %result.0.i, %if.end57.i ]
   call void @Py_DecRef(ptr noundef %call1)
-  %or.cond = and i1 %tobool.lcssa111, %tobool34.not113
-  br i1 %or.cond, label %for.inc46, label %cleanup48
+  %or.cond = and i1 %tobool.lcssa119, %tobool40.not121
+  br i1 %or.cond, label %for.inc52, label %cleanup54
 
-for.inc46:
-  %has_views.1.ph = phi i32 [ %has_views.0100, %for.body ], [ 1, %if.end38 ]
-  %result.2.ph = phi ptr [ %result.0102, %for.body ], [ %result.1, %if.end38 ]
-  %inc47 = add nuw nsw i64 %next.0101, 1
+for.inc52:
+  %has_views.1.ph = phi i32 [ %has_views.0109, %for.body ], [ 1, %if.end44 ]
+  %result.2.ph = phi ptr [ %result.0110, %for.body ], [ %result.1, %if.end44 ]
+  %inc53 = add nuw nsw i64 %next.0108, 1
   %call = call i64 @PyList_Size(ptr noundef %routes)
-  %cmp = icmp slt i64 %inc47, %call
-  br i1 %cmp, label %for.body, label %cleanup48
+  %cmp = icmp slt i64 %inc53, %call
+  br i1 %cmp, label %for.body, label %cleanup54
 
-cleanup48:
-  %result.3 = phi ptr [ %result.2.ph, %for.inc46 ], [ %result.1, %if.end38 ]
-  %tobool50.not = icmp eq ptr %result.3, null
-  br i1 %tobool50.not, label %lor.lhs.false51, label %cleanup56
+cleanup54:
+  %result.3 = phi ptr [ %result.2.ph, %for.inc52 ], [ %result.1, %if.end44 ]
+  %tobool56.not = icmp eq ptr %result.3, null
+  br i1 %tobool56.not, label %lor.lhs.false57, label %cleanup62
 
-lor.lhs.false51:
-  %call52 = call ptr @PyErr_Occurred()
-  %tobool53.not = icmp eq ptr %call52, null
-  br i1 %tobool53.not, label %if.end55, label %cleanup56
+lor.lhs.false57:
+  %call58 = call ptr @PyErr_Occurred()
+  %tobool59.not = icmp eq ptr %call58, null
+  br i1 %tobool59.not, label %if.end61, label %cleanup62
 
-if.end55:
+if.end61:
   call void @Py_IncRef(ptr noundef nonnull @_Py_NoneStruct)
-  br label %cleanup56
+  br label %cleanup62
 
-cleanup56:
-  %retval.0 = phi ptr [ @_Py_NoneStruct, %if.end55 ], [ null, %lor.lhs.false51 ], [ %result.3, %cleanup48 ]
+cleanup62:
+  %retval.0 = phi ptr [ @_Py_NoneStruct, %if.end61 ], [ null, %lor.lhs.false57 ], [ %result.3, %cleanup54 ]
   call void @llvm.lifetime.end.p0(i64 512, ptr nonnull %views)
   ret ptr %retval.0
 }

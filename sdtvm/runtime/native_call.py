@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from sdtvm.errors import Error
+from sdtvm.matrix.dtypes import FP8
 from sdtvm.runtime.device import DirectLaunch
 from sdtvm.runtime.executor import Executor, Prepared
 from sdtvm.runtime.forks import fork_safe
@@ -30,7 +31,7 @@ _MAX_PARAMETERS, _MAX_CELLS = 16, 256  # as in the C code
 _MAX_ROUTES = 64  # bounds the search, and the memory of a caller whose shapes never repeat
 _MAX_QUEUES = 256  # of one route; calls on any others launch through Python
 _ROLES = ("input", "output", "broadcast", "scalar")
-_DLPACK_FLOAT, _DLPACK_BFLOAT = 2, 4
+_DLPACK_FLOAT, _DLPACK_EXTENDED = 2, {"bfloat16": 4, FP8: 10}
 _EXCHANGE = b"dlpack_exchange_api"
 
 _loading = fork_safe(threading.Lock())
@@ -82,7 +83,7 @@ class _Library(ctypes.Structure):
 
 class _Route(ctypes.Structure):
     _fields_ = (
-        ("library", POINTER(_Library)),
+        *((name, POINTER(_Library)) for name in ("library", "results")),
         *((name, py_object) for name in ("output_shape", "run", "sequences")),
         *((name, c_uint64) for name in ("alignment", "aligned_places")),
         ("parameters", _Parameter * _MAX_PARAMETERS),
@@ -111,14 +112,19 @@ class NativeCall:
         key = kind, [tuple(array.shape) for array in arrays.values()]
         if len(parameters) > _MAX_PARAMETERS or any(owner[0] == key for _, owner in list(self._routes)):
             return
-        if None in map(library.address, arrays.values()) or (method := _method()) is None:
+        seen_by = {own.name: library if own.role == "input" else library.of_results for own in parameters}
+        if any(seen_by[name].address(arrays[name]) is None for name in arrays) or not (method := _method()):
             return
-        route = _Route(ctypes.pointer(_described(library, kind)), binding.output_shape)
+        described = (ctypes.pointer(_described(own, kind)) for own in (library, library.of_results))
+        route = _Route(*described, binding.output_shape)
         route.run = launcher = _Launcher(executor, self._name, binding.sizes)
         route.sequences = launcher.addresses
         for place, parameter in enumerate(parameters):
             shape = tuple(arrays[parameter.name].shape) if parameter.name in arrays else ()
-            role, nbytes = _ROLES.index(parameter.role), math.prod(shape) * library.dtype.itemsize
+            role, nbytes = (
+                _ROLES.index(parameter.role),
+                math.prod(shape) * seen_by[parameter.name].dtype.itemsize,
+            )
             strides = binding.strides.get(parameter.name, ())
             route.parameters[place] = _Parameter(role, len(shape), (*shape, 1, 1)[:2], nbytes, strides)
         route.alignment, route.aligned_places = entry.alignment, sum(1 << place for place in entry.aligned)
@@ -171,7 +177,7 @@ def _described(library: Library, kind: type) -> _Library:
     own = _Library(kind, itemsize=dtype.itemsize, address=library.address, empty=library.empty)
     own.shape, own.requires_grad, own.is_neg = "shape", "requires_grad", "is_neg"
     own.device_type, own.device_id = (DLPACK_CPU, -1) if ordinal is None else (DLPACK_CUDA, ordinal)
-    code = _DLPACK_BFLOAT if dtype.name == "bfloat16" else _DLPACK_FLOAT
+    code = _DLPACK_EXTENDED.get(dtype.name, _DLPACK_FLOAT)
     own.dtype = code | 8 * dtype.itemsize << 8 | 1 << 16  # a DLDataType of one lane
     if isinstance(library, CuPy):  # by getters that are compiled themselves
         own.traits = attrgetter("dtype", "data.device_id", "flags.c_contiguous")

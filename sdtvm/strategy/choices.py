@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from sdtvm.analysis.lengths import row_lengths
 from sdtvm.machine.processor import vector_bytes
-from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2, widest_vector
 from sdtvm.strategy.penalties import Penalties, power_of_two_above
 from sdtvm.task import SddmmTask, Task
 
@@ -126,7 +126,7 @@ def is_streamed(task: Task) -> bool:
 
 def gpu_vector(task: Task) -> int:
     """The most adjacent columns that one aligned load reads."""
-    return math.gcd(task.k, LOAD_BYTES // task.dtype.itemsize)
+    return math.gcd(task.k, widest_vector(task.dtype.itemsize))
 
 
 def entries_per_lane(task: Task) -> int:

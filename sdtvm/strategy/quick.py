@@ -9,7 +9,7 @@ import numpy as np
 from sdtvm.machine.processor import vector_bytes
 from sdtvm.machine.target import Target
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.plan import LOAD_BYTES, Hardware, Plan, Settings, Tiling, floor_log2
+from sdtvm.plan import Hardware, Plan, Settings, Tiling, floor_log2, widest_vector
 from sdtvm.strategy.penalties import power_of_two_above
 
 QUICK = "balanced_csr"
@@ -27,7 +27,7 @@ def quick_plan(k: int, dtype: np.dtype, target: Target, is_sddmm: bool = False) 
 
 
 def _gpu_plan(k: int, dtype: np.dtype, is_sddmm: bool) -> Plan:
-    vector = 1 if k * dtype.itemsize % LOAD_BYTES else LOAD_BYTES // dtype.itemsize
+    vector = 1 if k % widest_vector(dtype.itemsize) else widest_vector(dtype.itemsize)
     lanes = min(power_of_two_above(k / vector), _MOST_COLUMN_LANES)
     repeats = min(power_of_two_above(k / vector / lanes), 4 if vector == 1 else 2)
     tiling = Tiling(min(_THREADS // lanes, _MOST_SLOTS), lanes, vector, repeats)

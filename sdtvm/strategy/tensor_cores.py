@@ -30,8 +30,9 @@ from sdtvm.codegen.tensor_core.shape import LEAST_WIDTH, BlockShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
 from sdtvm.formats.blocks import rows_of_groups, sample_rows
-from sdtvm.machine.target import Target
+from sdtvm.machine.target import FIRST_FP8_ARCH, Target
 from sdtvm.matrix import Indices, Pattern
+from sdtvm.matrix.dtypes import FP8
 from sdtvm.plan import Hardware, Plan, Settings, require_count
 from sdtvm.strategy.base import LONG_SHOT, require_launchable
 from sdtvm.strategy.guesses import guesses
@@ -52,7 +53,7 @@ class TensorCores(Structured):
     """A subclass names its format and the heights to try, and may narrow down the windows that suit it."""
 
     layout: ClassVar[type[Windows]] = Windows
-    dtypes: ClassVar[tuple[str, ...]] = ("float16", "bfloat16", "float32")
+    dtypes: ClassVar[tuple[str, ...]] = ("float16", "bfloat16", "float32", FP8)
     heights: ClassVar[tuple[int, ...]]
     least_fill: ClassVar[int]
     """In percent. A window with fewer entries among its values goes to ordinary cores."""
@@ -187,3 +188,5 @@ class TensorCores(Structured):
             raise Refusal(f"tensor cores multiply by a matrix, and {task.operator.name} takes a vector")
         if task.dtype.name not in self.dtypes:
             raise Refusal(f"{self.name} takes {', '.join(self.dtypes)}, not {task.dtype}")
+        if task.dtype.name == FP8 and task.target.capability < FIRST_FP8_ARCH:
+            raise Refusal(f"{self.name} needs sm_{FIRST_FP8_ARCH} for FP8, and the target is {task.target}")

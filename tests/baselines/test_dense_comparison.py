@@ -99,6 +99,7 @@ def test_a_baseline_is_timed_in_every_way_that_sdtvm_was(monkeypatch):
         (generate.two_four((64, 64)), Numerics("bfloat16"), 8, True),
         (generate.two_four((64, 64)), Numerics(precision="tf32"), 1, False),
         (generate.block_sparse((64, 64), 16, 25), Numerics("float16"), 8, False),
+        (generate.two_four((64, 64)), Numerics("float8_e4m3fn"), 16, False),
     ],
 )
 def test_references_agree_with_sdtvm(monkeypatch, A, numerics, k, is_semi_structured):

@@ -7,11 +7,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from sdtvm.matrix.dtypes import numpy_dtype
+from sdtvm.matrix.dtypes import FP8, numpy_dtype
 from sdtvm.runtime.device import Device, Memory
 
 CPU, CUDA = 1, 2
 FAMILIES = {0: "int", 2: "float", 4: "bfloat"}
+FP8_CODE = 10
 DEFAULT_DEVICE = -1
 
 Status = IntEnum("Status", "OK ARGUMENT FILE DEVICE MEMORY INTERNAL", start=0)
@@ -49,11 +50,12 @@ Info = _struct(
     operand_names=POINTER(c_char_p),
     operand_count=c_size_t,
     has_transpose=c_int,
+    result_dtype=DLDataType,
 )
 
 
 def dtype_of(described):
-    return numpy_dtype(f"{FAMILIES[described.code]}{described.bits}")
+    return numpy_dtype(FP8 if described.code == FP8_CODE else f"{FAMILIES[described.code]}{described.bits}")
 
 
 def extents(numbers):
@@ -77,6 +79,7 @@ class Place:
         memory = self.device.allocate(offset + array.nbytes + -(offset + array.nbytes) % 64)
         self.device.write(Memory(memory.address + offset, array.nbytes), array)
         (code,) = (code for code, family in FAMILIES.items() if array.dtype.name.startswith(family))
+        code = FP8_CODE if array.dtype.name == FP8 else code
         device, dtype = (CUDA if self.device.is_gpu else CPU, 0), (code, 8 * array.itemsize, 1)
         tensor = DLTensor(memory.address, device, array.ndim, dtype, extents(array.shape), None, offset)
         tensor.memory = memory

@@ -41,7 +41,10 @@ def assert_same_bits(got, expected):
 
 def assert_multiplies_alike(place, kernel, python, width, alpha=1.0, beta=0.0, **operands):
     (rows, cols), columns = python.shape, () if width is None else (width,)
-    X, old = reals((cols, *columns), python.dtype.name), reals((rows, *columns), python.dtype.name, seed=1)
+    X, old = (
+        reals((cols, *columns), python.dtype.name),
+        reals((rows, *columns), python.result_dtype.name, seed=1),
+    )
     x, out, placed = place.put(X), place.put(old), {name: place.put(own) for name, own in operands.items()}
     if beta == 0:
         place.poison(out)
@@ -108,7 +111,7 @@ def test_empty_matrices(place, both, name):
 
 
 @on_hardware
-@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16", "float8_e4m3fn"])
 def test_dtypes(place, both, dtype):
     kernel, python = both("spmv", mixed(), dtype=dtype, strategy="merge_path")
     assert_multiplies_alike(place, kernel, python, None, alpha=0.1, beta=0.3)

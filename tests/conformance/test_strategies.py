@@ -203,6 +203,14 @@ def test_half_precision_is_added_up_in_float32(backend, strategy, A, dtype, k):
 
 
 @pytest.mark.slow
+def test_fp8_is_added_up_in_float32(backend, strategy, A):
+    k = (None, 64, 6)[STRATEGIES.index(strategy) % 3]
+    X, kernel = operand(A, k), build(backend, strategy, A, k, dtype="float8_e4m3fn")
+    for Y in backend.results(kernel, X.astype(kernel.dtype)):
+        assert_same(Y, reference(A, X))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "reorder"), [(None, False), (32, False), (7, True)])
 def test_an_epilogue_and_the_order_of_rows(backend, strategy, A, k, reorder):
     A = shuffled_rows(A) if reorder else A

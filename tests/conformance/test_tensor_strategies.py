@@ -11,6 +11,7 @@ from sdtvm.compiler import lowering as compiler
 from sdtvm.formats.shares import Share
 from sdtvm.formats.two_four import TwoFourWindows
 from sdtvm.matrix import as_matrix
+from sdtvm.matrix.dtypes import FP8, result_dtype
 from sdtvm.strategy.loader import find
 from sdtvm.testing.awkward import AWKWARD, shuffled, whole_numbers
 from tests.support.backends import BACKENDS
@@ -63,13 +64,13 @@ def build(backend, A, plan, dtype="float16", k=32, **options):
 
 
 def rounded(product, dtype="float16"):
-    return product.astype(dtype).astype(np.float64)
+    return product.astype(result_dtype(dtype)).astype(np.float64)
 
 
 def assert_conforms(backend, kernel, A, k=32, dtype="float16", note=""):
     X = operand(A, k)
     first, second = backend.results(kernel, X.astype(dtype))
-    assert_same(first, rounded(reference(A, X), dtype), dtype, note=note)
+    assert_same(first, rounded(reference(A, X), dtype), result_dtype(dtype), note=note)
     assert first.tobytes() == second.tobytes()
 
 
@@ -92,7 +93,8 @@ def test_reals_are_right_to_rounding_and_repeat_bit_for_bit(backend, name, dtype
     kernel = build(backend, A, first_plan(name, dtype), dtype)
     first, second = backend.results(kernel, X)
     expected = reference(A, X)
-    assert_same(first, expected, dtype, slack=expected * (2**-7 if dtype == "bfloat16" else 2**-10))
+    slack = expected * {"bfloat16": 2**-7, FP8: 2**-21}.get(dtype, 2**-10)
+    assert_same(first, expected, result_dtype(dtype), slack=slack)
     assert first.tobytes() == second.tobytes()
     if dtype == "float32":  # truncated, the terms of these long rows would all fall short, by 2**-10.5
         assert abs((first[:32] / expected[:32]).mean() - 1) < 2**-14
@@ -107,6 +109,14 @@ def test_awkward_matrices_however_thin(backend, name):
     for label, make in AWKWARD.items():
         A = fitted(name, make())
         assert_conforms(backend, build(backend, A, plan), A, note=label)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in TENSOR_STRATEGIES if FP8 in find(name).dtypes])
+def test_fp8_at_widths_that_allow_no_whole_loads(backend, name):
+    kernel = build(backend, sample(name), first_plan(name, FP8), FP8)
+    for k in (33, 72):
+        assert_conforms(backend, kernel, sample(name), k, FP8, note=f"k={k}")
 
 
 @pytest.mark.slow

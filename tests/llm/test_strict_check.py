@@ -100,6 +100,7 @@ CURVED = sdtvm.Operator(
         ("merge_path", "spmm", {"k": 2, "reduce": "mean"}),
         ("merge_path", "spmm", {"dtype": "float16", "epilogue": ["row_scale", "bias", "relu"]}),
         ("panels", "spmm", {"dtype": "bfloat16"}),
+        ("sliced_ell", "spmm", {"dtype": "float8_e4m3fn"}),
         ("lanes", MIN_PLUS, {"k": 3}),
         ("padded_bins", CURVED, {"k": 2, "epilogue": lambda y, bias: T.tanh(y + bias)}),
     ],

@@ -16,7 +16,7 @@
 
 #define VECTORS(T, name)                                                              \
   struct alignas(2 * sizeof(T)) __attribute__((may_alias)) name##2 { T x, y; };       \
-  struct alignas(sizeof(T) < 4 ? 8 : 16) __attribute__((may_alias)) name##4 { T x, y, z, w; }; \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) __attribute__((may_alias)) name##4 { T x, y, z, w; }; \
   static inline name##2 make_##name##2(T x, T y) { return {x, y}; }                   \
   static inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 VECTORS(float, float)
@@ -24,6 +24,7 @@ VECTORS(double, double)
 VECTORS(int, int)
 VECTORS(unsigned, uint)
 VECTORS(unsigned short, ushort)
+VECTORS(unsigned char, uchar)
 
 template <class T> static T min(T a, T b) { return a < b ? a : b; }
 template <class T> static T max(T a, T b) { return a > b ? a : b; }
@@ -31,7 +32,15 @@ static inline float __int_as_float(int bits) { return __builtin_bit_cast(float, 
 static inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 static inline float from_float16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 static inline float from_bfloat16(unsigned short bits) { return __int_as_float(unsigned(bits) << 16); }
+static inline float from_fp8(unsigned char bits) {
+  int exponent = bits >> 3 & 15, mantissa = bits & 7;
+  float size = (bits & 127) == 127 ? NAN : exponent ? ldexpf(8 + mantissa, exponent - 10) : ldexpf(mantissa, -9);
+  return bits >> 7 ? -size : size;
+}
 static inline unsigned short to_float16(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
+static inline unsigned from_fp8_pair(unsigned short bits) {
+  return to_float16(from_fp8(bits)) | unsigned(to_float16(from_fp8(bits >> 8))) << 16;
+}
 static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 

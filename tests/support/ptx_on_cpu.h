@@ -114,9 +114,10 @@ extern "C" const char* take_fault() { return swap_in<const char*>(&ptx::fault, n
   }
 COPY_ASYNC(ca, 4) COPY_ASYNC(ca, 8) COPY_ASYNC(ca, 16) COPY_ASYNC(cg, 16)
 
-static void copy_2(void* to, const void* from, bool is_real) {
-  if (ptx::is_shared(to, 2)) *(uint16_t*)to = is_real ? *(const uint16_t*)from : 0;
+template <class Word> static void copy_at_once(void* to, const void* from, bool is_real) {
+  if (ptx::is_shared(to, sizeof(Word))) *(Word*)to = is_real ? *(const Word*)from : 0;
 }
+static constexpr auto copy_1 = copy_at_once<uint8_t>, copy_2 = copy_at_once<uint16_t>;
 
 static void commit_copies() { ++ptx::copies[fibers::current].groups; }
 
@@ -125,11 +126,11 @@ AWAIT_COPIES(0) AWAIT_COPIES(1) AWAIT_COPIES(2) AWAIT_COPIES(3) AWAIT_COPIES(4) 
 
 static void* opaque(void* shared) { return shared; }
 
-static void load_transposed(unsigned* d, const void* row) {
+template <int count> static void load_transposed(unsigned* d, const void* row) {
   struct Row { uint16_t elements[8]; unsigned banks; } own = {{}, 1u << (uintptr_t)row / 16 % 8};
   if (ptx::is_shared(row, 16)) memcpy(own.elements, row, 16);
   exchange(own, [&](const Row* rows, int lane) {
-    for (int matrix = 0; matrix < 4; ++matrix) {
+    for (int matrix = 0; matrix < count; ++matrix) {
       const Row* pair = rows + 8 * matrix + 2 * (lane % 4);
       d[matrix] = pair[0].elements[lane / 4] | unsigned(pair[1].elements[lane / 4]) << 16;
     }
@@ -139,6 +140,15 @@ static void load_transposed(unsigned* d, const void* row) {
     return 0;
   });
 }
+
+static constexpr auto load_transposed_2 = load_transposed<2>, load_transposed_4 = load_transposed<4>;
+
+static unsigned transpose_bytes(unsigned word) {
+  return word & 0xFF0000FF | word >> 8 & 0xFF00 | word << 8 & 0xFF0000;
+}
+
+static unsigned widen_low(unsigned word) { return from_fp8_pair(word); }
+static unsigned widen_high(unsigned word) { return from_fp8_pair(word >> 16); }
 
 // To the nearest, and ties to even, as from sm_90 on.
 static unsigned round_to_tf32(unsigned bits) {

@@ -26,7 +26,7 @@ from sdtvm.codegen.tensor_core.store import Store, joined
 from sdtvm.formats.shares import Share
 from sdtvm.ir.emit import Array, Variable, let, loop, record, when
 from sdtvm.ops.row_wise import RowWise
-from sdtvm.plan import Tiling
+from sdtvm.plan import LOAD_BYTES, Tiling, widest_vector
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,15 @@ class TensorPart:
     def _tiles(self) -> Expr:
         return tirx.ceildiv(self.operator.Y.shape[1], self.shape.width)
 
+    @property
+    def _copied_together(self) -> int:
+        """Elements of X. A vector of FP8 is half a load, and X is aligned for a whole one."""
+        X, vector = self.operator.X, self.tiling.vector
+        width, load = ir.constant_of(X.shape[1]), LOAD_BYTES // self.shape.itemsize
+        return (
+            load if vector == widest_vector(self.shape.itemsize) and width and width % load == 0 else vector
+        )
+
     def _array(self, name: str, dtype: str = "int32") -> Array:
         return Array.argument(f"{self.name}_{name}", dtype)
 
@@ -68,7 +77,7 @@ class TensorPart:
 
         ring = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
         trays, first_column = ring.from_(shape.stages * shape.stage_words), tile * shape.width
-        gather = Gather(shape, thread, self.operator.X, first_column, vector)
+        gather = Gather(shape, thread, self.operator.X, first_column, self._copied_together)
         pipeline = Pipeline(shape, thread, ring, steps, gather)
         product = WarpProduct.of(shape, thread)
         store = Store(self.operator, product, trays, first_column, vector)

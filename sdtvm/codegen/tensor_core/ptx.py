@@ -12,9 +12,11 @@ from tvm.ir import Expr, TensorLoad
 
 from sdtvm import ir
 from sdtvm.ir.emit import do
+from sdtvm.matrix.dtypes import FP8
 
 LEAST_ASYNC_BYTES = 4
-TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32"}
+TYPES = {"float16": "f16", "bfloat16": "bf16", "float32": "tf32", FP8: "f16"}
+"""What an instruction multiplies. FP8 is widened, since Hopper's products in it keep too few bits."""
 
 _COPY_ASYNC = """void {name}(void* to, const void* from, bool is_real) {{
   asm volatile("{{ .reg .pred ignore; setp.eq.u32 ignore, %2, 0; "
@@ -22,8 +24,8 @@ _COPY_ASYNC = """void {name}(void* to, const void* from, bool is_real) {{
                :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"((unsigned)is_real) : "memory");
 }}"""
 
-_COPY_2 = """void {name}(void* to, const void* from, bool is_real) {{
-  *(unsigned short*)to = is_real ? __ldg((const unsigned short*)from) : 0;
+_COPY = """void {name}(void* to, const void* from, bool is_real) {{
+  *({word}*)to = is_real ? __ldg((const {word}*)from) : 0;
 }}"""
 
 _COMMIT_COPIES = """void {name}() {{ asm volatile("cp.async.commit_group;" ::: "memory"); }}"""
@@ -37,10 +39,15 @@ _OPAQUE = """void* {name}(void* shared) {{
 }}"""
 
 _LOAD_TRANSPOSED = """void {name}(unsigned* d, const void* row) {{
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {{%0, %1, %2, %3}}, [%4];"
-               : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])
-               : "r"((unsigned)__cvta_generic_to_shared(row))
-               : "memory");
+  asm volatile("ldmatrix.sync.aligned.m8n8.x{count}.trans.shared.b16 {names}, [%{count}];"
+               : {operands} : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");
+}}"""
+
+_TRANSPOSE_BYTES = """unsigned {name}(unsigned word) {{ return __byte_perm(word, 0, 0x3120); }}"""
+
+_WIDEN_FP8 = """unsigned {name}(unsigned word) {{
+  asm("{{ .reg .b16 low, high; mov.b32 {{low, high}}, %0; cvt.rn.f16x2.e4m3x2 %0, {half}; }}" : "+r"(word));
+  return word;
 }}"""
 
 # They differ only in ties. Ties to even is one machine instruction, and ties away from zero three.
@@ -72,12 +79,14 @@ _SPARSE_MMA = """void {name}(float* d, const unsigned* a, const unsigned* b, uns
 def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool) -> None:
     """Start to copy `size` bytes to shared memory. Unless `is_real`, it reads nothing and writes zeros.
 
-    Both addresses must be multiples of `size`. 16 bytes pass L1 by, and 2 are copied at once.
+    Both addresses must be multiples of `size`. 16 bytes pass L1 by, and 1 or 2 are copied at once.
     """
-    cache = "ca" if size < 16 else "cg"
-    is_at_once = size < LEAST_ASYNC_BYTES
-    name, text = ("copy_2", _COPY_2) if is_at_once else (f"copy_async_{cache}_{size}", _COPY_ASYNC)
-    do(call(name, text, *map(tirx.address_of, (to, source)), ir.as_expr(is_real), cache=cache, size=size))
+    arguments = *map(tirx.address_of, (to, source)), ir.as_expr(is_real)
+    if size < LEAST_ASYNC_BYTES:
+        do(call(f"copy_{size}", _COPY, *arguments, word="ushort" if size == 2 else "uchar"))
+    else:
+        cache = "ca" if size < 16 else "cg"
+        do(call(f"copy_async_{cache}_{size}", _COPY_ASYNC, *arguments, cache=cache, size=size))
 
 
 def commit_copies() -> None:
@@ -98,12 +107,23 @@ def opaque(shared: TensorLoad) -> Expr:
     return call("opaque", _OPAQUE, tirx.address_of(shared), returns="handle")
 
 
-def load_transposed(fragment: TensorLoad, row: TensorLoad) -> None:
-    """Load four 8x8 matrices of 16-bit elements. Lane `8 * m + r` names row r of matrix m.
+def load_transposed(fragment: TensorLoad, row: TensorLoad, count: int = 4) -> None:
+    """Load two or four 8x8 matrices of 16-bit elements. Lane `8 * m + r` names row r of matrix m.
 
     Register m of lane `4 * g + t` gets column g of that matrix, from rows `2 * t` and `2 * t + 1`.
     """
-    do(call("load_transposed", _LOAD_TRANSPOSED, *map(tirx.address_of, (fragment, row))))
+    arguments, fields = map(tirx.address_of, (fragment, row)), registers("=r", count)
+    do(call(f"load_transposed_{count}", _LOAD_TRANSPOSED, *arguments, count=count, **fields))
+
+
+def transpose_bytes(word: Expr) -> Expr:
+    """Of the 2x2 matrix that its four bytes form."""
+    return call("transpose_bytes", _TRANSPOSE_BYTES, word, returns="uint32")
+
+
+def widen_fp8(word: Expr) -> list[Expr]:
+    """Four numbers in FP8, as two words of two in float16, which holds them exactly. It needs sm_89."""
+    return [call(f"widen_{half}", _WIDEN_FP8, word, returns="uint32", half=half) for half in ("low", "high")]
 
 
 def round_to_tf32(bits: Expr) -> Expr:
@@ -121,6 +141,14 @@ def sparse_mma(dtype: str, totals: TensorLoad, a: TensorLoad, b: TensorLoad, met
     """totals (16x8) += a (16x32, two in each four) @ b (32x8). Lanes `4 * g` and `4 * g + 1` say which."""
     kind = TYPES[dtype]
     do(call(f"sparse_mma_{kind}", _SPARSE_MMA, *map(tirx.address_of, (totals, a, b)), metadata, type=kind))
+
+
+def registers(constraint: str, count: int) -> dict[str, str]:
+    """The `names` and `operands` of an instruction's first registers, which lie in its array `d`."""
+    return {
+        "names": "{" + ", ".join(f"%{place}" for place in range(count)) + "}",
+        "operands": ", ".join(f'"{constraint}"(d[{place}])' for place in range(count)),
+    }
 
 
 def call(name: str, text: str, *arguments: Expr, returns: str = "void", **fields: object) -> Expr:

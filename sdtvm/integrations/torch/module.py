@@ -29,7 +29,7 @@ from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stor
 from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_holding
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix import Matrix
-from sdtvm.matrix.dtypes import is_whole
+from sdtvm.matrix.dtypes import FP8, is_whole
 from sdtvm.matrix.dtypes import working_dtype as held_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
@@ -83,6 +83,11 @@ class SparseMM(nn.Module):
             )
         device = A.device if isinstance(A, Tensor) else torch.device("cpu")
         matrix = matrix_of(A, dtype, gpu=gpu_holding(A))
+        if matrix.values.dtype.name == FP8:
+            raise InputTypeError(
+                f"SparseMM records gradients, which {FP8} cannot hold; pass dtype=torch.bfloat16, "
+                "or for inference use sdtvm.build"
+            )
         self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
         self._origin = Origin.of(A, matrix)
         placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)

@@ -40,7 +40,7 @@ class CheckSpec:
     @staticmethod
     def of(task: Task) -> CheckSpec:
         is_exact = task.operator.algebra.is_exact(task.working_dtype.name)
-        hides_errors = task.epilogue is not None or task.dtype != task.working_dtype
+        hides_errors = task.epilogue is not None or task.result_dtype != task.working_dtype
         return CheckSpec(task.is_sum_product, is_exact, task.allows_tf32, hides_errors)
 
 
@@ -76,17 +76,20 @@ class DenseChecker:
     ) -> None:
         pattern, dtype, k = task.pattern, task.dtype, task.k
         self.device, self.dtype, self.k, self.spec, self._helpers = device, dtype, k, spec, helpers
-        self._pattern = pattern
+        self._pattern, self._result_dtype = pattern, task.result_dtype
         x_elements, self._elements = self._sizes()
-        self.Y, self._wrong = self._allocate(self._elements), device.allocate(8)
+        self.Y, self._wrong = self._allocate_results(self._elements), device.allocate(8)
         self.outputs = {self.Y: "Y"}
         span = max(pattern.rows, k)
-        self._operands = self._draw(span * len(task.operand_names), whole=True, signed=False)
+        self._operands = self._allocate_results(count := span * len(task.operand_names))
+        if count:
+            draw = device.bind_elementwise(helpers["draw_operands"], {}, count, 0)
+            draw(self._operands.address, secrets.randbits(60), 1, 0)
         self._extras = [
             argument
             for number, name in enumerate(task.operand_names)
             for argument in (
-                self._operands.address + number * span * dtype.itemsize,
+                self._operands.address + number * span * task.result_dtype.itemsize,
                 *((1, 0) if runs_down(name) or k == 1 else (0, 1)),
             )
         ]
@@ -127,7 +130,9 @@ class DenseChecker:
         self, name: str, operands: Sequence[Memory], is_whole: bool, alpha: float = 1.0, beta: float = 0.0
     ) -> Case:
         X, values = operands
-        low, high, start = (self._allocate(self._elements * is_used) for is_used in (True, True, beta != 0))
+        low, high, start = (
+            self._allocate_results(self._elements * is_used) for is_used in (True, True, beta != 0)
+        )
         return self._settle(Case(name, X, values, low, high, start, is_whole, alpha, beta))
 
     def _settle(self, case: Case) -> Case:
@@ -167,7 +172,8 @@ class DenseChecker:
     def _try(self, executor: Executor, case: Case) -> None:
         if case.beta:
             unmapped = {"value_map": 0, MAPPED: 0}
-            copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, self._elements, 0)
+            words = self.Y.nbytes // self.dtype.itemsize
+            copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, words, 0)
             copy(case.start.address, self.Y.address)
         executor.run("update", [case.values.address])
         if case.is_uniform:
@@ -202,8 +208,11 @@ class DenseChecker:
             )
 
     def _element(self, memory: Memory, place: int) -> float:
-        size = self.dtype.itemsize
-        return float(self.device.download(Memory(memory.address + place * size, size), self.dtype)[0])
+        size = self._result_dtype.itemsize
+        return float(self.device.download(Memory(memory.address + place * size, size), self._result_dtype)[0])
+
+    def _allocate_results(self, count: int) -> Memory:
+        return self._allocate(count * self._result_dtype.itemsize // self.dtype.itemsize)
 
     def _allocate(self, count: int) -> Memory:
         return self.device.allocate(count * self.dtype.itemsize)

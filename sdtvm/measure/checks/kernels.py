@@ -14,7 +14,7 @@ from tvm.ir import Expr, Var
 from tvm.script import tirx as T
 
 from sdtvm.ir import const
-from sdtvm.matrix.dtypes import working_dtype
+from sdtvm.matrix.dtypes import result_dtype, working_dtype
 from sdtvm.measure.checks.dense import ALLOWED_EPS
 from sdtvm.ops import Epilogue, Reduction
 from sdtvm.ops.algebra import Algebra
@@ -61,7 +61,7 @@ def bound(
     An epilogue's result may lie as far to either side as it moves towards the further end, since it may
     turn in between. Where it is seen to, as at a pole, `high` alone is NaN, which allows any result.
     """
-    wide, working = algebra.widest_dtype, working_dtype(dtype)
+    wide, working, stored = algebra.widest_dtype, working_dtype(dtype), result_dtype(dtype).name
     identity = const(algebra.identity, wide)
     rounding = const(ALLOWED_EPS * float(np.finfo(working).eps), working)
 
@@ -77,9 +77,9 @@ def bound(
 
     @T.prim_func
     def bound(
-        low: T.Buffer((1,), dtype),
-        high: T.Buffer((1,), dtype),
-        start: T.Buffer((1,), dtype),
+        low: T.Buffer((1,), stored),
+        high: T.Buffer((1,), stored),
+        start: T.Buffer((1,), stored),
         X: T.Buffer((1,), dtype),
         values: T.Buffer((1,), dtype),
         per_magnitude: T.float64,
@@ -91,7 +91,7 @@ def bound(
         indices: T.Buffer((1,), "int32"),
         order: T.Buffer((1,), "int32"),
         ordered: T.int32,
-        operands: T.Buffer((1,), dtype),
+        operands: T.Buffer((1,), stored),
         span: T.int64,
         k: T.int64,
         count: T.int64,
@@ -125,11 +125,11 @@ def bound(
             result: T.float64 = alpha * T.Cast("float64", total[0])
             slack = slack * T.abs(alpha)
             if beta != 0:
-                start[i] = _cancelling(result, beta, dtype)
+                start[i] = _cancelling(result, beta, stored)
                 result = result + beta * T.Cast("float64", start[i])
             if epilogue is None:
-                low[i] = T.Cast(dtype, result - slack)
-                high[i] = T.Cast(dtype, result + slack)
+                low[i] = T.Cast(stored, result - slack)
+                high[i] = T.Cast(stored, result + slack)
             else:
                 at = T.alloc_local((3,), working)
                 for point in range(3):
@@ -143,11 +143,11 @@ def bound(
                 falls: T.bool = at[0] >= at[1] and at[1] >= at[2]
                 is_nan: T.bool = T.isnan(at[0]) and T.isnan(at[1]) and T.isnan(at[2])
                 if is_nan or ((rises or falls) and T.isfinite(spread)):
-                    low[i] = T.Cast(dtype, at[1] - spread)
-                    high[i] = T.Cast(dtype, at[1] + spread)
+                    low[i] = T.Cast(stored, at[1] - spread)
+                    high[i] = T.Cast(stored, at[1] + spread)
                 else:
-                    low[i] = T.Cast(dtype, rounding)
-                    high[i] = T.Cast(dtype, T.float32(math.nan))
+                    low[i] = T.Cast(stored, rounding)
+                    high[i] = T.Cast(stored, T.float32(math.nan))
 
     return bound
 

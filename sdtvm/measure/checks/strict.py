@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from sdtvm.compiler.jobs import Operands
 from sdtvm.compiler.machine_code import global_variables
 from sdtvm.kernel.values import read_values
+from sdtvm.matrix.dtypes import FP8
 from sdtvm.measure.checks.dense import Case, CheckSpec, DenseChecker
 from sdtvm.measure.checks.guards import POISON, WrongAnswer
 from sdtvm.measure.checks.sparse import Reference, SparseChecker
@@ -45,7 +47,7 @@ class StrictDenseChecker(DenseChecker):
         helpers: Mapping[str, Binary],
         operands: Operands,
     ) -> None:
-        self._misalignment = 0 if operands.is_aligned else task.dtype.itemsize
+        self._misalignment = 0 if operands.is_aligned else task.result_dtype.itemsize
         super().__init__(device, replace(task, k=operands.width), spec, helpers)
         self._random, integers = np.random.default_rng(), self.cases[0]
         scaled = self._case("", (integers.X, integers.values), True, beta=1.0)
@@ -64,9 +66,16 @@ class StrictDenseChecker(DenseChecker):
         self._try_on_old_results(executor, integers)
         if spec.is_sum_product and not claims.needs_finite:  # padding that is multiplied gives NaN
             self._redraw(integers.values, whole=True, signed=False)
-            self._try_on_constant(executor, replace(integers, name="positive values and an X of inf"), np.inf)
+            if self.dtype.name == FP8:  # it has no inf, and NaN everywhere would prove nothing
+                self._try_on_constant(
+                    executor, replace(integers, name="NaN in X's first row"), np.nan, rows=1
+                )
+            else:
+                self._try_on_constant(
+                    executor, replace(integers, name="positive values and an X of inf"), np.inf
+                )
         if spec.is_sum_product and not (spec.hides_errors or spec.allows_tf32):
-            tiny = np.finfo(self.dtype).smallest_subnormal
+            tiny = float(ml_dtypes.finfo(self.dtype).smallest_subnormal)
             self._try_on_constant(executor, replace(integers, name="an X of denormals"), tiny)
         self._try_afresh(executor, self.cases[-1])
         if claims.is_deterministic:
@@ -98,8 +107,11 @@ class StrictDenseChecker(DenseChecker):
                 )
                 self._try(executor, replace(case, name=f"a further call with one new element of {name}"))
 
-    def _try_on_constant(self, executor: Executor, case: Case, number: float) -> None:
-        self.device.write(case.X, np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype))
+    def _try_on_constant(
+        self, executor: Executor, case: Case, number: float, rows: int | None = None
+    ) -> None:
+        constant = np.full(case.X.nbytes // self.dtype.itemsize, number, self.dtype)[: rows and rows * self.k]
+        self.device.write(Memory(case.X.address, constant.nbytes), constant)
         self.poison()
         self._try(executor, case)
         self._redraw(case.X, case.is_whole, signed=True)  # for later checks, which expect integers

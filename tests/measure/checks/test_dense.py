@@ -127,9 +127,10 @@ def outcomes(backend, monkeypatch, folder, A, faults, k=4, **options):
     [
         {"dtype": "float16"},
         {"dtype": "bfloat16", "epilogue": ["row_scale", "bias", "relu"]},
+        {"dtype": "float8_e4m3fn", "epilogue": ["row_scale", "bias"]},
         {"epilogue": lambda y: T.min(T.max(y, 0), 1)},
     ],
-    ids=["float16", "bfloat16 and operands", "saturating"],
+    ids=["float16", "bfloat16 and operands", "fp8 and operands", "saturating"],
 )
 def test_neither_rounding_nor_an_epilogue_hides_a_dropped_entry(backend, monkeypatch, tmp_path, options):
     A = with_lengths([3, 0, 8, 200_000], 5000)
