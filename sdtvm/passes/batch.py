@@ -77,20 +77,23 @@ class Batch:
     ) -> tirx.Stmt:
         """Each round streams its `live` steps, gathers and consumes. They go on to `end`, or else `steps`.
 
-        With `ahead`, a round's loads are streamed a round early, behind the gathers.
+        With `ahead`, a round's loads are streamed a round early, behind the gathers. A group's values are
+        not: they are many, and are needed no sooner than X.
         """
-        early = [replace(staged, registers=_twin(staged.registers)) for staged in self.streamed if ahead]
+        waiting = [own for own in self.streamed if ahead and own.axes.keys().isdisjoint(self.fellows)]
+        early = [replace(staged, registers=_twin(staged.registers)) for staged in waiting]
+        on_time = [own for own in self.streamed if not any(own is other for other in waiting)]
 
         def stream_early(round_: Expr) -> tirx.Stmt:
             return self.each_turn(self._stream(early, self.step < self.steps), round_)
 
         take_over = (
             over(now.axes, self.fill(now, later.registers[self.turn, *later.axes]))
-            for now, later in zip(self.streamed, early, strict=False)
+            for now, later in zip(waiting, early, strict=True)
         )
         one_round = ir.seq(
             *(tirx.AllocBuffer(staged.registers) for staged in self.streamed + self.gathered),
-            self.each_turn(ir.seq(*take_over) if ahead else self._stream(self.streamed, live)),
+            self.each_turn(ir.seq(*take_over, self._stream(on_time, live) if on_time else None)),
             gather,
             stream_early(self.round + self.turns) if ahead else None,
             consume,

@@ -67,8 +67,9 @@ def _consume(batch: Batch, update: tirx.BufferStore, is_taken: Expr) -> tirx.Stm
         return widened[0]
 
     update = ir.rewrite(update, tirx.Cast, widen_early)
-    masked = tirx.Select(is_taken, update.value, update.buffer[tuple(update.indices)])
-    return ir.seq(
-        *for_group,
-        over(batch.fellows, ir.seq(*for_fellow, tirx.BufferStore(update.buffer, masked, update.indices))),
-    )
+    if batch.is_own is None:
+        kept = tirx.Select(is_taken, update.value, update.buffer[tuple(update.indices)])
+        masked = tirx.BufferStore(update.buffer, kept, update.indices)
+    else:  # with selects, ptxas would copy all of a group's totals in every round
+        masked = ir.when(is_taken, update)
+    return ir.seq(*for_group, over(batch.fellows, ir.seq(*for_fellow, masked)))
