@@ -16,6 +16,7 @@ import sdtvm
 from benchmarks.report import ratio, row_table
 from benchmarks.results import Row
 from sdtvm.baselines.baseline import Baseline
+from sdtvm.baselines.comparison import compare
 from sdtvm.baselines.dense_comparison import checked_time
 from sdtvm.baselines.fixtures import fixture_for
 from sdtvm.baselines.numerics import Numerics
@@ -55,6 +56,8 @@ def converse(
     source: dict[str, Any] = {"model": model}
     if isinstance(model, Path):
         source = {"replay": model if model.exists() else os.devnull}
+    if not isinstance(session.task, SpgemmTask):
+        source["notes"] = _baseline_note(session)
     llm, request = sdtvm.LLM(**source, stall=1, rounds=rounds), folder / "request.txt"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the model was not asked")
@@ -70,6 +73,11 @@ def converse(
         request.write_text("\n".join(said))
     can_retime = conversation.winner and not isinstance(session.task, SpgemmTask)
     return Outcome(conversation.rounds, retime(session, A) if can_retime else None)
+
+
+def _baseline_note(session: sdtvm.Session) -> str:
+    comparison = compare(session.task, partial(Choice.given, session.task, session.of_library().best))
+    return f"The speed-up of the best plan over the vendor's library is {comparison.verdict}."
 
 
 def retime(session: sdtvm.Session, A: Any) -> Retiming:

@@ -101,7 +101,8 @@ class Conversation(Closing, Proposer):
                 has_gpu_here = task.target.is_gpu and self._servers is None
                 seconds = min(_NCU_SECONDS, deadline - time.monotonic()) if has_gpu_here else 0
                 ncu = ncu_figures(binaries, evaluator.files, seconds)
-                self._transcript.open_with(opening_prompt(task, ranked, binaries, profile, ncu))
+                prompt = opening_prompt(task, ranked, binaries, profile, ncu, self._options.notes)
+                self._transcript.open_with(prompt)
         return evaluator
 
     def _ask(self, deadline: float) -> Reply | None:

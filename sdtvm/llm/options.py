@@ -36,6 +36,8 @@ class LLM:
     """For each step of a proposal's trial. By default a minute, and more for a large task."""
     memory_bytes: int | None = None
     """For each process that runs a proposal. By default a third of what is free."""
+    notes: str = ""
+    """What else the model should know, such as a rival library's time. It ends the prompt."""
     allow_unsandboxed: bool = False
     """Whether proposals may run where nothing keeps them from the user's files or the network."""
 
@@ -48,6 +50,8 @@ class LLM:
             self._keep_as_count(name)
         as_seconds("seconds", self.seconds)
         as_flag("allow_unsandboxed", self.allow_unsandboxed)
+        if not isinstance(self.notes, str):
+            raise InputTypeError(f"notes must be text, not {type(self.notes).__name__}")
         if self.step_seconds is not None:
             as_seconds("step_seconds", self.step_seconds)
         if self.memory_bytes is not None:

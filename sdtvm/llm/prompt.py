@@ -36,6 +36,7 @@ def opening_prompt(
     binaries: Sequence[Binary],
     profile: Mapping[str, float],
     ncu: Sequence[str],
+    notes: str,
 ) -> list[Message]:
     """`ranked` are the library's correct trials, the fastest first, and the rest is about that one."""
     plan, is_spgemm = ranked[0].plan, isinstance(task, SpgemmTask)
@@ -52,8 +53,9 @@ def opening_prompt(
         "The best plan's profile": "\n".join([_profile(profile, binaries, task), *ncu]),
         "Its strategy": "\n".join(map(_listing, _sources(task, plan))),
         "Its scheduled function, as `rewrite` would get it": _listing(_scheduled(task, plan)),
+        "Notes": notes,
     }
-    described = "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items())
+    described = "\n\n".join(f"## {title}\n\n{text}" for title, text in sections.items() if text)
     return [
         {"role": "system", "content": "\n".join(instructions)},
         {"role": "user", "content": f"{described}\n\nPropose something faster."},
