@@ -142,7 +142,7 @@ def build_time(target: Target) -> Iterator[Figure]:
     """The first call of a new process. Those that share a list share a cache, which starts empty."""
     runs = (
         [("Untuned build, empty cache", "build"), ("Untuned build, binary cached", "build")],
-        [("Tuning with 16 trials, empty cache", "tune"), ("Build from its record", "build")],
+        [("Tuning with 32 trials, empty cache", "tune"), ("Build from its record", "build")],
         [("Export, empty cache", "export")],
     )
     for steps in runs:
@@ -227,7 +227,7 @@ def _time_first_call(target: str, name: str) -> dict[str, Any]:
     build = partial(sdtvm.build, **task)
     calls: dict[str, Callable[[], object]] = {
         "build": build,
-        "tune": partial(sdtvm.tune, **task, max_trials=16),
+        "tune": partial(sdtvm.tune, **task),
     }
     # Creating the context is the driver's cost, and any GPU program has paid it.
     if target.startswith("cuda"):

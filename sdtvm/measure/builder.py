@@ -26,14 +26,19 @@ class LocalBuilder(Builder):
         self._pool = Pool(self._workers, "the compiler's process")
         self._started: dict[Hashable, Future[list[Binary]]] = {}
 
-    def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
-        is_first, futures = not self._started, list(map(self._start, compilations(task, plans)))
-        # Or each larger round would wait for one more process. On a CPU they might disturb a timing.
-        for _ in range(self._workers - len(plans) if is_first and task.target.is_gpu else 0):
-            self._pool.submit(_import_compiler, _COMPILE_SECONDS)
-        return futures
+    @property
+    def width(self) -> int:
+        return self._workers
 
-    def _start(self, compilation: Compilation) -> Future[list[Binary]]:
+    def start(self, task: Task) -> None:
+        """On a CPU, processes that are still starting might disturb a timing."""
+        for _ in range(self._workers if task.target.is_gpu and not self._started else 0):
+            self._pool.submit(_import_compiler, _COMPILE_SECONDS)
+
+    def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
+        return list(map(self._compile, compilations(task, plans)))
+
+    def _compile(self, compilation: Compilation) -> Future[list[Binary]]:
         """Each runs once. One that failed is tried again, since its process may have been killed."""
         started = self._started.get(compilation.args)
         if started is None or (started.done() and (started.cancelled() or started.exception())):

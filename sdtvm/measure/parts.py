@@ -33,6 +33,14 @@ class Job:
 class Builder(Closing, ABC):
     """Compiles candidates."""
 
+    @property
+    def width(self) -> int:
+        """The candidates that it compiles at once."""
+        return 1
+
+    def start(self, task: Task) -> None:
+        """Begin any slow start-up without waiting for it, since the matrix is yet to be analysed."""
+
     @abstractmethod
     def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
         """Start compiling each plan. One that does not compile gives its future an exception."""
@@ -49,6 +57,9 @@ class Runner(Closing, ABC):
     def width(self) -> int:
         """The candidates that it measures at once."""
         return 1
+
+    def start(self, task: Task) -> None:
+        """As `Builder.start`."""
 
     def prepare(self, task: Task) -> None:
         """Set up the task's operands ahead of `run`, while candidates compile."""

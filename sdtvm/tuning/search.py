@@ -133,4 +133,4 @@ class Search:
 
 def round_size(trials: int, width: int = 1) -> int:
     """The candidates proposed at once. More compile side by side, and fewer are chosen with more known."""
-    return max(4, min(trials // 4, 16), 2 * width)
+    return max(4, min(trials // 4, 16), width)

@@ -126,6 +126,9 @@ class Tuner:
     def run(self, histories: Sequence[History], budget: Budget) -> None:
         """Add trials to each history. Whatever the deadline, a task gets one."""
         self._last_end = time.monotonic()
+        if budget.trials > sum(len(history.trials) for history in histories):
+            self.builder.start(histories[0].task)
+            self.runner.start(histories[0].task)
         searches = [
             _TaskSearch(history, self.weights, self.cost_model, self.proposers.get(history))
             for history in histories
@@ -145,7 +148,8 @@ class Tuner:
             most = 1 if time.monotonic() > budget.deadline else max(left // max(untried, 1), 1)
             if search.history.task.calls and not search.history.trials:  # whose time may end the search
                 most = 1
-            size = min(round_size(len(search.history.trials), self.runner.width), most)
+            width = max(self.builder.width, 2 * self.runner.width)
+            size = min(round_size(len(search.history.trials), width), most)
             if search.is_free_turn:
                 trials = search.free_round(budget.deadline)
             else:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Generator, Iterable
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from sdtvm.measure.processes.client import (
     TaskPayload,
     WorkerClient,
     as_seconds,
+    in_background,
 )
 from sdtvm.measure.temporary import temporary_folder
 from sdtvm.planning.trials import Trial
@@ -64,12 +66,17 @@ class LocalRunner(Runner):
         self._timeout = None if timeout is None else as_seconds("timeout", timeout)
         self._folder = temporary_folder()
         self._child: MeasuringProcess | None = None
+        self._starting: Future[MeasuringProcess] | None = None
         self._payload: TaskPayload | None = None
 
     def locate(self, task: Task, target: Any) -> Task:
         # The child cannot free what this process's libraries have cached.
         require_device(task.target, task.device).reclaim()
         return task
+
+    def start(self, task: Task) -> None:
+        if not (self._child or self._starting):
+            self._starting = in_background(MeasuringProcess, Path(self._folder.name))
 
     def prepare(self, task: Task) -> None:
         self._serve(task)
@@ -93,25 +100,35 @@ class LocalRunner(Runner):
         """The child, started if need be, with this task's operands resident."""
         if self._child and self._child.is_spent:  # as when Ctrl-C left it in a call
             self._stop()
-        folder = Path(self._folder.name)
-        self._child = self._child or MeasuringProcess(folder)
+        self.start(task)
+        measurer = self._child or self._await_start()
         if self._payload is None or self._payload.task is not task:
             self._payload = None
-            self._payload = TaskPayload(task, folder, self._timeout)
+            self._payload = TaskPayload(task, Path(self._folder.name), self._timeout)
         try:
-            self._child.open(self._payload)
+            measurer.open(self._payload)
         except TuningError:
             self._stop()
             raise
         except Lost as lost:
             self._stop()
             raise TuningError(f"cannot set up the operands: the measuring process {lost}") from None
-        return self._child, self._payload
+        return measurer, self._payload
+
+    def _await_start(self) -> MeasuringProcess:
+        assert self._starting is not None
+        wait([self._starting])  # so that Ctrl-C leaves it for `close` to end
+        started, self._starting = self._starting, None
+        self._child = started.result()
+        return self._child
 
     def _stop(self) -> str:
         stopped, self._child = self._child, None
         return stopped.stop() if stopped else ""
 
     def close(self) -> None:
+        if self._starting:
+            with suppress(TuningError):
+                self._await_start()
         self._stop()
         self._folder.cleanup()
