@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sdtvm.cost_model.scale import Scale, rescaled
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.plan import Plan
 
@@ -23,9 +24,11 @@ def settings_of(plan: Plan) -> dict[str, Any]:
     return {**plan.representation, **vars(plan.schedule), **vars(plan.hardware)}
 
 
-def describe_plans(space: Space, plans: Sequence[Plan]) -> list[Row]:
+def describe_plans(space: Space, plans: Sequence[Plan], scale: Scale | None) -> list[Row]:
     branches = list(map(Branch.of, plans))
-    shared = {branch: (_context(space, branch), space.first_offered(branch)) for branch in set(branches)}
+    shared = {
+        branch: (_context(space, branch, scale), space.first_offered(branch)) for branch in set(branches)
+    }
     guessed = {
         branch: _numbers(settings_of(next(iter(first)))) for branch, (_, first) in shared.items() if first
     }
@@ -44,12 +47,12 @@ def _line(row: Row, columns: Sequence[str]) -> array[float]:
     return array("f", map(row.get, columns, repeat(0.0)))
 
 
-def _context(space: Space, branch: Branch) -> Row:
+def _context(space: Space, branch: Branch, scale: Scale | None) -> Row:
     """What all plans of a branch share. The device enters by ratios, which carry over to another."""
     features, limits = space.features(branch.reorder), space.limits
     matrix_bytes = features["entries"] * (4 + features["value_bytes"])
     return {
-        **features,
+        **rescaled(features, limits, scale),
         f"operator={space.operator}": 1,
         f"strategy={branch.strategy}": 1,
         "reorder": branch.reorder,

@@ -95,6 +95,6 @@ class TreeModel(CostModel):
     def _leaves(self, space: Space, plans: Sequence[Plan]) -> NDArray[np.int32]:
         forest, known = self._weights.forest, self._state(space).leaves
         new = [plan for plan in plans if plan not in known]
-        table = as_table(describe_plans(space, new), self._weights.columns)
+        table = as_table(describe_plans(space, new, self._weights.scale), self._weights.columns)
         known.update(zip(new, forest.leaves(table), strict=True))
         return np.array([known[plan] for plan in plans], np.int32).reshape(len(plans), len(forest.roots))

@@ -20,6 +20,7 @@ from sdtvm.cost_model.energy import DEGREE, LEVELS, EnergyModel, expand
 from sdtvm.cost_model.forest import Forest
 from sdtvm.cost_model.measurements import MeasuredTask
 from sdtvm.cost_model.ranking import TEMPERATURE
+from sdtvm.cost_model.scale import Scale, rescaled
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import Error, InputError
 
@@ -43,12 +44,13 @@ def train(tasks: Sequence[MeasuredTask]) -> Weights:
     # It is no dependency, since its two distributions, xgboost and xgboost-cpu, overwrite each other.
     if not find_spec("xgboost"):
         raise Error("training needs XGBoost, which is not installed; pip install xgboost-cpu")
+    scale = Scale.of(tasks[0].limits)
     energy = {
-        operator: _fit_energy([task for task in tasks if task.operator == operator])
+        operator: _fit_energy([task for task in tasks if task.operator == operator], scale)
         for operator in sorted({task.operator for task in tasks})
     }
     devices = " and ".join(sorted({task.limits.model for task in tasks}))
-    return Weights(f"{len(tasks)} tasks on {devices}", energy, *_fit_forest(tasks))
+    return Weights(f"{len(tasks)} tasks on {devices}", energy, *_fit_forest(tasks, scale), scale)
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,15 @@ class _Lists:
         return powers / np.bincount(self.tasks, powers)[self.tasks]
 
 
-def _fit_energy(tasks: Sequence[MeasuredTask]) -> EnergyModel:
+def _fit_energy(tasks: Sequence[MeasuredTask], scale: Scale) -> EnergyModel:
     """A branch is as fast as its best plan, and has the features of the rows in its own order."""
     branches = [(task, branch) for task in tasks for branch in task.promises]
     lists = _Lists.of(tasks, [[task.branch_speed(branch) for branch in task.promises] for task in tasks])
     strategies, chosen = np.unique([branch.strategy for _, branch in branches], return_inverse=True)
-    quantiles = np.quantile([[task.features(False)[name] for name in NAMES] for task in tasks], LEVELS, 0).T
-    expanded = expand(quantiles, [task.features(branch.reorder) for task, branch in branches])
+    as_given = (rescaled(task.features(False), task.limits, scale) for task in tasks)
+    quantiles = np.quantile([[features[name] for name in NAMES] for features in as_given], LEVELS, 0).T
+    as_seen = [rescaled(task.features(branch.reorder), task.limits, scale) for task, branch in branches]
+    expanded = expand(quantiles, as_seen)
     inputs = np.c_[expanded.reshape(len(branches), -1), np.ones(len(branches))]
     decay = np.r_[np.full(len(NAMES) * DEGREE, _WEIGHT_DECAY), _BIAS_DECAY][:, None]
     is_chosen = np.eye(len(strategies))[chosen]
@@ -99,10 +103,10 @@ def _fit_energy(tasks: Sequence[MeasuredTask]) -> EnergyModel:
     return EnergyModel(strategies, quantiles, table[:-1].reshape(len(NAMES), DEGREE, -1), table[-1])
 
 
-def _fit_forest(tasks: Sequence[MeasuredTask]) -> tuple[list[str], Forest]:
+def _fit_forest(tasks: Sequence[MeasuredTask], scale: Scale) -> tuple[list[str], Forest]:
     import xgboost
 
-    rows = [row for task in tasks for row in describe_plans(task, list(task.timings))]
+    rows = [row for task in tasks for row in describe_plans(task, list(task.timings), scale)]
     columns = sorted(set().union(*rows))
     lists = _Lists.of(tasks, [list(map(task.speed, task.timings)) for task in tasks])
     booster = xgboost.train(

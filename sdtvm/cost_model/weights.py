@@ -16,6 +16,7 @@ import numpy as np
 
 from sdtvm.cost_model.energy import EnergyModel
 from sdtvm.cost_model.forest import Forest
+from sdtvm.cost_model.scale import Scale
 from sdtvm.errors import InputError
 from sdtvm.runtime.limits import Limits
 from sdtvm.storage.cache import Folder, cache_dir, write_atomically
@@ -33,11 +34,14 @@ class Weights:
     columns: list[str]
     """What the forest reads, in order."""
     forest: Forest
+    scale: Scale | None = None
+    """Of the device that they were trained on, if the file says."""
 
     def save(self, path: Path) -> None:
         parts = {"forest": self.forest, **self.energy}
         arrays = {f"{part}.{name}": array for part in parts for name, array in vars(parts[part]).items()}
         arrays |= {"trained_on": self.trained_on, "columns": self.columns, "operators": list(self.energy)}
+        arrays |= {"scale": self.scale} if self.scale else {}
         np.savez_compressed(content := io.BytesIO(), format=FORMAT, **arrays)
         try:
             write_atomically(path, content.getvalue())
@@ -56,7 +60,8 @@ class Weights:
 
                 energy = {name: EnergyModel(**arrays(name)) for name in file["operators"].tolist()}
                 forest = Forest(**arrays("forest"))
-                return Weights(str(file["trained_on"]), energy, file["columns"].tolist(), forest)
+                scale = Scale(*file["scale"].tolist()) if "scale" in file else None
+                return Weights(str(file["trained_on"]), energy, file["columns"].tolist(), forest, scale)
         except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
             raise InputError(f"cannot read the weights in {path}: {error}") from error
 

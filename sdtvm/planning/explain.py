@@ -56,7 +56,8 @@ class Reasons:
         if len(leaders) == 2 and not override:
             unseen = next((name for name in leaders if model is None or name not in model.strategies), None)
             if model and not unseen:
-                margin = _margin(model, space.features(next(iter(energies)).reorder), *leaders)
+                reorder = next(iter(energies)).reorder
+                margin = _margin(model, planner.inputs(reorder), space.features(reorder), *leaders)
         return Reasons(energies, refusals, margin, unseen, override, planner.weights.trained_on)
 
 
@@ -113,9 +114,9 @@ def _deciding(reasons: Reasons) -> Iterator[str]:
         yield f"  {margin.rest:+6.2f}  the other features and the bias"
 
 
-def _margin(model: EnergyModel, features: Features, first: str, second: str) -> Margin:
-    leads = {name: terms[second] - terms[first] for name, terms in model.terms(features).items()}
+def _margin(model: EnergyModel, inputs: Features, features: Features, first: str, second: str) -> Margin:
+    leads = {name: terms[second] - terms[first] for name, terms in model.terms(inputs).items()}
     largest = sorted(leads, key=lambda name: -abs(leads[name]))[:_DECIDING_FEATURES]
-    energies = model.energies(features)
+    energies = model.energies(inputs)
     rest = energies[second] - energies[first] - sum(map(leads.__getitem__, largest))
     return Margin(first, second, [(name, features[name], leads[name]) for name in largest], rest)

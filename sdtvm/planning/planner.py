@@ -8,7 +8,9 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import filterfalse
 
+from sdtvm.analysis.features import Features
 from sdtvm.cost_model.ranking import CostModel, TreeModel
+from sdtvm.cost_model.scale import rescaled
 from sdtvm.cost_model.space import Branch, Space
 from sdtvm.cost_model.weights import Weights, weights_for
 from sdtvm.errors import OutOfMemory
@@ -35,6 +37,10 @@ class Planner:
         self.energy_model = self.weights.energy.get(space.operator)
         self.cost_model = TreeModel(self.weights) if cost_model is None else cost_model
         self._rankings: dict[bool, dict[Branch, float]] = {}
+
+    def inputs(self, reorder: bool) -> Features:
+        """The features as the energy model reads them."""
+        return rescaled(self.space.features(reorder), self.space.limits, self.weights.scale)
 
     def energies(self, reordered: bool) -> dict[Branch, float]:
         """Lowest first. Reordering takes longer than the rest of a build, so it is left out if it may be."""
@@ -89,7 +95,7 @@ class Planner:
         """Of those that offer plans. No other is asked anything, unless the model has not seen one."""
         space, model, candidates = self.space, self.energy_model, self._candidates(reorder)
         candidates = [own for own in candidates if not (is_frugal and space.is_costly(own))]
-        learned = model.energies(space.features(reorder)) if model and candidates else {}
+        learned = model.energies(self.inputs(reorder)) if model and candidates else {}
         energies = {own: learned[own.strategy] for own in candidates if own.strategy in learned}
         if any(own not in energies and space.is_wanted(own) for own in candidates):
             energies = {own: energy for own, energy in self._energies(reorder).items() if own in candidates}
@@ -121,7 +127,7 @@ class Planner:
         """A strategy that the model has not seen is set beside the others by its own promise."""
         space, model = self.space, self.energy_model
         branches = space.branches(reorder)
-        learned = model.energies(space.features(reorder)) if model and branches else {}
+        learned = model.energies(self.inputs(reorder)) if model and branches else {}
         known = {branch: learned[branch.strategy] for branch in branches if branch.strategy in learned}
         claims = {branch: -math.log(max(space.promise(branch), 1e-9)) for branch in branches}
         shift = min(known.values()) - min(map(claims.__getitem__, known)) if known else 0
