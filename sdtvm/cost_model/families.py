@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 from sdtvm.testing.generate import (
     block_sparse,
     block_stencil,
+    bordered,
     community_graph,
     mesh,
     renumbered,
     rmat,
     scattered,
     shuffled,
+    star_stencil,
     stencil,
     tiled,
     two_four,
@@ -60,6 +62,36 @@ FAMILIES: dict[str, dict[str, Loader]] = {
         "community4k": partial(community_graph, 4000, 300, 2000, 8),
         "community20k": partial(community_graph, 20_000, 40, 1500, 60),
         "community90k": partial(community_graph, 90_000, 90, 4000, 41),
+    },
+    "grids": {
+        "grid90x90": partial(star_stencil, 90, 90),
+        "grid400x400": partial(star_stencil, 400, 400),
+        "grid36x36x36": partial(star_stencil, 36, 36, 36),
+        "paths150k": partial(mesh, 150_000, 3),
+        "paths30k_renumbered": lambda: renumbered(mesh(30_000, 4)),
+    },
+    "bordered": {
+        "rails": lambda: bordered(mesh(25_000, 5), 4, 0.4),
+        "budgets": lambda: bordered(scattered((120_000, 70_000), 2, band=1e-3), 12, 0.1),
+        "covering": lambda: bordered(scattered((6000, 150_000), 25, band=2e-4), 30, 0.15),
+        "flows": lambda: bordered(scattered((60_000, 90_000), 3, 0.5, band=0.01), 300, 0.003),
+    },
+    "networks": {
+        "citations": partial(community_graph, 12_000, 5, 300, 30),
+        "friends": partial(community_graph, 50_000, 12, 2000, 200),
+        "interactions": partial(scattered, (20_000, 30_000), 35, 1),
+        "sites": lambda: tiled(rmat(9, 10), 14_000_000),
+    },
+    "pruned_layers": {
+        f"layer{rows}x{cols}_{percent}": partial(scattered, (rows, cols), cols * percent / 100, 0.3)
+        for rows, cols, percent in (
+            (64, 576, 40),
+            (256, 2304, 25),
+            (512, 512, 10),
+            (1000, 2048, 20),
+            (1024, 256, 50),
+            (768, 3072, 4),
+        )
     },
     "pruned_blocks": {
         "blocks4": partial(block_sparse, (2048, 2048), 4, 10),

@@ -5,11 +5,12 @@ Each is float32 CSR with sorted, duplicate-free int32 indices and seeded random 
 
 from __future__ import annotations
 
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import bsr_array, csr_array
+from scipy.sparse import bsr_array, coo_array, csr_array, diags_array, kronsum, vstack
 from scipy.spatial import KDTree
 from scipy.special import ndtri
 
@@ -30,6 +31,13 @@ def stencil(side: int = 100) -> csr_array:
     shifts = ((steps[:, None, None] * side + steps[:, None]) * side + steps).ravel()
     columns = np.arange(points, dtype=np.int32)[:, None] + shifts
     return with_values(_offsets(inside.sum(axis=1)), columns[inside], points)
+
+
+def star_stencil(*sides: int) -> csr_array:
+    """Each point of a grid with its two neighbours along each axis, as in a Laplacian."""
+    lines = (diags_array([1.0, 1.0, 1.0], offsets=[-1, 0, 1], shape=(side, side)) for side in sides)
+    grid = coo_array(reduce(kronsum, lines))
+    return _of_entries(grid.row, grid.col, grid.shape)
 
 
 def block_stencil(side: int, unknowns: int = 3) -> csr_array:
@@ -136,6 +144,13 @@ def scattered(shape: tuple[int, int], mean_length: float, spread: float = 0, ban
     row = np.repeat(np.arange(rows), rng.poisson(weights * mean_length / weights.mean()).clip(0, cols))
     columns = (row / rows + band * (rng.random(len(row)) - 0.5)) % 1 * cols
     return _of_entries(row, columns.astype(np.int64) % cols, shape)
+
+
+def bordered(A: csr_array, rows: int, share: float) -> csr_array:
+    """With more rows below, each with a `share` of the columns, as a circuit's rails or an LP's budgets."""
+    border = scattered((rows, A.shape[1]), share * A.shape[1], spread=0.5)
+    whole = vstack([A, border], format="csr")
+    return with_values(whole.indptr, whole.indices, A.shape[1])
 
 
 def shuffled(A: csr_array) -> csr_array:

@@ -7,7 +7,7 @@ import random
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
@@ -24,12 +24,12 @@ from sdtvm.machine.target import Target
 from sdtvm.matrix.memo import forget_large_results
 from sdtvm.measure.processes.pool import Pool
 from sdtvm.measure.temporary import temporary_folder
-from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
 from sdtvm.runtime.cpu import usable_cores
 from sdtvm.storage.journal import Journal
 from sdtvm.task import make_task
-from sdtvm.tuning.sweep import Sweep, first_plans, sampled_plans, turn
+from sdtvm.tuning.sampling import all_plans, first_plans, leaders_plans
+from sdtvm.tuning.sweep import Sweep, turn
 
 Options = dict[str, Any]
 
@@ -52,7 +52,7 @@ _TENSOR_TASKS: list[Options] = [
 ]
 _LARGE_TASKS: list[Options] = [{"k": k} for k in (1, 8, 32, 128)]
 _RARER_LARGE_TASKS: list[Options] = [{"k": 256}, {"k": 47}, {"k": 1, "dtype": "float64"}, {"k": 64, **_HALF}]
-_SAMPLED = 6  # plans of each branch
+_AT_RANDOM = 6  # plans of a leading branch, beside its first
 _MOST_SAMPLED_ENTRIES = 10_000_000  # beyond which only the first plans are timed
 _MOST_ENTRIES = 4_000_000  # for which all plans are timed
 _MOST_PRODUCTS, _MOST_SAMPLED_PRODUCTS = 100_000_000, 500_000_000  # likewise, and for which any are
@@ -89,12 +89,11 @@ def orders(folder: Path | None, target: Target, generated: bool = True) -> list[
     usual, listed = _GPU_TASKS if target.is_gpu else _CPU_TASKS, []
     for family, name, path in matrices:
         chance = random.Random(name)
-        some = usual if path else chance.sample(usual, 2 * len(usual) // 3)
-        whole = some if path else some[: len(some) // 2]
+        whole = [options for options in usual if path and ("mode" in options or not target.is_gpu)]
         rarer = chance.sample(_RARER_TASKS, 1)
         if target.is_gpu:
             rarer += _TENSOR_TASKS if family == "pruned_blocks" else chance.sample(_TENSOR_TASKS, 1)
-        tasks = some + [options for options in rarer if options not in some]
+        tasks = usual + [options for options in rarer if options not in usual]
         listed += [Order(family, name, path, options, options in whole) for options in tasks]
     for family, members in LARGE_FAMILIES.items() if generated and target.is_gpu else ():
         for name, rare in zip(members, cycle(_RARER_LARGE_TASKS)):
@@ -157,26 +156,34 @@ def _space(A: Any, order: Order, target: Target) -> TaskSpace:
     return TaskSpace(make_task(operator, A, target=target, **order.options)[0])
 
 
-def _plans(space: TaskSpace, order: Order) -> tuple[list[Plan], bool]:
-    """Those to time, and whether they are all."""
+def _is_exhaustive(space: TaskSpace, order: Order) -> bool:
     features = space.features(False)
     products = features["products"] * ("mode" in order.options) * (1 if space.limits.is_gpu else 10)
     if products > _MOST_SAMPLED_PRODUCTS:
         raise Refusal(f"its {features['products']:,.0f} products would take too long")
-    if order.is_exhaustive and features["entries"] <= _MOST_ENTRIES and products <= _MOST_PRODUCTS:
-        return sampled_plans(space, None), True
-    is_large = features["entries"] > _MOST_SAMPLED_ENTRIES and not products
-    return first_plans(space) if is_large else sampled_plans(space, _SAMPLED), False
+    return order.is_exhaustive and features["entries"] <= _MOST_ENTRIES and products <= _MOST_PRODUCTS
 
 
 def _measure(order: Order, target: Target, scratch: Path) -> dict[str, Any]:
     A = _matrix(order)
-    with turn(scratch) if target.is_gpu else nullcontext():  # the analysis runs there too
-        plans, is_exhaustive = _plans(space := _space(A, order, target), order)
+    is_large = A.nnz > _MOST_SAMPLED_ENTRIES and "mode" not in order.options
+
+    @contextmanager
+    def analysing() -> Iterator[None]:
+        with turn(scratch) if target.is_gpu else nullcontext():  # the analysis runs there too
+            yield
+            forget_large_results()
+
+    with analysing():
+        is_exhaustive = _is_exhaustive(space := _space(A, order, target), order)
+        plans = all_plans(space) if is_exhaustive else first_plans(space, is_large)
         features = [space.features(False), *[space.features(True) for _ in space.branches(True)[:1]]]
-        forget_large_results()
-    sweep = Sweep(space, scratch)
-    timings = sweep.run(plans)
+    with Sweep(space, scratch) as sweep:
+        sweep.time(plans)
+        with analysing():
+            plans = leaders_plans(space, sweep.seconds, 0 if is_large else _AT_RANDOM)
+        sweep.time(plans)
+        timings = sweep.timings()
     if not timings:
         raise Refusal(f"no plan was timed: {'; '.join(sweep.failures[:3])}")
     branches = dict.fromkeys(map(Branch.of, timings))

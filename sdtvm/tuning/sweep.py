@@ -1,4 +1,4 @@
-"""Timing all of a task's plans, or a sample, in this process: the work of one collecting process."""
+"""Timing a task's plans in this process: the work of one collecting process."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import marshal
 import math
 import random
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,38 +22,14 @@ from sdtvm.measure.parts import Job
 from sdtvm.measure.temporary import require_room
 from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
+from sdtvm.planning.trials import Closing
 from sdtvm.runtime.binary import Binary
 from sdtvm.storage.cache import cached
-from sdtvm.strategy.loader import find
 
 _HOPELESS = 1.3  # times the best so far; stricter than a session, since the loss ignores slow plans
 # The leaders that are timed again, and how often. Luck would else flatter them, and a CPU's speed drifts.
-_GPU_RETIMING, _CPU_RETIMING = (8, 2), (24, 4)
+_GPU_RETIMING, _CPU_RETIMING = (5, 2), (24, 4)
 _BATCH, _BATCH_ENTRIES = 32, 40_000_000  # packed ahead of a turn at the device
-
-
-def sampled_plans(space: TaskSpace, per_branch: int | None) -> list[Plan]:
-    """Of each branch all plans, or its first two and others at random."""
-
-    def sample(branch: Branch) -> list[Plan]:
-        offered = list(space.offered(branch))
-        if per_branch is not None and len(offered) > per_branch:
-            offered[2:] = random.Random(str(space.task.features)).sample(offered[2:], per_branch - 2)
-        return offered
-
-    return _fitting(space, sample)
-
-
-def first_plans(space: TaskSpace) -> list[Plan]:
-    """Those among which an untuned build chooses, but for any that would be packed on the host."""
-    return _fitting(space, lambda own: list(space.first_offered(own)) * find(own.strategy).packs_on_device)
-
-
-def _fitting(space: TaskSpace, choose: Callable[[Branch], list[Plan]]) -> list[Plan]:
-    """Likely winners first."""
-    branches = *space.branches(False), *space.branches(True)
-    chosen = [plan for branch in branches for plan in choose(branch) if space.fits(plan)]
-    return sorted(chosen, key=lambda plan: space.offered(Branch.of(plan))[plan])
 
 
 @contextmanager
@@ -64,33 +40,42 @@ def turn(scratch: Path) -> Iterator[None]:
         yield
 
 
-class Sweep:
+class Sweep(Closing):
     """Processes that share `scratch` share their binaries, and take turns at the device."""
 
     def __init__(self, space: TaskSpace, scratch: Path) -> None:
         self.space, self.scratch, self._runner = space, scratch, InProcessRunner(partial(turn, scratch))
         self.failures: list[str] = []
+        self.seconds: dict[Plan, float] = {}
+        """Of each plan whose code and packing no earlier one has."""
+        self._binaries: dict[Plan, list[Binary]] = {}
+        self._firsts: dict[str, Plan] = {}
 
-    def run(self, plans: Sequence[Plan]) -> dict[Plan, Timing]:
-        binaries = self._compiled(plans)
-        firsts: dict[str, Plan] = {}
-        twins = {plan: firsts.setdefault(identity(plan, binaries[plan]), plan) for plan in binaries}
+    def time(self, plans: Sequence[Plan]) -> None:
+        """Add those that are new. Likely winners should come first, so that others are cut short."""
+        compiled = self._compiled([plan for plan in plans if plan not in self._binaries])
+        self._binaries |= compiled
+        self._time([plan for plan in compiled if self._twin(plan) is plan], self.seconds)
+
+    def timings(self) -> dict[Plan, Timing]:
         retimed, again = _GPU_RETIMING if self.space.limits.is_gpu else _CPU_RETIMING
-        try:
-            seconds = self._time(list(firsts.values()), binaries)
-            leaders = sorted(seconds, key=seconds.__getitem__)[:retimed]
-            rounds = [seconds, *(self._time(leaders, binaries) for _ in range(again))]
-        finally:
-            with turn(self.scratch):  # freeing would disturb another's timing
-                self._runner.close()
+        leaders = sorted(self.seconds, key=self.seconds.__getitem__)[:retimed]
+        rounds = [self.seconds, *(self._time(leaders, {}) for _ in range(again))]
         timings: dict[Plan, Timing] = {}
-        for plan, twin in twins.items():
-            if twin in seconds:
+        for plan, binaries in self._binaries.items():
+            if (twin := self._twin(plan)) in self.seconds:
                 median = statistics.median(times[twin] for times in rounds if twin in times)
                 number = None if twin is plan else list(timings).index(twin)
                 place = self.space.offered(Branch.of(plan))[plan]
-                timings[plan] = Timing(place, median * 1e6, *resources(binaries[plan]), number)
+                timings[plan] = Timing(place, median * 1e6, *resources(binaries), number)
         return timings
+
+    def close(self) -> None:
+        with turn(self.scratch):  # freeing would disturb another's timing
+            self._runner.close()
+
+    def _twin(self, plan: Plan) -> Plan:
+        return self._firsts.setdefault(identity(plan, self._binaries[plan]), plan)
 
     def _compiled(self, plans: Sequence[Plan]) -> dict[Plan, list[Binary]]:
         compiled, pending = {}, list(zip(plans, compilations(self.space.task, plans), strict=True))
@@ -108,15 +93,14 @@ class Sweep:
                 self.failures.append(f"{plan}: compile: {error}")
         return {plan: compiled[plan] for plan in plans if plan in compiled}
 
-    def _time(self, plans: Sequence[Plan], binaries: dict[Plan, list[Binary]]) -> dict[Plan, float]:
-        seconds: dict[Plan, float] = {}
+    def _time(self, plans: Sequence[Plan], seconds: dict[Plan, float]) -> dict[Plan, float]:
         size = max(min(_BATCH, _BATCH_ENTRIES // (self.space.task.pattern.nnz + 1)), 1)
 
         def cutoff() -> float:
             return _HOPELESS * min(seconds.values(), default=math.inf)
 
         for start in range(0, len(plans), size):
-            jobs = (Job(plan, binaries[plan]) for plan in plans[start : start + size])
+            jobs = (Job(plan, self._binaries[plan]) for plan in plans[start : start + size])
             for trial in self._runner.run_locked(self.space.task, jobs, cutoff):
                 if trial.seconds:
                     seconds[trial.plan] = trial.seconds

@@ -15,7 +15,7 @@ from sdtvm.planning.untuned import untuned_pick
 from sdtvm.task import make_task
 from sdtvm.testing.generate import community_graph, renumbered, scattered, stencil
 from sdtvm.tuning.collect import orders
-from sdtvm.tuning.sweep import first_plans
+from sdtvm.tuning.sampling import first_plans, leaders_plans
 
 GPU = "cuda -arch=sm_90"
 
@@ -57,10 +57,12 @@ def test_large_families_are_collected_on_a_gpu_alone():
 
 def test_their_plans_are_those_that_a_build_weighs():
     space = space_of(renumbered(stencil(12)))
-    plans = first_plans(space)
-    assert Planner(space).first_plan in plans
-    assert {plan.reorder for plan in plans} == {False, True}
-    assert all(plan in space.first_offered(planner.Branch.of(plan)) for plan in plans)
+    firsts = first_plans(space, is_large=True)
+    assert len(set(map(planner.Branch.of, firsts))) == len(firsts)
+    given, reordered = (next(plan for plan in firsts if plan.reorder == own) for own in (False, True))
+    plans = leaders_plans(space, dict.fromkeys(firsts, 9.0) | {given: 2.0, reordered: 1.0}, others=0)
+    weighed = (plan for own in (given, reordered) for plan in space.first_offered(planner.Branch.of(own)))
+    assert set(plans) == set(filter(space.fits, weighed))
 
 
 def test_a_gpu_without_room_to_cluster_or_to_sort_gets_another_plan(set_constants, monkeypatch):

@@ -20,6 +20,8 @@ from tests.support.generated import assert_canonical, assert_same_pattern, with_
         lambda: generate.mesh(200, 6, 2),
         lambda: generate.scattered((50, 400), 5, 1.5, band=0.1),
         lambda: generate.shuffled(generate.stencil(3)),
+        lambda: generate.star_stencil(4, 3, 5),
+        lambda: generate.bordered(generate.stencil(3), 2, 0.5),
     ],
     ids=[
         "stencil",
@@ -33,6 +35,8 @@ from tests.support.generated import assert_canonical, assert_same_pattern, with_
         "mesh",
         "scattered",
         "shuffled",
+        "star",
+        "bordered",
     ],
 )
 def test_generators_are_canonical_and_repeatable(make):
