@@ -20,9 +20,10 @@ pytestmark = pytest.mark.usefixtures("unprofiled")
 
 @pytest.fixture
 def prompt(tmp_path):
-    def of(op, A, **options):
+    def of(op, A, notes="", **options):
         (silence := tmp_path / "replies.jsonl").touch()
-        session = fake_tune(op, A, llm=sdtvm.LLM(replay=silence, stall=1), max_trials=9, **options)
+        llm = sdtvm.LLM(replay=silence, stall=1, notes=notes)
+        session = fake_tune(op, A, llm=llm, max_trials=9, **options)
         system, user = session.llm.messages
         return session, system["content"], user["content"]
 
@@ -30,7 +31,8 @@ def prompt(tmp_path):
 
 
 def test_it_holds_the_task_the_best_plans_and_the_best_strategy(prompt):
-    session, _, text = prompt("spmm", even(), seconds=lambda *_: 2.5e-5, k=8)
+    session, _, text = prompt("spmm", even(), "The rival takes {20} us.", seconds=lambda *_: 2.5e-5, k=8)
+    assert "## Notes\n\nThe rival takes {20} us." in text
     assert f"- 25 us: {session.best}" in text
     assert file_of(session.best.strategy).text.strip() in text
     assert "values[entry] * X[indices[entry], column]" in text
