@@ -24,7 +24,7 @@ class Padded(Strategy):
     def promise(self, task: Task) -> float:
         if not task.target.is_gpu:
             return LONG_SHOT
-        size = task.pattern.nnz * max(task.row_bytes / 32, 1) ** 1.5 / _LATENCY_BOUND
+        size = _load(task) * max(task.row_bytes / 32, 1) ** 1.5 / _LATENCY_BOUND
         return max(2.5 / (1 + size**3), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
@@ -36,6 +36,11 @@ class Padded(Strategy):
 
     def formats(self, plan: Plan) -> list[Format]:
         return [PaddedBins(plan.schedule.slots, **plan.representation)]
+
+
+def _load(task: Task) -> float:
+    """The entries that would keep an H200 as busy."""
+    return max(task.pattern.nnz, 1) / task.limits.relative_size
 
 
 def _gpu_guesses(task: Task) -> Iterator[Guess]:
@@ -61,7 +66,7 @@ def _penalties(
 ) -> NDArray:
     """Rounded from a least-squares fit to timings on an H200."""
     slots, is_vector = threads // column_lanes, task.k == 1
-    best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(max(task.pattern.nnz, 1) / 300_000)
+    best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(_load(task) / 300_000)
     return (
         -0.4 * np.log(PaddedBins.fills(task.pattern, slots, entries))
         + 0.045 * (np.log2(entries) - best_entries) ** 2

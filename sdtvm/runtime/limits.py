@@ -34,6 +34,12 @@ class Limits:
         return f"{self.model} ({self.arch}, {self.multiprocessors} processors)"
 
     @property
+    def relative_size(self) -> float:
+        """The threads that a GPU holds, over those of the H200 on which the heuristics' sizes were set."""
+        held = self.multiprocessors * self.multiprocessor_threads
+        return held / (HOPPER.multiprocessors * HOPPER.multiprocessor_threads) if self.is_gpu else 1.0
+
+    @property
     def cache_share_bytes(self) -> int:
         """What one array may take of the cache and still stay there: the power of two below its size."""
         return 1 << max(self.cache_bytes - 1, 1).bit_length() - 1

@@ -18,7 +18,7 @@ from sdtvm.task import SddmmTask, Task
 CPU_TOTALS = 8
 """Vector registers for totals, of the 16 that AVX2 has."""
 
-_MANY_OUTPUTS = 3_000_000  # elements of Y that fill a large GPU with threads several times over
+_MANY_OUTPUTS = 3_000_000  # elements of Y that fill an H200 with threads several times over
 _DEEP_LAYOUT = 8, 4 * LOAD_BYTES  # column lanes, and the bytes of each
 
 
@@ -30,8 +30,8 @@ def gpu_choices(task: Task) -> dict[str, Penalties]:
         in_flight = {8: 0, 4: 0.02}
     elif is_sddmm:  # a batch shares its shuffles, and its stores fill a sector
         in_flight = {8: 0, 4: 0.03} if task.row_bytes <= LINE_BYTES else {4: 0, 8: 0.02}
-    elif task.pattern.rows * task.k > _MANY_OUTPUTS and mean_length < 16:  # more warps beat deeper batches
-        in_flight = {2: 0, 4: 0.015}
+    elif task.pattern.rows * task.k > _MANY_OUTPUTS * task.limits.relative_size and mean_length < 16:
+        in_flight = {2: 0, 4: 0.015}  # more warps beat deeper batches
     else:
         in_flight = {4: 0, 8: 0.04, 2: 0.035}
     per_lane = {entries: 0, entries * 2: 0.02, max(entries // 2, 2): 0.02, entries * 4: 0.06}
@@ -131,7 +131,7 @@ def gpu_vector(task: Task) -> int:
 
 def entries_per_lane(task: Task) -> int:
     """On a GPU. Few keep a small product's chain of loads short; many save a large one's reductions."""
-    thread_steps = task.pattern.nnz * max(task.row_bytes / LOAD_BYTES, 1)
+    thread_steps = task.pattern.nnz * max(task.row_bytes / LOAD_BYTES, 1) / task.limits.relative_size
     most = 32 if _needs_few_rows_in_flight(task) else 128
     return min(max(power_of_two_above(math.sqrt(thread_steps / 24_000)), 4), most)
 

@@ -38,7 +38,7 @@ MOST_CPU_ROOMS = 240 << 20
 """The bytes of all CPU threads' rooms together."""
 
 _OFFERED = 48
-_THREADS_AT_WORK = 250_000  # what a large GPU keeps in flight
+_THREADS_AT_WORK = 250_000  # what an H200 keeps in flight
 _BLOCKS_AT_WORK = 600  # likewise; a row with more than one block's share of the work is divided
 _MANY_ROWS = 30_000  # with fewer, a thread for each would leave the GPU waiting on their merges
 _CPU_ROWS = 32  # of a block, which is the unit of balance
@@ -114,21 +114,23 @@ def quick_guess(
         return Block(_CPU_ROWS, _cpu_room(limits)), (*rules.items(),)
     blocks = _blocks(totals, totals.products / max(totals.column_bound, 1), A.nnz, dtype, limits)
     blocks.pop(_SMALL, None)  # it gains too little for the binaries that it would add
-    rules = _by_work(totals) | {"merged_products": 16 * (A.rows > _MANY_ROWS), "sweep": 2, "wide_from": 48}
+    merged = 16 * (A.rows > _MANY_ROWS * limits.relative_size)
+    rules = _by_work(totals, limits) | {"merged_products": merged, "sweep": 2, "wide_from": 48}
     return min(blocks, key=blocks.__getitem__), (*rules.items(),)
 
 
-def _by_work(totals: Totals) -> dict[str, int]:
+def _by_work(totals: Totals, limits: Limits) -> dict[str, int]:
+    threads, blocks = _THREADS_AT_WORK * limits.relative_size, _BLOCKS_AT_WORK * limits.relative_size
     return {
-        "products_per_thread": min(max(power_of_two_above(totals.products / _THREADS_AT_WORK), 4), 64),
-        "masks_per_thread": min(max(power_of_two_above(totals.mask_products / _THREADS_AT_WORK), 4), 32),
-        "share_products": max(power_of_two_above(totals.products / _BLOCKS_AT_WORK), 2048),
+        "products_per_thread": min(max(power_of_two_above(totals.products / threads), 4), 64),
+        "masks_per_thread": min(max(power_of_two_above(totals.mask_products / threads), 4), 32),
+        "share_products": max(power_of_two_above(totals.products / blocks), 2048),
     }
 
 
 def _gpu_choices(task: SpgemmTask) -> dict[str, Penalties]:
-    product, has_many_rows = task.product, task.pattern.rows > _MANY_ROWS
-    best = _by_work(product.totals)
+    product, has_many_rows = task.product, task.pattern.rows > _MANY_ROWS * task.limits.relative_size
+    best = _by_work(product.totals, task.limits)
     return {
         "block": _blocks(product.totals, product.compression, product.A.pattern.nnz, task.dtype, task.limits),
         "atomics": {not task.deterministic: 0},

@@ -10,10 +10,8 @@ from sdtvm.plan import Plan
 from sdtvm.planning.space import TaskSpace
 from sdtvm.strategy.loader import find
 
-_LEADERS, _CLOSE = (
-    3,
-    1.25,
-)  # the most branches of each order that get more plans, and how far behind they may be
+_LEADERS = 3  # the most branches of each order that get more plans
+_CLOSE = 1.25  # times the fastest one's time, beyond which a branch gets none
 
 
 def all_plans(space: TaskSpace) -> list[Plan]:

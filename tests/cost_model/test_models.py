@@ -14,13 +14,16 @@ from sdtvm.cost_model import training
 from sdtvm.cost_model.forest import Forest
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.ranking import TreeModel
+from sdtvm.cost_model.scale import Scale
 from sdtvm.cost_model.weights import SHIPPED, Weights, own_weights_path, weights_for
 from sdtvm.planning.fit import require_fit
-from sdtvm.planning.planner import first_plan
+from sdtvm.planning.planner import Planner, first_plan
 from sdtvm.runtime.limits import HOPPER
 from sdtvm.strategy import strategies
+from sdtvm.strategy.choices import entries_per_lane
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed
+from sdtvm.testing.generate import stencil
 
 
 def test_the_forest_gives_what_xgboost_gives():
@@ -100,6 +103,31 @@ def test_an_unknown_gpu_gets_a_plan_within_its_limits(op):
     require_fit(task, plan)
     assert plan.schedule.threads <= 256
     assert (plan.hardware.shared_bytes or 0) <= 48 << 10
+
+
+def test_the_models_see_a_task_as_large_as_it_is_for_its_device(hopper_tasks, tmp_path):
+    replace(weights_for(HOPPER), scale=Scale.of(HOPPER)).save(tmp_path / "weights.npz")
+    weights, task = (
+        Weights.load(tmp_path / "weights.npz"),
+        next(t for t in hopper_tasks if t.operator == "spmm"),
+    )
+    task = replace(task, limits=HOPPER)
+    quarter = replace(HOPPER, multiprocessors=33, cache_bytes=HOPPER.cache_bytes // 4)
+    sizes = "rows", "columns", "entries", "products", "operand_bytes", "output_bytes"
+    smaller = [own | {name: own[name] / 4 for name in sizes} for own in task.features_by_order]
+
+    def scores(**changes):
+        planner = Planner(replace(task, **changes), weights)
+        plans = [plan for plan in task.timings if not plan.reorder]
+        return planner.energies(False), list(planner.cost_model.predict(planner.space, plans))
+
+    assert scores(limits=quarter, features_by_order=smaller) == scores() != scores(limits=quarter)
+
+
+def test_a_smaller_gpu_gives_each_lane_more_entries():
+    task = make_task("spmm", stencil(30), k=32, target="cuda -arch=sm_90")[0]
+    small = replace(task, remote=replace(HOPPER, multiprocessors=8))
+    assert entries_per_lane(small) > entries_per_lane(task)
 
 
 def test_measurements_survive_the_round_trip_and_a_torn_line(hopper_tasks, tmp_path):
