@@ -183,6 +183,7 @@ def _walk(layout: MergePath, scope: Scope) -> Walk:
         scope.let(name, shares[scope.block, field])
         for field, name in enumerate(("first_segment", "shift", "first_piece", "pieces"))
     )
+    shift = shift if layout.slots > 1 else 0  # so that the passes see a row's entries lie side by side
     end_segment = scope.let("end_segment", shares[scope.block + 1, 0])
     segment = scope.let("segment", tirx.min(first_segment + scope.member, end_segment))
     row = scope.let("row", scope.array("rows")[segment])

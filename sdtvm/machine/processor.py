@@ -46,6 +46,14 @@ def vector_bytes(target: Target) -> int:
     return 64 if "avx512f" in features else 32 if "avx" in features else 16
 
 
+def has_fast_gathers(target: Target) -> bool:
+    """Whether its gather instruction beats single loads, as from Intel's Sapphire Rapids and Alder Lake on.
+
+    LLVM says so of their forerunners too, but the microcode against Downfall has slowed those.
+    """
+    return {"avx2", "fast-gather", "avxvnni"} <= set(_processor(target).features)
+
+
 def instruction_sets(target: Target) -> list[str]:
     """The vector instructions that the target's code may use."""
     return list(filter(_INSTRUCTION_SETS.fullmatch, _processor(target).features))

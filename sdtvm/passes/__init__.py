@@ -13,6 +13,7 @@ from sdtvm.passes.finish_rows import finish_rows
 from sdtvm.passes.fuse_epilogue import fuse_epilogue
 from sdtvm.passes.fuse_parts import fuse_parts
 from sdtvm.passes.insert_part import insert_part
+from sdtvm.passes.interleave_rows import interleave_rows
 from sdtvm.passes.interleave_totals import interleave_totals
 from sdtvm.passes.jam_columns import jam_columns
 from sdtvm.passes.mark_streams import mark_streams
@@ -24,6 +25,7 @@ from sdtvm.passes.spread_slots import spread_slots
 from sdtvm.passes.stage_tiles import stage_tiles
 from sdtvm.passes.take_x_last import take_x_last
 from sdtvm.passes.vectorize_dots import vectorize_dots
+from sdtvm.passes.vectorize_simd import vectorize_simd
 
 __all__ = [
     "Cut",
@@ -40,6 +42,7 @@ __all__ = [
     "fuse_epilogue",
     "fuse_parts",
     "insert_part",
+    "interleave_rows",
     "interleave_totals",
     "jam_columns",
     "mark_streams",
@@ -51,5 +54,6 @@ __all__ = [
     "stage_tiles",
     "take_x_last",
     "vectorize_dots",
+    "vectorize_simd",
     "walk_of",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import tvm
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
@@ -55,12 +57,14 @@ def _interleave(func: tirx.PrimFunc, entries: tirx.For, count: int) -> tirx.Stmt
     def gather(part: Expr) -> tirx.Stmt:
         return tirx.BufferStore(total, nest.combine(func, total[0], parts[part]), [0])
 
+    def each_part(statement: Callable[[Expr], tirx.Stmt]) -> tirx.Stmt:
+        part = Var("part", "int32")
+        return nest.unrolled_role(nest.Role.SIMD, part, count, statement(part))
+
     whole_rounds = ir.seq(
         tirx.AllocBuffer(parts),
-        ir.unrolled("part", count, lambda part: tirx.BufferStore(parts, identity, [part])),
-        ir.loop(
-            "round", rounds, lambda at: ir.unrolled("part", count, lambda u: step_into(u, at * count + u))
-        ),
+        each_part(lambda part: tirx.BufferStore(parts, identity, [part])),
+        ir.loop("round", rounds, lambda at: each_part(lambda part: step_into(part, at * count + part))),
         ir.unrolled("part", count, gather),
     )
     done = rounds * count

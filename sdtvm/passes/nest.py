@@ -17,6 +17,8 @@ lies in an unrolled loop over the FELLOWS of the group. A RUN or FELLOWS loop of
 loop over ROUNDS outside that over its rows. A module has one such function for each part.
 A part that cuts rows into pieces has a second one, its finisher, which combines the pieces.
 
+On a CPU, passes add unrolled SIMD loops, whose turns are independent and can share a vector.
+
 SDDMM's nest has the same roles, but its loop over dense COLUMNS is the innermost; see `decompose_samples`.
 """
 
@@ -61,6 +63,7 @@ class Role(StrEnum):
     RUN = "run"
     FELLOWS = "fellows"
     COLUMNS = "columns"
+    SIMD = "simd"
 
 
 def role_loop(role: Role, var: Var, extent: Expr | int, body: tirx.Stmt) -> tirx.For:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from sdtvm.errors import Refusal
@@ -50,6 +50,8 @@ _CPU = _Machine(
     saving=_Cost(1e-6, 2e-12),
     reordering=_Cost(0, 130e-9),
 )
+_CPU_SPMV = replace(_CPU, saving=_Cost(1e-6, 15e-12))
+"""Its plans use the vectors that the quick one leaves idle."""
 _PRODUCT_MAP = _Machine(planning=_Cost(3e-3, 0), packing=_Cost(9e-3, 0.5e-9), saving=_Cost(5e-6, 2e-12))
 """For each product of a sparse product."""
 _REORDERED_SAVING = 0.05e-12, 4e-12
@@ -72,8 +74,8 @@ class Trade:
         if isinstance(task, SpgemmTask):
             machine, entries, entry_bytes = _PRODUCT_MAP, task.pattern.nnz * task.B.mean_length, 1
         else:
-            machine, entries = _GPU if task.target.is_gpu else _CPU, task.pattern.nnz + task.pattern.rows
-            entry_bytes = _ENTRY_BYTES + task.row_bytes
+            machine = _GPU if task.target.is_gpu else _CPU_SPMV if task.k == 1 else _CPU
+            entries, entry_bytes = task.pattern.nnz + task.pattern.rows, _ENTRY_BYTES + task.row_bytes
         setup, saving = machine.packing.of(entries), machine.saving.of(entries * entry_bytes)
         if record is None:
             setup += machine.planning.of(entries)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.plan import WARP, widest_vector
-from sdtvm.programs.packing import DENSE_OPERAND
+from sdtvm.programs.packing import COLUMN_COUNT, DENSE_OPERAND
 from sdtvm.programs.parts import SCALARS, PackedMatrix
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import ELEMENT_TRAFFIC, Launch, Program, Scratch
@@ -45,7 +45,7 @@ def row_wise_program(
     # The pieces of a cut row meet in `carry`, and are counted in `arrivals`. Tensor cores save whole tiles.
     tile_bytes = tiling.tile_width * np.dtype(working_dtype(A.dtype)).itemsize
     row_bytes = {"carry": ("*", tiles(tiling.vector), tile_bytes), "arrivals": ("*", tiles(A.vector), 4)}
-    scratch, arguments = {}, dict[str, Expression]()
+    scratch, arguments = {}, dict[str, Expression]({COLUMN_COUNT: cols})
     for part in A.packing.parts:
         for use, nbytes in row_bytes.items():
             buffer = f"{part.name}_{use}"

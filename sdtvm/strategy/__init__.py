@@ -7,7 +7,7 @@ from sdtvm import ir, parallel
 from sdtvm.analysis.block_samples import reuse
 from sdtvm.analysis.columns import adjacent_share
 from sdtvm.analysis.lengths import row_lengths
-from sdtvm.analysis.rows import by_length
+from sdtvm.analysis.rows import by_length, entry_total, other_rows
 from sdtvm.codegen import spgemm as accumulators
 from sdtvm.errors import Refusal
 from sdtvm.formats import (
@@ -35,6 +35,7 @@ from sdtvm.formats import (
 from sdtvm.formats.walk import Cut, Leg, Scope, Split, Tile, Walk, walk_of
 from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
+from sdtvm.machine.processor import has_fast_gathers, instruction_sets
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Hardware, Plan, Settings, Tiling
@@ -132,9 +133,12 @@ __all__ = [
     "by_length",
     "diagonals",
     "emit",
+    "entry_total",
     "gpu_vector",
     "group_guess",
     "guesses",
+    "has_fast_gathers",
+    "instruction_sets",
     "intrinsics",
     "ir",
     "is_streamed",
@@ -144,6 +148,7 @@ __all__ = [
     "map_share",
     "map_to_cores",
     "map_to_grid",
+    "other_rows",
     "parallel",
     "passes",
     "quick_plan",

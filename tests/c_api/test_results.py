@@ -17,7 +17,7 @@ from tests.c_api.binding import CPU, CUDA, Kind, dtype_of
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand
 from tests.support.orders import scattered_blocks
-from tests.support.plans import STRATEGIES, samples, three_parts
+from tests.support.plans import STRATEGIES, samples, simd_parts, three_parts
 from tests.support.product_plans import MAP_THREADS, skip_unless_gpu, small_plan
 from tests.support.products import product_of
 from tests.support.tensor_plans import allowances, sample
@@ -91,6 +91,12 @@ def test_every_strategy(place, both, monkeypatch, strategy):
     monkeypatch.setattr("sdtvm.strategy.structured.LEAST_SHARE", 0)
     kernel, python = both("spmv", samples(strategy)[0], strategy=strategy)
     assert_multiplies_alike(place, kernel, python, None)
+    assert_multiplies_alike(place, kernel, python, None, alpha=-2.1, beta=0.7)
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_a_cpus_vectors(place, both, any_padding):
+    kernel, python = both("spmv", samples("simd_rows")[0], plan=simd_parts())
     assert_multiplies_alike(place, kernel, python, None, alpha=-2.1, beta=0.7)
 
 

@@ -24,6 +24,7 @@ from sdtvm.strategy.choices import entries_per_lane
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed
 from sdtvm.testing.generate import stencil
+from tests.support.plans import CPU_STRATEGIES
 
 
 def test_the_forest_gives_what_xgboost_gives():
@@ -75,7 +76,8 @@ def test_the_shipped_weights_are_small_and_know_the_library():
     known = {name for model in weights_for(HOPPER).energy.values() for name in model.strategies}
     # `hypersparse` has no rival where it is listed, so there is nothing to learn about it.
     # An untuned build takes the other only if it is named, or for a few calls.
-    assert known == {strategy.name for strategy in strategies()} - {"hypersparse", "balanced_csr"}
+    unknown = {"hypersparse", "balanced_csr", *CPU_STRATEGIES}
+    assert known == {strategy.name for strategy in strategies()} - unknown
 
 
 def test_the_users_weights_come_first_unless_they_are_damaged():

@@ -18,7 +18,7 @@ from tests.support.effort import effort
 from tests.support.fuzzing import NUMBERS, OTHERS, TOO_DEEP, damaged_json, trails, with_part
 from tests.support.matrices import operand
 from tests.support.parts import fake_tune
-from tests.support.plans import SPGEMM_STRATEGIES, STRATEGIES, samples
+from tests.support.plans import CPU_STRATEGIES, SPGEMM_STRATEGIES, STRATEGIES, samples
 from tests.support.tensor_plans import SM_90, TENSOR_STRATEGIES, allowances, sample
 
 A = mixed()
@@ -120,7 +120,7 @@ def test_damaged_plans_round_trip_or_are_refused(rng, outcomes):
             assert str(plan)
 
 
-@pytest.mark.parametrize("name", STRATEGIES + TENSOR_STRATEGIES + SPGEMM_STRATEGIES)
+@pytest.mark.parametrize("name", STRATEGIES + CPU_STRATEGIES + TENSOR_STRATEGIES + SPGEMM_STRATEGIES)
 def test_a_plan_with_any_one_setting_changed_fits_or_is_refused(outcomes, any_padding, name):
     """A record's plan meets nothing but this check before it is packed."""
     if name in SPGEMM_STRATEGIES:
@@ -129,7 +129,8 @@ def test_a_plan_with_any_one_setting_changed_fits_or_is_refused(outcomes, any_pa
         op, matrix, options = "spmm", sample(name), {"k": 64, **allowances("float16")}
     else:
         op, matrix, options = "spmm", samples(name)[0], {"k": 8}
-    options |= {"target": SM_90, "strategy": name, "reorder": None if op == "spgemm" else False}
+    target = "llvm" if name in CPU_STRATEGIES else SM_90
+    options |= {"target": target, "strategy": name, "reorder": None if op == "spgemm" else False}
     task, plan = make_task(op, matrix, **options)[0], sdtvm.plans(op, matrix, **options)[0]
     for fields in each_field_changed(json.loads(plan.to_json())):
         with outcomes.of(fields):

@@ -77,8 +77,13 @@ def test_max_trials_is_the_total_across_resumes(tmp_path):
         assert later.stdout.read().splitlines() == [second.best.to_json(), "False"]
 
 
+def tune_past_the_untuned_plan(folder):
+    untuned = sdtvm.plans("spmv", mixed(), target="llvm")[0]
+    return tune(folder, 9, seconds=lambda task, plan: arbitrary_seconds(task, plan) + (plan == untuned))
+
+
 def test_a_work_folder_serves_a_build_with_no_cache(tmp_path, monkeypatch):
-    session = tune(tmp_path / "run", 9)
+    session = tune_past_the_untuned_plan(tmp_path / "run")
     monkeypatch.setenv("SDTVM_CACHE_DIR", str(tmp_path / "elsewhere"))
     assert session.best != sdtvm.plans("spmv", mixed(), target="llvm")[0]
     f = sdtvm.build("spmv", mixed(), target="llvm", work_dir=tmp_path / "run")
@@ -256,7 +261,7 @@ def test_an_edited_strategy_file_is_another_version(tmp_path):
 
 
 def test_the_fastest_of_several_sessions_is_kept():
-    best = tune(None, 9).best
+    best = tune_past_the_untuned_plan(None).best
     assert fake_tune("spmv", mixed(), lambda *job: 2 * arbitrary_seconds(*job), max_trials=1).best != best
     assert sdtvm.build("spmv", mixed(), target="llvm").plan == best
 

@@ -10,10 +10,11 @@ from sdtvm.task import make_task
 from sdtvm.testing.awkward import even, mixed, structured
 from tests.support.tensor_plans import TENSOR_STRATEGIES
 
+CPU_STRATEGIES = ["simd_rows"]
 STRATEGIES = [
     strategy.name
     for strategy in strategies()
-    if isinstance(strategy, Strategy) and strategy.name not in TENSOR_STRATEGIES
+    if isinstance(strategy, Strategy) and strategy.name not in TENSOR_STRATEGIES + CPU_STRATEGIES
 ]
 """The row-wise strategies that need no allowance, and run everywhere."""
 SPGEMM_STRATEGIES = [strategy.name for strategy in strategies() if isinstance(strategy, SpgemmStrategy)]
@@ -21,15 +22,20 @@ SPGEMM_STRATEGIES = [strategy.name for strategy in strategies() if isinstance(st
 
 def samples(name):
     """Matrices that suit the strategy."""
+    if name == "simd_rows":
+        return [structured(), even()]
     return [structured()] if isinstance(find(name), Structured) else [mixed(), even()]
 
 
 @cache
 def varied_plans(name, target, k, dtype="float32", op="spmm"):
-    """The strategy's first plan, then the two that add most settings not yet seen."""
+    """The strategy's first plan, then the two that add most settings not yet seen.
+
+    No small matrix makes `simd_rows` offer all its parts at once, so its first is written out.
+    """
     tasks = [make_task(op, A, target=target, k=k, dtype=dtype)[0] for A in samples(name)]
     offered = [plan for task in tasks for plan in find(name).plans(task)]
-    chosen = offered[:1]
+    chosen = [simd_parts()] if name == "simd_rows" else offered[:1]
     for _ in range(2):
         seen = set().union(*map(_settings, chosen))
         chosen.append(max(offered, key=lambda plan, seen=seen: len(_settings(plan) - seen)))
@@ -51,3 +57,16 @@ def three_parts(column_lanes=2, vector=4):
     """A hybrid for any target. On `mixed()` it has cut rows, lanes across warps, and padding."""
     settings = Settings(long_rows=600, share_per_lane=8, entries_per_lane=4, short_rows=6, height=8, run=2)
     return Plan("hybrid", settings, Tiling(64 // column_lanes, column_lanes, vector), Hardware(4))
+
+
+def simd_parts(**changes):
+    """For a CPU. On `structured()` it has diagonals, a cut row, and slices with padding."""
+    settings = {
+        "diagonals": True,
+        "long_rows": 64,
+        "height": 8,
+        "window": 64,
+        "index_bits": 16,
+        "gathers": False,
+    }
+    return Plan("simd_rows", Settings(**settings | changes), Tiling(32), Hardware(8))
