@@ -42,9 +42,12 @@ const LoadedBinary& Code::load(const Field& side, const std::string& name) {
   Field header = side["code"][name], stored = side[takes_ptx_ ? "ptx" : "images"][name];
   std::string_view image = stored.array().bytes;
   if (!(takes_ptx_ ? is_whole_ptx(image) : is_whole_elf(image))) throw stored.malformed("is not whole code");
-  Binary binary{image, header["symbol"].string(), parameters_of(header),
+  Binary binary{image,
+                header["symbol"].string(),
+                parameters_of(header),
                 header["block"][0].integer(1, kMaxBlockThreads),
-                header["block"][1].integer(1, kMaxBlockThreads)};
+                header["block"][1].integer(1, kMaxBlockThreads),
+                header.has("starts_early") && header["starts_early"].boolean()};
   int64_t shared_bytes = header["shared_bytes"].integer();
   return loaded_[name] = {device_.load(binary), binary.parameters, binary.block_x, shared_bytes};
 }

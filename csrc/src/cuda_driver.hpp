@@ -18,6 +18,18 @@ constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kEventDisableTiming = 2;
 constexpr int64_t kLegacyStream = 1;  // another name for the default stream
 
+struct LaunchAttribute {  // CUlaunchAttribute
+  uint64_t id, value[8];
+};
+constexpr LaunchAttribute kStartEarly = {6, {1}};  // allows programmatic stream serialization
+
+struct LaunchConfig {  // CUlaunchConfig
+  unsigned grid[3], block[3], shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 // The address of one of the driver's functions. Throws a DeviceError that says what is missing.
 void* find(const char* name);
 
@@ -56,9 +68,7 @@ struct Driver {
   SDTVM_FIND(cuModuleGetFunction, Handle* function, Handle module, const char* name);
   SDTVM_FIND(cuFuncGetAttribute, int* value, int attribute, Handle function);
   SDTVM_FIND(cuFuncSetAttribute, Handle function, int attribute, int value);
-  SDTVM_FIND(cuLaunchKernel, Handle function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-             unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes, Handle stream,
-             void** arguments, void** extra);
+  SDTVM_FIND(cuLaunchKernelEx, const LaunchConfig* config, Handle function, void** arguments, void** extra);
 };
 #undef SDTVM_FIND
 

@@ -65,6 +65,7 @@ struct Binary {
   std::string symbol;
   std::vector<Parameter> parameters;
   int64_t block_x, block_y;
+  bool starts_early;  // whether the code itself waits for the stream's earlier kernels
 };
 
 // A CPU's function reads its extents from its arguments instead. How many threads share it depends on

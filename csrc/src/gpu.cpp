@@ -55,7 +55,9 @@ Owned own(Handle handle, cuda::Result (*release)(Handle), const Owned& context) 
 class GpuFunction : public Function {
  public:
   GpuFunction(const Binary& binary, const Owned& context, int block_shared_bytes)
-      : context_(context), block_x_(binary.block_x), block_y_(binary.block_y) {
+      : context_(context) {
+    config_.block[0] = binary.block_x, config_.block[1] = binary.block_y, config_.block[2] = 1;
+    if (binary.starts_early) config_.attributes = &cuda::kStartEarly, config_.attribute_count = 1;
     for (const Parameter& parameter : binary.parameters) codes_ += parameter.code;
     BesideCaptures scope(context_);
     Handle module;
@@ -74,16 +76,18 @@ class GpuFunction : public Function {
       if (codes_[i] == 'f') arguments[i].single = static_cast<float>(arguments[i].real);
       pointers[i] = &arguments[i].integer;  // an int32 is the start of an int64
     }
+    cuda::LaunchConfig config = config_;
+    config.grid[0] = grid.blocks;
+    config.grid[1] = std::min(grid.tiles, kMaxGridY), config.grid[2] = ceil_div(grid.tiles, kMaxGridY);
+    config.shared_bytes = grid.shared_bytes, config.stream = stream;
     InContext scope(context_);
-    check(driver().cuLaunchKernel(function_, grid.blocks, std::min(grid.tiles, kMaxGridY),
-                                  ceil_div(grid.tiles, kMaxGridY), block_x_, block_y_, 1, grid.shared_bytes,
-                                  stream, pointers, nullptr));
+    check(driver().cuLaunchKernelEx(&config, function_, pointers, nullptr));
   }
 
  private:
   Owned context_, module_;
   Handle function_;
-  unsigned block_x_, block_y_;
+  cuda::LaunchConfig config_{};
   std::string codes_;
 };
 

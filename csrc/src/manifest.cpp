@@ -80,6 +80,11 @@ bool Field::is_string() const { return value_->is_string(); }
 
 bool Field::is_list() const { return value_->is_array(); }
 
+bool Field::boolean() const {
+  if (!value_->is_boolean()) throw malformed("is not true or false");
+  return value_->get<bool>();
+}
+
 int64_t Field::integer(int64_t least, int64_t most) const {
   bool fits =
       value_->is_number_unsigned() ? value_->get<uint64_t>() <= INT64_MAX : value_->is_number_integer();

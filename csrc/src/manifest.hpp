@@ -36,6 +36,7 @@ class Field {
 
   bool is_string() const;
   bool is_list() const;
+  bool boolean() const;
   int64_t integer(int64_t least = 0, int64_t most = kMaxIndex) const;
   std::string string() const;
   Array array() const;

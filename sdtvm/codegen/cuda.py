@@ -17,6 +17,7 @@ from sdtvm.codegen import nvrtc
 from sdtvm.codegen.flatten import flatten, parameters_of, pointer_to
 from sdtvm.codegen.streams import lower_streams
 from sdtvm.machine.target import Target
+from sdtvm.passes.await_operands import WAITS
 from sdtvm.runtime.binary import Binary
 
 # TVM's preamble includes libcu++, which takes nine tenths of a compile and is needed only for these.
@@ -32,6 +33,7 @@ typedef unsigned long uint64_t;
 #define CUDART_INF ((double)CUDART_INF_F)
 #define CUDART_NAN ((double)CUDART_NAN_F)
 """
+_DEPENDENT_LAUNCH = 90  # the first compute capability that has it
 _COMPILE_HOOK = "tvm_callback_cuda_compile"
 _hook_lock = threading.Lock()
 
@@ -46,9 +48,9 @@ def compile_cuda(
     if max_registers is not None:  # ptxas ignores its register cap in a kernel with launch bounds
         source = re.sub(r"__launch_bounds__\([^)]*\)", f"__maxnreg__({max_registers})", source)
     image, log = nvrtc.compile_cubin(source, target.arch)
-    return Binary(
-        "cubin", image, symbol, parameters_of(func), source, block, log, _dynamic_shared_bytes(func)
-    )
+    starts_early = WAITS in func.attrs and target.capability >= _DEPENDENT_LAUNCH
+    shared_bytes = _dynamic_shared_bytes(func)
+    return Binary("cubin", image, symbol, parameters_of(func), source, block, log, shared_bytes, starts_early)
 
 
 def _dynamic_shared_bytes(func: tirx.PrimFunc) -> int:
@@ -76,7 +78,7 @@ def _device_function(func: tirx.PrimFunc, symbol: str, target: Target) -> tirx.P
         "global_symbol": symbol,
         "calling_conv": CallingConv.DEVICE_KERNEL_LAUNCH.value,
         "target": tvm.target.Target({"kind": "cuda", "arch": target.arch}),
-        "tirx.noalias": True,
+        "tirx.noalias": WAITS not in func.attrs,  # or loads would take the read-only path, and cross the wait
     }
     return tirx.PrimFunc([pointers.get(param, param) for param in func.params], body).with_attr(attrs)
 

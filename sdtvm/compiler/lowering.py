@@ -22,7 +22,7 @@ from sdtvm.machine.target import Target
 from sdtvm.ops import SPGEMM
 from sdtvm.ops.entry_wise import is_entry_wise
 from sdtvm.ops.gather import gather_rows, gather_values, merge_values
-from sdtvm.passes import mark_streams, restore_rows, take_x_last
+from sdtvm.passes import await_operands, mark_streams, restore_rows, take_x_last
 from sdtvm.plan import Plan
 from sdtvm.programs.packing import ROW_LENGTHS
 from sdtvm.programs.parts import GATHER
@@ -76,6 +76,8 @@ def compile_plan(
     symbol = re.sub(r"[^A-Za-z0-9]", "_", f"sdtvm_{strategy.name}")
     with _blamed_on(plan, target):
         mod = lower(func, strategy, plan, target, variant)
+        if target.is_gpu:
+            mod = await_operands({param.name for param in func.params} - {ROW_LENGTHS})(mod)
         return compile_module(mod, symbol, strategy.compiled_for(target), plan.hardware.max_registers)
 
 

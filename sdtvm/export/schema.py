@@ -89,6 +89,7 @@ _BINARY = {
     "parameters": [(str, one_of(*"Qqifd"))],
     "block": (integer(1, 1024), integer(1, 1024)),
     "shared_bytes": COUNT,
+    "starts_early": Nullable(bool),
 }
 COMPILED = {
     "plan": dict,

@@ -4,6 +4,7 @@ import tvm  # noqa: F401 (first, so that threads wait for the whole of it, and n
 
 from sdtvm.formats.walk import Cut, Leg, Scope, Walk, walk_of
 from sdtvm.passes.anchor_gathers import anchor_gathers
+from sdtvm.passes.await_operands import await_operands
 from sdtvm.passes.balance_threads import balance_threads
 from sdtvm.passes.batch_dots import batch_dots
 from sdtvm.passes.batch_loads import batch_loads
@@ -33,6 +34,7 @@ __all__ = [
     "Scope",
     "Walk",
     "anchor_gathers",
+    "await_operands",
     "balance_threads",
     "batch_dots",
     "batch_loads",

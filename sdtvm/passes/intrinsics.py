@@ -28,6 +28,15 @@ __forceinline__ __device__ bool last_to_arrive(int* arrivals, int expected) {
 }
 """
 
+_AWAIT_EARLIER_KERNELS = """
+__forceinline__ __device__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+"""
+
 _PIN = """
 __forceinline__ __device__ void* pin(void* pointer) {
 #ifdef __CUDA_ARCH__
@@ -47,6 +56,11 @@ __forceinline__ __device__ void* pin_shared(void* pointer) {
   return pointer;
 }
 """
+
+
+def await_earlier_kernels() -> tirx.Stmt:
+    """Wait until earlier kernels have ended and their writes show. Then let the next one start."""
+    return tirx.Evaluate(cuda_func_call("await_earlier_kernels", source_code=_AWAIT_EARLIER_KERNELS))
 
 
 def pin(element: TensorLoad) -> Expr:

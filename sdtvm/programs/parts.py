@@ -88,7 +88,7 @@ class PackedMatrix:
             numbers = {**part.sizes, "blocks": len(part.work), "carry_rows": part.carry_rows}
             arguments |= {f"{part.name}_{key}": n for key, n in numbers.items() if key not in part.arrays}
         values = values_parameter("values", packing.nnz)
-        update = Entry(Signature([values]), [self._gather(0, "values")])
+        update = Entry(Signature([values]), self._gather(0, "values"))
         entries = {"run": run, "run_with_values": self._lending(run, values), "update": update}
         return Program(name, self.dtype, packing.shape, buffers, arguments, entries, self.tuned_width)
 
@@ -104,7 +104,7 @@ class PackedMatrix:
     def _lending(self, run: Entry, values: Parameter) -> Entry:
         lent = self._values_at("lent_values")
         products = (replace(launch, arguments={**launch.arguments, **lent}) for launch in run.launches)
-        launches = [self._gather(run.signature.argument_count, "lent_values"), *products]
+        launches = [*self._gather(run.signature.argument_count, "lent_values"), *products]
         signature = replace(run.signature, parameters=[*run.signature.parameters, values])
         return replace(run, signature=signature, launches=launches)
 
@@ -112,10 +112,13 @@ class PackedMatrix:
         offsets = {part.name: part.value_offset * self.dtype.itemsize for part in self.packing.parts}
         return {f"{name}_values": ("+", buffer, offset) for name, offset in offsets.items()}
 
-    def _gather(self, source: int, buffer: str) -> Launch:
+    def _gather(self, source: int, buffer: str) -> list[Launch]:
+        """A GPU's product reads the values before it waits. An idle launch makes it start after they show."""
         value_map = 0 if self.packing.value_map is None else "value_map"
         arguments: dict[str, Expression] = {"packed": buffer, "value_map": value_map}
-        return Launch.elementwise(GATHER, source, self.packing.positions, arguments)
+        gather = Launch.elementwise(GATHER, source, self.packing.positions, arguments)
+        fence = replace(gather, grid=(1, 1), arguments={**arguments, "count": 0})
+        return [gather, fence] if self.is_gpu else [gather]
 
 
 def values_parameter(name: str, entries: int, matrix: str = "A") -> Parameter:

@@ -31,6 +31,8 @@ class Binary:
     """What the compiler said: for CUDA, the registers, spills and shared memory."""
     shared_bytes: int = 0
     """The dynamic shared memory that the code declares."""
+    starts_early: bool = False
+    """Whether the code itself waits for the stream's earlier kernels, so that its launch need not."""
 
     @property
     def header(self) -> dict[str, Any]:

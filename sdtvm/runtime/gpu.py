@@ -107,6 +107,8 @@ class _LaunchConfig(ctypes.Structure):
 
 _CONFIG = "7I4xQ16x"
 """The same for `struct`, without attributes."""
+_START_EARLY = (ctypes.c_uint64 * 9)(6, 1)
+"""The CUlaunchAttribute that allows programmatic stream serialization."""
 
 
 class Gpu(Device):
@@ -277,6 +279,8 @@ class Gpu(Device):
             *(ctypes.addressof(cells) + 8 * i for i in range(len(codes)))
         )
         config = _LaunchConfig(grid_extents(*grid), (*binary.block, 1), shared_bytes, stream)
+        if binary.starts_early:
+            config.attributes, config.attribute_count = ctypes.addressof(_START_EARLY), 1
         call = ctypes.byref(config), self._function(binary), pointers, None
         pack, launch_kernel, lock = (
             _layout(list(open_codes)).pack_into,

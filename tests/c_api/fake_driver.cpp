@@ -135,12 +135,20 @@ int cuFuncSetAttribute(Module* function, int which, int value) {
   return which != 8 || value + kStaticSharedBytes > fake_shared_bytes;
 }
 
-int cuLaunchKernel(Module* function, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
-                   unsigned block_z, unsigned shared_bytes, void* stream, void** arguments, void**) {
+struct LaunchConfig {
+  unsigned x, y, z, block_x, block_y, block_z, shared_bytes;
+  void* stream;
+  const int* attributes;
+  unsigned attribute_count;
+};
+
+int cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** arguments, void**) {
   if (int result = in_context()) return result;
+  auto [x, y, z, block_x, block_y, block_z, shared_bytes, stream, attributes, attribute_count] = *config;
+  unsigned starts_early = attribute_count == 1 && attributes[0] == 6 && attributes[2] == 1;
   if (!x || !y || !z || y > 65535 || shared_bytes > unsigned(function->max_dynamic_bytes))
     return kInvalidValue;
-  const unsigned extents[] = {x, y, z, block_x, block_y, block_z, shared_bytes};
+  const unsigned extents[] = {x, y, z, block_x, block_y, block_z, shared_bytes, starts_early};
   return fake_on_launch ? fake_on_launch(function->number, extents, stream, arguments) : kSuccess;
 }
 

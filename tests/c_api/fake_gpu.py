@@ -89,7 +89,7 @@ class FakeGpu(EmulatedGpu):
     def _launch(self, number, extents, stream, pointers):
         try:
             binary, (blocks, tiles, layers, *block, shared_bytes) = self._binaries[number], extents[:7]
-            assert (layers, *block) == (1, *binary.block, 1)
+            assert (layers, *block, extents[7]) == (1, *binary.block, 1, binary.starts_early)
             arguments = {
                 name: struct.unpack(code, ctypes.string_at(pointers[place], struct.calcsize(code)))[0]
                 for place, (name, code) in enumerate(binary.parameters)

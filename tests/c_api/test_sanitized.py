@@ -31,7 +31,7 @@ KINDS = ("spmm", "sddmm", "spgemm")
 DELETED = object()
 # The library reads none of these, or does without them.
 UNREAD = re.compile(
-    r"\$array|\.ptx|is_linear|is_workspace|\.plan\.|code\.\w+\.(kind|source|log)|entry_orders|\.dtype\.\d"
+    r"\$array|\.ptx|is_linear|is_workspace|\.plan\.|code\.\w+\.(kind|source|log|starts_early)|entry_orders|\.dtype\.\d"
     r"|needs\.(features|shared_bytes)"
 )
 

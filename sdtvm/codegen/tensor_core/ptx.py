@@ -25,7 +25,7 @@ _COPY_ASYNC = """void {name}(void* to, const void* from, bool is_real) {{
 }}"""
 
 _COPY = """void {name}(void* to, const void* from, bool is_real) {{
-  *({word}*)to = is_real ? __ldg((const {word}*)from) : 0;
+  *({word}*)to = is_real ? *(const {word}*)from : 0;
 }}"""
 
 _COMMIT_COPIES = """void {name}() {{ asm volatile("cp.async.commit_group;" ::: "memory"); }}"""
