@@ -100,6 +100,9 @@ FAMILIES: dict[str, dict[str, Loader]] = {
         "blocks64": partial(block_sparse, (6144, 3072), 64, 15),
         "two_four_small": partial(two_four, (1024, 1024)),
         "two_four_large": partial(two_four, (3072, 3072)),
+        "two_four_wide": partial(two_four, (768, 6144)),
+        "two_four_tall": partial(two_four, (7168, 1024)),
+        "two_four_huge": partial(two_four, (5120, 3584)),
     },
 }
 

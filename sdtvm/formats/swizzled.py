@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import Refusal
-from sdtvm.formats.windows import Windows
+from sdtvm.formats.windows import UNCUT, Windows
 from sdtvm.matrix import Indices
 
 SIDE = 64
 """The rows that a warpgroup multiplies, and the 16-bit values in a swizzled row of 128 bytes."""
 _VECTOR = 8  # the values that stay together, and the rows after which the swizzle repeats
-_UNCUT = 1 << 20  # more steps than 32-bit positions can address
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class SwizzledWindows(Windows):
     name = "swizzled"
     tile_height, tile_depth = 16, SIDE
 
-    least_piece: int = _UNCUT
+    least_piece: int = UNCUT
 
     def __post_init__(self) -> None:
         if (self.height, self.depth) != (SIDE, SIDE):

@@ -20,9 +20,9 @@ METADATA_WORDS = 16
 """Of one fragment: 2 bits for each of its 256 values."""
 
 # For each mask of at most two among four columns, two ascending columns that cover it.
-_PAIRS = np.zeros((16, 2), np.uint8)
+PAIRS = np.zeros((16, 2), np.uint8)
 for _low, _high in itertools.combinations(range(4), 2):
-    _PAIRS[[0, 1 << _low, 1 << _high, 1 << _low | 1 << _high]] = _low, _high
+    PAIRS[[0, 1 << _low, 1 << _high, 1 << _low | 1 << _high]] = _low, _high
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class TwoFourWindows(Windows):
         masks = sum((cells[:, column] != PADDING).view(np.uint8) << column for column in range(self.span))
         if (np.bitwise_count(masks) > 2).any():
             raise Refusal("a row has more than two entries in four adjacent columns")
-        places = _PAIRS[masks].transpose(0, 2, 1)
+        places = PAIRS[masks].transpose(0, 2, 1)
         entries = np.take_along_axis(cells, places, axis=1)
 
         strips = self.height // self.tile_height, 2, BAND

@@ -17,6 +17,8 @@ from sdtvm.plan import require_count, require_power_of_two
 
 BAND = 8
 """The rows on the narrow side of an instruction."""
+UNCUT = 1 << 20
+"""A `least_piece` of more steps than 32-bit positions can address."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Windows(Format):
     """The rows and columns of A that one fragment covers."""
     span: ClassVar[int] = 1
     """The adjacent columns that are kept or dropped together."""
+    most_depth: ClassVar[int] = 128
 
     height: int
     depth: int
@@ -50,7 +53,7 @@ class Windows(Format):
 
     def __post_init__(self) -> None:
         require_power_of_two("height", self.height, 128)
-        require_power_of_two("depth", self.depth, 128)
+        require_power_of_two("depth", self.depth, self.most_depth)
         require_count("blocks", self.blocks)
         require_count("least_piece", self.least_piece)
         if self.height < self.tile_height or self.depth < self.tile_depth:

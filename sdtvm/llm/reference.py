@@ -29,7 +29,7 @@ _OF_ROW_WISE = (
     "choices",
     "mapping",
 )
-_OF_TENSOR_CORES = ("tensor", "tiles", "windows", "two_four")
+_OF_TENSOR_CORES = ("tensor", "tiles", "windows", "two_four", "sparse_groups")
 _OF_GPU = ("intrinsics.sync", "intrinsics.ballot", "intrinsics.any", "intrinsics.from", "intrinsics.atomic")
 _OF_NO_USE = ("loader", "ops", "errors.input", "features", "computation")
 _IMPORTED_ON_USE = {"PhaseKernel": PhaseKernel, "ReplayKernel": ReplayKernel}

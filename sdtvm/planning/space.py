@@ -15,7 +15,8 @@ from sdtvm.strategy.loader import find, is_built_in, strategies
 from sdtvm.strategy.reordering import as_ordered, as_seen_by, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 
-_OVERRIDING = "tensor_groups", "two_four"  # of the built-ins, on weights of which the models saw few
+# Of the built-ins, on weights of which the models saw few.
+_OVERRIDING = "tensor_groups", "two_four", "two_four_groups"
 
 
 class TaskSpace(Space):

@@ -56,6 +56,7 @@ from sdtvm.strategy.quick import quick_plan
 from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.strategy.shared_tiles import SharedTiles
+from sdtvm.strategy.sparse_groups import SparseGroups
 from sdtvm.strategy.spgemm import SpgemmStrategy
 from sdtvm.strategy.spgemm_guesses import map_share, spgemm_plans
 from sdtvm.strategy.structured import LEAST_SHARE, Structured
@@ -111,6 +112,7 @@ __all__ = [
     "SharedTiles",
     "SlicedBlocks",
     "SlicedEll",
+    "SparseGroups",
     "SpgemmStrategy",
     "SpgemmTask",
     "Split",

@@ -12,6 +12,7 @@ the ordinary parts' settings, a plan has:
     least_piece     the fewest steps in a piece of a cut window
     least_fill      in percent; thinner windows go to ordinary cores
     exact           for tiles: take only windows without gaps, so that X may hold inf and NaN
+    producers       for the sparse `wgmma`: the warpgroups that copy, 1 or 2
 
 Warpgroups never cut a window, so `warps_down` and `least_piece` do not apply to them, and plain tiles may be
 faster on a matrix with a few long windows.

@@ -9,7 +9,6 @@ import tvm_ffi
 
 from sdtvm.compiler import lowering as compiler
 from sdtvm.formats.shares import Share
-from sdtvm.formats.two_four import TwoFourWindows
 from sdtvm.matrix import as_matrix
 from sdtvm.matrix.dtypes import FP8, result_dtype
 from sdtvm.strategy.loader import find
@@ -18,7 +17,15 @@ from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand, shuffled_rows
 from tests.support.orders import scattered_blocks
-from tests.support.tensor_plans import TENSOR_STRATEGIES, allowances, fitted, offered, sample, with_settings
+from tests.support.tensor_plans import (
+    TENSOR_STRATEGIES,
+    allowances,
+    fitted,
+    needs_two_four,
+    offered,
+    sample,
+    with_settings,
+)
 
 each_strategy = pytest.mark.parametrize("name", TENSOR_STRATEGIES)
 # Strategies with one format differ only in their settings, and each further binary takes seconds.
@@ -79,7 +86,11 @@ def test_the_sample_reaches_every_part(name):
     """Or the tests below would miss one."""
     pattern, plan = as_matrix(sample(name)).pattern, first_plan(name)
     assert [pattern.lengths[rows].any() for rows in find(name).divide(pattern, plan)] == [True] * 3
-    shares = Share(*find(name).pack(pattern, plan).parts[1].arrays["shares"].T)
+    part = find(name).pack(pattern, plan).parts[1]
+    if "shares" not in part.arrays:
+        assert part.sizes["windows"] > len(part.work), "no block has two windows"
+        return
+    shares = Share(*part.arrays["shares"].T)
     assert (shares.pieces > 1).any() == cuts_windows(plan)
     assert (shares.end_window - shares.first_window > 1).any(), "no block has two windows"
 
@@ -155,7 +166,7 @@ def test_an_epilogue_and_the_order_of_rows(backend, name):
 @pytest.mark.slow
 @each_format
 def test_columns_that_reordering_has_moved(backend, name, all_are_large):
-    if find(name).layout is TwoFourWindows:
+    if needs_two_four(name):
         pytest.skip("moving the columns would break the 2:4 pattern")
     A, plan = scattered_blocks(), replace(first_plan(name, least_fill=0), reorder=True)
     kernel, X = build(backend, A, plan), whole_numbers((A.shape[1], 32), np.float16)

@@ -29,6 +29,8 @@ Packing takes time for each row, so most strategies get the second.
 """
 PERIOD = 1021
 """Of a wide operand's columns. It is prime, so a tile in the wrong place shows."""
+CONDENSING = [name for name in TENSOR_STRATEGIES if name != "two_four_groups"]
+"""The other keeps empty columns, so only a wide X takes it past 2**31 elements."""
 
 
 @pytest.fixture
@@ -80,7 +82,7 @@ def rounded(exact, dtype):
     return exact.astype(dtype).astype(np.float64)
 
 
-@pytest.mark.parametrize("name", STRATEGIES + TENSOR_STRATEGIES)
+@pytest.mark.parametrize("name", STRATEGIES + CONDENSING)
 def test_real_gpu_spmm_reads_and_writes_past_two_to_the_31_elements(gpu, take_turn, any_padding, name):
     far, k = TALL if name in ("merge_path", "tensor_windows") else BROAD
     near, plan, options = case(name, gpu.target, k=k)
@@ -118,7 +120,7 @@ def test_real_gpu_sddmm_reads_past_two_to_the_31_elements(gpu, take_turn, any_pa
     assert_same(result.cpu().numpy(), sampled(near, U, V))
 
 
-EMULATED = effort(["hybrid", "tensor_windows"], ["hybrid", "bsr", *TENSOR_STRATEGIES])
+EMULATED = effort(["hybrid", "tensor_windows"], ["hybrid", "bsr", *CONDENSING])
 
 
 @pytest.mark.slow
@@ -153,7 +155,7 @@ def assert_right_at_width(torch, f, near, k):
     assert torch.equal(Y, expected[:, columns]), f"at k={k}"
 
 
-@pytest.mark.parametrize("name", ["merge_path", "bsr", "tensor_windows", "tensor_groups"])
+@pytest.mark.parametrize("name", ["merge_path", "bsr", "tensor_windows", "tensor_groups", "two_four_groups"])
 def test_real_gpu_more_tiles_than_the_grid_is_high(gpu, take_turn, any_padding, name):
     near, plan, options = case(name, gpu.target)
     f = gpu.build("spmm", near, k=K, plan=plan, **options)

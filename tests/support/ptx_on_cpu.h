@@ -85,19 +85,25 @@ static void m16n8k8(float* d, const unsigned* a, const unsigned* b) {
 
 // With selector 0, a group's first lane describes columns 0 to 15 and its second 16 to 31: the group's
 // upper row in the low 16 bits, and the row 8 below in the high ones.
+template <class Visit> static void each_term(const Operands* warp, int row, Visit visit) {
+  const Operands* group = warp + 4 * (row % 8);
+  for (int chunk = 0; chunk < 8; ++chunk) {
+    unsigned pair = group[chunk % 4].a[row / 8 + 2 * (chunk / 4)];
+    unsigned nibble = group[chunk / 4].metadata >> (16 * (row / 8) + 4 * (chunk % 4)) & 15;
+    require((nibble & 3) < nibble >> 2, "the two indices of a chunk of four do not ascend");
+    visit(2 * chunk, pair & 0xFFFF, 4 * chunk + (nibble & 3));
+    visit(2 * chunk + 1, pair >> 16, 4 * chunk + (nibble >> 2));
+  }
+}
+
 template <float element(unsigned, int)>
 static void sparse_m16n8k32(float* d, const unsigned* a, const unsigned* b, unsigned metadata) {
   Operands own = {{a[0], a[1], a[2], a[3]}, {b[0], b[1], b[2], b[3]}, metadata};
   accumulate(d, own, [](const Operands* warp, int row, int column) {
-    const Operands* group = warp + 4 * (row % 8);
     float sum = 0;
-    for (int chunk = 0; chunk < 8; ++chunk) {
-      unsigned pair = group[chunk % 4].a[row / 8 + 2 * (chunk / 4)];
-      unsigned nibble = group[chunk / 4].metadata >> (16 * (row / 8) + 4 * (chunk % 4)) & 15;
-      require((nibble & 3) < nibble >> 2, "the two indices of a chunk of four do not ascend");
-      sum += element(pair, 0) * b_of_halves<element>(warp, 4 * chunk + (nibble & 3), column);
-      sum += element(pair, 1) * b_of_halves<element>(warp, 4 * chunk + (nibble >> 2), column);
-    }
+    each_term(warp, row, [&](int, unsigned bits, int k) {
+      sum += element(bits, 0) * b_of_halves<element>(warp, k, column);
+    });
     return sum;
   });
 }
@@ -118,6 +124,16 @@ template <class Word> static void copy_at_once(void* to, const void* from, bool 
   if (ptx::is_shared(to, sizeof(Word))) *(Word*)to = is_real ? *(const Word*)from : 0;
 }
 static constexpr auto copy_1 = copy_at_once<uint8_t>, copy_2 = copy_at_once<uint16_t>;
+
+static void load_bytes(unsigned* d, const void* from, int count) {
+  d[0] = d[1] = 0;
+  memcpy(d, from, max(min(count, 8), 0));
+}
+
+static void load_eight(unsigned* d, const void* from, int count) {
+  ptx::require(count <= 0 || (uintptr_t)from % 8 == 0, "a load is misaligned");
+  load_bytes(d, from, count > 0 ? 8 : 0);
+}
 
 static void commit_copies() { ++ptx::copies[fibers::current].groups; }
 

@@ -7,8 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 import sdtvm
-from sdtvm.strategy import Settings, TensorCores, TwoFourWindows, strategies
+from sdtvm.formats.full_windows import FullWindows
+from sdtvm.strategy import Hardware, Plan, Settings, TensorCores, TwoFourWindows, strategies
 from sdtvm.strategy.loader import find
+from sdtvm.strategy.sparse_groups import _guess
 from sdtvm.testing.awkward import whole_numbers
 
 TENSOR_STRATEGIES = [strategy.name for strategy in strategies() if isinstance(strategy, TensorCores)]
@@ -33,9 +35,13 @@ def two_in_four(rows, cols):
     return (ranks < 2).reshape(rows, -1)[:, :cols]
 
 
+def needs_two_four(name):
+    return issubclass(find(name).layout, TwoFourWindows)
+
+
 def fitted(name, A):
     """A, thinned to 2:4 if the strategy needs that. Repeats and the order of entries stay."""
-    if find(name).layout is not TwoFourWindows:
+    if not needs_two_four(name):
         return A
     coo = A.tocoo()
     kept = (coo.col - coo.row) % 4 < 2
@@ -54,8 +60,11 @@ def sample(name):
     mask[3 * band : 4 * band] &= rng.random((band, cols)) < 0.9
     mask[5 * band : 6 * band] = rng.random((band, cols)) < 0.003
     mask[5 * band + 10] = True
-    mask = mask[:-3]
-    return from_mask(mask & two_in_four(*mask.shape) if find(name).layout is TwoFourWindows else mask)
+    if find(name).layout is FullWindows:  # it takes only rows that reach across
+        mask[3 * band : 4 * band + 9] = rng.random((band + 9, cols)) < 0.9
+    mask = mask[:-3] & (two_in_four(len(mask) - 3, cols) if needs_two_four(name) else True)
+    mask[5 * band + 10] |= find(name).layout is FullWindows
+    return from_mask(mask)
 
 
 @cache
@@ -67,3 +76,10 @@ def offered(name, dtype, k):
 
 def with_settings(plan, **changes):
     return replace(plan, representation=Settings(**{**plan.representation, **changes}))
+
+
+def sparse_groups_plan(task, height, depth, width, **changes):
+    """Of this shape, whether or not it would be offered."""
+    guess = _guess(task, Hardware(4), height, depth, width)
+    rest = {"least_fill": 40, "long_rows": 0, "rest_per_lane": 4, "rest_run": 1}
+    return Plan("two_four_groups", Settings(**rest | guess.settings | changes), guess.tiling, guess.hardware)

@@ -1,4 +1,4 @@
-"""The warpgroup that empties the ring."""
+"""The warpgroups that empty the ring."""
 
 from __future__ import annotations
 
@@ -12,14 +12,13 @@ from sdtvm.codegen.tensor_core.group_shape import ATOM_BYTES
 from sdtvm.codegen.tensor_core.ring import Ring
 from sdtvm.codegen.tensor_core.shape import BlockShape
 from sdtvm.codegen.tensor_core.stage import PanelStage
-from sdtvm.codegen.tensor_core.totals import UprightTotals
+from sdtvm.codegen.tensor_core.totals import UprightTotals, fragment
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.ir.emit import Array, let, loop, when
 from sdtvm.ir.intrinsics import sync_warp
 from sdtvm.plan import LINE_BYTES
 
-_DEPTH = 16  # of one instruction
-_PANEL_BYTES = SIDE * LINE_BYTES
+_DEPTH = 16  # of one dense instruction
 _UNIT_LOG2, _ADDRESS_BITS = 4, 14  # a descriptor counts in 16 bytes
 _SWIZZLE_128 = 1 << 62
 
@@ -29,7 +28,7 @@ class GroupProduct(UprightTotals):
 
     def __init__(self, shape: BlockShape, thread: Expr) -> None:
         super().__init__(shape, thread)
-        panel = replace(shape, width=SIDE)
+        panel = replace(shape, width=min(shape.width, SIDE))
         self.panels = [
             UprightTotals(panel, thread, self.totals.from_(first))
             for first in range(0, shape.totals, panel.totals)
@@ -41,33 +40,60 @@ class GroupProduct(UprightTotals):
         self.clear()
         hopper.hold(self.totals, self.shape.totals)
         for step in loop("step", first, end):
-            self._start(ring.await_full())
-            hopper.await_products(1)
-            self._release_last(ring, step > first)
+            stage = ring.await_full()
+            # The producer cannot fence copies that it does not wait for, so the fence stands on this side.
+            hopper.fence_shared()
+            for number, rows in enumerate(self._batches):
+                self._start(stage, rows)
+                hopper.commit_products()
+                hopper.await_products(1)
+                if number == 0:
+                    self._release_last(ring, step > first)
             ring.advance()
         sync_warp()
         hopper.await_products(0)
         hopper.hold(self.totals, self.shape.totals)
         self._release_last(ring, end > first)
 
-    def _start(self, stage: PanelStage) -> None:
+    @property
+    def _batches(self) -> list[range]:
+        """The instructions of a step that start together, each by its first row of X."""
+        return [range(0, SIDE, _DEPTH)]
+
+    def _start(self, stage: PanelStage, rows: range) -> None:
         shape, a, x = self.shape, _units(stage.values), _units(stage.x(0, 0))
-        # The producer cannot fence copies that it does not wait for, so the fence stands on this side.
-        hopper.fence_shared()
         sync_warp()
         hopper.fence_totals()
-        for first in range(0, SIDE, _DEPTH):
-            descriptors = (
-                _descriptor(a, first * shape.itemsize, leading=1 << _UNIT_LOG2),
-                _descriptor(x, first * LINE_BYTES, leading=_PANEL_BYTES),
-            )
-            hopper.start_product(shape.dtype, shape.width, self.totals[0], *descriptors)
-        hopper.commit_products()
+        for first in rows:
+            tile = _descriptor(a, first * shape.itemsize, leading=1 << _UNIT_LOG2)
+            hopper.start_product(shape.dtype, shape.width, self.totals[0], tile, self._rows_of_x(x, first))
+
+    def _rows_of_x(self, units: Expr, first: int) -> Expr:
+        return _descriptor(units, first * LINE_BYTES, leading=self.shape.layout.depth * LINE_BYTES)
 
     def _release_last(self, ring: Ring, is_held: Expr) -> None:
         sync_warp()
         with when(is_held & (self.lane == 0)):
             hopper.arrive(ring.last_empty)
+
+
+class SparseGroupProduct(GroupProduct):
+    """2:4 values go through registers, in the fragments of a single warp's sparse instruction."""
+
+    @property
+    def _batches(self) -> list[range]:
+        """One half's registers are loaded while the other's are in use."""
+        depth, stride = self.shape.layout.depth, self.shape.layout.tile_depth
+        return [range(0, depth // 2, stride), range(depth // 2, depth, stride)]
+
+    def _start(self, stage: PanelStage, rows: range) -> None:
+        shape, x = self.shape, _units(stage.x(0, 0))
+        held = [(fragment(*self.values(stage, first)), *self.metadata(stage, first)) for first in rows]
+        sync_warp()
+        hopper.fence_totals()
+        for first, (a, metadata) in zip(rows, held, strict=True):
+            operands = a[0], self._rows_of_x(x, first), metadata
+            hopper.start_sparse_product(shape.dtype, shape.width, self.totals[0], *operands)
 
 
 def _units(array: Array) -> Expr:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from tvm import tirx
 from tvm.ir import Expr, TensorLoad
 
-from sdtvm.codegen.tensor_core.ptx import TYPES, call
+from sdtvm.codegen.tensor_core.ptx import TYPES, call, registers
 from sdtvm.ir.emit import Array, do
 
 _SHARED_ADDRESS = """unsigned {name}(const void* shared) {{ return __cvta_generic_to_shared(shared); }}"""
@@ -29,6 +29,13 @@ _ARRIVE_AFTER_COPIES = """void {name}(void* barrier) {{
                :: "r"((unsigned)__cvta_generic_to_shared(barrier)) : "memory");
 }}"""
 
+_COPY_BULK = """void {name}(void* to, const void* from, int size, void* barrier) {{
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2; "
+               "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :: "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from), "r"(size),
+                  "r"((unsigned)__cvta_generic_to_shared(barrier)) : "memory");
+}}"""
+
 _AWAIT_PHASE = """void {name}(void* barrier, int parity) {{
   unsigned ended;
   do asm volatile("{{ .reg .pred ended; mbarrier.try_wait.parity.shared::cta.b64 ended, [%1], %2; "
@@ -44,9 +51,17 @@ _HOLD = """void {name}(float* total) {{ asm volatile("" : "+f"(*total) :: "memor
 # After the descriptors: add to the totals, negate neither operand, and transpose only the second.
 _START_PRODUCT = """void {name}(float* d, uint64_t a, uint64_t x) {{
   asm volatile("wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{type}.{type} "
-               "{names}, 1, 1, 1, 0, 1;"
+               "{names}, {inputs}, 1, 1, 1, 0, 1;"
                : {operands}
                : "l"(a), "l"(x) : "memory");
+}}"""
+
+# After the metadata: take it from the first two lanes of each four, add, negate neither, and transpose X.
+_START_SPARSE = """void {name}(float* d, const unsigned* a, uint64_t x, unsigned metadata) {{
+  asm volatile("wgmma.mma_async.sp.sync.aligned.m64n{width}k32.f32.{type}.{type} "
+               "{names}, {inputs}, 0, 1, 1, 1, 1;"
+               : {operands}
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(x), "r"(metadata) : "memory");
 }}"""
 
 
@@ -70,6 +85,12 @@ def arrive_after_copies(barrier: TensorLoad) -> None:
     do(call("arrive_after_copies", _ARRIVE_AFTER_COPIES, tirx.address_of(barrier)))
 
 
+def copy_bulk(to: TensorLoad, source: TensorLoad, size: int, barrier: TensorLoad) -> None:
+    """Have the copy engine move `size` bytes to shared memory, and then arrive. All are multiples of 16."""
+    ends = map(tirx.address_of, (to, source))
+    do(call("copy_bulk", _COPY_BULK, *ends, tirx.IntImm("int32", size), tirx.address_of(barrier)))
+
+
 def await_phase(barrier: TensorLoad, parity: Expr) -> None:
     """Wait while the barrier is in a phase of this parity. So on a new barrier, 1 passes at once."""
     do(call("await_phase", _AWAIT_PHASE, tirx.address_of(barrier), parity))
@@ -90,11 +111,22 @@ def start_product(dtype: str, width: int, totals: TensorLoad, a: Expr, x: Expr) 
 
     Each warp holds 16 rows. Totals and operands must be left alone until the product has been awaited.
     """
+    _start("start_product", _START_PRODUCT, "%{}, %{}", dtype, width, tirx.address_of(totals), a, x)
+
+
+def start_sparse_product(
+    dtype: str, width: int, totals: TensorLoad, a: TensorLoad, x: Expr, metadata: Expr
+) -> None:
+    """The same for a 2:4 `a` of 64x32. Each warp holds 16 rows of it in registers, as for `sparse_mma`."""
+    arguments = *map(tirx.address_of, (totals, a)), x, metadata
+    _start("start_sparse", _START_SPARSE, "{{%{}, %{}, %{}, %{}}}, %{}, %{}", dtype, width, *arguments)
+
+
+def _start(name: str, text: str, inputs: str, dtype: str, width: int, *arguments: Expr) -> None:
+    """The `inputs` are numbered after the totals."""
     kind, count = TYPES[dtype], width // 2
-    operands = ", ".join(f'"+f"(d[{place}])' for place in range(count))
-    names = "{" + ", ".join(f"%{place}" for place in range(count)) + f"}}, %{count}, %{count + 1}"
-    name, arguments = f"start_product_{kind}_{width}", (tirx.address_of(totals), a, x)
-    do(call(name, _START_PRODUCT, *arguments, type=kind, width=width, names=names, operands=operands))
+    fields = registers("+f", count) | {"inputs": inputs.format(*range(count, 2 * count))}
+    do(call(f"{name}_{kind}_{width}", text, *arguments, type=kind, width=width, **fields))
 
 
 def commit_products() -> None:

@@ -77,7 +77,7 @@ class TensorPart:
 
         ring = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
         trays, first_column = ring.from_(shape.stages * shape.stage_words), tile * shape.width
-        gather = Gather(shape, thread, self.operator.X, first_column, self._copied_together)
+        gather = Gather(shape, thread, self.operator.X, first_column, self._copied_together, shape.threads)
         pipeline = Pipeline(shape, thread, ring, steps, gather)
         product = WarpProduct.of(shape, thread)
         store = Store(self.operator, product, trays, first_column, vector)

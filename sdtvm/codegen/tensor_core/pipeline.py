@@ -42,12 +42,14 @@ class Steps:
 class Gather:
     """A thread's share of the rows of X that a step needs. Adjacent threads take adjacent vectors."""
 
-    def __init__(self, shape: BlockShape, thread: Expr, X: Var, first_column: Expr, vector: int) -> None:
+    def __init__(
+        self, shape: BlockShape, thread: Expr, X: Var, first_column: Expr, vector: int, threads: int
+    ) -> None:
         self._size = vector * shape.itemsize
-        lanes = min(shape.width // vector, shape.threads)
+        lanes = min(shape.width // vector, threads)
         self._row = let("gather_row", thread >> floor_log2(lanes))
         self._column = let("gather_column", (thread & (lanes - 1)) * vector)
-        self._downs = range(0, shape.layout.depth, shape.threads // lanes)
+        self._downs = range(0, shape.layout.depth, threads // lanes)
         self._is_inside = {
             across: let("is_inside", first_column + self._column + across < X.shape[1])
             for across in range(0, shape.width, lanes * vector)
@@ -69,13 +71,22 @@ class Gather:
 
     def start(self, stage: Stage, columns: Sequence[Expr]) -> None:
         """Padding gets zeros, not some row of X, whose inf or NaN would spread."""
-        for down, column in zip(self._downs, columns, strict=True):
+        self._start(stage, [(column, tirx.NE(column, ir.const(PADDING))) for column in columns])
+
+    def start_adjacent(self, stage: Stage, first: Expr, end: Expr) -> None:
+        """For a step whose columns are those from `first` on. From `end` on they are padding."""
+        self._start(stage, self._adjacent(first, end))
+
+    def _adjacent(self, first: Expr, end: Expr) -> list[tuple[Expr, Expr]]:
+        """The thread's rows, and whether X has each. In 64 bits, their addresses differ by constants."""
+        own, left = let("own", (first + self._row).astype("int64")), let("rows_left", end - first - self._row)
+        return [(own + down, left > down) for down in self._downs]
+
+    def _start(self, stage: Stage, rows: Sequence[tuple[Expr, Expr]]) -> None:
+        for down, (row, has_row) in zip(self._downs, rows, strict=True):
             for across, is_inside in self._is_inside.items():
-                to, is_real = (
-                    stage.x(self._row, self._column, down, across),
-                    tirx.And(tirx.NE(column, ir.const(PADDING)), is_inside),
-                )
-                ptx.copy(to[0], self._X[column, across], self._size, is_real)
+                to = stage.x(self._row, self._column, down, across)
+                ptx.copy(to[0], self._X[row, across], self._size, tirx.And(has_row, is_inside))
 
 
 class Pipeline:

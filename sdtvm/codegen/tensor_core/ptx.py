@@ -28,6 +28,18 @@ _COPY = """void {name}(void* to, const void* from, bool is_real) {{
   *({word}*)to = is_real ? *(const {word}*)from : 0;
 }}"""
 
+_LOAD_EIGHT = """void {name}(unsigned* d, const void* from, int count) {{
+  d[0] = d[1] = 0;
+  if (count > 0)
+    asm volatile("ld.global.L1::no_allocate.v2.u32 {{%0, %1}}, [%2];" : "=r"(d[0]), "=r"(d[1]) : "l"(from));
+}}"""
+
+_LOAD_BYTES = """void {name}(unsigned* d, const void* from, int count) {{
+  d[0] = d[1] = 0;
+  for (int i = 0; i < 8; ++i)
+    if (i < count) d[i / 4] |= unsigned(((const volatile uchar*)from)[i]) << i % 4 * 8;
+}}"""
+
 _COMMIT_COPIES = """void {name}() {{ asm volatile("cp.async.commit_group;" ::: "memory"); }}"""
 
 _AWAIT_COPIES = """void {name}() {{ asm volatile("cp.async.wait_group {pending};" ::: "memory"); }}"""
@@ -87,6 +99,12 @@ def copy(to: TensorLoad, source: TensorLoad, size: int, is_real: Expr | bool) ->
     else:
         cache = "ca" if size < 16 else "cg"
         do(call(f"copy_async_{cache}_{size}", _COPY_ASYNC, *arguments, cache=cache, size=size))
+
+
+def load_eight(words: TensorLoad, source: TensorLoad, count: Expr, is_aligned: bool) -> None:
+    """Load 8 bytes to two words, with zeros from byte `count` on. If `is_aligned`, that is none or all."""
+    name, text = ("load_eight", _LOAD_EIGHT) if is_aligned else ("load_bytes", _LOAD_BYTES)
+    do(call(name, text, *map(tirx.address_of, (words, source)), count))
 
 
 def commit_copies() -> None:

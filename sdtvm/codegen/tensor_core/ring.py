@@ -1,4 +1,4 @@
-"""The ring of stages between a block's two warpgroups. Each stage has two barriers:
+"""The ring of stages between a block's producers and its consumers. Each stage has two barriers:
 
     producer    await empty, start the copies, arrive at full once they land
     consumer    await full, multiply, arrive at empty
@@ -16,8 +16,6 @@ from sdtvm.codegen.tensor_core import hopper
 from sdtvm.codegen.tensor_core.group_shape import (
     ATOM_BYTES,
     BARRIER_WORDS,
-    GROUP,
-    GROUP_WARPS,
     GroupShape,
 )
 from sdtvm.codegen.tensor_core.stage import PanelStage
@@ -33,26 +31,28 @@ class Ring:
         room = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
         # The mask's low bits tell the compiler that vectors stay aligned.
         skipped = -hopper.shared_address(room[0]).astype("int32") & (ATOM_BYTES - LOAD_BYTES)
-        self._shape, self._stages = shape, room.from_(let("skipped", skipped >> 2))
+        self.shape, self._stages = shape, room.from_(let("skipped", skipped >> 2))
         self.trays = self._stages.from_(shape.stages * shape.stage_words)
-        self._barriers = self.trays.from_(shape.tray_words)
+        self._barriers = self.trays.from_(shape.warps_down * shape.tray_words)
         self._place, self._parity = Variable("place", 0), Variable("parity", 0)
         warp = thread >> WARP_LOG2  # a stage for each, since the lanes of one would take turns
         with when(tirx.all(warp < shape.stages, thread & (WARP - 1) == 0)):
-            hopper.init_barrier(self._full(warp), GROUP)
-            hopper.init_barrier(self._empty(warp), GROUP_WARPS)
+            bulk_copies = 2 if shape.layout.step_metadata else 1
+            hopper.init_barrier(self._full(warp), shape.producers + bulk_copies)
+            hopper.init_barrier(self._empty(warp), shape.warps_down)
+            hopper.fence_shared()
         do(intrinsics.barrier())
 
     @property
     def full(self) -> TensorLoad:
-        """The barrier at which each thread of the producer arrives for this stage."""
+        """The barrier at which each thread of the producers arrives, and each bulk copy, for this stage."""
         return self._full(self._place.value)
 
     @property
     def last_empty(self) -> TensorLoad:
-        """The barrier at which each warp of the consumer arrives for the stage before."""
+        """The barrier at which each warp of the consumers arrives for the stage before."""
         place = self._place.value
-        return self._empty(tirx.Select(ir.as_expr(place == 0), self._shape.stages, place) - 1)
+        return self._empty(tirx.Select(ir.as_expr(place == 0), self.shape.stages, place) - 1)
 
     def await_empty(self) -> PanelStage:
         hopper.await_phase(self._empty(self._place.value), self._parity.value ^ 1)
@@ -64,15 +64,15 @@ class Ring:
 
     def advance(self) -> None:
         self._place.value += 1
-        with when(self._place.value == self._shape.stages):
+        with when(self._place.value == self.shape.stages):
             self._place.value = 0
             self._parity.value ^= 1
 
     def _stage(self) -> PanelStage:
-        return PanelStage(self._shape, self._stages.from_(self._place.value * self._shape.stage_words))
+        return PanelStage(self.shape, self._stages.from_(self._place.value * self.shape.stage_words))
 
     def _full(self, place: Expr) -> TensorLoad:
         return self._barriers[place * BARRIER_WORDS]
 
     def _empty(self, place: Expr) -> TensorLoad:
-        return self._barriers[(self._shape.stages + place) * BARRIER_WORDS]
+        return self._barriers[(self.shape.stages + place) * BARRIER_WORDS]

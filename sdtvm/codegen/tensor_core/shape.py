@@ -66,6 +66,11 @@ class BlockShape:
         return np.dtype(self.dtype).itemsize
 
     @property
+    def staged_itemsize(self) -> int:
+        """Of X in shared memory."""
+        return self.itemsize
+
+    @property
     def warps_across(self) -> int:
         return self.threads // WARP // self.warps_down
 
@@ -101,6 +106,11 @@ class BlockShape:
         return self.warp_width + _TRAY_PADDING
 
     @property
+    def tray_words(self) -> int:
+        """Of one warp's. Its last row needs no padding."""
+        return (BAND - 1) * self.tray_pitch + self.warp_width
+
+    @property
     def shared_words(self) -> int:
         """The stages, then a tray for each warp."""
-        return self.stages * self.stage_words + self.threads // WARP * BAND * self.tray_pitch
+        return self.stages * self.stage_words + self.threads // WARP * self.tray_words

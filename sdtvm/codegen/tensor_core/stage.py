@@ -23,7 +23,7 @@ class Stage:
 
     def __init__(self, shape: BlockShape, words: Array) -> None:
         self._shape, words = shape, Array.at(ptx.opaque(words[0]), "stage", "uint32", "shared.dyn")
-        self._x = words.view("staged_x", f"uint{8 * shape.itemsize}")
+        self._x = words.view("staged_x", f"uint{8 * shape.staged_itemsize}")
         self.values = words.from_(shape.x_words)
         self.metadata = self.values.from_(shape.value_words)
         self.columns = self.metadata.from_(shape.layout.step_metadata).view("staged_columns", "int32")
@@ -45,7 +45,8 @@ class PanelStage(Stage):
 
     def x(self, row: Int, column: Int, down: int = 0, across: int = 0) -> Array:
         panel, place = (column + across) >> floor_log2(SIDE), (column + across) & (SIDE - 1)
-        offset = panel * (SIDE * SIDE) + swizzle(SIDE, self._shape.itemsize, row + down % BAND, place)
+        swizzled = swizzle(SIDE, self._shape.staged_itemsize, row + down % BAND, place)
+        offset = panel * (self._shape.layout.depth * SIDE) + swizzled
         return self._x.from_(offset).view("swizzled", self._x.dtype).from_(down // BAND * BAND * SIDE)
 
 

@@ -34,7 +34,7 @@ class Store:
     ) -> None:
         self._operator, self._product, self._vector = operator, product, vector
         self._first_column = first_column + product.left
-        self._tray = trays.from_(product.warp * (BAND * product.shape.tray_pitch)).view("tray", "float32")
+        self._tray = trays.from_(product.warp * product.shape.tray_words).view("tray", "float32")
 
     def fetch_rows(self, window_rows: Array, window: Expr) -> list[Expr]:
         """The warp's rows of Y, spread over its lanes. Fetched early, they do not hold up the store."""

@@ -81,7 +81,7 @@ def test_the_emulator_stops_a_broken_ring(monkeypatch, left_out, fault):
     ("plan", "reason"),
     [
         (shaped(128, 4, height=128), "step is 64x64, not 128x64"),
-        (with_settings(shaped(128, 4), width=32), r"\(64, 128\), not 32"),
+        (with_settings(shaped(128, 4), width=16), r"\(32, 64, 128\), not 16"),
         (shaped(128, 9), "stages must be an integer from 2 to 8"),
         (replace(shaped(128, 4), schedule=Tiling(8, 16, 8)), "256 threads, and the plan has 128"),
         (replace(shaped(128, 4), hardware=Hardware(1, 64)), "need 96 registers, and the plan has 64"),

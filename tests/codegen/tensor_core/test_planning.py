@@ -57,6 +57,7 @@ def test_a_two_four_matrix_is_detected():
         (lambda: block_sparse(8, 24, 32, 0.2), {"assume_finite": False}, "tensor_tiles"),
         (lambda: block_sparse(64, 64, 8, 0.1), {}, "tensor_windows"),
         (lambda: from_mask(two_in_four(256, 512)), {"k": 32}, "two_four"),
+        (lambda: from_mask(two_in_four(1024, 256)), {"k": 256}, "two_four_groups"),
     ],
 )
 def test_the_one_that_suits_promises_most_and_an_untuned_build_takes_tensor_cores(make, options, expected):
@@ -94,6 +95,9 @@ GAPPY = from_mask(np.random.default_rng(0).random((64, 64)) < 0.9)
         ("two_four", from_mask(np.ones((16, 2))), {}, "needs 4 columns, and the matrix has 2"),
         ("two_four", None, allowances("float32"), "takes float16, bfloat16, float8_e4m3fn, not float32"),
         ("two_four", None, {"dtype": "float8_e4m3fn", "target": "cuda -arch=sm_80"}, "needs sm_89 for FP8"),
+        ("two_four_groups", GAPPY, {}, "0 of 64 rows have at least 13 entries, no repeats, and at most two"),
+        ("two_four_groups", None, {"assume_finite": False}, "allow that with assume_finite=True"),
+        ("two_four_groups", None, {"target": "cuda -arch=sm_89"}, "only sm_90 has"),
         ("tensor_windows", None, {"dtype": "float64"}, "not float64"),
         ("tensor_windows", None, {"dtype": "float32"}, 'allow that with precision="tf32"'),
         ("tensor_windows", None, {"assume_finite": False}, "allow that with assume_finite=True"),
