@@ -129,6 +129,7 @@ def _block_cells(result: Result) -> Row:
         "over_blocked_ell": ratio(over(blocked_ell, result.tuned)),
         "untuned_over_blocked_ell": ratio(over(blocked_ell, result.untuned)),
         "over_bsr": ratio(over(bsr, result.tuned)),
+        "untuned_over_dense": ratio(over([result.references.get("dense")], result.untuned)),
     }
 
 

@@ -100,11 +100,16 @@ FAMILIES: dict[str, dict[str, Loader]] = {
         "blocks64": partial(block_sparse, (6144, 3072), 64, 15),
         "two_four_small": partial(two_four, (1024, 1024)),
         "two_four_large": partial(two_four, (3072, 3072)),
-        "two_four_wide": partial(two_four, (768, 6144)),
-        "two_four_tall": partial(two_four, (7168, 1024)),
-        "two_four_huge": partial(two_four, (5120, 3584)),
     },
 }
+
+HALF_FAMILIES: dict[str, dict[str, Loader]] = {
+    "two_four": {
+        f"two_four{rows}x{cols}": partial(two_four, (rows, cols))
+        for rows, cols in ((256, 4608), (768, 6144), (2560, 1536), (7168, 1024), (6144, 3584), (11264, 3072))
+    },
+}
+"""Those that matter only on tensor cores, in half precision."""
 
 
 def _hidden_copies(A: csr_array) -> csr_array:

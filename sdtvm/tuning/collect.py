@@ -14,7 +14,7 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from sdtvm.cost_model.families import FAMILIES, LARGE_FAMILIES
+from sdtvm.cost_model.families import FAMILIES, HALF_FAMILIES, LARGE_FAMILIES
 from sdtvm.cost_model.measurements import MeasuredTask, read_measurements
 from sdtvm.cost_model.space import Branch
 from sdtvm.errors import Error, InputError, Refusal
@@ -45,11 +45,8 @@ _RARER_TASKS: list[Options] = [
     {"k": 32, "dtype": "float64"},
     {"k": 128, **_HALF},
 ]
-_TENSOR_TASKS: list[Options] = [
-    {"k": 32, **_HALF, **_FINITE},
-    {"k": 256, **_HALF, **_FINITE},
-    {"k": 128, "precision": "tf32", **_FINITE},
-]
+_HALF_TASKS: list[Options] = [{"k": k, **_HALF, **_FINITE} for k in (32, 256)]
+_TENSOR_TASKS: list[Options] = [*_HALF_TASKS, {"k": 128, "precision": "tf32", **_FINITE}]
 _LARGE_TASKS: list[Options] = [{"k": k} for k in (1, 8, 32, 128)]
 _RARER_LARGE_TASKS: list[Options] = [{"k": 256}, {"k": 47}, {"k": 1, "dtype": "float64"}, {"k": 64, **_HALF}]
 _AT_RANDOM = 6  # plans of a leading branch, beside its first
@@ -95,6 +92,8 @@ def orders(folder: Path | None, target: Target, generated: bool = True) -> list[
             rarer += _TENSOR_TASKS if family == "pruned_blocks" else chance.sample(_TENSOR_TASKS, 1)
         tasks = usual + [options for options in rarer if options not in usual]
         listed += [Order(family, name, path, options, options in whole) for options in tasks]
+    for family, members in HALF_FAMILIES.items() if generated and target.is_gpu else ():
+        listed += [Order(family, name, None, options, False) for name in members for options in _HALF_TASKS]
     for family, members in LARGE_FAMILIES.items() if generated and target.is_gpu else ():
         for name, rare in zip(members, cycle(_RARER_LARGE_TASKS)):
             listed += [Order(family, name, None, options, False) for options in (*_LARGE_TASKS, rare)]
@@ -145,7 +144,7 @@ def _key(task: Order | MeasuredTask) -> str:
 def _matrix(order: Order) -> Any:
     if order.path:
         return read_matrix(order.path, "float32")
-    return (FAMILIES | LARGE_FAMILIES)[order.family][order.matrix]()
+    return (FAMILIES | HALF_FAMILIES | LARGE_FAMILIES)[order.family][order.matrix]()
 
 
 def _space(A: Any, order: Order, target: Target) -> TaskSpace:

@@ -81,7 +81,8 @@ def test_references_stand_beside_the_result_and_outside_the_best():
 
 def test_pruned_weights_meet_each_block_format_at_its_best_size():
     timed = result("a", 2.0, usual=1.0, BLOCKED_ELL_16x16=8.0, BLOCKED_ELL_32x32=6.0, BSR_2x2=20.0)
-    (row,) = speed_rows([replace(timed, suite="weights")])
+    (row,) = speed_rows([replace(timed, suite="weights", references={"dense": 5.0})])
+    assert (row["over_dense"], row["untuned_over_dense"]) == ("2.50", "1.25")
     assert (row["over_blocked_ell"], row["untuned_over_blocked_ell"], row["over_bsr"]) == (
         "3.00",
         "1.50",

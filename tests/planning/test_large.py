@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 import sdtvm
-from sdtvm.cost_model.families import LARGE_FAMILIES
+from sdtvm.cost_model.families import HALF_FAMILIES, LARGE_FAMILIES
 from sdtvm.errors import OutOfMemory
 from sdtvm.machine.target import as_target
 from sdtvm.planning import planner
@@ -50,9 +50,9 @@ def test_a_graph_with_communities_gets_clustered_tiles_unless_that_is_ruled_out(
     assert not pick(reorder=False).reorder
 
 
-def test_large_families_are_collected_on_a_gpu_alone():
+def test_large_and_half_precision_families_are_collected_on_a_gpu_alone():
     on_gpu, on_cpu = ({order.family for order in orders(None, as_target(own))} for own in (GPU, "llvm"))
-    assert on_gpu - on_cpu == set(LARGE_FAMILIES)
+    assert on_gpu - on_cpu == {*HALF_FAMILIES, *LARGE_FAMILIES}
 
 
 def test_their_plans_are_those_that_a_build_weighs():
