@@ -39,7 +39,8 @@ _BOOSTING = {
 
 
 def train(tasks: Sequence[MeasuredTask]) -> Weights:
-    if len(kinds := sorted({task.limits.arch for task in tasks})) > 1:
+    """Times are compared only within a task, so CPUs of several kinds may have measured them."""
+    if len(kinds := sorted({task.limits.arch if task.limits.is_gpu else "a CPU" for task in tasks})) > 1:
         raise InputError(f"the measurements are of {' and '.join(kinds)}; train for one at a time")
     # It is no dependency, since its two distributions, xgboost and xgboost-cpu, overwrite each other.
     if not find_spec("xgboost"):
