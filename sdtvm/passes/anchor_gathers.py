@@ -50,7 +50,9 @@ def _anchor(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def declare(loop: tirx.For) -> tirx.For:
         if ir.axis_of(loop) != "threadIdx.x":
             return loop
-        declaration = tirx.DeclBuffer(own, data=intrinsics.pin(X[0, first_column]))
+        # A lone column lane is 0, but ptxas cannot know. It would load X's address anew for every gather.
+        column = first_column + loop.loop_var if ir.constant_of(loop.extent) == 1 else first_column
+        declaration = tirx.DeclBuffer(own, data=intrinsics.pin(X[0, column]))
         return ir.with_body(loop, ir.seq(declaration, ir.rewrite(loop.body, TensorLoad, rebase)))
 
     return func.with_body(ir.rewrite(func.body, tirx.For, declare))

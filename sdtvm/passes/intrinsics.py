@@ -32,7 +32,6 @@ _AWAIT_EARLIER_KERNELS = """
 __forceinline__ __device__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 """
@@ -59,7 +58,11 @@ __forceinline__ __device__ void* pin_shared(void* pointer) {
 
 
 def await_earlier_kernels() -> tirx.Stmt:
-    """Wait until earlier kernels have ended and their writes show. Then let the next one start."""
+    """Wait until earlier kernels have ended and their writes show.
+
+    The next kernel may start when all blocks of this one have exited. `launch_dependents` would let it start
+    sooner, but makes a small product a twentieth slower where an ordinary kernel follows.
+    """
     return tirx.Evaluate(cuda_func_call("await_earlier_kernels", source_code=_AWAIT_EARLIER_KERNELS))
 
 

@@ -98,12 +98,13 @@ def test_only_code_that_waits_is_launched_early(monkeypatch):
 
 @pytest.mark.parametrize("k", [1, 32])
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_a_chain_of_products_and_updates_runs_as_if_each_were_awaited(gpu, name, k):
+def test_a_chain_of_products_and_updates_runs_as_if_each_were_awaited(gpu, any_padding, name, k):
     """Each call reads what the last one wrote, and overwrites what that one read."""
     torch = pytest.importorskip("torch")
     B, plan = samples(name)[0], varied_plans(name, "cuda", k)[0]
     f = gpu.build("spmm", B, k=k, plan=plan)
-    values = [torch.tensor(B.data * sign / abs(B).sum(axis=1).max(), device="cuda") for sign in (1, -0.5)]
+    scaled = B.data / abs(B.copy()).sum(axis=1).max()
+    values = [torch.tensor(scaled * factor, device="cuda") for factor in (1, -0.5)]
     start = torch.rand(2, max(B.shape), k, device="cuda")
 
     def chain(pair, between):
