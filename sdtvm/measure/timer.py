@@ -23,7 +23,7 @@ Clock = Callable[[int, int], Samples]
 
 GRAPH_CALLS = 20  # enough that the graph's own launch is a small and equal share
 _SAMPLES = 9
-_LAUNCH_SECONDS = 20e-6  # the most that a launch from the host adds to a call
+_LAUNCH_SECONDS = 100e-6  # the most that a launch adds to a call, on a host that is busy compiling
 _GPU_SECONDS, _CPU_SECONDS = 0.004, 0.05  # spent on a candidate; a CPU's timings are the noisier
 _RESOLUTION = 1e-9
 
