@@ -2,12 +2,14 @@
 
 from sdtvm.formats.adaptive import AdaptiveBlocks
 from sdtvm.formats.balanced_csr import BalancedCsr
+from sdtvm.formats.balanced_panels import BalancedPanels
 from sdtvm.formats.binned import Binned
 from sdtvm.formats.blocked import Blocked
 from sdtvm.formats.column_tiles import ColumnTiles
 from sdtvm.formats.csr import Csr
 from sdtvm.formats.diagonals import Diagonals
 from sdtvm.formats.empty_rows import EmptyRows
+from sdtvm.formats.flagged import Flagged
 from sdtvm.formats.format import PADDING, Format, Part
 from sdtvm.formats.merge_path import MergePath
 from sdtvm.formats.packing import pack, part_names
@@ -26,12 +28,14 @@ __all__ = [
     "PADDING",
     "AdaptiveBlocks",
     "BalancedCsr",
+    "BalancedPanels",
     "Binned",
     "Blocked",
     "ColumnTiles",
     "Csr",
     "Diagonals",
     "EmptyRows",
+    "Flagged",
     "Format",
     "MergePath",
     "PaddedBins",

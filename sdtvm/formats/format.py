@@ -67,6 +67,11 @@ class Format(ABC):
         """The rows of X that a GPU sets aside for its walk's `Tile`."""
         return 0
 
+    @property
+    def team_totals(self) -> int:
+        """The rows of totals that a GPU sets aside for its walk's `Team`: `height * (slots + 1)`."""
+        return 0
+
     def split_places(self, pattern: Pattern, rows: Indices) -> int:
         """The rows of scratch memory that its walk's `Split` takes, found without packing."""
         return 0

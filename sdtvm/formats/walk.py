@@ -88,6 +88,17 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Team:
+    """`size` consecutive members share their rows' entries, and this is the one numbered `rank`.
+
+    A member that pads a block has 0 for both.
+    """
+
+    rank: Expr
+    size: Expr
+
+
+@dataclass(frozen=True)
 class Tile:
     """The `count` rows of X from `first` on. Both are the same for the whole block.
 
@@ -145,6 +156,8 @@ class Walk:
     It is `Part.uniform_position`, and padding. So new values set it to 0, which says that they may differ.
     No leg may reach it.
     """
+    team: Team | None = None
+    """In place of lanes, a cut, a split and rounds. A GPU takes shared memory for all totals of a block."""
 
 
 @singledispatch

@@ -19,6 +19,7 @@ from sdtvm.passes.interleave_totals import interleave_totals
 from sdtvm.passes.jam_columns import jam_columns
 from sdtvm.passes.mark_streams import mark_streams
 from sdtvm.passes.reduce_lanes import reduce_lanes
+from sdtvm.passes.reduce_teams import reduce_teams
 from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.skip_if_refused import skip_if_refused
 from sdtvm.passes.spread_loop import spread_loop
@@ -49,6 +50,7 @@ __all__ = [
     "jam_columns",
     "mark_streams",
     "reduce_lanes",
+    "reduce_teams",
     "restore_rows",
     "skip_if_refused",
     "spread_loop",

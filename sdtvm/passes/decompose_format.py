@@ -40,6 +40,7 @@ def decompose_format(formats: Sequence[Format], width: Expr | int) -> tvm.transf
 
     Where a member is a group of rows, each element of X that is gathered serves all their totals.
     Where it is a piece of a row, its total goes to scratch memory, and a finisher writes Y.
+    Where it is one of a team, it goes on with the totals of the member before, and the last stores them.
     The result is an ordinary serial program: run in order, its functions compute what `main` did.
     """
 
@@ -164,7 +165,12 @@ class _PartBuilder:
     ) -> tirx.For:
         scope = self.scope
         lanes = role_loop(Role.LANES, scope.lane, 1 << shift, entries)
-        row = ir.seq(*bindings, self._for_fellows(self.operator.init), lanes, self._for_fellows(store))
+        start, store = self._for_fellows(self.operator.init), self._for_fellows(store)
+        if team := self.walk.team:
+            start = ir.when(tirx.EQ(team.rank, 0), start)
+            store = ir.when(tirx.EQ(team.rank, team.size - 1), store)
+            store = tirx.AttrStmt(team.rank, nest.TEAM, team.size, store)
+        row = ir.seq(*bindings, start, lanes, store)
         return role_loop(Role.ROWS, scope.member, self.slots >> shift, row)
 
     def _function(self, name: str, rows: tirx.Stmt) -> tirx.PrimFunc:

@@ -71,7 +71,9 @@ class _LaneReducer:
             on_slot(self.slot, rows, before, self.lanes),
             self._within_warps(),
             self._across_warps(),
-            ir.when(tirx.EQ(self.lanes.loop_var, 0), ir.seq(*store)),
+            ir.when(
+                ir.constant_of(self.lanes.extent) == 1 or tirx.EQ(self.lanes.loop_var, 0), ir.seq(*store)
+            ),
         )
 
     def _absorb(self, fellow: Expr, other: Expr) -> tirx.Stmt:

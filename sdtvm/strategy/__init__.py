@@ -14,6 +14,7 @@ from sdtvm.formats import (
     PADDING,
     AdaptiveBlocks,
     BalancedCsr,
+    BalancedPanels,
     Binned,
     Blocked,
     ColumnTiles,
@@ -32,7 +33,7 @@ from sdtvm.formats import (
     blocks,
     diagonals,
 )
-from sdtvm.formats.walk import Cut, Leg, Scope, Split, Tile, Walk, walk_of
+from sdtvm.formats.walk import Cut, Leg, Scope, Split, Team, Tile, Walk, walk_of
 from sdtvm.ir import emit, intrinsics
 from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.processor import has_fast_gathers, instruction_sets
@@ -49,6 +50,7 @@ from sdtvm.strategy.choices import (
     row_skew,
     shallow_choices,
 )
+from sdtvm.strategy.equal_shares import EqualShares
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.loader import adopt, load, strategies, unload
@@ -82,6 +84,7 @@ __all__ = [
     "WARP",
     "AdaptiveBlocks",
     "BalancedCsr",
+    "BalancedPanels",
     "Binned",
     "Blocked",
     "BlockedStrategy",
@@ -91,6 +94,7 @@ __all__ = [
     "Diagonals",
     "Direct",
     "EmptyRows",
+    "EqualShares",
     "Format",
     "Frame",
     "GroupTiles",
@@ -120,6 +124,7 @@ __all__ = [
     "Structured",
     "Target",
     "Task",
+    "Team",
     "TensorCores",
     "Tile",
     "Tiles",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from tvm import tirx
-from tvm.ir import Expr, IRModule, TensorLoad, Var
+from tvm.ir import Call, Expr, IRModule, TensorLoad, Var
 
 from sdtvm import ir, passes
+from sdtvm.formats import Format
 from sdtvm.formats.walk import Scope
 from sdtvm.ir import emit
 from sdtvm.ir.emit import Array, Int
@@ -16,7 +18,7 @@ from sdtvm.machine.target import Target
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import nest
 from sdtvm.passes.intrinsics import last_to_arrive
-from sdtvm.plan import Plan, Tiling
+from sdtvm.plan import LOAD_BYTES, Plan, Tiling
 from sdtvm.programs.packing import ROW_ORDER
 from sdtvm.strategy.parts import lower_parts
 from sdtvm.strategy.row_wise import Strategy
@@ -91,6 +93,30 @@ class Frame:
         )
         emit.do(ir.substitute(store, {operator.row: row, operator.column: column}))
 
+    def callers_row(self, row: Expr) -> Expr:
+        """The row of Y, which a reordering plan looks up."""
+        return row if self.row_order is None else self.row_order[row]
+
+    def store_vector(self, callers_row: Expr, column: Expr, totals: Array, count: int) -> None:
+        """As `store`, for adjacent columns that a GPU writes at once. They must be aligned."""
+        operator, order = self._operator, self.row_order
+
+        def write(store: tirx.BufferStore, at: Expr) -> tirx.BufferStore:
+            def replace(load: TensorLoad) -> Expr:
+                if order is not None and load.source.same_as(order.buffer):
+                    return callers_row
+                return totals[at] if load.source.same_as(operator.total) else load
+
+            places = {operator.row: callers_row, operator.column: column + at}
+            return ir.substitute(ir.rewrite(store, TensorLoad, replace), places)
+
+        def widen(store: tirx.BufferStore) -> tirx.Stmt:
+            if ir.find(store, (Call, tirx.Cast, tirx.Select)):
+                return ir.stored_together(count, partial(write, store))
+            return ir.in_loads("v", count, LOAD_BYTES // ir.itemsize(self.Y), partial(write, store))
+
+        emit.do(ir.rewrite(operator.store, tirx.BufferStore, widen))
+
     def carry(self, piece: Int) -> Array:
         """Scratch for the totals of this tile's columns, from the tile's first. Each call has its own.
 
@@ -123,16 +149,30 @@ class Direct(Strategy):
         """Emit the work of one block with `emit`. Every element of its rows must get a `frame.store`."""
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:
-        (own, *others), operator = self.formats(plan), RowWise.of(mod["main"], width)
-        frame = Frame(operator, own.name, plan.schedule, target.is_gpu)
-        body = emit.record(partial(self.write_block, frame, plan, target))
-        part = tirx.PrimFunc(operator.operands, _over_blocks(body, frame, plan, target))
-        if others:
-            rest = lower_parts(mod, others, plan, target, width)
-            mod = passes.insert_part(own.name, part, before=others[0].name)(rest)
-        else:
-            mod = nest.ordered_module([(own.name, part.with_attr(nest.OPERANDS, len(part.params)))])
-        return (passes.fuse_parts() if target.is_gpu else passes.balance_threads())(mod)
+        return lower_directly(
+            mod, self.formats(plan), plan, target, width, lambda frame: self.write_block(frame, plan, target)
+        )
+
+
+def lower_directly(
+    mod: IRModule,
+    layouts: Sequence[Format],
+    plan: Plan,
+    target: Target,
+    width: Expr | int,
+    write_block: Callable[[Frame], None],
+) -> IRModule:
+    """`write_block` emits the code of the first format, and any others take the standard passes."""
+    (own, *others), operator = layouts, RowWise.of(mod["main"], width)
+    frame = Frame(operator, own.name, plan.schedule, target.is_gpu)
+    body = emit.record(partial(write_block, frame))
+    part = tirx.PrimFunc(operator.operands, _over_blocks(body, frame, plan, target))
+    if others:
+        rest = lower_parts(mod, others, plan, target, width)
+        mod = passes.insert_part(own.name, part, before=others[0].name)(rest)
+    else:
+        mod = nest.ordered_module([(own.name, part.with_attr(nest.OPERANDS, len(part.params)))])
+    return (passes.fuse_parts() if target.is_gpu else passes.balance_threads())(mod)
 
 
 def _over_blocks(body: tirx.Stmt, frame: Frame, plan: Plan, target: Target) -> tirx.For:

@@ -23,6 +23,7 @@ def lower_parts(
         mod = map_to_grid(mod, plan.schedule)
         steps = [
             passes.batch_loads(hardware.batch, hardware.ahead),
+            passes.reduce_teams(),
             passes.reduce_lanes(),
             passes.stage_tiles(hardware.batch),
         ]

@@ -125,8 +125,13 @@ def partials_bytes(task: Task, tiling: Tiling) -> int:
 
 def _require_launchable(task: Task, plan: Plan, layouts: Sequence[Format]) -> None:
     tiling, itemsize = plan.schedule, task.dtype.itemsize
-    tile_rows = 0 if isinstance(task, SddmmTask) else sum(layout.tile_capacity for layout in layouts)
-    require_launchable(task.limits, plan, tile_rows * tiling.tile_width * itemsize)
+    column_bytes = sum(
+        layout.tile_capacity * itemsize + layout.team_totals * task.working_dtype.itemsize
+        for layout in layouts
+    )
+    require_launchable(
+        task.limits, plan, 0 if isinstance(task, SddmmTask) else column_bytes * tiling.tile_width
+    )
     if tiling.vector * itemsize > LOAD_BYTES:
         raise Refusal(f"a GPU loads {LOAD_BYTES} bytes at once, not a vector of {tiling.vector} {task.dtype}")
     if (shared := partials_bytes(task, tiling)) > STATIC_SHARED_BYTES:

@@ -16,10 +16,12 @@ from sdtvm.strategy.loader import find
 from sdtvm.testing.awkward import AWKWARD, shuffled, structured, whole_numbers, with_lengths
 from tests.support.compare import assert_same, reduced, reference, rounding
 from tests.support.matrices import million_row, operand, shuffled_rows
-from tests.support.plans import CPU_STRATEGIES, STRATEGIES, samples, varied_plans
+from tests.support.plans import CPU_STRATEGIES, GPU_STRATEGIES, STRATEGIES, samples, varied_plans
+
+NAMES = STRATEGIES + CPU_STRATEGIES + GPU_STRATEGIES
 
 pytestmark = [
-    pytest.mark.parametrize("strategy", STRATEGIES + CPU_STRATEGIES),
+    pytest.mark.parametrize("strategy", NAMES),
     pytest.mark.usefixtures("any_padding"),
 ]
 
@@ -43,8 +45,8 @@ USER_OPERATORS = {
 
 
 def build(backend, strategy, A, k, op=None, dtype="float32", choice=0, reorder=False, **options):
-    if strategy in CPU_STRATEGIES and backend.target != "llvm":
-        pytest.skip("it is for a CPU")
+    if strategy in (GPU_STRATEGIES if backend.target == "llvm" else CPU_STRATEGIES):
+        pytest.skip("it is for the other kind of device")
     plans = varied_plans(strategy, backend.target, k or 1, dtype)
     plan = replace(plans[choice % len(plans)], reorder=reorder)
     return backend.build(op or ("spmm" if k else "spmv"), A, k=k, dtype=dtype, plan=plan, **options)
@@ -209,7 +211,7 @@ def test_half_precision_is_added_up_in_float32(backend, strategy, A, dtype, k):
 
 @pytest.mark.slow
 def test_fp8_is_added_up_in_float32(backend, strategy, A):
-    k = (None, 64, 6)[(CPU_STRATEGIES + STRATEGIES).index(strategy) % 3]
+    k = (None, 64, 6)[NAMES.index(strategy) % 3]
     X, kernel = operand(A, k), build(backend, strategy, A, k, dtype="float8_e4m3fn")
     for Y in backend.results(kernel, X.astype(kernel.dtype)):
         assert_same(Y, reference(A, X))

@@ -18,7 +18,7 @@ from tests.support.effort import effort
 from tests.support.fuzzing import NUMBERS, OTHERS, TOO_DEEP, damaged_json, trails, with_part
 from tests.support.matrices import operand
 from tests.support.parts import fake_tune
-from tests.support.plans import CPU_STRATEGIES, SPGEMM_STRATEGIES, STRATEGIES, samples
+from tests.support.plans import CPU_STRATEGIES, GPU_STRATEGIES, SPGEMM_STRATEGIES, STRATEGIES, samples
 from tests.support.tensor_plans import SM_90, TENSOR_STRATEGIES, allowances, sample
 
 A = mixed()
@@ -120,7 +120,9 @@ def test_damaged_plans_round_trip_or_are_refused(rng, outcomes):
             assert str(plan)
 
 
-@pytest.mark.parametrize("name", STRATEGIES + CPU_STRATEGIES + TENSOR_STRATEGIES + SPGEMM_STRATEGIES)
+@pytest.mark.parametrize(
+    "name", STRATEGIES + CPU_STRATEGIES + GPU_STRATEGIES + TENSOR_STRATEGIES + SPGEMM_STRATEGIES
+)
 def test_a_plan_with_any_one_setting_changed_fits_or_is_refused(outcomes, any_padding, name):
     """A record's plan meets nothing but this check before it is packed."""
     if name in SPGEMM_STRATEGIES:

@@ -14,7 +14,7 @@ from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
-from tests.support.plans import STRATEGIES, samples, three_parts, varied_plans
+from tests.support.plans import GPU_STRATEGIES, STRATEGIES, samples, three_parts, varied_plans
 from tests.support.tensor_plans import SM_90
 
 A = mixed()
@@ -97,7 +97,7 @@ def test_only_code_that_waits_is_launched_early(monkeypatch):
 
 
 @pytest.mark.parametrize("k", [1, 32])
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", STRATEGIES + GPU_STRATEGIES)
 def test_a_chain_of_products_and_updates_runs_as_if_each_were_awaited(gpu, any_padding, name, k):
     """Each call reads what the last one wrote, and overwrites what that one read."""
     torch = pytest.importorskip("torch")

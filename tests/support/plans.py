@@ -10,11 +10,12 @@ from sdtvm.task import make_task
 from sdtvm.testing.awkward import even, mixed, structured
 from tests.support.tensor_plans import TENSOR_STRATEGIES
 
-CPU_STRATEGIES = ["simd_rows"]
+CPU_STRATEGIES, GPU_STRATEGIES = ["simd_rows"], ["nonzero_split"]
 STRATEGIES = [
     strategy.name
     for strategy in strategies()
-    if isinstance(strategy, Strategy) and strategy.name not in TENSOR_STRATEGIES + CPU_STRATEGIES
+    if isinstance(strategy, Strategy)
+    and strategy.name not in TENSOR_STRATEGIES + CPU_STRATEGIES + GPU_STRATEGIES
 ]
 """The row-wise strategies that need no allowance, and run everywhere."""
 SPGEMM_STRATEGIES = [strategy.name for strategy in strategies() if isinstance(strategy, SpgemmStrategy)]
