@@ -108,6 +108,15 @@ HALF_FAMILIES: dict[str, dict[str, Loader]] = {
         f"two_four{rows}x{cols}": partial(two_four, (rows, cols))
         for rows, cols in ((256, 4608), (768, 6144), (2560, 1536), (7168, 1024), (6144, 3584), (11264, 3072))
     },
+    "large_blocks": {
+        f"blocks{block}_{rows}x{cols}": partial(block_sparse, (rows, cols), block, percent)
+        for rows, cols, block, percent in (
+            (3072, 3072, 64, 30),
+            (7168, 3584, 64, 8),
+            (5120, 2560, 32, 20),
+            (4608, 4608, 16, 12),
+        )
+    },
 }
 """Those that matter only on tensor cores, in half precision."""
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tvm.ir import Expr
 
 _RANK_BITS = 16
+_MOST_LINES = (1 << 30) - 1
 _MASK_BIT = 1  # the first in a word: ptxas moves bits to predicates in one instruction, except bit 0
 _LEAST_TEAM, _LARGE_TEAM = 1.3, 3.5  # in the mean: larger teams even the slots out, and have more to combine
 _STEPS = 48  # columns of a slot. Waves are added until it has about so many, or teams are too large
@@ -99,7 +100,7 @@ class BalancedPanels(Counted):
         _seat_panels(blocks, bounds, before, panels, blocks, self.slots, run_log2, seats)
         _count_lines(len(lines), bounds, seats, self.slice_slots, run_log2, self.head, lines)
         listed = scan(lines)
-        self.require_addressable("cells", listed.total * self.line * self.height)
+        self.require_addressable("cells", listed.total * max(self.line * self.height, 2))
         return _Counts(condensed, seats, listed.starts, listed.total)
 
     def _blocks(self, panels: int, words: int) -> int:
@@ -294,7 +295,8 @@ def _walk(layout: BalancedPanels, scope: Scope) -> Walk:
     if height > 1:  # a load then takes one column's values, and not a run's
         position = ((line * run + scope.item) * width + in_slice) * height + scope.fellow
     fellow = scope.fellow if height > 1 else 0
-    steps = tirx.max(end - first, layout.head)  # which shows the compiler that the head needs no test
+    # Unlike a maximum, the idle mask shows the CUDA compiler that the head needs no test.
+    steps = ((end - first - layout.head) & _MOST_LINES) + layout.head
     column, is_own = word >> (height + _MASK_BIT), has_bit(word, fellow + _MASK_BIT)
     leg = Leg(steps, column, position, run, tirx.NE(word, 0), is_own)
     row = panel * height + fellow

@@ -16,7 +16,6 @@ from sdtvm.strategy.reordering import as_ordered, as_seen_by, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 
 # Of the built-ins, on weights of which the models saw few.
-_OVERRIDING = "tensor_groups", "two_four", "two_four_groups"
 
 
 class TaskSpace(Space):
@@ -51,7 +50,7 @@ class TaskSpace(Space):
         return self.task.strategies is not None or self.promise(branch) > 0
 
     def may_override(self, branch: Branch) -> bool:
-        return branch.strategy in _OVERRIDING or not is_built_in(branch.strategy)
+        return not is_built_in(branch.strategy)
 
     def features(self, reorder: bool) -> Features:
         return self._view(reorder).features
