@@ -24,7 +24,6 @@ from sdtvm.cost_model.scale import Scale, rescaled
 from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import Error, InputError
 
-_SAMPLED_WEIGHT = 0.5  # of a task whose best plans may not have been timed
 _WEIGHT_DECAY, _BIAS_DECAY = 1.0, 0.1
 _TREES = 300
 _BOOSTING = {
@@ -59,20 +58,16 @@ class _Lists:
     """The candidates of all tasks, one task after another."""
 
     tasks: NDArray[np.intp]
-    weights: NDArray[np.float64]
     speeds: NDArray[np.float64]
 
     @staticmethod
-    def of(tasks: Sequence[MeasuredTask], speeds: Sequence[Sequence[float]]) -> _Lists:
-        owners = np.repeat(np.arange(len(tasks)), list(map(len, speeds)))
-        weights = np.where([task.is_exhaustive for task in tasks], 1, _SAMPLED_WEIGHT)
-        return _Lists(owners, weights[owners], np.concatenate(speeds))
+    def of(speeds: Sequence[Sequence[float]]) -> _Lists:
+        return _Lists(np.repeat(np.arange(len(speeds)), list(map(len, speeds))), np.concatenate(speeds))
 
     def loss(self, scores: NDArray) -> tuple[float, NDArray, NDArray]:
         """With its first and second derivatives by each score."""
         wanted, got = self._softmax(np.log(self.speeds) / TEMPERATURE), self._softmax(scores)
-        loss = -self.weights @ (wanted * np.log(got + 1e-300))
-        return loss, self.weights * (got - wanted), self.weights * got * (1 - got)
+        return -wanted @ np.log(got + 1e-300), got - wanted, got * (1 - got)
 
     def _softmax(self, scores: NDArray) -> NDArray:
         starts = np.flatnonzero(np.diff(self.tasks, prepend=-1))
@@ -83,7 +78,7 @@ class _Lists:
 def _fit_energy(tasks: Sequence[MeasuredTask], scale: Scale) -> EnergyModel:
     """A branch is as fast as its best plan, and has the features of the rows in its own order."""
     branches = [(task, branch) for task in tasks for branch in task.promises]
-    lists = _Lists.of(tasks, [[task.branch_speed(branch) for branch in task.promises] for task in tasks])
+    lists = _Lists.of([[task.branch_speed(branch) for branch in task.promises] for task in tasks])
     strategies, chosen = np.unique([branch.strategy for _, branch in branches], return_inverse=True)
     as_given = (rescaled(task.features(False), task.limits, scale) for task in tasks)
     quantiles = np.quantile([[features[name] for name in NAMES] for features in as_given], LEVELS, 0).T
@@ -109,7 +104,7 @@ def _fit_forest(tasks: Sequence[MeasuredTask], scale: Scale) -> tuple[list[str],
 
     rows = [row for task in tasks for row in describe_plans(task, list(task.timings), scale)]
     columns = sorted(set().union(*rows))
-    lists = _Lists.of(tasks, [list(map(task.speed, task.timings)) for task in tasks])
+    lists = _Lists.of([list(map(task.speed, task.timings)) for task in tasks])
     booster = xgboost.train(
         _BOOSTING, xgboost.DMatrix(as_table(rows, columns)), _TREES, obj=lambda y, _: lists.loss(y)[1:]
     )
