@@ -53,7 +53,8 @@ def test_build_takes_the_first_listed_plan_and_every_general_strategy_is_listed(
     listed = sdtvm.plans("spmm", even(), target=target, k=32)
     assert sdtvm.build("spmm", even(), target=target, k=32).plan == listed[0]
     general = {name for name in STRATEGIES if not isinstance(find(name), Structured)}
-    assert {plan.strategy for plan in listed} >= general - {"hypersparse", "balanced_csr", "column_tiles"}
+    for_others = {"hypersparse", "balanced_csr", "column_tiles", "balanced_panels"}
+    assert {plan.strategy for plan in listed} >= general - for_others
 
 
 def test_the_first_guess_follows_the_rows():

@@ -49,8 +49,8 @@ class Space(ABC):
         return True
 
     def may_override(self, branch: Branch) -> bool:
-        """Whether its promise can be high enough to overrule the models."""
-        return True
+        """Whether a high promise overrules the models, as that of a user's strategy does."""
+        return False
 
     @abstractmethod
     def features(self, reorder: bool) -> Features:
