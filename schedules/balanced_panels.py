@@ -25,7 +25,8 @@ from sdtvm.strategy import (
 _HEIGHTS, _REPEATS = (1, 2, 4), (1, 2, 4)
 _LIGHT_TOTALS, _MOST_TOTALS = 8, 32  # words a thread, which fit budgets of 64 and of 128 registers
 _FEW_STEPS = 6  # of a slot; with fewer, half the threads are done sooner
-_MOST_SKEW = 1.5  # the longest row over a multiprocessor's share. It is never cut, and would hold up the call
+_MOST_SKEW = 1.5  # the entries of a panel, over a multiprocessor's share
+_SHORT_PANEL = 512  # entries, which a block takes in one step
 _LONG_ROWS = 40  # entries in the mean, from which neighbours share enough of X
 _NARROW_BYTES = 64  # of a row of X, up to which a call waits for its loads more than for L1
 _DEEP_THREADS = 512  # of 128 registers
@@ -43,7 +44,7 @@ class Balanced(Strategy):
         pattern, limits = task.pattern, task.limits
         if not task.target.is_gpu or task.k == 1 or task.csr_bytes > limits.cache_bytes:
             return 0
-        if pattern.max_length * limits.multiprocessors > _MOST_SKEW * pattern.nnz:
+        if not _can_balance(task, 1):
             return 0
         return min(max((pattern.mean_length / _LONG_ROWS) ** 2, LONG_SHOT), 1.5)
 
@@ -74,7 +75,7 @@ class Balanced(Strategy):
         vector, limits = gpu_vector(task), task.limits
         vectors, in_line = task.k // vector, LINE_BYTES // (vector * task.dtype.itemsize)
         lanes = min(1 << (vectors - 1).bit_length(), in_line, WARP)
-        for height in _HEIGHTS:
+        for height in (own for own in _HEIGHTS if own == 1 or _can_balance(task, own)):
             for repeats in _REPEATS:
                 totals = height * repeats * max(vector, 4 * 4 // task.working_dtype.itemsize)
                 totals *= task.working_dtype.itemsize // 4
@@ -98,7 +99,7 @@ class Balanced(Strategy):
     def _time(self, task: Task, plan: Plan) -> float:
         """In loads through L1, which bind. The weights are fitted to timings on an H100."""
         tiling, height, wave = plan.schedule, plan.representation.height, plan.representation.wave
-        waves = max(1.3 * task.pattern.rows / (height * tiling.slots * wave), 1)
+        waves = max(BalancedPanels.LEAST_TEAM * task.pattern.rows / (height * tiling.slots * wave), 1)
         step = tiling.repeats + 0.15 * height + 0.5
         loads = (self._steps(task, plan) + 2 * waves) * step + waves * height * tiling.repeats
         few_warps = 1.15 if plan.hardware.max_registers == 128 else 1
@@ -108,6 +109,12 @@ class Balanced(Strategy):
             * few_warps
             * -(-task.k // (tiling.tile_width * task.limits.multiprocessors))
         )
+
+
+def _can_balance(task: Task, height: int) -> bool:
+    """A panel is never cut, so one of the longest rows must not hold up the call."""
+    share = task.pattern.nnz / task.limits.multiprocessors
+    return height * task.pattern.max_length <= max(_MOST_SKEW * share, _SHORT_PANEL)
 
 
 def _halved(plan: Plan, waves: int) -> Plan:

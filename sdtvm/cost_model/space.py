@@ -49,7 +49,7 @@ class Space(ABC):
         return True
 
     def may_override(self, branch: Branch) -> bool:
-        """Whether a high promise overrules the models, as that of a user's strategy does."""
+        """Whether its promise can be high enough to overrule the models."""
         return False
 
     @abstractmethod

@@ -29,16 +29,17 @@ if TYPE_CHECKING:
 _RANK_BITS = 16
 _MOST_LINES = (1 << 30) - 1
 _MASK_BIT = 1  # the first in a word: ptxas moves bits to predicates in one instruction, except bit 0
-_LEAST_TEAM, _LARGE_TEAM = 1.3, 3.5  # in the mean: larger teams even the slots out, and have more to combine
+_LARGE_TEAM = 3.5  # in the mean: larger teams even the slots out, and have more to combine
 _STEPS = 48  # columns of a slot. Waves are added until it has about so many, or teams are too large
 _CLASSES = 16  # of length, by which a block sorts its slots, so that a slice has little padding
 _REFINEMENTS = 4
-_FEW_PANELS = 8  # in a block; with fewer, one panel more costs more than their lengths differ
+_FEW_PANELS, _EVEN = 8, 2  # a block with so few is dealt them by count, if no row passes twice the mean
+_LEAST_FILL = 0.5  # of the heads, or there are fewer blocks than a wave
 
 
 class _Counts(NamedTuple):
     condensed: Condensed
-    seats: Any
+    teams: Any
     """For each slot: its panel, and its team's size and its rank in that."""
     starts: Any
     """The first line of each slice."""
@@ -54,7 +55,7 @@ class BalancedPanels(Counted):
     waves and neighbours share X in L1. Slots are stored as sliced ELL stores rows.
     With a height of 2, and runs of 1, and one block of 4 slots in slices of 2:
 
-        a . b .      seats     panel 0, ranks 0 and 1 | panel 1, ranks 0 and 1
+        a . b .      teams     panel 0, ranks 0 and 1 | panel 1, ranks 0 and 1
         . c . .      starts    0                        2                      4
         d e f g                the head of each slice        the rest of each
         . . . .      columns   0    1    | 0    1          2    -    | 2    3
@@ -65,6 +66,8 @@ class BalancedPanels(Counted):
     """
 
     name = "panels"
+    LEAST_TEAM = 1.3
+    """Slots for a panel, in the mean."""
     height: int
     slice_slots: int
     wave: int
@@ -94,25 +97,29 @@ class BalancedPanels(Counted):
         bounds, panels = condensed.blocks.vectors.indptr, condensed.blocks.rows
         blocks, run_log2 = self._blocks(panels, condensed.blocks.nnz), floor_log2(self.run)
         self.require_addressable("slots", slots := blocks * self.slots)
-        before = self._work_before(condensed.blocks, blocks)
+        before = self._work_before(
+            condensed.blocks, blocks, pattern.max_length <= _EVEN * pattern.mean_length
+        )
 
-        seats, lines = empty(rows, 2 * slots).reshape(slots, 2), empty(rows, slots // self.slice_slots)
-        _seat_panels(blocks, bounds, before, panels, blocks, self.slots, run_log2, seats)
-        _count_lines(len(lines), bounds, seats, self.slice_slots, run_log2, self.head, lines)
+        teams, lines = empty(rows, 2 * slots).reshape(slots, 2), empty(rows, slots // self.slice_slots)
+        _assign_slots(blocks, bounds, before, panels, blocks, self.slots, run_log2, teams)
+        _count_lines(len(lines), bounds, teams, self.slice_slots, run_log2, self.head, lines)
         listed = scan(lines)
         self.require_addressable("cells", listed.total * max(self.line * self.height, 2))
-        return _Counts(condensed, seats, listed.starts, listed.total)
+        return _Counts(condensed, teams, listed.starts, listed.total)
 
     def _blocks(self, panels: int, words: int) -> int:
-        slots = min(max(words / _STEPS, _LEAST_TEAM * panels), _LARGE_TEAM * panels)
+        slots = min(max(words / _STEPS, self.LEAST_TEAM * panels), _LARGE_TEAM * panels)
         blocks = math.ceil(slots / (self.slots * self.wave)) * self.wave
+        filled = max(words / (_LEAST_FILL * self.run * self.head), self.LEAST_TEAM * panels)
+        blocks = min(blocks, math.ceil(filled / self.slots))
         each = -(-panels // blocks) if panels else 1
         return -(-panels // each) if each < _FEW_PANELS else blocks
 
-    def _work_before(self, panels: Pattern, blocks: int) -> Vector:
+    def _work_before(self, panels: Pattern, blocks: int, is_even: bool) -> Vector:
         """Of each panel. A short one counts as a slot's share, so no block takes more panels than slots."""
         bounds, slots = panels.vectors.indptr, blocks * self.slots
-        if panels.rows <= blocks * _FEW_PANELS or panels.rows == slots:
+        if (is_even and panels.rows <= blocks * _FEW_PANELS) or panels.rows == slots:
             return sequence(bounds, panels.rows + 1)
         share = -(-(panels.nnz + panels.rows * self.height) // (slots - panels.rows))
         for _ in range(_REFINEMENTS):  # each share suffices, and is no larger than the last
@@ -127,15 +134,15 @@ class BalancedPanels(Counted):
         return self.height * (self.slots + 1)
 
     def _nbytes(self, counts: _Counts, itemsize: int) -> int:
-        tables = counts.seats.nbytes + counts.starts.nbytes
+        tables = counts.teams.nbytes + counts.starts.nbytes
         return counts.lines * self.line * (4 + self.height * (4 + itemsize)) + tables
 
     def _fill(self, pattern: Pattern, counts: _Counts) -> Part:
-        condensed, seats, starts, lines = counts
+        condensed, teams, starts, lines = counts
         (bounds, columns, _), positions = condensed.blocks.vectors, lines * self.line
         stored, places, words = (empty(starts, positions) for _ in range(3))
         slices = starts, len(starts) - 1, floor_log2(self.slice_slots), floor_log2(self.run)
-        _fill_lines(positions, bounds, seats, *slices, self.head, self.height, stored, places)
+        _fill_lines(positions, bounds, teams, *slices, self.head, self.height, stored, places)
         cells, masks = condensed.cells(pattern, stored, masked=True)
         _list_words(positions, stored, places, columns, masks, self.height, words)
 
@@ -143,8 +150,8 @@ class BalancedPanels(Counted):
             lines_in_block = np.diff(starts[:: self.slots // self.slice_slots]).astype(np.int64)
             return lines_in_block * self.line * self.height + ROW_COST * self.slots
 
-        arrays = {"seats": seats, "starts": starts, "masked_columns": words}
-        blocks = len(seats) // self.slots
+        arrays = {"teams": teams, "starts": starts, "masked_columns": words}
+        blocks = len(teams) // self.slots
         sizes = {"row_count": pattern.rows, "slices": len(starts) - 1}
         return Part(arrays, cells, block_work(pattern, blocks, work), sizes)
 
@@ -167,7 +174,7 @@ def _weigh_panels(step: Step, bounds: Array, height: Int, share: Int, work: Arra
 
 
 @kernel(in_warps=True)
-def _seat_panels(
+def _assign_slots(
     step: Step,
     bounds: Array,
     before: Array,
@@ -175,7 +182,7 @@ def _seat_panels(
     blocks: Int,
     slots: Int,
     run_log2: Int,
-    seats: Array,
+    teams: Array,
 ) -> None:
     """A step takes a block, and finds the fewest runs a slot with which its panels' teams fit."""
     total = let("total", before[panels].astype("int64"))
@@ -201,7 +208,7 @@ def _seat_panels(
         return across_lanes(step, needed.value)[1] <= slots
 
     runs = _least(1, tirx.max(in_runs(bounds[end] - bounds[first], run_log2), 1), fits)
-    own, taken = seats.from_(2 * step.index * slots), Variable("taken", 0)
+    own, taken = teams.from_(2 * step.index * slots), Variable("taken", 0)
     for kind in loop("kind", 0, tirx.min(runs, _CLASSES)):
         for turn in loop("turn", first, end, step.lanes):
             size = Variable("size", 0)
@@ -231,11 +238,11 @@ def _team(word: Expr) -> Team:
 
 @kernel
 def _count_lines(
-    step: Step, bounds: Array, seats: Array, slice_slots: Int, run_log2: Int, head: Int, lines: Array
+    step: Step, bounds: Array, teams: Array, slice_slots: Int, run_log2: Int, head: Int, lines: Array
 ) -> None:
     longest = Variable("longest", 0)
     for slot in loop("slot", step.index * slice_slots, (step.index + 1) * slice_slots):
-        length, team = bounds_of(bounds, let("panel", seats[2 * slot]))[1], _team(seats[2 * slot + 1])
+        length, team = bounds_of(bounds, let("panel", teams[2 * slot]))[1], _team(teams[2 * slot + 1])
         with when(length > team.rank):
             longest.value = tirx.max(longest.value, tirx.truncdiv(length - team.rank - 1, team.size) + 1)
     lines[step.index] = tirx.max(in_runs(longest.value, run_log2), head)
@@ -245,7 +252,7 @@ def _count_lines(
 def _fill_lines(
     step: Step,
     bounds: Array,
-    seats: Array,
+    teams: Array,
     starts: Array,
     slices: Int,
     slice_log2: Int,
@@ -260,8 +267,8 @@ def _fill_lines(
     which, in_slice = step.owner(starts, slices, line), (step.index >> run_log2) & ((1 << slice_log2) - 1)
     own_line = let("own_line", line - starts[which])
     line = let("moved", _line(which, starts[which], own_line, slices, head))
-    seat = seats.from_(2 * let("slot", (which << slice_log2) + in_slice))
-    (first, length), team = bounds_of(bounds, let("panel", seat[0])), _team(seat[1])
+    own = teams.from_(2 * let("slot", (which << slice_log2) + in_slice))
+    (first, length), team = bounds_of(bounds, let("panel", own[0])), _team(own[1])
     turn = let("turn", (own_line << run_log2) + item)
     offset = let("offset", turn.astype("int64") * team.size + team.rank)
     by_item = (((line << run_log2) + item) << slice_log2) + in_slice
@@ -284,11 +291,11 @@ def _list_words(
 @walk_of.register
 def _walk(layout: BalancedPanels, scope: Scope) -> Walk:
     height, width, run = layout.height, layout.slice_slots, layout.run
-    seats, starts = scope.array("seats", "int32", 2), scope.array("starts")
+    teams, starts = scope.array("teams", "int32", 2), scope.array("starts")
     slot = scope.let("slot", scope.block * layout.slots + scope.member)
     which, in_slice = slot >> floor_log2(width), scope.member & (width - 1)
     first, end = scope.let("first", starts[which]), scope.let("end", starts[which + 1])
-    panel, team = scope.let("panel", seats[slot, 0]), _team(scope.let("team", seats[slot, 1]))
+    panel, team = scope.let("panel", teams[slot, 0]), _team(scope.let("team", teams[slot, 1]))
     line = _line(which, first, scope.step, scope.size("slices"), layout.head)
     position = (line * width + in_slice) * run + scope.item
     word = scope.array("masked_columns")[position]

@@ -58,7 +58,7 @@ __forceinline__ __device__ void* pin_shared(void* pointer) {
 
 
 def await_earlier_kernels() -> tirx.Stmt:
-    """Wait until earlier kernels have ended and their writes show.
+    """Wait until earlier kernels have ended and their writes are visible.
 
     The next kernel may start when all blocks of this one have exited. `launch_dependents` would let it start
     sooner, but makes a small product a twentieth slower where an ordinary kernel follows.

@@ -113,7 +113,7 @@ class PackedMatrix:
         return {f"{name}_values": ("+", buffer, offset) for name, offset in offsets.items()}
 
     def _gather(self, source: int, buffer: str) -> list[Launch]:
-        """A GPU's product reads the values before it waits. An idle launch makes it start after they show."""
+        """A GPU's product reads the values before it waits. An empty launch makes them visible first."""
         value_map = 0 if self.packing.value_map is None else "value_map"
         arguments: dict[str, Expression] = {"packed": buffer, "value_map": value_map}
         gather = Launch.elementwise(GATHER, source, self.packing.positions, arguments)

@@ -21,7 +21,7 @@ def plan_of(height, tiling):
 def test_example():
     letters, arrays, _ = drawn(BalancedPanels(4, height=2, slice_slots=2, wave=1, run=1))
     assert (letters, arrays["starts"]) == ("a--cd-e-" + "b---f-g-", [0, 2, 4])
-    assert [(panel, team & 0xFFFF) for panel, team in arrays["seats"]] == [(0, 0), (0, 1), (1, 0), (1, 1)]
+    assert [(panel, team & 0xFFFF) for panel, team in arrays["teams"]] == [(0, 0), (0, 1), (1, 0), (1, 1)]
     assert [word >> 3 for word in arrays["masked_columns"]] == [0, 1, 0, 1, 2, 0, 2, 3]
     assert [word >> 1 & 3 for word in arrays["masked_columns"]] == [1, 2, 1, 1, 1, 0, 1, 1]
 
@@ -45,6 +45,17 @@ def test_blocks_fill_whole_waves_with_like_work():
     assert part.work.max() < 1.3 * part.work.mean()
 
 
+def test_long_rows_that_lie_together_are_spread_over_the_blocks():
+    pattern = as_matrix(with_lengths([400] * 16 + [3] * 100, 400)).pattern
+    part = BalancedPanels(32, 1, 4, wave=16).pack(pattern, all_rows(pattern))
+    assert part.work.max() < 2 * part.work.mean()
+
+
+def test_a_small_matrix_takes_less_than_a_wave():
+    pattern = as_matrix(with_lengths([10] * 200, 200)).pattern
+    assert len(BalancedPanels(128, 1, 4, wave=132).pack(pattern, all_rows(pattern)).work) < 10
+
+
 def test_what_does_not_fit_is_refused():
     with pytest.raises(sdtvm.Refusal, match="hold all 4 rows, not 2"):
         BalancedPanels(4, 2, 2, 1).nbytes(EXAMPLE, all_rows(EXAMPLE)[:2], 4)
@@ -65,7 +76,7 @@ def test_teams_of_every_size(backend, height, tiling, k):
     A = with_lengths(np.repeat([0, 1, 9, 30, 60, 2, 400, 3, 130, 20, 0], height)[:-1], 400)
     A.data = whole_numbers(A.nnz)
     layout, pattern = BalancedPanels(64, height, 8, 2), as_matrix(A).pattern
-    sizes = layout.pack(pattern, all_rows(pattern)).arrays["seats"][:, 1] >> 16
+    sizes = layout.pack(pattern, all_rows(pattern)).arrays["teams"][:, 1] >> 16
     assert set(np.digitize(sizes, [1, 2, 17])) == {0, 1, 2, 3}  # padding, alone, in one stage, and in two
 
     X = operand(A, k)
