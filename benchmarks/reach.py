@@ -9,6 +9,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from operator import attrgetter
 from statistics import geometric_mean
 
 from sdtvm.compiler.machine_code import Resources, is_worth_timing
@@ -37,6 +38,7 @@ class Score:
     family: str
     operator: str
     options: dict[str, object]
+    device: str
     is_exhaustive: bool
     speeds: dict[str, list[float]]
     """For each method, after each number of TRIALS."""
@@ -46,11 +48,12 @@ class Score:
     """Of the best plan of those three."""
 
 
-def left_out(tasks: Sequence[MeasuredTask]) -> Iterator[Score]:
-    """Each family's tasks, under models trained on all the other families."""
-    for family in sorted({task.family for task in tasks}):
-        weights = train([task for task in tasks if task.family != family])
-        yield from (score(task, weights) for task in tasks if task.family == family)
+def left_out(tasks: Sequence[MeasuredTask], by_device: bool = False) -> Iterator[Score]:
+    """The tasks of each family, or of each device, under models trained on all the others."""
+    group = attrgetter("limits.model" if by_device else "family")
+    for name in sorted(set(map(group, tasks))):
+        weights = train([task for task in tasks if group(task) != name])
+        yield from (score(task, weights) for task in tasks if group(task) == name)
 
 
 def score(task: MeasuredTask, weights: Weights) -> Score:
@@ -68,7 +71,7 @@ def score(task: MeasuredTask, weights: Weights) -> Score:
     ranking = Planner(task, weights).energies(reordered=True)
     leaders = list(dict.fromkeys(branch.strategy for branch in ranking))[:LEADERS]
     reached = max(task.branch_speed(branch) for branch in ranking if branch.strategy in leaders)
-    names = task.matrix, task.family, task.operator, dict(task.options), task.is_exhaustive
+    names = task.matrix, task.family, task.operator, dict(task.options), task.limits.model, task.is_exhaustive
     return Score(*names, speeds, task.best.strategy in leaders, reached)
 
 

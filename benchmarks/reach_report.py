@@ -15,7 +15,9 @@ _NEAR = 0.98
 def reach_report(scores: Sequence[Score]) -> str:
     kinds = {"with every plan timed": True, "with a sample of their plans timed": False}
     groups = {
-        kind: [s for s in scores if s.is_exhaustive == is_exhaustive] for kind, is_exhaustive in kinds.items()
+        f"{kind}, on {device}": [s for s in scores if (s.device, s.is_exhaustive) == (device, is_exhaustive)]
+        for device in sorted({score.device for score in scores})
+        for kind, is_exhaustive in kinds.items()
     }
     return "\n".join(_section(kind, group) for kind, group in groups.items() if group)
 
