@@ -43,13 +43,14 @@ _NUMERICS = Numerics(), Numerics(assume_finite=True), Numerics("float16", assume
 
 @dataclass(frozen=True)
 class _Case:
-    """An input. Its plans are for a GPU, where every strategy has some; packing them needs none."""
+    """An input. Packing a GPU's plans needs no GPU."""
 
     matrix: str
     numerics: Numerics
+    target: str = "cuda"
 
     def task(self, nnz: int) -> Task:
-        return self.numerics.task(MATRICES[self.matrix](nnz), _WIDTH, as_target("cuda"))[0]
+        return self.numerics.task(MATRICES[self.matrix](nnz), _WIDTH, as_target(self.target))[0]
 
     def __str__(self) -> str:
         needs = [self.numerics.dtype] * self.numerics.is_half + [
@@ -59,6 +60,7 @@ class _Case:
 
 
 _CASES = [_Case(matrix, numerics) for numerics, matrix in product(_NUMERICS, MATRICES)]
+_CASES += [_Case(matrix, Numerics(), "llvm") for matrix in MATRICES]
 
 
 def packing(sizes: Sequence[int] = (3_000_000, 30_000_000)) -> Iterator[Figure]:
