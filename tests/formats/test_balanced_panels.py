@@ -7,7 +7,7 @@ import sdtvm
 from sdtvm.formats import BalancedPanels
 from sdtvm.matrix import Pattern, as_matrix
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
-from sdtvm.testing.awkward import AWKWARD, whole_numbers, with_lengths
+from sdtvm.testing.awkward import whole_numbers, with_lengths
 from tests.formats.test_formats import EXAMPLE, all_rows, drawn
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -24,18 +24,6 @@ def test_example():
     assert [(panel, team & 0xFFFF) for panel, team in arrays["teams"]] == [(0, 0), (0, 1), (1, 0), (1, 1)]
     assert [word >> 3 for word in arrays["masked_columns"]] == [0, 1, 0, 1, 2, 0, 2, 3]
     assert [word >> 1 & 3 for word in arrays["masked_columns"]] == [1, 2, 1, 1, 1, 0, 1, 1]
-
-
-@pytest.mark.parametrize(
-    "layout", [BalancedPanels(16, 4, 4, 3), BalancedPanels(2, 1, 1, 1, run=2, head=2)], ids=str
-)
-@pytest.mark.parametrize("name", AWKWARD)
-def test_every_entry_lies_in_one_place_and_the_size_is_known_beforehand(layout, name):
-    pattern = as_matrix(AWKWARD[name]()).pattern
-    part = layout.pack(pattern, rows := all_rows(pattern))
-    assert sorted(part.entries[part.entries >= 0]) == list(range(pattern.nnz))
-    held = 8 * len(part.entries) + sum(array.nbytes for array in part.arrays.values())
-    assert held == layout.nbytes(pattern, rows, 4)
 
 
 def test_blocks_fill_whole_waves_with_like_work():

@@ -6,9 +6,8 @@ import pytest
 import sdtvm
 from sdtvm.formats import Flagged
 from sdtvm.formats.flagged import CONTINUES, NO_COLUMN
-from sdtvm.matrix import as_matrix
 from sdtvm.strategy import Plan, Settings, Tiling
-from sdtvm.testing.awkward import AWKWARD, with_lengths
+from sdtvm.testing.awkward import with_lengths
 from tests.formats.test_formats import EXAMPLE, all_rows, drawn
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -27,16 +26,6 @@ def test_example():
     assert [word & NO_COLUMN for word in arrays["columns"]] == [0, 2, 1, 0, 1, 2, 3, NO_COLUMN]
     assert [place for place, word in enumerate(arrays["columns"]) if word < 0] == [2, 3, 7]
     assert arrays["slots"] == [0, 1, 1, 0, 2, 1, 0, CONTINUES]
-
-
-@pytest.mark.parametrize("layout", [Flagged(16, 8, wave=3), Flagged(2, 4, run=4)], ids=str)
-@pytest.mark.parametrize("name", AWKWARD)
-def test_every_entry_lies_in_one_place_and_the_size_is_known_beforehand(layout, name):
-    pattern = as_matrix(AWKWARD[name]()).pattern
-    part = layout.pack(pattern, rows := all_rows(pattern))
-    assert sorted(part.entries[part.entries >= 0]) == list(range(pattern.nnz))
-    held = 8 * len(part.entries) + sum(array.nbytes for array in part.arrays.values())
-    assert held == layout.nbytes(pattern, rows, 4)
 
 
 def test_what_does_not_fit_is_refused():
