@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
+from functools import partial
 
 from sdtvm.compiler.jobs import Compilation, compilations
+from sdtvm.machine.devices import target_of
+from sdtvm.machine.target import Target
 from sdtvm.measure.parts import Builder
 from sdtvm.measure.processes.pool import Pool
+from sdtvm.parallel.catalog import precompile
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.cpu import usable_cores
-from sdtvm.task import Task
+from sdtvm.runtime.vector import DeviceVector
+from sdtvm.task import SpgemmTask, Task
 
 _MAX_WORKERS = 8  # a worker takes seconds to import TVM and a fifth of a second a plan, so more do not pay
 _COMPILE_SECONDS = 120
@@ -32,8 +37,10 @@ class LocalBuilder(Builder):
 
     def start(self, task: Task) -> None:
         """On a CPU, processes that are still starting might disturb a timing."""
-        for _ in range(self._workers if task.target.is_gpu and not self._started else 0):
-            self._pool.submit(_import_compiler, _COMPILE_SECONDS)
+        if not task.target.is_gpu or self._started:
+            return
+        for part in range(self._workers):
+            self._pool.submit(partial(_warm_up, _setup_target(task), part, self._workers), _COMPILE_SECONDS)
 
     def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
         return list(map(self._compile, compilations(task, plans)))
@@ -51,5 +58,14 @@ class LocalBuilder(Builder):
         self._pool.close()
 
 
-def _import_compiler() -> None:
-    """A worker imports this module to call it, and that is all."""
+def _setup_target(task: Task) -> Target | None:
+    """The GPU on which the catalog's kernels will analyse and pack the matrix, if they will."""
+    if isinstance(task, SpgemmTask) or not isinstance(indptr := task.pattern.vectors.indptr, DeviceVector):
+        return None
+    return target_of(indptr.device)
+
+
+def _warm_up(target: Target | None, part: int, parts: int) -> None:
+    """To call it, a worker imports this module, and so the compiler."""
+    if target:
+        precompile(target, part, parts)

@@ -51,6 +51,7 @@ _NUMBERS = {Wide: "int64", float: "float64", type(None): None} | dict.fromkeys(
 
 class Kernel:
     def __init__(self, body: Callable[..., None], in_warps: bool, tallies: tuple[str, ...]) -> None:
+        self.name = f"{body.__module__}:{body.__qualname__}"
         self._body, self._in_warps = body, in_warps
         parameters = list(inspect.signature(body).parameters.values())[1:]
         self._names = [own.name for own in parameters if own.kind == own.POSITIONAL_OR_KEYWORD]
@@ -98,7 +99,8 @@ class Kernel:
         if (key := repr((target, kinds, constants))) not in self._binaries:
             extras = [f"extra_{place}" for place in range(len(kinds) - len(self._names))]  # for a `*rest`
             named = dict(zip(self._names + extras, kinds, strict=True))
-            self._binaries[key] = _binary(Specialised(self._body, self._in_warps, named, constants), target)
+            code = Specialised(self._body, self._in_warps, named, constants)
+            self._binaries[key] = _binary(self.name, code, target)
         return self._binaries[key]
 
 
@@ -122,16 +124,16 @@ def _host_address(array: Any) -> int:
     return array.ctypes.data
 
 
-def _binary(code: Specialised, target: Target) -> Binary:
-    name, module = code.body.__name__.strip("_"), code.body.__module__
+def _binary(name: str, code: Specialised, target: Target) -> Binary:
+    symbol = f"sdtvm_{code.body.__name__.strip('_')}"
 
     def compile_it() -> bytes:
         from sdtvm.codegen.backend import compile_function
 
         with tvm.transform.PassContext():  # the caller's is no part of the key
-            return compile_function(code.prim_func(target.is_gpu), f"sdtvm_{name}", target).to_bytes()
+            return compile_function(code.prim_func(target.is_gpu), symbol, target).to_bytes()
 
     # The fingerprint stands only for sdtvm's own code.
-    where = f"{module}:{code.body.__qualname__}" if module.startswith("sdtvm.") else None
+    where = name if name.startswith("sdtvm.") else None
     key = ["step", where, repr((code.kinds, code.constants)), toolchain(target)]
     return Binary.from_bytes(derived(key, compile_it, Folder.KEYED))

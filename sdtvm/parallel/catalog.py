@@ -1,0 +1,44 @@
+"""The set-up kernels that most searches on a GPU need, so that idle processes can compile them beforehand.
+
+Set-up meets them one after another, since each launch depends on the last. `catalog.txt` lists them in that
+order. A test keeps it current, and a kernel that it lacks is compiled on first use.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from sdtvm.machine.target import Target
+from sdtvm.parallel.kernel import Kernel
+
+CATALOG = Path(__file__).with_name("catalog.txt")
+
+
+def precompile(target: Target, part: int, parts: int) -> None:
+    """Bring one part of the catalog into the cache."""
+    for line in CATALOG.read_text(encoding="ascii").splitlines()[part::parts]:
+        name, kinds, constants = ast.literal_eval(line)
+        resolve_name(name).binary(target, list(map(_parsed, kinds)), constants)
+
+
+def catalog_line(kernel: Kernel, kinds: list[Any], constants: dict[str, Hashable]) -> str:
+    """A vector is written `['int32']`, and a tally `['int32', size]`."""
+    return repr((kernel.name, list(map(_written, kinds)), constants))
+
+
+def _written(kind: Any) -> Any:
+    if isinstance(kind, tuple):
+        return [kind[0].name, kind[1]]
+    return [kind.name] if isinstance(kind, np.dtype) else kind
+
+
+def _parsed(kind: Any) -> Any:
+    if not isinstance(kind, list):
+        return kind
+    return (np.dtype(kind[0]), kind[1]) if kind[1:] else np.dtype(kind[0])
