@@ -1,17 +1,34 @@
 """Padded bins."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sdtvm.strategy import LONG_SHOT, Format, Guess, PaddedBins, Plan, Settings, Strategy, Task, guesses
+from sdtvm.strategy import (
+    LONG_SHOT,
+    Format,
+    Guess,
+    Indices,
+    PaddedBins,
+    Pattern,
+    Plan,
+    Settings,
+    Strategy,
+    Task,
+    by_length,
+    guesses,
+)
 
 _LATENCY_BOUND = 1_800_000  # entries at k <= 8 up to which the wait saved is worth more than the padding
 _SHAPES = (2, 2), (4, 4), (6, 6), (8, 8), (12, 12), (16, 16), (16, 4), (32, 4)  # a lane's entries and batch
 _OFFERED = 12
 _MOST_GATHERED = 32  # elements of X that a lane has in flight
+
+
+class _LongRows(PaddedBins):
+    name = "long"
 
 
 class Padded(Strategy):
@@ -35,7 +52,18 @@ class Padded(Strategy):
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
 
     def formats(self, plan: Plan) -> list[Format]:
-        return [PaddedBins(plan.schedule.slots, **plan.representation)]
+        slots, settings = plan.schedule.slots, plan.representation
+        rest = PaddedBins(slots, settings.entries_per_lane, settings.run)
+        return (
+            [_LongRows(slots, settings.long_per_lane, settings.run), rest]
+            if "long_rows" in settings
+            else [rest]
+        )
+
+    def divide(self, pattern: Pattern, plan: Plan) -> Sequence[Indices]:
+        if "long_rows" not in plan.representation:
+            return super().divide(pattern, plan)
+        return by_length(pattern, plan.representation.long_rows)[1::-1]
 
 
 def _load(task: Task) -> float:

@@ -1,4 +1,4 @@
-"""The order and the range of the columns within each row."""
+"""The columns of a pattern: their order and range within each row, and their lengths."""
 
 from __future__ import annotations
 
@@ -22,6 +22,12 @@ class Ascending(NamedTuple):
     columns: Any
     entries: Any
     """The pattern's entry for each, or None if its rows were sorted."""
+
+
+def column_lengths(pattern: Pattern) -> Any:
+    indices = pattern.vectors.indices
+    _count_entries(pattern.nnz, indices, lengths := zeros(indices, pattern.cols))
+    return lengths
 
 
 @last_per_pattern
@@ -78,3 +84,8 @@ def _offer_bounds(
         step.maximum(depths, row, MAX_INDEX - column)
     with when(tirx.if_then_else(entry + 1 == indptr[row + 1], True, indices[entry + 1] < column)):
         step.maximum(highest, row, column)
+
+
+@kernel
+def _count_entries(step: Step, indices: Array, lengths: Array) -> None:
+    step.add(lengths, indices[step.index])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sdtvm.analysis.columns import column_lengths
 from sdtvm.analysis.rows import bounds_of
 from sdtvm.errors import Refusal
 from sdtvm.formats.counted import Counted
@@ -15,7 +16,7 @@ from sdtvm.formats.segments import entry_at
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.matrix import MAX_INDEX, Pattern
-from sdtvm.parallel import Step, Vector, empty, kernel, scan
+from sdtvm.parallel import Step, Vector, empty, kernel, scan, sort_by
 from sdtvm.plan import floor_log2, require_count, require_power_of_two
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ class Flagged(Counted):
     wave: int = 1
     """The number of blocks is a multiple of this, unless some would then be idle."""
     run: int = 1
+    by_column: bool = False
+    """Whether blocks run in the `order` of their rarest columns, so that X is read in one sweep."""
 
     def __post_init__(self) -> None:
         require_count("entries_per_lane", self.entries_per_lane, least=QUAD)
@@ -89,7 +92,8 @@ class Flagged(Counted):
         return _Shares(offsets.starts, runs, blocks, slack, depth)
 
     def _nbytes(self, counts: _Shares, itemsize: int) -> int:
-        return counts.blocks * (self.slots * (counts.depth * QUAD * (8 + itemsize) + 16) + 32)
+        tables = 16 * self.slots + 32 + 4 * self.by_column
+        return counts.blocks * (self.slots * counts.depth * QUAD * (8 + itemsize) + tables)
 
     def _fill(self, pattern: Pattern, counts: _Shares) -> Part:
         (indptr, indices, _), (starts, runs, blocks, slack, depth) = pattern.vectors, counts
@@ -102,6 +106,10 @@ class Flagged(Counted):
         shape = depth, floor_log2(self.run)
         _fill_quads(len(columns) // QUAD, *layout, indptr, indices, *shape, columns, entries)
         arrays = {"slots": slots, "cuts": cuts, "columns": columns}
+        if self.by_column:
+            keys, lengths = empty(indptr, blocks), column_lengths(pattern)
+            _find_rarest(blocks, columns, lengths, depth * self.slots * QUAD, self.slots, keys)
+            arrays["order"] = sort_by(keys, pattern.cols).items
         return Part(arrays, entries, np.ones(blocks, np.int8), {"depth": depth}, carry_rows=2 * blocks)
 
 
@@ -220,3 +228,13 @@ def _fill_quads(
             column, entries[position] = entry_at(indices, *bounds_of(indptr, row.value), offset)
             is_next = tirx.all(offset == 0, line + item > 0)
             columns[position] = column & NO_COLUMN | tirx.Select(is_next, ~NO_COLUMN, 0)
+
+
+@kernel
+def _find_rarest(step: Step, columns: Array, lengths: Array, stride: Int, slots: Int, rarest: Array) -> None:
+    """Of each slot's first batch. Common columns stay in the cache whenever a block runs."""
+    least, rarest[step.index] = Variable("least", MAX_INDEX), 0
+    for position in loop("position", first := let("first", step.index * stride), first + slots * QUAD):
+        column = let("column", columns[position] & NO_COLUMN)
+        with when(column != NO_COLUMN), when(lengths[column] < least.value):
+            least.value, rarest[step.index] = lengths[column], column

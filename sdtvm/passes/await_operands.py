@@ -30,6 +30,7 @@ def await_operands(operands: Collection[str]) -> tvm.transform.Pass:
         Y[row] = total
 
     After:
+        release_next_kernel()
         first, end = starts[row], starts[row + 1]
         for round in range(first, end):
             value, column = values[round], columns[round]
@@ -42,6 +43,8 @@ def await_operands(operands: Collection[str]) -> tvm.transform.Pass:
 
     The kernel may then be launched before its predecessor has ended, which hides the launch and the first
     loads. Every thread waits on every path, so that the end of this kernel implies the end of that one.
+    The release comes first, in all threads. Later, or in one thread, it slows a small product by up to a
+    twentieth where an ordinary kernel follows.
 
     ptxas moves loads through the read-only path across the wait, so a kernel whose intrinsics may have
     any is left as it is.
@@ -53,9 +56,15 @@ def await_operands(operands: Collection[str]) -> tvm.transform.Pass:
             return mod
         of_matrix = {own for own in func.params if not (own.name in operands or own.name.endswith(_SCRATCH))}
         body = _Placer(of_matrix).place(func.body, intrinsics.await_earlier_kernels())
-        return IRModule({"main": func.with_body(body).with_attr(WAITS, True)})
+        return IRModule({"main": func.with_body(_released(body)).with_attr(WAITS, True)})
 
     return nest.module_pass("await_operands", transform)
+
+
+def _released(body: tirx.Stmt) -> tirx.Stmt:
+    if ir.axis_of(body):
+        return ir.with_body(body, _released(body.body))
+    return ir.seq(intrinsics.release_next_kernel(), body)
 
 
 class _Placer:

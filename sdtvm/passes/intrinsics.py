@@ -36,6 +36,14 @@ __forceinline__ __device__ void await_earlier_kernels() {
 }
 """
 
+_RELEASE_NEXT_KERNEL = """
+__forceinline__ __device__ void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+"""
+
 _PIN = """
 __forceinline__ __device__ void* pin(void* pointer) {
 #ifdef __CUDA_ARCH__
@@ -58,12 +66,13 @@ __forceinline__ __device__ void* pin_shared(void* pointer) {
 
 
 def await_earlier_kernels() -> tirx.Stmt:
-    """Wait until earlier kernels have ended and their writes are visible.
-
-    The next kernel may start when all blocks of this one have exited. `launch_dependents` would let it start
-    sooner, but makes a small product a twentieth slower where an ordinary kernel follows.
-    """
+    """Wait until earlier kernels have ended and their writes are visible."""
     return tirx.Evaluate(cuda_func_call("await_earlier_kernels", source_code=_AWAIT_EARLIER_KERNELS))
+
+
+def release_next_kernel() -> tirx.Stmt:
+    """Once every block has got here, the next kernel may start, if it waits for this one by itself."""
+    return tirx.Evaluate(cuda_func_call("release_next_kernel", source_code=_RELEASE_NEXT_KERNEL))
 
 
 def pin(element: TensorLoad) -> Expr:

@@ -31,9 +31,10 @@ class SegmentedSum:
 
     def write(self) -> None:
         frame, tiling = self.frame, self.tiling
+        self.block = let("block", frame.array("order")[frame.block]) if self.layout.by_column else frame.block
         self.pieces = Array.allocate("pieces", tiling.slots * tiling.tile_width, self.dtype, "shared")
         self.totals = Array.allocate("totals", self.own_width, self.dtype)
-        place = frame.block * tiling.slots + frame.slot
+        place = self.block * tiling.slots + frame.slot
         first_row, batches, pieces, flags = frame.array("slots").load_vector("slot", place, 4)
         row, continues = Variable("row", first_row), Variable("continues", flags & CONTINUES)
         self._clear()
@@ -44,7 +45,7 @@ class SegmentedSum:
         intrinsics.sync_block()
         self._absorb_shared(frame.slot + 1, pieces)
         with when((flags & ENDS_LATER) != 0):
-            self._save(self._carried(2 * frame.block + 1))
+            self._save(self._carried(2 * self.block + 1))
         with otherwise(), when(continues.value == 0):
             self._store(target)
         with when((flags & HAS_CUT) != 0):
@@ -55,7 +56,7 @@ class SegmentedSum:
         frame, layout = self.frame, self.layout
         X = ir.buffer("own_X", frame.X.shape, frame.X.dtype)
         emit.do(tirx.DeclBuffer(X, data=pin(frame.X[0, self._column(0)])))
-        first = let("first", frame.block * frame.size("depth"))
+        first = let("first", self.block * frame.size("depth"))
         ahead = Array.allocate("ahead", QUAD)
         self._read(frame.array("columns"), first, ahead)
         # Even an idle slot takes one turn, or the first columns would have to wait for `batches`.
@@ -118,11 +119,11 @@ class SegmentedSum:
     def _finish_cut_rows(self) -> None:
         """Block b carries its piece of an earlier block's row at 2b, and of its own last row at 2b + 1."""
         frame, slots = self.frame, self.tiling.slots
-        sides = [frame.array("cuts").load_vector("cut", 2 * frame.block + side, 4) for side in range(2)]
+        sides = [frame.array("cuts").load_vector("cut", 2 * self.block + side, 4) for side in range(2)]
         with when(tirx.all(frame.slot == 0, sides[0][2] > 0)):
             self._clear()
             self._absorb_shared(0, sides[0][3])
-            self._save(self._carried(2 * frame.block))
+            self._save(self._carried(2 * self.block))
         for row, first, blocks, _ in sides:
             with when(blocks > 0), when(frame.is_last_to_arrive(first, blocks)):
                 self._clear()

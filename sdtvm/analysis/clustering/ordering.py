@@ -11,9 +11,10 @@ from sdtvm.analysis.clustering.forest import preorder
 from sdtvm.analysis.clustering.hashing import hash_of
 from sdtvm.analysis.clustering.incidence import SLOTS, sample_columns
 from sdtvm.analysis.clustering.merging import merge_rows
-from sdtvm.analysis.clustering.placing import beside_rows, column_lengths
+from sdtvm.analysis.clustering.placing import beside_rows
 from sdtvm.analysis.clustering.sketches import MOST_ROWS
 from sdtvm.analysis.clustering.tiles import count_tiles
+from sdtvm.analysis.columns import column_lengths
 from sdtvm.analysis.device_pattern import pattern_of
 from sdtvm.analysis.lengths import each_length
 from sdtvm.analysis.permuting import inverse, take_rows

@@ -9,7 +9,7 @@ from sdtvm.analysis.clustering.incidence import NO_ROW, SLOTS
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.matrix import MAX_INDEX, Pattern
-from sdtvm.parallel import Step, Vector, empty, gather, kernel, sort_by, zeros
+from sdtvm.parallel import Step, Vector, empty, gather, kernel, sort_by
 
 _MARK_BITS = 24  # of the hash that tells apart the columns of one home: each 8 take a pass of the sort
 
@@ -20,12 +20,6 @@ def beside_rows(pattern: Pattern, column_rows: Vector, row_places: Vector) -> An
     _find_homes(pattern.cols, gather(row_places, column_rows, NO_ROW), pattern.rows, homes, marks)
     by_mark = sort_by(marks, 1 << _MARK_BITS).items
     return sort_by(gather(homes, by_mark), pattern.rows + 1, by_mark).items
-
-
-def column_lengths(pattern: Pattern) -> Any:
-    indices = pattern.vectors.indices
-    _count_entries(pattern.nnz, indices, lengths := zeros(indices, pattern.cols))
-    return lengths
 
 
 @kernel
@@ -43,8 +37,3 @@ def _find_homes(step: Step, places: Array, rows: Int, homes: Array, marks: Array
             with when(cost.value < least.value):
                 home.value, least.value = place, cost.value
     homes[step.index], marks[step.index] = home.value, top_bits(hash_of_all(own, SLOTS), _MARK_BITS)
-
-
-@kernel
-def _count_entries(step: Step, indices: Array, lengths: Array) -> None:
-    step.add(lengths, indices[step.index])
