@@ -20,6 +20,7 @@ from sdtvm.strategy import (
     gpu_vector,
     group_guess,
     guesses,
+    power_of_two_above,
 )
 
 _HEIGHTS, _REPEATS = (1, 2, 4), (1, 2, 4)
@@ -74,7 +75,7 @@ class Balanced(Strategy):
         """A block takes a whole multiprocessor, and a slot reads whole lines of X."""
         vector, limits = gpu_vector(task), task.limits
         vectors, in_line = task.k // vector, LINE_BYTES // (vector * task.dtype.itemsize)
-        lanes = min(1 << (vectors - 1).bit_length(), in_line, WARP)
+        lanes = min(power_of_two_above(vectors), in_line, WARP)
         for height in (own for own in _HEIGHTS if own == 1 or _can_balance(task, own)):
             for repeats in _REPEATS:
                 totals = height * repeats * max(vector, 4 * 4 // task.working_dtype.itemsize)

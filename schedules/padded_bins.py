@@ -10,6 +10,7 @@ from sdtvm.strategy import (
     LONG_SHOT,
     Format,
     Guess,
+    Hardware,
     Indices,
     PaddedBins,
     Pattern,
@@ -17,18 +18,16 @@ from sdtvm.strategy import (
     Settings,
     Strategy,
     Task,
+    Tiling,
     by_length,
     guesses,
 )
 
 _LATENCY_BOUND = 1_800_000  # entries at k <= 8 up to which the wait saved is worth more than the padding
 _SHAPES = (2, 2), (4, 4), (6, 6), (8, 8), (12, 12), (16, 16), (16, 4), (32, 4)  # a lane's entries and batch
+_LONG_THREADS, _LONG_DEPTHS = 512, range(8, 25)  # deeper lanes would not fit the registers
 _OFFERED = 12
 _MOST_GATHERED = 32  # elements of X that a lane has in flight
-
-
-class _LongRows(PaddedBins):
-    name = "long"
 
 
 class Padded(Strategy):
@@ -41,29 +40,40 @@ class Padded(Strategy):
     def promise(self, task: Task) -> float:
         if not task.target.is_gpu:
             return LONG_SHOT
+        if task.csr_bytes > task.features["binned_fill"] * task.limits.cache_share_bytes:
+            return 0  # its padding would come from DRAM
         size = _load(task) * max(task.row_bytes / 32, 1) ** 1.5 / _LATENCY_BOUND
         return max(2.5 / (1 + size**3), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
         on_cpu = guesses(task, entries_per_lane={4: 0, 8: 0.1})
-        for guess in _gpu_guesses(task) if task.target.is_gpu else on_cpu:
+        for place, guess in enumerate(_gpu_guesses(task) if task.target.is_gpu else on_cpu):
             entries = guess.chosen["entries_per_lane"]
             settings = Settings(entries_per_lane=entries, run=math.gcd(entries, guess.run))
             yield Plan(self.name, settings, guess.tiling, guess.hardware)
+            if place == 0 and task.target.is_gpu and task.k == 1:
+                yield from self._with_long_rows(task)
+
+    def _with_long_rows(self, task: Task) -> Iterator[Plan]:
+        """A block of deep lanes for each long row, so that none is cut, and shallow lanes for the others."""
+        depth = -(-task.pattern.max_length // (4 * _LONG_THREADS)) * 4
+        if depth in _LONG_DEPTHS:
+            entries = 2 if task.pattern.mean_length < 3 else 4
+            long = {"long_rows": _LONG_THREADS * entries, "long_per_lane": depth}
+            registers = 16 + 2 * depth * task.working_dtype.itemsize // 4  # a gather replaces its column
+            settings = Settings(entries_per_lane=entries, run=entries, **long)
+            yield Plan(self.name, settings, Tiling(_LONG_THREADS), Hardware(depth, registers))
 
     def formats(self, plan: Plan) -> list[Format]:
         slots, settings = plan.schedule.slots, plan.representation
-        rest = PaddedBins(slots, settings.entries_per_lane, settings.run)
-        return (
-            [_LongRows(slots, settings.long_per_lane, settings.run), rest]
-            if "long_rows" in settings
-            else [rest]
-        )
+        long = [PaddedBins(slots, settings.long_per_lane, settings.run)] if "long_rows" in settings else []
+        return [*long, PaddedBins(slots, settings.entries_per_lane, settings.run)]
 
     def divide(self, pattern: Pattern, plan: Plan) -> Sequence[Indices]:
         if "long_rows" not in plan.representation:
             return super().divide(pattern, plan)
-        return by_length(pattern, plan.representation.long_rows)[1::-1]
+        short, long, _ = by_length(pattern, plan.representation.long_rows)
+        return [long, short]
 
 
 def _load(task: Task) -> float:
@@ -92,13 +102,13 @@ def _gpu_guesses(task: Task) -> Iterator[Guess]:
 def _penalties(
     task: Task, column_lanes: int, threads: NDArray, entries: NDArray, batches: NDArray
 ) -> NDArray:
-    """Rounded from a least-squares fit to timings on an H200."""
+    """Rounded from a least-squares fit to timings on Hopper."""
     slots, is_vector = threads // column_lanes, task.k == 1
-    best_entries = (3.0 if is_vector else 3.7) + 0.25 * math.log2(_load(task) / 300_000)
+    best_entries = (3.4 if is_vector else 3.7) + 0.25 * math.log2(_load(task) / 300_000)
     return (
-        -0.4 * np.log(PaddedBins.fills(task.pattern, slots, entries))
-        + 0.045 * (np.log2(entries) - best_entries) ** 2
-        + (0.02 * np.log2(threads / 360) ** 2 if is_vector else 0.05 * np.log2(threads / 128) ** 2)
+        -(0.2 if is_vector else 0.4) * np.log(PaddedBins.fills(task.pattern, slots, entries))
+        + (0.02 if is_vector else 0.045) * (np.log2(entries) - best_entries) ** 2
+        + (0.015 * np.log2(threads / 240) ** 2 if is_vector else 0.04 * np.log2(threads / 140) ** 2)
         + 0.15 * (task.pattern.max_length > slots * entries)
-        + (0.1 if is_vector else 0.04) * (batches < entries)
+        + (0.1 if is_vector else 0.06) * (batches < entries)
     )

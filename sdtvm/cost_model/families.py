@@ -106,12 +106,25 @@ FAMILIES: dict[str, dict[str, Loader]] = {
 HALF_FAMILIES: dict[str, dict[str, Loader]] = {
     "two_four": {
         f"two_four{rows}x{cols}": partial(two_four, (rows, cols))
-        for rows, cols in ((256, 4608), (768, 6144), (2560, 1536), (7168, 1024), (6144, 3584), (11264, 3072))
+        for rows, cols in (
+            (256, 4608),
+            (768, 6144),
+            (1536, 768),
+            (2560, 1536),
+            (7168, 1024),
+            (6144, 3584),
+            (11264, 3072),
+        )
     },
     "large_blocks": {
         f"blocks{block}_{rows}x{cols}": partial(block_sparse, (rows, cols), block, percent)
         for rows, cols, block, percent in (
+            (1024, 1536, 64, 50),
+            (2560, 2048, 64, 20),
             (3072, 3072, 64, 30),
+            (768, 8192, 128, 25),
+            (9216, 1024, 64, 15),
+            (2048, 2560, 32, 35),
             (7168, 3584, 64, 8),
             (5120, 2560, 32, 20),
             (4608, 4608, 16, 12),

@@ -49,7 +49,7 @@ class Space(ABC):
         return True
 
     def may_override(self, branch: Branch) -> bool:
-        """Whether its promise can be high enough to overrule the models."""
+        """Whether a high promise overrules the models, as that of a user's strategy does."""
         return False
 
     @abstractmethod

@@ -7,7 +7,7 @@ softmax of the scores and the softmax of the logarithms of the speeds. It cares 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -25,6 +25,7 @@ from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import Error, InputError
 
 _WEIGHT_DECAY, _BIAS_DECAY = 1.0, 0.1
+_CLOSE = 0.8  # of the best speed: a slower plan has under a tenth of its weight in the loss
 _TREES = 300
 _BOOSTING = {
     "max_depth": 7,
@@ -44,13 +45,26 @@ def train(tasks: Sequence[MeasuredTask]) -> Weights:
     # It is no dependency, since its two distributions, xgboost and xgboost-cpu, overwrite each other.
     if not find_spec("xgboost"):
         raise Error("training needs XGBoost, which is not installed; pip install xgboost-cpu")
-    scale = Scale.of(tasks[0].limits)
+    scale, lists = Scale.of(tasks[0].limits), [*tasks, *filter(None, map(_runners_up, tasks))]
     energy = {
-        operator: _fit_energy([task for task in tasks if task.operator == operator], scale)
+        operator: _fit_energy([task for task in lists if task.operator == operator], scale)
         for operator in sorted({task.operator for task in tasks})
     }
     devices = " and ".join(sorted({task.limits.model for task in tasks}))
-    return Weights(f"{len(tasks)} tasks on {devices}", energy, *_fit_forest(tasks, scale), scale)
+    return Weights(f"{len(tasks)} tasks on {devices}", energy, *_fit_forest(lists, scale), scale)
+
+
+def _runners_up(task: MeasuredTask) -> MeasuredTask | None:
+    """The task without a strategy that wins by far, and so hides the order of the others from the loss.
+
+    That order matters wherever the winner is ruled out, as `wgmma` is on other GPUs.
+    """
+    winner = task.best.strategy
+    others = {plan: timing for plan, timing in task.timings.items() if plan.strategy != winner}
+    if not others or max(map(task.speed, others)) > _CLOSE:
+        return None
+    promises = {branch: promise for branch, promise in task.promises.items() if branch.strategy != winner}
+    return replace(task, timings=others, promises=promises)
 
 
 @dataclass(frozen=True)

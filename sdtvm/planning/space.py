@@ -15,9 +15,6 @@ from sdtvm.strategy.loader import find, is_built_in, strategies
 from sdtvm.strategy.reordering import as_ordered, as_seen_by, reordering_gains
 from sdtvm.task import SpgemmTask, Task
 
-# On pruned weights, of which the models saw few, these promises pick better than they do.
-_OVERRIDING = "tensor_groups", "two_four", "two_four_groups"
-
 
 class TaskSpace(Space):
     def __init__(self, task: Task) -> None:
@@ -51,7 +48,7 @@ class TaskSpace(Space):
         return self.task.strategies is not None or self.promise(branch) > 0
 
     def may_override(self, branch: Branch) -> bool:
-        return branch.strategy in _OVERRIDING or not is_built_in(branch.strategy)
+        return not is_built_in(branch.strategy)
 
     def features(self, reorder: bool) -> Features:
         return self._view(reorder).features

@@ -54,6 +54,7 @@ from sdtvm.strategy.equal_shares import EqualShares
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.loader import adopt, load, strategies, unload
+from sdtvm.strategy.penalties import power_of_two_above
 from sdtvm.strategy.quick import quick_plan
 from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy
@@ -158,6 +159,7 @@ __all__ = [
     "other_rows",
     "parallel",
     "passes",
+    "power_of_two_above",
     "quick_plan",
     "refinement_of",
     "reuse",

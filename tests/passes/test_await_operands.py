@@ -75,9 +75,10 @@ def test_the_count_shows_a_missing_wait(backend, monkeypatch):
     assert np.isnan(backend.build("spmm", A, k=8, plan=three_parts())(operand(A, 8))).all()
 
 
-def test_the_columns_and_values_are_loaded_first():
+def test_the_next_kernel_is_released_and_a_is_loaded_before_the_wait():
     body = compiled(three_parts()).source.rpartition("__global__")[2]
-    first = [body.index(name, body.index("{")) for name in ("_columns +", "_values +", "await_", "(own_X +")]
+    names = "release_next", "_columns +", "_values +", "await_", "(own_X +"
+    first = [body.index(name, body.index("{")) for name in names]
     assert first == sorted(first)
 
 
@@ -109,8 +110,8 @@ def test_a_chain_of_products_and_updates_runs_as_if_each_were_awaited(gpu, any_p
 
     def chain(pair, between):
         for turn in range(60):
-            if turn % 3 == 0:
-                f.update_values(values[turn % 2])
+            if turn % 6 == 0:
+                f.update_values(values[turn // 6 % 2])
             f(pair[turn % 2, : B.shape[1]], out=pair[1 - turn % 2, : B.shape[0]], beta=0.9)
             between()
         return pair

@@ -63,6 +63,22 @@ def test_new_weights_and_new_strategies_are_heard(tmp_path):
     assert choose(task_of()).plan.strategy != "mine"
 
 
+def test_a_high_promise_overrules_the_models_but_not_the_search(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from sdtvm.strategy import refinement_of\nclass Mine(refinement_of('lanes')):\n"
+        "    name = 'mine'\n    def promise(self, task): return 100\n"
+    )
+    with patch.dict(loader._library()):
+        sdtvm.strategy.load(tmp_path / "mine.py")
+        f = sdtvm.build("spmv", even(), target="llvm")
+        assert "mine has a promise of" in f.explain()
+        session = fake_tune("spmv", even(), target="llvm", max_trials=4, reorder=False)
+        session.report(page := tmp_path / "report.html")
+    assert "mine has a promise of" in page.read_text(encoding="utf-8")
+    assert session.trials[0].plan == f.plan
+    assert len({trial.plan.strategy for trial in session.trials}) > 1
+
+
 def test_a_record_wins_and_a_cached_pick_is_explained():
     first, again = (sdtvm.build("spmv", even(), target="llvm").explain() for _ in range(2))
     assert again == first

@@ -17,7 +17,6 @@ from sdtvm.planning.fit import require_fit
 from sdtvm.planning.planner import first_plan
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import with_lengths
-from tests.support.parts import fake_tune
 from tests.support.plans import first_guess
 from tests.support.tensor_plans import (
     SM_90,
@@ -66,18 +65,17 @@ def test_the_one_that_suits_promises_most_and_an_untuned_build_takes_tensor_core
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("size", "is_sure"), [(16, False), (32, True), (64, True)])
-def test_a_high_promise_overrules_the_models_but_not_the_search(size, is_sure, tmp_path):
-    A = block_sparse(2048 // size, 2048 // size, size, 0.25)
-    f = sdtvm.build("spmm", A, **USUAL)
-    assert (f.plan.strategy == "tensor_groups") == ("high promise" in f.explain()) == is_sure
-    assert ("tensor_groups has a promise of" in f.explain()) == ("decided" not in f.explain()) == is_sure
-    session = fake_tune("spmm", A, max_trials=4, reorder=False, **USUAL)
-    session.report(page := tmp_path / "report.html")
-    assert ("tensor_groups has a promise of" in page.read_text(encoding="utf-8")) == is_sure
-    trials = session.trials
-    assert trials[0].plan == f.plan
-    assert {"tensor_windows", "tensor_tiles"} <= {trial.plan.strategy for trial in trials}
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: block_sparse(64, 64, 64, 0.25), "tensor_groups"),
+        (lambda: from_mask(two_in_four(2048, 2048)), "two_four_groups"),
+    ],
+)
+def test_the_models_know_pruned_weights(make, expected):
+    f = sdtvm.build("spmm", make(), **USUAL)
+    assert f.plan.strategy == expected
+    assert "picked by the models" in f.explain()
 
 
 SCATTERED = sp.csr_array(with_lengths([20] * 256, 100_000))
