@@ -18,6 +18,7 @@ from sdtvm.plan import Plan
 Row = dict[str, float]
 
 _REUSES = "near_reuse", "far_reuse"
+_LAUNCH_PRODUCTS = 16_000  # which a multiprocessor works through in about the time of a launch
 
 
 def settings_of(plan: Plan) -> dict[str, Any]:
@@ -60,6 +61,11 @@ def _context(space: Space, branch: Branch, scale: Scale | None) -> Row:
         "promise": space.promise(branch),
         "rows per processor": features["rows"] / limits.multiprocessors,
         "products per processor": features["products"] / limits.multiprocessors,
+        "entries per processor": features["entries"] / limits.multiprocessors,
+        "heaviest row over share": features["heaviest_row_share"] * limits.multiprocessors,
+        "mean column length": features["entries"] / max(features["columns"], 1),
+        "row bytes": features["width"] * features["value_bytes"],
+        "matrix over cache": matrix_bytes / limits.cache_bytes,
         "operand over cache": features["operand_bytes"] / limits.cache_bytes,
         "all over cache": (matrix_bytes + features["operand_bytes"] + features["output_bytes"])
         / limits.cache_bytes,
@@ -82,6 +88,7 @@ def _of_plan(plan: Plan, context: Row, place: float, guessed: Row | None) -> Row
         for name in settings.keys() | guessed.keys()
     }
     tiles = math.ceil(context["width"] / tiling.tile_width)
+    longest, per_lane = context["max_row_length"] / tiling.slots, settings.get("entries_per_lane") or math.inf
     return {
         **context,
         **settings,
@@ -92,6 +99,14 @@ def _of_plan(plan: Plan, context: Row, place: float, guessed: Row | None) -> Row
         "tiles": tiles,
         "values in flight": plan.hardware.batch * tiling.vector * tiling.repeats,
         "waves": context["rows per processor"] * tiles / tiling.slots,
+        "steps": context["entries per processor"] * tiles / tiling.slots,
+        "tile bytes": tiling.tile_width * context["value_bytes"],
+        "tile over cache": context["operand over cache"] / max(tiles, 1),
+        "block registers": tiling.threads * (plan.hardware.max_registers or 0),
+        "longest row's steps": longest,
+        "longest row's blocks": longest / per_lane,
+        "longest row's delay": longest / (context["products per processor"] + _LAUNCH_PRODUCTS),
+        "mean row's lanes": context["mean_row_length"] / per_lane,
     }
 
 

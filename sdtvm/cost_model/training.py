@@ -26,13 +26,15 @@ from sdtvm.errors import Error, InputError
 
 _WEIGHT_DECAY, _BIAS_DECAY = 1.0, 0.1
 _CLOSE = 0.8  # of the best speed: a slower plan has under a tenth of its weight in the loss
-_TREES = 300
+_TREES = 200
 _BOOSTING = {
-    "max_depth": 7,
-    "eta": 0.08,
-    "min_child_weight": 0.2,
+    "grow_policy": "lossguide",
+    "max_depth": 12,
+    "max_leaves": 150,  # more would pick no better, and make a larger file
+    "eta": 0.12,
+    "min_child_weight": 0.08,
     "lambda": 1.0,
-    "colsample_bynode": 0.3,
+    "colsample_bynode": 0.08,
     "max_bin": 32,
     "base_score": 0,
 }

@@ -20,9 +20,9 @@ from sdtvm.planning.space import TaskSpace
 from sdtvm.task import Task
 
 LEADERS = 3
-"""The strategies with which a search begins."""
+"""The most strategies that an untuned build weighs, and those with which a search begins."""
 
-_MOST_GAP = 4.0  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
+_MOST_GAP = 1.5  # energy above the leader's, beyond which a build does not analyse the matrix for a strategy
 _OVERRIDE = 10.0
 # An untuned build clusters only a matrix whose calls are long beside clustering's few hundred launches,
 # and whose neighbouring rows do not share their columns already.
@@ -71,9 +71,9 @@ class Planner:
         if self.override:
             return next(self._ranked([self.override]))
         with suppress(OutOfMemory):
-            return self._best_of(self._first_two(False) + (self._first_two(True) if self.clusters else []))
+            return self._best_of(self._leaders(False) + (self._leaders(True) if self.clusters else []))
         forget_large_results()
-        return self._best_of(self._first_two(False, is_frugal=True))
+        return self._best_of(self._leaders(False, is_frugal=True))
 
     def _best_of(self, leaders: list[Branch]) -> Plan:
         space = self.space
@@ -91,7 +91,7 @@ class Planner:
     def _candidates(self, reorder: bool) -> list[Branch]:
         return list(filterfalse(self.space.is_unproven, self.space.candidates(reorder)))
 
-    def _first_two(self, reorder: bool, is_frugal: bool = False) -> list[Branch]:
+    def _leaders(self, reorder: bool, is_frugal: bool = False) -> list[Branch]:
         """Of those that offer plans. No other is asked anything, unless the model has not seen one."""
         space, model, candidates = self.space, self.energy_model, self._candidates(reorder)
         candidates = [own for own in candidates if not (is_frugal and space.is_costly(own))]
@@ -101,7 +101,7 @@ class Planner:
             energies = {own: energy for own, energy in self._energies(reorder).items() if own in candidates}
         leaders: list[Branch] = []
         for branch in sorted(energies, key=energies.__getitem__):
-            if leaders and (len(leaders) == 2 or energies[branch] > energies[leaders[0]] + _MOST_GAP):
+            if leaders and (len(leaders) == LEADERS or energies[branch] > energies[leaders[0]] + _MOST_GAP):
                 break
             if space.is_wanted(branch) and space.first_offered(branch):
                 leaders.append(branch)

@@ -28,7 +28,7 @@ _MASK_FACTOR = 1.3
 _LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
 _TIME_PENALTY = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
-_SLICED_LANES = 4, 2
+_SLICED_LANES, _EVEN_SPREAD = (4, 2), 1.0
 _GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
@@ -97,9 +97,13 @@ class BlockedStrategy(Structured):
         return max((2.4 if task.k >= _WIDE else 1.5) * (1 - time), LONG_SHOT)
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        """Where A is most of the traffic, wide blocks come first as sliced ELL, which reads whole lines."""
+        """Where A is most of the traffic, wide blocks come first as sliced ELL, which reads whole lines.
+
+        It gives every row the same lanes, so the rows must be even.
+        """
+        is_sliced = is_streamed(task) and task.features["row_length_spread"] < _EVEN_SPREAD
         for place, plan in enumerate(self._binned_plans(task)):
-            if place == 0 and is_streamed(task) and plan.representation.width > 1:
+            if place == 0 and is_sliced and plan.representation.width > 1:
                 for lanes in _SLICED_LANES:
                     yield replace(plan, representation=Settings(**plan.representation, sliced_lanes=lanes))
             yield plan
