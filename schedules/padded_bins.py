@@ -40,8 +40,9 @@ class Padded(Strategy):
     def promise(self, task: Task) -> float:
         if not task.target.is_gpu:
             return LONG_SHOT
-        if task.csr_bytes > task.features["binned_fill"] * task.limits.cache_share_bytes:
-            return 0  # its padding would come from DRAM
+        limits = task.limits
+        if task.features["binned_fill"] * limits.cache_share_bytes < task.csr_bytes <= limits.cache_bytes:
+            return 0  # its padding would push the matrix out of L2
         size = _load(task) * max(task.row_bytes / 32, 1) ** 1.5 / _LATENCY_BOUND
         return max(2.5 / (1 + size**3), LONG_SHOT)
 

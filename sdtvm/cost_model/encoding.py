@@ -52,6 +52,7 @@ def _context(space: Space, branch: Branch, scale: Scale | None) -> Row:
     """What all plans of a branch share. The device enters by ratios, which carry over to another."""
     features, limits = space.features(branch.reorder), space.limits
     matrix_bytes = features["entries"] * (4 + features["value_bytes"])
+    share = features["entries"] / limits.multiprocessors
     return {
         **rescaled(features, limits, scale),
         f"operator={space.operator}": 1,
@@ -61,8 +62,8 @@ def _context(space: Space, branch: Branch, scale: Scale | None) -> Row:
         "promise": space.promise(branch),
         "rows per processor": features["rows"] / limits.multiprocessors,
         "products per processor": features["products"] / limits.multiprocessors,
-        "entries per processor": features["entries"] / limits.multiprocessors,
-        "heaviest row over share": features["heaviest_row_share"] * limits.multiprocessors,
+        "entries per processor": share,
+        "longest row over share": features["max_row_length"] / max(share, 1),
         "mean column length": features["entries"] / max(features["columns"], 1),
         "row bytes": features["width"] * features["value_bytes"],
         "matrix over cache": matrix_bytes / limits.cache_bytes,

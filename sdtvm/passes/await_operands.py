@@ -1,4 +1,4 @@
-"""Programmatic dependent launch: reading A while the kernel before this one drains."""
+"""Programmatic dependent launch: reading A while the kernel before this one runs."""
 
 from __future__ import annotations
 

@@ -46,10 +46,10 @@ def test_a_feature_moves_only_its_own_term_of_the_energy(hopper_tasks):
 
 
 @pytest.mark.slow
-def test_training_carries_over_to_families_left_out(hopper_tasks, monkeypatch):
+def test_training_carries_over_to_families_left_out(h200_tasks, monkeypatch):
     monkeypatch.setattr(training, "_TREES", 40)
     monkeypatch.setattr(reach, "TRIALS", (1, 4, 16, 16))
-    tasks = [task for task in hopper_tasks if task.operator == "spmv" and task.is_exhaustive]
+    tasks = [task for task in h200_tasks if task.operator == "spmv" and task.is_exhaustive]
     halves = [replace(task, family=str(task.family < "g")) for task in tasks]
     scores = list(reach.left_out(halves))
     means = {name: geometric_mean(score.speeds[name][1] for score in scores) for name in scores[0].speeds}

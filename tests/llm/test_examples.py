@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -22,8 +23,8 @@ EXAMPLES = ROOT / "examples" / "proposals"
 
 @pytest.mark.parametrize("name", [*KINDS, "cuda_strategy"])
 def test_an_example_is_a_kept_reply_and_differs_only_in_layout(name):
-    files = (ROOT / "measurements" / "replies").glob("*/*.jsonl")
-    lines = (json.loads(line) for file in files for line in file.read_text().splitlines())
+    with tarfile.open(ROOT / "measurements" / "replies.tar.xz") as archive:
+        lines = [json.loads(line) for file in archive if file.isfile() for line in archive.extractfile(file)]
     proposals = (Proposal.parse(line["reply"], line["model"]) for line in lines)
     written = [ast.dump(ast.parse(one.file_text)) for one in proposals if name.endswith(one.kind)]
     assert ast.dump(ast.parse((EXAMPLES / f"{name}.py").read_text())) in written

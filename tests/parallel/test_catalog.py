@@ -19,16 +19,18 @@ from sdtvm.parallel.kernel import Kernel
 from sdtvm.planning.planner import valid_plans
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
-from sdtvm.testing.generate import community_graph
+from sdtvm.testing.generate import bordered, community_graph
 from tests.support.setup import Place
 
 place, binary = Place.named("emulated", pytest.MonkeyPatch()), Kernel.binary
 Kernel.binary = lambda own, target, *rest: print(catalog_line(own, *rest)) or binary(own, target, *rest)
-task, _ = make_task("spmm", community_graph(2500, 8, 300), k=32, target=place.target)
-plans = valid_plans(task)
-for name in "padded_bins nonzero_split balanced_panels hybrid lanes row_split sliced_ell".split():
-    plan = min((own for own in plans if own.strategy == name and own.reorder), key=str)
-    pack_program(task, find(plan.strategy), plan)
+graph = community_graph(2500, 8, 300)
+general = "padded_bins nonzero_split balanced_panels hybrid lanes row_split sliced_ell".split()
+for A, names in ((graph, general), (bordered(graph, 1, 0.8), ["hybrid", "padded_bins"])):
+    task, _ = make_task("spmm", A, k=32, target=place.target)
+    plans = sorted(valid_plans(task), key=lambda plan: (not plan.representation.get("long_rows"), str(plan)))
+    for name in names:
+        pack_program(task, find(name), next(own for own in plans if own.strategy == name and own.reorder))
 """
 
 

@@ -58,6 +58,15 @@ class MeasuringProcess(WorkerClient):
         return "" if ended_by == signal.SIGKILL else signal.Signals(ended_by).name
 
 
+def _process_for(task: Task, folder: Path) -> MeasuringProcess:
+    """It opens its GPU while the matrix is still being analysed. Opening the task reports any failure."""
+    process = MeasuringProcess(folder)
+    if task.target.is_gpu:
+        with suppress(Lost):
+            process.ask("open_gpu", START_SECONDS, str(task.target), task.device)
+    return process
+
+
 class LocalRunner(Runner):
     """Measures on this machine, one candidate at a time. It can serve task after task."""
 
@@ -76,7 +85,7 @@ class LocalRunner(Runner):
 
     def start(self, task: Task) -> None:
         if not (self._child or self._starting):
-            self._starting = in_background(MeasuringProcess, Path(self._folder.name))
+            self._starting = in_background(_process_for, task, Path(self._folder.name))
 
     def prepare(self, task: Task) -> None:
         self._serve(task)

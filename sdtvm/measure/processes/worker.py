@@ -61,6 +61,10 @@ class _Service:
         require_device(target)
         return {"target": str(target), "limits": asdict(limits_of(target))}
 
+    def open_gpu(self, target: str, ordinal: int) -> Reply:
+        present_gpu(as_target(str(target)), ordinal)
+        return {}
+
     def write(self, name: str, offset: int, content: bytes) -> Reply:
         path = self._folder / Path(str(name)).name
         with writing("the matrix", TuningError), path.open("ab") as file:

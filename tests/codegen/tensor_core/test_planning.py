@@ -53,7 +53,7 @@ def test_a_two_four_matrix_is_detected():
     [
         (lambda: block_sparse(8, 24, 64, 0.2), {}, "tensor_groups"),
         (lambda: block_sparse(8, 24, 64, 0.2), {"target": "cuda -arch=sm_80"}, "tensor_tiles"),
-        (lambda: block_sparse(8, 24, 32, 0.2), {"assume_finite": False}, "tensor_tiles"),
+        (lambda: block_sparse(96, 96, 32, 0.1), {"assume_finite": False}, "tensor_tiles"),
         (lambda: block_sparse(64, 64, 8, 0.1), {}, "tensor_windows"),
         (lambda: from_mask(two_in_four(256, 512)), {"k": 32}, "two_four"),
         (lambda: from_mask(two_in_four(1024, 256)), {"k": 256}, "two_four_groups"),
