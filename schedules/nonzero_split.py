@@ -36,7 +36,7 @@ class _Shape(NamedTuple):
 
 
 class NonzeroSplit(EqualShares):
-    """Suits SpMM on short or very uneven rows, where a row of X takes about one cache line."""
+    """Suits short or very uneven rows, above all where a row of X takes about one cache line."""
 
     name = "nonzero_split"
     packs_on_device = True
@@ -44,7 +44,7 @@ class NonzeroSplit(EqualShares):
     def promise(self, task: Task) -> float:
         if not task.target.is_gpu or task.csr_bytes > task.limits.cache_bytes:
             return 0
-        if task.k == 1:  # where padding would no longer fit L2
+        if task.k == 1:  # its lack of padding counts once A takes a quarter of L2
             return 0.3 if 4 * task.csr_bytes > task.limits.cache_bytes else LONG_SHOT
         if _is_streamed(task):
             return 0.6 if _has_huge_rows(task) else 0.02

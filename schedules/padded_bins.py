@@ -25,7 +25,15 @@ from sdtvm.strategy import (
 
 _LATENCY_BOUND = 1_800_000  # entries at k <= 8 up to which the wait saved is worth more than the padding
 _SHAPES = (2, 2), (4, 4), (6, 6), (8, 8), (12, 12), (16, 16), (16, 4), (32, 4)  # a lane's entries and batch
-_LONG_THREADS, _LONG_DEPTHS = 512, range(8, 25)  # deeper lanes would not fit the registers
+_LONG_THREADS = 512
+_LONG_DEPTHS = (
+    8,
+    12,
+    16,
+    20,
+    24,
+)  # plain bins hold shorter rows whole, and more would spill registers
+_WELL_FILLED = 0.75
 _OFFERED = 12
 _MOST_GATHERED = 32  # elements of X that a lane has in flight
 
@@ -40,8 +48,8 @@ class Padded(Strategy):
     def promise(self, task: Task) -> float:
         if not task.target.is_gpu:
             return LONG_SHOT
-        limits = task.limits
-        if task.features["binned_fill"] * limits.cache_share_bytes < task.csr_bytes <= limits.cache_bytes:
+        limits, fill = task.limits, task.features["binned_fill"]
+        if fill < _WELL_FILLED and fill * limits.cache_share_bytes < task.csr_bytes <= limits.cache_bytes:
             return 0  # its padding would push the matrix out of L2
         size = _load(task) * max(task.row_bytes / 32, 1) ** 1.5 / _LATENCY_BOUND
         return max(2.5 / (1 + size**3), LONG_SHOT)
@@ -66,9 +74,11 @@ class Padded(Strategy):
             yield Plan(self.name, settings, Tiling(_LONG_THREADS), Hardware(depth, registers))
 
     def formats(self, plan: Plan) -> list[Format]:
-        slots, settings = plan.schedule.slots, plan.representation
-        long = [PaddedBins(slots, settings.long_per_lane, settings.run)] if "long_rows" in settings else []
-        return [*long, PaddedBins(slots, settings.entries_per_lane, settings.run)]
+        slots, settings = plan.schedule.slots, dict(plan.representation)
+        if settings.pop("long_rows", None) is None:
+            return [PaddedBins(slots, **settings)]
+        depth = settings.pop("long_per_lane", 0)
+        return [PaddedBins(slots, **settings | {"entries_per_lane": depth}), PaddedBins(slots, **settings)]
 
     def divide(self, pattern: Pattern, plan: Plan) -> Sequence[Indices]:
         if "long_rows" not in plan.representation:

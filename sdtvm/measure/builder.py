@@ -19,6 +19,7 @@ from sdtvm.runtime.vector import DeviceVector
 from sdtvm.task import SpgemmTask, Task
 
 _MAX_WORKERS = 8  # a worker takes seconds to import TVM and a fifth of a second a plan, so more do not pay
+_SPARE_WORKERS = 4  # with fewer, candidates would wait for set-up kernels that the search may never need
 _COMPILE_SECONDS = 120
 _REMEMBERED = 4096  # compiled plans, of about 50 kB each: tasks that share a pool share many of them
 
@@ -39,8 +40,9 @@ class LocalBuilder(Builder):
         """On a CPU, processes that are still starting might disturb a timing."""
         if not task.target.is_gpu or self._started:
             return
+        target = _setup_target(task) if self._workers >= _SPARE_WORKERS else None
         for part in range(self._workers):
-            self._pool.submit(partial(_warm_up, _setup_target(task), part, self._workers), _COMPILE_SECONDS)
+            self._pool.submit(partial(_warm_up, target, part, self._workers), _COMPILE_SECONDS)
 
     def submit(self, task: Task, plans: Sequence[Plan]) -> list[Future[list[Binary]]]:
         return list(map(self._compile, compilations(task, plans)))

@@ -7,6 +7,7 @@ order. A test keeps it current, and a kernel that it lacks is compiled on first 
 from __future__ import annotations
 
 import ast
+import os
 from collections.abc import Hashable
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,12 +17,15 @@ import numpy as np
 
 from sdtvm.machine.target import Target
 from sdtvm.parallel.kernel import Kernel
+from sdtvm.storage.cache import Folder, code_folder
 
 CATALOG = Path(__file__).with_name("catalog.txt")
 
 
 def precompile(target: Target, part: int, parts: int) -> None:
-    """Bring one part of the catalog into the cache."""
+    """Bring one part of the catalog into the cache, if that can be written."""
+    if not (folder := code_folder(Folder.KEYED)) or not os.access(folder, os.W_OK):
+        return
     for line in CATALOG.read_text(encoding="ascii").splitlines()[part::parts]:
         name, kinds, constants = ast.literal_eval(line)
         resolve_name(name).binary(target, list(map(_parsed, kinds)), constants)

@@ -48,7 +48,7 @@ class BaseStrategy(ABC, Generic[TaskType]):
         """How likely the strategy is to win: 1 for a good general one. Every build asks, so it must be quick.
 
         The models read it, and it ranks a strategy that they have not seen. With 0 it is tried only if named,
-        and with 10 or more an untuned build takes it.
+        and with 10 or more an untuned build takes it, unless it is a built-in one.
         """
         return 0.5
 

@@ -1,8 +1,12 @@
-"""Padded bins with a part for long rows."""
+"""Padded bins: a part for long rows, and the matrices that padding would push out of L2."""
+
+from dataclasses import replace
 
 import pytest
 
 import sdtvm
+from sdtvm.strategy.loader import find
+from sdtvm.task import make_task
 from sdtvm.testing.awkward import with_lengths
 from tests.support.compare import assert_same, reference
 from tests.support.matrices import operand
@@ -27,3 +31,12 @@ def test_the_plan_serves_rows_on_either_side_of_its_limits(backend, other):
     x = operand(A := with_lengths(other, 9000), 1)[:, 0]
     for result in backend.results(backend.build("spmv", A, plan=plan), x):
         assert_same(result, reference(A, x))
+
+
+@pytest.mark.parametrize(
+    ("length", "cache_bytes", "is_offered"), [(9, 1 << 20, False), (9, 1 << 22, True), (16, 1 << 20, True)]
+)
+def test_it_withdraws_where_padding_would_overflow_the_cache(length, cache_bytes, is_offered):
+    task, _ = make_task("spmv", with_lengths([length] * (72_000 // length), 100), target=SM_90)
+    smaller = replace(task, remote=replace(task.limits, cache_bytes=cache_bytes))
+    assert (find("padded_bins").promise(smaller) > 0) == is_offered

@@ -49,3 +49,9 @@ def test_the_parts_compile_what_a_launch_will_ask_for(monkeypatch):
     for part in range(3):
         precompile(as_target("cuda -arch=sm_90"), part, 3)
     assert sorted(asked) == sorted(lines)
+
+
+def test_nothing_is_compiled_that_could_not_be_kept(monkeypatch):
+    monkeypatch.setenv("SDTVM_CACHE_DIR", "/dev/null/cache")
+    monkeypatch.setattr(Kernel, "binary", lambda *_: pytest.fail("it compiled"))
+    precompile(as_target("cuda -arch=sm_90"), 0, 1)

@@ -59,11 +59,14 @@ class MeasuringProcess(WorkerClient):
 
 
 def _process_for(task: Task, folder: Path) -> MeasuringProcess:
-    """It opens its GPU while the matrix is still being analysed. Opening the task reports any failure."""
+    """It opens its GPU while the matrix is still being analysed. Opening the task meets any error again."""
     process = MeasuringProcess(folder)
-    if task.target.is_gpu:
-        with suppress(Lost):
+    try:
+        if task.target.is_gpu:
             process.ask("open_gpu", START_SECONDS, str(task.target), task.device)
+    except Lost as lost:
+        process.stop()
+        raise TuningError(f"cannot open the GPU: the measuring process {lost}") from None
     return process
 
 

@@ -17,7 +17,7 @@ import tvm_ffi
 
 import sdtvm
 from sdtvm.errors import Error, InputError, TuningError
-from sdtvm.machine.devices import limits_of, present_gpu, require_device
+from sdtvm.machine.devices import limits_of, open_device, present_gpu, require_device
 from sdtvm.machine.target import as_target
 from sdtvm.measure.description import Description
 from sdtvm.measure.loop import Measurer
@@ -30,6 +30,7 @@ from sdtvm.measure.sandbox.process import Allowance, Failure, Sandbox
 from sdtvm.measure.temporary import temporary_folder
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.gpu import Gpu
 from sdtvm.storage.temporary import writing
 from sdtvm.strategy.loader import StrategyFile, install
 
@@ -62,7 +63,9 @@ class _Service:
         return {"target": str(target), "limits": asdict(limits_of(target))}
 
     def open_gpu(self, target: str, ordinal: int) -> Reply:
-        present_gpu(as_target(str(target)), ordinal)
+        if isinstance(gpu := open_device(as_target(str(target)), ordinal), Gpu):
+            with gpu.current():  # which creates the context
+                pass
         return {}
 
     def write(self, name: str, offset: int, content: bytes) -> Reply:
