@@ -342,17 +342,17 @@ def cg(
 
 @app.command()
 def reach(
-    measurements: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="From `sdtvm collect`.")],
+    files: Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="From `sdtvm collect`.")],
     by_device: Annotated[bool, typer.Option(help="Leave out each device, and not each family.")] = False,
     out: OutOption = Path("results"),
 ) -> None:
     """Replay the searches on stored measurements, with each family in turn left out of training."""
-    tasks = read_measurements(measurements)
+    tasks = [task for file in files for task in read_measurements(file)]
     devices = sorted({task.limits.model for task in tasks})
     if len(devices if by_device else {task.family for task in tasks}) < 2:
         raise typer.BadParameter(f"it needs tasks of two {'devices' if by_device else 'families'} or more")
     scores, setting = list(left_out(tasks, by_device)), {"device": " and ".join(devices)}
-    name = f"reach_{measurements.name.partition('.')[0]}" + "_by_device" * by_device
+    name = f"reach_{files[0].name.partition('.')[0]}" + "_by_device" * by_device
     print(write(out, name, setting, list(map(asdict, scores)), reach_report(scores)))
 
 

@@ -35,8 +35,9 @@ class Allocation:
         self._memory, self._free, self._address, self._size = memory, free, address, size
         self.is_shared = is_shared
 
-    def __del__(self) -> None:
-        if not is_finalizing() and (self.is_shared or not self._memory.keep(self._address, self._size)):
+    def __del__(self, is_exiting: Callable[[], bool] = is_finalizing) -> None:
+        """At exit, Python may have cleared the module's names already."""
+        if not is_exiting() and (self.is_shared or not self._memory.keep(self._address, self._size)):
             self._memory.free(partial(self._free, self._address), self.is_shared)
 
 

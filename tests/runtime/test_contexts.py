@@ -63,6 +63,13 @@ def test_memory_is_freed_only_after_waiting_for_each_stream(machine):
     assert {"cuStreamSynchronize", "cuEventSynchronize"} <= set(names[: names.index("cuMemFreeAsync")])
 
 
+def test_memory_can_be_dropped_once_python_has_cleared_the_module(machine, monkeypatch):
+    memory = machine.gpu.allocate(8)
+    monkeypatch.setattr("sdtvm.runtime.gpu_memory.is_finalizing", None)
+    del memory
+    assert "cuMemFreeAsync" in [name for name, _ in machine.calls]
+
+
 @pytest.mark.parametrize("reader", [0, SIDE_STREAM])
 def test_a_result_returns_to_its_library_only_after_a_second_stream_is_done(machine, reader):
     class Array:
