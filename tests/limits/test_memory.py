@@ -138,7 +138,7 @@ def survive_on_the_host(path):
     backend = BACKENDS["cpu"]
     assert_survives(backend, full_host, 4096, path)
     A, f = cut_row(backend, 2**21)
-    X = operand(A, 2**20)
+    X = operand(A, 2**21)
     f(X[:, :3])  # which compiles the code for other widths
     with full_host(48 << 20), shortage("the host is out of memory for an array"):
         f(X)
