@@ -24,7 +24,7 @@ _SMALL_BLOCK = 256  # threads
 _ONE_WAVE, _LONG_SHARE, _SHORT_SHARE = 1024, 96, 24
 _SHORT_ROWS = 8  # entries in the mean, up to which a slot of another format has too few loads in flight
 _HUGE_SHARE = 0.05  # of the entries
-_STREAMED = 2  # times L2, from which X and Y come from DRAM however the blocks are dealt
+_OVERFLOW = 2  # times L2, from which X and Y come from DRAM however the blocks are dealt
 
 
 class _Shape(NamedTuple):
@@ -46,7 +46,7 @@ class NonzeroSplit(EqualShares):
             return 0
         if task.k == 1:  # its lack of padding counts once A takes a quarter of L2
             return 0.3 if 4 * task.csr_bytes > task.limits.cache_bytes else LONG_SHOT
-        if _is_streamed(task):
+        if _overflows_l2(task):
             return 0.6 if _has_huge_rows(task) else 0.02
         is_line = LINE_BYTES // 2 <= task.row_bytes <= 2 * LINE_BYTES
         return (0.6 if is_line else 0.1) * (1.5 if task.pattern.mean_length < _SHORT_ROWS else 1)
@@ -68,8 +68,8 @@ class NonzeroSplit(EqualShares):
         return Plan(self.name, settings, tiling, Hardware(max_registers=registers))
 
 
-def _is_streamed(task: Task) -> bool:
-    return sum(task.pattern.shape) * task.row_bytes > _STREAMED * task.limits.cache_bytes
+def _overflows_l2(task: Task) -> bool:
+    return sum(task.pattern.shape) * task.row_bytes > _OVERFLOW * task.limits.cache_bytes
 
 
 def _has_huge_rows(task: Task) -> bool:
@@ -95,4 +95,4 @@ def _shapes(task: Task) -> list[_Shape]:
         _Shape(large, line, _LONG_SHARE),
     ]
     deep = [_Shape(large // 2, line, _ONE_WAVE, repeats=4)] if widest >= 4 * line else []
-    return streamed + cached[::-1] + deep if _is_streamed(task) else cached + deep + streamed
+    return streamed + cached[::-1] + deep if _overflows_l2(task) else cached + deep + streamed

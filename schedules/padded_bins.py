@@ -26,14 +26,8 @@ from sdtvm.strategy import (
 _LATENCY_BOUND = 1_800_000  # entries at k <= 8 up to which the wait saved is worth more than the padding
 _SHAPES = (2, 2), (4, 4), (6, 6), (8, 8), (12, 12), (16, 16), (16, 4), (32, 4)  # a lane's entries and batch
 _LONG_THREADS = 512
-_LONG_DEPTHS = (
-    8,
-    12,
-    16,
-    20,
-    24,
-)  # plain bins hold shorter rows whole, and more would spill registers
-_WELL_FILLED = 0.75
+_LONG_DEPTHS = range(8, 25, 4)  # plain bins hold shorter rows whole, and more would spill registers
+_WELL_FILLED = 0.75  # from which the padding hardly decides what fits L2
 _OFFERED = 12
 _MOST_GATHERED = 32  # elements of X that a lane has in flight
 

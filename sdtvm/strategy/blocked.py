@@ -28,7 +28,8 @@ _MASK_FACTOR = 1.3
 _LEAST_WIDTH, _WIDE = 32, 128  # values of k from which a group gains a little, and much
 _TIME_PENALTY = 0.2  # the times are rough, and leave out the registers that a tall group costs
 _LEAST_REUSE = 1.5  # among 8 rows; below it no shape is worth sampling
-_SLICED_LANES, _EVEN_SPREAD = (4, 2), 1.0
+_SLICED_LANES = 4, 2
+_EVEN_SPREAD = 1.0  # of the row lengths; beyond it, the longest rows hold up a sliced format
 _GPU_TOTAL_WORDS = 64  # more totals a thread would leave too few warps to hide the loads
 _CPU_VECTOR_REGISTERS = 15  # of AVX2's 16; one holds the value
 
