@@ -25,7 +25,7 @@ from sdtvm.cost_model.weights import Weights
 from sdtvm.errors import Error, InputError
 
 _WEIGHT_DECAY, _BIAS_DECAY = 1.0, 0.1
-_CLOSE = 0.8  # of the best speed: a slower plan has under a tenth of its weight in the loss
+_CLOSE = 0.8  # of the best speed: at which a plan has about a tenth of its weight in the loss
 _TREES = 200
 _BOOSTING = {
     "grow_policy": "lossguide",

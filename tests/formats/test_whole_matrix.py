@@ -12,6 +12,7 @@ LAYOUTS = [
     BalancedPanels(2, 1, 1, 1, run=2, head=2),
     Flagged(16, 8, wave=3),
     Flagged(2, 4, run=4),
+    Flagged(4, 4, by_column=True),
 ]
 
 
