@@ -72,7 +72,7 @@ $(NEWEST)/bin/python:
 
 # In one step, since torch pins packages that the cuda extra also names.
 $(VENV)/installed-for-tests: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install --quiet --editable ".[cuda,llm,dev]" "$(TORCH)"
+	$(VENV)/bin/python -m pip install --quiet --editable ".[cuda,llm,pyg,dev]" "$(TORCH)"
 	touch $@
 
 $(VENV)/installed-%: pyproject.toml | $(VENV)/bin/python

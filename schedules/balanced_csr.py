@@ -9,6 +9,7 @@ class BalancedRows(Strategy):
     """Copies nothing and analyses nothing, so it suits a few calls. `calls=` and `matmul` take it."""
 
     name = "balanced_csr"
+    serves_attention = True
     packs_on_device = True
     skips_empty_rows = True
 
@@ -17,7 +18,7 @@ class BalancedRows(Strategy):
         return 0
 
     def plans(self, task: Task) -> Iterator[Plan]:
-        yield (quick := quick_plan(task.k, task.dtype, task.target, task.kind == "sddmm"))
+        yield (quick := quick_plan(task))
         for guess in guesses(task, run={1: 0}):
             yield Plan(self.name, quick.representation, guess.tiling, guess.hardware)
 

@@ -31,6 +31,7 @@ class Hybrid(Strategy):
     """
 
     name = "hybrid"
+    serves_attention = True
     packs_on_device = True
 
     def promise(self, task: Task) -> float:

@@ -26,6 +26,7 @@ class Hypersparse(Strategy):
     """
 
     name = "hypersparse"
+    serves_attention = True
     skips_empty_rows = True
 
     def promise(self, task: Task) -> float:

@@ -9,6 +9,7 @@ class Lanes(Strategy):
     """Gives every lane about the same work, however uneven the rows, as long as none outgrows a block."""
 
     name = "lanes"
+    serves_attention = True
     packs_on_device = True
 
     def promise(self, task: Task) -> float:

@@ -9,6 +9,7 @@ class EqualShares(Strategy):
     """Gives every block the same number of entries, so it suits matrices whose entries lie in a few rows."""
 
     name = "merge_path"
+    serves_attention = True
     packs_on_device = True
 
     def promise(self, task: Task) -> float:

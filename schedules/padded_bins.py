@@ -36,6 +36,7 @@ class Padded(Strategy):
     """Saves one of a lane's three waits for memory, at the price of padding. It suits small products."""
 
     name = "padded_bins"
+    serves_attention = True
     packs_on_device = True
     wins_by_padding = True
 

@@ -9,6 +9,7 @@ class RowSplit(Strategy):
     """Keeps the rows in order and needs no table, so it suits even rows. It is also the smallest."""
 
     name = "row_split"
+    serves_attention = True
     packs_on_device = True
 
     def promise(self, task: Task) -> float:

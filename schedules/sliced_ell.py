@@ -9,6 +9,7 @@ class SlicedEllpack(Strategy):
     """A warp reads whole lines of entries, with the fewest bytes of any format. It suits even rows."""
 
     name = "sliced_ell"
+    serves_attention = True
     packs_on_device = True
 
     def promise(self, task: Task) -> float:

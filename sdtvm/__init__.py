@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sdtvm.api import build, features, matmul, plans, tune
     from sdtvm.cost_model.ranking import CostModel
     from sdtvm.io.read import read_matrix
-    from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
+    from sdtvm.kernel import AttentionKernel, Kernel, SddmmKernel, SpgemmKernel
     from sdtvm.kernel.loading import load
     from sdtvm.llm.options import LLM
     from sdtvm.measure.builder import LocalBuilder
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from sdtvm.measure.processes.runner import LocalRunner
     from sdtvm.measure.rpc.runner import RpcRunner
     from sdtvm.ops import Operator
+    from sdtvm.ops.attention import Attention
+    from sdtvm.ops.scores import Score
     from sdtvm.plan import Plan
     from sdtvm.planning.trials import Database, Trial
     from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -36,6 +38,9 @@ sys.meta_path[:0] = [Watching, WithoutTorch]
 
 __all__ = [
     "LLM",
+    "Attention",
+    "AttentionKernel",
+    "Score",
     "Builder",
     "CompileError",
     "CostModel",
@@ -72,6 +77,8 @@ __all__ = [
 
 # Imported on first use: most programs need few of them.
 _MODULES = {
+    "Attention": "ops.attention",
+    "AttentionKernel": "kernel",
     "Builder": "measure.parts",
     "CostModel": "cost_model.ranking",
     "Database": "planning.trials",
@@ -83,6 +90,7 @@ _MODULES = {
     "Plan": "plan",
     "RpcRunner": "measure.rpc.runner",
     "Runner": "measure.parts",
+    "Score": "ops.scores",
     "SddmmKernel": "kernel",
     "Session": "session",
     "SparseMatrix": "runtime.sparse_matrix",
@@ -101,7 +109,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("strategy", "torch"):  # the latter is not in __all__, where it would hide torch itself
+    if name in ("strategy", "torch", "pyg"):  # the last two need torch, and so are not in __all__
         return import_module(f"sdtvm.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sdtvm' has no attribute {name!r}")

@@ -12,6 +12,8 @@ from sdtvm.errors import MALFORMED, InputError, InputTypeError, Refusal
 WARP, WARP_LOG2 = 32, 5
 LOAD_BYTES = 16
 """The most that a GPU thread reads in one load."""
+MOST_REGISTERS = 255
+"""Of a GPU thread."""
 LINE_BYTES = 128
 """A line of a GPU's caches, and one word from each bank of its shared memory."""
 
@@ -120,7 +122,7 @@ class Hardware:
         if type(self.ahead) is not bool or type(self.streams) is not bool:
             raise Refusal(f"ahead and streams must be True or False, got {self.ahead!r} and {self.streams!r}")
         if self.max_registers is not None:
-            require_count("max_registers", self.max_registers, 24, 255)
+            require_count("max_registers", self.max_registers, 24, MOST_REGISTERS)
         if self.shared_bytes is not None:
             require_count("shared_bytes", self.shared_bytes, most=1 << 28)
 

@@ -32,7 +32,7 @@ from sdtvm.planning.trials import Database, Trial
 from sdtvm.planning.work_folder import WorkFolder
 from sdtvm.storage.cache import work_folder_conflict
 from sdtvm.storage.outputs import REPORT, require_replaceable
-from sdtvm.task import SddmmTask, Task, make_task
+from sdtvm.task import Task, make_task
 from sdtvm.tuning.progress import progress_bar
 from sdtvm.tuning.tuner import Budget, Tuner
 
@@ -119,8 +119,8 @@ def tune_all(
     callbacks = _listed("callbacks", callbacks, "functions", callable)
     if not workloads:
         raise InputError("there is no workload to tune")
-    if llm is not None and any(isinstance(workload._task, SddmmTask) for workload in workloads):
-        raise InputError("a model cannot propose kernels for sddmm; tune it without llm=")
+    if llm is not None and (kinds := {workload._task.kind for workload in workloads} & {"sddmm", "attention"}):
+        raise InputError(f"a model cannot propose kernels for {max(kinds)}; tune it without llm=")
     budget, llm = _budget(max_trials, timeout, len(workloads)), as_llm(llm)
     for name, part, kind in (
         ("builder", builder, Builder),

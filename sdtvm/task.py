@@ -25,6 +25,8 @@ from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT
+from sdtvm.ops.attention import Attention, require_width
+from sdtvm.ops.head_wise import HeadOperator
 from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.libraries import demands_determinism
@@ -44,6 +46,8 @@ class Computation:
     def key(self) -> str | None:
         """Equal for the same `prim_func`, which is not made for it. None for a subclass of Operator."""
         op = self.operator
+        if isinstance(op, HeadOperator):
+            return repr((op, self.dtype))
         if type(op).__module__ != Operator.__module__:
             return None
         arithmetic = op.algebra.key(working_dtype(self.dtype)), self.epilogue and self.epilogue.key
@@ -152,6 +156,17 @@ class SddmmTask(Task):
     kind = "sddmm"
 
 
+class AttentionTask(Task):
+    """Its `k` is the columns of all heads of V."""
+
+    kind = "attention"
+    operator: Attention
+
+    @property
+    def is_sum_product(self) -> bool:
+        return False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SpgemmTask(Task):
     """The product of `pattern` and `B`. `mode` is the call to tune for: "whole" or "values"."""
@@ -206,8 +221,9 @@ def make_task(
         _refuse_options(op, "spmm", k=k, epilogue=epilogue, reorder=reorder)
     else:
         _refuse_options(op, "spgemm", B=B, mode=mode)
-    if op is SDDMM:
-        _refuse_options(op, "spmm", epilogue=epilogue)
+    kind = SddmmTask if op is SDDMM else AttentionTask if isinstance(op, Attention) else Task
+    if kind is not Task:
+        _refuse_options(op, "spmm", epilogue=epilogue, k=k if kind is AttentionTask else None)
     k = op.default_width if k is None else as_count("k", k, least=0, most=MAX_SIZE)
     if op.ranks == (1,) and k != 1:
         raise InputError(f'{op.name} takes one vector, but k={k}; leave k out, or build "spmm"')
@@ -226,8 +242,10 @@ def make_task(
     matrix, other = (
         factors(A, B, dtype, may_round, gpu) if op is SPGEMM else (matrix_of(A, dtype, gpu=gpu), None)
     )
-    if op is SDDMM and matrix.values.dtype.name == FP8:
-        raise InputTypeError(f"sddmm does not take {FP8}; pass " + argument("dtype", "float16"))
+    if kind is not Task and matrix.values.dtype.name == FP8:
+        raise InputTypeError(f"{op.name} does not take {FP8}; pass " + argument("dtype", "float16"))
+    if isinstance(op, Attention):
+        require_width(op.footprint.widest, matrix.values.dtype.itemsize)
     is_deterministic = op is not SPGEMM if deterministic is None else as_flag("deterministic", deterministic)
     fields: dict[str, Any] = {
         "operator": op,
@@ -248,7 +266,7 @@ def make_task(
         "origins": _origins(A, matrix, B, other),
     }
     if op is not SPGEMM:
-        return (SddmmTask if op is SDDMM else Task)(**fields), matrix.values
+        return kind(**fields), matrix.values
     return _with_right_operand(SpgemmTask(**fields, B=matrix.pattern, mode=mode or "whole"), matrix, other)
 
 
@@ -283,7 +301,7 @@ def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> 
     """SpGEMM's operands, in one dtype. The second is None without a B."""
     for role, given in (("A", A), ("B", B)):
         if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-            raise InputError(f"{role} requires a gradient, and spgemm has none; pass {role}.detach()")
+            raise InputError(f"{role} requires a gradient, which a kernel does not record; call sdtvm.torch.spgemm, or pass {role}.detach()")
     is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
     place = None if is_exact else gpu  # the host bounds a product of integers
     left = right = matrix_of(A, "float64" if is_exact else dtype, may_round, place)

@@ -1,4 +1,4 @@
-"""The two binaries of a product on a caller's own CSR arrays: the check, and the product itself."""
+"""The binaries that need no build: a check and a product for CSR in place, and operators on edges."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from sdtvm import ir
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.formats.balanced_csr import find_share
-from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.machine.target import Target
 from sdtvm.parallel import Step, kernel
@@ -43,6 +43,19 @@ def _compile_product(computation: Computation, plan: Plan, target: Target, varia
     mod = lower(computation.prim_func(), find(plan.strategy), plan, target, variant)
     mod = skip_if_refused()(mod) if target.is_gpu else mod
     return compile_module(mod, "sdtvm_matmul", target, plan.hardware.max_registers)
+
+
+def head_wise_binary(computation: Computation, plan: Plan, target: Target) -> Binary:
+    """For a list of edges. Its results are NaN if those had a fault."""
+
+    def make() -> Binary:
+        from sdtvm.compiler.lowering import compile_plan
+        from sdtvm.passes import poison_if_refused
+
+        func = poison_if_refused()(tvm.IRModule({"main": computation.prim_func()}))["main"]
+        return compile_plan(func, find(plan.strategy), plan, target, Variant(None, plan.schedule.vector))
+
+    return keyed_binary("on_edges", [computation.key, *plan_key(find(plan.strategy), plan)], target, make)
 
 
 @kernel(in_warps=True)

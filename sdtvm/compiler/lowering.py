@@ -22,6 +22,7 @@ from sdtvm.machine.target import Target
 from sdtvm.ops import SPGEMM
 from sdtvm.ops.entry_wise import is_entry_wise
 from sdtvm.ops.gather import gather_rows, gather_values, merge_values
+from sdtvm.ops.head_wise import is_head_wise
 from sdtvm.passes import await_operands, mark_streams, restore_rows, take_x_last
 from sdtvm.plan import Plan
 from sdtvm.programs.packing import ROW_LENGTHS
@@ -30,6 +31,7 @@ from sdtvm.programs.row_wise import GATHER_ROWS
 from sdtvm.programs.spgemm_packing import PHASES
 from sdtvm.runtime.binary import Binary, Variant
 from sdtvm.strategy import SpgemmStrategy, Strategy
+from sdtvm.strategy.heads import lower_heads, register_budget
 from sdtvm.strategy.loader import source_key
 from sdtvm.strategy.sddmm import lower_sddmm
 from sdtvm.task import Computation
@@ -42,6 +44,8 @@ ROW_WISE_HELPERS = {GATHER: gather_values, GATHER_ROWS: gather_rows}
 
 def lower(func: tirx.PrimFunc, strategy: Strategy, plan: Plan, target: Target, variant: Variant) -> IRModule:
     """The operator `func`, scheduled as the plan says for the variant's operands."""
+    if is_head_wise(func):
+        return lower_heads(IRModule({"main": func}), strategy.formats(plan), plan, target, variant.vector > 1)
     width = Var("k", "int32") if variant.width is None else variant.width
     if variant.width is None and target.is_gpu:
         width = width // variant.vector * variant.vector  # tells TVM that every vector is aligned
@@ -76,9 +80,12 @@ def compile_plan(
     symbol = re.sub(r"[^A-Za-z0-9]", "_", f"sdtvm_{strategy.name}")
     with _blamed_on(plan, target):
         mod = lower(func, strategy, plan, target, variant)
-        if target.is_gpu:
+        registers = plan.hardware.max_registers
+        if is_head_wise(func):
+            registers = register_budget(func, plan)
+        elif target.is_gpu:
             mod = await_operands({param.name for param in func.params} - {ROW_LENGTHS})(mod)
-        return compile_module(mod, symbol, strategy.compiled_for(target), plan.hardware.max_registers)
+        return compile_module(mod, symbol, strategy.compiled_for(target), registers)
 
 
 @contextmanager

@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from sdtvm.analysis.lengths import each_length
+from sdtvm.ops.scores import scale_divisor
 from sdtvm.plan import Plan
+from sdtvm.programs.attention import attention_program
 from sdtvm.programs.parts import PackedMatrix
 from sdtvm.programs.row_wise import row_wise_program
 from sdtvm.programs.sddmm import sddmm_program
@@ -15,7 +17,7 @@ from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.program import Program
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.reordering import as_seen_by, pack_in_order
-from sdtvm.task import SddmmTask, SpgemmTask, Task
+from sdtvm.task import AttentionTask, SddmmTask, SpgemmTask, Task
 
 
 def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = False) -> Program:
@@ -29,6 +31,9 @@ def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = Fals
     A = PackedMatrix(packing, plan.schedule, task.dtype, task.k, task.target.is_gpu)
     if isinstance(task, SddmmTask):
         return sddmm_program(A)
+    if isinstance(task, AttentionTask):
+        heads = task.operator.heads
+        return attention_program(A, heads[:3], task.operator.footprint, bool(heads.weight_widths), scale_divisor(heads.score, heads.key_width))
     return row_wise_program(
         A, operator.name, operator.ranks, task.operand_names, task.is_linear, takes_x_last=plan.reorder
     )

@@ -24,7 +24,7 @@ from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.cpu import Absent
 from sdtvm.runtime.device import Device, Launcher
 from sdtvm.runtime.libraries import Library
-from sdtvm.strategy.quick import quick_plan
+from sdtvm.strategy.quick import product_plan
 from sdtvm.task import Computation
 
 _RECORD_BYTES = 16  # of a block in the table, and the alignment of each scratch array
@@ -123,7 +123,7 @@ class Product:
 @lru_cache(maxsize=1024)
 def product_for(device: Device, operator: Operator, dtype: np.dtype, k: int, is_aligned: bool) -> Product:
     """`is_aligned` is whether the dense arrays start at multiples of `LOAD_BYTES`."""
-    plan = quick_plan(max(k, 1), dtype, target_of(device), operator is SDDMM)
+    plan = product_plan(max(k, 1), dtype, target_of(device), operator is SDDMM)
     vector, width = plan.schedule.vector, plan.schedule.tile_width
     variant = Variant.serving(k, is_aligned, vector=vector, tuned_width=width, is_gpu=device.is_gpu)
     return Product(device, Computation(operator, None, dtype.name), plan, k, variant)

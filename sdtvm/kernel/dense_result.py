@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from numbers import Real
 from typing import Any, Self
 
-import numpy as np
-
-from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors import InputError
+from sdtvm.errors.arguments import as_real
 from sdtvm.kernel.base import BaseKernel, Side
 from sdtvm.programs.parts import entry_count
 from sdtvm.runtime.executor import Executor
@@ -48,7 +46,7 @@ class DenseResultKernel(BaseKernel):
     def _call(self, arrays: Mapping[str, Any], out: Any, alpha: object, beta: object, values: Any) -> Any:
         """`arrays` are in the order of the signature, where `out` and the scalars follow the first."""
         if type(alpha) is not float or type(beta) is not float:
-            alpha, beta = _real("alpha", alpha), _real("beta", beta)
+            alpha, beta = as_real("alpha", alpha), as_real("beta", beta)
         if out is None and beta:
             raise InputError(f"beta={beta} scales the old contents of out, but no out was given; pass out=")
         entry, (first, *others) = "run", arrays.values()
@@ -64,12 +62,3 @@ class DenseResultKernel(BaseKernel):
     def _advise(self, name: str, shapes: Shapes) -> str | None:
         """A remedy for an input's wrong shape that is apter than its parameter's, if there is one."""
         return None
-
-
-def _real(name: str, number: object) -> float:
-    if not isinstance(number, Real | np.bool_):
-        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
-    try:
-        return float(number)
-    except OverflowError:
-        raise InputError(f"{name} is too large for a float; pass a smaller number") from None

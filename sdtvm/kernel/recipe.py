@@ -30,7 +30,7 @@ from sdtvm.planning.sharing import packs_alike
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.program import Program
 from sdtvm.runtime.vector import DeviceVector
-from sdtvm.task import SpgemmTask, Task, with_matrices
+from sdtvm.task import AttentionTask, SpgemmTask, Task, with_matrices
 
 _REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
 
@@ -118,7 +118,9 @@ def _side(
 ) -> Side:
     own = _new_values(task, task.pattern, 0)
     needs_b, new_values = False, {"values": own}
-    if isinstance(task, SpgemmTask):
+    if isinstance(task, AttentionTask):
+        new_values = {}
+    elif isinstance(task, SpgemmTask):
         needs_b = values[1] is not None
         new_values = {"a": own, "b": _new_values(task, task.B, 1) if needs_b else own}
     program = pack_program(task, binaries.strategy, choice.plan, b_follows_a=not needs_b)
@@ -126,7 +128,7 @@ def _side(
     executor = Executor(
         device, with_deferred_map(program, task, binaries.strategy, choice.plan), binaries, sharing
     )
-    if sharing is None:
+    if sharing is None and new_values:
         write_values(executor, task, program, values)
     # Now, so that a plan which does not compile fails here, and not in a call.
     source = "\n".join(binaries[name].source for name in tuned_binaries(task, choice.plan))

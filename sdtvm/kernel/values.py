@@ -18,7 +18,7 @@ from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.program import Constant, Deferred, Program
 from sdtvm.runtime.vector import DeviceVector
 from sdtvm.strategy.reordering import permuted
-from sdtvm.task import SddmmTask, SpgemmTask, Task
+from sdtvm.task import AttentionTask, SddmmTask, SpgemmTask, Task
 
 
 def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -> Program:
@@ -26,7 +26,7 @@ def with_deferred_map(program: Program, task: Task, strategy: Any, plan: Plan) -
     arrays = {name: own.array for name, own in program.buffers.items() if isinstance(own, Constant)}
     if "value_map" not in arrays or arrays["value_map"] is task.pattern.vectors.order:
         return program
-    if isinstance(task, SddmmTask) or not strategy.packs_on_device:
+    if isinstance(task, SddmmTask | AttentionTask) or not strategy.packs_on_device:
         return program
     bare, ordering = task.pattern.bare(), Ordering(arrays.get(ROW_ORDER), arrays.get(COLUMN_ORDER))
 

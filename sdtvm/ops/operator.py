@@ -136,14 +136,14 @@ def as_operator(op: object) -> Operator:
     error = InputError if isinstance(op, str) else InputTypeError
     shown = repr(op) if isinstance(op, str) else f"of type {type(op).__name__}"
     raise error(
-        f'unknown operator {shown}; pass "spmv", "spmm", "spgemm", "sddmm" or an sdtvm.Operator '
+        f'unknown operator {shown}; pass "spmv", "spmm", "spgemm", "sddmm", an sdtvm.Operator or an sdtvm.Attention '
         "as the first argument"
     )
 
 
 def reducing(op: Operator, reduce: object) -> Operator:
     """The operator, under the option `reduce`."""
-    if reduce is None or (isinstance(reduce, str) and reduce == "sum" and op.algebra is SUM_PRODUCT):
+    if reduce is None or (isinstance(reduce, str) and reduce == "sum" and getattr(op, "algebra", None) is SUM_PRODUCT):
         return op
     if op not in (SPMV, SPMM):
         raise InputTypeError(f'{op.name} takes no option reduce; leave it out, or build "spmm"')

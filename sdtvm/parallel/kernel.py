@@ -85,6 +85,16 @@ class Kernel:
             launch = self._launches[key] = self._bind(device, 1 << size, kinds, constants)
         launch(*numbers, count)
 
+    def on(self, device: Device, kinds: list[Any]) -> Callable[..., None]:
+        """For a caller's stream. It takes that, the steps, the elements of each, and arguments as numbers."""
+        launch, lanes = device.launcher(self.binary(target_of(device), kinds, {})), WARP if self._in_warps else 1
+
+        def run(stream: int, count: int, elements: int, *numbers: float) -> None:
+            blocks = min(-(-count * lanes // THREADS), _MOST_BLOCKS)
+            launch(blocks, 1, stream, count * elements * ELEMENT_TRAFFIC, (*numbers, count, blocks))
+
+        return run
+
     def _bind(
         self, device: Device, most: int, kinds: list[Any], constants: dict[str, Hashable]
     ) -> BoundLaunch:

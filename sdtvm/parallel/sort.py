@@ -72,7 +72,7 @@ def _sort_by_digit(keys: Vector, items: Vector | None, shift: int, bits: int) ->
 
 
 def stable_places(
-    step: Step, keys: Array, counters: Array, tile: Int, length: Int, shift: Int, bits: Int
+    step: Step, keys: Any, counters: Array, tile: Int, length: Int, shift: Int, bits: Int
 ) -> Iterator[tuple[Expr, Expr, Expr]]:
     """For each key of the step's tile: its index, itself, and its digit's counter, which then goes up."""
     first = let("first", step.index * tile)

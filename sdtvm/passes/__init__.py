@@ -7,8 +7,10 @@ from sdtvm.passes.anchor_gathers import anchor_gathers
 from sdtvm.passes.await_operands import await_operands
 from sdtvm.passes.balance_threads import balance_threads
 from sdtvm.passes.batch_dots import batch_dots
+from sdtvm.passes.batch_gathers import batch_gathers
 from sdtvm.passes.batch_loads import batch_loads
 from sdtvm.passes.decompose_format import decompose_format
+from sdtvm.passes.decompose_heads import decompose_heads
 from sdtvm.passes.decompose_samples import decompose_samples
 from sdtvm.passes.finish_rows import finish_rows
 from sdtvm.passes.fuse_epilogue import fuse_epilogue
@@ -18,10 +20,13 @@ from sdtvm.passes.interleave_rows import interleave_rows
 from sdtvm.passes.interleave_totals import interleave_totals
 from sdtvm.passes.jam_columns import jam_columns
 from sdtvm.passes.mark_streams import mark_streams
+from sdtvm.passes.merge_lanes import merge_lanes
+from sdtvm.passes.poison_if_refused import poison_if_refused
 from sdtvm.passes.reduce_lanes import reduce_lanes
 from sdtvm.passes.reduce_teams import reduce_teams
 from sdtvm.passes.restore_rows import restore_rows
 from sdtvm.passes.skip_if_refused import skip_if_refused
+from sdtvm.passes.spread_heads import spread_heads
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.passes.spread_slots import spread_slots
 from sdtvm.passes.stage_tiles import stage_tiles
@@ -60,4 +65,9 @@ __all__ = [
     "vectorize_dots",
     "vectorize_simd",
     "walk_of",
+    "poison_if_refused",
+    "spread_heads",
+    "merge_lanes",
+    "decompose_heads",
+    "batch_gathers",
 ]

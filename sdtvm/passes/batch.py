@@ -9,7 +9,8 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from sdtvm import ir
-from sdtvm.passes import nest
+from sdtvm.passes import intrinsics, nest
+from sdtvm.plan import WARP, floor_log2
 
 _LONGEST_VECTOR = 4
 
@@ -107,6 +108,20 @@ class Batch:
             stream_early(ir.const(0)) if ahead else None,
             ir.rolled(rounds),
         )
+
+    def most_steps(self, lanes: int) -> tuple[tirx.Stmt | None, Expr | None]:
+        """Every thread of a warp must meet every shuffle, so its slots go on until the last is done."""
+        steps = self.step_count
+        if lanes in (1, WARP) or ir.constant_of(steps) is not None:
+            return None, None
+        most, other = (ir.buffer(name, (1,), "int32", "local") for name in ("most_steps", "other_steps"))
+        statements = [tirx.AllocBuffer(most), tirx.AllocBuffer(other), tirx.BufferStore(most, steps, [0])]
+        for bit in range(floor_log2(lanes), floor_log2(WARP)):
+            statements += [
+                tirx.BufferStore(other, intrinsics.shuffle_xor(most[0], 1 << bit), [0]),
+                tirx.BufferStore(most, tirx.max(most[0], other[0]), [0]),
+            ]
+        return ir.seq(*statements), most[0]
 
     def clear(self, staged: Staged) -> tirx.Stmt:
         """A cleared mask takes no row. Other registers would stay reserved through the whole loop."""

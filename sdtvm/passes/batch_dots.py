@@ -14,7 +14,7 @@ from sdtvm import ir
 from sdtvm.ops.algebra import REDUCER
 from sdtvm.passes import intrinsics, nest
 from sdtvm.passes.batch import Batch, over
-from sdtvm.plan import LOAD_BYTES, WARP, Hardware, Tiling, floor_log2
+from sdtvm.plan import LOAD_BYTES, Hardware, Tiling, floor_log2
 
 
 def batch_dots(tiling: Tiling, hardware: Hardware, *, in_vectors: bool) -> tvm.transform.Pass:
@@ -94,7 +94,7 @@ class _Dots:
                 "cell", self.padded_cells, lambda cell: tirx.BufferStore(self.dots, identity, [cell])
             ),
         )
-        agree, end = self._most_steps()
+        agree, end = batch.most_steps(self.tiling.column_lanes)
         rounds = batch.rounds(
             live, ir.seq(fetch, start, gather), ir.seq(multiply, self._deal(), store), ahead, end
         )
@@ -191,20 +191,6 @@ class _Dots:
         for axis, extent in reversed((self.batch.items | self.batch.fellows).items()):
             cell, axes[axis] = tirx.truncdiv(cell, extent), tirx.truncmod(cell, extent)
         return axes | {self.batch.step: self.batch.round + cell}
-
-    def _most_steps(self) -> tuple[tirx.Stmt | None, Expr | None]:
-        """Every thread of a warp must meet every shuffle, so its slots go on until the last is done."""
-        lanes, steps = self.tiling.column_lanes, self.batch.step_count
-        if lanes in (1, WARP) or ir.constant_of(steps) is not None:
-            return None, None
-        most, other = (ir.buffer(name, (1,), "int32", "local") for name in ("most_steps", "other_steps"))
-        statements = [tirx.AllocBuffer(most), tirx.AllocBuffer(other), tirx.BufferStore(most, steps, [0])]
-        for bit in range(floor_log2(lanes), floor_log2(WARP)):
-            statements += [
-                tirx.BufferStore(other, intrinsics.shuffle_xor(most[0], 1 << bit), [0]),
-                tirx.BufferStore(most, tirx.max(most[0], other[0]), [0]),
-            ]
-        return ir.seq(*statements), most[0]
 
 
 def _registers(name: str, axes: dict[Var, int], like: TensorLoad) -> TensorLoad:

@@ -20,6 +20,7 @@ A part that cuts rows into pieces has a second one, its finisher, which combines
 On a CPU, passes add unrolled SIMD loops, whose turns are independent and can share a vector.
 
 SDDMM's nest has the same roles, but its loop over dense COLUMNS is the innermost; see `decompose_samples`.
+A head-wise operator's has a loop over HEADS in place of that over columns; see `decompose_heads`.
 """
 
 from __future__ import annotations
@@ -66,6 +67,7 @@ class Role(StrEnum):
     FELLOWS = "fellows"
     COLUMNS = "columns"
     SIMD = "simd"
+    HEADS = "heads"
 
 
 def role_loop(role: Role, var: Var, extent: Expr | int, body: tirx.Stmt) -> tirx.For:

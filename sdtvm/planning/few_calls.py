@@ -117,7 +117,7 @@ def plan_for_few_calls(task: Task) -> Plan | None:
         return None
     try:
         if not isinstance(task, SpgemmTask):
-            plan = quick_plan(task.k, task.dtype, task.target, task.kind == "sddmm")
+            plan = quick_plan(task)
         elif task.mode == "values" and task.target.is_gpu:
             plan = next(iter(find("mixed_bins").plans(task)))
         else:  # where no plan has a product map, all take as long to set up

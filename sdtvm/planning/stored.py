@@ -10,6 +10,7 @@ import numpy as np
 
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import per_pattern
+from sdtvm.ops.attention import Attention
 from sdtvm.plan import Plan
 from sdtvm.planning.trials import Trial
 from sdtvm.storage.cache import Folder
@@ -98,6 +99,9 @@ def read_seconds(value: Any) -> float:
 
 
 def _formula(computation: Computation) -> str:
+    if isinstance(computation.operator, Attention):
+        return _digest(json.dumps(computation.operator.heads).encode())
+
     def digest() -> bytes:
         return _digest(computation.prim_func().script().encode()).encode()
 

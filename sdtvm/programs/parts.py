@@ -67,26 +67,52 @@ class PackedMatrix:
             fits = "*", "is_aligned", ("==", ("%", "k", vector), 0)
         return "+", 1, ("*", fits, vector - 1)
 
-    def program(
-        self, name: str, run: Entry, scratch: Mapping[str, Scratch], arguments: Mapping[str, Expression]
-    ) -> Program:
-        """Beside `run` it has `run_with_values`, whose values serve one call, and `update`."""
-        packing, nbytes = self.packing, self.packing.positions * self.dtype.itemsize
-        buffers: dict[str, Buffer] = {"values": Mutable(nbytes), "lent_values": Scratch(nbytes), **scratch}
+    def structure(self) -> tuple[dict[str, Buffer], dict[str, Expression]]:
+        """The buffers and the arguments of all but the values."""
+        packing = self.packing
         maps = {
             "value_map": packing.value_map,
             ROW_ORDER: packing.row_order,
             COLUMN_ORDER: packing.column_order,
             ROW_LENGTHS: packing.row_lengths,
         }
-        buffers |= {key: Constant(array) for key, array in maps.items() if array is not None}
-        arguments = {MAPPED: int("value_map" in buffers), **self._values_at("values"), **arguments}
-        arguments |= {} if packing.uniform_position is None else {UNIFORM: packing.uniform_position}
+        buffers: dict[str, Buffer] = {key: Constant(array) for key, array in maps.items() if array is not None}
+        arguments: dict[str, Expression] = {MAPPED: int("value_map" in buffers)}
         for part in packing.parts:
             buffers |= {f"{part.name}_{key}": Constant(array) for key, array in part.arrays.items()}
             buffers |= {} if self.is_gpu else {f"{part.name}_cuts": Cuts(part.work)}
             numbers = {**part.sizes, "blocks": len(part.work), "carry_rows": part.carry_rows}
             arguments |= {f"{part.name}_{key}": n for key, n in numbers.items() if key not in part.arrays}
+        return buffers, arguments
+
+    def places(self) -> dict[str, Expression]:
+        """Each part's stretch of the value map, for a binary that works in the caller's order."""
+        is_mapped = self.packing.value_map is not None
+        return {
+            f"{part.name}_places": ("+", "value_map", 4 * part.value_offset) if is_mapped else 0
+            for part in self.packing.parts
+        }
+
+    def carries(self, row_bytes: Mapping[str, Expression]) -> tuple[dict[str, Scratch], dict[str, Expression]]:
+        """The pieces of a cut row meet in `carry`, and are counted in `arrivals`. Each has so many bytes."""
+        scratch, arguments = {}, dict[str, Expression]()
+        for part in self.packing.parts:
+            for use, nbytes in row_bytes.items():
+                buffer = f"{part.name}_{use}"
+                arguments[buffer] = buffer if part.carry_rows else 0
+                if part.carry_rows:
+                    scratch[buffer] = Scratch(("*", part.carry_rows, nbytes))
+        return scratch, arguments
+
+    def program(
+        self, name: str, run: Entry, scratch: Mapping[str, Scratch], arguments: Mapping[str, Expression]
+    ) -> Program:
+        """Beside `run` it has `run_with_values`, whose values serve one call, and `update`."""
+        packing, nbytes = self.packing, self.packing.positions * self.dtype.itemsize
+        constants, sizes = self.structure()
+        buffers = {"values": Mutable(nbytes), "lent_values": Scratch(nbytes), **scratch, **constants}
+        arguments = {**sizes, **self._values_at("values"), **arguments}
+        arguments |= {} if packing.uniform_position is None else {UNIFORM: packing.uniform_position}
         values = values_parameter("values", packing.nnz)
         update = Entry(Signature([values]), self._gather(0, "values"))
         entries = {"run": run, "run_with_values": self._lending(run, values), "update": update}

@@ -42,16 +42,11 @@ def row_wise_program(
     def tiles(vector: Expression) -> Expression:
         return "ceil_div", "k", ("*", tiling.column_lanes * tiling.repeats, vector)
 
-    # The pieces of a cut row meet in `carry`, and are counted in `arrivals`. Tensor cores save whole tiles.
+    # Tensor cores save whole tiles.
     tile_bytes = tiling.tile_width * np.dtype(working_dtype(A.dtype)).itemsize
     row_bytes = {"carry": ("*", tiles(tiling.vector), tile_bytes), "arrivals": ("*", tiles(A.vector), 4)}
-    scratch, arguments = {}, dict[str, Expression]({COLUMN_COUNT: cols})
-    for part in A.packing.parts:
-        for use, nbytes in row_bytes.items():
-            buffer = f"{part.name}_{use}"
-            arguments[buffer] = buffer if part.carry_rows else 0
-            if part.carry_rows:
-                scratch[buffer] = Scratch(("*", part.carry_rows, nbytes))
+    scratch, arguments = A.carries(row_bytes)
+    arguments[COLUMN_COUNT] = cols
 
     copies, passes = [], list(range(signature.argument_count))
     if A.packing.column_order is not None:

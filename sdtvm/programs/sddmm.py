@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from sdtvm.programs.parts import SCALARS, PackedMatrix
-from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import Program
 from sdtvm.runtime.signature import Parameter, Signature
 
@@ -18,10 +17,7 @@ def sddmm_program(A: PackedMatrix) -> Program:
     (rows, cols), nnz = A.packing.shape, A.packing.nnz
     U, V = Parameter("U", "input", [(rows, "k")], _ADVICE), Parameter("V", "input", [(cols, "k")], _ADVICE)
     signature = Signature([V, Parameter("out", "output", [[nnz]]), *SCALARS, U], ["k"])
-    arguments: dict[str, Expression] = {}
-    for part in A.packing.parts:
-        places = 0 if A.packing.value_map is None else ("+", "value_map", 4 * part.value_offset)
-        arguments |= {f"{part.name}_places": places, f"{part.name}_carry": 0, f"{part.name}_arrivals": 0}
+    arguments = A.places() | A.carries({"carry": 0, "arrivals": 0})[1]
     # A block goes through the whole width. If that is 0, each result is an empty sum.
     launches = A.launches(signature, lambda _: int(nnz > 0), {})
     return A.program("sddmm", A.entry(signature, launches, in_vectors=[0, 4]), {}, arguments)

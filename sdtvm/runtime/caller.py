@@ -91,7 +91,7 @@ class Caller:
         if must_wait:
             self._device.synchronize()
         reached = {name: self._reach(*operand) for name, operand in inputs.items()}
-        _, copy = reached["out"] = self._reach(library, out, keep=bool(scalars["beta"]))
+        _, copy = reached["out"] = self._reach(library, out, keep=bool(scalars.get("beta")))
         numbers = {name: address for name, (address, _) in reached.items()} | dict(scalars)
         arguments = _in_order(self._program.entries[entry].signature, numbers, binding)
         self._executor.run(entry, arguments, binding.sizes, stream)

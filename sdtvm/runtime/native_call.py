@@ -27,7 +27,7 @@ from sdtvm.runtime.libraries import DLPACK_CPU, DLPACK_CUDA, CuPy, Library, NumP
 from sdtvm.runtime.native import native_module
 from sdtvm.runtime.signature import Binding
 
-_MAX_PARAMETERS, _MAX_CELLS = 16, 256  # as in the C code
+_MAX_PARAMETERS, _MAX_CELLS, _MAX_AXES = 16, 256, 2  # as in the C code
 _MAX_ROUTES = 64  # bounds the search, and the memory of a caller whose shapes never repeat
 _MAX_QUEUES = 256  # of one route; calls on any others launch through Python
 _ROLES = ("input", "output", "broadcast", "scalar")
@@ -110,6 +110,8 @@ class NativeCall:
         executor, entry = self._executor, self._executor.program.entries[self._name]
         kind, parameters = type(arrays[entry.signature.parameters[0].name]), entry.signature.parameters
         key = kind, [tuple(array.shape) for array in arrays.values()]
+        if len(binding.output_shape) > _MAX_AXES:
+            return
         if len(parameters) > _MAX_PARAMETERS or any(owner[0] == key for _, owner in list(self._routes)):
             return
         seen_by = {own.name: library if own.role == "input" else library.of_results for own in parameters}

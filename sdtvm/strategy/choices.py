@@ -13,7 +13,8 @@ from sdtvm.analysis.lengths import row_lengths
 from sdtvm.machine.processor import vector_bytes
 from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2, widest_vector
 from sdtvm.strategy.penalties import Penalties, power_of_two_above
-from sdtvm.task import SddmmTask, Task
+from sdtvm.strategy.quick import head_columns
+from sdtvm.task import AttentionTask, SddmmTask, Task
 
 CPU_TOTALS = 8
 """Vector registers for totals, of the 16 that AVX2 has."""
@@ -47,7 +48,7 @@ def gpu_choices(task: Task) -> dict[str, Penalties]:
         threads = {256: 0, 128: 0.02, 512: 0.03}
     else:
         threads = {128: 0, 256: 0.02, 64: 0.05, 512: 0.05}
-    return {
+    choices: dict[str, Penalties] = {
         # SDDMM's tiles take turns in one block, so narrow ones cost little, and need fewer shuffles.
         "columns": column_layouts(task, tile_bytes=2 * LINE_BYTES if is_sddmm else None),
         "threads": threads,
@@ -56,6 +57,21 @@ def gpu_choices(task: Task) -> dict[str, Penalties]:
         "run": {1: 0, 2: 0.04, 4: 0.04} if is_short else {4: 0, 2: 0.035, 1: 0.03},
         "ahead": {True: 0, False: 0.03} if streams else {False: 0, True: 0.018 if task.k >= 32 else 0.05},
         "spare_registers": {0: 0, -8: 0.04, 16: 0.04},
+    }
+    return choices | _attention_choices(task) if isinstance(task, AttentionTask) else choices
+
+
+def _attention_choices(task: AttentionTask) -> dict[str, Penalties]:
+    """A tile holds whole heads, and the register budget follows from them."""
+    heads = task.operator.heads
+    usual = head_columns(heads.count, max(heads.width, heads.key_width), gpu_vector(task))
+    lanes, repeats = usual.column_lanes, usual.repeats
+    columns = {(min(lanes * repeats, WARP), 1): 0.03, (max(lanes // 2, 1), 2 * repeats): 0.04, (lanes, repeats): 0}
+    return {
+        "columns": columns,
+        "threads": {128: 0, 256: 0.02, 64: 0.04, 512: 0.05},
+        "in_flight": {4: 0, 2: 0.01},
+        "spare_registers": {0: 0},
     }
 
 
@@ -126,7 +142,8 @@ def is_streamed(task: Task) -> bool:
 
 def gpu_vector(task: Task) -> int:
     """The most adjacent columns that one aligned load reads."""
-    return math.gcd(task.k, widest_vector(task.dtype.itemsize))
+    widest = widest_vector(task.dtype.itemsize)
+    return widest if isinstance(task, AttentionTask) else math.gcd(task.k, widest)  # heads take what divides them
 
 
 def entries_per_lane(task: Task) -> int:

@@ -13,7 +13,7 @@ from sdtvm.plan import Plan
 from sdtvm.programs.packing import Packing
 from sdtvm.strategy.base import BaseStrategy
 from sdtvm.strategy.row_wise import Strategy
-from sdtvm.task import SddmmTask, Task
+from sdtvm.task import AttentionTask, SddmmTask, Task
 
 _LEAST_GAIN = 1.2  # in reuse; less would not repay the scattered stores
 _HEIGHTS = (8, 256)  # the rows that share registers, and those that share a cache
@@ -51,7 +51,7 @@ def may_move_columns(task: Task) -> bool:
     """A wider row of X costs more to copy and gains less from its neighbours, so it needs an entry a byte."""
     pattern, (least, most) = task.pattern, _COLUMN_ENTRIES
     is_large = pattern.nnz >= max(_LARGE_ENTRIES, min(max(task.row_bytes, least), most) * pattern.cols)
-    return is_large and not isinstance(task, SddmmTask)
+    return is_large and not isinstance(task, SddmmTask | AttentionTask)
 
 
 def permuted(pattern: Pattern, ordering: Ordering) -> Pattern:

@@ -13,12 +13,13 @@ from sdtvm.formats import Format
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.memo import last_per_pattern
-from sdtvm.plan import LOAD_BYTES, WARP, Plan, Tiling
+from sdtvm.plan import LOAD_BYTES, MOST_REGISTERS, WARP, Plan, Tiling
+from sdtvm.programs.heads import HeadLayout
 from sdtvm.programs.packing import Packing
 from sdtvm.runtime.device import STATIC_SHARED_BYTES
 from sdtvm.strategy.base import BaseStrategy, require_launchable
 from sdtvm.strategy.loader import is_built_in, strategies
-from sdtvm.task import SddmmTask, Task
+from sdtvm.task import AttentionTask, SddmmTask, Task
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, IRModule
@@ -36,9 +37,13 @@ class Strategy(BaseStrategy[Task]):
     task_type = Task
     wins_by_padding: ClassVar[bool] = False
     """Whether its padding buys something, so that it may take all of MAX_GROWTH."""
+    serves_attention: ClassVar[bool] = False
+    """Whether it has no lowering of its own, and its walks have no `height`, `split` or `team`."""
 
     def serves(self, task: Task) -> bool:
         """SDDMM has passes of its own for any format, so it takes every strategy that has no lowering."""
+        if isinstance(task, AttentionTask):
+            return self.serves_attention
         return type(self).lower is Strategy.lower if isinstance(task, SddmmTask) else super().serves(task)
 
     @abstractmethod
@@ -62,6 +67,8 @@ class Strategy(BaseStrategy[Task]):
     def require_fit(self, task: Task, plan: Plan) -> None:
         if task.target.is_gpu:
             _require_launchable(task, plan, self.formats(plan))
+            if isinstance(task, AttentionTask):
+                _require_room_for_heads(task, plan)
         moved_rows, moved_columns = task.pattern.rows * plan.reorder, task.pattern.cols * task.copies_x
         needed = self.nbytes(task, plan) + 4 * (moved_rows + moved_columns)
         scratch = moved_columns * task.row_bytes + self._totals_bytes(task, plan)
@@ -138,3 +145,12 @@ def _require_launchable(task: Task, plan: Plan, layouts: Sequence[Format]) -> No
         raise Refusal(
             f"the plan needs {shared:,} bytes of shared memory, and a block has {STATIC_SHARED_BYTES:,}"
         )
+
+
+def _require_room_for_heads(task: AttentionTask, plan: Plan) -> None:
+    layout, itemsize = HeadLayout(plan.schedule, task.operator.footprint), task.dtype.itemsize
+    registers, threads = layout.registers(plan.hardware.batch, itemsize), plan.schedule.threads
+    if min(registers, MOST_REGISTERS) * threads > task.limits.block_registers:
+        raise Refusal(f"{threads} threads of {registers} registers pass a block's {task.limits.block_registers:,}")
+    if (shared := layout.shared_bytes(itemsize)) > STATIC_SHARED_BYTES:
+        raise Refusal(f"the heads need {shared:,} bytes of shared memory, and a block has {STATIC_SHARED_BYTES:,}")

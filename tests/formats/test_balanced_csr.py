@@ -6,7 +6,7 @@ import pytest
 from sdtvm.formats import BalancedCsr
 from sdtvm.machine.target import as_target
 from sdtvm.matrix import as_matrix
-from sdtvm.strategy import quick_plan
+from sdtvm.strategy.quick import product_plan
 from sdtvm.testing.awkward import with_lengths
 
 
@@ -38,4 +38,4 @@ def test_no_block_has_more_rows_than_slots_or_three_shares_of_entries(place, sca
 @pytest.mark.parametrize("target", ["llvm", "cuda -arch=sm_90"])
 def test_all_widths_share_a_few_plans(target):
     machine = as_target(target)
-    assert len({quick_plan(k, np.dtype(np.float32), machine) for k in range(1, 600)}) <= 13
+    assert len({product_plan(k, np.dtype(np.float32), machine) for k in range(1, 600)}) <= 13

@@ -34,6 +34,10 @@ def batched_sample(sample: Callable[..., Tensor], U: Tensor, V: Tensor, *rest: A
     return torch.stack([batched_sample(sample, *pair, *rest) for pair in pairs])
 
 
+def batch_first(tensor: Tensor | None, dim: int | None) -> Any:
+    return tensor if tensor is None or dim is None else tensor.movedim(dim, 0)
+
+
 def _pairs(first: tuple[Tensor, ...], second: tuple[Tensor, ...]) -> list[tuple[Tensor, Tensor]]:
     """A single slice is paired with each of the other's."""
     if not first or not second:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from sdtvm.eager.product import Csr, device_at, product_for
-from sdtvm.integrations.torch.kernels import SAMPLE, Kernels, Role, Settings, target_options
-from sdtvm.integrations.torch.vectors import as_tensor
+from sdtvm.integrations.torch.kernels import SAMPLE, Kernels, Role, Settings
+from sdtvm.integrations.torch.vectors import as_tensor, target_options
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.dtypes import dtype_name, numpy_dtype
 from sdtvm.ops import SDDMM, SPMM, Operator, reducing

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sdtvm.api import build
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.integrations.torch.kernels import target_options
 from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.operands import DTYPES, exactly_as
+from sdtvm.integrations.torch.products import Products
+from sdtvm.integrations.torch.sparse_product import sparse_product
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
 
 _OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder", "calls")
@@ -51,21 +51,21 @@ def softmax(A: SparseMM | Tensor, scores: Tensor) -> Tensor:
 
 @torch.compiler.disable
 def spgemm(A: Tensor, B: Tensor | None = None, **options: Any) -> Tensor:
-    """The product of two sparse tensors, as CSR. It has no gradient. The options are those of `build`."""
+    """The product of two sparse tensors, as CSR, with gradients for both. The options are those of `build`."""
     for role, matrix in {"A": A, "B": A if B is None else B}.items():
         require_sparse(role, matrix, "a torch sparse tensor")
     if B is not None and B.device != A.device:
         raise InputError(f"expected B on {A.device}, where A is, got it on {B.device}; move one with .to")
     if B is not None and B.dtype != A.dtype:
         raise InputTypeError(f"expected B of dtype {A.dtype}, that of A, got {B.dtype}; convert one with .to")
-    return build("spgemm", A, B=B, **target_options(A.device) | options)().to_torch()
+    return sparse_product(A, B, options)
 
 
 def _resolve(
     A: Any, values: Tensor | None, operand: Any, options: dict[str, Any]
 ) -> tuple[SparseMM, Tensor | None]:
     """The module to call, and its values. A's integers and booleans take the operand's dtype."""
-    is_module = isinstance(A, SparseMM)
+    is_module = isinstance(A, Products)
     for name in options:
         if is_module:
             raise InputTypeError(f"a SparseMM has its options already; pass {name} when you make it")

@@ -16,15 +16,17 @@ from sdtvm.analysis import grouping
 from sdtvm.analysis.intake import matrix_of, rounded
 from sdtvm.analysis.lengths import each_length
 from sdtvm.api import tune
-from sdtvm.errors import InputError
-from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_of
+from sdtvm.integrations.torch.graphs import Group
+from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_of, target_options
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.dtypes import value_dtype
+from sdtvm.ops.attention import Attention, Heads
 from sdtvm.parallel import Vector, beside, concatenate, full
 from sdtvm.planning.choice import Choice, choose
 from sdtvm.planning.records import Records
 from sdtvm.planning.sharing import plan_packing_as
+from sdtvm.runtime.binary import Variant
 from sdtvm.task import make_task
 
 SAMPLE = "sample"
@@ -39,7 +41,7 @@ _ONE = int(np.float32(1).view(np.int32))
 _ARRAYS: dict[str, Callable[[Matrix], Vector]] = {
     "values": lambda matrix: matrix.values,
     "lengths": lambda matrix: each_length(matrix.pattern),
-    "coordinates": lambda matrix: coordinates(matrix.pattern),
+    "column_lengths": lambda matrix: each_length(grouping.transpose(matrix.pattern)),
 }
 
 
@@ -54,16 +56,15 @@ class Settings:
     memory_limit: int | None = None
     reorder: bool | None = None
     calls: int | None = None
+    has_one_width: bool = False
+    """Whether the kernel for the first of `widths` serves all, so that no later call builds or compiles."""
 
     def options(self, role: Role, width: int) -> dict[str, Any]:
         """For `build`."""
-        options = {
-            "k": width,
-            "dtype": role.dtype,
-            "memory_limit": self.memory_limit,
-            "reorder": self.reorder,
-            "calls": self.calls,
-        }
+        options = {"dtype": role.dtype, "memory_limit": self.memory_limit, "reorder": self.reorder, "calls": self.calls}
+        if isinstance(role.kind, Heads):
+            return options | target_options(role.device)
+        options["k"] = width
         if role.kind == "sum" and width > 1:
             options["assume_finite"] = self.assume_finite
             options["precision"] = self.precision if role.dtype is torch.float32 else None
@@ -84,8 +85,8 @@ class Settings:
 class Role(NamedTuple):
     """What a kernel does, at whatever width."""
 
-    kind: str
-    """A reduction's name, or SAMPLE."""
+    kind: str | Heads
+    """A reduction's name, SAMPLE, or attention's heads."""
     transposed: bool
     dtype: torch.dtype
     device: torch.device
@@ -101,6 +102,9 @@ class Kernels:
         self._serving: dict[tuple[Any, ...], Any] = {}
         """A width keeps the kernel that first served it, since another might round differently."""
         self._arrays: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
+        self.snapshot: Callable[[], Tensor | None] = lambda: None
+        """The last handle that holds the matrix as it is now, so that a program which calls it twice has one."""
+        self._grouped: dict[torch.device, Tensor] = {}
         self._transposed: Pattern | None = None
         self._lock = threading.Lock()
 
@@ -120,6 +124,26 @@ class Kernels:
                 self._serving[key] = kernel
         return kernel
 
+    def attention(self, heads: Heads, transposed: bool, V: Tensor) -> Any:
+        key = heads, transposed, V.dtype, V.device
+        if key not in self._serving:
+            with self._lock:
+                self._serving[key] = self._serving.get(key) or self._build(Role(*key), heads.count * heads.width)
+        return self._serving[key]
+
+    def grouped(self, device: torch.device) -> Tensor:
+        """Both sides of the pattern, as a Graph holds them. Any stream may read it."""
+        with self._lock, torch.inference_mode(False):
+            if device not in self._grouped:
+                pattern = self.matrix.pattern
+                edges = as_tensor(coordinates(pattern)).to(device)
+                self._grouped[device] = Group.run(edges, *pattern.shape, 0, False, True, 2)
+                if edges.is_cuda:
+                    torch.cuda.current_stream(device).synchronize()
+            if device.type == "cuda":
+                self._grouped[device].record_stream(torch.cuda.current_stream(device))
+            return self._grouped[device]
+
     def array(self, name: str, dtype: torch.dtype, device: torch.device) -> Tensor:
         """One of the _ARRAYS, kept on the device. Do not write to it."""
         with self._lock:
@@ -133,6 +157,7 @@ class Kernels:
         """Addresses stay, so captured CUDA graphs see the change."""
         with self._lock:
             self.matrix = replace(self.matrix, values=beside(self.matrix.values, as_vector(tensor)))
+            self.snapshot = lambda: None
             for role, built in self.built.items():
                 for kernel in built.values() if role.kind != SAMPLE else ():
                     kernel._device.synchronize()  # for calls on other streams, before and after
@@ -149,11 +174,15 @@ class Kernels:
                 width = min({*built, *self.settings.widths}, key=lambda other: _mismatch(width, other))
             if width not in built:
                 built = self.built[role] = built | {width: self._build(role, width)}
+                if self.settings.has_one_width:
+                    _load_for_other_widths(built[width])
         return built[width]
 
     def _has_room(self, width: int, built: set[int]) -> bool:
         """Vectors always have room, so that a softmax takes none from the products."""
         room = np.clip(_SPARE_ENTRIES // max(self.matrix.pattern.nnz, 1), _FEWEST_WIDTHS, _MOST_WIDTHS)
+        if self.settings.has_one_width:
+            return False
         return (
             width == 1 or width in self.settings.widths or len({*built, *self.settings.widths} - {1}) < room
         )
@@ -163,7 +192,7 @@ class Kernels:
             self.matrix, self._transposed = placed, None
         pattern, is_sample = self._pattern(role.transposed), role.kind == SAMPLE
         values = full(placed.values, pattern.nnz, _ONE).view(np.float32) if is_sample else placed.values
-        op = "sddmm" if is_sample else "spmm"
+        op = Attention.of(role.kind) if isinstance(role.kind, Heads) else "sddmm" if is_sample else "spmm"
         matrix = Matrix(pattern, rounded(values, value_dtype(values.dtype, role.dtype)))
         options = self.settings.options(role, width)
         task, values = make_task(op, matrix, **options)
@@ -187,16 +216,14 @@ class Kernels:
         return pattern
 
 
-def target_options(device: torch.device) -> dict[str, Any]:
-    """The options with which `build` compiles for a device of torch's."""
-    if device.type not in ("cpu", "cuda"):
-        raise InputError(f"sdtvm runs on cpu and cuda, not on {device}; move the tensors there")
-    return {"target": "llvm"} if device.type == "cpu" else {"target": "cuda", "device": device.index}
-
-
 def coordinates(pattern: Pattern) -> Any:
     """The row and the column of each entry, in the caller's order."""
     return concatenate(grouping.coordinates(pattern)).reshape(2, pattern.nnz)
+
+
+def _load_for_other_widths(kernel: Any) -> None:
+    """The binary for those that its vectors divide. The first call might not need it."""
+    kernel._executor.binaries[Variant(None, kernel.plan.schedule.vector).name]
 
 
 def _mismatch(width: int, built_for: int) -> tuple[bool, int]:

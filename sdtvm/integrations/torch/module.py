@@ -12,20 +12,16 @@ from torch import Tensor, nn
 
 from sdtvm.analysis.intake import matrix_of, rounded
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.errors.arguments import as_count
-from sdtvm.integrations.torch.batches import batched_product, batched_sample
+from sdtvm.errors.arguments import as_count, as_flag
 from sdtvm.integrations.torch.edges import adjacency
-from sdtvm.integrations.torch.handles import handle_for, renewed
+from sdtvm.integrations.torch.handles import handle_for, renewed, standalone_handle
 from sdtvm.integrations.torch.kernels import Kernels, Settings, coordinates
 from sdtvm.integrations.torch.operands import (
     DTYPES,
     exactly_as,
-    require_broadcast,
-    require_shape,
-    taken,
     working_dtype,
 )
-from sdtvm.integrations.torch.operators import REDUCTIONS, product, sample, stored
+from sdtvm.integrations.torch.products import Products, Transposed, checked_reduce
 from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_holding
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix import Matrix
@@ -35,7 +31,7 @@ from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
 
 
-class SparseMM(nn.Module):
+class SparseMM(Products):
     """`A @ X` with gradients. A is any matrix that `sdtvm.build` takes, and is copied.
 
     Kernels are built by the first call that needs them, for its device, dtype and width.
@@ -47,11 +43,14 @@ class SparseMM(nn.Module):
         `update_values` and `load_state_dict` change them.
     dtype, precision, assume_finite, memory_limit, reorder: as for `build`.
     calls: how many calls each kernel is to expect, as for `build`.
+    persistent: whether a model's `state_dict` holds a fixed matrix that was never updated.
     """
 
     values: nn.Parameter | None
     _handle: Tensor
     _origin: Origin | None = None
+    _is_state = True
+    """Whether the matrix is part of a model's state, and not an input such as a graph."""
     _placement: Tensor
     """It holds nothing, and is moved and cast as the fixed values would be."""
 
@@ -69,9 +68,10 @@ class SparseMM(nn.Module):
         memory_limit: int | None = None,
         reorder: bool | None = None,
         calls: int | None = None,
+        persistent: bool = False,
     ) -> None:
         super().__init__()
-        self.reduce = _checked_reduce(reduce)
+        self.reduce, self._is_state = checked_reduce(reduce), as_flag("persistent", persistent) or trainable
         settings = Settings(
             _widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit, reorder, calls
         )
@@ -113,66 +113,6 @@ class SparseMM(nn.Module):
         """
         return cls(adjacency(edge_index, edge_weight, num_nodes), **options)
 
-    def forward(self, X: Tensor, values: Tensor | None = None, *, reduce: str | None = None) -> Tensor:
-        """X is (..., cols, k), or a vector. `values` (..., nnz) replace the matrix's for this call."""
-        (rows, cols), own = self.shape, self.values
-        like = self._placement if own is None else own
-        reduce = self.reduce if reduce is None else _checked_reduce(reduce)
-        X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix")
-        if values is not None:
-            self._require_order("values")
-        values = own if values is None else values
-        if values is not None:
-            values = taken("values", values, like.device, X.dtype, "X")
-        handle, shape = self._handle, X.shape
-        if len(shape) == 2 and shape[0] == cols and (values is None or values.shape == (self.nnz,)):
-            return product(values, X, handle, rows, False, reduce)
-
-        is_vector = len(shape) == 1
-        require_shape("X", X, *((cols,) if is_vector else (cols, "k")))
-        if values is not None:
-            require_shape("values", values, self.nnz)
-            require_broadcast("values and X", values.shape[:-1], shape[:-2])
-        X = X[:, None] if is_vector else X
-        Y = batched_product(product, values, X, handle, rows, False, reduce)
-        return Y.squeeze(-1) if is_vector else Y
-
-    def sddmm(self, U: Tensor, V: Tensor, values: Tensor | None = None) -> Tensor:
-        """`values[n] * dot(U[row], V[col])` for each entry. U is (..., rows, k) and V is (..., cols, k)."""
-        like, handle = self._like(), self._handle
-        self._require_order("the results")
-        U = taken("U", U, like.device, like.dtype if values is None else None, "the matrix")
-        V = taken("V", V, like.device, U.dtype, "U")
-        require_shape("U", U, self.shape[0], "k")
-        require_shape("V", V, self.shape[1], U.shape[-1])
-        require_broadcast("U and V", U.shape[:-2], V.shape[:-2])
-        values = self.values if values is None else values
-        if values is None:
-            values = stored(handle, "values", self.nnz, U.dtype, U.device)
-        values = taken("values", values, like.device, U.dtype, "U")
-        require_shape("values", values, self.nnz)
-        working = working_dtype(U.dtype)  # a dot product may overflow a half that the result fits
-        dots = batched_sample(sample, U.to(working), V.to(working), handle, self.nnz)
-        require_broadcast("values and the dot products", values.shape[:-1], dots.shape[:-1])
-        return (values * dots).to(U.dtype)
-
-    def softmax(self, scores: Tensor) -> Tensor:
-        """Of scores (..., nnz), over the entries of each row. It is computed in at least float32."""
-        device, handle, (rows, cols) = self._like().device, self._handle, self.shape
-        self._require_order("scores")
-        taken("scores", scores, device, None, "")
-        require_shape("scores", scores, self.nnz)
-        dtype, scores = scores.dtype, scores.to(working_dtype(scores.dtype))
-        ones = scores.new_ones(cols, 1)
-
-        def over_own_row(terms: Tensor, reduce: str) -> Tensor:
-            """For each entry, the reduction of its row's terms."""
-            totals = batched_product(product, terms, ones, handle, rows, False, reduce)
-            return batched_sample(sample, totals, ones, handle, self.nnz)
-
-        weights = (scores - over_own_row(scores.detach(), "max")).exp()
-        return (weights / over_own_row(weights, "sum")).to(dtype)
-
     def update_values(self, values: Any) -> None:
         """Replace the values in place, by a tensor in entry order or a sparse matrix of the same pattern.
 
@@ -183,6 +123,7 @@ class SparseMM(nn.Module):
         else:
             self._require_order("values", reads_indices=getattr(values, "is_cpu", False))
         self._replace_values(values)
+        self._is_state = True
 
     def _replace_values(self, values: Any) -> None:
         if not isinstance(values, Tensor) or values.shape != (self.nnz,):
@@ -204,6 +145,10 @@ class SparseMM(nn.Module):
             with torch.no_grad():
                 self.values.copy_(values)
 
+    def t(self) -> Transposed:
+        """The transpose, which shares this module's values, entry order and kernels."""
+        return Transposed(self)
+
     def extra_repr(self) -> str:
         return (
             f"shape={self.shape}, nnz={self.nnz}, reduce={self.reduce}, trainable={self.values is not None}"
@@ -220,9 +165,20 @@ class SparseMM(nn.Module):
         tensor = torch.from_numpy(values).to(torch.int64 if is_whole(A.dtype) else torch.float64)
         return tensor.requires_grad_(getattr(A, "requires_grad", False))
 
+    @property
+    def _matrix(self) -> SparseMM:
+        return self
+
     def _like(self) -> Tensor:
         """A tensor with the matrix's device and dtype."""
         return self._placement if self.values is None else self.values
+
+    def _current_handle(self) -> Tensor:
+        return self._standalone_handle() if torch.compiler.is_exporting() else self._handle
+
+    @torch.compiler.assume_constant_result
+    def _standalone_handle(self) -> Tensor:
+        return standalone_handle(self._kernels)
 
     def _adopt(self, kernels: Kernels) -> None:
         self._kernels, self._handle = kernels, handle_for(kernels)
@@ -259,6 +215,8 @@ class SparseMM(nn.Module):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        if prefix and not self._is_state:
+            return
         state = self._pattern_state()
         if self.values is None:
             state["values"] = torch.from_numpy(np.asarray(self._kernels.matrix.values)).to(
@@ -279,29 +237,26 @@ class SparseMM(nn.Module):
         """Values for another pattern would land on the wrong entries, so that is refused."""
         pattern = self._pattern_state()
         own_keys = [prefix + name for name in (*pattern, *(["values"] if self.values is None else []))]
-        missing += [key for key in own_keys if key not in state]
+        if self._is_state or not prefix or any(key in state for key in own_keys):
+            missing += [key for key in own_keys if key not in state]
         for name, own in pattern.items():
             theirs = state.get(prefix + name, own)
             if not torch.equal(theirs.cpu().to(own.dtype), own):
                 errors.append(
                     f"{prefix}{name} is of another pattern or entry order than this SparseMM, which is "
                     f"{self.shape} with {self.nnz} entries; make the module from the saved one, "
-                    "torch.sparse_coo_tensor(indices, values, shape.tolist())"
+                    "torch.sparse_coo_tensor(indices, values, shape.tolist()), or to keep this one delete "
+                    f"{', '.join(own_keys)} from the checkpoint"
                 )
                 return
         if self.values is None and prefix + "values" in state:
             try:
                 self._replace_values(state[prefix + "values"].detach())
+                self._is_state = True
             except InputError as error:
                 errors.append(f"{prefix}values: {error}")
         rest = {key: tensor for key, tensor in state.items() if key not in own_keys}
         super()._load_from_state_dict(rest, prefix, metadata, strict, missing, unexpected, errors)
-
-
-def _checked_reduce(reduce: str) -> str:
-    if reduce not in REDUCTIONS:
-        raise InputError(f"expected reduce to be one of {REDUCTIONS}, got {reduce!r}")
-    return reduce
 
 
 def _widths(k: int | Sequence[int] | None) -> tuple[int, ...]:

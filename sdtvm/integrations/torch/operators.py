@@ -10,19 +10,20 @@ The handle never comes first, since torch.compile places an operator on the devi
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from sdtvm.errors import InputError
-from sdtvm.integrations.torch import extrema
-from sdtvm.integrations.torch.batches import batched_product, batched_sample
+from sdtvm.integrations.torch.batches import batch_first, batched_product, batched_sample
+from sdtvm.integrations.torch.graphs import Graph
 from sdtvm.integrations.torch.handles import kernels_of
 from sdtvm.integrations.torch.kernels import SAMPLE
+from sdtvm.integrations.torch.messages import extremum, extremum_gradients
 from sdtvm.integrations.torch.operands import working_dtype
-from sdtvm.integrations.torch.primitive import primitive
+from sdtvm.integrations.torch.primitive import Terminal, primitive
 from sdtvm.ops import reductions
 
 Dims = tuple[int | None, ...]
@@ -32,13 +33,13 @@ REDUCTIONS = ("sum", *reductions.REDUCTIONS)
 
 
 class Product:
-    """A @ X, or A.T @ X. `rows` are the result's, which a tracer cannot read from the handle."""
+    """A @ X, or A.T @ X. `rows` are the result's. Those and `nnz` a tracer cannot read from the handle."""
 
-    schema = "(Tensor? values, Tensor X, Tensor handle, SymInt rows, bool transposed, str reduce) -> Tensor"
+    schema = "(Tensor? values, Tensor X, Tensor handle, SymInt rows, SymInt nnz, bool transposed, str reduce) -> Tensor"
 
     @staticmethod
     def run(
-        values: Tensor | None, X: Tensor, handle: Tensor, rows: int, transposed: bool, reduce: str
+        values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool, reduce: str
     ) -> Tensor:
         kernel = kernels_of(handle).serving(reduce, transposed, X)
         return kernel(_bare(X)) if values is None else kernel(_bare(X), values=_bare(values))
@@ -49,44 +50,48 @@ class Product:
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        values, X, handle, ctx.rows, ctx.transposed, ctx.reduce = inputs
-        ctx.cols, ctx.nnz = X.shape[0], None if values is None else values.shape[0]
+        values, X, handle, ctx.rows, ctx.nnz, ctx.transposed, ctx.reduce = inputs
+        ctx.cols = X.shape[0]
         ctx.set_materialize_grads(False)
         ctx.handle = handle  # a hook may save a copy, which would not keep the kernels alive
         ctx.save_for_forward(values, X, handle)
         if ctx.reduce in EXTREMA:
-            ctx.save_for_backward(values, X, handle, output)
+            ctx.save_for_backward(values, X, handle)
         else:
             for_values, for_x = ctx.needs_input_grad[:2]
-            ctx.save_for_backward(values if for_x else None, X if for_values else None, handle, None)
+            ctx.save_for_backward(values if for_x else None, X if for_values else None, handle)
 
     @staticmethod
     def backward(ctx: Any, G: Tensor | None) -> tuple[Tensor | None, ...]:
         if G is None:
-            return (None,) * 6
-        values, X, handle, Y = ctx.saved_tensors
+            return (None,) * 7
+        values, X, handle = ctx.saved_tensors
         _keeper, ctx.handle = ctx.handle, None  # until this pass ends
         for_values, for_x = ctx.needs_input_grad[:2]
         grad_values = grad_x = None
         if ctx.reduce in EXTREMA:
-            grad_values, grad_x = extremum_gradients(values, X, Y, G, handle)
-            return grad_values if for_values else None, grad_x if for_x else None, None, None, None, None
+            # `reduced` would have kept the marks, had it seen that a gradient is needed. Under vmap it does not.
+            values, graph = _extremum_operands(values, X, handle, ctx.rows, ctx.nnz, ctx.transposed)
+            _, marks = extremum(values, X, *graph, ctx.transposed, ctx.reduce == "max", False)
+            grad_values, grad_x = extremum_gradients(G, values, X, None, marks, *graph, ctx.transposed, for_values)
+            return grad_values if for_values else None, grad_x if for_x else None, *[None] * 5
         if ctx.reduce == "mean":
-            lengths = stored(handle, "lengths", ctx.rows, working_dtype(G.dtype), G.device)
+            name = "column_lengths" if ctx.transposed else "lengths"
+            lengths = stored(handle, name, ctx.rows, working_dtype(G.dtype), G.device)
             G = (G / lengths.clamp(min=1)[:, None]).to(G.dtype)
         if for_values:
             U, V = (X, G) if ctx.transposed else (G, X)
             grad_values = sample(U, V, handle, ctx.nnz)
         if for_x:
-            grad_x = product(values, G, handle, ctx.cols, not ctx.transposed, "sum")
-        return grad_values, grad_x, None, None, None, None
+            grad_x = product(values, G, handle, ctx.cols, ctx.nnz, not ctx.transposed, "sum")
+        return grad_values, grad_x, *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, values_tangent: Tensor | None, x_tangent: Tensor | None, *_: None) -> Tensor:
         if ctx.reduce in EXTREMA:
             raise InputError(f'reduce="{ctx.reduce}" has no forward-mode derivative; use backward')
         values, X, handle = ctx.saved_tensors
-        rest = handle, ctx.rows, ctx.transposed, ctx.reduce
+        rest = handle, ctx.rows, ctx.nnz, ctx.transposed, ctx.reduce
         return _total(
             None if values_tangent is None else product(values_tangent, X, *rest),
             None if x_tangent is None else product(values, x_tangent, *rest),
@@ -96,7 +101,7 @@ class Product:
     def batch(
         apply: Callable[..., Tensor], dims: Dims, values: Tensor | None, X: Tensor, *rest: Any
     ) -> Tensor:
-        return batched_product(apply, _batch_first(values, dims[0]), _batch_first(X, dims[1]), *rest)
+        return batched_product(apply, batch_first(values, dims[0]), batch_first(X, dims[1]), *rest)
 
 
 class Sample:
@@ -129,8 +134,8 @@ class Sample:
         U, V, handle = ctx.saved_tensors
         _keeper, ctx.handle = ctx.handle, None
         for_u, for_v = ctx.needs_input_grad[:2]
-        grad_u = product(g, V, handle, ctx.rows, False, "sum") if for_u else None
-        grad_v = product(g, U, handle, ctx.cols, True, "sum") if for_v else None
+        grad_u = product(g, V, handle, ctx.rows, ctx.nnz, False, "sum") if for_u else None
+        grad_v = product(g, U, handle, ctx.cols, ctx.nnz, True, "sum") if for_v else None
         return grad_u, grad_v, None, None
 
     @staticmethod
@@ -143,42 +148,7 @@ class Sample:
 
     @staticmethod
     def batch(apply: Callable[..., Tensor], dims: Dims, U: Tensor, V: Tensor, *rest: Any) -> Tensor:
-        return batched_sample(apply, _batch_first(U, dims[0]), _batch_first(V, dims[1]), *rest)
-
-
-class Terminal:
-    """The rules of an operation that has no derivative and no batches."""
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        """Nothing is saved."""
-
-    @staticmethod
-    def backward(*_: Any) -> NoReturn:
-        raise InputError('reduce="max" and "min" have no second derivative; only "sum" and "mean" do')
-
-    jvp = backward
-
-    @staticmethod
-    def batch(*_: Any) -> NoReturn:
-        raise InputError('vmap cannot run over the gradient of reduce="max" or "min"; use a loop')
-
-
-class ExtremumGradients(Terminal):
-    """Of the values and of X, for the maximum or minimum Y and its gradient G."""
-
-    schema = "(Tensor? values, Tensor X, Tensor Y, Tensor G, Tensor handle) -> (Tensor, Tensor)"
-
-    @staticmethod
-    def run(values: Tensor | None, X: Tensor, Y: Tensor, G: Tensor, handle: Tensor) -> tuple[Tensor, Tensor]:
-        kernels = kernels_of(handle)
-        row, col = kernels.array("coordinates", torch.int32, X.device)
-        weights = kernels.array("values", X.dtype, X.device) if values is None else values
-        return extrema.gradients(row, col, weights, X, Y, G, for_values=values is not None)
-
-    @staticmethod
-    def fake(values: Tensor | None, X: Tensor, *_: Tensor) -> tuple[Tensor, Tensor]:
-        return X.new_empty(0 if values is None else values.shape), X.new_empty(X.shape)
+        return batched_sample(apply, batch_first(U, dims[0]), batch_first(V, dims[1]), *rest)
 
 
 class CopyStored(Terminal):
@@ -197,12 +167,26 @@ class CopyStored(Terminal):
 
 product = primitive("product", Product)
 sample = primitive("sample", Sample)
-extremum_gradients = primitive("extremum_gradients", ExtremumGradients)
 copy_stored = primitive("copy_stored", CopyStored)
 
 
+def reduced(values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool, reduce: str) -> Tensor:
+    """As `product`. A maximum or minimum that needs a gradient keeps the entry that won."""
+    if reduce in EXTREMA and torch.is_grad_enabled() and (X.requires_grad or (values is not None and values.requires_grad)):
+        values, graph = _extremum_operands(values, X, handle, rows, nnz, transposed)
+        return extremum(values, X, *graph, transposed, reduce == "max", False)[0]
+    return product(values, X, handle, rows, nnz, transposed, reduce)
+
+
+def _extremum_operands(
+    values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool
+) -> tuple[Tensor, Graph]:
+    shape = (X.shape[0], rows) if transposed else (rows, X.shape[0])
+    return stored(handle, "values", nnz, X.dtype, X.device) if values is None else values, Graph(handle, *shape, nnz)
+
+
 def stored(handle: Tensor, name: str, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A copy of the matrix's "values", or of its row "lengths"."""
+    """A copy of the matrix's "values", "lengths" or "column_lengths"."""
     return copy_stored(torch.empty(0, dtype=dtype, device=device), handle, name, size)
 
 
@@ -211,10 +195,6 @@ def _bare(tensor: Tensor) -> Tensor:
     if tensor._is_zerotensor():
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     return (tensor.detach() if tensor.requires_grad else tensor).contiguous()
-
-
-def _batch_first(tensor: Tensor | None, dim: int | None) -> Any:
-    return tensor if tensor is None or dim is None else tensor.movedim(dim, 0)
 
 
 def _total(first: Tensor | None, second: Tensor | None) -> Any:

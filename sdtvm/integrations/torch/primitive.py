@@ -7,14 +7,51 @@ kernel, and it drops forward-mode tangents without a word. So eager calls go thr
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.autograd import Function, forward_ad
 
+from sdtvm.errors import InputError
+
 # torch has no public way to ask these.
 _is_under_torch_func = torch._C._are_functorch_transforms_active
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_jit_tracing = torch._C._is_tracing
+
+
+def is_traced() -> bool:
+    """Whether something may record the operations, and so must see them all."""
+    return torch.compiler.is_compiling() or bool(_count_dispatch_modes())
+
+
+def is_transformed() -> bool:
+    """By torch.func, or by forward mode."""
+    return _is_under_torch_func() or forward_ad._current_level >= 0
+
+
+def refuse_jit() -> NoReturn:
+    raise InputError("torch.jit cannot hold sdtvm's kernels; use torch.compile or torch.export")
+
+
+class Terminal:
+    """The rules of an operation that has no derivative and no batches. It is the gradient `of` another."""
+
+    of = ""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Nothing is saved."""
+
+    @classmethod
+    def backward(cls, *_: Any) -> NoReturn:
+        raise InputError(f'{cls.of} has no second derivative; only "sum" and "mean" do')
+
+    jvp = backward
+
+    @classmethod
+    def batch(cls, *_: Any) -> NoReturn:
+        raise InputError(f"vmap cannot run over the gradient of {cls.of}; use a loop")
 
 
 def primitive(name: str, rules: Any) -> Callable[..., Any]:
@@ -33,7 +70,12 @@ def primitive(name: str, rules: Any) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if torch.compiler.is_compiling():
             return operator(*arguments) if forward_ad._current_level < 0 else apply_uncompiled(*arguments)
-        return function.apply(*arguments) if _is_under_torch_func() else apply_directly(*arguments)
+        if _is_jit_tracing():
+            refuse_jit()
+        if _is_under_torch_func():
+            return function.apply(*arguments)
+        is_recorded = torch.is_grad_enabled() or forward_ad._current_level >= 0
+        return apply_directly(*arguments) if is_recorded else forward(*arguments)
 
     methods = {"forward": staticmethod(forward), "vmap": staticmethod(_vmap_rule(rules, call))}
     function: Any = type(rules.__name__, (rules, Function), methods)

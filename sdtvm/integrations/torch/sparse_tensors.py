@@ -16,6 +16,7 @@ from torch import Tensor
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.eager import EagerKernels
+from sdtvm.integrations.torch.graphs import forget_graphs
 from sdtvm.integrations.torch.kernels import coordinates
 from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.vectors import as_tensor
@@ -44,7 +45,8 @@ _lock = threading.Lock()
 
 
 def clear_cache() -> None:
-    """Free the patterns and kernels that are kept for torch sparse tensors."""
+    """Free the patterns and kernels that are kept for torch sparse tensors and for each `edge_index`."""
+    forget_graphs()
     with _lock:
         _recent.clear()
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sdtvm.analysis.sources import vectors_on
+from sdtvm.errors import InputError
 from sdtvm.machine.devices import present_gpu
 from sdtvm.machine.target import as_target
 from sdtvm.parallel import Vector, gather
@@ -22,6 +23,13 @@ def gpu_of(device: torch.device) -> Device | None:
         return None
     ordinal = torch.cuda.current_device() if device.index is None else device.index
     return present_gpu(as_target("cuda", ordinal), ordinal)
+
+
+def target_options(device: torch.device) -> dict[str, Any]:
+    """The options with which `build` compiles for a device of torch's."""
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"sdtvm runs on cpu and cuda, not on {device}; move the tensors there")
+    return {"target": "llvm"} if device.type == "cpu" else {"target": "cuda", "device": device.index}
 
 
 def gpu_holding(A: Any) -> Device | None:

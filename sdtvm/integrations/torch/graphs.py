@@ -1,0 +1,164 @@
+"""A list of edges as one tensor, grouped both ways on its own device, and kept until the list changes."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sdtvm.eager.edges import Edges, grouper, require_sizes, words_for
+from sdtvm.errors import InputError
+from sdtvm.integrations.torch.places import Place, place_of
+from sdtvm.integrations.torch.primitive import Terminal, is_traced, primitive
+
+_KEPT = 4  # graphs of one list; its layers may differ in their self-loops, sizes and streams
+
+
+class Graph(NamedTuple):
+    """With a row for each target, and a column for each source."""
+
+    tensor: Tensor
+    """The grouped edges, or the handle of a SparseMM."""
+    rows: int
+    cols: int
+    entries: int
+    """The edges, and then any self-loops that were added."""
+
+
+class Group(Terminal):
+    """`edge_index[0]` are the sources, unless it `is_flipped`. With one side, nothing may need a gradient."""
+
+    schema = (
+        "(Tensor edge_index, SymInt rows, SymInt cols, SymInt loops, bool drops_loops, bool is_flipped, int sides)"
+        " -> Tensor"
+    )
+
+    @staticmethod
+    def run(edge_index: Tensor, rows: int, cols: int, loops: int, drops_loops: bool, is_flipped: bool, sides: int) -> Tensor:
+        place, edge_index, count = place_of(edge_index), edge_index.contiguous(), edge_index.shape[1]
+        require_sizes(rows, cols, count + loops)
+        words = words_for(rows, cols, count + loops, sides)
+        graph, scratch = edge_index.new_empty(words, dtype=torch.int32), []
+
+        def allocate(words: int) -> int:
+            scratch.append(graph.new_empty(words))
+            return scratch[0].data_ptr()
+
+        first, size, verdict = edge_index.data_ptr(), edge_index.element_size(), _host_verdict(place)
+        ends = (first + count * size, first) if is_flipped else (first, first + count * size)
+        edges = Edges(*ends, count, rows, cols, loops, drops_loops)
+        grouper(place.device, size).run(place.stream(), edges, sides, graph.data_ptr(), verdict.address, allocate)
+        if not place.device.is_gpu:
+            verdict.require_sound(lambda: _fault(edge_index, (rows, cols) if is_flipped else (cols, rows)))
+        return graph
+
+    @staticmethod
+    def fake(edge_index: Tensor, rows: int, cols: int, loops: int, _drops: bool, _flipped: bool, sides: int) -> Tensor:
+        return edge_index.new_empty(words_for(rows, cols, edge_index.shape[1] + loops, sides), dtype=torch.int32)
+
+
+group = primitive("group", Group)
+
+
+def graph_of(
+    edge_index: Tensor, rows: int, cols: int, loops: int = 0, drops_loops: bool = False, is_flipped: bool = False
+) -> Graph:
+    """`edge_index` is (2, edges), of int32 or int64. The first `loops` nodes get a self-loop."""
+    sizes = rows, cols, loops, drops_loops, is_flipped
+    tensor = kept(edge_index, sizes, lambda sides: group(edge_index, *sizes, sides))
+    return Graph(tensor, rows, cols, edge_index.shape[1] + loops)
+
+
+def kept(edge_index: Tensor, key: Hashable, make: Callable[[int], Tensor], labels: Tensor | None = None) -> Tensor:
+    """What `make` gave for so many sides, unless the edges or their `labels` have changed since.
+
+    A traced graph groups its edges in every call, since compiled code reuses tensors behind torch's back.
+    """
+    if is_traced():
+        return make(2)
+    place, sides = place_of(edge_index), 2 if torch.is_grad_enabled() else 1
+    if place.device.is_gpu:
+        _host_verdict(place).require_sound(_late_fault)
+        key = key, place.device.stream_identity(place.stream())
+    graphs, of_labels = _memo_of(edge_index).graphs, None if labels is None else _memo_of(labels)
+    known = graphs.get(key)
+    if known is None or known[1] < sides or known[2] is not of_labels:
+        if len(graphs) >= _KEPT:
+            graphs.clear()
+        known = graphs[key] = make(sides), sides, of_labels
+    return known[0]
+
+
+def forget_graphs() -> None:
+    _memos.clear()
+
+
+class _Memo:
+    """torch counts a tensor's changes, but not those through `.data` or another library. A CPU compares too."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        number = id(tensor)
+        self._owner = weakref.ref(tensor, lambda _: _memos.pop(number, None))
+        self._stamp, self._copy = _stamp(tensor), tensor.clone() if tensor.is_cpu else None
+        self.graphs: dict[Hashable, tuple[Tensor, int, _Memo | None]] = {}
+
+    def holds_for(self, tensor: Tensor) -> bool:
+        if self._copy is not None:
+            return tensor.is_cpu and torch.equal(self._copy, tensor)
+        return not tensor.is_inference() and self._stamp == _stamp(tensor)
+
+
+_memos: dict[int, _Memo] = {}
+
+
+def _memo_of(tensor: Tensor) -> _Memo:
+    memo = _memos.get(id(tensor))
+    if memo is None or not memo.holds_for(tensor):
+        memo = _memos[id(tensor)] = _Memo(tensor)
+    return memo
+
+
+def _stamp(tensor: Tensor) -> Any:
+    return None if tensor.is_inference() else (tensor._version, tensor.data_ptr(), tensor.shape)
+
+
+class _HostVerdict:
+    """A word that a grouping sets if it meets an index out of range."""
+
+    def __init__(self, place: Place) -> None:
+        self._memory = place.device.allocate_for_host(4)
+        self.address, self._word = self._memory.address, ctypes.c_int32.from_address(self._memory.address)
+        self._word.value = 0
+
+    def require_sound(self, message: Callable[[], str]) -> None:
+        if self._word.value:
+            self._word.value = 0
+            forget_graphs()
+            raise InputError(message())
+
+
+_gpu_verdict = cache(_HostVerdict)
+
+
+def _host_verdict(place: Place) -> _HostVerdict:
+    return _gpu_verdict(place) if place.device.is_gpu else _HostVerdict(place)
+
+
+def _fault(edge_index: Tensor, nodes: tuple[int, int]) -> str:
+    side, edge = ((edge_index < 0) | (edge_index >= edge_index.new_tensor(nodes)[:, None])).nonzero()[0].tolist()
+    return (
+        f"edge_index[{side}, {edge}] is {int(edge_index[side, edge])}, and there are {nodes[side]:,} nodes; "
+        "number them from 0, and pass a row of x for each"
+    )
+
+
+def _late_fault() -> str:
+    return (
+        "an edge_index of an earlier call on this GPU has an index below 0, or past the rows of x, so that "
+        "call's results are NaN; run it on the CPU to have the edge named"
+    )

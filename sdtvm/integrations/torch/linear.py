@@ -1,0 +1,114 @@
+"""SparseLinear: a pruned nn.Linear that stores, multiplies and trains only the weights that were kept."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors.arguments import as_count
+from sdtvm.integrations.torch.kernels import Kernels, coordinates
+from sdtvm.integrations.torch.module import SparseMM
+from sdtvm.integrations.torch.vectors import as_tensor
+
+_SAMPLES = 8  # a batch is padded to a multiple, so that one binary with the widest loads serves every size
+_USUAL_BATCH = 256
+
+
+class SparseLinear(nn.Module):
+    """`X @ W.T + bias`, for X (..., in_features). Make one `from_dense`, or an empty one to load a checkpoint.
+
+    `matrix` is W as a trainable SparseMM, whose options these are. `k` is the batch size to plan for.
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self.in_features, self.out_features = as_count("in_features", in_features, 0), as_count("out_features", out_features, 0)
+        self._options = options | {"k": as_count("k", options.get("k", _USUAL_BATCH), 1) + _SAMPLES - 1 & -_SAMPLES}
+        like = torch.zeros(out_features, device=device, dtype=dtype)
+        self.matrix = self._matrix_of(like.new_empty(2, 0, dtype=torch.int64), like[:0])
+        self.register_parameter("bias", nn.Parameter(like) if bias else None)
+        # A layer that has a hook keeps TransformerEncoderLayer from multiplying by `weight` itself.
+        self.register_forward_pre_hook(_keep_forward)
+
+    @classmethod
+    def from_dense(cls, linear: nn.Linear, **options: Any) -> SparseLinear:
+        """With the weights that are not 0, as after `torch.nn.utils.prune`, and a copy of the bias."""
+        if not isinstance(linear, nn.Linear):
+            raise InputTypeError(f"from_dense takes an nn.Linear, not {type(linear).__name__}; for a matrix use SparseMM")
+        weight, bias = (_current(linear, name) for name in ("weight", "bias"))
+        layer = cls(*weight.shape[::-1], bias is not None, weight.device, weight.dtype, **options)
+        layer.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}))
+        for name, own in linear.named_parameters():
+            (layer.bias if "bias" in name else layer.matrix).requires_grad_(own.requires_grad)
+        return layer.train(linear.training)
+
+    def forward(self, X: Tensor) -> Tensor:
+        if X.is_nested:  # as TransformerEncoder makes of a padded batch
+            parts = X.unbind()
+            results = self.forward(torch.cat(parts)).split([len(part) for part in parts])
+            return torch.nested.as_nested_tensor(list(results), layout=X.layout)
+        if X.dim() == 0 or X.shape[-1] != self.in_features:
+            raise InputError(f"expected X of shape (..., {self.in_features}), got {tuple(X.shape)}")
+        samples = X.reshape(X.shape[:-1].numel(), self.in_features)
+        count = samples.shape[0]
+        columns = nn.functional.pad(samples.T, (0, -count % _SAMPLES)).contiguous()
+        Y = self.matrix(columns)[:, :count].T.contiguous().view(*X.shape[:-1], self.out_features)
+        return Y if self.bias is None else Y + self.bias.to(Y.dtype)
+
+    @property
+    def weight(self) -> Tensor:
+        """A dense copy, with a gradient, for code that reads a Linear's. Writing to it changes nothing."""
+        values = self.matrix.values
+        assert values is not None
+        rows, cols = as_tensor(coordinates(self.matrix._kernels.matrix.pattern)).to(values.device, torch.int64)
+        return values.new_zeros(self.matrix.shape).index_put((rows, cols), values, accumulate=True)
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+
+    def _matrix_of(self, indices: Tensor, values: Tensor) -> SparseMM:
+        shape = self.out_features, self.in_features
+        A = torch.sparse_coo_tensor(indices, values, shape, device=values.device, check_invariants=False)
+        matrix = SparseMM(A, trainable=True, **self._options)
+        matrix._adopt(Kernels(matrix._kernels.matrix, replace(matrix._kernels.settings, has_one_width=True)))
+        return matrix
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """It takes the checkpoint's pattern, or that of a dense `weight`, and keeps its own parameter."""
+        keys, shape = [f"{prefix}matrix.{name}" for name in ("shape", "indices", "values")], self.matrix.shape
+        if prefix + "weight_orig" in state and prefix + "weight_mask" in state:
+            state[prefix + "weight"] = state.pop(prefix + "weight_orig") * state.pop(prefix + "weight_mask")
+        if (weight := state.pop(prefix + "weight", None)) is not None:
+            indices = weight.nonzero().T
+            state |= zip(keys, (torch.tensor(weight.shape), indices, weight.detach()[*indices]), strict=True)
+        if all(key in state for key in keys):
+            saved, indices, values = map(state.get, keys)
+            if tuple(saved.tolist()) != shape:
+                rest[-1].append(f"{prefix}weight has the shape {tuple(saved.tolist())}, and this layer {shape}")
+            elif not torch.equal(indices.cpu().int(), self.matrix._pattern_state()["indices"]):
+                self._take_pattern(indices, values)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    def _take_pattern(self, indices: Tensor, values: Tensor) -> None:
+        """The parameter stays the same object, so that an optimiser that was made earlier still trains it."""
+        parameter = self.matrix.values
+        assert parameter is not None
+        matrix = self._matrix_of(indices.to(parameter.device, torch.int64), values.detach().to(parameter))
+        parameter.data, parameter.grad = matrix.values.data, None
+        matrix.values, self.matrix = parameter, matrix.train(self.training)
+
+
+def _current(linear: nn.Linear, name: str) -> Any:
+    """`prune` works out the masked tensor only before a call, so that may be stale."""
+    original = getattr(linear, f"{name}_orig", None)
+    return getattr(linear, name) if original is None else original * getattr(linear, f"{name}_mask")
+
+
+def _keep_forward(_layer: nn.Module, _arguments: Any) -> None:
+    return None
