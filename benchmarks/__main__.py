@@ -329,6 +329,26 @@ def gcn(
 
 
 @app.command()
+def pyg(
+    case: Annotated[str, typer.Argument(help="gat, batches, training, maximum or attention.")],
+    folder: FolderArgument = None,
+    only: OnlyOption = None,
+    out: OutOption = Path("results"),
+) -> None:
+    """Time graph networks on the GPU beside PyG: on the folder's graphs, or without one on a Reddit-shaped graph."""
+    setting, rows = comparison_setting(_gpu()) | {"pyg": version("torch-geometric")}, []
+    from benchmarks.pyg import CASES, summary
+
+    if case not in CASES:
+        raise typer.BadParameter(f"the cases are {', '.join(CASES)}")
+    loaders = _loaders(folder, None, only) if folder else {"reddit_like": community_graph}
+    for row in CASES[case](loaders, "cuda"):
+        rows.append(row)
+        text = write(out, f"pyg_{case}", setting, rows, f"{row_table(rows)}\n\n{summary(rows)}", rows)
+    print(text)
+
+
+@app.command()
 def cg(
     side: Annotated[int, typer.Option(min=2, help="Of the grid.")] = 100, out: OutOption = Path("results")
 ) -> None:

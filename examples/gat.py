@@ -6,27 +6,23 @@ python -m examples.gat
 import torch
 from torch import Tensor, nn
 
+import sdtvm
 from examples.gcn import communities
 from sdtvm.torch import SparseMM
 
 
 class GAT(nn.Module):
-    """From (nodes, features) to (nodes, heads, width). Each edge of `adj` must weigh 1."""
+    """From (nodes, features) to (nodes, heads, width)."""
 
     def __init__(self, adj: SparseMM, features: int, width: int, heads: int) -> None:
         super().__init__()
-        self.adj = adj
-        self.weight = nn.Parameter(torch.randn(heads, features, width) * features**-0.5)
+        self.adj, self.linear = adj, nn.Linear(features, heads * width, bias=False)
         self.attention = nn.Parameter(torch.randn(heads, width, 2) * width**-0.5)
 
     def forward(self, X: Tensor) -> Tensor:
-        H = X @ self.weight
-        as_target, as_source = (H @ self.attention).unbind(-1)
-        # An edge scores as_target[i] + as_source[j], which is a dot product of two pairs.
-        ones = torch.ones_like(as_target)
-        scores = self.adj.sddmm(torch.stack([as_target, ones], -1), torch.stack([ones, as_source], -1))
-        weights = self.adj.softmax(nn.functional.leaky_relu(scores, 0.2))
-        return self.adj(H, values=weights).transpose(0, 1)
+        H = self.linear(X).unflatten(1, self.attention.shape[:2])
+        as_target, as_source = torch.einsum("nhw,hwe->nhe", H, self.attention).split(1, -1)
+        return self.adj.attention(as_target, as_source, H, score=sdtvm.Score.gat())
 
 
 def main(device: str, nodes: int = 2000, classes: int = 4, epochs: int = 50) -> float:

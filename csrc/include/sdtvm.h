@@ -35,7 +35,8 @@ typedef struct sdtvm_kernel sdtvm_kernel;
 typedef enum sdtvm_kind {
   SDTVM_ROW_WISE = 0, /* SpMV, SpMM, or an operator of one's own */
   SDTVM_SPGEMM = 1,
-  SDTVM_SDDMM = 2
+  SDTVM_SDDMM = 2,
+  SDTVM_ATTENTION = 3
 } sdtvm_kind;
 
 typedef struct sdtvm_info {
@@ -89,6 +90,13 @@ sdtvm_status sdtvm_multiply(sdtvm_kernel* kernel, const DLTensor* X, const DLTen
 /* out[n] = alpha * A.data[n] * dot(U[row], V[col]) + beta * out[n]. U is (rows, k), and V is (cols, k). */
 sdtvm_status sdtvm_sddmm(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor* V, const DLTensor* out,
                          double alpha, double beta, void* stream);
+
+/* For each row and head, the mean of V over the row's entries, weighted by the softmax of their scores.
+ * Q, K, V and out are (nodes, heads, width). `bias` is (nnz, heads) or NULL. `weight` is (heads, key width)
+ * if the score takes one, and else NULL. For a dot product, `scale` is usually 1 / sqrt(key width). */
+sdtvm_status sdtvm_attention(sdtvm_kernel* kernel, const DLTensor* Q, const DLTensor* K, const DLTensor* V,
+                             const DLTensor* bias, const DLTensor* weight, double scale, const DLTensor* out,
+                             void* stream);
 
 /* ---- Sparse results ---- */
 

@@ -42,8 +42,8 @@ Pointee& required(const char* name, Pointee* pointer) {
 
 // The kernel's side, if it is of the kind that a function serves.
 Side& side_of(const sdtvm_kernel* kernel, sdtvm_kind wanted) {
-  constexpr const char* kKinds[] = {"a row-wise", "an SpGEMM", "an SDDMM"};
-  constexpr const char* kFunctions[] = {"sdtvm_multiply", "sdtvm_spgemm", "sdtvm_sddmm"};
+  constexpr const char* kKinds[] = {"a row-wise", "an SpGEMM", "an SDDMM", "an attention"};
+  constexpr const char* kFunctions[] = {"sdtvm_multiply", "sdtvm_spgemm", "sdtvm_sddmm", "sdtvm_attention"};
   Side& side = required("kernel", kernel).side();
   if (sdtvm_kind kind = side.info.kind; kind != wanted) {
     throw ArgumentError("this function expects ", kKinds[wanted], " kernel, got ", kKinds[kind],
@@ -99,6 +99,7 @@ sdtvm_status sdtvm_transpose(const sdtvm_kernel* kernel, sdtvm_kernel** transpos
 sdtvm_status sdtvm_update_values(sdtvm_kernel* kernel, const DLTensor* values, void* stream) {
   return guarded([&] {
     Export& shared = *required("kernel", kernel).shared;
+    if (kernel->side().info.kind == SDTVM_ATTENTION) throw ArgumentError("an attention kernel holds no values");
     std::lock_guard lock(shared.updating);
     for (Side& side : shared.sides) side.call(side.update, {values}, stream);
   });
@@ -117,6 +118,18 @@ sdtvm_status sdtvm_sddmm(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor
   return guarded([&] {
     Side& side = side_of(kernel, SDTVM_SDDMM);
     side.call(side.run, {U, V, out, alpha, beta}, stream);
+  });
+}
+
+sdtvm_status sdtvm_attention(sdtvm_kernel* kernel, const DLTensor* Q, const DLTensor* K, const DLTensor* V,
+                             const DLTensor* bias, const DLTensor* weight, double scale, const DLTensor* out,
+                             void* stream) {
+  return guarded([&] {
+    Side& side = side_of(kernel, SDTVM_ATTENTION);
+    if (weight && !side.takes_weight) throw ArgumentError("the score takes no weight; pass NULL");
+    // An entry point reads only as many as it takes.
+    const DLTensor* next = side.takes_weight ? weight : bias;
+    side.call(bias ? side.run_with_bias : side.run, {Q, K, V, out, scale, next, bias}, stream);
   });
 }
 

@@ -11,12 +11,14 @@ sdtvm_kind kind_named(const std::string& name, const char* path) {
   if (name == "row_wise") return SDTVM_ROW_WISE;
   if (name == "spgemm") return SDTVM_SPGEMM;
   if (name == "sddmm") return SDTVM_SDDMM;
+  if (name == "attention") return SDTVM_ATTENTION;
   throw FileError(path, " holds a kernel of the kind '", name, "'; upgrade sdtvm");
 }
 
-// How many values an update takes.
-int64_t entry_count(const Field& update) {
-  return update["signature"]["parameters"][0]["shapes"][0][0].integer();
+// How many values an update takes, or rows of a bias. Either is the entry point's last parameter.
+int64_t entry_count(const Field& entry) {
+  Field parameters = entry["signature"]["parameters"];
+  return parameters[std::max<size_t>(parameters.items().size(), 1) - 1]["shapes"][0][0].integer();
 }
 
 bool are_transposes(const sdtvm_info& first, const sdtvm_info& second) {
@@ -37,7 +39,7 @@ Side::Side(const Field& side, sdtvm_kind kind, bool has_transpose, int ordinal)
   info.name = name_.c_str();
   info.rows = program["shape"][0].integer();
   info.cols = program["shape"][1].integer();
-  info.nnz = entry_count(program["entries"]["update"]);
+  info.nnz = entry_count(program["entries"][kind == SDTVM_ATTENTION ? "run_with_bias" : "update"]);
   info.b_nnz = kind == SDTVM_SPGEMM ? entry_count(program["entries"]["update_b"]) : 0;
   info.k = program["tuned_width"].integer();
   info.dtype = dtype_named(program["dtype"]);
@@ -65,6 +67,13 @@ void Side::load_entries(const Field& side) {
     update = load("update", {input("a")});
     update_a = load("update_a", {input("a")});
     update_b = load("update_b", {input("b")});
+  } else if (info.kind == SDTVM_ATTENTION) {
+    Gives gives{input("Q"), input("K"), input("V"), {"out", Role::kOutput}, {"scale", Role::kScalar}};
+    takes_weight = side["program"]["entries"]["run"]["signature"]["parameters"].items().size() > gives.size();
+    if (takes_weight) gives.push_back(input("weight"));
+    run = load("run", gives);
+    gives.push_back(input("bias"));
+    run_with_bias = load("run_with_bias", gives);
   } else {
     Gives gives = info.kind == SDTVM_SDDMM ? Gives{input("U"), input("V")} : Gives{input("X")};
     gives.insert(gives.end(), {{"out", Role::kOutput}, {"alpha", Role::kScalar}, {"beta", Role::kScalar}});

@@ -26,7 +26,9 @@ class Side {
   const uint64_t serial;  // unlike an address, it is never used again
   Executor executor;
   sdtvm_info info{};
-  Entry update, run, update_a, update_b, count, columns, values;  // those of another kind stay empty
+  // Those of another kind stay empty.
+  Entry update, run, run_with_bias, update_a, update_b, count, columns, values;
+  bool takes_weight = false;  // for attention
 
  private:
   void load_entries(const Field& side);

@@ -20,12 +20,14 @@ from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.measure.checks import kernels
+from sdtvm.measure.checks.attention import bound_attention
 from sdtvm.measure.checks.dense import CheckSpec
 from sdtvm.ops import SDDMM, SPGEMM, reducing
+from sdtvm.ops.attention import Attention, Heads
 from sdtvm.ops.operator import SPMM
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device
-from sdtvm.task import SddmmTask, SpgemmTask, Task
+from sdtvm.task import AttentionTask, SddmmTask, SpgemmTask, Task
 
 _ANY_CPU = Target("llvm", (("mcpu", "generic"),))
 _OPTIONS = ("k", "device", "memory_limit", "assume_finite", "deterministic", "allows_tf32")
@@ -68,6 +70,7 @@ class Description:
             "dtype": task.dtype.name,
             "target": str(task.target),
             "reduce": reduction and reduction.name,
+            "heads": task.operator.heads if isinstance(task, AttentionTask) else None,
             "operand_names": task.operand_names,
             "spec": asdict(self.spec),
             "helpers": binaries_as_arrays(self.helpers),
@@ -112,6 +115,8 @@ def _task(stored: Manifest, patterns: list[Any]) -> Task:
         return SpgemmTask(SPGEMM, **fields, B=others[0] if others else A, mode=stored["mode"])
     if stored["kind"] == SddmmTask.kind:
         return SddmmTask(SDDMM, **fields)
+    if stored["kind"] == AttentionTask.kind:
+        return AttentionTask(Attention.of(Heads(*stored["heads"])), **fields)
     operator = reducing(SPMM, stored["reduce"])
     return _RowWiseTask(operator, **fields, operand_names=tuple(stored["operand_names"]))
 
@@ -120,6 +125,8 @@ def _dense_helpers(task: Task) -> dict[str, Binary]:
     operator, dtype = task.operator, task.dtype.name
     if isinstance(task, SddmmTask):
         bound = kernels.bound_samples(dtype)
+    elif isinstance(task, AttentionTask):
+        bound = bound_attention(task.operator.heads, dtype)
     else:
         bound = kernels.bound(operator.algebra, operator.reduction, task.epilogue, dtype)
     helpers = {

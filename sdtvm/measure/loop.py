@@ -12,7 +12,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from sdtvm.compiler.packing import pack_program, tuned_binaries
 from sdtvm.errors import DeviceError
 from sdtvm.machine.devices import open_device
-from sdtvm.measure.checks.dense import DenseChecker, SddmmChecker
+from sdtvm.measure.checks.attention import AttentionChecker
+from sdtvm.measure.checks.dense import DenseChecker, IntervalChecker, SddmmChecker
 from sdtvm.measure.checks.guards import GuardedDevice, OutOfBounds
 from sdtvm.measure.checks.sparse import SparseChecker
 from sdtvm.measure.description import Description
@@ -26,11 +27,12 @@ from sdtvm.runtime.program import Program
 from sdtvm.strategy.loader import find
 
 Time = TypeVar("Time")
-Checker = TypeVar("Checker", bound=DenseChecker | SparseChecker)
+Checker = TypeVar("Checker", bound=IntervalChecker | SparseChecker)
 
 _CHECKERS: dict[str, Any] = {
     "row_wise": DenseChecker,
     "sddmm": SddmmChecker,
+    "attention": AttentionChecker,
     "spgemm": SparseChecker,
 }
 

@@ -16,7 +16,7 @@ FP8_CODE = 10
 DEFAULT_DEVICE = -1
 
 Status = IntEnum("Status", "OK ARGUMENT FILE DEVICE MEMORY INTERNAL", start=0)
-Kind = IntEnum("Kind", "ROW_WISE SPGEMM SDDMM", start=0)
+Kind = IntEnum("Kind", "ROW_WISE SPGEMM SDDMM ATTENTION", start=0)
 
 
 def _struct(title, **fields):
@@ -137,6 +137,10 @@ class Kernel:
 
     def sddmm(self, U, V, out, alpha=1, beta=0, stream=0):
         self._call("sddmm", byref(U), byref(V), byref(out), c_double(alpha), c_double(beta), c_void_p(stream))
+
+    def attention(self, Q, K, V, out, scale, bias=None, weight=None, stream=0):
+        tensors = (own and byref(own) for own in (Q, K, V, bias, weight))
+        self._call("attention", *tensors, c_double(scale), byref(out), c_void_p(stream))
 
     def spgemm(self, stream=0):
         self._call("spgemm", byref(product := POINTER(Csr)()), c_void_p(stream))

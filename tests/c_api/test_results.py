@@ -13,7 +13,8 @@ from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.programs.spgemm_packing import TILE_ROWS
 from sdtvm.testing.awkward import AWKWARD, even, mixed, shuffled, whole_numbers, with_lengths
 from sdtvm.testing.awkward_pairs import AWKWARD_PAIRS, square, uneven_pair, with_rows, with_values
-from tests.c_api.binding import CPU, CUDA, Kind, dtype_of
+from tests.c_api.binding import CPU, CUDA, Failure, Kind, dtype_of
+from tests.support.attention import operands as attention_operands
 from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import operand
 from tests.support.orders import scattered_blocks
@@ -200,6 +201,23 @@ def test_sddmm_with_values_in_the_callers_order(place, both):
     u, v, out = place.put(U), place.put(V), place.put(np.full(A.nnz, np.nan, np.float32))
     kernel.sddmm(u, v, out)
     assert_same(place.get(out), sampled(A, U, V))
+
+
+@pytest.mark.parametrize("score", [sdtvm.Score.dot(), sdtvm.Score.gatv2()], ids=["dot", "gatv2"])
+def test_attention(place, both, score):
+    A = shuffled(mixed())
+    kernel, python = both(sdtvm.Attention(2, 8, score=score), A, plan=three_parts())
+    assert (kernel.info.kind, kernel.info.nnz) == (Kind.ATTENTION, A.nnz)
+    *dense, bias = attention_operands(A, 2, 8)
+    weight = {"weight": dense[0][0]} if "gatv2" in score.text else {}
+    for misalignment, given in enumerate((weight, weight | {"bias": bias})):
+        tensors = [place.put(own, misalignment) for own in (*dense, dense[0])]
+        kernel.attention(*tensors, 0.3, **{name: place.put(own) for name, own in given.items()})
+        assert_same_bits(place.get(tensors[-1]), python(*dense, scale=0.3, **given))
+    with pytest.raises(Failure, match=r"ARGUMENT: .*weight"):
+        kernel.attention(*tensors, 1, weight=None if weight else tensors[0])
+    with pytest.raises(Failure, match="holds no values"):
+        kernel.update_values(tensors[0])
 
 
 def test_a_sparse_product_and_its_updates(place, both):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,9 +17,9 @@ from sdtvm.measure.checks.guards import POISON, GuardedDevice, WrongAnswer
 from sdtvm.programs.packing import MAPPED, UNIFORM
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.broadcast import runs_down
-from sdtvm.runtime.device import Memory
+from sdtvm.runtime.device import BoundLaunch, Memory
 from sdtvm.runtime.executor import Executor
-from sdtvm.task import Task
+from sdtvm.task import AttentionTask, Task
 
 # Rounding in any order of a sum of zero-mean terms stays under 3 eps of their magnitudes; TF32 is 8192 eps.
 ALLOWED_EPS = 16
@@ -39,7 +40,7 @@ class CheckSpec:
 
     @staticmethod
     def of(task: Task) -> CheckSpec:
-        is_exact = task.operator.algebra.is_exact(task.working_dtype.name)
+        is_exact = not isinstance(task, AttentionTask) and task.operator.algebra.is_exact(task.working_dtype.name)
         hides_errors = task.epilogue is not None or task.result_dtype != task.working_dtype
         return CheckSpec(task.is_sum_product, is_exact, task.allows_tf32, hides_errors)
 
@@ -60,136 +61,50 @@ class Case:
     """Whether its values are equal, and the kernel is told so."""
 
 
-class DenseChecker:
-    """Holds sets of operands on the device, with the bounds of their right answers.
-
-    Small integers must match exactly, which finds one dropped entry in a huge row. Random reals must
-    match a float64 reference to rounding, which finds lowered precision. Where the store could hide
-    a small error, the integers run once more with beta=1, on a Y that cancels the totals.
-    """
+class IntervalChecker(ABC):
+    """Holds sets of operands on the device, with the bounds of their right answers."""
 
     run_waits = False
     """Whether `run` has finished when it returns, and so cannot be captured."""
 
-    def __init__(
-        self, device: GuardedDevice, task: Task, spec: CheckSpec, helpers: Mapping[str, Binary]
-    ) -> None:
-        pattern, dtype, k = task.pattern, task.dtype, task.k
-        self.device, self.dtype, self.k, self.spec, self._helpers = device, dtype, k, spec, helpers
-        self._pattern, self._result_dtype = pattern, task.result_dtype
-        x_elements, self._elements = self._sizes()
+    cases: list[Case]
+
+    def __init__(self, device: GuardedDevice, task: Task, spec: CheckSpec, helpers: Mapping[str, Binary]) -> None:
+        self.device, self.dtype, self.k, self.spec, self._helpers = device, task.dtype, task.k, spec, helpers
+        self._pattern, self._result_dtype = task.pattern, task.result_dtype
+        self._elements = self._sizes()[1]
         self.Y, self._wrong = self._allocate_results(self._elements), device.allocate(8)
         self.outputs = {self.Y: "Y"}
-        span = max(pattern.rows, k)
-        self._operands = self._allocate_results(count := span * len(task.operand_names))
-        if count:
-            draw = device.bind_elementwise(helpers["draw_operands"], {}, count, 0)
-            draw(self._operands.address, secrets.randbits(60), 1, 0)
-        self._extras = [
-            argument
-            for number, name in enumerate(task.operand_names)
-            for argument in (
-                self._operands.address + number * span * task.result_dtype.itemsize,
-                *((1, 0) if runs_down(name) or k == 1 else (0, 1)),
-            )
-        ]
-        indptr, indices, order = pattern.vectors
-        csr = {"indptr": indptr, "indices": indices, "order": indptr[:1] if order is None else order}
-        self._csr = {name: device.upload(vector) for name, vector in csr.items()}
-        arguments = {name: memory.address for name, memory in self._csr.items()}
-        arguments |= {
-            "ordered": int(order is not None),
-            "k": k,
-            "rows": pattern.rows,
-            "cols": pattern.cols,
-        }
-        arguments |= {"operands": self._operands.address, "span": span}
-        self._bound = device.bind_elementwise(helpers["bound"], arguments, self._elements, 0)
 
-        # Positive numbers keep a user's logarithm or root defined.
-        integers, reals = (
-            [self._draw(count, whole, spec.is_sum_product) for count in (x_elements, pattern.nnz)]
-            for whole in (True, False)
-        )
-        self.cases = [self._case("small integers", integers, True), self._case("random reals", reals, False)]
-        if spec.hides_errors:
-            self.cases.insert(1, self._case("cancelled integers", integers, True, beta=1.0))
-        device.synchronize()
+    @abstractmethod
+    def check(self, executor: Executor) -> None:
+        """Raise WrongAnswer unless every case comes out right."""
+
+    @abstractmethod
+    def _run(self, executor: Executor, case: Case, stream: int) -> None: ...
 
     def _sizes(self) -> tuple[int, int]:
         """The elements of X and of Y."""
         return self._pattern.cols * self.k, self._pattern.rows * self.k
 
-    def _extras_of(self, case: Case) -> Sequence[int]:
-        return self._extras
-
     def _element_name(self, place: int) -> str:
         return "Y[{}, {}]".format(*divmod(place, self.k))
 
-    def _case(
-        self, name: str, operands: Sequence[Memory], is_whole: bool, alpha: float = 1.0, beta: float = 0.0
-    ) -> Case:
-        X, values = operands
-        low, high, start = (
-            self._allocate_results(self._elements * is_used) for is_used in (True, True, beta != 0)
-        )
-        return self._settle(Case(name, X, values, low, high, start, is_whole, alpha, beta))
-
-    def _settle(self, case: Case) -> Case:
-        """Queue the working out of the case's bounds, from what its operands hold now."""
-        spec, eps = self.spec, float(np.finfo(working_dtype(self.dtype)).eps)
-        rounding = ALLOWED_EPS * eps
-        # A user's terms need not cancel or be well-conditioned, so their errors may grow with the row.
-        slack = (
-            (rounding + _TF32_ROUNDING * spec.allows_tf32, 0.0) if spec.is_sum_product else (0.0, rounding)
-        )
-        exact_below = math.inf if spec.is_sum_product else 1 / eps if spec.is_exact else 0.0
-        addresses = (memory.address for memory in (case.low, case.high, case.start, case.X, case.values))
-        self._bound(*addresses, *slack, exact_below if case.is_whole else 0.0, case.alpha, case.beta)
-        return case
-
-    def check(self, executor: Executor) -> None:
-        """Raise WrongAnswer unless every case comes out right. The last case's values stay loaded."""
-        self._try_equal_values(executor)
-        for case in self.cases:
-            self.poison()
-            self._try(executor, case)
-
-    def _try_equal_values(self, executor: Executor) -> None:
-        """A kernel that skips them has other code for that."""
-        if UNIFORM in executor.program.arguments:
-            self.poison()
-            self._try(executor, self._settle(self._equal_values))
-
-    @cached_property
-    def _equal_values(self) -> Case:
-        self.device.fill(values := self._allocate(self._pattern.nnz), _UNIFORM_BYTE)
-        return replace(self._case("equal values", (self.cases[-1].X, values), False), is_uniform=True)
+    def _bind_bound(self, **named: int) -> BoundLaunch:
+        """The kernel that works out the bounds, on the pattern as CSR."""
+        pattern, (indptr, indices, order) = self._pattern, self._pattern.vectors
+        csr = {"indptr": indptr, "indices": indices, "order": indptr[:1] if order is None else order}
+        self._csr = {name: self.device.upload(vector) for name, vector in csr.items()}
+        named |= {name: memory.address for name, memory in self._csr.items()}
+        named |= {"ordered": int(order is not None), "k": self.k, "rows": pattern.rows, "cols": pattern.cols}
+        return self.device.bind_elementwise(self._helpers["bound"], named, self._elements, 0)
 
     def poison(self) -> None:
         self.device.fill(self.Y, POISON)
 
-    def _try(self, executor: Executor, case: Case) -> None:
-        if case.beta:
-            unmapped = {"value_map": 0, MAPPED: 0}
-            words = self.Y.nbytes // self.dtype.itemsize
-            copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, words, 0)
-            copy(case.start.address, self.Y.address)
-        executor.run("update", [case.values.address])
-        if case.is_uniform:
-            size, position = self.dtype.itemsize, cast(int, executor.program.arguments[UNIFORM])
-            self.device.synchronize()  # a fill does not wait for the update
-            self.device.fill(Memory(executor.memory["values"].address + position * size, size), _UNIFORM_BYTE)
-        self._run(executor, case, 0)
-        self._compare(case, case.name)
-
     def run(self, executor: Executor, stream: int) -> None:
         """Queue the last case again."""
         self._run(executor, self.cases[-1], stream)
-
-    def _run(self, executor: Executor, case: Case, stream: int) -> None:
-        arguments = case.X.address, self.Y.address, case.alpha, case.beta, *self._extras_of(case)
-        executor.run("run", arguments, (self.k,), stream)
 
     def check_again(self) -> None:
         """Check what `run` left: a kernel must not go wrong by being repeated."""
@@ -226,6 +141,106 @@ class DenseChecker:
         )
         draw(memory.address, secrets.randbits(60), int(whole), int(signed))
         return memory
+
+
+class DenseChecker(IntervalChecker):
+    """For a row-wise operator.
+
+    Small integers must match exactly, which finds one dropped entry in a huge row. Random reals must
+    match a float64 reference to rounding, which finds lowered precision. Where the store could hide
+    a small error, the integers run once more with beta=1, on a Y that cancels the totals.
+    """
+
+    def __init__(
+        self, device: GuardedDevice, task: Task, spec: CheckSpec, helpers: Mapping[str, Binary]
+    ) -> None:
+        super().__init__(device, task, spec, helpers)
+        pattern, k, x_elements = task.pattern, task.k, self._sizes()[0]
+        span = max(pattern.rows, k)
+        self._operands = self._allocate_results(count := span * len(task.operand_names))
+        if count:
+            draw = device.bind_elementwise(helpers["draw_operands"], {}, count, 0)
+            draw(self._operands.address, secrets.randbits(60), 1, 0)
+        self._extras = [
+            argument
+            for number, name in enumerate(task.operand_names)
+            for argument in (
+                self._operands.address + number * span * task.result_dtype.itemsize,
+                *((1, 0) if runs_down(name) or k == 1 else (0, 1)),
+            )
+        ]
+        self._bound = self._bind_bound(operands=self._operands.address, span=span)
+
+        # Positive numbers keep a user's logarithm or root defined.
+        integers, reals = (
+            [self._draw(count, whole, spec.is_sum_product) for count in (x_elements, pattern.nnz)]
+            for whole in (True, False)
+        )
+        self.cases = [self._case("small integers", integers, True), self._case("random reals", reals, False)]
+        if spec.hides_errors:
+            self.cases.insert(1, self._case("cancelled integers", integers, True, beta=1.0))
+        device.synchronize()
+
+    def _extras_of(self, case: Case) -> Sequence[int]:
+        return self._extras
+
+    def _case(
+        self, name: str, operands: Sequence[Memory], is_whole: bool, alpha: float = 1.0, beta: float = 0.0
+    ) -> Case:
+        X, values = operands
+        low, high, start = (
+            self._allocate_results(self._elements * is_used) for is_used in (True, True, beta != 0)
+        )
+        return self._settle(Case(name, X, values, low, high, start, is_whole, alpha, beta))
+
+    def _settle(self, case: Case) -> Case:
+        """Queue the working out of the case's bounds, from what its operands hold now."""
+        spec, eps = self.spec, float(np.finfo(working_dtype(self.dtype)).eps)
+        rounding = ALLOWED_EPS * eps
+        # A user's terms need not cancel or be well-conditioned, so their errors may grow with the row.
+        slack = (
+            (rounding + _TF32_ROUNDING * spec.allows_tf32, 0.0) if spec.is_sum_product else (0.0, rounding)
+        )
+        exact_below = math.inf if spec.is_sum_product else 1 / eps if spec.is_exact else 0.0
+        addresses = (memory.address for memory in (case.low, case.high, case.start, case.X, case.values))
+        self._bound(*addresses, *slack, exact_below if case.is_whole else 0.0, case.alpha, case.beta)
+        return case
+
+    def check(self, executor: Executor) -> None:
+        """The last case's values stay loaded."""
+        self._try_equal_values(executor)
+        for case in self.cases:
+            self.poison()
+            self._try(executor, case)
+
+    def _try_equal_values(self, executor: Executor) -> None:
+        """A kernel that skips them has other code for that."""
+        if UNIFORM in executor.program.arguments:
+            self.poison()
+            self._try(executor, self._settle(self._equal_values))
+
+    @cached_property
+    def _equal_values(self) -> Case:
+        self.device.fill(values := self._allocate(self._pattern.nnz), _UNIFORM_BYTE)
+        return replace(self._case("equal values", (self.cases[-1].X, values), False), is_uniform=True)
+
+    def _try(self, executor: Executor, case: Case) -> None:
+        if case.beta:
+            unmapped = {"value_map": 0, MAPPED: 0}
+            words = self.Y.nbytes // self.dtype.itemsize
+            copy = self.device.bind_elementwise(self._helpers["gather"], unmapped, words, 0)
+            copy(case.start.address, self.Y.address)
+        executor.run("update", [case.values.address])
+        if case.is_uniform:
+            size, position = self.dtype.itemsize, cast(int, executor.program.arguments[UNIFORM])
+            self.device.synchronize()  # a fill does not wait for the update
+            self.device.fill(Memory(executor.memory["values"].address + position * size, size), _UNIFORM_BYTE)
+        self._run(executor, case, 0)
+        self._compare(case, case.name)
+
+    def _run(self, executor: Executor, case: Case, stream: int) -> None:
+        arguments = case.X.address, self.Y.address, case.alpha, case.beta, *self._extras_of(case)
+        executor.run("run", arguments, (self.k,), stream)
 
 
 class SddmmChecker(DenseChecker):

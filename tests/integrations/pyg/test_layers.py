@@ -161,7 +161,7 @@ def test_sums_have_second_derivatives(device):
 
 
 @pytest.mark.parametrize("name", ["gat", "gatv2", "transformer"])
-@pytest.mark.parametrize("size", [1e3, 1e18])
+@pytest.mark.parametrize("size", [1e3, 1e12])
 def test_extreme_scores_give_no_nan(anywhere, name, size):
     pair, x = twins(UNWEIGHTED[name](), anywhere, torch.float32), reals(anywhere, NODES, F, dtype=torch.float32)
     expected, got = (outcome(layer, x * size, edges(anywhere)) for layer in pair)

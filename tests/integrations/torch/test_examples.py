@@ -2,9 +2,8 @@
 
 import pytest
 import torch
-from torch import nn
 
-from examples import gat, gcn, pruned_linear
+from examples import gat, gcn
 from sdtvm.torch import SparseMM
 from tests.integrations.torch.graphs import COLS, GRAPH, ROWS, K, assert_agree, entries, reals, shared
 
@@ -26,20 +25,6 @@ def test_the_networks_find_the_communities(device, example):
     assert example.main(device, nodes=1000) > 0.75  # the features alone give about 0.55
 
 
-@pytest.mark.slow
-def test_training_makes_up_for_pruning(device):
-    before, after = pruned_linear.main(device)
-    assert after < before / 20
-
-
-def test_a_pruned_layer_is_the_dense_one_with_zeros(device):
-    dense, X = nn.Linear(10, 8, device=device, dtype=torch.float64), reals(device, 2, 3, 10)
-    pruned = pruned_linear.PrunedLinear(dense, density=0.25)
-    dense.weight.data[dense.weight.abs() < dense.weight.abs().flatten().sort().values[60]] = 0
-    assert pruned.weight.nnz == 20
-    assert_agree(pruned(X), dense(X), [X])
-
-
 def test_the_normalised_graph_is_that_of_gcnconv(pyg, device, edge_index):
     conv, X = pyg.nn.GCNConv(K, K, add_self_loops=False, bias=False).to(device), reals(device, NODES, K)
     got = gcn.normalised(edge_index, NODES)(conv.lin(X.float()))
@@ -50,7 +35,7 @@ def test_the_attention_layer_is_gatconv(pyg, device, edge_index):
     layer = gat.GAT(SparseMM.from_edge_index(edge_index), 5, K, heads=2).to(device, torch.float64)
     conv = pyg.nn.GATConv(5, K, heads=2, add_self_loops=False, bias=False).to(device, torch.float64)
     with torch.no_grad():
-        conv.lin.weight.copy_(layer.weight.transpose(1, 2).flatten(0, 1))
+        conv.lin.weight.copy_(layer.linear.weight)
         conv.att_dst.copy_(layer.attention[..., 0])
         conv.att_src.copy_(layer.attention[..., 1])
     X = reals(device, NODES, 5)

@@ -64,8 +64,7 @@ def test_a_mean_in_half_precision_does_not_overflow(device):
     assert_agree(shared(device)(X, ones, reduce="mean"), expected, [X], rtol=0, atol=0.02)
 
 
-def test_the_first_entry_wins_a_tie_and_nan_wins_over_all(device, monkeypatch):
-    monkeypatch.setattr("sdtvm.integrations.torch.extrema._CHUNK_TERMS", 4)
+def test_the_first_entry_wins_a_tie_and_nan_wins_over_all(device):
     A = sp.coo_array(([1.0] * 4, ([1, 1, 1, 1], [3, 2, 0, 1])), shape=(2, 4))
     X = torch.tensor([[5.0, 9.0], [5.0, math.nan], [5.0, 1.0], [4.0, 2.0]], device=device, requires_grad=True)
     values = torch.ones(4, device=device, requires_grad=True)

@@ -127,16 +127,14 @@ def test_a_module_starts_on_the_device_of_its_tensor(device, dense):
 
 def test_building_spgemm_refuses_to_drop_a_gradient():
     A = torch.eye(3).to_sparse_csr().requires_grad_()
-    with pytest.raises(sdtvm.InputError, match="A requires a gradient, and spgemm has none"):
+    with pytest.raises(sdtvm.InputError, match=r"A requires a gradient.*call sdtvm\.torch\.spgemm"):
         sdtvm.build("spgemm", A, target="llvm")
     with torch.no_grad():
         assert sdtvm.build("spgemm", A, target="llvm")().nnz == 3
 
 
-def test_spgemm_refuses_to_drop_a_gradient(dense):
+def test_spgemm_takes_one_dtype(dense):
     A, B = dense.to_sparse_csr(), dense.T.contiguous().to_sparse_csr().requires_grad_()
-    with pytest.raises(sdtvm.InputError, match="B requires a gradient"):
-        spgemm(A, B)
     with pytest.raises(sdtvm.InputTypeError, match=r"torch\.float32.*got torch\.float64"):
         spgemm(A, dense.T.double().contiguous().to_sparse_csr())
     with torch.no_grad():

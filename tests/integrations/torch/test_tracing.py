@@ -38,14 +38,20 @@ def compiled(function, **options):
 def test_opcheck(device):
     adj, ops = shared(device), torch.ops.sdtvm
     handle, X, values, U = adj._handle, reals(device, COLS, K), reals(device, NNZ), reals(device, ROWS, K)
-    Y = adj(X, values, reduce="max")
+    graph, heads = (handle, ROWS, COLS, NNZ), [reals(device, nodes, 2, K) for nodes in (ROWS, COLS, COLS)]
+    edges = torch.tensor([[0, 5, 5], [6, 1, 1]], device=device)
+    grouped = ops.group(edges, ROWS, COLS, 0, False, False, 2), ROWS, COLS, 3
     for operator, arguments in [
-        (ops.product, (None, X, handle, ROWS, False, "sum")),
-        (ops.product, (values, U, handle, COLS, True, "sum")),
-        (ops.product, (values, X, handle, ROWS, False, "mean")),
-        (ops.product, (values, X, handle, ROWS, False, "max")),
+        (ops.product, (None, X, handle, ROWS, NNZ, False, "sum")),
+        (ops.product, (values, U, handle, COLS, NNZ, True, "sum")),
+        (ops.product, (values, X, handle, ROWS, NNZ, False, "mean")),
+        (ops.product, (values, X, handle, ROWS, NNZ, False, "max")),
         (ops.sample, (U, X, handle, NNZ)),
-        (ops.extremum_gradients, (values.detach(), X.detach(), Y.detach(), U.detach(), handle)),
+        (ops.extremum, (values, X, *graph, False, True, False)),
+        (ops.aggregate, (X, reals(device, 3), *grouped, False, 1.0, 0.0)),
+        (ops.edge_dots, (U, X, *grouped, 0.0, 0.0)),
+        (ops.attend, (*heads, None, None, None, *graph, False, "dot", 0.5, 0.0)),
+        (ops.project, (heads[0], reals(device, 2, 2, K))),
         (ops.copy_stored, (X.detach(), handle, "values", NNZ)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
@@ -131,4 +137,4 @@ def test_a_trace_holds_the_product_and_names_a_lost_matrix(device):
     traced = make_fx(adj)(X)
     assert torch.equal(traced(X + 1), expected_spmm(GRAPH, X + 1))
     with pytest.raises(sdtvm.InputError, match="is gone"):
-        torch.ops.sdtvm.product(None, X, adj._handle ^ 1, ROWS, False, "sum")
+        torch.ops.sdtvm.product(None, X, adj._handle ^ 1, ROWS, NNZ, False, "sum")

@@ -1,0 +1,89 @@
+"""SparseLinear in the place of a pruned nn.Linear."""
+
+import copy
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import prune
+
+import sdtvm
+from sdtvm.torch import SparseLinear
+from tests.integrations.torch.graphs import assert_agree, reals
+
+
+def pruned(device, *sizes, bias=True):
+    linear = nn.Linear(*sizes, bias, device, torch.float64)
+    return prune.l1_unstructured(linear, "weight", 0.8)
+
+
+@pytest.mark.parametrize("leading", [(), (5,), (2, 3), (0,), (16,)])
+def test_it_gives_the_dense_layers_result_contiguously(device, leading):
+    dense, X = pruned(device, 12, 9, bias=leading != (5,)), reals(device, *leading, 12)
+    got = SparseLinear.from_dense(dense)(X)
+    assert got.is_contiguous()
+    assert_agree(got, dense(X), [X])
+
+
+def test_only_the_kept_weights_are_stored_and_trained(device):
+    dense, X = pruned(device, 12, 9), reals(device, 5, 12)
+    dense.weight_orig.data *= 2  # which `weight` shows only after the next call
+    sparse = SparseLinear.from_dense(dense)
+    for layer in (dense, sparse):
+        layer(X).square().sum().backward()
+    torch.testing.assert_close(sparse.matrix.values.grad, dense.weight_orig.grad[dense.weight_mask.bool()])
+    torch.testing.assert_close((sparse.weight, sparse.bias.grad), (dense.weight, dense.bias.grad))
+    assert not any(own.requires_grad for own in SparseLinear.from_dense(dense.requires_grad_(False)).parameters())
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors.*")
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_inside_a_transformer_in_eval_mode(device, is_padded):
+    dense = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 24, batch_first=True), 2).to(device).eval()
+    sparse, calls = copy.deepcopy(dense), []
+    for own, theirs in zip(sparse.layers, dense.layers, strict=True):
+        for name in ("linear1", "linear2"):
+            prune.remove(prune.l1_unstructured(getattr(theirs, name), "weight", 0.7), "weight")
+            setattr(own, name, layer := SparseLinear.from_dense(getattr(theirs, name)))
+            layer.matrix.forward = lambda X, call=layer.matrix.forward: calls.append(1) or call(X)
+    X = torch.randn(3, 5, 16, device=device)
+    padding = torch.arange(5, device=device) >= torch.tensor([[5], [2], [3]], device=device) if is_padded else None
+    with torch.no_grad():
+        torch.testing.assert_close(*(model(X, src_key_padding_mask=padding) for model in (sparse, dense)), atol=1e-4, rtol=1e-4)
+    assert len(calls) == 4
+
+
+def test_any_checkpoint_of_its_shape_loads(device):
+    dense, X = pruned(device, 12, 9), reals(device, 5, 12)
+    plain = {"weight": dense.weight.detach(), "bias": dense.bias.detach()}
+    for state in (SparseLinear.from_dense(dense).state_dict(), dense.state_dict(), plain):
+        for layer in (SparseLinear(12, 9, True, device, torch.float64), SparseLinear.from_dense(pruned(device, 12, 9))):
+            model, given = nn.Sequential(layer), {f"0.{key}": own for key, own in state.items()}
+            optimiser, keys = torch.optim.SGD(model.parameters(), 1), list(given)
+            layer(X).sum().backward()
+            model.load_state_dict(given)
+            torch.testing.assert_close(layer(X), dense(X))
+            assert list(given) == keys
+            layer(X).sum().backward()
+            optimiser.step()
+            assert not torch.equal(layer.weight, dense.weight)
+    with pytest.raises(RuntimeError, match=r"has the shape \(9, 12\), and this layer \(9, 11\)"):
+        SparseLinear(11, 9).load_state_dict(plain)
+
+
+@pytest.mark.parametrize("first", [3, 256])
+def test_a_new_batch_size_builds_and_compiles_nothing(device, monkeypatch, first):
+    layer = SparseLinear.from_dense(pruned(device, 12, 9))
+    layer(reals(device, first, 12)).sum().backward()
+    monkeypatch.setattr(sys.modules["sdtvm.compiler.binaries"], "derived", lambda *_: pytest.fail("it looked for a binary"))
+    for batch in (1, 7, 64, 256, 300):
+        X = reals(device, batch, 12)
+        assert_agree(layer(X), nn.functional.linear(X, layer.weight, layer.bias), [X, layer.matrix.values])
+
+
+def test_bad_input_is_named():
+    with pytest.raises(sdtvm.InputError, match=r"X of shape \(\.\.\., 12\), got \(12, 5\)"):
+        SparseLinear(12, 9)(torch.ones(12, 5))
+    with pytest.raises(sdtvm.InputTypeError, match="takes an nn.Linear"):
+        SparseLinear.from_dense(torch.ones(3, 3))
