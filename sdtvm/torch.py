@@ -4,7 +4,7 @@ adj = sdtvm.torch.SparseMM(A).to("cuda")
 adj(X).sum().backward()
 """
 
-from sdtvm.integrations.torch import projection  # noqa: F401 (an exported PyG model needs its operators)
+from sdtvm.integrations.torch import gat  # noqa: F401 (an exported PyG model needs its operators)
 from sdtvm.integrations.torch.functional import sddmm, softmax, spgemm, spmm
 from sdtvm.integrations.torch.linear import SparseLinear
 from sdtvm.integrations.torch.module import SparseMM

@@ -10,9 +10,9 @@ places after the caller's edges. Edges that are dropped lie past the last row.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from sdtvm.errors import InputError
 from sdtvm.formats.balanced_csr import SHARE_FIELDS, BalancedCsr, find_share
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, otherwise, when
-from sdtvm.parallel import Step, Wide, across_lanes, kernel
+from sdtvm.parallel import Step, across_lanes, kernel
+from sdtvm.parallel.phases import COUNTERS, Phases, in_phases
 from sdtvm.parallel.sort import stable_places
 from sdtvm.plan import WARP_LOG2
 from sdtvm.runtime.device import Device
@@ -36,6 +37,9 @@ MOST_ENTRIES = 1 << 29
 _DIGIT_BITS = 9  # two passes then serve 262,143 nodes
 # In entries. A warp takes its tile in turns, so short ones finish sooner, and long ones need fewer counters.
 _LEAST_TILE, _MOST_TILE, _ENOUGH_TILES, _CPU_TILE = 128, 8192, 1024, 1 << 15
+_STRETCH = 32  # starts or shares a step: each is a search, and a lane takes one
+_AT_ONCE = 1 << 18  # nodes and entries, up to which the launches would take the host longer than the GPU
+_SHARES, _PLACE_BITS = 1, 32
 _INDEX = np.dtype(np.int32)
 
 
@@ -74,196 +78,219 @@ def require_sizes(rows: int, cols: int, entries: int) -> None:
 def layout_of(rows: int, cols: int, entries: int, is_gpu: bool) -> Layout:
     layout = edge_format(is_gpu)
     (per_lane, of_rows), (_, of_cols) = layout.division(rows, entries), layout.division(cols, entries)
-    starts = 1 + _share_words(rows + cols, entries)
+    starts = _SHARES + _share_words(rows + cols, entries)
     columns, side = starts + rows + cols + 1, words_for(rows, cols, entries, 1) - 1
-    return Layout(layout, per_lane, (of_rows, of_cols), 1, starts, columns, columns + entries, side)
+    return Layout(layout, per_lane, (of_rows, of_cols), _SHARES, starts, columns, columns + entries, side)
 
 
 class Edges(NamedTuple):
-    """Unchecked."""
+    """Unchecked. In a step, `ends` is an Array."""
 
-    sources: int
-    targets: int
-    """The addresses of two contiguous arrays."""
-    count: int
-    rows: int
-    cols: int
-    loops: int
+    ends: Any
+    """The address of all sources and then all targets, or the other way round if it `is_flipped`."""
+    count: Any
+    rows: Any
+    cols: Any
+    loops: Any
     """So many nodes get a self-loop."""
-    drops_loops: bool
+    drops_loops: Any
     """Whether the caller's own are left out."""
+    is_flipped: Any
+
+
+class _Job(NamedTuple):
+    """How the work is divided. A step takes a tile of entries, or a stretch of starts or of shares."""
+
+    sides: Any
+    passes: Any
+    bits: Any
+    tile: Any
+    tiles: Any
+    start_steps: Any
+    share_steps: Any
+    blocks: Any
+    per_lane: Any
+    slots: Any
+    starts: Any
+    columns: Any
+    side: Any
+
+
+class Scratch(Protocol):
+    def words(self, count: int) -> int:
+        """The address of so many, aligned for int64."""
+
+    def counters(self, count: int) -> int:
+        """The address of so many zeros, which the launch leaves so."""
 
 
 class Grouper:
     """A stable radix sort of both sides at once, for indices of one dtype."""
 
     def __init__(self, device: Device, index_bytes: int) -> None:
-        given = [*[np.dtype(f"i{index_bytes}")] * 2, *["int32"] * 5]
-        tiles = ["int32"] * 4
-        self._is_gpu = device.is_gpu
-        self._count = _count.on(device, [*given, *tiles, _INDEX, _INDEX])
-        self._scan = _scan.on(device, ["int32", "int32", _INDEX, _INDEX, _INDEX])
-        self._move = _move.on(device, [*given, *tiles, *[_INDEX] * 8, "int64"])
-        self._finish = _finish.on(device, [*given, *[_INDEX] * 4, "int64"])
-        self._share = _share.on(device, [*["int32"] * 5, _INDEX, _INDEX, "int64"])
+        edges, job = [np.dtype(f"i{index_bytes}"), *["int32"] * 6], ["int32"] * len(_Job._fields)
+        kinds = ["int32", _INDEX, _INDEX, np.dtype(np.int64), _INDEX, _INDEX, *edges, *job]
+        self._is_gpu, self._run = device.is_gpu, in_phases(_group, device, kinds)
 
-    def run(
-        self, stream: int, edges: Edges, sides: int, graph: int, host_verdict: int, allocate: Callable[[int], int]
-    ) -> None:
-        """Fill the array at `graph`. An index out of range sets its verdict and the host's, and is dropped.
-
-        `allocate` gives the address of so many words of scratch memory.
-        """
+    def run(self, stream: int, edges: Edges, sides: int, graph: int, host_verdict: int, scratch: Scratch) -> None:
+        """Fill the array at `graph`. An index out of range sets its verdict and the host's, and is dropped."""
         rows, cols, entries = edges.rows, edges.cols, edges.count + edges.loops
         layout, nodes = layout_of(rows, cols, entries, self._is_gpu), max(rows, cols)
-        passes = -(-max(nodes.bit_length(), 1) // _DIGIT_BITS)
+        passes = -(-(nodes.bit_length() or 1) // _DIGIT_BITS)
         bits = max(-(-nodes.bit_length() // passes), WARP_LOG2)
         tile = min(max(entries // _ENOUGH_TILES, _LEAST_TILE), _MOST_TILE) if self._is_gpu else _CPU_TILE
-        tiles, digits = max(-(-entries // tile), 1), sides << bits
+        tiles, blocks = -(-entries // tile) or 1, max(layout.blocks) + 1
+        start_steps, share_steps = nodes // _STRETCH + 1, -(-blocks // _STRETCH)
+        sizes = blocks, layout.per_lane, layout.format.slots, layout.starts, layout.columns, layout.side
+        steps = [sides * tiles, sides << bits, sides * tiles] * passes + [sides * (start_steps + tiles), sides * share_steps]
 
-        keys = allocate(2 * sides * entries + digits * (tiles + 1))
-        moved_keys, totals = keys + 4 * sides * entries, keys + 8 * sides * entries
-        counts, columns, places = totals + 4 * digits, graph + 4 * layout.columns, graph + 4 * layout.places
-        items, moved = (columns, places) if passes % 2 else (places, columns)
-        for shift in range(0, passes * bits, bits):
-            digit = *edges, tile, tiles, shift, bits, keys, counts
-            self._count(stream, sides * tiles, tile, *digit)
-            self._scan(stream, digits, tiles, tiles, shift, counts, totals, graph)
-            self._move(stream, sides * tiles, tile, *digit, totals, items, moved_keys, moved, graph, host_verdict, layout.side)
-            keys, moved_keys, items, moved = moved_keys, keys, moved, items
-        starts, steps = graph + 4 * layout.starts, max(layout.blocks) + 1
-        self._finish(stream, sides * (entries + nodes + 1), 1, *edges, keys, places, columns, starts, layout.side)
-        division = layout.per_lane, layout.format.slots, steps
-        self._share(stream, sides * steps, 32, rows, cols, *division, starts, graph + 4 * layout.shares, layout.side)
+        pairs = scratch.words(4 * sides * entries + (sides << bits) * (tiles + 1))
+        counters = scratch.counters(COUNTERS) if self._is_gpu and entries + nodes <= _AT_ONCE else 0
+        job = sides, passes, bits, tile, tiles, start_steps, share_steps, *sizes
+        self._run(stream, steps, tile, counters, graph, pairs, pairs + 16 * sides * entries, host_verdict, *edges, *job)
 
 
-@cache
-def grouper(device: Device, index_bytes: int) -> Grouper:
-    return Grouper(device, index_bytes)
+grouper = cache(Grouper)
 
 
-class _Entries:
-    """In a step: one side's entries, which are the edges and then the self-loops."""
+@kernel(in_warps=True)
+def _group(
+    step: Step, first: Int, counters: Array, graph: Array, pairs: Array, counts: Array, host_verdict: Array, *numbers: Any
+) -> None:
+    edges, job = Edges(*numbers[: len(Edges._fields)]), _Job(*numbers[len(Edges._fields) :])
+    phases, tiles, digits = Phases(step, first, counters), job.sides * job.tiles, job.sides << job.bits
+    turn = let("turn", tirx.min(phases.ticket // (2 * tiles + digits), job.passes - 1))
+    start, sorter = let("start", turn * (2 * tiles + digits)), _Sorter(step, edges, job, turn, pairs, counts)
+    with phases.phase(start, tiles):
+        sorter.count()
+    with phases.phase(start + tiles, digits):
+        sorter.scan()
+        with when(tirx.all(phases.ticket == tiles, step.lane == 0)):
+            graph[0] = 0
+    with phases.phase(start + tiles + digits, tiles), when(sorter.move()):
+        graph[0], host_verdict[0] = 1, 1
 
-    def __init__(self, edges: tuple[Array | Int, ...], side: Expr) -> None:
-        self._sources, self._targets, self._edges, self._rows, self._cols, loops, self._drops_loops = edges
-        self.count, self.side = let("entries", self._edges + loops), let("side", side)
-        self.nodes = let("nodes", tirx.max(self._rows, self._cols))
+    start, steps = let("start", job.passes * (2 * tiles + digits)), let("steps", job.start_steps + job.tiles)
+    with phases.phase(start, job.sides * steps):
+        sorter.take_side(steps)
+        own = sorter.own_part(graph, job.side)
+        with when(step.index < job.start_steps):
+            sorter.find_starts(own.from_(job.starts))
+        with otherwise():
+            sorter.list_entries(step.index - job.start_steps, own.from_(job.columns))
+    with phases.phase(start + job.sides * steps, job.sides * job.share_steps, is_last=True):
+        sorter.take_side(job.share_steps)
+        own, rows = sorter.own_part(graph, job.side), tirx.Select(sorter.side == 0, edges.rows, edges.cols)
+        for block in _own_stretch(step, step.index, _STRETCH, job.blocks):
+            find_share(step.of_one_lane(block), own.from_(job.starts), rows, job.per_lane, job.slots, own.from_(_SHARES))
+
+
+class _Sorter:
+    """In a step of one pass. A side's entries are the edges and then the self-loops.
+
+    It sorts pairs of 64 bits: an entry's row, above its place.
+    """
+
+    side: Expr
+
+    def __init__(self, step: Step, edges: Edges, job: _Job, turn: Expr, pairs: Array, counts: Array) -> None:
+        self._step, self._edges, self._job, self._turn, self._pairs, self._counts = step, edges, job, turn, pairs, counts
+        self._entries, self._nodes = let("entries", edges.count + edges.loops), let("nodes", tirx.max(edges.rows, edges.cols))
+        self._totals = counts.from_(let("totals", job.sides * job.tiles << job.bits))
+        self._counters, self._faults = step.scratch("counters", 1 << _DIGIT_BITS), Variable("faults", 0)
+
+    def take_side(self, steps: Int) -> None:
+        """Each has so many steps, among which the step's index then counts."""
+        step = self._step
+        self.side, step.index = let("side", step.index // steps), let("own", step.index % steps)
 
     def own_part(self, array: Array, stride: Int) -> Array:
         return array.from_(let("own", self.side.astype("int64") * stride))
 
-    def ends(self, entry: Expr) -> tuple[Expr, Expr, Expr]:
-        """Its row, which is `nodes` if it is dropped; its column; and whether either is out of range."""
-        is_given = let("is_given", entry < self._edges)
-        source, target = (
-            let("end", tirx.if_then_else(is_given, own[entry], (entry - self._edges).astype(own.dtype)))
-            for own in (self._sources, self._targets)
-        )
-        is_amiss = let("is_amiss", tirx.any(source < 0, source >= self._cols, target < 0, target >= self._rows))
-        is_dropped = tirx.any(is_amiss, tirx.all(is_given, self._drops_loops != 0, source == target))
-        row, column = (
-            tirx.Select(self.side == 0, *pair).astype("int32") for pair in ((target, source), (source, target))
-        )
-        return tirx.Select(is_dropped, self.nodes, row), column, is_amiss
+    def count(self) -> None:
+        """Each digit's entries in each tile."""
+        self.take_side(self._job.tiles)
+        for digit in self._digits():
+            self._counters[digit] = 0
+        for _ in self._places():
+            pass
+        for digit in self._digits():
+            self._counts[self._count_of(digit)] = self._counters[digit]
 
+    def scan(self) -> None:
+        """In place of each count, its digit's entries in earlier tiles."""
+        step, tiles = self._step, self._job.tiles
+        counts, running = self._counts.from_(let("own", step.index * tiles)), Variable("running", 0)
+        for turn in loop("turn", 0, tiles, step.lanes):
+            tile = let("tile", turn + step.lane)
+            before, total = across_lanes(step, let("count", tirx.if_then_else(tile < tiles, counts[tile], 0)))
+            with when(tile < tiles):
+                counts[tile] = running.value + before
+            running.value += total
+        with when(step.lane == 0):
+            self._totals[step.index] = running.value
 
-class _Keys:
-    """What `stable_places` indexes: the rows, which the first pass reads from the edges."""
+    def move(self) -> Expr:
+        """Whether the lane has met an index out of range."""
+        self.take_side(self._job.tiles)
+        start, moved = Variable("start", 0), self._written_by(self._turn)
+        for digit in self._digits():
+            before, total = across_lanes(self._step, let("total", self._totals[(self.side << self._job.bits) + digit]))
+            self._counters[digit] = start.value + before + self._counts[self._count_of(digit)]
+            start.value += total
+        for _, pair, place in self._places():
+            moved[place] = pair
+        return tirx.NE(self._faults.value, 0)
 
-    def __init__(self, entries: _Entries, keys: Array, shift: Int) -> None:
-        self._entries, self._keys, self._shift = entries, entries.own_part(keys, entries.count), shift
-        self.faults = Variable("faults", 0)
+    def find_starts(self, starts: Array) -> None:
+        step, pairs = self._step, self._written_by(self._turn)
+        for row in _own_stretch(step, step.index, _STRETCH, self._nodes + 1):
+            starts[row], least = 0, let("least", row.astype("int64") << _PLACE_BITS)
+            with when(self._entries > 0), when(pairs[0] < least):
+                starts[row] = step.owner(pairs, self._entries, least - 1) + 1
+
+    def list_entries(self, tile: Expr, columns: Array) -> None:
+        """Their columns, and after all those their places."""
+        pairs = self._written_by(self._turn)
+        for position in _own_stretch(self._step, tile, self._job.tile, self._entries):
+            entry = let("entry", (pairs[position] & ir.const((1 << _PLACE_BITS) - 1, "int64")).astype("int32"))
+            columns[position] = self._end(entry, self.side).astype("int32")
+            columns[self._entries + position] = entry
 
     def __getitem__(self, entry: Expr) -> Expr:
-        key = Variable("key", 0)
-        with when(self._shift == 0):
-            key.value, _, is_amiss = self._entries.ends(entry)
-            self.faults.value |= is_amiss.astype("int32")
+        """The pair, for `stable_places`. The first pass makes it, with the row `nodes` if it is dropped."""
+        edges, pair = self._edges, Variable("pair", 0, "int64")
+        with when(self._turn == 0):
+            source, target = (self._end(entry, which) for which in (0, 1))
+            is_amiss = let("is_amiss", tirx.any(source < 0, source >= edges.cols, target < 0, target >= edges.rows))
+            is_dropped = tirx.any(is_amiss, tirx.all(entry < edges.count, edges.drops_loops != 0, source == target))
+            row = tirx.Select(is_dropped, self._nodes, tirx.Select(self.side == 0, target, source).astype("int32"))
+            pair.value = row.astype("int64") << _PLACE_BITS | entry.astype("int64")
+            self._faults.value |= is_amiss.astype("int32")
         with otherwise():
-            key.value = self._keys[entry]
-        return key.value
+            pair.value = self._written_by(self._turn - 1)[entry]
+        return pair.value
+
+    def _end(self, entry: Expr, which: Int) -> Expr:
+        """The source for 0, and the target for 1."""
+        edges = self._edges
+        given = edges.ends[(edges.is_flipped ^ which) * edges.count + entry]
+        return let("end", tirx.if_then_else(entry < edges.count, given, (entry - edges.count).astype(edges.ends.dtype)))
+
+    def _written_by(self, turn: Expr) -> Array:
+        return self._pairs.from_(let("own", ((turn & 1) * self._job.sides + self.side).astype("int64") * self._entries))
+
+    def _digits(self) -> Iterator[Expr]:
+        return loop("digit", self._step.lane, 1 << self._job.bits, self._step.lanes)
+
+    def _count_of(self, digit: Expr) -> Expr:
+        return ((self.side << self._job.bits) + digit) * self._job.tiles + self._step.index
+
+    def _places(self) -> Iterator[tuple[Expr, Expr, Expr]]:
+        job, shift = self._job, (_PLACE_BITS + self._turn * self._job.bits).astype("int64")
+        return stable_places(self._step, self, self._counters, job.tile, self._entries, shift, job.bits)
 
 
-def _own_tile(step: Step, edges: tuple[Array | Int, ...], tiles: Int) -> _Entries:
-    """The step's index becomes that of its tile."""
-    entries = _Entries(edges, step.index // tiles)
-    step.index = let("own_tile", step.index % tiles)
-    return entries
-
-
-@kernel(in_warps=True)
-def _count(step: Step, *given: Array | Int) -> None:
-    """Each digit's entries in each tile."""
-    *edges, tile, tiles, shift, bits, keys, counts = given
-    entries, counters = _own_tile(step, tuple(edges), tiles), step.scratch("counters", 1 << _DIGIT_BITS)
-    counts = entries.own_part(counts, tiles << bits)
-    for digit in loop("digit", step.lane, 1 << bits, step.lanes):
-        counters[digit] = 0
-    for _ in stable_places(step, _Keys(entries, keys, shift), counters, tile, entries.count, shift, bits):
-        pass
-    for digit in loop("digit", step.lane, 1 << bits, step.lanes):
-        counts[digit * tiles + step.index] = counters[digit]
-
-
-@kernel(in_warps=True)
-def _scan(step: Step, tiles: Int, shift: Int, counts: Array, totals: Array, verdict: Array) -> None:
-    """In place of each count, its digit's entries in earlier tiles."""
-    counts, running = counts.from_(let("own", step.index * tiles)), Variable("running", 0)
-    for turn in loop("turn", 0, tiles, step.lanes):
-        tile = let("tile", turn + step.lane)
-        before, total = across_lanes(step, let("count", tirx.if_then_else(tile < tiles, counts[tile], 0)))
-        with when(tile < tiles):
-            counts[tile] = running.value + before
-        running.value += total
-    with when(step.lane == 0):
-        totals[step.index] = running.value
-        with when(tirx.all(step.index == 0, shift == 0)):
-            verdict[0] = 0
-
-
-@kernel(in_warps=True)
-def _move(step: Step, *given: Array | Int) -> None:
-    *edges, tile, tiles, shift, bits, keys, counts, totals, items, moved_keys, moved, verdict, host_verdict, side = given
-    entries, counters = _own_tile(step, tuple(edges), tiles), step.scratch("counters", 1 << _DIGIT_BITS)
-    counts, totals = entries.own_part(counts, tiles << bits), entries.own_part(totals, 1 << bits)
-    start = Variable("start", 0)
-    for digit in loop("digit", step.lane, 1 << bits, step.lanes):
-        before, total = across_lanes(step, let("total", totals[digit]))
-        counters[digit] = start.value + before + counts[digit * tiles + step.index]
-        start.value += total
-
-    keys, moved_keys = _Keys(entries, keys, shift), entries.own_part(moved_keys, entries.count)
-    items, moved = entries.own_part(items, side), entries.own_part(moved, side)
-    for entry, key, place in stable_places(step, keys, counters, tile, entries.count, shift, bits):
-        moved_keys[place], moved[place] = key, tirx.if_then_else(shift == 0, entry, items[entry])
-    with when(keys.faults.value != 0):
-        verdict[0], host_verdict[0] = 1, 1
-
-
-@kernel
-def _finish(step: Step, *given: Array | Int) -> None:
-    """A side has a step for each of its starts, and then one for each column."""
-    *edges, keys, places, columns, starts, side = given
-    _, _, count, rows, cols, loops, _ = edges
-    steps = let("steps", count + loops + tirx.max(rows, cols) + 1)
-    entries, own = _Entries(tuple(edges), step.index // steps), let("own", step.index % steps)
-    keys, starts = entries.own_part(keys, entries.count), entries.own_part(starts, side)
-    with when(own <= entries.nodes):
-        starts[own] = 0
-        with when(entries.count > 0), when(keys[0] < own):
-            starts[own] = step.owner(keys, entries.count, own - 1) + 1
-    with otherwise():
-        position = let("position", own - entries.nodes - 1)
-        entry = let("entry", entries.own_part(places, side)[position])
-        entries.own_part(columns, side)[position] = entries.ends(entry)[1]
-
-
-@kernel(in_warps=True)
-def _share(
-    step: Step, rows: Int, cols: Int, per_lane: Int, slots: Int, steps: Int, starts: Array, shares: Array, side: Wide
-) -> None:
-    is_first = let("is_first", step.index < steps)
-    own = let("own", tirx.Select(is_first, ir.const(0, "int64"), side))
-    step.index = let("block", step.index % steps)
-    find_share(step, starts.from_(own), tirx.Select(is_first, rows, cols), per_lane, slots, shares.from_(own))
+def _own_stretch(step: Step, number: Expr, length: Int, end: Int) -> Iterator[Expr]:
+    """The lane's numbers in that stretch."""
+    return loop("place", let("first", number * length + step.lane), tirx.min((number + 1) * length, end), step.lanes)

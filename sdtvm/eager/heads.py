@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdtvm.compiler.in_place import head_wise_binary
-from sdtvm.eager.edges import Layout
+from sdtvm.eager.edges import Scratch, layout_of
 from sdtvm.machine.devices import target_of
 from sdtvm.matrix.dtypes import numpy_dtype, working_dtype
 from sdtvm.ops.head_wise import HeadOperator
@@ -33,26 +33,28 @@ class HeadLaunch:
         self._launch, self._threads = device.launcher(binary), None if device.is_gpu else device.threads
         self._taken = itemgetter(*(name.removeprefix("balanced_") for name, _ in binary.parameters))
         self._tile_heads = HeadLayout(plan.schedule, footprint).heads
-        self._state_bytes = sum(footprint.state) * np.dtype(working_dtype(dtype)).itemsize
+        self._state_words = sum(footprint.state) * np.dtype(working_dtype(dtype)).itemsize // 4
         self._gathered_bytes = sum(footprint.gathered) * numpy_dtype(dtype).itemsize
 
-    def scratch(self, blocks: int, heads: int) -> tuple[int, int]:
-        """The bytes of `carry`, and the words of `arrivals`, which must be 0 and which it leaves so."""
-        return blocks * heads * self._state_bytes, blocks * -(-heads // self._tile_heads)
-
-    def run(self, stream: int, graph: int, layout: Layout, side: int, heads: int, arguments: dict[str, Any]) -> None:
-        """`arguments` are the operator's own by name, the scratch memory, and whether places are `mapped`."""
+    def run(
+        self, stream: int, graph: int, rows: int, cols: int, entries: int, side: int, heads: int, scratch: Scratch, arguments: dict[str, Any]
+    ) -> None:
+        """`arguments` are the operator's own by name, and whether it needs its entries' places, as `mapped`."""
+        layout, tiles = layout_of(rows, cols, entries, not self._threads), -(-heads // self._tile_heads)
         blocks, first, traffic = layout.blocks[side], graph + 4 * side * layout.side, 0
         if not blocks or not heads:
             return
         arguments["verdict"], arguments["bounds"], arguments["blocks"] = graph, graph + 4 * layout.starts, blocks
         arguments["shares"], arguments["starts"] = first + 4 * layout.shares, first + 4 * layout.starts
         arguments["columns"], arguments["places"] = first + 4 * layout.columns, first + 4 * layout.places
-        if threads := self._threads:
+        arguments["carry"] = scratch.words(blocks * heads * self._state_words)
+        if not (threads := self._threads):
+            arguments["arrivals"] = scratch.counters(blocks * tiles)
+        else:
             cuts = array("i", [blocks * thread // threads for thread in range(threads + 1)])
             arguments |= {"threads": threads, "cuts": cuts.buffer_info()[0], "carry_rows": blocks}
-            traffic = layout.side // 2 * (_ENTRY_TRAFFIC + heads * self._gathered_bytes)
-        self._launch(blocks, -(-heads // self._tile_heads), stream, traffic, self._taken(arguments))
+            traffic = (entries + rows) * (_ENTRY_TRAFFIC + heads * self._gathered_bytes)
+        self._launch(blocks, tiles, stream, traffic, self._taken(arguments))
 
 
 head_launch = lru_cache(maxsize=1024)(HeadLaunch)

@@ -39,20 +39,19 @@ def require_width(width: int, itemsize: int) -> None:
         raise InputError(f"a head has {width:,} columns, and in this dtype may have {most}; use more heads")
 
 
-def _merge_softmax(left: Components, right: Components) -> Components:
-    """Both sides are brought to the higher peak, which one of them has already."""
+def _decays(left: Components, right: Components) -> Components:
+    """What brings each side to the higher peak, which one of them has already."""
+    is_lower, one = left[0] < right[0], ir.const(1, left[0].ty.dtype)
+    decay = let("decay", tirx.exp(-tirx.abs(left[0] - right[0])))
+    return tirx.Select(is_lower, decay, one), tirx.Select(is_lower, one, decay)
+
+
+def _merge_softmax(left: Components, right: Components, own: Expr, other: Expr) -> Components:
     (peak, total, weighted), (other_peak, other_total, other_weighted) = left, right
-    is_lower, one = peak < other_peak, ir.const(1, peak.ty.dtype)
-    decay = tirx.exp(-tirx.abs(peak - other_peak))
-    own, other = tirx.Select(is_lower, decay, one), tirx.Select(is_lower, one, decay)
-    return (
-        tirx.Select(is_lower, other_peak, peak),
-        total * own + other_total * other,
-        weighted * own + other_weighted * other,
-    )
+    return tirx.max(peak, other_peak), total * own + other_total * other, weighted * own + other_weighted * other
 
 
-SOFTMAX = Reducer(lambda dtype: (float(np.finfo(dtype).min), 0, 0), _merge_softmax)
+SOFTMAX = Reducer(lambda dtype: (float(np.finfo(dtype).min), 0, 0), _merge_softmax, _decays)
 """The highest score, and the sums of `exp(score - peak)` and of that times V. A peak of -inf would give NaN."""
 
 

@@ -55,7 +55,10 @@ class Reducer:
 
     identity: Callable[[str], Sequence[float]]
     """For a working dtype."""
-    merge: Callable[[Components, Components], Components]
+    merge: Callable[..., Components]
+    """Of two states, and of their `factors`."""
+    factors: Callable[[Components, Components], Components] = lambda _left, _right: ()
+    """What all columns need of the two states' single numbers, and is worked out once."""
 
 
 def sums(count: int) -> Reducer:
@@ -183,13 +186,15 @@ class Head:
 
     def _merge(self, reducer: Reducer, state: list[Array], term: list[Array], widths: list[int]) -> None:
         """The single numbers go last, since the columns need what they were."""
+
+        def both(column: Int, width: int) -> list[Components]:
+            places = [column if own == width else 0 for own in widths]
+            return [tuple(own[place] for own, place in zip(side, places, strict=True)) for side in (state, term)]
+
+        factors = [let("factor", own) for own in reducer.factors(*both(0, 1))]
         for width in sorted(set(widths), reverse=True):
             for column in self.columns(width):
-                left, right = (
-                    tuple(own[column if size == width else 0] for own, size in zip(side, widths, strict=True))
-                    for side in (state, term)
-                )
-                merged = zip(state, widths, reducer.merge(left, right), strict=True)
+                merged = zip(state, widths, reducer.merge(*both(column, width), *factors), strict=True)
                 for component, value in [(own, let("merged", new)) for own, size, new in merged if size == width]:
                     component[column] = value
 

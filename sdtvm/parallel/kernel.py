@@ -85,12 +85,12 @@ class Kernel:
             launch = self._launches[key] = self._bind(device, 1 << size, kinds, constants)
         launch(*numbers, count)
 
-    def on(self, device: Device, kinds: list[Any]) -> Callable[..., None]:
+    def on(self, device: Device, kinds: list[Any], most_blocks: int = _MOST_BLOCKS) -> Callable[..., None]:
         """For a caller's stream. It takes that, the steps, the elements of each, and arguments as numbers."""
         launch, lanes = device.launcher(self.binary(target_of(device), kinds, {})), WARP if self._in_warps else 1
 
         def run(stream: int, count: int, elements: int, *numbers: float) -> None:
-            blocks = min(-(-count * lanes // THREADS), _MOST_BLOCKS)
+            blocks = min(-(-count * lanes // THREADS), most_blocks)
             launch(blocks, 1, stream, count * elements * ELEMENT_TRAFFIC, (*numbers, count, blocks))
 
         return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from dataclasses import dataclass
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,12 @@ class Step:
     def __init__(self, on_gpu: bool, in_warps: bool) -> None:
         self.on_gpu, self.lanes, self.is_shared = on_gpu, WARP if on_gpu and in_warps else 1, False
         self._guesses: Iterator[Variable]
+
+    def of_one_lane(self, index: Expr) -> Step:
+        """A step with this index, which the lane takes by itself."""
+        own = copy(self)
+        own.index, own.lane, own.lanes = index, 0, 1
+        return own
 
     def owner(self, starts: Array, segments: Int, position: Int | None = None) -> Expr:
         """The segment s for which `starts[s] <= position < starts[s + 1]`. The position defaults to `index`.
@@ -103,9 +110,9 @@ class Step:
     def _on_grid(self, count: Expr, blocks: Expr, tallies: Tallies) -> Iterator[list[Array]]:
         with on_grid(blocks, THREADS) as (block, thread):
             copies = [Array.allocate("tally", size, scope="shared") for _, size in tallies]
-            for copy, (_, size) in zip(copies, tallies, strict=True):
+            for own, (_, size) in zip(copies, tallies, strict=True):
                 for place in loop("place", thread, size, THREADS):
-                    copy[place] = 0
+                    own[place] = 0
                 intrinsics.sync_block()
             steps, self._warp = THREADS // self.lanes, thread // WARP
             self._guesses, self.lane = _guesses(), thread % self.lanes
@@ -113,11 +120,11 @@ class Step:
             for index in loop("wide", first, count.astype("int64"), (blocks * steps).astype("int64")):
                 self.index = let("index", index.astype("int32"))
                 yield copies
-            for copy, (tally, size) in zip(copies, tallies, strict=True):
+            for own, (tally, size) in zip(copies, tallies, strict=True):
                 intrinsics.sync_block()
                 for place in loop("place", thread, size, THREADS):
-                    with when(tirx.NE(copy[place], 0)):
-                        intrinsics.atomic("Add", tally[place], copy[place])
+                    with when(tirx.NE(own[place], 0)):
+                        intrinsics.atomic("Add", tally[place], own[place])
 
     @contextmanager
     def _in_chunks(self, count: Expr, tallies: Tallies) -> Iterator[list[Array]]:

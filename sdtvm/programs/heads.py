@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sdtvm.plan import WARP, Tiling
 
-_BASE_REGISTERS = 32  # addresses, counters and the temporaries of a score
+_BASE_REGISTERS = 24  # addresses, counters and the temporaries of a score
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,10 @@ _GRAIN_BYTES = 512_000  # over the bytes of a tile of X: wider rows have more th
 _CPU_SETTINGS = Settings(least_per_lane=16, grain=1 << 20, is_serial=True)
 _CPU_SLOTS, _CPU_TOTALS = 128, 8
 # A list of edges has one table of shares, which serves all operators and widths.
-_EDGE_SLOTS, _EDGE_SETTINGS = 8, Settings(least_per_lane=4, grain=2000)
+_EDGE_SLOTS, _EDGE_SETTINGS = 4, Settings(least_per_lane=4, grain=2000)
 LEAST_EDGE_SLOTS, LEAST_EDGE_SHARE = _EDGE_SLOTS, _EDGE_SLOTS * _EDGE_SETTINGS.least_per_lane
 _HEAD_REPEATS, _HEAD_BATCH = 2, 4
-_HEAD_REGISTERS = 96  # beyond which a shorter batch, with more warps, is faster
+_HEAD_REGISTERS = 80  # beyond which a shorter batch, with more warps, is faster
 
 
 @lru_cache(maxsize=256)
@@ -81,4 +81,4 @@ def edge_plan(footprint: Footprint, columns: Tiling, dtype: np.dtype, target: Ta
     batch = _HEAD_BATCH
     while batch > 1 and layout.registers(batch, dtype.itemsize) > _HEAD_REGISTERS:
         batch //= 2
-    return Plan(QUICK, _EDGE_SETTINGS, layout.tiling, Hardware(batch))
+    return Plan(QUICK, _EDGE_SETTINGS, layout.tiling, Hardware(batch, ahead=True))

@@ -12,9 +12,9 @@ from torch_geometric import nn
 from sdtvm.errors import InputError
 from sdtvm.integrations.pyg.layer import Accelerated, Ends
 from sdtvm.integrations.pyg.messages import Messages
-from sdtvm.integrations.torch.attention import attend
+from sdtvm.integrations.torch.attention import attend, seed_for
+from sdtvm.integrations.torch.gat import gat
 from sdtvm.integrations.torch.graphs import Graph, graph_of
-from sdtvm.integrations.torch.projection import project
 from sdtvm.ops.attention import MOST_HEADS, most_width
 from sdtvm.ops.scores import DOT
 
@@ -35,21 +35,22 @@ class GATConv(Accelerated, nn.GATConv):
         if self.declines(edge_index, ends, also=_call_obstacle(self, ends, return_attention_weights)):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         source, target, _ = ends
-        V = _in_heads(self, (self.lin_src if self.lin is None else self.lin)(source), self.att_src.dtype)
-        if target is source and self.lin is not None:
-            K, Q = project(V, torch.cat([self.att_src, self.att_dst]).to(V.dtype))
-        else:
-            K = (V * self.att_src).sum(-1, keepdim=True)
-            if target is None:
-                Q = K.new_zeros(ends.counts[0], self.heads, 1)
-            else:
-                own = _in_heads(self, (self.lin_dst if self.lin is None else self.lin)(target), V.dtype)
-                Q = (own * self.att_dst).sum(-1, keepdim=True)
-        graph, bias = _with_loops(self, edge_index, ends), None
+        X, dropout = _promoted((self.lin_src if self.lin is None else self.lin)(source), self.att_src), _dropout(self)
+        graph, bias, score = _with_loops(self, edge_index, ends), None, f"gat {float(self.negative_slope)}"
         if edge_attr is not None and self.lin_edge is not None:
-            bias = self._edge_scores(edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr, edge_index, graph).to(V.dtype)
-        score = f"gat {float(self.negative_slope)}"
-        return _finished(self, attend(graph, False, Q, K, V, score, 1, bias, dropout=_dropout(self)), target)
+            features = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
+            bias = self._edge_scores(features, edge_index, graph).to(X.dtype)
+        if target is source and self.lin is not None and X.dtype == self.att_src.dtype == self.att_dst.dtype:
+            return _finished(self, gat(X, self.att_dst, self.att_src, bias, seed_for(dropout, X), *graph, score, dropout)[0], target)
+
+        V = _in_heads(self, X)
+        K = (V * self.att_src).sum(-1, keepdim=True).to(X.dtype)
+        if target is None:
+            Q = K.new_zeros(graph.rows, self.heads, 1)
+        else:
+            own = _in_heads(self, (self.lin_dst if self.lin is None else self.lin)(target))
+            Q = (own * self.att_dst).sum(-1, keepdim=True).to(X.dtype)
+        return _finished(self, attend(graph, False, Q, K, V, score, 1, bias, dropout=dropout).flatten(1), target)
 
     def _edge_scores(self, features: Tensor, edge_index: Tensor, graph: Graph) -> Tensor:
         """`lin_edge` is linear, so it meets `att_edge` first, and no edge needs a head's width."""
@@ -84,11 +85,11 @@ class GATv2Conv(Accelerated, nn.GATv2Conv):
         obstacle = _call_obstacle(self, ends, return_attention_weights) or _needs_obstacle(target, edge_attr)
         if self.declines(edge_index, ends, also=obstacle):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
-        V = _in_heads(self, self.lin_l(source), self.att.dtype)
-        Q = V if self.share_weights and target is source else _in_heads(self, self.lin_r(target), V.dtype)
+        V = _in_heads(self, _promoted(self.lin_l(source), self.att))
+        Q = V if self.share_weights and target is source else _in_heads(self, self.lin_r(target).to(V.dtype))
         score, weight = f"gatv2 {float(self.negative_slope)}", self.att[0].to(V.dtype)
         out = attend(_with_loops(self, edge_index, ends), False, Q, V, V, score, 1, None, weight, _dropout(self))
-        return _finished(self, out, target)
+        return _finished(self, out.flatten(1), target)
 
 
 class TransformerConv(Accelerated, nn.TransformerConv):
@@ -102,12 +103,9 @@ class TransformerConv(Accelerated, nn.TransformerConv):
         obstacle = _call_obstacle(self, ends, return_attention_weights is not None) or _needs_obstacle(target, edge_attr)
         if self.declines(edge_index, ends, also=obstacle):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
-        Q, K, V = (
-            _in_heads(self, projected, projected.dtype)
-            for projected in (self.lin_query(target), self.lin_key(source), self.lin_value(source))
-        )
+        Q, K, V = (_in_heads(self, own) for own in (self.lin_query(target), self.lin_key(source), self.lin_value(source)))
         scale = 1 / math.sqrt(self.out_channels)
-        out = _joined(self, attend(self.graph(edge_index, ends), False, Q, K, V, DOT, scale, dropout=_dropout(self)))
+        out = _joined(self, attend(self.graph(edge_index, ends), False, Q, K, V, DOT, scale, dropout=_dropout(self)).flatten(1))
         if not self.root_weight:
             return out.clone()  # as in `_finished`
         skip = self.lin_skip(target)
@@ -139,10 +137,12 @@ def _needs_obstacle(target: Tensor | None, edge_attr: Tensor | None) -> str | No
     return "the targets have no features" if target is None else None if edge_attr is None else "the edges have features"
 
 
-def _in_heads(layer: Any, features: Tensor, least: torch.dtype) -> Tensor:
-    """Under autocast they are narrower than the parameters that score them, and PyG's products promote."""
-    if features.dtype != least:
-        features = features.to(torch.promote_types(features.dtype, least))
+def _promoted(features: Tensor, parameter: Tensor) -> Tensor:
+    """Under autocast they are narrower than the parameter that scores them, and PyG's products promote."""
+    return features if features.dtype == parameter.dtype else features.to(torch.promote_types(features.dtype, parameter.dtype))
+
+
+def _in_heads(layer: Any, features: Tensor) -> Tensor:
     return features.view(features.shape[0], layer.heads, layer.out_channels)
 
 
@@ -152,11 +152,11 @@ def _with_loops(layer: Any, edge_index: Tensor, ends: Ends) -> Graph:
 
 
 def _dropout(layer: Any) -> float:
-    return layer.dropout if layer.training else 0.0
+    return float(layer.dropout) if layer.training else 0.0
 
 
 def _joined(layer: Any, heads: Tensor) -> Tensor:
-    return heads.flatten(1) if layer.concat else heads.mean(1)
+    return heads if layer.concat else _in_heads(layer, heads).mean(1)
 
 
 def _finished(layer: Any, heads: Tensor, target: Tensor | None) -> Tensor:

@@ -39,9 +39,7 @@ def attend(
     weight: Tensor | None = None,
     dropout: float = 0.0,
 ) -> Tensor:
-    """The seed of its dropout comes from torch's generator, and stays on the device."""
-    seed = torch.randint(1 << 62, (1,), device=V.device) if dropout else None
-    operands = Q, None if K is V else K, V, bias, weight, seed
+    operands = Q, None if K is V else K, V, bias, weight, seed_for(dropout, V)
     return _attend(*operands, *graph, transposed, score, float(scale), float(dropout))[0]
 
 
@@ -119,8 +117,8 @@ class Attend:
             return (None,) * 14
         _keeper, ctx.graph = ctx.graph, None  # a hook may save a copy of a handle, which keeps no kernels alive
         needed = ctx.needs_input_grad[:5]
-        gradients = attention_gradients(G, *ctx.saved_tensors, *ctx.settings, needed[3])
-        return *(own if is_needed else None for own, is_needed in zip(gradients, needed, strict=True)), *[None] * 9
+        found = attention_gradients(G, *ctx.saved_tensors, *ctx.settings, needed[3])
+        return *(own if is_needed else None for own, is_needed in zip(found, needed, strict=True)), *[None] * 9
 
     @staticmethod
     def jvp(*_: Any) -> NoReturn:
@@ -141,22 +139,32 @@ class AttentionGradients(Terminal):
 
     @staticmethod
     def run(G: Tensor, Y: Tensor, statistics: Tensor, *given: Any) -> tuple[Tensor, ...]:
-        call, for_bias, held = _Call(given[:6], given[6:-1]), given[-1], [*map(usable, (G, Y, statistics))]
-        Q, K, V, bias, weight, _ = call.operands
-        grad_q, grad_k, grad_v = (V.new_empty(0 if own is None else own.shape) for own in (Q, K, V))
-        grad_bias = torch.zeros_like(bias) if for_bias else V.new_empty(0)  # for the edges that were dropped
-        expected = statistics.new_empty(Q.shape[:2])
-        shares = None if weight is None else statistics.new_empty(Q.shape)
-
-        call.arguments |= zip(("G", "Y", "statistics", "expected"), map(address, (*held, expected)), strict=True)
-        of_rows = {"grad_Q": address(grad_q), "grad_weight": address(shares), "grad_bias": address(grad_bias)}
-        call.launch(attention.QueryGradients(call.heads), False, for_bias=for_bias, **of_rows)
-        call.launch(attention.KeyGradients(call.heads), True, grad_K=address(grad_k), grad_V=address(grad_v))
-        return grad_q, grad_k, grad_v, grad_bias, V.new_empty(0) if shares is None else shares.sum(0).to(V.dtype)
+        return tuple(G.new_empty(0) if own is None else own for own in gradients(G, Y, statistics, *given))
 
     @staticmethod
     def fake(G: Tensor, _Y: Tensor, _statistics: Tensor, Q: Any, K: Any, V: Any, bias: Any, weight: Any, *rest: Any) -> tuple[Tensor, ...]:
         return tuple(G.new_empty(0 if own is None else own.shape) for own in (Q, K, V, bias if rest[-1] else None, weight))
+
+
+def gradients(G: Tensor, Y: Tensor, statistics: Tensor, *given: Any) -> tuple[Any, ...]:
+    """As AttentionGradients, with None for what is empty."""
+    call, for_bias, held = _Call(given[:6], given[6:-1]), given[-1], [*map(usable, (G, Y, statistics))]
+    Q, K, V, bias, weight, _ = call.operands
+    grad_q, grad_k, grad_v = (None if own is None else torch.empty_like(own) for own in (Q, K, V))
+    grad_bias = torch.zeros_like(bias) if for_bias else None  # for the edges that were dropped
+    expected = statistics.new_empty(Q.shape[:2])
+    shares = None if weight is None else statistics.new_empty(Q.shape)
+
+    call.arguments |= zip(("G", "Y", "statistics", "expected"), map(address, (*held, expected)), strict=True)
+    of_rows = {"grad_Q": address(grad_q), "grad_weight": address(shares), "grad_bias": address(grad_bias)}
+    call.launch(attention.QueryGradients(call.heads), False, for_bias=for_bias, **of_rows)
+    call.launch(attention.KeyGradients(call.heads), True, grad_K=address(grad_k), grad_V=address(grad_v))
+    return grad_q, grad_k, grad_v, grad_bias, None if shares is None else shares.sum(0).to(V.dtype)
+
+
+def seed_for(dropout: float, like: Tensor) -> Tensor | None:
+    """It comes from torch's generator, and stays on the device."""
+    return torch.randint(1 << 62, (1,), device=like.device) if dropout else None
 
 
 _attend = primitive("attend", Attend)

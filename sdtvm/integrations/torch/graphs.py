@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sdtvm.eager.edges import Edges, grouper, require_sizes, words_for
 from sdtvm.errors import InputError
-from sdtvm.integrations.torch.places import Place, place_of
+from sdtvm.integrations.torch.places import Place, Scratch, place_of
 from sdtvm.integrations.torch.primitive import Terminal, is_traced, primitive
 
 _KEPT = 4  # graphs of one list; its layers may differ in their self-loops, sizes and streams
@@ -43,16 +43,10 @@ class Group(Terminal):
         place, edge_index, count = place_of(edge_index), edge_index.contiguous(), edge_index.shape[1]
         require_sizes(rows, cols, count + loops)
         words = words_for(rows, cols, count + loops, sides)
-        graph, scratch = edge_index.new_empty(words, dtype=torch.int32), []
-
-        def allocate(words: int) -> int:
-            scratch.append(graph.new_empty(words))
-            return scratch[0].data_ptr()
-
-        first, size, verdict = edge_index.data_ptr(), edge_index.element_size(), _host_verdict(place)
-        ends = (first + count * size, first) if is_flipped else (first, first + count * size)
-        edges = Edges(*ends, count, rows, cols, loops, drops_loops)
-        grouper(place.device, size).run(place.stream(), edges, sides, graph.data_ptr(), verdict.address, allocate)
+        graph, verdict, scratch = edge_index.new_empty(words, dtype=torch.int32), _host_verdict(place), Scratch(place)
+        edges = Edges(edge_index.data_ptr(), count, rows, cols, loops, drops_loops, is_flipped)
+        own = grouper(place.device, edge_index.element_size())
+        own.run(scratch.stream, edges, sides, graph.data_ptr(), verdict.address, scratch)
         if not place.device.is_gpu:
             verdict.require_sound(lambda: _fault(edge_index, (rows, cols) if is_flipped else (cols, rows)))
         return graph

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sdtvm.eager.edges import layout_of
 from sdtvm.eager.heads import head_launch
 from sdtvm.integrations.torch.graphs import Graph
 from sdtvm.integrations.torch.handles import is_handle, kernels_of
-from sdtvm.integrations.torch.places import place_of
+from sdtvm.integrations.torch.places import Scratch, place_of
 from sdtvm.matrix.dtypes import dtype_name
 from sdtvm.ops.head_wise import HeadOperator
 from sdtvm.plan import LOAD_BYTES, Tiling
@@ -27,14 +26,8 @@ def launch(
     place, (tensor, rows, cols, entries) = place_of(like), graph
     if is_handle(tensor):
         tensor = kernels_of(tensor).grouped(like.device)
-    device, stream = place.device, place.stream()
-    layout = layout_of(rows, cols, entries, device.is_gpu)
-    bound = head_launch(device, operator, _name_of(like.dtype), columns)
-    carry_bytes, arrivals = bound.scratch(layout.blocks[transposed], heads)
-    arguments["carry"] = (_carry := like.new_empty(carry_bytes, dtype=torch.uint8)).data_ptr()
-    if device.is_gpu:
-        arguments["arrivals"] = (_counters := place.counters(stream, arrivals)).data_ptr()
-    bound.run(stream, tensor.data_ptr(), layout, transposed, heads, arguments)
+    bound = head_launch(place.device, operator, _name_of(like.dtype), columns)
+    bound.run((scratch := Scratch(place)).stream, tensor.data_ptr(), rows, cols, entries, transposed, heads, scratch, arguments)
 
 
 def usable(tensor: Tensor) -> Tensor:

@@ -174,7 +174,8 @@ class SparseMM(Products):
         return self._placement if self.values is None else self.values
 
     def _current_handle(self) -> Tensor:
-        return self._standalone_handle() if torch.compiler.is_exporting() else self._handle
+        # In torch 2.11, `is_exporting()` is true under torch.compile too.
+        return self._standalone_handle() if torch.compiler._is_exporting_flag else self._handle
 
     @torch.compiler.assume_constant_result
     def _standalone_handle(self) -> Tensor:

@@ -17,16 +17,32 @@ class Place:
     def __init__(self, device: torch.device) -> None:
         gpu = target_options(device).get("device")
         self.device, self.stream = device_at(gpu), Torch(np.dtype(np.int32), gpu).stream
-        self._device, self._counters = device, dict[int, Tensor]()
+        self.counters: dict[int, Tensor] = {}
+        """Zeros for the launches on each stream, which leave them so."""
+        with torch.inference_mode(False):
+            self.empty = torch.empty(0, dtype=torch.int32, device=device).new_empty
 
-    def counters(self, stream: int, count: int) -> Tensor:
-        """Zeros for launches on this stream, which must leave them so. A CUDA graph gets its own."""
-        if self.device.is_capturing(stream):
-            return torch.zeros(count, dtype=torch.int32, device=self._device)
-        counters = self._counters.get(stream)
-        if counters is None or counters.shape[0] < count:
-            counters = self._counters[stream] = torch.zeros(2 * count, dtype=torch.int32, device=self._device)
-        return counters
+
+class Scratch:
+    """Memory for a launch on the current stream. It must live until that is queued."""
+
+    def __init__(self, place: Place) -> None:
+        self._place, self.stream = place, place.stream()
+
+    def words(self, count: int) -> int:
+        self._words = self._place.empty(count)
+        return self._words.data_ptr()
+
+    def counters(self, count: int) -> int:
+        """A CUDA graph gets its own."""
+        place, stream = self._place, self.stream
+        if stream and place.device.is_capturing(stream):
+            self._counters = place.empty(count).zero_()
+        elif (known := place.counters.get(stream)) is not None and known.shape[0] >= count:
+            self._counters = known
+        else:
+            self._counters = place.counters[stream] = place.empty(2 * count).zero_()
+        return self._counters.data_ptr()
 
 
 _place_at = cache(Place)

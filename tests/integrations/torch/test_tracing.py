@@ -41,6 +41,7 @@ def test_opcheck(device):
     graph, heads = (handle, ROWS, COLS, NNZ), [reals(device, nodes, 2, K) for nodes in (ROWS, COLS, COLS)]
     edges = torch.tensor([[0, 5, 5], [6, 1, 1]], device=device)
     grouped = ops.group(edges, ROWS, COLS, 0, False, False, 2), ROWS, COLS, 3
+    looped = ops.group(edges, 7, 7, 7, True, False, 2), 7, 7, 10
     for operator, arguments in [
         (ops.product, (None, X, handle, ROWS, NNZ, False, "sum")),
         (ops.product, (values, U, handle, COLS, NNZ, True, "sum")),
@@ -51,7 +52,7 @@ def test_opcheck(device):
         (ops.aggregate, (X, reals(device, 3), *grouped, False, 1.0, 0.0)),
         (ops.edge_dots, (U, X, *grouped, 0.0, 0.0)),
         (ops.attend, (*heads, None, None, None, *graph, False, "dot", 0.5, 0.0)),
-        (ops.project, (heads[0], reals(device, 2, 2, K))),
+        (ops.gat, (reals(device, 7, 2 * K), *(reals(device, 1, 2, K) for _ in "QK"), None, None, *looped, "gat 0.2", 0.0)),
         (ops.copy_stored, (X.detach(), handle, "values", NNZ)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
