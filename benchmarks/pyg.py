@@ -43,8 +43,16 @@ def gat(loaders: Loaders, device: str) -> Iterator[Row]:
     looped.add_self_loops = False
     compiled = torch.compile(looped, dynamic=True)
     for name, nodes, edges in _graphs(loaders, device):
-        X, with_loops = _features(nodes, HEADS * HEAD_WIDTH, device), add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0]
-        calls = {"eager": (plain, edges), "looped": (looped, with_loops), "compiled": (compiled, with_loops), OURS: (ours, edges)}
+        X, with_loops = (
+            _features(nodes, HEADS * HEAD_WIDTH, device),
+            add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0],
+        )
+        calls = {
+            "eager": (plain, edges),
+            "looped": (looped, with_loops),
+            "compiled": (compiled, with_loops),
+            OURS: (ours, edges),
+        }
         steps = {own: _both_passes(layer, X, cycle([given])) for own, (layer, given) in calls.items()}
         peaks = {own: _peak_bytes(steps[own], device) for own in ("eager", OURS)}
         yield _row(name, edges, _compared(steps, device)) | _memory(peaks, "eager")
@@ -53,25 +61,45 @@ def gat(loaders: Loaders, device: str) -> Iterator[Row]:
 def batches(loaders: Loaders, device: str) -> Iterator[Row]:
     """A sum at each node, forward and backward, on a graph of another size in every step."""
     plain = layers.SimpleConv()
-    models = {"eager": plain, "compiled": torch.compile(plain, dynamic=True), OURS: accelerate(layers.SimpleConv())}
+    models = {
+        "eager": plain,
+        "compiled": torch.compile(plain, dynamic=True),
+        OURS: accelerate(layers.SimpleConv()),
+    }
     graphs = (
-        (name, nodes, [edges[:, torch.randperm(edges.shape[1])[: edges.shape[1] * (99 - own) // 100]] for own in range(_BATCHES)])
+        (
+            name,
+            nodes,
+            [
+                edges[:, torch.randperm(edges.shape[1])[: edges.shape[1] * (99 - own) // 100]]
+                for own in range(_BATCHES)
+            ],
+        )
         for name, nodes, edges in _graphs(loaders, device)
     )
     molecules = [_molecules(seed).to(device) for seed in range(_BATCHES)]
     for name, nodes, lists in (*graphs, (MOLECULES, max(int(own.max()) + 1 for own in molecules), molecules)):
         X = _features(nodes, WIDTH, device)
         # Each is a new tensor, so that nothing is kept from the last time round.
-        steps = {own: _both_passes(model, X, map(Tensor.detach, cycle(lists))) for own, model in models.items()}
+        steps = {
+            own: _both_passes(model, X, map(Tensor.detach, cycle(lists))) for own, model in models.items()
+        }
         yield _row(name, lists[0], _compared(steps, device))
 
 
 def maximum(loaders: Loaders, device: str) -> Iterator[Row]:
     """A maximum at each node of a fixed graph, forward and backward: by SparseMM, and by torch's scatter."""
     for name, nodes, edges in _graphs(loaders, device):
-        X, adj = _features(nodes, WIDTH, device), SparseMM.from_edge_index(edges, num_nodes=nodes, reduce="max")
+        X, adj = (
+            _features(nodes, WIDTH, device),
+            SparseMM.from_edge_index(edges, num_nodes=nodes, reduce="max"),
+        )
         models = {"eager": layers.SimpleConv("max"), OURS: lambda X, _, adj=adj: adj(X)}
-        yield _row(name, edges, _compared({own: _both_passes(model, X, cycle([edges])) for own, model in models.items()}, device))
+        yield _row(
+            name,
+            edges,
+            _compared({own: _both_passes(model, X, cycle([edges])) for own, model in models.items()}, device),
+        )
 
 
 def training(loaders: Loaders, device: str) -> Iterator[Row]:
@@ -91,12 +119,17 @@ def training(loaders: Loaders, device: str) -> Iterator[Row]:
         OURS: lambda edges, _: (accelerate(_Network()), (edges,)),
     }
     for name, nodes, edges in _graphs(loaders, device):
-        X, labels = torch.randn(nodes, FEATURES, device=device), torch.randint(CLASSES, (nodes,), device=device)
+        X, labels = (
+            torch.randn(nodes, FEATURES, device=device),
+            torch.randint(CLASSES, (nodes,), device=device),
+        )
         runs = {own: partial(_train, set_up, edges, X, labels) for own, set_up in set_ups.items()}
         _require_agreement({own: run(3) for own, run in runs.items()}, 1e-3)
         held = X.nbytes + labels.nbytes + edges.nbytes
         peaks = {own: held + _peak_bytes(partial(runs[own], 3), device) for own in ("torch_sparse", OURS)}
-        rounds = [{own: _seconds(partial(run, EPOCHS), 1, device) for own, run in runs.items()} for _ in range(3)]
+        rounds = [
+            {own: _seconds(partial(run, EPOCHS), 1, device) for own, run in runs.items()} for _ in range(3)
+        ]
         yield _row(name, edges, _medians(rounds)) | _memory(peaks, "torch_sparse")
 
 
@@ -104,7 +137,9 @@ def attention(loaders: Loaders, device: str) -> Iterator[Row]:
     """The forward pass of one head of 128 columns in float16, with distinct Q, K and V."""
     for name, load in loaders.items():
         A = load()
-        Q, K, V = (torch.randn(size, 1, HEADS * HEAD_WIDTH, device=device).half() for size in (*A.shape, A.shape[1]))
+        Q, K, V = (
+            torch.randn(size, 1, HEADS * HEAD_WIDTH, device=device).half() for size in (*A.shape, A.shape[1])
+        )
         for trials in (0, TRIALS):
             adj = SparseMM(A, trials=trials).to(device)
             call = partial(adj.attention, Q, K, V)
@@ -123,20 +158,32 @@ CASES = {case.__name__: case for case in (gat, batches, maximum, training, atten
 def summary(rows: Sequence[Row]) -> str:
     """Of the real graphs."""
     real = [row for row in rows if row["graph"] != MOLECULES]
-    gains = {name: [float(row[name].rstrip("x")) for row in real] for name in rows[0] if name.startswith("over_")}
-    return "".join(f"{name}: {mean_gain(own)}, and at worst {worst_gain(own)}\n" for name, own in gains.items() if own)
+    gains = {
+        name: [float(row[name].rstrip("x")) for row in real] for name in rows[0] if name.startswith("over_")
+    }
+    return "".join(
+        f"{name}: {mean_gain(own)}, and at worst {worst_gain(own)}\n" for name, own in gains.items() if own
+    )
 
 
 class _Network(nn.Module):
     def __init__(self, **options: bool) -> None:
         super().__init__()
-        self.layers = nn.ModuleList([layers.GCNConv(FEATURES, WIDTH, **options), layers.GCNConv(WIDTH, CLASSES, **options)])
+        self.layers = nn.ModuleList(
+            [layers.GCNConv(FEATURES, WIDTH, **options), layers.GCNConv(WIDTH, CLASSES, **options)]
+        )
 
     def forward(self, X: Tensor, *graph: Tensor) -> Tensor:
         return self.layers[1](self.layers[0](X, *graph).relu(), *graph)
 
 
-def _train(set_up: Callable[..., tuple[nn.Module, tuple[Tensor, ...]]], edges: Tensor, X: Tensor, labels: Tensor, epochs: int) -> Tensor:
+def _train(
+    set_up: Callable[..., tuple[nn.Module, tuple[Tensor, ...]]],
+    edges: Tensor,
+    X: Tensor,
+    labels: Tensor,
+    epochs: int,
+) -> Tensor:
     """The last loss. Every model starts from the same weights."""
     model, graph = set_up(edges.detach(), len(X))
     random = torch.Generator(X.device).manual_seed(0)
@@ -195,8 +242,13 @@ def _require_agreement(results: Mapping[str, Tensor], tolerance: float) -> None:
 def _compared(steps: Mapping[str, Callable[[], Tensor]], device: str) -> dict[str, float]:
     """The seconds of each step. They take turns, since the host's speed drifts."""
     _require_agreement({name: step() for name, step in steps.items()}, 1e-3)
-    counts = {name: max(int(_ROUND_SECONDS / _seconds(step, _BATCHES, device)), _BATCHES) for name, step in steps.items()}
-    return _medians([{name: _seconds(step, counts[name], device) for name, step in steps.items()} for _ in range(_ROUNDS)])
+    counts = {
+        name: max(int(_ROUND_SECONDS / _seconds(step, _BATCHES, device)), _BATCHES)
+        for name, step in steps.items()
+    }
+    return _medians(
+        [{name: _seconds(step, counts[name], device) for name, step in steps.items()} for _ in range(_ROUNDS)]
+    )
 
 
 def _medians(rounds: Sequence[Mapping[str, float]]) -> dict[str, float]:
@@ -227,12 +279,21 @@ def _peak_bytes(step: Step, device: str) -> int:
 
 def _row(name: str, edges: Tensor, seconds: Mapping[str, float]) -> Row:
     others = {own: taken / seconds[OURS] for own, taken in seconds.items() if own != OURS}
-    gains = {own: others[own] for own in ("eager", "torch_sparse") if own in others} | {"fastest": min(others.values())}
+    gains = {own: others[own] for own in ("eager", "torch_sparse") if own in others} | {
+        "fastest": min(others.values())
+    }
     times = {f"{own}_ms": f"{taken * 1e3:.3f}" for own, taken in seconds.items()}
-    return {"graph": name, "edges": str(edges.shape[1])} | times | {f"over_{own}": ratio(gain) for own, gain in gains.items()}
+    return (
+        {"graph": name, "edges": str(edges.shape[1])}
+        | times
+        | {f"over_{own}": ratio(gain) for own, gain in gains.items()}
+    )
 
 
 def _memory(peaks: Mapping[str, int], baseline: str) -> Row:
     if not peaks[baseline]:
         return {}
-    return {"peak_mb": f"{peaks[OURS] / 1e6:.1f}", f"share_of_{baseline}_peak": f"{peaks[OURS] / peaks[baseline]:.3f}"}
+    return {
+        "peak_mb": f"{peaks[OURS] / 1e6:.1f}",
+        f"share_of_{baseline}_peak": f"{peaks[OURS] / peaks[baseline]:.3f}",
+    }

@@ -119,7 +119,9 @@ def tune_all(
     callbacks = _listed("callbacks", callbacks, "functions", callable)
     if not workloads:
         raise InputError("there is no workload to tune")
-    if llm is not None and (kinds := {workload._task.kind for workload in workloads} & {"sddmm", "attention"}):
+    if llm is not None and (
+        kinds := {workload._task.kind for workload in workloads} & {"sddmm", "attention"}
+    ):
         raise InputError(f"a model cannot propose kernels for {max(kinds)}; tune it without llm=")
     budget, llm = _budget(max_trials, timeout, len(workloads)), as_llm(llm)
     for name, part, kind in (

@@ -37,13 +37,17 @@ def test_each_kind_of_score(backend):
         (own, {"scale": 0.1}, lambda q, k, b: np.tanh(b - 0.1 * abs(q - k).sum(-1))),
     ):
         kernel = backend.build(sdtvm.Attention(2, 8, score=score), A)
-        np.testing.assert_allclose(kernel(Q, K, V, bias=bias, **given), attended(A, Q, K, V, bias, formula), atol=2e-5)
+        np.testing.assert_allclose(
+            kernel(Q, K, V, bias=bias, **given), attended(A, Q, K, V, bias, formula), atol=2e-5
+        )
 
 
 def test_masked_and_extreme_scores(backend):
     Q, K, V, bias = operands(A, 2, 8)
     bias[A.row % 3 == 0] = -np.inf
-    bias[A.row % 3 == 1] = np.random.default_rng(0).choice([-np.inf, -3e38, 3e38], (A.row % 3 == 1).sum())[:, None]
+    bias[A.row % 3 == 1] = np.random.default_rng(0).choice([-np.inf, -3e38, 3e38], (A.row % 3 == 1).sum())[
+        :, None
+    ]
     with np.errstate(invalid="ignore"):
         expected = np.nan_to_num(attended(A, Q, K, V, bias))  # a row that is all masked gives 0
     kernel = backend.build(OP, A)

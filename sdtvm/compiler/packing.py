@@ -33,7 +33,13 @@ def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = Fals
         return sddmm_program(A)
     if isinstance(task, AttentionTask):
         heads = task.operator.heads
-        return attention_program(A, heads[:3], task.operator.footprint, bool(heads.weight_widths), scale_divisor(heads.score, heads.key_width))
+        return attention_program(
+            A,
+            heads[:3],
+            task.operator.footprint,
+            bool(heads.weight_widths),
+            scale_divisor(heads.score, heads.key_width),
+        )
     return row_wise_program(
         A, operator.name, operator.ranks, task.operand_names, task.is_linear, takes_x_last=plan.reorder
     )

@@ -132,7 +132,9 @@ class Grouper:
         kinds = ["int32", _INDEX, _INDEX, np.dtype(np.int64), _INDEX, _INDEX, *edges, *job]
         self._is_gpu, self._run = device.is_gpu, in_phases(_group, device, kinds)
 
-    def run(self, stream: int, edges: Edges, sides: int, graph: int, host_verdict: int, scratch: Scratch) -> None:
+    def run(
+        self, stream: int, edges: Edges, sides: int, graph: int, host_verdict: int, scratch: Scratch
+    ) -> None:
         """Fill the array at `graph`. An index out of range sets its verdict and the host's, and is dropped."""
         rows, cols, entries = edges.rows, edges.cols, edges.count + edges.loops
         layout, nodes = layout_of(rows, cols, entries, self._is_gpu), max(rows, cols)
@@ -142,12 +144,26 @@ class Grouper:
         tiles, blocks = -(-entries // tile) or 1, max(layout.blocks) + 1
         start_steps, share_steps = nodes // _STRETCH + 1, -(-blocks // _STRETCH)
         sizes = blocks, layout.per_lane, layout.format.slots, layout.starts, layout.columns, layout.side
-        steps = [sides * tiles, sides << bits, sides * tiles] * passes + [sides * (start_steps + tiles), sides * share_steps]
+        steps = [sides * tiles, sides << bits, sides * tiles] * passes + [
+            sides * (start_steps + tiles),
+            sides * share_steps,
+        ]
 
         pairs = scratch.words(4 * sides * entries + (sides << bits) * (tiles + 1))
         counters = scratch.counters(COUNTERS) if self._is_gpu and entries + nodes <= _AT_ONCE else 0
         job = sides, passes, bits, tile, tiles, start_steps, share_steps, *sizes
-        self._run(stream, steps, tile, counters, graph, pairs, pairs + 16 * sides * entries, host_verdict, *edges, *job)
+        self._run(
+            stream,
+            steps,
+            tile,
+            counters,
+            graph,
+            pairs,
+            pairs + 16 * sides * entries,
+            host_verdict,
+            *edges,
+            *job,
+        )
 
 
 grouper = cache(Grouper)
@@ -155,7 +171,14 @@ grouper = cache(Grouper)
 
 @kernel(in_warps=True)
 def _group(
-    step: Step, first: Int, counters: Array, graph: Array, pairs: Array, counts: Array, host_verdict: Array, *numbers: Any
+    step: Step,
+    first: Int,
+    counters: Array,
+    graph: Array,
+    pairs: Array,
+    counts: Array,
+    host_verdict: Array,
+    *numbers: Any,
 ) -> None:
     edges, job = Edges(*numbers[: len(Edges._fields)]), _Job(*numbers[len(Edges._fields) :])
     phases, tiles, digits = Phases(step, first, counters), job.sides * job.tiles, job.sides << job.bits
@@ -182,7 +205,14 @@ def _group(
         sorter.take_side(job.share_steps)
         own, rows = sorter.own_part(graph, job.side), tirx.Select(sorter.side == 0, edges.rows, edges.cols)
         for block in _own_stretch(step, step.index, _STRETCH, job.blocks):
-            find_share(step.of_one_lane(block), own.from_(job.starts), rows, job.per_lane, job.slots, own.from_(_SHARES))
+            find_share(
+                step.of_one_lane(block),
+                own.from_(job.starts),
+                rows,
+                job.per_lane,
+                job.slots,
+                own.from_(_SHARES),
+            )
 
 
 class _Sorter:
@@ -194,8 +224,18 @@ class _Sorter:
     side: Expr
 
     def __init__(self, step: Step, edges: Edges, job: _Job, turn: Expr, pairs: Array, counts: Array) -> None:
-        self._step, self._edges, self._job, self._turn, self._pairs, self._counts = step, edges, job, turn, pairs, counts
-        self._entries, self._nodes = let("entries", edges.count + edges.loops), let("nodes", tirx.max(edges.rows, edges.cols))
+        self._step, self._edges, self._job, self._turn, self._pairs, self._counts = (
+            step,
+            edges,
+            job,
+            turn,
+            pairs,
+            counts,
+        )
+        self._entries, self._nodes = (
+            let("entries", edges.count + edges.loops),
+            let("nodes", tirx.max(edges.rows, edges.cols)),
+        )
         self._totals = counts.from_(let("totals", job.sides * job.tiles << job.bits))
         self._counters, self._faults = step.scratch("counters", 1 << _DIGIT_BITS), Variable("faults", 0)
 
@@ -235,7 +275,9 @@ class _Sorter:
         self.take_side(self._job.tiles)
         start, moved = Variable("start", 0), self._written_by(self._turn)
         for digit in self._digits():
-            before, total = across_lanes(self._step, let("total", self._totals[(self.side << self._job.bits) + digit]))
+            before, total = across_lanes(
+                self._step, let("total", self._totals[(self.side << self._job.bits) + digit])
+            )
             self._counters[digit] = start.value + before + self._counts[self._count_of(digit)]
             start.value += total
         for _, pair, place in self._places():
@@ -253,7 +295,9 @@ class _Sorter:
         """Their columns, and after all those their places."""
         pairs = self._written_by(self._turn)
         for position in _own_stretch(self._step, tile, self._job.tile, self._entries):
-            entry = let("entry", (pairs[position] & ir.const((1 << _PLACE_BITS) - 1, "int64")).astype("int32"))
+            entry = let(
+                "entry", (pairs[position] & ir.const((1 << _PLACE_BITS) - 1, "int64")).astype("int32")
+            )
             columns[position] = self._end(entry, self.side).astype("int32")
             columns[self._entries + position] = entry
 
@@ -262,9 +306,15 @@ class _Sorter:
         edges, pair = self._edges, Variable("pair", 0, "int64")
         with when(self._turn == 0):
             source, target = (self._end(entry, which) for which in (0, 1))
-            is_amiss = let("is_amiss", tirx.any(source < 0, source >= edges.cols, target < 0, target >= edges.rows))
-            is_dropped = tirx.any(is_amiss, tirx.all(entry < edges.count, edges.drops_loops != 0, source == target))
-            row = tirx.Select(is_dropped, self._nodes, tirx.Select(self.side == 0, target, source).astype("int32"))
+            is_amiss = let(
+                "is_amiss", tirx.any(source < 0, source >= edges.cols, target < 0, target >= edges.rows)
+            )
+            is_dropped = tirx.any(
+                is_amiss, tirx.all(entry < edges.count, edges.drops_loops != 0, source == target)
+            )
+            row = tirx.Select(
+                is_dropped, self._nodes, tirx.Select(self.side == 0, target, source).astype("int32")
+            )
             pair.value = row.astype("int64") << _PLACE_BITS | entry.astype("int64")
             self._faults.value |= is_amiss.astype("int32")
         with otherwise():
@@ -275,10 +325,15 @@ class _Sorter:
         """The source for 0, and the target for 1."""
         edges = self._edges
         given = edges.ends[(edges.is_flipped ^ which) * edges.count + entry]
-        return let("end", tirx.if_then_else(entry < edges.count, given, (entry - edges.count).astype(edges.ends.dtype)))
+        return let(
+            "end",
+            tirx.if_then_else(entry < edges.count, given, (entry - edges.count).astype(edges.ends.dtype)),
+        )
 
     def _written_by(self, turn: Expr) -> Array:
-        return self._pairs.from_(let("own", ((turn & 1) * self._job.sides + self.side).astype("int64") * self._entries))
+        return self._pairs.from_(
+            let("own", ((turn & 1) * self._job.sides + self.side).astype("int64") * self._entries)
+        )
 
     def _digits(self) -> Iterator[Expr]:
         return loop("digit", self._step.lane, 1 << self._job.bits, self._step.lanes)
@@ -293,4 +348,6 @@ class _Sorter:
 
 def _own_stretch(step: Step, number: Expr, length: Int, end: Int) -> Iterator[Expr]:
     """The lane's numbers in that stretch."""
-    return loop("place", let("first", number * length + step.lane), tirx.min((number + 1) * length, end), step.lanes)
+    return loop(
+        "place", let("first", number * length + step.lane), tirx.min((number + 1) * length, end), step.lanes
+    )

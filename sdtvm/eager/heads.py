@@ -37,14 +37,27 @@ class HeadLaunch:
         self._gathered_bytes = sum(footprint.gathered) * numpy_dtype(dtype).itemsize
 
     def run(
-        self, stream: int, graph: int, rows: int, cols: int, entries: int, side: int, heads: int, scratch: Scratch, arguments: dict[str, Any]
+        self,
+        stream: int,
+        graph: int,
+        rows: int,
+        cols: int,
+        entries: int,
+        side: int,
+        heads: int,
+        scratch: Scratch,
+        arguments: dict[str, Any],
     ) -> None:
         """`arguments` are the operator's own by name, and whether it needs its entries' places, as `mapped`."""
         layout, tiles = layout_of(rows, cols, entries, not self._threads), -(-heads // self._tile_heads)
         blocks, first, traffic = layout.blocks[side], graph + 4 * side * layout.side, 0
         if not blocks or not heads:
             return
-        arguments["verdict"], arguments["bounds"], arguments["blocks"] = graph, graph + 4 * layout.starts, blocks
+        arguments["verdict"], arguments["bounds"], arguments["blocks"] = (
+            graph,
+            graph + 4 * layout.starts,
+            blocks,
+        )
         arguments["shares"], arguments["starts"] = first + 4 * layout.shares, first + 4 * layout.starts
         arguments["columns"], arguments["places"] = first + 4 * layout.columns, first + 4 * layout.places
         arguments["carry"] = scratch.words(blocks * heads * self._state_words)

@@ -6,6 +6,8 @@ from sdtvm.kernel.row_wise import Kernel
 from sdtvm.kernel.sddmm import SddmmKernel
 from sdtvm.kernel.spgemm import SpgemmKernel
 
-FACES: dict[str, type[BaseKernel]] = {face.kind: face for face in (Kernel, SddmmKernel, SpgemmKernel, AttentionKernel)}
+FACES: dict[str, type[BaseKernel]] = {
+    face.kind: face for face in (Kernel, SddmmKernel, SpgemmKernel, AttentionKernel)
+}
 
 __all__ = ["FACES", "AttentionKernel", "BaseKernel", "Kernel", "SddmmKernel", "SpgemmKernel"]

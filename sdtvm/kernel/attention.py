@@ -18,22 +18,39 @@ class AttentionKernel(BaseKernel):
     def __init__(self, side: Side) -> None:
         super().__init__(side)
         signature = self._program.entries["run_with_bias"].signature
-        self.nnz, self._takes_weight = signature.parameters[-1].shapes[0][0], "weight" in signature.names("input")
+        self.nnz, self._takes_weight = (
+            signature.parameters[-1].shapes[0][0],
+            "weight" in signature.names("input"),
+        )
 
     def __call__(
-        self, Q: Any, K: Any, V: Any, *, bias: Any = None, weight: Any = None, scale: float | None = None, out: Any = None
+        self,
+        Q: Any,
+        K: Any,
+        V: Any,
+        *,
+        bias: Any = None,
+        weight: Any = None,
+        scale: float | None = None,
+        out: Any = None,
     ) -> Any:
         """For each row and head, the mean of V over the row's entries, weighted by the softmax of their scores.
 
         `bias` is (nnz, heads), in the caller's order. `weight` is (heads, key_width), if the score takes one.
         """
         if (weight is not None) != self._takes_weight:
-            raise InputTypeError("the score needs weight=" if self._takes_weight else "the score takes no weight; leave it out")
+            raise InputTypeError(
+                "the score needs weight=" if self._takes_weight else "the score takes no weight; leave it out"
+            )
         if bias is not None and (recipe := self._side.recipe) and (origin := recipe.task.origins[0]):
             origin.require_order("bias")
-        given = {"Q": Q, "K": K, "V": V} | {name: own for name, own in (("weight", weight), ("bias", bias)) if own is not None}
+        given = {"Q": Q, "K": K, "V": V} | {
+            name: own for name, own in (("weight", weight), ("bias", bias)) if own is not None
+        }
         scalars = {"scale": self._usual_scale if scale is None else as_real("scale", scale)}
-        return self._caller.call("run" if bias is None else "run_with_bias", given, out, scalars, lambda *_: None)
+        return self._caller.call(
+            "run" if bias is None else "run_with_bias", given, out, scalars, lambda *_: None
+        )
 
     def rebind(self, A: Any) -> Self:
         """A kernel for a matrix of any shape, with this one's plan and options. Nothing is compiled."""

@@ -112,7 +112,9 @@ class Extremum(HeadOperator):
             own_mark = ir.const(1) if self.shares_ties else head.read_one("place", head.place)
             for column in dense.columns():
                 term[0][column], term[1][column] = dense.rounded(weight * x[column]), own_mark
-        dense.write(Y, lambda column: tirx.Select(tirx.EQ(mark[column], unmarked), head.const(0), best[column]))
+        dense.write(
+            Y, lambda column: tirx.Select(tirx.EQ(mark[column], unmarked), head.const(0), best[column])
+        )
         dense.write(marks, mark.__getitem__)
         return dense.tiles
 
@@ -149,7 +151,11 @@ class ExtremumGradients(HeadOperator):
         if self.shares_ties or self.for_weights:
             x = dense.read("x", X, head.row)
         with head.reduce(sums(1), total=self.tile.width) as ((total,), (term,)):
-            g, mark, weight = dense.read("g", G, head.column), dense.read("mark", marks, head.column), dense.weight()
+            g, mark, weight = (
+                dense.read("g", G, head.column),
+                dense.read("mark", marks, head.column),
+                dense.weight(),
+            )
             y = dense.read("y", Y, head.column) if self.shares_ties else None
             place = head.read_one("place", head.place)
 
@@ -218,4 +224,6 @@ class _Degrees:
             return head.const(1)
         first, end = (head.read_one("bound", self._bounds[node + own]) for own in (0, 1))
         degree = (end - first).astype(head.working)
-        return tirx.Select(end > first, head.const(1) / (degree if power == 1 else tirx.sqrt(degree)), head.const(0))
+        return tirx.Select(
+            end > first, head.const(1) / (degree if power == 1 else tirx.sqrt(degree)), head.const(0)
+        )

@@ -48,7 +48,11 @@ def _decays(left: Components, right: Components) -> Components:
 
 def _merge_softmax(left: Components, right: Components, own: Expr, other: Expr) -> Components:
     (peak, total, weighted), (other_peak, other_total, other_weighted) = left, right
-    return tirx.max(peak, other_peak), total * own + other_total * other, weighted * own + other_weighted * other
+    return (
+        tirx.max(peak, other_peak),
+        total * own + other_total * other,
+        weighted * own + other_weighted * other,
+    )
 
 
 SOFTMAX = Reducer(lambda dtype: (float(np.finfo(dtype).min), 0, 0), _merge_softmax, _decays)
@@ -84,10 +88,14 @@ class Attention(HeadOperator):
     name = "attention"
     heads: Heads
 
-    def __init__(self, heads: int, width: int, key_width: int | None = None, score: Score | None = None) -> None:
+    def __init__(
+        self, heads: int, width: int, key_width: int | None = None, score: Score | None = None
+    ) -> None:
         width = as_count("width", width, 1)
         key_width = width if key_width is None else as_count("key_width", key_width, 1)
-        vars(self)["heads"] = Heads(as_count("heads", heads, 1, most=MOST_HEADS), width, key_width, text_of(score))
+        vars(self)["heads"] = Heads(
+            as_count("heads", heads, 1, most=MOST_HEADS), width, key_width, text_of(score)
+        )
 
     @classmethod
     def of(cls, heads: Heads) -> Attention:
@@ -233,7 +241,10 @@ class _Edges:
         """A hash of the seed, the edge and the head, so that every pass drops the same."""
         head, kept = self.head, Variable("kept", self.head.const(1))
         with when(self._dropout > 0):
-            bits = mix(self._seed[0] + place.astype("int64") * self.heads.count + head.number) >> 64 - _DRAWN_BITS
+            bits = (
+                mix(self._seed[0] + place.astype("int64") * self.heads.count + head.number)
+                >> 64 - _DRAWN_BITS
+            )
             is_kept = bits.astype("int32").astype(head.working) >= self._dropout * (1 << _DRAWN_BITS)
             kept.value = tirx.Select(is_kept, kept.value / (kept.value - self._dropout), head.const(0))
         return kept.value
@@ -252,7 +263,9 @@ class _BackwardEdges(_Edges):
     def of_result(self, node: Expr) -> tuple[Held, Expr, Expr]:
         """The gradient of that row of Y, its peak, and the inverse of its total."""
         head = self.head
-        peak, inverse = (head.read_one("statistic", self.statistics[node, head.number, own]) for own in (0, 1))
+        peak, inverse = (
+            head.read_one("statistic", self.statistics[node, head.number, own]) for own in (0, 1)
+        )
         return self._read("g", self._G, node), peak, inverse
 
     def gradients(

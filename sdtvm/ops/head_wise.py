@@ -62,7 +62,9 @@ class Reducer:
 
 
 def sums(count: int) -> Reducer:
-    return Reducer(lambda _: (0,) * count, lambda left, right: tuple(a + b for a, b in zip(left, right, strict=True)))
+    return Reducer(
+        lambda _: (0,) * count, lambda left, right: tuple(a + b for a, b in zip(left, right, strict=True))
+    )
 
 
 class HeadOperator(Operator, ABC):
@@ -156,15 +158,23 @@ class Head:
     def read_one(self, name: str, element: Expr) -> Expr:
         return self.read(name, 1, lambda _: element)[0]
 
-    def write(self, width: int, array: Var, indices: Callable[[Expr], Sequence[Int]], value: Callable[[Expr], Expr]) -> None:
+    def write(
+        self, width: int, array: Var, indices: Callable[[Expr], Sequence[Int]], value: Callable[[Expr], Expr]
+    ) -> None:
         for column in self.columns(width):
-            emit.do(tirx.BufferStore(array, value(column).astype(array.dtype), list(map(ir.as_expr, indices(column)))))
+            emit.do(
+                tirx.BufferStore(
+                    array, value(column).astype(array.dtype), list(map(ir.as_expr, indices(column)))
+                )
+            )
 
     def store(self, array: Var, indices: Sequence[Int], value: Expr) -> None:
         self.write(1, array, lambda _: indices, lambda _: value)
 
     @contextmanager
-    def reduce(self, reducer: Reducer, integers: str = "", **widths: int) -> Iterator[tuple[list[Array], list[Array]]]:
+    def reduce(
+        self, reducer: Reducer, integers: str = "", **widths: int
+    ) -> Iterator[tuple[list[Array], list[Array]]]:
         """The loop over entries, with the state and the term. The body must set all of the term.
 
         The component that `integers` names is an int32.
@@ -175,7 +185,9 @@ class Head:
             return [Array.allocate(prefix + name, width, dtypes[name]) for name, width in widths.items()]
 
         state, term, indptr = allocate(STATE), allocate(TERM), self.pattern[0]
-        for component, width, start in zip(state, widths.values(), reducer.identity(self.working), strict=True):
+        for component, width, start in zip(
+            state, widths.values(), reducer.identity(self.working), strict=True
+        ):
             for column in self.columns(width):
                 component[column] = start
         first, end = indptr[self.row], indptr[self.row + 1]
@@ -189,13 +201,17 @@ class Head:
 
         def both(column: Int, width: int) -> list[Components]:
             places = [column if own == width else 0 for own in widths]
-            return [tuple(own[place] for own, place in zip(side, places, strict=True)) for side in (state, term)]
+            return [
+                tuple(own[place] for own, place in zip(side, places, strict=True)) for side in (state, term)
+            ]
 
         factors = [let("factor", own) for own in reducer.factors(*both(0, 1))]
         for width in sorted(set(widths), reverse=True):
             for column in self.columns(width):
                 merged = zip(state, widths, reducer.merge(*both(column, width), *factors), strict=True)
-                for component, value in [(own, let("merged", new)) for own, size, new in merged if size == width]:
+                for component, value in [
+                    (own, let("merged", new)) for own, size, new in merged if size == width
+                ]:
                     component[column] = value
 
 
@@ -218,7 +234,11 @@ def merge_in(node: tirx.Stmt) -> tirx.AttrStmt:
 def components(merge: tirx.Stmt) -> list[tuple[Var, Var]]:
     """The registers of the state, each beside those of the term."""
     named = {array.name: array for array in map(ir.accessed, ir.accesses(merge))}
-    return [(named[name], named[TERM + name.removeprefix(STATE)]) for name in sorted(named) if name.startswith(STATE)]
+    return [
+        (named[name], named[TERM + name.removeprefix(STATE)])
+        for name in sorted(named)
+        if name.startswith(STATE)
+    ]
 
 
 def _annotated_loop(column: Var, extent: Expr, marks: dict[str, Any], body: tirx.Stmt) -> tirx.For:

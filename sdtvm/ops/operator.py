@@ -143,7 +143,9 @@ def as_operator(op: object) -> Operator:
 
 def reducing(op: Operator, reduce: object) -> Operator:
     """The operator, under the option `reduce`."""
-    if reduce is None or (isinstance(reduce, str) and reduce == "sum" and getattr(op, "algebra", None) is SUM_PRODUCT):
+    if reduce is None or (
+        isinstance(reduce, str) and reduce == "sum" and getattr(op, "algebra", None) is SUM_PRODUCT
+    ):
         return op
     if op not in (SPMV, SPMM):
         raise InputTypeError(f'{op.name} takes no option reduce; leave it out, or build "spmm"')

@@ -75,7 +75,9 @@ class Score:
 def text_of(score: Any) -> str:
     """For the option `score=`."""
     if score is not None and not isinstance(score, Score):
-        raise InputTypeError(f"score must be an sdtvm.Score, not {type(score).__name__}; pass sdtvm.Score(term)")
+        raise InputTypeError(
+            f"score must be an sdtvm.Score, not {type(score).__name__}; pass sdtvm.Score(term)"
+        )
     return DOT if score is None else score.text
 
 
@@ -127,7 +129,9 @@ def formulas(text: str, dtype: str) -> Formulas:
     return Formulas(*tvm.ir.load_json(json.loads(rest)[dtype]))
 
 
-def _trace(term: Callable[..., Expr], count: int, activation: Callable[[Expr], Expr] | None, dtype: str) -> Formulas:
+def _trace(
+    term: Callable[..., Expr], count: int, activation: Callable[[Expr], Expr] | None, dtype: str
+) -> Formulas:
     *variables, total = (tvm.ir.Var(name, dtype) for name in Formulas._fields[:4])
     try:
         activated = settle(activation(total), dtype) if activation else total

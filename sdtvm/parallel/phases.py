@@ -66,7 +66,9 @@ class Phases:
         with when(tirx.all(self._is_at_once, first > 0)):
             released = Variable("released", 0)
             with as_long_as(released.value < first):
-                released.value = intrinsics.from_lane(let("word", _poll("int32", self._counters.from_(_RELEASED))), 0)
+                released.value = intrinsics.from_lane(
+                    let("word", _poll("int32", self._counters.from_(_RELEASED))), 0
+                )
             do(_fence("void"))
 
     def _signal(self, end: Int, is_last: bool) -> None:

@@ -58,14 +58,18 @@ def _in_rounds(batch: Batch, column_lanes: int, ahead: bool) -> tirx.Stmt:
             new = staged.get(ir.accessed(access))
             return access if new is None else ir.redirect(access, new, [*axes, *access.indices])
 
-        return batch.each_turn(over(batch.items, ir.rewrite(statement, (TensorLoad, tirx.BufferStore), to_own)))
+        return batch.each_turn(
+            over(batch.items, ir.rewrite(statement, (TensorLoad, tirx.BufferStore), to_own))
+        )
 
     def gather(rank: int) -> tirx.Stmt:
         loads = ir.seq(*(own.body for own in gathers if int(own.value) == rank))
         clears = map(_clear, dict.fromkeys(store.buffer for store in ir.find(loads, tirx.BufferStore)))
         return for_each(ir.seq(*clears, ir.when(is_entry, loads)))
 
-    lift = [own for own in statements if not is_marked(own, GATHER) and getattr(own, "buffer", None) not in staged]
+    lift = [
+        own for own in statements if not is_marked(own, GATHER) and getattr(own, "buffer", None) not in staged
+    ]
     has_shuffles = any("shuffle" in call.op.name for call in ir.find(lift, tvm.ir.Call))
     agree, end = batch.most_steps(column_lanes) if has_shuffles else (None, None)
     loads = ir.seq(*map(tirx.AllocBuffer, staged.values()), gather(0), gather(1))
@@ -81,7 +85,9 @@ def _only_if(is_entry: Expr, lift: tirx.Stmt) -> tirx.Stmt:
     """With the merge and every store to memory guarded."""
 
     def guard(node: tirx.Stmt) -> tirx.Stmt:
-        is_seen = node.buffer.scope() == "global" if isinstance(node, tirx.BufferStore) else is_marked(node, MERGE)
+        is_seen = (
+            node.buffer.scope() == "global" if isinstance(node, tirx.BufferStore) else is_marked(node, MERGE)
+        )
         return ir.when(is_entry, node) if is_seen else node
 
     return ir.rewrite(lift, (tirx.BufferStore, tirx.AttrStmt), guard)

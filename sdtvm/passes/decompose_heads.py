@@ -57,7 +57,9 @@ def decompose_heads(formats: Sequence[Format], is_reordered: bool = False) -> tv
 
 
 class _PartBuilder:
-    def __init__(self, func: tirx.PrimFunc, name: str, layout: Format, mapped: Var, order: Var | None) -> None:
+    def __init__(
+        self, func: tirx.PrimFunc, name: str, layout: Format, mapped: Var, order: Var | None
+    ) -> None:
         self.func, self.name, self.slots, self.mapped, self.order = func, name, layout.slots, mapped, order
         self.scope = Scope(name)
         self.walk = walk = walk_of(layout, self.scope)
@@ -111,7 +113,9 @@ class _PartBuilder:
 
     def _save(self, carry: Var, piece: Expr) -> tirx.Stmt:
         def save(state: Var, _: Var, column: Expr, word: Expr) -> tirx.Stmt:
-            return tirx.BufferStore(carry, _converted(state[column], self.working), [piece, self.heads.loop_var, word])
+            return tirx.BufferStore(
+                carry, _converted(state[column], self.working), [piece, self.heads.loop_var, word]
+            )
 
         return self._each_word(save)
 
@@ -123,7 +127,9 @@ class _PartBuilder:
             column = Var("column", "int32") if width > 1 else ir.const(0)
             body = statement(state, term, column, first + column)
             marks = {WIDTH: width}
-            loops.append(tirx.For(column, 0, width, tirx.ForKind.SERIAL, body, None, marks) if width > 1 else body)
+            loops.append(
+                tirx.For(column, 0, width, tirx.ForKind.SERIAL, body, None, marks) if width > 1 else body
+            )
             first += width
         return ir.seq(*loops)
 
@@ -139,7 +145,9 @@ class _PartBuilder:
 
     def _function(self, rows: tirx.Stmt) -> tirx.PrimFunc:
         scope, operands = self.scope, self.func.params[3:-1]
-        heads = role_loop(Role.HEADS, self.heads.loop_var, self.heads.extent, ir.seq(*scope.block_bindings, rows))
+        heads = role_loop(
+            Role.HEADS, self.heads.loop_var, self.heads.extent, ir.seq(*scope.block_bindings, rows)
+        )
         body = tirx.For(scope.block, ir.const(0), self.blocks, tirx.ForKind.PARALLEL, heads)
         attrs = {
             HEAD_WISE: self.func.attrs[HEAD_WISE],

@@ -58,10 +58,14 @@ class _StateMerger(LaneReducer):
 
         collects = ir.loop("later", warps - 1, collect)
         collects = ir.rolled(collects) if isinstance(collects, tirx.For) else collects
-        return ir.seq(*map(tirx.AllocBuffer, shared.values()), self.through_shared(self._each(publish), collects))
+        return ir.seq(
+            *map(tirx.AllocBuffer, shared.values()), self.through_shared(self._each(publish), collects)
+        )
 
     def _merge_with(self, other: Callable[[Var, Expr], Expr]) -> tirx.Stmt:
-        return ir.seq(self._each(lambda state, term, at: tirx.BufferStore(term, other(state, at), [at])), self.merge)
+        return ir.seq(
+            self._each(lambda state, term, at: tirx.BufferStore(term, other(state, at), [at])), self.merge
+        )
 
     def _each(self, statement: Callable[[Var, Var, Expr], tirx.Stmt]) -> tirx.Stmt:
         def over_registers(state: Var, term: Var) -> tirx.Stmt:

@@ -38,6 +38,10 @@ def _poison(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return tirx.BufferStore(store.buffer, chosen.astype(dtype), store.indices)
 
     rows, heads = func.body, func.body.body
-    body = ir.seq(tirx.Bind(is_refused, tirx.NE(verdict[0], 0)), ir.rewrite(heads.body, tirx.BufferStore, poison))
+    body = ir.seq(
+        tirx.Bind(is_refused, tirx.NE(verdict[0], 0)), ir.rewrite(heads.body, tirx.BufferStore, poison)
+    )
     *others, row_count = func.params
-    return tirx.PrimFunc([*others, verdict, row_count], ir.with_body(rows, ir.with_body(heads, body)), attrs=func.attrs)
+    return tirx.PrimFunc(
+        [*others, verdict, row_count], ir.with_body(rows, ir.with_body(heads, body)), attrs=func.attrs
+    )

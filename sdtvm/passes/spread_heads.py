@@ -37,7 +37,11 @@ def spread_heads(tiling: Tiling, *, in_vectors: bool) -> tvm.transform.Pass:
 
 class _Spreader:
     def __init__(self, func: tirx.PrimFunc, tiling: Tiling, in_vectors: bool) -> None:
-        self.blocks, self.heads, self.layout = func.body, func.body.body, HeadLayout(tiling, footprint_of(func))
+        self.blocks, self.heads, self.layout = (
+            func.body,
+            func.body.body,
+            HeadLayout(tiling, footprint_of(func)),
+        )
         self.in_vectors = set(func.params[: int(func.attrs[nest.OPERANDS])] if in_vectors else ())
         self.tile, self.column_lane = Var("tile", "int32"), Var("column_lane", "int32")
         self.lane = self.column_lane & (self.layout.lanes - 1)
@@ -54,7 +58,9 @@ class _Spreader:
     def build(self) -> tirx.Stmt:
         heads, layout = self.heads, self.layout
         head = tirx.Bind(heads.loop_var, tirx.min(self.head, heads.extent - 1))
-        body = ir.seq(head, ir.rewrite(heads.body, (tirx.For, tirx.BufferStore, tirx.AllocBuffer), self._spread))
+        body = ir.seq(
+            head, ir.rewrite(heads.body, (tirx.For, tirx.BufferStore, tirx.AllocBuffer), self._spread)
+        )
         body = ir.bound_loop(self.column_lane, layout.tiling.column_lanes, "threadIdx.x", body)
         tiles = Analyzer().simplify(tirx.ceildiv(heads.extent, layout.heads))
         body = ir.bound_loop(self.tile, tiles, "blockIdx.y", body)

@@ -18,7 +18,9 @@ TRAINING = ("bias", "has_bias", "seed", "dropout", "statistics", "keeps_statisti
 SCALE_DIVISOR = "scale_divisor"
 """The argument whose root divides the scores, unless a call gives a scale."""
 
-_ADVICE = "Q needs one row for each row of A, K and V one for each column, and all the heads that were built for"
+_ADVICE = (
+    "Q needs one row for each row of A, K and V one for each column, and all the heads that were built for"
+)
 
 
 def attention_program(
@@ -34,7 +36,9 @@ def attention_program(
         Parameter("scale", "scalar"),
         *[Parameter("weight", "input", [(heads, key_width)], "pass a row for each head")] * takes_weight,
     ]
-    bias = Parameter("bias", "input", [(nnz, heads)], "pass a row for each stored entry, in the order of A.data")
+    bias = Parameter(
+        "bias", "input", [(nnz, heads)], "pass a row for each stored entry, in the order of A.data"
+    )
 
     tiles = -(-heads // HeadLayout(A.tiling, footprint).heads)
     state_bytes = heads * sum(footprint.state) * np.dtype(working_dtype(A.dtype)).itemsize
@@ -47,7 +51,15 @@ def attention_program(
         signature = Signature([*operands, *more])
         passes, named = range(signature.argument_count), carries | arguments
         launches = [
-            Launch(name, passes, grid, named, 0, traffic, ("==", "is_aligned", aligned) if len(variants) > 1 else 1)
+            Launch(
+                name,
+                passes,
+                grid,
+                named,
+                0,
+                traffic,
+                ("==", "is_aligned", aligned) if len(variants) > 1 else 1,
+            )
             for name, aligned in variants.items()
         ]
         return A.entry(signature, launches, [place for place, own in enumerate(operands) if own.shapes])
@@ -59,4 +71,6 @@ def attention_program(
         "run_with_bias": entry([bias], dict.fromkeys(TRAINING[2:-1], 0) | {"has_bias": 1}),
         "train": entry([Parameter(name, "scalar") for name in TRAINING], {}),
     }
-    return Program("attention", A.dtype, (rows, cols), buffers | scratch, arguments | A.places(), entries, A.tuned_width)
+    return Program(
+        "attention", A.dtype, (rows, cols), buffers | scratch, arguments | A.places(), entries, A.tuned_width
+    )

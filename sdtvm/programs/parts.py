@@ -76,7 +76,9 @@ class PackedMatrix:
             COLUMN_ORDER: packing.column_order,
             ROW_LENGTHS: packing.row_lengths,
         }
-        buffers: dict[str, Buffer] = {key: Constant(array) for key, array in maps.items() if array is not None}
+        buffers: dict[str, Buffer] = {
+            key: Constant(array) for key, array in maps.items() if array is not None
+        }
         arguments: dict[str, Expression] = {MAPPED: int("value_map" in buffers)}
         for part in packing.parts:
             buffers |= {f"{part.name}_{key}": Constant(array) for key, array in part.arrays.items()}
@@ -93,7 +95,9 @@ class PackedMatrix:
             for part in self.packing.parts
         }
 
-    def carries(self, row_bytes: Mapping[str, Expression]) -> tuple[dict[str, Scratch], dict[str, Expression]]:
+    def carries(
+        self, row_bytes: Mapping[str, Expression]
+    ) -> tuple[dict[str, Scratch], dict[str, Expression]]:
         """The pieces of a cut row meet in `carry`, and are counted in `arrivals`. Each has so many bytes."""
         scratch, arguments = {}, dict[str, Expression]()
         for part in self.packing.parts:

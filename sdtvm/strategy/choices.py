@@ -66,7 +66,11 @@ def _attention_choices(task: AttentionTask) -> dict[str, Penalties]:
     heads = task.operator.heads
     usual = head_columns(heads.count, max(heads.width, heads.key_width), gpu_vector(task))
     lanes, repeats = usual.column_lanes, usual.repeats
-    columns = {(min(lanes * repeats, WARP), 1): 0.03, (max(lanes // 2, 1), 2 * repeats): 0.04, (lanes, repeats): 0}
+    columns = {
+        (min(lanes * repeats, WARP), 1): 0.03,
+        (max(lanes // 2, 1), 2 * repeats): 0.04,
+        (lanes, repeats): 0,
+    }
     return {
         "columns": columns,
         "threads": {128: 0, 256: 0.02, 64: 0.04, 512: 0.05},
@@ -143,7 +147,9 @@ def is_streamed(task: Task) -> bool:
 def gpu_vector(task: Task) -> int:
     """The most adjacent columns that one aligned load reads."""
     widest = widest_vector(task.dtype.itemsize)
-    return widest if isinstance(task, AttentionTask) else math.gcd(task.k, widest)  # heads take what divides them
+    return (
+        widest if isinstance(task, AttentionTask) else math.gcd(task.k, widest)
+    )  # heads take what divides them
 
 
 def entries_per_lane(task: Task) -> int:

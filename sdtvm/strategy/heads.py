@@ -18,7 +18,9 @@ from sdtvm.programs.heads import HeadLayout
 _BLOCK_REGISTERS = 1 << 16
 
 
-def lower_heads(mod: IRModule, layouts: Sequence[Format], plan: Plan, target: Target, in_vectors: bool) -> IRModule:
+def lower_heads(
+    mod: IRModule, layouts: Sequence[Format], plan: Plan, target: Target, in_vectors: bool
+) -> IRModule:
     """On a CPU, LLVM vectorises the loops over columns, but for the sums."""
     tiling = plan.schedule
     if target.is_gpu:
@@ -36,5 +38,7 @@ def lower_heads(mod: IRModule, layouts: Sequence[Format], plan: Plan, target: Ta
 def register_budget(func: tirx.PrimFunc, plan: Plan) -> int:
     """In place of the plan's, which is a product's."""
     operand = next(own for own in func.params if tirx.is_buffer_var(own) and "float" in str(own.dtype))
-    needed = HeadLayout(plan.schedule, footprint_of(func)).registers(plan.hardware.batch, ir.itemsize(operand))
+    needed = HeadLayout(plan.schedule, footprint_of(func)).registers(
+        plan.hardware.batch, ir.itemsize(operand)
+    )
     return min(-(-needed // 8) * 8, _BLOCK_REGISTERS // plan.schedule.threads, MOST_REGISTERS)

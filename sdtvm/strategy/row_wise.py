@@ -151,6 +151,10 @@ def _require_room_for_heads(task: AttentionTask, plan: Plan) -> None:
     layout, itemsize = HeadLayout(plan.schedule, task.operator.footprint), task.dtype.itemsize
     registers, threads = layout.registers(plan.hardware.batch, itemsize), plan.schedule.threads
     if min(registers, MOST_REGISTERS) * threads > task.limits.block_registers:
-        raise Refusal(f"{threads} threads of {registers} registers pass a block's {task.limits.block_registers:,}")
+        raise Refusal(
+            f"{threads} threads of {registers} registers pass a block's {task.limits.block_registers:,}"
+        )
     if (shared := layout.shared_bytes(itemsize)) > STATIC_SHARED_BYTES:
-        raise Refusal(f"the heads need {shared:,} bytes of shared memory, and a block has {STATIC_SHARED_BYTES:,}")
+        raise Refusal(
+            f"the heads need {shared:,} bytes of shared memory, and a block has {STATIC_SHARED_BYTES:,}"
+        )

@@ -21,7 +21,9 @@ def pyg(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("case", "rows"), [("gat", 1), ("batches", 2), ("maximum", 1), ("training", 1), ("attention", 2)])
+@pytest.mark.parametrize(
+    ("case", "rows"), [("gat", 1), ("batches", 2), ("maximum", 1), ("training", 1), ("attention", 2)]
+)
 def test_each_case_runs_and_agrees_with_its_baselines(pyg, case, rows):
     found = list(pyg.CASES[case](GRAPHS, "cpu"))
     assert len(found) == rows

@@ -19,7 +19,9 @@ pytestmark = [pytest.mark.parametrize("strategy", SERVING), pytest.mark.usefixtu
 
 def build(backend, strategy, A, sizes, choice=0, reorder=False, dtype="float32"):
     op = sdtvm.Attention(*sizes)
-    fitting = set(sdtvm.plans(op, mixed(), target=backend.target, strategy=strategy, dtype=dtype, reorder=False))
+    fitting = set(
+        sdtvm.plans(op, mixed(), target=backend.target, strategy=strategy, dtype=dtype, reorder=False)
+    )
     plans = [own for own in varied_plans(strategy, backend.target, None, dtype, op) if own in fitting]
     return backend.build(op, A, dtype=dtype, plan=replace(plans[choice % len(plans)], reorder=reorder))
 
@@ -37,5 +39,8 @@ def test_awkward_matrices(backend, strategy, sizes, choice):
 
 def test_a_bias_keeps_the_callers_order(backend, strategy):
     A, sizes = shuffled(shuffled_rows(mixed())), (5, 12, 6)
-    kernel, (Q, K, V, bias) = build(backend, strategy, A, sizes, 2, True, "float64"), operands(A, *sizes, np.float64)
+    kernel, (Q, K, V, bias) = (
+        build(backend, strategy, A, sizes, 2, True, "float64"),
+        operands(A, *sizes, np.float64),
+    )
     np.testing.assert_allclose(kernel(Q, K, V, bias=bias), attended(A, Q, K, V, bias), atol=1e-12)

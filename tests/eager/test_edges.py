@@ -11,7 +11,13 @@ from sdtvm.runtime.cpu import Cpu
 
 @pytest.mark.parametrize(
     ("rows", "cols", "count", "loops", "dtype"),
-    [(0, 0, 0, 0, "i8"), (3, 1, 0, 1, "i8"), (31, 32, 700, 31, "i8"), (600, 40, 3000, 0, "i4"), (5, 1 << 18, 900, 5, "i8")],
+    [
+        (0, 0, 0, 0, "i8"),
+        (3, 1, 0, 1, "i8"),
+        (31, 32, 700, 31, "i8"),
+        (600, 40, 3000, 0, "i4"),
+        (5, 1 << 18, 900, 5, "i8"),
+    ],
 )
 @pytest.mark.parametrize("at_once", [0, 1 << 20], ids=["phase by phase", "one launch"])
 def test_both_sides_are_sorted_stably(place, monkeypatch, at_once, rows, cols, count, loops, dtype):
@@ -35,7 +41,9 @@ def test_both_sides_are_sorted_stably(place, monkeypatch, at_once, rows, cols, c
 
     monkeypatch.setattr("sdtvm.eager.edges._AT_ONCE", at_once)
 
-    Grouper(device, source.itemsize).run(0, edges, 2, graph.address, verdict.address, SimpleNamespace(words=allocate, counters=zeros))
+    Grouper(device, source.itemsize).run(
+        0, edges, 2, graph.address, verdict.address, SimpleNamespace(words=allocate, counters=zeros)
+    )
     device.synchronize()
 
     words, layout = device.download(graph, np.int32), layout_of(rows, cols, count + loops, device.is_gpu)
@@ -47,5 +55,7 @@ def test_both_sides_are_sorted_stably(place, monkeypatch, at_once, rows, cols, c
         places, found = kept[own[kept].argsort(kind="stable")], words[side * layout.side :]
         np.testing.assert_array_equal(found[layout.places :][: len(kept)], places)
         np.testing.assert_array_equal(found[layout.columns :][: len(kept)], other[places])
-        np.testing.assert_array_equal(found[layout.starts :][: nodes + 1], own[places].searchsorted(np.arange(nodes + 1)))
+        np.testing.assert_array_equal(
+            found[layout.starts :][: nodes + 1], own[places].searchsorted(np.arange(nodes + 1))
+        )
         assert layout.shares + 4 * (layout.blocks[side] + 1) <= layout.starts

@@ -25,13 +25,21 @@ def accelerate(model: Model) -> Model:
     warning names it.
     """
     if not isinstance(model, nn.Module):
-        raise InputTypeError(f"accelerate takes a torch module, not {type(model).__name__}; pass the model itself")
-    layers = {name or "the layer": own for name, own in model.named_modules() if isinstance(own, MessagePassing)}
+        raise InputTypeError(
+            f"accelerate takes a torch module, not {type(model).__name__}; pass the model itself"
+        )
+    layers = {
+        name or "the layer": own for name, own in model.named_modules() if isinstance(own, MessagePassing)
+    }
     for layer in layers.values():
         layer.__class__ = _SUBCLASSES.get(type(layer), type(layer))
-    left = [f"{name} ({type(own).__name__}): {why}" for name, own in layers.items() if (why := _obstacle(own))]
+    left = [
+        f"{name} ({type(own).__name__}): {why}" for name, own in layers.items() if (why := _obstacle(own))
+    ]
     if left or not layers:
-        listed = "these layers run as before:\n  " + "\n  ".join(left) if left else "the model has no PyG layer"
+        listed = (
+            "these layers run as before:\n  " + "\n  ".join(left) if left else "the model has no PyG layer"
+        )
         warnings.warn(listed, NotAccelerated, stacklevel=2)
     return model
 

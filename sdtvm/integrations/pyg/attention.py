@@ -24,24 +24,41 @@ _LOOP_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "m
 class GATConv(Accelerated, nn.GATConv):
     def obstacle(self) -> str | None:
         fill = self.fill_value
-        if self.lin_edge is not None and self.add_self_loops and isinstance(fill, str) and fill not in _LOOP_REDUCTIONS:
+        if (
+            self.lin_edge is not None
+            and self.add_self_loops
+            and isinstance(fill, str)
+            and fill not in _LOOP_REDUCTIONS
+        ):
             return f"sdtvm does not serve fill_value={fill!r}"
         return super().obstacle() or _layer_obstacle(self)
 
     def forward(
-        self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, size: Any = None, return_attention_weights: bool | None = None
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        size: Any = None,
+        return_attention_weights: bool | None = None,
     ) -> Any:
         ends = Ends.of(x, size)
         if self.declines(edge_index, ends, also=_call_obstacle(self, ends, return_attention_weights)):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         source, target, _ = ends
-        X, dropout = _promoted((self.lin_src if self.lin is None else self.lin)(source), self.att_src), _dropout(self)
+        X, dropout = (
+            _promoted((self.lin_src if self.lin is None else self.lin)(source), self.att_src),
+            _dropout(self),
+        )
         graph, bias, score = _with_loops(self, edge_index, ends), None, f"gat {float(self.negative_slope)}"
         if edge_attr is not None and self.lin_edge is not None:
             features = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
             bias = self._edge_scores(features, edge_index, graph).to(X.dtype)
         if target is source and self.lin is not None and X.dtype == self.att_src.dtype == self.att_dst.dtype:
-            return _finished(self, gat(X, self.att_dst, self.att_src, bias, seed_for(dropout, X), *graph, score, dropout)[0], target)
+            return _finished(
+                self,
+                gat(X, self.att_dst, self.att_src, bias, seed_for(dropout, X), *graph, score, dropout)[0],
+                target,
+            )
 
         V = _in_heads(self, X)
         K = (V * self.att_src).sum(-1, keepdim=True).to(X.dtype)
@@ -50,14 +67,20 @@ class GATConv(Accelerated, nn.GATConv):
         else:
             own = _in_heads(self, (self.lin_dst if self.lin is None else self.lin)(target))
             Q = (own * self.att_dst).sum(-1, keepdim=True).to(X.dtype)
-        return _finished(self, attend(graph, False, Q, K, V, score, 1, bias, dropout=dropout).flatten(1), target)
+        return _finished(
+            self, attend(graph, False, Q, K, V, score, 1, bias, dropout=dropout).flatten(1), target
+        )
 
     def _edge_scores(self, features: Tensor, edge_index: Tensor, graph: Graph) -> Tensor:
         """`lin_edge` is linear, so it meets `att_edge` first, and no edge needs a head's width."""
         if features.dim() != 2 or features.shape[0] != edge_index.shape[1]:
-            raise InputError(f"expected edge_attr of shape ({edge_index.shape[1]}, features), got {tuple(features.shape)}")
+            raise InputError(
+                f"expected edge_attr of shape ({edge_index.shape[1]}, features), got {tuple(features.shape)}"
+            )
         if self.add_self_loops:
-            features = torch.cat([features, self._loop_features(features, edge_index, graph.entries - features.shape[0])])
+            features = torch.cat(
+                [features, self._loop_features(features, edge_index, graph.entries - features.shape[0])]
+            )
         basis = self.lin_edge(torch.eye(features.shape[1], dtype=features.dtype, device=features.device))
         return features @ (basis.view(-1, self.heads, self.out_channels) * self.att_edge).sum(-1)
 
@@ -79,7 +102,11 @@ class GATv2Conv(Accelerated, nn.GATv2Conv):
         return super().obstacle() or _layer_obstacle(self) or _edge_obstacle(self)
 
     def forward(
-        self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, return_attention_weights: bool | None = None
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
     ) -> Any:
         source, target, _ = ends = Ends.of(x)
         obstacle = _call_obstacle(self, ends, return_attention_weights) or _needs_obstacle(target, edge_attr)
@@ -88,7 +115,9 @@ class GATv2Conv(Accelerated, nn.GATv2Conv):
         V = _in_heads(self, _promoted(self.lin_l(source), self.att))
         Q = V if self.share_weights and target is source else _in_heads(self, self.lin_r(target).to(V.dtype))
         score, weight = f"gatv2 {float(self.negative_slope)}", self.att[0].to(V.dtype)
-        out = attend(_with_loops(self, edge_index, ends), False, Q, V, V, score, 1, None, weight, _dropout(self))
+        out = attend(
+            _with_loops(self, edge_index, ends), False, Q, V, V, score, 1, None, weight, _dropout(self)
+        )
         return _finished(self, out.flatten(1), target)
 
 
@@ -97,15 +126,29 @@ class TransformerConv(Accelerated, nn.TransformerConv):
         return super().obstacle() or _layer_obstacle(self) or _edge_obstacle(self)
 
     def forward(
-        self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, return_attention_weights: bool | None = None
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        return_attention_weights: bool | None = None,
     ) -> Any:
         source, target, _ = ends = Ends.of(x)
-        obstacle = _call_obstacle(self, ends, return_attention_weights is not None) or _needs_obstacle(target, edge_attr)
+        obstacle = _call_obstacle(self, ends, return_attention_weights is not None) or _needs_obstacle(
+            target, edge_attr
+        )
         if self.declines(edge_index, ends, also=obstacle):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
-        Q, K, V = (_in_heads(self, own) for own in (self.lin_query(target), self.lin_key(source), self.lin_value(source)))
+        Q, K, V = (
+            _in_heads(self, own)
+            for own in (self.lin_query(target), self.lin_key(source), self.lin_value(source))
+        )
         scale = 1 / math.sqrt(self.out_channels)
-        out = _joined(self, attend(self.graph(edge_index, ends), False, Q, K, V, DOT, scale, dropout=_dropout(self)).flatten(1))
+        out = _joined(
+            self,
+            attend(self.graph(edge_index, ends), False, Q, K, V, DOT, scale, dropout=_dropout(self)).flatten(
+                1
+            ),
+        )
         if not self.root_weight:
             return out.clone()  # as in `_finished`
         skip = self.lin_skip(target)
@@ -134,12 +177,22 @@ def _call_obstacle(layer: Any, ends: Ends, returns_weights: bool | None) -> str 
 
 
 def _needs_obstacle(target: Tensor | None, edge_attr: Tensor | None) -> str | None:
-    return "the targets have no features" if target is None else None if edge_attr is None else "the edges have features"
+    return (
+        "the targets have no features"
+        if target is None
+        else None
+        if edge_attr is None
+        else "the edges have features"
+    )
 
 
 def _promoted(features: Tensor, parameter: Tensor) -> Tensor:
     """Under autocast they are narrower than the parameter that scores them, and PyG's products promote."""
-    return features if features.dtype == parameter.dtype else features.to(torch.promote_types(features.dtype, parameter.dtype))
+    return (
+        features
+        if features.dtype == parameter.dtype
+        else features.to(torch.promote_types(features.dtype, parameter.dtype))
+    )
 
 
 def _in_heads(layer: Any, features: Tensor) -> Tensor:

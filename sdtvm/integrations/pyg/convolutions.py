@@ -85,7 +85,9 @@ class GraphConv(Accelerated, nn.GraphConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None) -> Tensor:
         if self.declines(edge_index, ends := Ends.of(x, size), edge_weight):
             return super().forward(x, edge_index, edge_weight, size)
-        out = self.lin_rel(Messages(self.graph(edge_index, ends), edge_weight).reduced(ends.source, self.reduction))
+        out = self.lin_rel(
+            Messages(self.graph(edge_index, ends), edge_weight).reduced(ends.source, self.reduction)
+        )
         return out if ends.target is None else out + self.lin_root(ends.target)
 
 
@@ -93,7 +95,9 @@ class SimpleConv(Accelerated, nn.SimpleConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None) -> Tensor:
         ends, has_loops = Ends.of(x, size), self.combine_root == "self_loop"
         is_amiss = has_loops and not (isinstance(x, Tensor) and x.dim() == 2)
-        if self.declines(edge_index, ends, edge_weight, "self-loops need x to be one matrix" if is_amiss else None):
+        if self.declines(
+            edge_index, ends, edge_weight, "self-loops need x to be one matrix" if is_amiss else None
+        ):
             return super().forward(x, edge_index, edge_weight, size)
         loops = x.shape[0] if has_loops else 0
         if has_loops and edge_weight is not None:
@@ -104,7 +108,9 @@ class SimpleConv(Accelerated, nn.SimpleConv):
         return out + ends.target if self.combine_root == "sum" else torch.cat([ends.target, out], -1)
 
 
-def _gcn_messages(layer: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None, is_improved: bool) -> Messages:
+def _gcn_messages(
+    layer: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None, is_improved: bool
+) -> Messages:
     """A layer that is `cached` keeps its first graph, whatever later calls pass. It lies where PyG has it."""
     if layer.normalize and not layer.cached and layer._cached_edge_index is None:
         return normalised(layer, x, edge_index, weights, layer.add_self_loops, 2 if is_improved else 1)

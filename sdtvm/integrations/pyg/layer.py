@@ -22,7 +22,9 @@ REDUCTIONS = {
     aggr.MinAggregation: "min",
 }
 _HOOKS = tuple(
-    f"_{stage}_forward{when}_hooks" for stage in ("propagate", "message", "aggregate", "edge_update") for when in ("", "_pre")
+    f"_{stage}_forward{when}_hooks"
+    for stage in ("propagate", "message", "aggregate", "edge_update")
+    for when in ("", "_pre")
 )
 
 
@@ -71,7 +73,10 @@ class Accelerated:
 
     def declines(self, edge_index: Any, ends: Ends, weights: Any = None, also: str | None = None) -> bool:
         """Whether PyG is to make this call. A fault in it is then PyG's to name."""
-        if self.obstacle() is None and (also := also or self._call_obstacle(edge_index, ends, weights)) is None:
+        if (
+            self.obstacle() is None
+            and (also := also or self._call_obstacle(edge_index, ends, weights)) is None
+        ):
             return False
         if not torch.compiler.is_compiling():
             message = f"{type(self).__name__} runs as before: {self.obstacle() or also}"
@@ -113,7 +118,10 @@ class Accelerated:
             if is_transformed():
                 return "it is called under torch.func or in forward mode"
         if weights is not None and not (
-            _is_dense(weights) and weights.shape == edge_index.shape[1:] and weights.device == source.device and not weights.is_complex()
+            _is_dense(weights)
+            and weights.shape == edge_index.shape[1:]
+            and weights.device == source.device
+            and not weights.is_complex()
         ):
             return "edge_weight is not one real number for each edge, on the device of x"
         return None

@@ -37,7 +37,9 @@ class Messages(NamedTuple):
         return aggregate(x, weights, *self.graph, False, 1.0 if reduction == "mean" else root, root)
 
 
-def normalised(layer: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None, adds_loops: bool, fill: float = 1) -> Messages:
+def normalised(
+    layer: Any, x: Tensor, edge_index: Tensor, weights: Tensor | None, adds_loops: bool, fill: float = 1
+) -> Messages:
     """As `gcn_norm`, which gives a loop that it adds the weight `fill` only if the edges have weights."""
     nodes = x.shape[-2]
     graph = graph_of(edge_index, nodes, nodes, nodes if adds_loops else 0, adds_loops, layer.is_flipped)
@@ -60,7 +62,9 @@ def _loop_weights(edge_index: Tensor, weights: Tensor, nodes: int, fill: float) 
     places = torch.arange(weights.shape[0], device=weights.device)
     is_loop = source == target
     owners = source.clamp(0, nodes)  # an index out of range is the graph's to report
-    last = places.new_full((nodes + 1,), -1).scatter_reduce(0, owners, torch.where(is_loop, places, -1), "amax")
+    last = places.new_full((nodes + 1,), -1).scatter_reduce(
+        0, owners, torch.where(is_loop, places, -1), "amax"
+    )
     chosen = torch.cat([weights.detach(), weights.new_full((1,), fill)])[last]
     if weights.requires_grad:
         chosen = chosen.index_add(0, owners, torch.where(is_loop, weights - weights.detach(), 0))

@@ -47,7 +47,9 @@ class _Call:
     """What the passes share. Without a K, the keys are V."""
 
     def __init__(self, operands: tuple[Any, ...], settings: tuple[Any, ...]) -> None:
-        self.operands = Q, K, V, bias, weight, seed = [None if own is None else usable(own) for own in operands]
+        self.operands = Q, K, V, bias, weight, seed = [
+            None if own is None else usable(own) for own in operands
+        ]
         self.graph, (self.transposed, score, scale, dropout) = Graph(*settings[:4]), settings[4:]
         self.heads = Heads(*V.shape[1:], Q.shape[2], score, K is None)
         self.arguments = {
@@ -68,9 +70,20 @@ class _Call:
 
     def launch(self, operator: Any, is_over_keys: bool, **arguments: Any) -> None:
         """All passes tile the columns alike, and so get the same scores to the last bit."""
-        columns = self.kernel.plan.schedule if self.kernel else _usual_columns(self.heads, self._V.element_size())
+        columns = (
+            self.kernel.plan.schedule if self.kernel else _usual_columns(self.heads, self._V.element_size())
+        )
         transposed = self.transposed != is_over_keys
-        launch(operator, columns, self.heads.count, self.graph, transposed, self._V, **self.arguments, **arguments)
+        launch(
+            operator,
+            columns,
+            self.heads.count,
+            self.graph,
+            transposed,
+            self._V,
+            **self.arguments,
+            **arguments,
+        )
 
     def run_kernel(self, kernel: Any, **arguments: Any) -> None:
         given, executor = self.arguments | arguments, kernel._executor
@@ -115,10 +128,15 @@ class Attend:
     def backward(ctx: Any, G: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if G is None:
             return (None,) * 14
-        _keeper, ctx.graph = ctx.graph, None  # a hook may save a copy of a handle, which keeps no kernels alive
+        _keeper, ctx.graph = (
+            ctx.graph,
+            None,
+        )  # a hook may save a copy of a handle, which keeps no kernels alive
         needed = ctx.needs_input_grad[:5]
         found = attention_gradients(G, *ctx.saved_tensors, *ctx.settings, needed[3])
-        return *(own if is_needed else None for own, is_needed in zip(found, needed, strict=True)), *[None] * 9
+        return *(own if is_needed else None for own, is_needed in zip(found, needed, strict=True)), *[
+            None
+        ] * 9
 
     @staticmethod
     def jvp(*_: Any) -> NoReturn:
@@ -127,7 +145,9 @@ class Attend:
     @staticmethod
     def batch(apply: Callable[..., Any], dims: tuple[int | None, ...], *given: Any) -> Any:
         count = next(own.shape[dim] for own, dim in zip(given, dims, strict=True) if dim is not None)
-        slices = ([own] * count if dim is None else own.unbind(dim) for own, dim in zip(given, dims, strict=True))
+        slices = (
+            [own] * count if dim is None else own.unbind(dim) for own, dim in zip(given, dims, strict=True)
+        )
         return tuple(map(torch.stack, zip(*map(apply, *slices), strict=True)))
 
 
@@ -142,8 +162,13 @@ class AttentionGradients(Terminal):
         return tuple(G.new_empty(0) if own is None else own for own in gradients(G, Y, statistics, *given))
 
     @staticmethod
-    def fake(G: Tensor, _Y: Tensor, _statistics: Tensor, Q: Any, K: Any, V: Any, bias: Any, weight: Any, *rest: Any) -> tuple[Tensor, ...]:
-        return tuple(G.new_empty(0 if own is None else own.shape) for own in (Q, K, V, bias if rest[-1] else None, weight))
+    def fake(
+        G: Tensor, _Y: Tensor, _statistics: Tensor, Q: Any, K: Any, V: Any, bias: Any, weight: Any, *rest: Any
+    ) -> tuple[Tensor, ...]:
+        return tuple(
+            G.new_empty(0 if own is None else own.shape)
+            for own in (Q, K, V, bias if rest[-1] else None, weight)
+        )
 
 
 def gradients(G: Tensor, Y: Tensor, statistics: Tensor, *given: Any) -> tuple[Any, ...]:

@@ -24,7 +24,9 @@ from sdtvm.ir.emit import Array, Int, Variable, let, loop
 from sdtvm.matrix import dtypes
 from sdtvm.parallel import Step, kernel
 
-_OPERANDS = f"Tensor X, Tensor to_query, Tensor to_key, Tensor? bias, Tensor? seed, {GRAPH}, str score, float dropout"
+_OPERANDS = (
+    f"Tensor X, Tensor to_query, Tensor to_key, Tensor? bias, Tensor? seed, {GRAPH}, str score, float dropout"
+)
 _ENOUGH_STEPS, _LEAST_NODES = 1 << 18, 8  # fewer steps leave a GPU idle, and more have more sums to add up
 
 
@@ -37,19 +39,31 @@ class Gat(Unbatched):
     schema = f"({_OPERANDS}) -> (Tensor, Tensor, Tensor, Tensor)"
 
     @staticmethod
-    def run(X: Tensor, to_query: Tensor, to_key: Tensor, bias: Tensor | None, seed: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
+    def run(
+        X: Tensor, to_query: Tensor, to_key: Tensor, bias: Tensor | None, seed: Tensor | None, *rest: Any
+    ) -> tuple[Tensor, ...]:
         nodes, (_, heads, width), place = X.shape[0], to_key.shape, place_of(X)
-        V, Q, K = usable(X).view(nodes, heads, width), X.new_empty(nodes, heads, 1), X.new_empty(nodes, heads, 1)
+        V, Q, K = (
+            usable(X).view(nodes, heads, width),
+            X.new_empty(nodes, heads, 1),
+            X.new_empty(nodes, heads, 1),
+        )
         arrays = V, usable(to_query), usable(to_key), Q, K
         if nodes:
-            _launches(place, X.dtype)[0](place.stream(), nodes * heads, width, *map(Tensor.data_ptr, arrays), heads, width)
+            _launches(place, X.dtype)[0](
+                place.stream(), nodes * heads, width, *map(Tensor.data_ptr, arrays), heads, width
+            )
         Y, statistics = Attend.run(Q, K, V, bias, None, seed, *_settings(*rest))
         return Y.flatten(1), statistics, Q, K
 
     @staticmethod
     def fake(X: Tensor, to_query: Tensor, *_: Any) -> tuple[Tensor, ...]:
         shape = X.shape[0], to_query.shape[1]
-        return X.new_empty(X.shape), X.new_empty(*shape, 2, dtype=working_dtype(X.dtype)), *(X.new_empty(*shape, 1) for _ in "QK")
+        return (
+            X.new_empty(X.shape),
+            X.new_empty(*shape, 2, dtype=working_dtype(X.dtype)),
+            *(X.new_empty(*shape, 1) for _ in "QK"),
+        )
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -74,30 +88,44 @@ class GatGradients(Terminal):
     schema = f"(Tensor G, Tensor Y, Tensor statistics, Tensor Q, Tensor K, {_OPERANDS}, bool for_bias) -> (Tensor, Tensor, Tensor)"
 
     @staticmethod
-    def run(G: Tensor, Y: Tensor, statistics: Tensor, Q: Tensor, K: Tensor, X: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    def run(
+        G: Tensor, Y: Tensor, statistics: Tensor, Q: Tensor, K: Tensor, X: Tensor, *rest: Any
+    ) -> tuple[Tensor, ...]:
         (to_query, to_key, bias, seed), nodes, place = rest[:4], X.shape[0], place_of(X)
         _, heads, width = to_key.shape
         V, settings = usable(X).view(nodes, heads, width), _settings(*rest[4:-1])
-        grad_q, grad_k, grad_v, grad_bias, _ = gradients(G, Y, statistics, Q, K, V, bias, None, seed, *settings, rest[-1])
+        grad_q, grad_k, grad_v, grad_bias, _ = gradients(
+            G, Y, statistics, Q, K, V, bias, None, seed, *settings, rest[-1]
+        )
         stretch = max(-(-nodes * heads * width // _ENOUGH_STEPS), _LEAST_NODES)
         shares = statistics.new_empty(-(-nodes // stretch), 2, heads, width)
         arrays = V, usable(to_query), usable(to_key), grad_q, grad_k, grad_v, shares
         if nodes:
             numbers = *map(Tensor.data_ptr, arrays), nodes, heads, width, stretch
             _launches(place, X.dtype)[1](place.stream(), shares.numel() // 2, stretch, *numbers)
-        return grad_v.flatten(1), shares.sum(0).to(X.dtype), X.new_empty(0) if grad_bias is None else grad_bias
+        return (
+            grad_v.flatten(1),
+            shares.sum(0).to(X.dtype),
+            X.new_empty(0) if grad_bias is None else grad_bias,
+        )
 
     @staticmethod
     def fake(G: Tensor, *rest: Any) -> tuple[Tensor, ...]:
         to_key, bias = rest[6:8]
-        return G.new_empty(G.shape), G.new_empty(2, *to_key.shape[1:]), G.new_empty(bias.shape if rest[-1] else 0)
+        return (
+            G.new_empty(G.shape),
+            G.new_empty(2, *to_key.shape[1:]),
+            G.new_empty(bias.shape if rest[-1] else 0),
+        )
 
 
 gat = primitive("gat", Gat)
 gat_gradients = primitive("gat_gradients", GatGradients)
 
 
-def _settings(graph: Tensor, rows: int, cols: int, entries: int, score: str, dropout: float) -> tuple[Any, ...]:
+def _settings(
+    graph: Tensor, rows: int, cols: int, entries: int, score: str, dropout: float
+) -> tuple[Any, ...]:
     """As Attend takes them."""
     return graph, rows, cols, entries, False, score, 1.0, dropout
 
@@ -110,7 +138,9 @@ def _launches(place: Place, dtype: torch.dtype) -> tuple[Callable[..., None], Ca
 
 
 @kernel
-def _project(step: Step, X: Array, to_query: Array, to_key: Array, Q: Array, K: Array, heads: Int, width: Int) -> None:
+def _project(
+    step: Step, X: Array, to_query: Array, to_key: Array, Q: Array, K: Array, heads: Int, width: Int
+) -> None:
     """A step takes one head of one node."""
     working, own = dtypes.working_dtype(X.dtype), X.from_(let("own", step.index.astype("int64") * width))
     totals = [Variable("total", 0, working) for _ in range(2)]
@@ -144,7 +174,9 @@ def _gradients(
     totals = [Variable("total", 0, working) for _ in own]
     for node in loop("node", number * stretch, tirx.min((number + 1) * stretch, nodes)):
         at = let("at", node.astype("int64") * columns + column)
-        given = [let("given", array[node * heads + column // width].astype(working)) for array in (grad_q, grad_k)]
+        given = [
+            let("given", array[node * heads + column // width].astype(working)) for array in (grad_q, grad_k)
+        ]
         grad_x[at] = (grad_x[at].astype(working) + given[0] * own[0] + given[1] * own[1]).astype(grad_x.dtype)
         for total, factor in zip(totals, given, strict=True):
             total.value += factor * X[at].astype(working)

@@ -39,11 +39,17 @@ class Group(Terminal):
     )
 
     @staticmethod
-    def run(edge_index: Tensor, rows: int, cols: int, loops: int, drops_loops: bool, is_flipped: bool, sides: int) -> Tensor:
+    def run(
+        edge_index: Tensor, rows: int, cols: int, loops: int, drops_loops: bool, is_flipped: bool, sides: int
+    ) -> Tensor:
         place, edge_index, count = place_of(edge_index), edge_index.contiguous(), edge_index.shape[1]
         require_sizes(rows, cols, count + loops)
         words = words_for(rows, cols, count + loops, sides)
-        graph, verdict, scratch = edge_index.new_empty(words, dtype=torch.int32), _host_verdict(place), Scratch(place)
+        graph, verdict, scratch = (
+            edge_index.new_empty(words, dtype=torch.int32),
+            _host_verdict(place),
+            Scratch(place),
+        )
         edges = Edges(edge_index.data_ptr(), count, rows, cols, loops, drops_loops, is_flipped)
         own = grouper(place.device, edge_index.element_size())
         own.run(scratch.stream, edges, sides, graph.data_ptr(), verdict.address, scratch)
@@ -52,15 +58,24 @@ class Group(Terminal):
         return graph
 
     @staticmethod
-    def fake(edge_index: Tensor, rows: int, cols: int, loops: int, _drops: bool, _flipped: bool, sides: int) -> Tensor:
-        return edge_index.new_empty(words_for(rows, cols, edge_index.shape[1] + loops, sides), dtype=torch.int32)
+    def fake(
+        edge_index: Tensor, rows: int, cols: int, loops: int, _drops: bool, _flipped: bool, sides: int
+    ) -> Tensor:
+        return edge_index.new_empty(
+            words_for(rows, cols, edge_index.shape[1] + loops, sides), dtype=torch.int32
+        )
 
 
 group = primitive("group", Group)
 
 
 def graph_of(
-    edge_index: Tensor, rows: int, cols: int, loops: int = 0, drops_loops: bool = False, is_flipped: bool = False
+    edge_index: Tensor,
+    rows: int,
+    cols: int,
+    loops: int = 0,
+    drops_loops: bool = False,
+    is_flipped: bool = False,
 ) -> Graph:
     """`edge_index` is (2, edges), of int32 or int64. The first `loops` nodes get a self-loop."""
     sizes = rows, cols, loops, drops_loops, is_flipped
@@ -68,7 +83,9 @@ def graph_of(
     return Graph(tensor, rows, cols, edge_index.shape[1] + loops)
 
 
-def kept(edge_index: Tensor, key: Hashable, make: Callable[[int], Tensor], labels: Tensor | None = None) -> Tensor:
+def kept(
+    edge_index: Tensor, key: Hashable, make: Callable[[int], Tensor], labels: Tensor | None = None
+) -> Tensor:
     """What `make` gave for so many sides, unless the edges or their `labels` have changed since.
 
     A traced graph groups its edges in every call, since compiled code reuses tensors behind torch's back.
@@ -144,7 +161,9 @@ def _host_verdict(place: Place) -> _HostVerdict:
 
 
 def _fault(edge_index: Tensor, nodes: tuple[int, int]) -> str:
-    side, edge = ((edge_index < 0) | (edge_index >= edge_index.new_tensor(nodes)[:, None])).nonzero()[0].tolist()
+    side, edge = (
+        ((edge_index < 0) | (edge_index >= edge_index.new_tensor(nodes)[:, None])).nonzero()[0].tolist()
+    )
     return (
         f"edge_index[{side}, {edge}] is {int(edge_index[side, edge])}, and there are {nodes[side]:,} nodes; "
         "number them from 0, and pass a row of x for each"

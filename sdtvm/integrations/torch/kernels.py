@@ -61,7 +61,12 @@ class Settings:
 
     def options(self, role: Role, width: int) -> dict[str, Any]:
         """For `build`."""
-        options = {"dtype": role.dtype, "memory_limit": self.memory_limit, "reorder": self.reorder, "calls": self.calls}
+        options = {
+            "dtype": role.dtype,
+            "memory_limit": self.memory_limit,
+            "reorder": self.reorder,
+            "calls": self.calls,
+        }
         if isinstance(role.kind, Heads):
             return options | target_options(role.device)
         options["k"] = width
@@ -128,7 +133,9 @@ class Kernels:
         key = heads, transposed, V.dtype, V.device
         if key not in self._serving:
             with self._lock:
-                self._serving[key] = self._serving.get(key) or self._build(Role(*key), heads.count * heads.width)
+                self._serving[key] = self._serving.get(key) or self._build(
+                    Role(*key), heads.count * heads.width
+                )
         return self._serving[key]
 
     def grouped(self, device: torch.device) -> Tensor:

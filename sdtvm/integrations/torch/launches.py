@@ -20,14 +20,30 @@ _name_of = cache(dtype_name)
 
 
 def launch(
-    operator: HeadOperator, columns: Tiling, heads: int, graph: Graph, transposed: bool, like: Tensor, **arguments: Any
+    operator: HeadOperator,
+    columns: Tiling,
+    heads: int,
+    graph: Graph,
+    transposed: bool,
+    like: Tensor,
+    **arguments: Any,
 ) -> None:
     """For `like`'s dtype and device. The arguments are numbers, with an `address` for each array."""
     place, (tensor, rows, cols, entries) = place_of(like), graph
     if is_handle(tensor):
         tensor = kernels_of(tensor).grouped(like.device)
     bound = head_launch(place.device, operator, _name_of(like.dtype), columns)
-    bound.run((scratch := Scratch(place)).stream, tensor.data_ptr(), rows, cols, entries, transposed, heads, scratch, arguments)
+    bound.run(
+        (scratch := Scratch(place)).stream,
+        tensor.data_ptr(),
+        rows,
+        cols,
+        entries,
+        transposed,
+        heads,
+        scratch,
+        arguments,
+    )
 
 
 def usable(tensor: Tensor) -> Tensor:

@@ -25,11 +25,22 @@ class SparseLinear(nn.Module):
     """
 
     def __init__(
-        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None, **options: Any
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        **options: Any,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features = as_count("in_features", in_features, 0), as_count("out_features", out_features, 0)
-        self._options = options | {"k": as_count("k", options.get("k", _USUAL_BATCH), 1) + _SAMPLES - 1 & -_SAMPLES}
+        self.in_features, self.out_features = (
+            as_count("in_features", in_features, 0),
+            as_count("out_features", out_features, 0),
+        )
+        self._options = options | {
+            "k": as_count("k", options.get("k", _USUAL_BATCH), 1) + _SAMPLES - 1 & -_SAMPLES
+        }
         like = torch.zeros(out_features, device=device, dtype=dtype)
         self.matrix = self._matrix_of(like.new_empty(2, 0, dtype=torch.int64), like[:0])
         self.register_parameter("bias", nn.Parameter(like) if bias else None)
@@ -40,7 +51,9 @@ class SparseLinear(nn.Module):
     def from_dense(cls, linear: nn.Linear, **options: Any) -> SparseLinear:
         """With the weights that are not 0, as after `torch.nn.utils.prune`, and a copy of the bias."""
         if not isinstance(linear, nn.Linear):
-            raise InputTypeError(f"from_dense takes an nn.Linear, not {type(linear).__name__}; for a matrix use SparseMM")
+            raise InputTypeError(
+                f"from_dense takes an nn.Linear, not {type(linear).__name__}; for a matrix use SparseMM"
+            )
         weight, bias = (_current(linear, name) for name in ("weight", "bias"))
         layer = cls(*weight.shape[::-1], bias is not None, weight.device, weight.dtype, **options)
         layer.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}))
@@ -66,11 +79,15 @@ class SparseLinear(nn.Module):
         """A dense copy, with a gradient, for code that reads a Linear's. Writing to it changes nothing."""
         values = self.matrix.values
         assert values is not None
-        rows, cols = as_tensor(coordinates(self.matrix._kernels.matrix.pattern)).to(values.device, torch.int64)
+        rows, cols = as_tensor(coordinates(self.matrix._kernels.matrix.pattern)).to(
+            values.device, torch.int64
+        )
         return values.new_zeros(self.matrix.shape).index_put((rows, cols), values, accumulate=True)
 
     def extra_repr(self) -> str:
-        return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
+        )
 
     def _matrix_of(self, indices: Tensor, values: Tensor) -> SparseMM:
         shape = self.out_features, self.in_features
@@ -90,7 +107,9 @@ class SparseLinear(nn.Module):
         if all(key in state for key in keys):
             saved, indices, values = map(state.get, keys)
             if tuple(saved.tolist()) != shape:
-                rest[-1].append(f"{prefix}weight has the shape {tuple(saved.tolist())}, and this layer {shape}")
+                rest[-1].append(
+                    f"{prefix}weight has the shape {tuple(saved.tolist())}, and this layer {shape}"
+                )
             elif not torch.equal(indices.cpu().int(), self.matrix._pattern_state()["indices"]):
                 self._take_pattern(indices, values)
         super()._load_from_state_dict(state, prefix, *rest)

@@ -37,11 +37,24 @@ def _tiled(k: int, itemsize: int, is_gpu: bool) -> tuple[Tile, Tiling, int]:
     if not is_gpu:
         return _CPU_TILE, Tiling(1, vector=8), -(-k // _CPU_TILE.width)
     vector = math.gcd(k, widest_vector(itemsize))
-    vectors = min(max(power_of_two_above(k / vector), _LEAST_VECTORS), _MOST_VECTORS if vector > 1 else _MOST_SCALARS)
-    return Tile(vectors * vector, vector), head_columns(1, vectors * vector, vector), -(-k // (vectors * vector))
+    vectors = min(
+        max(power_of_two_above(k / vector), _LEAST_VECTORS), _MOST_VECTORS if vector > 1 else _MOST_SCALARS
+    )
+    return (
+        Tile(vectors * vector, vector),
+        head_columns(1, vectors * vector, vector),
+        -(-k // (vectors * vector)),
+    )
 
 
-def _run(make: Callable[..., Any], options: tuple[Any, ...], graph: Graph, transposed: bool, like: Tensor, **addresses: int) -> None:
+def _run(
+    make: Callable[..., Any],
+    options: tuple[Any, ...],
+    graph: Graph,
+    transposed: bool,
+    like: Tensor,
+    **addresses: int,
+) -> None:
     k = like.shape[1]
     tile, columns, tiles = _tiled(k, like.element_size(), place_of(like).device.is_gpu)
     launch(make(tile, *options), columns, tiles, graph, transposed, like, k=k, **addresses)
@@ -62,7 +75,9 @@ class Unbatched:
 
     @staticmethod
     def batch(*_: Any) -> NoReturn:
-        raise InputError("vmap cannot run over the gradient of a PyG layer that was called outside it; use a loop")
+        raise InputError(
+            "vmap cannot run over the gradient of a PyG layer that was called outside it; use a loop"
+        )
 
     jvp = batch
 
@@ -70,7 +85,9 @@ class Unbatched:
 class Aggregate(Unbatched):
     """A @ X, or A.T @ X. Each entry is divided by powers of the degrees of its target and its source."""
 
-    schema = f"(Tensor X, Tensor? weights, {GRAPH}, bool transposed, float of_target, float of_source) -> Tensor"
+    schema = (
+        f"(Tensor X, Tensor? weights, {GRAPH}, bool transposed, float of_target, float of_source) -> Tensor"
+    )
 
     @staticmethod
     def run(X: Tensor, weights: Tensor | None, *rest: Any) -> Tensor:
@@ -78,12 +95,26 @@ class Aggregate(Unbatched):
         X, weights = usable(X), None if weights is None else usable(weights)
         Y = X.new_empty(graph.cols if transposed else graph.rows, X.shape[1])
         scaling = Scaling(of_source, of_target) if transposed else Scaling(of_target, of_source)
-        addresses = {"X": X.data_ptr(), "Y": Y.data_ptr(), "weights": address(weights), "mapped": weights is not None}
+        addresses = {
+            "X": X.data_ptr(),
+            "Y": Y.data_ptr(),
+            "weights": address(weights),
+            "mapped": weights is not None,
+        }
         _run(aggregation.Aggregate, (weights is not None, scaling), graph, transposed, X, **addresses)
         return Y
 
     @staticmethod
-    def fake(X: Tensor, _weights: Any, _graph: Tensor, rows: int, cols: int, _entries: int, transposed: bool, *_: float) -> Tensor:
+    def fake(
+        X: Tensor,
+        _weights: Any,
+        _graph: Tensor,
+        rows: int,
+        cols: int,
+        _entries: int,
+        transposed: bool,
+        *_: float,
+    ) -> Tensor:
         return X.new_empty(cols if transposed else rows, X.shape[1])
 
     @staticmethod
@@ -115,7 +146,9 @@ class EdgeDots(Unbatched):
         return _summed(dots, V.dtype)
 
     @staticmethod
-    def fake(U: Tensor, _V: Tensor, _graph: Tensor, _rows: int, _cols: int, entries: int, *_: float) -> Tensor:
+    def fake(
+        U: Tensor, _V: Tensor, _graph: Tensor, _rows: int, _cols: int, entries: int, *_: float
+    ) -> Tensor:
         return U.new_empty(entries)
 
     @staticmethod
@@ -147,7 +180,16 @@ class Extremum:
         return Y, marks
 
     @staticmethod
-    def fake(_weights: Any, X: Tensor, _graph: Tensor, rows: int, cols: int, _entries: int, transposed: bool, *_: bool) -> tuple[Tensor, Tensor]:
+    def fake(
+        _weights: Any,
+        X: Tensor,
+        _graph: Tensor,
+        rows: int,
+        cols: int,
+        _entries: int,
+        transposed: bool,
+        *_: bool,
+    ) -> tuple[Tensor, Tensor]:
         shape = cols if transposed else rows, X.shape[1]
         return X.new_empty(shape), X.new_empty(shape, dtype=torch.int32)
 
@@ -163,7 +205,10 @@ class Extremum:
         if G is None:
             return (None,) * 9
         (*saved, graph), (for_weights, for_x) = ctx.saved_tensors, ctx.needs_input_grad[:2]
-        _keeper, ctx.graph = ctx.graph, None  # a hook may save a copy of a handle, which keeps no kernels alive
+        _keeper, ctx.graph = (
+            ctx.graph,
+            None,
+        )  # a hook may save a copy of a handle, which keeps no kernels alive
         grad_weights, grad_x = extremum_gradients(G, *saved, graph, *ctx.sizes, ctx.transposed, for_weights)
         return grad_weights if for_weights else None, grad_x if for_x else None, *[None] * 7
 
@@ -172,9 +217,13 @@ class Extremum:
         raise InputError('reduce="max" and "min" have no forward-mode derivative; use backward')
 
     @staticmethod
-    def batch(apply: Callable[..., Any], dims: tuple[int | None, ...], weights: Tensor | None, X: Tensor, *rest: Any) -> Any:
+    def batch(
+        apply: Callable[..., Any], dims: tuple[int | None, ...], weights: Tensor | None, X: Tensor, *rest: Any
+    ) -> Any:
         pair = batch_first(weights, dims[0]), batch_first(X, dims[1])
-        return tuple(batched_product(lambda *given, own=own: apply(*given)[own], *pair, *rest) for own in (0, 1))
+        return tuple(
+            batched_product(lambda *given, own=own: apply(*given)[own], *pair, *rest) for own in (0, 1)
+        )
 
 
 class ExtremumGradients(Terminal):
@@ -187,7 +236,9 @@ class ExtremumGradients(Terminal):
     )
 
     @staticmethod
-    def run(G: Tensor, weights: Tensor | None, X: Tensor | None, Y: Tensor | None, marks: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    def run(
+        G: Tensor, weights: Tensor | None, X: Tensor | None, Y: Tensor | None, marks: Tensor, *rest: Any
+    ) -> tuple[Tensor, Tensor]:
         graph, (transposed, for_weights) = Graph(*rest[:4]), rest[4:]
         given = {"G": G, "weights": weights, "X": X, "Y": Y, "marks": marks}
         arrays = {name: None if array is None else usable(array) for name, array in given.items()}
@@ -201,7 +252,9 @@ class ExtremumGradients(Terminal):
     @staticmethod
     def fake(G: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         rows, cols, entries, transposed, for_weights = rest[5:]
-        return G.new_empty(entries if for_weights else 0), G.new_empty(rows if transposed else cols, G.shape[1])
+        return G.new_empty(entries if for_weights else 0), G.new_empty(
+            rows if transposed else cols, G.shape[1]
+        )
 
 
 aggregate = primitive("aggregate", Aggregate)

@@ -73,7 +73,9 @@ class Product:
             # `reduced` would have kept the marks, had it seen that a gradient is needed. Under vmap it does not.
             values, graph = _extremum_operands(values, X, handle, ctx.rows, ctx.nnz, ctx.transposed)
             _, marks = extremum(values, X, *graph, ctx.transposed, ctx.reduce == "max", False)
-            grad_values, grad_x = extremum_gradients(G, values, X, None, marks, *graph, ctx.transposed, for_values)
+            grad_values, grad_x = extremum_gradients(
+                G, values, X, None, marks, *graph, ctx.transposed, for_values
+            )
             return grad_values if for_values else None, grad_x if for_x else None, *[None] * 5
         if ctx.reduce == "mean":
             name = "column_lengths" if ctx.transposed else "lengths"
@@ -170,9 +172,15 @@ sample = primitive("sample", Sample)
 copy_stored = primitive("copy_stored", CopyStored)
 
 
-def reduced(values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool, reduce: str) -> Tensor:
+def reduced(
+    values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool, reduce: str
+) -> Tensor:
     """As `product`. A maximum or minimum that needs a gradient keeps the entry that won."""
-    if reduce in EXTREMA and torch.is_grad_enabled() and (X.requires_grad or (values is not None and values.requires_grad)):
+    if (
+        reduce in EXTREMA
+        and torch.is_grad_enabled()
+        and (X.requires_grad or (values is not None and values.requires_grad))
+    ):
         values, graph = _extremum_operands(values, X, handle, rows, nnz, transposed)
         return extremum(values, X, *graph, transposed, reduce == "max", False)[0]
     return product(values, X, handle, rows, nnz, transposed, reduce)
@@ -182,7 +190,9 @@ def _extremum_operands(
     values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool
 ) -> tuple[Tensor, Graph]:
     shape = (X.shape[0], rows) if transposed else (rows, X.shape[0])
-    return stored(handle, "values", nnz, X.dtype, X.device) if values is None else values, Graph(handle, *shape, nnz)
+    return stored(handle, "values", nnz, X.dtype, X.device) if values is None else values, Graph(
+        handle, *shape, nnz
+    )
 
 
 def stored(handle: Tensor, name: str, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -86,7 +86,9 @@ class Products(nn.Module):
 
         def over_own_row(terms: Tensor, reduce: str) -> Tensor:
             """For each entry, the reduction of its row's terms."""
-            totals = batched_product(product, terms, ones, handle, rows, self.nnz, self._is_transposed, reduce)
+            totals = batched_product(
+                product, terms, ones, handle, rows, self.nnz, self._is_transposed, reduce
+            )
             return self._sample(totals, ones, handle)
 
         weights = (scores - over_own_row(scores.detach(), "max")).exp()
@@ -117,8 +119,17 @@ class Products(nn.Module):
         A, (rows, cols), text, keys_are_values = self._matrix, self.shape, text_of(score), K is V
         device = A._like().device
         V = taken("V", V, device, None, "")
-        Q, K = taken("Q", Q, device, V.dtype, "V"), V if keys_are_values else taken("K", K, device, V.dtype, "V")
-        if Q.dim() != 3 or V.dim() != 3 or Q.shape[0] != rows or K.shape != (cols, *Q.shape[1:]) or V.shape[:2] != K.shape[:2]:
+        Q, K = (
+            taken("Q", Q, device, V.dtype, "V"),
+            V if keys_are_values else taken("K", K, device, V.dtype, "V"),
+        )
+        if (
+            Q.dim() != 3
+            or V.dim() != 3
+            or Q.shape[0] != rows
+            or K.shape != (cols, *Q.shape[1:])
+            or V.shape[:2] != K.shape[:2]
+        ):
             raise InputError(
                 f"expected Q of shape ({rows}, heads, key_width), K of shape ({cols}, heads, key_width) and V of "
                 f"shape ({cols}, heads, width), got {tuple(Q.shape)}, {tuple(K.shape)} and {tuple(V.shape)}; "
@@ -126,20 +137,26 @@ class Products(nn.Module):
             )
         _, heads, key_width = Q.shape
         if not (0 < heads <= MOST_HEADS and key_width and V.shape[2]):
-            raise InputError(f"expected from 1 to {MOST_HEADS:,} heads that have columns, got {tuple(Q.shape)} and {tuple(V.shape)}")
+            raise InputError(
+                f"expected from 1 to {MOST_HEADS:,} heads that have columns, got {tuple(Q.shape)} and {tuple(V.shape)}"
+            )
         require_width(max(key_width, V.shape[2]), V.element_size())
         if bias is not None:
             A._require_order("bias")
             bias = _shaped("bias", taken("bias", bias, device, V.dtype, "V"), (self.nnz, heads), (self.nnz,))
             bias = bias if bias.dim() == 2 else bias[:, None].expand(-1, heads)
         if (weight is not None) != takes_weight(text):
-            raise InputTypeError("the score needs weight=" if weight is None else "the score takes no weight; leave it out")
+            raise InputTypeError(
+                "the score needs weight=" if weight is None else "the score takes no weight; leave it out"
+            )
         if weight is not None:
             weight = _shaped("weight", taken("weight", weight, device, V.dtype, "V"), (heads, key_width))
         if not (isinstance(dropout, Real) and 0 <= dropout <= 1):
             raise InputError(f"dropout must be a probability from 0 to 1, got {dropout!r}")
         if not isinstance(scale, Real | None):
-            raise InputTypeError(f"scale must be a number, not {type(scale).__name__}; to train it, multiply Q by it")
+            raise InputTypeError(
+                f"scale must be a number, not {type(scale).__name__}; to train it, multiply Q by it"
+            )
         scale = 1 / math.sqrt(scale_divisor(text, key_width)) if scale is None else scale
         graph = Graph(A._current_handle(), *A.shape, self.nnz)
         return attend(graph, self._is_transposed, Q, K, V, text, scale, bias, weight, dropout)
@@ -176,5 +193,7 @@ def checked_reduce(reduce: str) -> str:
 
 def _shaped(role: str, tensor: Tensor, *shapes: Any) -> Tensor:
     if not any(tensor.shape == shape for shape in shapes):
-        raise InputError(f"expected {role} of shape {' or '.join(map(str, shapes))}, got {tuple(tensor.shape)}")
+        raise InputError(
+            f"expected {role} of shape {' or '.join(map(str, shapes))}, got {tuple(tensor.shape)}"
+        )
     return tensor

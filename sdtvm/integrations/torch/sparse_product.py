@@ -39,7 +39,9 @@ class _SparseProduct(torch.autograd.Function):
     """Each gradient is a product at one operand's entries: `G @ B.T` at A's, and `A.T @ G` at B's."""
 
     @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, left: Kernels, right: Kernels, given: tuple[Any, ...]) -> Tensor:
+    def forward(
+        ctx: Any, a: Tensor, b: Tensor, left: Kernels, right: Kernels, given: tuple[Any, ...]
+    ) -> Tensor:
         ctx.save_for_backward(a, b)
         ctx.matrices = left, right
         C = _multiply(*given)
@@ -52,7 +54,13 @@ class _SparseProduct(torch.autograd.Function):
         (a, b), (left, right), (for_a, for_b) = ctx.saved_tensors, ctx.matrices, ctx.needs_input_grad[:2]
         arrays = _sorted_csr(G, *ctx.pattern)
         grad_a = _at_entries(left, right, b, arrays, False).to(a.dtype) if for_a else None
-        return grad_a, _at_entries(right, left, a, arrays, True).to(b.dtype) if for_b else None, None, None, None
+        return (
+            grad_a,
+            _at_entries(right, left, a, arrays, True).to(b.dtype) if for_b else None,
+            None,
+            None,
+            None,
+        )
 
 
 def _sorted_csr(G: Tensor, indptr: Tensor, indices: Tensor) -> list[Tensor]:
@@ -75,7 +83,9 @@ def _at_entries(own: Kernels, other: Kernels, values: Tensor, G: list[Tensor], i
     arrays = *((col, row) if is_right else (row, col)), *(side[first:] for first in layout[4:7])
     arrays += values.to(gradient.dtype), *G, gradient
     if len(gradient):
-        launch = _sum_products.on(place.device, [*(np.dtype(dtype_name(array.dtype)) for array in arrays), "int32"])
+        launch = _sum_products.on(
+            place.device, [*(np.dtype(dtype_name(array.dtype)) for array in arrays), "int32"]
+        )
         launch(place.stream(), len(gradient), _PRODUCTS, *map(Tensor.data_ptr, arrays), is_right)
     return gradient
 

@@ -33,17 +33,24 @@ class AttentionChecker(IntervalChecker):
     With a scale of 0 the result is the plain mean of small integers, which shows one entry that is dropped.
     """
 
-    def __init__(self, device: GuardedDevice, task: AttentionTask, spec: CheckSpec, helpers: Mapping[str, Binary]) -> None:
+    def __init__(
+        self, device: GuardedDevice, task: AttentionTask, spec: CheckSpec, helpers: Mapping[str, Binary]
+    ) -> None:
         super().__init__(device, task, spec, helpers)
         self._heads = heads = task.operator.heads
         (rows, cols), keys = task.pattern.shape, heads.count * heads.key_width
         sizes = (size + -size % LOAD_BYTES for size in (rows * keys, cols * keys, cols * task.k, keys))
         *self._starts, elements = accumulate(sizes, initial=0)
-        self._bound = self._bind_bound(**{f"{name}_start": at for name, at in zip(_OPERANDS, self._starts, strict=True)})
+        self._bound = self._bind_bound(
+            **{f"{name}_start": at for name, at in zip(_OPERANDS, self._starts, strict=True)}
+        )
 
         # Positive numbers keep a user's logarithm or root defined.
         integers, reals = (self._draw(elements, whole, heads.score == DOT) for whole in (True, False))
-        bias, no_bias = self._draw(task.pattern.nnz * heads.count, False, heads.score == DOT), self._allocate(0)
+        bias, no_bias = (
+            self._draw(task.pattern.nnz * heads.count, False, heads.score == DOT),
+            self._allocate(0),
+        )
         scale = 4 / math.sqrt(scale_divisor(heads.score, heads.key_width))
         self.cases = [
             self._case("equal scores", integers, no_bias, 0.0),
@@ -77,7 +84,11 @@ def bound_attention(heads: Heads, dtype: str) -> tirx.PrimFunc:
     arrays = {name: Array.argument(name, dtype) for name in ("low", "high", "X", "bias")}
     indptr, indices, order = map(Array.argument, ("indptr", "indices", "order"))
     has_bias, scale, ordered = Var("has_bias", "int32"), Var("scale", "float64"), Var("ordered", "int32")
-    starts, count, step = [Var(f"{name}_start", "int64") for name in _OPERANDS], Var("count", "int64"), Var("step", "int64")
+    starts, count, step = (
+        [Var(f"{name}_start", "int64") for name in _OPERANDS],
+        Var("count", "int64"),
+        Var("step", "int64"),
+    )
     (low, high, X, bias), score = arrays.values(), formulas(heads.score, "float64")
     Q, K, V, weight = map(X.from_, starts)
     eps = float(np.finfo(working_dtype(dtype)).eps)
@@ -92,7 +103,10 @@ def bound_attention(heads: Heads, dtype: str) -> tirx.PrimFunc:
 
         def score_of(entry: Expr) -> tuple[Expr, Expr]:
             """And the entry's head among all of K's and V's."""
-            other, summed = let("other", indices[entry].astype("int64") * heads.count + head), Variable("sum", real(0))
+            other, summed = (
+                let("other", indices[entry].astype("int64") * heads.count + head),
+                Variable("sum", real(0)),
+            )
             size = Variable("size", real(0))
             for column in loop("column", 0, heads.key_width):
                 places = zip((Q, K, weight), (step, other, head), strict=True)
@@ -123,7 +137,9 @@ def bound_attention(heads: Heads, dtype: str) -> tirx.PrimFunc:
         growth = let("growth", conditioning.value + tirx.sqrt((end - first).astype("float64")))
         for column in loop("column", 0, heads.width):
             is_exact = tirx.all(tirx.EQ(scale, real(0)), sizes[column] < real(1 / eps))
-            slack = real(ALLOWED_EPS * eps) * tirx.Select(is_exact, tirx.abs(sums[column]), growth * sizes[column])
+            slack = real(ALLOWED_EPS * eps) * tirx.Select(
+                is_exact, tirx.abs(sums[column]), growth * sizes[column]
+            )
             for bound, side in ((low, sums[column] - slack), (high, sums[column] + slack)):
                 bound[step * heads.width + column] = (side / tirx.max(total.value, real(1))).astype(dtype)
 

@@ -40,7 +40,9 @@ class CheckSpec:
 
     @staticmethod
     def of(task: Task) -> CheckSpec:
-        is_exact = not isinstance(task, AttentionTask) and task.operator.algebra.is_exact(task.working_dtype.name)
+        is_exact = not isinstance(task, AttentionTask) and task.operator.algebra.is_exact(
+            task.working_dtype.name
+        )
         hides_errors = task.epilogue is not None or task.result_dtype != task.working_dtype
         return CheckSpec(task.is_sum_product, is_exact, task.allows_tf32, hides_errors)
 
@@ -69,7 +71,9 @@ class IntervalChecker(ABC):
 
     cases: list[Case]
 
-    def __init__(self, device: GuardedDevice, task: Task, spec: CheckSpec, helpers: Mapping[str, Binary]) -> None:
+    def __init__(
+        self, device: GuardedDevice, task: Task, spec: CheckSpec, helpers: Mapping[str, Binary]
+    ) -> None:
         self.device, self.dtype, self.k, self.spec, self._helpers = device, task.dtype, task.k, spec, helpers
         self._pattern, self._result_dtype = task.pattern, task.result_dtype
         self._elements = self._sizes()[1]

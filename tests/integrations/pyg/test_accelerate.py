@@ -23,7 +23,9 @@ from tests.support.processes import printed
 @pytest.fixture
 def groupings(monkeypatch):
     made, group = [], graphs.group
-    monkeypatch.setattr(graphs, "group", lambda *given: made.append(weakref.ref(tensor := group(*given))) or tensor)
+    monkeypatch.setattr(
+        graphs, "group", lambda *given: made.append(weakref.ref(tensor := group(*given))) or tensor
+    )
     return made
 
 
@@ -42,13 +44,17 @@ def test_a_whole_model_keeps_its_parameters_keys_and_calls(device, kind):
 
 def test_each_forward_has_pygs_parameters():
     for own in sdtvm.integrations.pyg.layer.Accelerated.__subclasses__():
-        ours, theirs = (inspect.signature(kind.forward).parameters.values() for kind in (own, own.__bases__[-1]))
+        ours, theirs = (
+            inspect.signature(kind.forward).parameters.values() for kind in (own, own.__bases__[-1])
+        )
         assert [(one.name, one.default) for one in ours] == [(one.name, one.default) for one in theirs]
 
 
 def test_lazy_layers_in_a_heterogeneous_model(device):
     kinds = [("a", "to", "b"), ("b", "to", "a")]
-    model = nn.HeteroConv({kinds[0]: nn.SAGEConv(-1, 4), kinds[1]: nn.GATConv((-1, -1), 4, add_self_loops=False)})
+    model = nn.HeteroConv(
+        {kinds[0]: nn.SAGEConv(-1, 4), kinds[1]: nn.GATConv((-1, -1), 4, add_self_loops=False)}
+    )
     x = {"a": reals(device, NODES, F), "b": reals(device, 25, 3)}
     edge_index = {kinds[0]: edges(device, NODES, 25), kinds[1]: edges(device, 25, NODES)}
     plain, fast = copy.deepcopy(model).to(device, torch.float64), accelerate(model).to(device, torch.float64)
@@ -61,8 +67,15 @@ def test_it_names_the_layers_that_it_leaves():
     class Own(nn.GCNConv):
         pass
 
-    layers = {"a": nn.ChebConv(F, 2, 2), "b": nn.SAGEConv(F, 2, "lstm"), "c": Own(F, 2), "d": nn.GCNConv(F, 2)}
-    with pytest.warns(NotAccelerated, match=r"a \(ChebConv\).*\n.*b \(SAGEConv\).*LSTM.*\n.*c \(Own\): a subclass.*$"):
+    layers = {
+        "a": nn.ChebConv(F, 2, 2),
+        "b": nn.SAGEConv(F, 2, "lstm"),
+        "c": Own(F, 2),
+        "d": nn.GCNConv(F, 2),
+    }
+    with pytest.warns(
+        NotAccelerated, match=r"a \(ChebConv\).*\n.*b \(SAGEConv\).*LSTM.*\n.*c \(Own\): a subclass.*$"
+    ):
         accelerate(torch.nn.ModuleDict(layers))
     with pytest.warns(NotAccelerated, match="no PyG layer"):
         accelerate(torch.nn.Linear(2, 2))
@@ -123,9 +136,16 @@ def test_a_graph_that_is_changed_in_place_is_noticed(device, mode):
 
 
 def test_a_result_may_be_changed_in_place(device):
-    for layer in (nn.GATConv(F, 4, bias=False), nn.TransformerConv(F, 4, root_weight=False), nn.SimpleConv("max")):
+    for layer in (
+        nn.GATConv(F, 4, bias=False),
+        nn.TransformerConv(F, 4, root_weight=False),
+        nn.SimpleConv("max"),
+    ):
         (plain, fast), x = twins(layer, device), reals(device, NODES, F)
-        gradients = (torch.autograd.grad(own.sum(), x) for own in (plain(x, edges(device)).relu(), fast(x, edges(device)).relu_()))
+        gradients = (
+            torch.autograd.grad(own.sum(), x)
+            for own in (plain(x, edges(device)).relu(), fast(x, edges(device)).relu_())
+        )
         torch.testing.assert_close(*gradients)
 
 
@@ -134,7 +154,9 @@ def test_an_index_out_of_range_is_named_and_nothing_is_lost(anywhere, request, w
     pair, x, edge_index = twins(nn.GCNConv(F, 4), anywhere), reals(anywhere, NODES, F), edges(anywhere)
     edge_index[1, 17] = wrong
     if "cpu" in request.node.name:
-        with pytest.raises(sdtvm.InputError, match=rf"edge_index\[1, 17\] is {wrong}, and there are {NODES} nodes"):
+        with pytest.raises(
+            sdtvm.InputError, match=rf"edge_index\[1, 17\] is {wrong}, and there are {NODES} nodes"
+        ):
             pair[1](x, edge_index)
     else:
         assert pair[1](x, edge_index).isnan().all()
@@ -144,7 +166,9 @@ def test_an_index_out_of_range_is_named_and_nothing_is_lost(anywhere, request, w
 
 
 def test_new_graphs_of_new_sizes_compile_nothing_and_never_wait(device, monkeypatch):
-    model = torch.nn.ModuleList([nn.GCNConv(F, F), nn.SAGEConv(F, F, "max"), nn.GATConv(F, 2, 3), nn.GATv2Conv(F, 2, 3)])
+    model = torch.nn.ModuleList(
+        [nn.GCNConv(F, F), nn.SAGEConv(F, F, "max"), nn.GATConv(F, 2, 3), nn.GATv2Conv(F, 2, 3)]
+    )
     _, model = twins(model, device)
 
     def step(nodes, count):
@@ -168,7 +192,11 @@ def test_new_graphs_of_new_sizes_compile_nothing_and_never_wait(device, monkeypa
 
 
 def test_attention_dropout_follows_the_mode_and_the_seed(device):
-    (plain, fast), x, edge_index = twins(nn.GATConv(F, 4, 3, dropout=0.5), device), reals(device, NODES, F), edges(device)
+    (plain, fast), x, edge_index = (
+        twins(nn.GATConv(F, 4, 3, dropout=0.5), device),
+        reals(device, NODES, F),
+        edges(device),
+    )
     results = []
     for seed in (1, 1, 2):
         torch.manual_seed(seed)
@@ -200,7 +228,9 @@ def test_torch_compile_takes_it_whole_for_graphs_of_any_size(device):
 def test_an_exported_model_runs_on_another_graph_in_another_process(device, tmp_path):
     plain, fast = twins(mixed_model(), device)
     sizes = (({0: torch.export.Dim.DYNAMIC}, {1: torch.export.Dim.DYNAMIC}),)
-    program = torch.export.export(fast, (reals(device, NODES, F).detach(), edges(device)), dynamic_shapes=sizes)
+    program = torch.export.export(
+        fast, (reals(device, NODES, F).detach(), edges(device)), dynamic_shapes=sizes
+    )
     assert "sdtvm.attend" in str(program)
     torch.export.save(program, tmp_path / "model.pt2")
     torch.save(inputs := (reals(device, 90, F).detach(), edges(device, 90, 90, 300)), tmp_path / "inputs.pt")
@@ -226,6 +256,9 @@ def test_a_cuda_graph_follows_new_edges(cuda):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 def test_torch_jit_is_refused():
     _, fast = twins(nn.SAGEConv(F, 2), "cpu")
-    for convert in (torch.jit.script, lambda layer: torch.jit.trace(layer, (reals("cpu", NODES, F), edges("cpu")))):
+    for convert in (
+        torch.jit.script,
+        lambda layer: torch.jit.trace(layer, (reals("cpu", NODES, F), edges("cpu"))),
+    ):
         with pytest.raises(sdtvm.InputError, match=r"torch\.jit cannot"):
             convert(fast)

@@ -38,7 +38,9 @@ UNWEIGHTED = {
     "gat averaged": lambda: nn.GATConv(F, 4, heads=3, concat=False, residual=True, negative_slope=0.1),
     "gat plain": lambda: nn.GATConv(F, 4, heads=3, add_self_loops=False, bias=False, **BACKWARDS),
     "gatv2": lambda: nn.GATv2Conv(F, 4, heads=3),
-    "gatv2 shared": lambda: nn.GATv2Conv(F, 4, 3, False, share_weights=True, residual=True, add_self_loops=False),
+    "gatv2 shared": lambda: nn.GATv2Conv(
+        F, 4, 3, False, share_weights=True, residual=True, add_self_loops=False
+    ),
     "transformer": lambda: nn.TransformerConv(F, 4, heads=3),
     "transformer gated": lambda: nn.TransformerConv(F, 4, heads=3, concat=False, beta=True),
     "transformer rootless": lambda: nn.TransformerConv(F, 4, heads=3, root_weight=False),
@@ -74,7 +76,12 @@ def test_edge_weights_and_their_gradients(anywhere, name):
 
 def test_a_nodes_last_self_loop_keeps_its_weight():
     edge_index = edges("cpu")
-    assert_alike(twins(nn.GCNConv(F, 5), "cpu"), reals("cpu", NODES, F), edge_index, positive("cpu", edge_index.shape[1]))
+    assert_alike(
+        twins(nn.GCNConv(F, 5), "cpu"),
+        reals("cpu", NODES, F),
+        edge_index,
+        positive("cpu", edge_index.shape[1]),
+    )
 
 
 @pytest.mark.parametrize("name", BIPARTITE)
@@ -97,7 +104,11 @@ def test_gat_with_edge_features(anywhere, fill):
     assert_alike(pair, reals(anywhere, NODES, F), edge_index, reals(anywhere, edge_index.shape[1], 2))
 
 
-@pytest.mark.parametrize("options", [{}, {"num_bases": 2}, {"num_blocks": 2}, {"aggr": "max", "root_weight": False}, BACKWARDS], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"num_bases": 2}, {"num_blocks": 2}, {"aggr": "max", "root_weight": False}, BACKWARDS],
+    ids=str,
+)
 def test_relations(device, options):
     pair, edge_index = twins(nn.RGCNConv(F, 4, 3, **options), device), edges(device)
     types = torch.randint(3, edge_index.shape[1:]).to(device)
@@ -112,7 +123,12 @@ def test_relations_between_nodes_without_features_and_between_two_kinds(device):
     types, numbers = torch.randint(3, edge_index.shape[1:]).to(device), torch.randperm(NODES).to(device)
     for x in (None, numbers):
         assert_alike(twins(nn.RGCNConv(NODES, 4, 3, num_bases=2), device), x, edge_index, types)
-    assert_alike(twins(nn.RGCNConv((F, 3), 4, 3), device), (reals(device, NODES, F), reals(device, 25, 3)), edge_index, types)
+    assert_alike(
+        twins(nn.RGCNConv((F, 3), 4, 3), device),
+        (reals(device, NODES, F), reals(device, 25, 3)),
+        edge_index,
+        types,
+    )
 
 
 @pytest.mark.parametrize("width", [1, 12, 67, 260])
@@ -120,7 +136,9 @@ def test_relations_between_nodes_without_features_and_between_two_kinds(device):
 def test_any_width(anywhere, width, reduction):
     edge_index = edges(anywhere)
     weights = positive(anywhere, edge_index.shape[1])
-    assert_alike(twins(nn.SimpleConv(reduction), anywhere), reals(anywhere, NODES, width), edge_index, weights)
+    assert_alike(
+        twins(nn.SimpleConv(reduction), anywhere), reals(anywhere, NODES, width), edge_index, weights
+    )
 
 
 @pytest.mark.slow
@@ -144,7 +162,14 @@ def test_leading_dimensions_strides_and_int32(device):
     torch.testing.assert_close(*(layer(x.detach().to_sparse(), edge_index) for layer in pair))
 
 
-@pytest.mark.parametrize("make", [lambda: nn.GCNConv(F, 5, cached=True), lambda: nn.APPNP(2, 0.1, cached=True), lambda: nn.SGConv(F, 5, cached=True)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.GCNConv(F, 5, cached=True),
+        lambda: nn.APPNP(2, 0.1, cached=True),
+        lambda: nn.SGConv(F, 5, cached=True),
+    ],
+)
 def test_a_cached_layer_keeps_its_first_graph_until_it_is_reset(device, make):
     pair, x = twins(make(), device), reals(device, NODES, F)
     for seed in (0, 1, 2):
@@ -163,14 +188,25 @@ def test_sums_have_second_derivatives(device):
 @pytest.mark.parametrize("name", ["gat", "gatv2", "transformer"])
 @pytest.mark.parametrize("size", [1e3, 1e12])
 def test_extreme_scores_give_no_nan(anywhere, name, size):
-    pair, x = twins(UNWEIGHTED[name](), anywhere, torch.float32), reals(anywhere, NODES, F, dtype=torch.float32)
+    pair, x = (
+        twins(UNWEIGHTED[name](), anywhere, torch.float32),
+        reals(anywhere, NODES, F, dtype=torch.float32),
+    )
     expected, got = (outcome(layer, x * size, edges(anywhere)) for layer in pair)
     torch.testing.assert_close(got[0], expected[0], rtol=1e-3, atol=1e-3 * size)
     assert not any((own.isnan() & ~theirs.isnan()).any() for own, theirs in zip(got, expected, strict=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("make", [lambda: nn.GCNConv(F, 16), lambda: nn.SAGEConv(F, 16, "max"), lambda: nn.GATConv(F, 16, 8), lambda: nn.TransformerConv(F, 16, 2)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.GCNConv(F, 16),
+        lambda: nn.SAGEConv(F, 16, "max"),
+        lambda: nn.GATConv(F, 16, 8),
+        lambda: nn.TransformerConv(F, 16, 2),
+    ],
+)
 def test_narrower_dtypes_are_as_close_as_their_rounding(anywhere, make, dtype):
     (exact, layer), x = twins(make(), anywhere, dtype), reals(anywhere, NODES, F, dtype=dtype)
     got, expected = outcome(layer, x, edges(anywhere)), outcome(exact.double(), x.double(), edges(anywhere))
@@ -189,7 +225,10 @@ def test_both_passes_repeat_bit_for_bit(device, name):
 
 @pytest.mark.parametrize("name", ["gcn", "sage", "gat", "gatv2", "transformer"])
 def test_autocast(device, name):
-    pair, x = twins((WEIGHTED | UNWEIGHTED)[name](), device, torch.float32), reals(device, NODES, F, dtype=torch.float32)
+    pair, x = (
+        twins((WEIGHTED | UNWEIGHTED)[name](), device, torch.float32),
+        reals(device, NODES, F, dtype=torch.float32),
+    )
     expected = pair[0](x, edges(device))
     with torch.autocast(device.type, torch.bfloat16):
         got = outcome(pair[1], x, edges(device))[0]

@@ -13,7 +13,9 @@ NODES, FEATURES = 40, 6
 def edges(device, sources=NODES, targets=NODES, count=150, seed=0):
     """In no order, with isolated nodes, repeated edges, repeated self-loops, and a hub both ways."""
     random = torch.Generator().manual_seed(seed)
-    source, target = (torch.randint(nodes - 3, (count + 200,), generator=random) for nodes in (sources, targets))
+    source, target = (
+        torch.randint(nodes - 3, (count + 200,), generator=random) for nodes in (sources, targets)
+    )
     source[:100], target[100:200] = 2, 5
     edge_index = torch.stack([source, target])
     edge_index = torch.cat([edge_index, edge_index[:, -9:], torch.tensor([[4, 7, 4], [4, 7, 4]])], 1)
@@ -45,7 +47,11 @@ def strictly(function):
 
 def outcome(layer, *arguments, **options):
     """The result, and the gradients of the inputs and the parameters."""
-    flat = [own for given in (*arguments, *options.values()) for own in (given if type(given) is tuple else [given])]
+    flat = [
+        own
+        for given in (*arguments, *options.values())
+        for own in (given if type(given) is tuple else [given])
+    ]
     inputs = [own for own in (*flat, *layer.parameters()) if getattr(own, "requires_grad", False)]
     result = strictly(layer)(*arguments, **options)
     cotangent = torch.arange(result.numel(), device=result.device).view(result.shape).sin().to(result.dtype)

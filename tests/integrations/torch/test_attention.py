@@ -42,12 +42,16 @@ def test_keys_that_are_the_values_and_the_transpose(device):
 
 def test_every_function_of_a_users_score_has_its_derivative(device):
     def term(F, q, k, w):
-        smooth = F.sin(q) * F.cos(k) + F.erf(q / (2 + k * k)) - F.log1p(F.exp(w * k)) + F.sqrt(1 + F.abs(q - w))
+        smooth = (
+            F.sin(q) * F.cos(k) + F.erf(q / (2 + k * k)) - F.log1p(F.exp(w * k)) + F.sqrt(1 + F.abs(q - w))
+        )
         return smooth + F.sigmoid(k) * F.log(2 + q * q)
 
     score = sdtvm.Score(lambda q, k, w: term(T, q, k, w) + T.max(q, k) + T.if_then_else(w > 0, w, k), T.tanh)
     inputs, w = operands(device), reals(device, H, W)
-    theirs = expected(GRAPH, *inputs, lambda q, k: (term(torch, q, k, w) + q.maximum(k) + w.where(w > 0, k)).sum(-1).tanh())
+    theirs = expected(
+        GRAPH, *inputs, lambda q, k: (term(torch, q, k, w) + q.maximum(k) + w.where(w > 0, k)).sum(-1).tanh()
+    )
     assert_agree(shared(device).attention(*inputs, score=score, weight=w), theirs, [*inputs, w])
 
 
@@ -85,7 +89,9 @@ def test_vmap_and_torch_compile(device):
     adj, (Q, K, V) = shared(device), operands(device)
     many = torch.func.vmap(adj.attention, (0, None, None))(torch.stack([Q, 2 * Q]), K, V)
     assert_agree(many, torch.stack([expected(GRAPH, own, K, V) for own in (Q, 2 * Q)]), [Q, K, V])
-    compiled = torch.compile(lambda *given: adj.attention(*given, score=sdtvm.Score.dot()), fullgraph=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda *given: adj.attention(*given, score=sdtvm.Score.dot()), fullgraph=True, backend="aot_eager"
+    )
     assert_agree(compiled(Q, K, V), expected(GRAPH, Q, K, V), [Q, K, V])
 
 
@@ -93,7 +99,12 @@ def test_vmap_and_torch_compile(device):
 def test_trials_tune_the_forward_pass(device):
     adj, inputs = SparseMM(GRAPH, dtype=torch.float64, trials=2).to(device), operands(device)
     assert_agree(adj.attention(*inputs), expected(GRAPH, *inputs), inputs)
-    assert "tuned" in sdtvm.build(sdtvm.Attention(H, W), GRAPH, dtype="float64", target=device.type.replace("cpu", "llvm")).explain()
+    assert (
+        "tuned"
+        in sdtvm.build(
+            sdtvm.Attention(H, W), GRAPH, dtype="float64", target=device.type.replace("cpu", "llvm")
+        ).explain()
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,7 +119,12 @@ def test_trials_tune_the_forward_pass(device):
         (lambda f, Q, K, V: f(Q, K, V, score=sdtvm.Score.gatv2()), "needs weight="),
         (lambda f, Q, K, V: f(Q, K, V, dropout=1.5), "from 0 to 1"),
         (lambda f, Q, K, V: f(Q, K, V, scale=Q.sum()), "multiply Q by it"),
-        (lambda f, Q, K, V: torch.autograd.grad(f(Q, K, V).sum(), Q, create_graph=True)[0].sum().backward(), "no second"),
+        (
+            lambda f, Q, K, V: (
+                torch.autograd.grad(f(Q, K, V).sum(), Q, create_graph=True)[0].sum().backward()
+            ),
+            "no second",
+        ),
     ],
 )
 def test_bad_input_is_named(call, message):

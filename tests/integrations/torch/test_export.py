@@ -70,13 +70,18 @@ def test_a_checkpoint_that_holds_the_matrix_restores_it_or_is_refused(how):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])
 def test_the_transpose_shares_values_and_entry_order(device, reduce):
-    adj, X = SparseMM(GRAPH, trainable=True, dtype=torch.float64, reduce=reduce).to(device), reals(device, 7, 3)
+    adj, X = (
+        SparseMM(GRAPH, trainable=True, dtype=torch.float64, reduce=reduce).to(device),
+        reals(device, 7, 3),
+    )
     transposed, U = adj.t(), reals(device, COLS, 3)
     adj.update_values(torch.randn(NNZ))
     assert (transposed.shape, transposed.t()) == (GRAPH.shape[::-1], adj)
     assert_agree(transposed @ X, expected_spmm(GRAPH.T, X, adj.values, reduce), [X, adj.values])
     assert torch.equal(transposed.sddmm(U, X), adj.sddmm(X, U))
-    torch.testing.assert_close(transposed.softmax(adj.values), SparseMM(GRAPH.T).to(device).softmax(adj.values))
+    torch.testing.assert_close(
+        transposed.softmax(adj.values), SparseMM(GRAPH.T).to(device).softmax(adj.values)
+    )
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")

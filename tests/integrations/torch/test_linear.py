@@ -34,13 +34,17 @@ def test_only_the_kept_weights_are_stored_and_trained(device):
         layer(X).square().sum().backward()
     torch.testing.assert_close(sparse.matrix.values.grad, dense.weight_orig.grad[dense.weight_mask.bool()])
     torch.testing.assert_close((sparse.weight, sparse.bias.grad), (dense.weight, dense.bias.grad))
-    assert not any(own.requires_grad for own in SparseLinear.from_dense(dense.requires_grad_(False)).parameters())
+    assert not any(
+        own.requires_grad for own in SparseLinear.from_dense(dense.requires_grad_(False)).parameters()
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*nested tensors.*")
 @pytest.mark.parametrize("is_padded", [False, True])
 def test_inside_a_transformer_in_eval_mode(device, is_padded):
-    dense = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 24, batch_first=True), 2).to(device).eval()
+    dense = (
+        nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 24, batch_first=True), 2).to(device).eval()
+    )
     sparse, calls = copy.deepcopy(dense), []
     for own, theirs in zip(sparse.layers, dense.layers, strict=True):
         for name in ("linear1", "linear2"):
@@ -48,9 +52,13 @@ def test_inside_a_transformer_in_eval_mode(device, is_padded):
             setattr(own, name, layer := SparseLinear.from_dense(getattr(theirs, name)))
             layer.matrix.forward = lambda X, call=layer.matrix.forward: calls.append(1) or call(X)
     X = torch.randn(3, 5, 16, device=device)
-    padding = torch.arange(5, device=device) >= torch.tensor([[5], [2], [3]], device=device) if is_padded else None
+    padding = (
+        torch.arange(5, device=device) >= torch.tensor([[5], [2], [3]], device=device) if is_padded else None
+    )
     with torch.no_grad():
-        torch.testing.assert_close(*(model(X, src_key_padding_mask=padding) for model in (sparse, dense)), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            *(model(X, src_key_padding_mask=padding) for model in (sparse, dense)), atol=1e-4, rtol=1e-4
+        )
     assert len(calls) == 4
 
 
@@ -58,7 +66,10 @@ def test_any_checkpoint_of_its_shape_loads(device):
     dense, X = pruned(device, 12, 9), reals(device, 5, 12)
     plain = {"weight": dense.weight.detach(), "bias": dense.bias.detach()}
     for state in (SparseLinear.from_dense(dense).state_dict(), dense.state_dict(), plain):
-        for layer in (SparseLinear(12, 9, True, device, torch.float64), SparseLinear.from_dense(pruned(device, 12, 9))):
+        for layer in (
+            SparseLinear(12, 9, True, device, torch.float64),
+            SparseLinear.from_dense(pruned(device, 12, 9)),
+        ):
             model, given = nn.Sequential(layer), {f"0.{key}": own for key, own in state.items()}
             optimiser, keys = torch.optim.SGD(model.parameters(), 1), list(given)
             layer(X).sum().backward()
@@ -76,7 +87,9 @@ def test_any_checkpoint_of_its_shape_loads(device):
 def test_a_new_batch_size_builds_and_compiles_nothing(device, monkeypatch, first):
     layer = SparseLinear.from_dense(pruned(device, 12, 9))
     layer(reals(device, first, 12)).sum().backward()
-    monkeypatch.setattr(sys.modules["sdtvm.compiler.binaries"], "derived", lambda *_: pytest.fail("it looked for a binary"))
+    monkeypatch.setattr(
+        sys.modules["sdtvm.compiler.binaries"], "derived", lambda *_: pytest.fail("it looked for a binary")
+    )
     for batch in (1, 7, 64, 256, 300):
         X = reals(device, batch, 12)
         assert_agree(layer(X), nn.functional.linear(X, layer.weight, layer.bias), [X, layer.matrix.values])

@@ -21,7 +21,9 @@ USES = {
 def assert_gradients(product, expected, tensors, use):
     W = torch.randn_like(expected)
     got = torch.autograd.grad(USES[use](product, W), tensors)
-    for tensor, own, theirs in zip(tensors, got, torch.autograd.grad(USES[use](expected, W), tensors), strict=True):
+    for tensor, own, theirs in zip(
+        tensors, got, torch.autograd.grad(USES[use](expected, W), tensors), strict=True
+    ):
         assert own.layout == tensor.layout
         torch.testing.assert_close(own.to_dense(), theirs.to_dense() * (tensor.detach().to_dense() != 0))
 

@@ -52,7 +52,18 @@ def test_opcheck(device):
         (ops.aggregate, (X, reals(device, 3), *grouped, False, 1.0, 0.0)),
         (ops.edge_dots, (U, X, *grouped, 0.0, 0.0)),
         (ops.attend, (*heads, None, None, None, *graph, False, "dot", 0.5, 0.0)),
-        (ops.gat, (reals(device, 7, 2 * K), *(reals(device, 1, 2, K) for _ in "QK"), None, None, *looped, "gat 0.2", 0.0)),
+        (
+            ops.gat,
+            (
+                reals(device, 7, 2 * K),
+                *(reals(device, 1, 2, K) for _ in "QK"),
+                None,
+                None,
+                *looped,
+                "gat 0.2",
+                0.0,
+            ),
+        ),
         (ops.copy_stored, (X.detach(), handle, "values", NNZ)),
     ]:
         assert set(torch.library.opcheck(operator.default, arguments).values()) == {"SUCCESS"}
