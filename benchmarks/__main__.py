@@ -335,7 +335,7 @@ def pyg(
     only: OnlyOption = None,
     out: OutOption = Path("results"),
 ) -> None:
-    """Time graph networks on the GPU beside PyG: on the folder's graphs, or without one on a Reddit-shaped graph."""
+    """Time graph networks on the GPU beside PyG: on the folder's graphs, or else on a Reddit-shaped one."""
     setting, rows = comparison_setting(_gpu()) | {"pyg": version("torch-geometric")}, []
     from benchmarks.pyg import CASES, summary
 

@@ -302,7 +302,8 @@ def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> 
     for role, given in (("A", A), ("B", B)):
         if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
             raise InputError(
-                f"{role} requires a gradient, which a kernel does not record; call sdtvm.torch.spgemm, or pass {role}.detach()"
+                f"{role} requires a gradient, which a kernel does not record; call sdtvm.torch.spgemm, "
+                f"or pass {role}.detach()"
             )
     is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
     place = None if is_exact else gpu  # the host bounds a product of integers

@@ -135,7 +135,7 @@ class Grouper:
     def run(
         self, stream: int, edges: Edges, sides: int, graph: int, host_verdict: int, scratch: Scratch
     ) -> None:
-        """Fill the array at `graph`. An index out of range sets its verdict and the host's, and is dropped."""
+        """Fill the array at `graph`. An index out of range is dropped, and sets both verdicts."""
         rows, cols, entries = edges.rows, edges.cols, edges.count + edges.loops
         layout, nodes = layout_of(rows, cols, entries, self._is_gpu), max(rows, cols)
         passes = -(-(nodes.bit_length() or 1) // _DIGIT_BITS)

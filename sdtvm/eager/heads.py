@@ -48,7 +48,7 @@ class HeadLaunch:
         scratch: Scratch,
         arguments: dict[str, Any],
     ) -> None:
-        """`arguments` are the operator's own by name, and whether it needs its entries' places, as `mapped`."""
+        """`arguments` are the operator's own, and `mapped`: whether it needs its entries' places."""
         layout, tiles = layout_of(rows, cols, entries, not self._threads), -(-heads // self._tile_heads)
         blocks, first, traffic = layout.blocks[side], graph + 4 * side * layout.side, 0
         if not blocks or not heads:

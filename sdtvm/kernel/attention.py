@@ -34,7 +34,7 @@ class AttentionKernel(BaseKernel):
         scale: float | None = None,
         out: Any = None,
     ) -> Any:
-        """For each row and head, the mean of V over the row's entries, weighted by the softmax of their scores.
+        """For each row and head, the sum of V over the row's entries, times the softmax of their scores.
 
         `bias` is (nnz, heads), in the caller's order. `weight` is (heads, key_width), if the score takes one.
         """

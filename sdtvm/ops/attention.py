@@ -56,13 +56,13 @@ def _merge_softmax(left: Components, right: Components, own: Expr, other: Expr) 
 
 
 SOFTMAX = Reducer(lambda dtype: (float(np.finfo(dtype).min), 0, 0), _merge_softmax, _decays)
-"""The highest score, and the sums of `exp(score - peak)` and of that times V. A peak of -inf would give NaN."""
+"""The highest score, and the sums of `exp(score - peak)` and of that times V. A peak of -inf gives NaN."""
 
 
 class Heads(NamedTuple):
     """What the three passes have in common."""
 
-    count: int
+    count: int  # type: ignore[assignment]
     width: int
     key_width: int
     score: str
@@ -154,7 +154,7 @@ class QueryGradients(HeadOperator):
         q, (g, peak, inverse) = edges.query(head.row), edges.of_result(head.row)
         y = head.read("y", heads.width, lambda column: edges.Y[*at, column])
         expected = head.sum(heads.width, lambda column: g[column] * y[column])
-        with head.reduce(sums(len(results)), **dict.fromkeys(results, heads.key_width)) as (state, terms):
+        with head.reduce(sums(len(results)), "", **dict.fromkeys(results, heads.key_width)) as (state, terms):
             k, v = edges.key_and_value(head.column)
             _, slope = edges.gradients(q, k, v, g, peak, inverse, expected)
             with when(tirx.NE(for_bias, 0)):

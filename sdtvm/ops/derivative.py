@@ -61,8 +61,8 @@ def derivative(expr: Expr, var: Var) -> Expr:
             return tirx.Select(node.args[0], of(node.args[1]), of(node.args[2]))
         if name not in _SLOPES:
             raise InputError(
-                f"sdtvm knows no derivative of {name}; write the score with arithmetic, T.Select, T.min, T.max "
-                f"and {', '.join(f'T.{known}' for known in _SLOPES)}"
+                f"sdtvm knows no derivative of {name}; write the score with arithmetic, T.Select, T.min, "
+                f"T.max and {', '.join(f'T.{known}' for known in _SLOPES)}"
             )
         return by(_SLOPES[name](node.args[0], node, constant), node.args[0])
 

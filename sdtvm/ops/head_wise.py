@@ -51,7 +51,7 @@ Components = tuple["Expr", ...]
 
 @dataclass(frozen=True)
 class Reducer:
-    """`merge` is associative and commutative. What has columns may depend on what has none, not conversely."""
+    """`merge` is associative and commutative. What has no columns may not depend on what has."""
 
     identity: Callable[[str], Sequence[float]]
     """For a working dtype."""
@@ -140,7 +140,7 @@ class Head:
             yield column
 
     def sum(self, width: int, term: Callable[[Expr], Expr]) -> Expr:
-        """Over the head's columns. All of a head's threads must get here, so it has no place in the finish."""
+        """Over the head's columns. All of a head's threads must get here, so no finish may call it."""
         total = Variable("total", self.const(0))
         for column in self.columns(width, **{SUM: True}):
             total.value += term(column)

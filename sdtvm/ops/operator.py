@@ -136,8 +136,8 @@ def as_operator(op: object) -> Operator:
     error = InputError if isinstance(op, str) else InputTypeError
     shown = repr(op) if isinstance(op, str) else f"of type {type(op).__name__}"
     raise error(
-        f'unknown operator {shown}; pass "spmv", "spmm", "spgemm", "sddmm", an sdtvm.Operator or an sdtvm.Attention '
-        "as the first argument"
+        f'unknown operator {shown}; pass "spmv", "spmm", "spgemm", "sddmm", an sdtvm.Operator or an '
+        "sdtvm.Attention as the first argument"
     )
 
 

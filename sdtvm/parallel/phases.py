@@ -1,7 +1,7 @@
 """Phases of steps that depend on one another, in one kernel. A short job then takes a single launch.
 
 Steps take tickets from a counter, and wait until all steps of earlier phases have ended. Those hold earlier
-tickets and so are running, whatever else the GPU does. A long job is launched phase by phase, with no waiting.
+tickets and so are running, whatever else the GPU does. A long job has a launch for each phase instead.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ class Phases:
 
 
 def in_phases(kernel: Kernel, device: Device, kinds: list[Any]) -> Callable[..., None]:
-    """Its launches. They take the stream, each phase's steps, their elements, the counters and its own arguments.
+    """Its launches take the stream, each phase's steps, their elements, the counters and its arguments.
 
     With counters it is one launch, which only a GPU can make. No phase may then be empty.
     """

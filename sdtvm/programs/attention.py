@@ -26,7 +26,7 @@ _ADVICE = (
 def attention_program(
     A: PackedMatrix, sizes: tuple[int, int, int], footprint: Footprint, takes_weight: bool, scale_divisor: int
 ) -> Program:
-    """For so many heads, of this width and this key width. Its entries are `run`, `run_with_bias` and `train`."""
+    """The sizes are heads, width and key width. Its entries are `run`, `run_with_bias` and `train`."""
     (rows, cols), nnz, (heads, width, key_width) = A.packing.shape, A.packing.nnz, sizes
     operands = [
         Parameter("Q", "input", [(rows, heads, key_width)], _ADVICE),
@@ -50,25 +50,17 @@ def attention_program(
     def entry(more: list[Parameter], arguments: dict[str, Expression]) -> Entry:
         signature = Signature([*operands, *more])
         passes, named = range(signature.argument_count), carries | arguments
-        launches = [
-            Launch(
-                name,
-                passes,
-                grid,
-                named,
-                0,
-                traffic,
-                ("==", "is_aligned", aligned) if len(variants) > 1 else 1,
-            )
-            for name, aligned in variants.items()
-        ]
+        launches = []
+        for name, aligned in variants.items():
+            condition: Expression = ("==", "is_aligned", aligned) if len(variants) > 1 else 1
+            launches.append(Launch(name, passes, grid, named, 0, traffic, condition))
         return A.entry(signature, launches, [place for place, own in enumerate(operands) if own.shapes])
 
     buffers, arguments = A.structure()
     arguments[SCALE_DIVISOR] = scale_divisor
     entries = {
         "run": entry([], dict.fromkeys(TRAINING, 0)),
-        "run_with_bias": entry([bias], dict.fromkeys(TRAINING[2:-1], 0) | {"has_bias": 1}),
+        "run_with_bias": entry([bias], {**dict.fromkeys(TRAINING[2:-1], 0), "has_bias": 1}),
         "train": entry([Parameter(name, "scalar") for name in TRAINING], {}),
     }
     return Program(

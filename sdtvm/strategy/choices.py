@@ -68,13 +68,14 @@ def _attention_choices(task: AttentionTask) -> dict[str, Penalties]:
     lanes, repeats = usual.column_lanes, usual.repeats
     columns = {
         (min(lanes * repeats, WARP), 1): 0.03,
-        (max(lanes // 2, 1), 2 * repeats): 0.04,
+        (max(lanes // 2, 1), 2 * repeats): 0.01,
         (lanes, repeats): 0,
     }
     return {
         "columns": columns,
         "threads": {128: 0, 256: 0.02, 64: 0.04, 512: 0.05},
-        "in_flight": {4: 0, 2: 0.01},
+        "in_flight": {2: 0, 4: 0.02},
+        "ahead": {True: 0, False: 0.03},
         "spare_registers": {0: 0},
     }
 
@@ -147,9 +148,8 @@ def is_streamed(task: Task) -> bool:
 def gpu_vector(task: Task) -> int:
     """The most adjacent columns that one aligned load reads."""
     widest = widest_vector(task.dtype.itemsize)
-    return (
-        widest if isinstance(task, AttentionTask) else math.gcd(task.k, widest)
-    )  # heads take what divides them
+    is_for_heads = isinstance(task, AttentionTask)  # each width takes what divides it
+    return widest if is_for_heads else math.gcd(task.k, widest)
 
 
 def entries_per_lane(task: Task) -> int:

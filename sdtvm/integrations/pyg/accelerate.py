@@ -28,19 +28,15 @@ def accelerate(model: Model) -> Model:
         raise InputTypeError(
             f"accelerate takes a torch module, not {type(model).__name__}; pass the model itself"
         )
-    layers = {
-        name or "the layer": own for name, own in model.named_modules() if isinstance(own, MessagePassing)
-    }
-    for layer in layers.values():
+    layers = {name: own for name, own in model.named_modules() if isinstance(own, MessagePassing)}
+    left = ""
+    for name, layer in layers.items():
         layer.__class__ = _SUBCLASSES.get(type(layer), type(layer))
-    left = [
-        f"{name} ({type(own).__name__}): {why}" for name, own in layers.items() if (why := _obstacle(own))
-    ]
+        if why := _obstacle(layer):
+            left += f"\n  {name or 'the layer'} ({type(layer).__name__}): {why}"
     if left or not layers:
-        listed = (
-            "these layers run as before:\n  " + "\n  ".join(left) if left else "the model has no PyG layer"
-        )
-        warnings.warn(listed, NotAccelerated, stacklevel=2)
+        message = f"these layers run as before:{left}" if left else "the model has no PyG layer"
+        warnings.warn(message, NotAccelerated, stacklevel=2)
     return model
 
 

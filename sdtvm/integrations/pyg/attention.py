@@ -24,12 +24,8 @@ _LOOP_REDUCTIONS = {"add": "sum", "sum": "sum", "mean": "mean", "max": "max", "m
 class GATConv(Accelerated, nn.GATConv):
     def obstacle(self) -> str | None:
         fill = self.fill_value
-        if (
-            self.lin_edge is not None
-            and self.add_self_loops
-            and isinstance(fill, str)
-            and fill not in _LOOP_REDUCTIONS
-        ):
+        fills_loops = self.lin_edge is not None and self.add_self_loops
+        if fills_loops and isinstance(fill, str) and fill not in _LOOP_REDUCTIONS:
             return f"sdtvm does not serve fill_value={fill!r}"
         return super().obstacle() or _layer_obstacle(self)
 
@@ -45,20 +41,15 @@ class GATConv(Accelerated, nn.GATConv):
         if self.declines(edge_index, ends, also=_call_obstacle(self, ends, return_attention_weights)):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         source, target, _ = ends
-        X, dropout = (
-            _promoted((self.lin_src if self.lin is None else self.lin)(source), self.att_src),
-            _dropout(self),
-        )
+        X = _promoted((self.lin_src if self.lin is None else self.lin)(source), self.att_src)
+        dropout = _dropout(self)
         graph, bias, score = _with_loops(self, edge_index, ends), None, f"gat {float(self.negative_slope)}"
         if edge_attr is not None and self.lin_edge is not None:
             features = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
             bias = self._edge_scores(features, edge_index, graph).to(X.dtype)
         if target is source and self.lin is not None and X.dtype == self.att_src.dtype == self.att_dst.dtype:
-            return _finished(
-                self,
-                gat(X, self.att_dst, self.att_src, bias, seed_for(dropout, X), *graph, score, dropout)[0],
-                target,
-            )
+            out = gat(X, self.att_dst, self.att_src, bias, seed_for(dropout, X), *graph, score, dropout)[0]
+            return _finished(self, out, target)
 
         V = _in_heads(self, X)
         K = (V * self.att_src).sum(-1, keepdim=True).to(X.dtype)
@@ -67,9 +58,8 @@ class GATConv(Accelerated, nn.GATConv):
         else:
             own = _in_heads(self, (self.lin_dst if self.lin is None else self.lin)(target))
             Q = (own * self.att_dst).sum(-1, keepdim=True).to(X.dtype)
-        return _finished(
-            self, attend(graph, False, Q, K, V, score, 1, bias, dropout=dropout).flatten(1), target
-        )
+        out = attend(graph, False, Q, K, V, score, 1, bias, dropout=dropout)
+        return _finished(self, out.flatten(1), target)
 
     def _edge_scores(self, features: Tensor, edge_index: Tensor, graph: Graph) -> Tensor:
         """`lin_edge` is linear, so it meets `att_edge` first, and no edge needs a head's width."""
@@ -78,9 +68,8 @@ class GATConv(Accelerated, nn.GATConv):
                 f"expected edge_attr of shape ({edge_index.shape[1]}, features), got {tuple(features.shape)}"
             )
         if self.add_self_loops:
-            features = torch.cat(
-                [features, self._loop_features(features, edge_index, graph.entries - features.shape[0])]
-            )
+            loops = graph.entries - features.shape[0]
+            features = torch.cat([features, self._loop_features(features, edge_index, loops)])
         basis = self.lin_edge(torch.eye(features.shape[1], dtype=features.dtype, device=features.device))
         return features @ (basis.view(-1, self.heads, self.out_channels) * self.att_edge).sum(-1)
 
@@ -115,9 +104,8 @@ class GATv2Conv(Accelerated, nn.GATv2Conv):
         V = _in_heads(self, _promoted(self.lin_l(source), self.att))
         Q = V if self.share_weights and target is source else _in_heads(self, self.lin_r(target).to(V.dtype))
         score, weight = f"gatv2 {float(self.negative_slope)}", self.att[0].to(V.dtype)
-        out = attend(
-            _with_loops(self, edge_index, ends), False, Q, V, V, score, 1, None, weight, _dropout(self)
-        )
+        graph = _with_loops(self, edge_index, ends)
+        out = attend(graph, False, Q, V, V, score, 1, weight=weight, dropout=_dropout(self))
         return _finished(self, out.flatten(1), target)
 
 
@@ -133,22 +121,14 @@ class TransformerConv(Accelerated, nn.TransformerConv):
         return_attention_weights: bool | None = None,
     ) -> Any:
         source, target, _ = ends = Ends.of(x)
-        obstacle = _call_obstacle(self, ends, return_attention_weights is not None) or _needs_obstacle(
-            target, edge_attr
-        )
+        returns_weights = return_attention_weights is not None
+        obstacle = _call_obstacle(self, ends, returns_weights) or _needs_obstacle(target, edge_attr)
         if self.declines(edge_index, ends, also=obstacle):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
-        Q, K, V = (
-            _in_heads(self, own)
-            for own in (self.lin_query(target), self.lin_key(source), self.lin_value(source))
-        )
-        scale = 1 / math.sqrt(self.out_channels)
-        out = _joined(
-            self,
-            attend(self.graph(edge_index, ends), False, Q, K, V, DOT, scale, dropout=_dropout(self)).flatten(
-                1
-            ),
-        )
+        Q = _in_heads(self, self.lin_query(target))
+        K, V = _in_heads(self, self.lin_key(source)), _in_heads(self, self.lin_value(source))
+        graph, scale = self.graph(edge_index, ends), 1 / math.sqrt(self.out_channels)
+        out = _joined(self, attend(graph, False, Q, K, V, DOT, scale, dropout=_dropout(self)).flatten(1))
         if not self.root_weight:
             return out.clone()  # as in `_finished`
         skip = self.lin_skip(target)
@@ -177,22 +157,16 @@ def _call_obstacle(layer: Any, ends: Ends, returns_weights: bool | None) -> str 
 
 
 def _needs_obstacle(target: Tensor | None, edge_attr: Tensor | None) -> str | None:
-    return (
-        "the targets have no features"
-        if target is None
-        else None
-        if edge_attr is None
-        else "the edges have features"
-    )
+    if target is None:
+        return "the targets have no features"
+    return None if edge_attr is None else "the edges have features"
 
 
 def _promoted(features: Tensor, parameter: Tensor) -> Tensor:
     """Under autocast they are narrower than the parameter that scores them, and PyG's products promote."""
-    return (
-        features
-        if features.dtype == parameter.dtype
-        else features.to(torch.promote_types(features.dtype, parameter.dtype))
-    )
+    if features.dtype == parameter.dtype:
+        return features
+    return features.to(torch.promote_types(features.dtype, parameter.dtype))
 
 
 def _in_heads(layer: Any, features: Tensor) -> Tensor:

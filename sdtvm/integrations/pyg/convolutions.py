@@ -85,9 +85,8 @@ class GraphConv(Accelerated, nn.GraphConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None) -> Tensor:
         if self.declines(edge_index, ends := Ends.of(x, size), edge_weight):
             return super().forward(x, edge_index, edge_weight, size)
-        out = self.lin_rel(
-            Messages(self.graph(edge_index, ends), edge_weight).reduced(ends.source, self.reduction)
-        )
+        messages = Messages(self.graph(edge_index, ends), edge_weight)
+        out = self.lin_rel(messages.reduced(ends.source, self.reduction))
         return out if ends.target is None else out + self.lin_root(ends.target)
 
 
@@ -95,9 +94,8 @@ class SimpleConv(Accelerated, nn.SimpleConv):
     def forward(self, x: Any, edge_index: Any, edge_weight: Tensor | None = None, size: Any = None) -> Tensor:
         ends, has_loops = Ends.of(x, size), self.combine_root == "self_loop"
         is_amiss = has_loops and not (isinstance(x, Tensor) and x.dim() == 2)
-        if self.declines(
-            edge_index, ends, edge_weight, "self-loops need x to be one matrix" if is_amiss else None
-        ):
+        obstacle = "self-loops need x to be one matrix" if is_amiss else None
+        if self.declines(edge_index, ends, edge_weight, obstacle):
             return super().forward(x, edge_index, edge_weight, size)
         loops = x.shape[0] if has_loops else 0
         if has_loops and edge_weight is not None:

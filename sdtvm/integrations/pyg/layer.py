@@ -73,14 +73,11 @@ class Accelerated:
 
     def declines(self, edge_index: Any, ends: Ends, weights: Any = None, also: str | None = None) -> bool:
         """Whether PyG is to make this call. A fault in it is then PyG's to name."""
-        if (
-            self.obstacle() is None
-            and (also := also or self._call_obstacle(edge_index, ends, weights)) is None
-        ):
+        why = self.obstacle() or also or self._call_obstacle(edge_index, ends, weights)
+        if why is None:
             return False
         if not torch.compiler.is_compiling():
-            message = f"{type(self).__name__} runs as before: {self.obstacle() or also}"
-            warnings.warn(message, NotAccelerated, stacklevel=2)
+            warnings.warn(f"{type(self).__name__} runs as before: {why}", NotAccelerated, stacklevel=2)
         return True
 
     @property

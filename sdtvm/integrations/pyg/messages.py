@@ -62,9 +62,8 @@ def _loop_weights(edge_index: Tensor, weights: Tensor, nodes: int, fill: float) 
     places = torch.arange(weights.shape[0], device=weights.device)
     is_loop = source == target
     owners = source.clamp(0, nodes)  # an index out of range is the graph's to report
-    last = places.new_full((nodes + 1,), -1).scatter_reduce(
-        0, owners, torch.where(is_loop, places, -1), "amax"
-    )
+    of_loops = torch.where(is_loop, places, -1)
+    last = places.new_full((nodes + 1,), -1).scatter_reduce(0, owners, of_loops, "amax")
     chosen = torch.cat([weights.detach(), weights.new_full((1,), fill)])[last]
     if weights.requires_grad:
         chosen = chosen.index_add(0, owners, torch.where(is_loop, weights - weights.detach(), 0))

@@ -22,13 +22,9 @@ class RGCNConv(Accelerated, nn.RGCNConv):
         if source is None:
             source = torch.arange(self.in_channels_l, device=self.weight.device)
             target = target if isinstance(x, tuple) else source
-        ends = Ends(*map(self._shown, (source, target)), None)
-        if self.declines(
-            edge_index,
-            ends._replace(target=ends.source) if target is source else ends,
-            edge_type,
-            self._obstacle(source, target, edge_type),
-        ):
+        ends = Ends(self._shown(source), self._shown(target), None)
+        checked = ends._replace(target=ends.source) if target is source else ends
+        if self.declines(edge_index, checked, edge_type, self._obstacle(source, target, edge_type)):
             return super().forward(x, edge_index, edge_type)
 
         relations, weight, are_numbers = self.num_relations, self.weight, not target.is_floating_point()
@@ -36,9 +32,8 @@ class RGCNConv(Accelerated, nn.RGCNConv):
             weight = torch.tensordot(self.comp, weight, 1)
         sent = weight.transpose(0, 1)[source].flatten(0, 1) if are_numbers else source
         graph = self._graph(edge_index, edge_type, *ends.counts, relations if are_numbers else 1)
-        received = (
-            Messages(graph).reduced(sent, self.reduction).unflatten(0, (-1, relations + 1))[:, :relations]
-        )
+        received = Messages(graph).reduced(sent, self.reduction)
+        received = received.unflatten(0, (-1, relations + 1))[:, :relations]
         if are_numbers:
             out = received.sum(1)
         elif self.num_blocks is None:
@@ -56,19 +51,15 @@ class RGCNConv(Accelerated, nn.RGCNConv):
         return self.weight.new_empty(x.shape[0], 0) if are_numbers else x
 
     def _obstacle(self, source: Any, target: Any, edge_type: Any) -> str | None:
-        if (
-            not all(isinstance(own, Tensor) for own in (source, target, edge_type))
-            or edge_type.is_floating_point()
-        ):
+        are_given = all(isinstance(own, Tensor) for own in (source, target, edge_type))
+        if not are_given or edge_type.is_floating_point():
             return "x or edge_type is missing, or edge_type is not of integers"
         ranks = {(own.dim(), own.is_floating_point()) for own in (source, target)}
         if ranks != {(2, True)} and (ranks != {(1, False)} or self.num_blocks is not None):
             return "x is neither features nor the numbers of nodes"
         width = source.shape[1] if source.dim() == 2 else self.out_channels
-        if (
-            not torch.compiler.is_compiling()
-            and max(len(source), len(target)) * (self.num_relations + 1) * width > _MOST_ELEMENTS
-        ):
+        rows = torch.sym_max(source.shape[0], target.shape[0]) * (self.num_relations + 1)
+        if not torch.compiler.is_compiling() and rows * width > _MOST_ELEMENTS:
             return f"all its relations' messages would have over {_MOST_ELEMENTS:,} elements"
         return None
 
@@ -83,6 +74,5 @@ class RGCNConv(Accelerated, nn.RGCNConv):
             typed = torch.stack([source * copies + types % copies, target * (relations + 1) + types])
             return group(typed, *sizes, 0, False, False, sides)
 
-        return Graph(
-            kept(edge_index, (relations, is_flipped, *sizes), grouped, edge_type), *sizes, edge_index.shape[1]
-        )
+        tensor = kept(edge_index, (relations, is_flipped, *sizes), grouped, edge_type)
+        return Graph(tensor, *sizes, edge_index.shape[1])

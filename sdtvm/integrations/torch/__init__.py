@@ -3,10 +3,13 @@
 Each layer uses those below it:
 
     functional      spmm, sddmm, softmax and spgemm, for modules and sparse tensors
+    linear          SparseLinear
     sparse_tensors  the module that serves a sparse tensor, and the gradient of its values
-    module          SparseMM, with `operands` for the checks and `batches` for leading dimensions
+    module          SparseMM. `products` has its methods, with `operands` and `batches`
     operators       the products and their derivatives, each a `primitive` that torch can trace
-    handles         the tensor that stands for a matrix in a graph
+    messages        the same over a graph, as are `attention` and `gat`; `launches` runs them
+    graphs          a list of edges, grouped on its device
+    handles         the tensor that stands for a matrix in a traced graph; `snapshots` for an exported one
     kernels         a matrix's kernels, built when first needed; `eager` stands in for them with no build
 """
 

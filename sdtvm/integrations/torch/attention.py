@@ -47,11 +47,10 @@ class _Call:
     """What the passes share. Without a K, the keys are V."""
 
     def __init__(self, operands: tuple[Any, ...], settings: tuple[Any, ...]) -> None:
-        self.operands = Q, K, V, bias, weight, seed = [
-            None if own is None else usable(own) for own in operands
-        ]
+        self.operands: list[Any] = [None if own is None else usable(own) for own in operands]
+        Q, K, V, bias, weight, seed = self.operands
         self.graph, (self.transposed, score, scale, dropout) = Graph(*settings[:4]), settings[4:]
-        self.heads = Heads(*V.shape[1:], Q.shape[2], score, K is None)
+        self.heads = Heads(V.shape[1], V.shape[2], Q.shape[2], score, K is None)
         self.arguments = {
             "Q": Q.data_ptr(),
             "K": address(K),
@@ -70,20 +69,9 @@ class _Call:
 
     def launch(self, operator: Any, is_over_keys: bool, **arguments: Any) -> None:
         """All passes tile the columns alike, and so get the same scores to the last bit."""
-        columns = (
-            self.kernel.plan.schedule if self.kernel else _usual_columns(self.heads, self._V.element_size())
-        )
-        transposed = self.transposed != is_over_keys
-        launch(
-            operator,
-            columns,
-            self.heads.count,
-            self.graph,
-            transposed,
-            self._V,
-            **self.arguments,
-            **arguments,
-        )
+        V, kernel, transposed = self._V, self.kernel, self.transposed != is_over_keys
+        columns = kernel.plan.schedule if kernel else _usual_columns(self.heads, V.element_size())
+        launch(operator, columns, V.shape[1], self.graph, transposed, V, **self.arguments, **arguments)
 
     def run_kernel(self, kernel: Any, **arguments: Any) -> None:
         given, executor = self.arguments | arguments, kernel._executor
@@ -128,15 +116,12 @@ class Attend:
     def backward(ctx: Any, G: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if G is None:
             return (None,) * 14
-        _keeper, ctx.graph = (
-            ctx.graph,
-            None,
-        )  # a hook may save a copy of a handle, which keeps no kernels alive
+        # A hook may have saved a copy of a handle, which keeps no kernels alive.
+        _keeper, ctx.graph = ctx.graph, None
         needed = ctx.needs_input_grad[:5]
         found = attention_gradients(G, *ctx.saved_tensors, *ctx.settings, needed[3])
-        return *(own if is_needed else None for own, is_needed in zip(found, needed, strict=True)), *[
-            None
-        ] * 9
+        wanted = [own if is_needed else None for own, is_needed in zip(found, needed, strict=True)]
+        return *wanted, *[None] * 9
 
     @staticmethod
     def jvp(*_: Any) -> NoReturn:
@@ -155,20 +140,20 @@ class AttentionGradients(Terminal):
     """Of Q, K, V, the bias and the weight. Each is empty if there is no such operand."""
 
     of = "attention"
-    schema = f"(Tensor G, Tensor Y, Tensor statistics, {_OPERANDS}, {_SETTINGS}, bool for_bias) -> ({', '.join(['Tensor'] * 5)})"
+    schema = (
+        f"(Tensor G, Tensor Y, Tensor statistics, {_OPERANDS}, {_SETTINGS}, bool for_bias)"
+        " -> (Tensor, Tensor, Tensor, Tensor, Tensor)"
+    )
 
     @staticmethod
     def run(G: Tensor, Y: Tensor, statistics: Tensor, *given: Any) -> tuple[Tensor, ...]:
         return tuple(G.new_empty(0) if own is None else own for own in gradients(G, Y, statistics, *given))
 
     @staticmethod
-    def fake(
-        G: Tensor, _Y: Tensor, _statistics: Tensor, Q: Any, K: Any, V: Any, bias: Any, weight: Any, *rest: Any
-    ) -> tuple[Tensor, ...]:
-        return tuple(
-            G.new_empty(0 if own is None else own.shape)
-            for own in (Q, K, V, bias if rest[-1] else None, weight)
-        )
+    def fake(G: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+        Q, K, V, bias, weight = rest[2:7]
+        operands = Q, K, V, bias if rest[-1] else None, weight
+        return tuple(G.new_empty(0 if own is None else own.shape) for own in operands)
 
 
 def gradients(G: Tensor, Y: Tensor, statistics: Tensor, *given: Any) -> tuple[Any, ...]:

@@ -18,7 +18,7 @@ from sdtvm.ops.reductions import REDUCTIONS
 from sdtvm.plan import LOAD_BYTES
 from sdtvm.runtime.libraries import Torch
 
-_OPERATORS = {SAMPLE: SDDMM} | {name: reducing(SPMM, name) for name in ("sum", *REDUCTIONS)}
+_OPERATORS: dict[Any, Any] = {SAMPLE: SDDMM} | {name: reducing(SPMM, name) for name in ("sum", *REDUCTIONS)}
 
 
 class EagerKernels(Kernels):

@@ -51,7 +51,7 @@ def softmax(A: SparseMM | Tensor, scores: Tensor) -> Tensor:
 
 @torch.compiler.disable
 def spgemm(A: Tensor, B: Tensor | None = None, **options: Any) -> Tensor:
-    """The product of two sparse tensors, as CSR, with gradients for both. The options are those of `build`."""
+    """The product of two sparse tensors, as CSR, with gradients for both. The options are `build`'s."""
     for role, matrix in {"A": A, "B": A if B is None else B}.items():
         require_sparse(role, matrix, "a torch sparse tensor")
     if B is not None and B.device != A.device:

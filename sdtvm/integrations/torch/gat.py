@@ -43,27 +43,20 @@ class Gat(Unbatched):
         X: Tensor, to_query: Tensor, to_key: Tensor, bias: Tensor | None, seed: Tensor | None, *rest: Any
     ) -> tuple[Tensor, ...]:
         nodes, (_, heads, width), place = X.shape[0], to_key.shape, place_of(X)
-        V, Q, K = (
-            usable(X).view(nodes, heads, width),
-            X.new_empty(nodes, heads, 1),
-            X.new_empty(nodes, heads, 1),
-        )
+        V = usable(X).view(nodes, heads, width)
+        Q, K = X.new_empty(nodes, heads, 1), X.new_empty(nodes, heads, 1)
         arrays = V, usable(to_query), usable(to_key), Q, K
         if nodes:
-            _launches(place, X.dtype)[0](
-                place.stream(), nodes * heads, width, *map(Tensor.data_ptr, arrays), heads, width
-            )
+            numbers = *map(Tensor.data_ptr, arrays), heads, width
+            _launches(place, X.dtype)[0](place.stream(), nodes * heads, width, *numbers)
         Y, statistics = Attend.run(Q, K, V, bias, None, seed, *_settings(*rest))
         return Y.flatten(1), statistics, Q, K
 
     @staticmethod
     def fake(X: Tensor, to_query: Tensor, *_: Any) -> tuple[Tensor, ...]:
         shape = X.shape[0], to_query.shape[1]
-        return (
-            X.new_empty(X.shape),
-            X.new_empty(*shape, 2, dtype=working_dtype(X.dtype)),
-            *(X.new_empty(*shape, 1) for _ in "QK"),
-        )
+        statistics = X.new_empty(*shape, 2, dtype=working_dtype(X.dtype))
+        return X.new_empty(X.shape), statistics, X.new_empty(*shape, 1), X.new_empty(*shape, 1)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -85,7 +78,10 @@ class GatGradients(Terminal):
     """Of X, of both vectors, and of the bias, which is empty unless asked for."""
 
     of = "attention"
-    schema = f"(Tensor G, Tensor Y, Tensor statistics, Tensor Q, Tensor K, {_OPERANDS}, bool for_bias) -> (Tensor, Tensor, Tensor)"
+    schema = (
+        f"(Tensor G, Tensor Y, Tensor statistics, Tensor Q, Tensor K, {_OPERANDS}, bool for_bias)"
+        " -> (Tensor, Tensor, Tensor)"
+    )
 
     @staticmethod
     def run(
@@ -103,20 +99,14 @@ class GatGradients(Terminal):
         if nodes:
             numbers = *map(Tensor.data_ptr, arrays), nodes, heads, width, stretch
             _launches(place, X.dtype)[1](place.stream(), shares.numel() // 2, stretch, *numbers)
-        return (
-            grad_v.flatten(1),
-            shares.sum(0).to(X.dtype),
-            X.new_empty(0) if grad_bias is None else grad_bias,
-        )
+        grad_bias = X.new_empty(0) if grad_bias is None else grad_bias
+        return grad_v.flatten(1), shares.sum(0).to(X.dtype), grad_bias
 
     @staticmethod
     def fake(G: Tensor, *rest: Any) -> tuple[Tensor, ...]:
         to_key, bias = rest[6:8]
-        return (
-            G.new_empty(G.shape),
-            G.new_empty(2, *to_key.shape[1:]),
-            G.new_empty(bias.shape if rest[-1] else 0),
-        )
+        grad_bias = G.new_empty(bias.shape if rest[-1] else 0)
+        return G.new_empty(G.shape), G.new_empty(2, *to_key.shape[1:]), grad_bias
 
 
 gat = primitive("gat", Gat)
@@ -167,7 +157,7 @@ def _gradients(
     width: Int,
     stretch: Int,
 ) -> None:
-    """A step takes one column of a stretch of nodes. It adds to X's gradient, and leaves a share of the vectors'."""
+    """A step takes a column of a stretch of nodes: it adds to X's gradient, and has a share of the rest."""
     columns, working = let("columns", heads * width), shares.dtype
     column, number = let("column", step.index % columns), let("number", step.index // columns)
     own = [let("own", vector[column].astype(working)) for vector in (to_query, to_key)]

@@ -34,8 +34,8 @@ class Group(Terminal):
     """`edge_index[0]` are the sources, unless it `is_flipped`. With one side, nothing may need a gradient."""
 
     schema = (
-        "(Tensor edge_index, SymInt rows, SymInt cols, SymInt loops, bool drops_loops, bool is_flipped, int sides)"
-        " -> Tensor"
+        "(Tensor edge_index, SymInt rows, SymInt cols, SymInt loops, bool drops_loops, bool is_flipped, "
+        "int sides) -> Tensor"
     )
 
     @staticmethod
@@ -44,12 +44,8 @@ class Group(Terminal):
     ) -> Tensor:
         place, edge_index, count = place_of(edge_index), edge_index.contiguous(), edge_index.shape[1]
         require_sizes(rows, cols, count + loops)
-        words = words_for(rows, cols, count + loops, sides)
-        graph, verdict, scratch = (
-            edge_index.new_empty(words, dtype=torch.int32),
-            _host_verdict(place),
-            Scratch(place),
-        )
+        graph = edge_index.new_empty(words_for(rows, cols, count + loops, sides), dtype=torch.int32)
+        verdict, scratch = _host_verdict(place), Scratch(place)
         edges = Edges(edge_index.data_ptr(), count, rows, cols, loops, drops_loops, is_flipped)
         own = grouper(place.device, edge_index.element_size())
         own.run(scratch.stream, edges, sides, graph.data_ptr(), verdict.address, scratch)
@@ -61,9 +57,8 @@ class Group(Terminal):
     def fake(
         edge_index: Tensor, rows: int, cols: int, loops: int, _drops: bool, _flipped: bool, sides: int
     ) -> Tensor:
-        return edge_index.new_empty(
-            words_for(rows, cols, edge_index.shape[1] + loops, sides), dtype=torch.int32
-        )
+        words = words_for(rows, cols, edge_index.shape[1] + loops, sides)
+        return edge_index.new_empty(words, dtype=torch.int32)
 
 
 group = primitive("group", Group)
@@ -110,7 +105,7 @@ def forget_graphs() -> None:
 
 
 class _Memo:
-    """torch counts a tensor's changes, but not those through `.data` or another library. A CPU compares too."""
+    """torch counts a tensor's changes, except through `.data` or another library. A CPU compares too."""
 
     def __init__(self, tensor: Tensor) -> None:
         number = id(tensor)
@@ -161,9 +156,8 @@ def _host_verdict(place: Place) -> _HostVerdict:
 
 
 def _fault(edge_index: Tensor, nodes: tuple[int, int]) -> str:
-    side, edge = (
-        ((edge_index < 0) | (edge_index >= edge_index.new_tensor(nodes)[:, None])).nonzero()[0].tolist()
-    )
+    is_amiss = (edge_index < 0) | (edge_index >= edge_index.new_tensor(nodes)[:, None])
+    side, edge = is_amiss.nonzero()[0].tolist()
     return (
         f"edge_index[{side}, {edge}] is {int(edge_index[side, edge])}, and there are {nodes[side]:,} nodes; "
         "number them from 0, and pass a row of x for each"

@@ -108,7 +108,7 @@ class Kernels:
         """A width keeps the kernel that first served it, since another might round differently."""
         self._arrays: dict[tuple[str, torch.dtype, torch.device], Tensor] = {}
         self.snapshot: Callable[[], Tensor | None] = lambda: None
-        """The last handle that holds the matrix as it is now, so that a program which calls it twice has one."""
+        """The last handle that holds the matrix as it is, so that a program that calls it twice has one."""
         self._grouped: dict[torch.device, Tensor] = {}
         self._transposed: Pattern | None = None
         self._lock = threading.Lock()

@@ -33,17 +33,8 @@ def launch(
     if is_handle(tensor):
         tensor = kernels_of(tensor).grouped(like.device)
     bound = head_launch(place.device, operator, _name_of(like.dtype), columns)
-    bound.run(
-        (scratch := Scratch(place)).stream,
-        tensor.data_ptr(),
-        rows,
-        cols,
-        entries,
-        transposed,
-        heads,
-        scratch,
-        arguments,
-    )
+    scratch = Scratch(place)
+    bound.run(scratch.stream, tensor.data_ptr(), rows, cols, entries, transposed, heads, scratch, arguments)
 
 
 def usable(tensor: Tensor) -> Tensor:

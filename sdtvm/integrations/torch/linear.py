@@ -19,7 +19,7 @@ _USUAL_BATCH = 256
 
 
 class SparseLinear(nn.Module):
-    """`X @ W.T + bias`, for X (..., in_features). Make one `from_dense`, or an empty one to load a checkpoint.
+    """`X @ W.T + bias`, for X (..., in_features). Make one `from_dense`, or load a checkpoint into one.
 
     `matrix` is W as a trainable SparseMM, whose options these are. `k` is the batch size to plan for.
     """
@@ -34,13 +34,10 @@ class SparseLinear(nn.Module):
         **options: Any,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features = (
-            as_count("in_features", in_features, 0),
-            as_count("out_features", out_features, 0),
-        )
-        self._options = options | {
-            "k": as_count("k", options.get("k", _USUAL_BATCH), 1) + _SAMPLES - 1 & -_SAMPLES
-        }
+        self.in_features = as_count("in_features", in_features, 0)
+        self.out_features = as_count("out_features", out_features, 0)
+        batch = as_count("k", options.get("k", _USUAL_BATCH), 1)
+        self._options: dict[str, Any] = options | {"k": batch + -batch % _SAMPLES}
         like = torch.zeros(out_features, device=device, dtype=dtype)
         self.matrix = self._matrix_of(like.new_empty(2, 0, dtype=torch.int64), like[:0])
         self.register_parameter("bias", nn.Parameter(like) if bias else None)
@@ -55,7 +52,9 @@ class SparseLinear(nn.Module):
                 f"from_dense takes an nn.Linear, not {type(linear).__name__}; for a matrix use SparseMM"
             )
         weight, bias = (_current(linear, name) for name in ("weight", "bias"))
-        layer = cls(*weight.shape[::-1], bias is not None, weight.device, weight.dtype, **options)
+        layer = cls(
+            weight.shape[1], weight.shape[0], bias is not None, weight.device, weight.dtype, **options
+        )
         layer.load_state_dict({"weight": weight} | ({} if bias is None else {"bias": bias}))
         for name, own in linear.named_parameters():
             (layer.bias if "bias" in name else layer.matrix).requires_grad_(own.requires_grad)
@@ -79,9 +78,8 @@ class SparseLinear(nn.Module):
         """A dense copy, with a gradient, for code that reads a Linear's. Writing to it changes nothing."""
         values = self.matrix.values
         assert values is not None
-        rows, cols = as_tensor(coordinates(self.matrix._kernels.matrix.pattern)).to(
-            values.device, torch.int64
-        )
+        indices = as_tensor(coordinates(self.matrix._kernels.matrix.pattern))
+        rows, cols = indices.to(values.device, torch.int64)
         return values.new_zeros(self.matrix.shape).index_put((rows, cols), values, accumulate=True)
 
     def extra_repr(self) -> str:
@@ -105,7 +103,7 @@ class SparseLinear(nn.Module):
             indices = weight.nonzero().T
             state |= zip(keys, (torch.tensor(weight.shape), indices, weight.detach()[*indices]), strict=True)
         if all(key in state for key in keys):
-            saved, indices, values = map(state.get, keys)
+            saved, indices, values = (state[key] for key in keys)
             if tuple(saved.tolist()) != shape:
                 rest[-1].append(
                     f"{prefix}weight has the shape {tuple(saved.tolist())}, and this layer {shape}"
@@ -119,6 +117,7 @@ class SparseLinear(nn.Module):
         parameter = self.matrix.values
         assert parameter is not None
         matrix = self._matrix_of(indices.to(parameter.device, torch.int64), values.detach().to(parameter))
+        assert matrix.values is not None
         parameter.data, parameter.grad = matrix.values.data, None
         matrix.values, self.matrix = parameter, matrix.train(self.training)
 

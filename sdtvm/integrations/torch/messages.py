@@ -37,14 +37,9 @@ def _tiled(k: int, itemsize: int, is_gpu: bool) -> tuple[Tile, Tiling, int]:
     if not is_gpu:
         return _CPU_TILE, Tiling(1, vector=8), -(-k // _CPU_TILE.width)
     vector = math.gcd(k, widest_vector(itemsize))
-    vectors = min(
-        max(power_of_two_above(k / vector), _LEAST_VECTORS), _MOST_VECTORS if vector > 1 else _MOST_SCALARS
-    )
-    return (
-        Tile(vectors * vector, vector),
-        head_columns(1, vectors * vector, vector),
-        -(-k // (vectors * vector)),
-    )
+    most = _MOST_VECTORS if vector > 1 else _MOST_SCALARS
+    width = vector * min(max(power_of_two_above(k / vector), _LEAST_VECTORS), most)
+    return Tile(width, vector), head_columns(1, width, vector), -(-k // width)
 
 
 def _run(
@@ -105,16 +100,8 @@ class Aggregate(Unbatched):
         return Y
 
     @staticmethod
-    def fake(
-        X: Tensor,
-        _weights: Any,
-        _graph: Tensor,
-        rows: int,
-        cols: int,
-        _entries: int,
-        transposed: bool,
-        *_: float,
-    ) -> Tensor:
+    def fake(X: Tensor, *rest: Any) -> Tensor:
+        rows, cols, _entries, transposed = rest[2:6]
         return X.new_empty(cols if transposed else rows, X.shape[1])
 
     @staticmethod
@@ -166,7 +153,10 @@ class EdgeDots(Unbatched):
 class Extremum:
     """The maximum or minimum of each row's terms, and the marks from which its gradient finds them."""
 
-    schema = f"(Tensor? weights, Tensor X, {GRAPH}, bool transposed, bool is_maximum, bool shares_ties) -> (Tensor, Tensor)"
+    schema = (
+        f"(Tensor? weights, Tensor X, {GRAPH}, bool transposed, bool is_maximum, bool shares_ties)"
+        " -> (Tensor, Tensor)"
+    )
 
     @staticmethod
     def run(weights: Tensor | None, X: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -180,16 +170,8 @@ class Extremum:
         return Y, marks
 
     @staticmethod
-    def fake(
-        _weights: Any,
-        X: Tensor,
-        _graph: Tensor,
-        rows: int,
-        cols: int,
-        _entries: int,
-        transposed: bool,
-        *_: bool,
-    ) -> tuple[Tensor, Tensor]:
+    def fake(_weights: Any, X: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        rows, cols, _entries, transposed = rest[1:5]
         shape = cols if transposed else rows, X.shape[1]
         return X.new_empty(shape), X.new_empty(shape, dtype=torch.int32)
 
@@ -205,10 +187,8 @@ class Extremum:
         if G is None:
             return (None,) * 9
         (*saved, graph), (for_weights, for_x) = ctx.saved_tensors, ctx.needs_input_grad[:2]
-        _keeper, ctx.graph = (
-            ctx.graph,
-            None,
-        )  # a hook may save a copy of a handle, which keeps no kernels alive
+        # A hook may have saved a copy of a handle, which keeps no kernels alive.
+        _keeper, ctx.graph = ctx.graph, None
         grad_weights, grad_x = extremum_gradients(G, *saved, graph, *ctx.sizes, ctx.transposed, for_weights)
         return grad_weights if for_weights else None, grad_x if for_x else None, *[None] * 7
 
@@ -231,8 +211,8 @@ class ExtremumGradients(Terminal):
 
     of = 'reduce="max" or "min"'
     schema = (
-        f"(Tensor G, Tensor? weights, Tensor? X, Tensor? Y, Tensor marks, {GRAPH}, bool transposed, bool for_weights)"
-        " -> (Tensor, Tensor)"
+        f"(Tensor G, Tensor? weights, Tensor? X, Tensor? Y, Tensor marks, {GRAPH}, bool transposed, "
+        "bool for_weights) -> (Tensor, Tensor)"
     )
 
     @staticmethod
@@ -252,9 +232,8 @@ class ExtremumGradients(Terminal):
     @staticmethod
     def fake(G: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         rows, cols, entries, transposed, for_weights = rest[5:]
-        return G.new_empty(entries if for_weights else 0), G.new_empty(
-            rows if transposed else cols, G.shape[1]
-        )
+        grad_x = G.new_empty(rows if transposed else cols, G.shape[1])
+        return G.new_empty(entries if for_weights else 0), grad_x
 
 
 aggregate = primitive("aggregate", Aggregate)

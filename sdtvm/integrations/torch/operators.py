@@ -35,7 +35,10 @@ REDUCTIONS = ("sum", *reductions.REDUCTIONS)
 class Product:
     """A @ X, or A.T @ X. `rows` are the result's. Those and `nnz` a tracer cannot read from the handle."""
 
-    schema = "(Tensor? values, Tensor X, Tensor handle, SymInt rows, SymInt nnz, bool transposed, str reduce) -> Tensor"
+    schema = (
+        "(Tensor? values, Tensor X, Tensor handle, SymInt rows, SymInt nnz, bool transposed, str reduce)"
+        " -> Tensor"
+    )
 
     @staticmethod
     def run(
@@ -70,7 +73,7 @@ class Product:
         for_values, for_x = ctx.needs_input_grad[:2]
         grad_values = grad_x = None
         if ctx.reduce in EXTREMA:
-            # `reduced` would have kept the marks, had it seen that a gradient is needed. Under vmap it does not.
+            # Under vmap, `reduced` cannot see that a gradient is needed, and so keeps no marks.
             values, graph = _extremum_operands(values, X, handle, ctx.rows, ctx.nnz, ctx.transposed)
             _, marks = extremum(values, X, *graph, ctx.transposed, ctx.reduce == "max", False)
             grad_values, grad_x = extremum_gradients(
@@ -189,10 +192,8 @@ def reduced(
 def _extremum_operands(
     values: Tensor | None, X: Tensor, handle: Tensor, rows: int, nnz: int, transposed: bool
 ) -> tuple[Tensor, Graph]:
-    shape = (X.shape[0], rows) if transposed else (rows, X.shape[0])
-    return stored(handle, "values", nnz, X.dtype, X.device) if values is None else values, Graph(
-        handle, *shape, nnz
-    )
+    graph = Graph(handle, X.shape[0], rows, nnz) if transposed else Graph(handle, rows, X.shape[0], nnz)
+    return stored(handle, "values", nnz, X.dtype, X.device) if values is None else values, graph
 
 
 def stored(handle: Tensor, name: str, size: int, dtype: torch.dtype, device: torch.device) -> Tensor:

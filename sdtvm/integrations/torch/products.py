@@ -25,8 +25,11 @@ if TYPE_CHECKING:
 class Products(nn.Module):
     shape: tuple[int, int]
     nnz: int
-    _matrix: SparseMM
     _is_transposed = False
+
+    @property
+    def _matrix(self) -> SparseMM:
+        raise NotImplementedError
 
     def forward(self, X: Tensor, values: Tensor | None = None, *, reduce: str | None = None) -> Tensor:
         """X is (..., cols, k), or a vector. `values` (..., nnz) replace the matrix's for this call."""
@@ -106,7 +109,7 @@ class Products(nn.Module):
         scale: float | None = None,
         dropout: float = 0.0,
     ) -> Tensor:
-        """For each row and head, the mean of V over the row's entries, weighted by the softmax of their scores.
+        """For each row and head, the sum of V over the row's entries, times the softmax of their scores.
 
         Q is (rows, heads, key_width), K is (cols, heads, key_width), and V is (cols, heads, width).
         The matrix's values take no part, and an empty row gives 0.
@@ -119,28 +122,10 @@ class Products(nn.Module):
         A, (rows, cols), text, keys_are_values = self._matrix, self.shape, text_of(score), K is V
         device = A._like().device
         V = taken("V", V, device, None, "")
-        Q, K = (
-            taken("Q", Q, device, V.dtype, "V"),
-            V if keys_are_values else taken("K", K, device, V.dtype, "V"),
-        )
-        if (
-            Q.dim() != 3
-            or V.dim() != 3
-            or Q.shape[0] != rows
-            or K.shape != (cols, *Q.shape[1:])
-            or V.shape[:2] != K.shape[:2]
-        ):
-            raise InputError(
-                f"expected Q of shape ({rows}, heads, key_width), K of shape ({cols}, heads, key_width) and V of "
-                f"shape ({cols}, heads, width), got {tuple(Q.shape)}, {tuple(K.shape)} and {tuple(V.shape)}; "
-                "for one head pass X[:, None]"
-            )
+        Q = taken("Q", Q, device, V.dtype, "V")
+        K = V if keys_are_values else taken("K", K, device, V.dtype, "V")
+        _require_heads(Q, K, V, rows, cols)
         _, heads, key_width = Q.shape
-        if not (0 < heads <= MOST_HEADS and key_width and V.shape[2]):
-            raise InputError(
-                f"expected from 1 to {MOST_HEADS:,} heads that have columns, got {tuple(Q.shape)} and {tuple(V.shape)}"
-            )
-        require_width(max(key_width, V.shape[2]), V.element_size())
         if bias is not None:
             A._require_order("bias")
             bias = _shaped("bias", taken("bias", bias, device, V.dtype, "V"), (self.nnz, heads), (self.nnz,))
@@ -178,7 +163,7 @@ class Transposed(Products):
         self.matrix, self.shape, self.nnz = matrix, matrix.shape[::-1], matrix.nnz
 
     @property
-    def _matrix(self) -> SparseMM:  # type: ignore[override]
+    def _matrix(self) -> SparseMM:
         return self.matrix
 
     def t(self) -> SparseMM:
@@ -189,6 +174,24 @@ def checked_reduce(reduce: str) -> str:
     if reduce not in REDUCTIONS:
         raise InputError(f"expected reduce to be one of {REDUCTIONS}, got {reduce!r}")
     return reduce
+
+
+def _require_heads(Q: Tensor, K: Tensor, V: Tensor, rows: int, cols: int) -> None:
+    def refuse(expected: str, advice: str = "") -> NoReturn:
+        raise InputError(
+            f"expected {expected}, got {tuple(Q.shape)}, {tuple(K.shape)} and {tuple(V.shape)}{advice}"
+        )
+
+    has_heads = Q.dim() == V.dim() == 3 and Q.shape[0] == rows
+    if not (has_heads and K.shape == (cols, *Q.shape[1:]) and V.shape[:2] == K.shape[:2]):
+        refuse(
+            f"Q of shape ({rows}, heads, key_width), K of shape ({cols}, heads, key_width) and V of shape "
+            f"({cols}, heads, width)",
+            "; for one head pass X[:, None]",
+        )
+    if not (0 < Q.shape[1] <= MOST_HEADS and Q.shape[2] and V.shape[2]):
+        refuse(f"from 1 to {MOST_HEADS:,} heads that have columns")
+    require_width(max(Q.shape[2], V.shape[2]), V.element_size())
 
 
 def _shaped(role: str, tensor: Tensor, *shapes: Any) -> Tensor:

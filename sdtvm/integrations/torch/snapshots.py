@@ -1,4 +1,4 @@
-"""A matrix and its settings as words, for an exported program: the bytes of an .npz file, after their count."""
+"""A matrix and its settings as words, for an exported program: an .npz file, after its length."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ FORMAT = 1
 
 def encoded(kernels: Kernels) -> NDArray[np.int64]:
     pattern, file = kernels.matrix.pattern, io.BytesIO()
-    arrays = {"indices": np.asarray(coordinates(pattern)), "values": np.asarray(kernels.matrix.values)}
+    indices, values = np.asarray(coordinates(pattern)), np.asarray(kernels.matrix.values)
     header = {"format": FORMAT, "shape": pattern.shape, "settings": asdict(kernels.settings)}
-    np.savez(file, header=json.dumps(header), **arrays)
+    np.savez(file, header=json.dumps(header), indices=indices, values=values)
     length = file.tell()
     return np.append(np.int64(length), np.frombuffer(file.getvalue() + bytes(-length % 8), np.int64))
 

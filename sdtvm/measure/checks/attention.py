@@ -80,7 +80,7 @@ class AttentionChecker(IntervalChecker):
 
 
 def bound_attention(heads: Heads, dtype: str) -> tirx.PrimFunc:
-    """The interval of each result, from a softmax in float64 and in two passes. The first steps take a head each."""
+    """Each result's interval, from a two-pass softmax in float64. The first steps take a head each."""
     arrays = {name: Array.argument(name, dtype) for name in ("low", "high", "X", "bias")}
     indptr, indices, order = map(Array.argument, ("indptr", "indices", "order"))
     has_bias, scale, ordered = Var("has_bias", "int32"), Var("scale", "float64"), Var("ordered", "int32")

@@ -64,7 +64,7 @@ def test_a_checkpoint_that_holds_the_matrix_restores_it_or_is_refused(how):
     loaded.load_state_dict(saved.state_dict())
     assert torch.equal(loaded.adj(X), saved.adj(X))
     assert list(loaded.state_dict()) == list(saved.state_dict())
-    with pytest.raises(RuntimeError, match="delete adj.shape, adj.indices, adj.values from the checkpoint"):
+    with pytest.raises(RuntimeError, match=r"delete adj.shape, adj.indices, adj.values from the checkpoint"):
         Network(OTHER).load_state_dict(saved.state_dict())
 
 

@@ -98,5 +98,5 @@ def test_a_new_batch_size_builds_and_compiles_nothing(device, monkeypatch, first
 def test_bad_input_is_named():
     with pytest.raises(sdtvm.InputError, match=r"X of shape \(\.\.\., 12\), got \(12, 5\)"):
         SparseLinear(12, 9)(torch.ones(12, 5))
-    with pytest.raises(sdtvm.InputTypeError, match="takes an nn.Linear"):
+    with pytest.raises(sdtvm.InputTypeError, match=r"takes an nn.Linear"):
         SparseLinear.from_dense(torch.ones(3, 3))
