@@ -50,7 +50,7 @@ NOT_RUN = {
 
 NEEDS_REAL_GPU = re.compile(r"""import cupy|from cupy|\.cuda\(|(\.to\(|device=)"cuda|tune\b.*cuda""")
 TIMES_AN_OPPONENT = re.compile(r"sdtvm (bench|report) ")
-OPTIONAL_PACKAGES = ("cupy", "cupyx", "openai", "torch")
+OPTIONAL_PACKAGES = ("cupy", "cupyx", "openai", "torch", "torch_geometric")
 MOST_TRIALS = 2
 """For each task, whatever the page asks for."""
 
@@ -228,7 +228,7 @@ def test_a_data_file_is_linked_and_names_its_machine(file):
     assert {row.count("\t") for row in rows} == {header.count("\t")}
 
 
-MADE_BY_SDTVM = {"Kernel", "SddmmKernel", "SpgemmKernel", "Session", "SparseMatrix"}
+MADE_BY_SDTVM = {"AttentionKernel", "Kernel", "SddmmKernel", "SpgemmKernel", "Session", "SparseMatrix"}
 MADE_BY_SDTVM |= {"Frame", "Guess", "Pattern", "Scope", "SpgemmTask", "Target", "Task"}
 """No user calls these classes, so the page gives no arguments."""
 
@@ -266,10 +266,10 @@ def api_section(module):
     return page("api").path.read_text().partition(f"\n## `{module}`\n")[2].partition("\n## ")[0]
 
 
-@pytest.mark.parametrize("name", ["sdtvm", "sdtvm.torch", "sdtvm.strategy"])
+@pytest.mark.parametrize("name", ["sdtvm", "sdtvm.torch", "sdtvm.pyg", "sdtvm.strategy"])
 def test_the_api_page_has_every_public_name_and_no_other(name):
-    if name == "sdtvm.torch":
-        pytest.importorskip("torch")
+    if needed := {"sdtvm.torch": "torch", "sdtvm.pyg": "torch_geometric"}.get(name):
+        pytest.importorskip(needed)
     module = import_module(name)
     public = {each: getattr(module, each) for each in module.__all__}
     if name != "sdtvm.strategy":  # whose classes' methods are a matter for the page on strategies

@@ -116,7 +116,7 @@ def _task(stored: Manifest, patterns: list[Any]) -> Task:
     if stored["kind"] == SddmmTask.kind:
         return SddmmTask(SDDMM, **fields)
     if stored["kind"] == AttentionTask.kind:
-        return AttentionTask(Attention.of(Heads(*stored["heads"])), **fields)
+        return AttentionTask(Attention._of(Heads(*stored["heads"])), **fields)
     operator = reducing(SPMM, stored["reduce"])
     return _RowWiseTask(operator, **fields, operand_names=tuple(stored["operand_names"]))
 

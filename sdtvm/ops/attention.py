@@ -98,7 +98,7 @@ class Attention(HeadOperator):
         )
 
     @classmethod
-    def of(cls, heads: Heads) -> Attention:
+    def _of(cls, heads: Heads) -> Attention:
         vars(operator := object.__new__(cls))["heads"] = heads
         return operator
 

@@ -50,20 +50,20 @@ class Score:
     @classmethod
     def dot(cls) -> Score:
         """`q * k`. Its scale is by default one over the root of the width."""
-        return cls.named(DOT)
+        return cls._named(DOT)
 
     @classmethod
     def gat(cls, negative_slope: float = 0.2) -> Score:
         """`q + k`, with a leaky ReLU for the activation. Q and K usually have a width of 1."""
-        return cls.named(f"gat {_checked_slope(negative_slope)}")
+        return cls._named(f"gat {_checked_slope(negative_slope)}")
 
     @classmethod
     def gatv2(cls, negative_slope: float = 0.2) -> Score:
         """`weight * leaky_relu(q + k)`."""
-        return cls.named(f"gatv2 {_checked_slope(negative_slope)}")
+        return cls._named(f"gatv2 {_checked_slope(negative_slope)}")
 
     @classmethod
-    def named(cls, text: str) -> Score:
+    def _named(cls, text: str) -> Score:
         (score := object.__new__(cls)).text = text
         return score
 

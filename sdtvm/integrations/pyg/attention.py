@@ -76,8 +76,9 @@ class GATConv(Accelerated, nn.GATConv):
     def _loop_features(self, features: Tensor, edge_index: Tensor, loops: int) -> Tensor:
         fill = self.fill_value
         if not isinstance(fill, str):
-            fill = torch.as_tensor(1 if fill is None else fill).to(features)
-            return fill.expand(loops, features.shape[1])
+            fill = 1 if fill is None else fill
+            row = fill.to(features) if isinstance(fill, Tensor) else features.new_full((), fill)
+            return row.expand(loops, features.shape[1])
         # A graph from the edges to their targets, in which a further node takes those that do not count.
         source, target = edge_index
         owners = torch.where(source == target, loops, target.clamp(0, loops))

@@ -62,13 +62,15 @@ class Accelerated:
 
     def obstacle(self) -> str | None:
         """What about the layer itself keeps its calls from sdtvm."""
-        if type(self.aggr_module) not in REDUCTIONS:
-            return f"sdtvm does not serve the aggregation {self.aggr_module}"
+        if type(aggregation := self.aggr_module) not in REDUCTIONS:
+            return f"sdtvm does not serve the aggregation {aggregation}"
         if self._explain:
             return "it is being explained"
         for hooks in _HOOKS:
             if getattr(self, hooks):
                 return "its hooks need each edge's message"
+        if aggregation._forward_hooks or aggregation._forward_pre_hooks:
+            return "its aggregation's hooks need each edge's message"
         return None
 
     def declines(self, edge_index: Any, ends: Ends, weights: Any = None, also: str | None = None) -> bool:
@@ -122,6 +124,9 @@ class Accelerated:
         ):
             return "edge_weight is not one real number for each edge, on the device of x"
         return None
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG's would take the base's generated `propagate` for the original, which explaining needs."""
 
     def __prepare_scriptable__(self) -> NoReturn:
         refuse_jit()

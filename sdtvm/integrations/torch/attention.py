@@ -97,7 +97,7 @@ class Attend:
         if call.kernel:
             call.run_kernel(call.kernel, **results)
         else:
-            call.launch(attention.Attention.of(call.heads), False, **results)
+            call.launch(attention.Attention._of(call.heads), False, **results)
         return Y, statistics
 
     @staticmethod

@@ -46,6 +46,7 @@ class Group(Terminal):
         require_sizes(rows, cols, count + loops)
         graph = edge_index.new_empty(words_for(rows, cols, count + loops, sides), dtype=torch.int32)
         verdict, scratch = _host_verdict(place), Scratch(place)
+        verdict.require_sound(_late_fault)
         edges = Edges(edge_index.data_ptr(), count, rows, cols, loops, drops_loops, is_flipped)
         own = grouper(place.device, edge_index.element_size())
         own.run(scratch.stream, edges, sides, graph.data_ptr(), verdict.address, scratch)
@@ -116,7 +117,7 @@ class _Memo:
     def holds_for(self, tensor: Tensor) -> bool:
         if self._copy is not None:
             return tensor.is_cpu and torch.equal(self._copy, tensor)
-        return not tensor.is_inference() and self._stamp == _stamp(tensor)
+        return self._stamp is not None and self._stamp == _stamp(tensor)
 
 
 _memos: dict[int, _Memo] = {}
@@ -130,7 +131,10 @@ def _memo_of(tensor: Tensor) -> _Memo:
 
 
 def _stamp(tensor: Tensor) -> Any:
-    return None if tensor.is_inference() else (tensor._version, tensor.data_ptr(), tensor.shape)
+    """None if nothing counts its changes, as for a result that torch.compile's CUDA graph writes anew."""
+    if tensor.is_inference() or (tensor.is_cuda and torch._C._is_cached_tensor(tensor)):
+        return None
+    return tensor._version, tensor.data_ptr(), tensor.shape
 
 
 class _HostVerdict:

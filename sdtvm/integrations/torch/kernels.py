@@ -199,7 +199,7 @@ class Kernels:
             self.matrix, self._transposed = placed, None
         pattern, is_sample = self._pattern(role.transposed), role.kind == SAMPLE
         values = full(placed.values, pattern.nnz, _ONE).view(np.float32) if is_sample else placed.values
-        op = Attention.of(role.kind) if isinstance(role.kind, Heads) else "sddmm" if is_sample else "spmm"
+        op = Attention._of(role.kind) if isinstance(role.kind, Heads) else "sddmm" if is_sample else "spmm"
         matrix = Matrix(pattern, rounded(values, value_dtype(values.dtype, role.dtype)))
         options = self.settings.options(role, width)
         task, values = make_task(op, matrix, **options)

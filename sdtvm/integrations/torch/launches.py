@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sdtvm.eager.heads import head_launch
+from sdtvm.errors import InputError
 from sdtvm.integrations.torch.graphs import Graph
 from sdtvm.integrations.torch.handles import is_handle, kernels_of
 from sdtvm.integrations.torch.places import Scratch, place_of
@@ -41,6 +42,8 @@ def usable(tensor: Tensor) -> Tensor:
     """Itself or a copy, contiguous and aligned. Some of torch's derivatives are zeros that have no memory."""
     if tensor._is_zerotensor():
         return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    if not torch._C._has_storage(tensor):
+        raise InputError("sdtvm cannot take a batch of gradients; leave out vectorize or is_grads_batched")
     if tensor.is_contiguous() and not (tensor.data_ptr() % LOAD_BYTES or tensor.is_neg()):
         return tensor
     return tensor.detach().resolve_neg().clone(memory_format=torch.contiguous_format)

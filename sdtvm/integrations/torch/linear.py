@@ -16,12 +16,14 @@ from sdtvm.integrations.torch.vectors import as_tensor
 
 _SAMPLES = 8  # a batch is padded to a multiple, so that one binary with the widest loads serves every size
 _USUAL_BATCH = 256
+_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder", "calls")
 
 
 class SparseLinear(nn.Module):
     """`X @ W.T + bias`, for X (..., in_features). Make one `from_dense`, or load a checkpoint into one.
 
-    `matrix` is W as a trainable SparseMM, whose options these are. `k` is the batch size to plan for.
+    `matrix` is W as a trainable SparseMM. The options are those by which that builds its kernels, and `k`
+    is the batch size to plan for.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class SparseLinear(nn.Module):
         super().__init__()
         self.in_features = as_count("in_features", in_features, 0)
         self.out_features = as_count("out_features", out_features, 0)
+        _require_known(options)
         batch = as_count("k", options.get("k", _USUAL_BATCH), 1)
         self._options: dict[str, Any] = options | {"k": batch + -batch % _SAMPLES}
         like = torch.zeros(out_features, device=device, dtype=dtype)
@@ -51,6 +54,7 @@ class SparseLinear(nn.Module):
             raise InputTypeError(
                 f"from_dense takes an nn.Linear, not {type(linear).__name__}; for a matrix use SparseMM"
             )
+        _require_known(options)
         weight, bias = (_current(linear, name) for name in ("weight", "bias"))
         layer = cls(
             weight.shape[1], weight.shape[0], bias is not None, weight.device, weight.dtype, **options
@@ -61,15 +65,18 @@ class SparseLinear(nn.Module):
         return layer.train(linear.training)
 
     def forward(self, X: Tensor) -> Tensor:
+        if X.layout == torch.jagged:
+            return torch.nested.nested_tensor_from_jagged(self.forward(X.values()), X.offsets(), X.lengths())
         if X.is_nested:  # as TransformerEncoder makes of a padded batch
             parts = X.unbind()
             results = self.forward(torch.cat(parts)).split([len(part) for part in parts])
-            return torch.nested.as_nested_tensor(list(results), layout=X.layout)
+            return torch.nested.as_nested_tensor(list(results))
         if X.dim() == 0 or X.shape[-1] != self.in_features:
             raise InputError(f"expected X of shape (..., {self.in_features}), got {tuple(X.shape)}")
-        samples = X.reshape(X.shape[:-1].numel(), self.in_features)
+        samples = torch.atleast_2d(X).flatten(0, -2)
         count = samples.shape[0]
-        columns = nn.functional.pad(samples.T, (0, -count % _SAMPLES)).contiguous()
+        padding = 0 if torch.compiler._is_exporting_flag else -count % _SAMPLES  # it would fix the batch size
+        columns = nn.functional.pad(samples.T, (0, padding)).contiguous()
         Y = self.matrix(columns)[:, :count].T.contiguous().view(*X.shape[:-1], self.out_features)
         return Y if self.bias is None else Y + self.bias.to(Y.dtype)
 
@@ -97,8 +104,9 @@ class SparseLinear(nn.Module):
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """It takes the checkpoint's pattern, or that of a dense `weight`, and keeps its own parameter."""
         keys, shape = [f"{prefix}matrix.{name}" for name in ("shape", "indices", "values")], self.matrix.shape
-        if prefix + "weight_orig" in state and prefix + "weight_mask" in state:
-            state[prefix + "weight"] = state.pop(prefix + "weight_orig") * state.pop(prefix + "weight_mask")
+        for key in (prefix + "weight", prefix + "bias"):
+            if f"{key}_orig" in state and f"{key}_mask" in state:
+                state[key] = state.pop(f"{key}_orig") * state.pop(f"{key}_mask")
         if (weight := state.pop(prefix + "weight", None)) is not None:
             indices = weight.nonzero().T
             state |= zip(keys, (torch.tensor(weight.shape), indices, weight.detach()[*indices]), strict=True)
@@ -108,24 +116,36 @@ class SparseLinear(nn.Module):
                 rest[-1].append(
                     f"{prefix}weight has the shape {tuple(saved.tolist())}, and this layer {shape}"
                 )
+                state |= self.matrix.state_dict(prefix=prefix + "matrix.")  # which then has no complaint
             elif not torch.equal(indices.cpu().int(), self.matrix._pattern_state()["indices"]):
                 self._take_pattern(indices, values)
         super()._load_from_state_dict(state, prefix, *rest)
 
     def _take_pattern(self, indices: Tensor, values: Tensor) -> None:
-        """The parameter stays the same object, so that an optimiser that was made earlier still trains it."""
+        """The parameter stays the same object, so that an optimiser that has not stepped yet can train it."""
         parameter = self.matrix.values
         assert parameter is not None
         matrix = self._matrix_of(indices.to(parameter.device, torch.int64), values.detach().to(parameter))
         assert matrix.values is not None
-        parameter.data, parameter.grad = matrix.values.data, None
+        # An earlier result may hold the parameter's accumulator, of the old shape. A new dtype detaches that.
+        parameter.grad, parameter.data = None, parameter.new_empty(0, dtype=torch.complex64)
+        parameter.data = matrix.values.data
         matrix.values, self.matrix = parameter, matrix.train(self.training)
+
+
+def _require_known(options: dict[str, Any]) -> None:
+    if unknown := options.keys() - _OPTIONS:
+        raise InputTypeError(f"SparseLinear has no option {min(unknown)}; it has {', '.join(_OPTIONS)}")
 
 
 def _current(linear: nn.Linear, name: str) -> Any:
     """`prune` works out the masked tensor only before a call, so that may be stale."""
-    original = getattr(linear, f"{name}_orig", None)
-    return getattr(linear, name) if original is None else original * getattr(linear, f"{name}_mask")
+    mask = getattr(linear, f"{name}_mask", None)
+    if mask is None and hasattr(linear, f"{name}_orig"):
+        raise InputError(
+            f"a hook works out this layer's {name}; remove it first, as remove_spectral_norm does"
+        )
+    return getattr(linear, name) if mask is None else getattr(linear, f"{name}_orig") * mask
 
 
 def _keep_forward(_layer: nn.Module, _arguments: Any) -> None:

@@ -43,14 +43,13 @@ class SparseMM(Products):
         `update_values` and `load_state_dict` change them.
     dtype, precision, assume_finite, memory_limit, reorder: as for `build`.
     calls: how many calls each kernel is to expect, as for `build`.
-    persistent: whether a model's `state_dict` holds a fixed matrix that was never updated.
+    persistent: whether `state_dict` holds the matrix, if it is fixed.
     """
 
     values: nn.Parameter | None
     _handle: Tensor
     _origin: Origin | None = None
-    _is_state = True
-    """Whether the matrix is part of a model's state, and not an input such as a graph."""
+    _is_saved = True
     _placement: Tensor
     """It holds nothing, and is moved and cast as the fixed values would be."""
 
@@ -68,10 +67,10 @@ class SparseMM(Products):
         memory_limit: int | None = None,
         reorder: bool | None = None,
         calls: int | None = None,
-        persistent: bool = False,
+        persistent: bool = True,
     ) -> None:
         super().__init__()
-        self.reduce, self._is_state = checked_reduce(reduce), as_flag("persistent", persistent) or trainable
+        self.reduce, self._is_saved = checked_reduce(reduce), as_flag("persistent", persistent) or trainable
         settings = Settings(
             _widths(k), as_count("trials", trials, 0), precision, assume_finite, memory_limit, reorder, calls
         )
@@ -123,7 +122,6 @@ class SparseMM(Products):
         else:
             self._require_order("values", reads_indices=getattr(values, "is_cpu", False))
         self._replace_values(values)
-        self._is_state = True
 
     def _replace_values(self, values: Any) -> None:
         if not isinstance(values, Tensor) or values.shape != (self.nnz,):
@@ -216,7 +214,7 @@ class SparseMM(Products):
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if prefix and not self._is_state:
+        if not self._is_saved:
             return
         state = self._pattern_state()
         if self.values is None:
@@ -235,25 +233,26 @@ class SparseMM(Products):
         unexpected: list[str],
         errors: list[str],
     ) -> None:
-        """Values for another pattern would land on the wrong entries, so that is refused."""
-        pattern = self._pattern_state()
-        own_keys = [prefix + name for name in (*pattern, *(["values"] if self.values is None else []))]
-        if self._is_state or not prefix or any(key in state for key in own_keys):
+        """Values for another pattern would land on the wrong entries. A model then keeps its fixed matrix."""
+        pattern, is_fixed = self._pattern_state(), self.values is None
+        own_keys = [prefix + name for name in (*pattern, *["values"] * is_fixed)]
+        if self._is_saved or any(key in state for key in own_keys):
             missing += [key for key in own_keys if key not in state]
-        for name, own in pattern.items():
-            theirs = state.get(prefix + name, own)
-            if not torch.equal(theirs.cpu().to(own.dtype), own):
-                errors.append(
-                    f"{prefix}{name} is of another pattern or entry order than this SparseMM, which is "
-                    f"{self.shape} with {self.nnz} entries; make the module from the saved one, "
-                    "torch.sparse_coo_tensor(indices, values, shape.tolist()), or to keep this one delete "
-                    f"{', '.join(own_keys)} from the checkpoint"
-                )
-                return
-        if self.values is None and prefix + "values" in state:
+        others = [
+            name
+            for name, own in pattern.items()
+            if not torch.equal(state.get(prefix + name, own).cpu().to(own.dtype), own)
+        ]
+        if others and not (prefix and is_fixed):
+            errors.append(
+                f"{prefix}{others[0]} is of another pattern or entry order than this SparseMM, which is "
+                f"{self.shape} with {self.nnz} entries; make the module from the saved one, "
+                "torch.sparse_coo_tensor(indices, values, shape.tolist())"
+            )
+            return
+        if is_fixed and not others and prefix + "values" in state:
             try:
                 self._replace_values(state[prefix + "values"].detach())
-                self._is_state = True
             except InputError as error:
                 errors.append(f"{prefix}values: {error}")
         rest = {key: tensor for key, tensor in state.items() if key not in own_keys}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import cache
 
 import numpy as np
@@ -17,7 +18,7 @@ class Place:
     def __init__(self, device: torch.device) -> None:
         gpu = target_options(device).get("device")
         self.device, self.stream = device_at(gpu), Torch(np.dtype(np.int32), gpu).stream
-        self.counters: dict[int, Tensor] = {}
+        self.counters: dict[Hashable, Tensor] = {}
         """Zeros for the launches on each stream, which leave them so."""
         with torch.inference_mode(False):
             self.empty = torch.empty(0, dtype=torch.int32, device=device).new_empty
@@ -36,12 +37,13 @@ class Scratch:
     def counters(self, count: int) -> int:
         """A CUDA graph gets its own."""
         place, stream = self._place, self.stream
+        key = stream and place.device.stream_identity(stream)
         if stream and place.device.is_capturing(stream):
             self._counters = place.empty(count).zero_()
-        elif (known := place.counters.get(stream)) is not None and known.shape[0] >= count:
+        elif (known := place.counters.get(key)) is not None and known.shape[0] >= count:
             self._counters = known
         else:
-            self._counters = place.counters[stream] = place.empty(2 * count).zero_()
+            self._counters = place.counters[key] = place.empty(2 * count).zero_()
         return self._counters.data_ptr()
 
 

@@ -45,7 +45,10 @@ class Terminal:
 
     @classmethod
     def backward(cls, *_: Any) -> NoReturn:
-        raise InputError(f'{cls.of} has no second derivative; only "sum" and "mean" do')
+        raise InputError(
+            f"{cls.of} has no second derivative; leave such a PyG layer out of accelerate, "
+            "or write it with sums, sddmm and softmax"
+        )
 
     jvp = backward
 

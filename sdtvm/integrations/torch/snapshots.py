@@ -21,7 +21,7 @@ def encoded(kernels: Kernels) -> NDArray[np.int64]:
     pattern, file = kernels.matrix.pattern, io.BytesIO()
     indices, values = np.asarray(coordinates(pattern)), np.asarray(kernels.matrix.values)
     header = {"format": FORMAT, "shape": pattern.shape, "settings": asdict(kernels.settings)}
-    np.savez(file, header=json.dumps(header), indices=indices, values=values)
+    np.savez(file, header=json.dumps(header, default=np.generic.item), indices=indices, values=values)
     length = file.tell()
     return np.append(np.int64(length), np.frombuffer(file.getvalue() + bytes(-length % 8), np.int64))
 

@@ -10,6 +10,7 @@ import weakref
 import pytest
 import torch
 from torch_geometric import EdgeIndex, nn
+from torch_geometric.explain.algorithm.utils import set_masks
 from torch_geometric.utils import to_torch_csr_tensor
 
 import sdtvm
@@ -262,3 +263,46 @@ def test_torch_jit_is_refused():
     ):
         with pytest.raises(sdtvm.InputError, match=r"torch\.jit cannot"):
             convert(fast)
+
+
+def test_a_copy_can_be_explained():
+    plain, fast = twins(nn.GCNConv(F, 3), "cpu")
+    pair, x, edge_index = (plain, copy.deepcopy(fast)), reals("cpu", NODES, F), edges("cpu")
+    mask = torch.rand(edge_index.shape[1])
+    for layer in pair:
+        set_masks(layer, mask, edge_index, apply_sigmoid=False)
+    with pytest.warns(NotAccelerated, match="being explained"):
+        torch.testing.assert_close(*(layer(x, edge_index) for layer in pair))
+
+
+def test_a_hook_on_the_aggregation_is_called():
+    layer, calls = accelerate(nn.SimpleConv()), []
+    layer.aggr_module.register_forward_hook(lambda *_: calls.append(1))
+    with pytest.warns(NotAccelerated, match="aggregation's hooks"):
+        layer(reals("cpu", NODES, F), edges("cpu"))
+    assert calls
+
+
+def test_a_batch_of_gradients_is_refused():
+    layer, edge_index = accelerate(nn.SimpleConv()), edges("cpu")
+    with pytest.raises(sdtvm.InputError, match="leave out vectorize"):
+        torch.autograd.functional.jacobian(
+            lambda x: layer(x, edge_index), reals("cpu", NODES, F), vectorize=True
+        )
+
+
+@pytest.mark.slow
+def test_edges_that_a_compiled_cuda_graph_writes_anew_are_followed(cuda):
+    plain, fast = twins(nn.SimpleConv(), cuda)
+    shifted, x = torch.compile(lambda given: given + 1, mode="reduce-overhead"), reals(cuda, NODES, F)
+    for seed in range(6):
+        torch.compiler.cudagraph_mark_step_begin()
+        edge_index = shifted(edges(cuda, seed=seed))
+        torch.testing.assert_close(fast(x, edge_index), plain(x, edge_index))
+
+
+def test_a_compiled_layer_reports_an_index_out_of_range(cuda):
+    layer, x = torch.compile(accelerate(nn.SimpleConv()), backend="eager"), reals(cuda, NODES, F)
+    assert layer(x, edges(cuda) + 10).isnan().all()
+    with pytest.raises(sdtvm.InputError, match="an earlier call"):
+        layer(x, edges(cuda))

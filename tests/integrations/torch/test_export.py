@@ -48,24 +48,20 @@ def test_an_exported_program_runs_in_another_process(device, tmp_path, strict):
     torch.testing.assert_close([torch.tensor(own, device=device) for own in results], expected)
 
 
-def test_a_models_checkpoint_loads_onto_another_graph():
-    trained, other, X = Network(), Network(OTHER), integers("cpu", COLS, 4)
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_models_checkpoint_loads_onto_another_graph(persistent):
+    trained, other = (Network(own, persistent=persistent) for own in (GRAPH, OTHER))
     other.load_state_dict(trained.state_dict())
     assert torch.equal(other.linear.weight, trained.linear.weight)
-    assert torch.equal(other.adj(X), expected_spmm(OTHER, X))
-    assert not any(key.startswith("adj") for key in trained.state_dict())
+    assert torch.equal(other.adj(X := integers("cpu", COLS, 4)), expected_spmm(OTHER, X))
+    assert any(key.startswith("adj") for key in trained.state_dict()) == persistent
 
 
-@pytest.mark.parametrize("how", ["persistent", "updated"])
-def test_a_checkpoint_that_holds_the_matrix_restores_it_or_is_refused(how):
-    saved, loaded, X = Network(2 * GRAPH, persistent=how == "persistent"), Network(), integers("cpu", COLS, 4)
-    if how == "updated":
-        saved.adj.update_values(3 * GRAPH)
-    loaded.load_state_dict(saved.state_dict())
-    assert torch.equal(loaded.adj(X), saved.adj(X))
-    assert list(loaded.state_dict()) == list(saved.state_dict())
-    with pytest.raises(RuntimeError, match=r"delete adj.shape, adj.indices, adj.values from the checkpoint"):
-        Network(OTHER).load_state_dict(saved.state_dict())
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_checkpoint_of_the_same_pattern_restores_the_values(persistent):
+    loaded, X = Network(persistent=persistent), integers("cpu", COLS, 4)
+    loaded.load_state_dict(Network(2 * GRAPH).state_dict())
+    assert torch.equal(loaded.adj(X), expected_spmm(2 * GRAPH, X))
 
 
 @pytest.mark.parametrize("reduce", ["sum", "mean", "max"])

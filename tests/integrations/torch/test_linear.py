@@ -95,7 +95,39 @@ def test_a_new_batch_size_builds_and_compiles_nothing(device, monkeypatch, first
         assert_agree(layer(X), nn.functional.linear(X, layer.weight, layer.bias), [X, layer.matrix.values])
 
 
+def test_pruning_further_while_an_earlier_loss_is_alive(device):
+    dense, X = pruned(device, 12, 9), reals(device, 5, 12)
+    layer = SparseLinear.from_dense(dense)
+    (earlier := layer(X).sum()).backward()
+    prune.l1_unstructured(prune.l1_unstructured(dense, "weight", 0.5), "bias", 0.5)
+    layer.load_state_dict(dense.state_dict())
+    assert_agree(layer(X), dense(X), [X])
+    layer(X).sum().backward()
+    assert earlier.grad_fn
+    assert len(layer.matrix.values.grad) == dense.weight_mask.sum()
+
+
+def test_it_exports_and_compiles_for_any_batch_size(device):
+    layer, X, graphs = SparseLinear.from_dense(pruned(device, 12, 9)), reals(device, 30, 12).detach(), []
+    exported = torch.export.export(layer, (X,), dynamic_shapes=({0: torch.export.Dim("batch")},)).module()
+    compiled = torch.compile(layer, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    for batch in (3, 5, 13, 29):
+        for made in (exported, compiled):
+            torch.testing.assert_close(made(X[:batch].clone()), layer(X[:batch]))
+    assert len(graphs) == 1
+
+
+def test_a_jagged_batch_keeps_its_offsets():
+    dense, parts = pruned("cpu", 12, 12), [reals("cpu", length, 12).detach() for length in (2, 5)]
+    X = torch.nested.nested_tensor(parts, layout=torch.jagged)
+    torch.testing.assert_close((X + SparseLinear.from_dense(dense)(X)).values(), (X + dense(X)).values())
+
+
 def test_bad_input_is_named():
+    with pytest.raises(sdtvm.InputTypeError, match="has no option reduce"):
+        SparseLinear.from_dense(nn.Linear(3, 3), reduce="max")
+    with pytest.raises(sdtvm.InputError, match="a hook works out this layer's weight"):
+        SparseLinear.from_dense(nn.utils.spectral_norm(nn.Linear(3, 3)))
     with pytest.raises(sdtvm.InputError, match=r"X of shape \(\.\.\., 12\), got \(12, 5\)"):
         SparseLinear(12, 9)(torch.ones(12, 5))
     with pytest.raises(sdtvm.InputTypeError, match=r"takes an nn.Linear"):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -159,8 +160,10 @@ def test_state_dict(device, trainable):
 
     saved = torch.sparse_coo_tensor(state["0.indices"], state["0.values"], state["0.shape"].tolist())
     assert saved.to_dense().tolist() == (2 * GRAPH.toarray()).tolist()
-    with pytest.raises(RuntimeError, match=r"0\.indices is of another pattern"):
-        target.load_state_dict(nn.Sequential(SparseMM(OTHER, persistent=True)).state_dict())
+    with pytest.raises(RuntimeError, match=r"indices is of another pattern"):
+        target[0].load_state_dict(SparseMM(OTHER).state_dict())
+    with pytest.raises(RuntimeError, match=r"0\.indices is of another") if trainable else nullcontext():
+        target.load_state_dict(nn.Sequential(SparseMM(OTHER)).state_dict())
     assert_multiplies_by(target, 2 * own_values(), device)
     assert sorted(target.load_state_dict({}, strict=False).missing_keys) == sorted(state)
     assert target.load_state_dict(state | {"0.x": saved}, strict=False).unexpected_keys == ["0.x"]
