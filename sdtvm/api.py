@@ -8,7 +8,7 @@ from sdtvm.eager.dense import dense_product
 from sdtvm.eager.in_place import product_in_place
 from sdtvm.eager.sparse import sparse_product
 from sdtvm.errors.shortage import on_host
-from sdtvm.kernel import Kernel, SddmmKernel, SpgemmKernel
+from sdtvm.kernel import AttentionKernel, Kernel, SddmmKernel, SpgemmKernel
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.ops import Operator
@@ -17,6 +17,7 @@ from sdtvm.planning.choice import choose
 from sdtvm.task import make_task, require_known
 
 if TYPE_CHECKING:
+    from sdtvm.ops.attention import Attention
     from sdtvm.session import Session
 
 
@@ -25,17 +26,19 @@ def build(op: Literal["spgemm"], A: Any, *, plan: Plan | None = None, **options:
 @overload
 def build(op: Literal["sddmm"], A: Any, *, plan: Plan | None = None, **options: Any) -> SddmmKernel: ...
 @overload
+def build(op: Attention, A: Any, *, plan: Plan | None = None, **options: Any) -> AttentionKernel: ...
+@overload
 def build(op: Operator | str, A: Any, *, plan: Plan | None = None, **options: Any) -> Kernel: ...
 def build(
-    op: Operator | str, A: Any, *, plan: Plan | None = None, work_dir: Any = None, **options: Any
-) -> Kernel | SddmmKernel | SpgemmKernel:
+    op: Operator | Attention | str, A: Any, *, plan: Plan | None = None, work_dir: Any = None, **options: Any
+) -> Kernel | SddmmKernel | SpgemmKernel | AttentionKernel:
     """Compile `op` for the sparse matrix `A`. Nothing is measured.
 
     It takes `plan`; else the best that tuning has found for this task, in `work_dir` or in the cache; else
     the models' pick.
 
-    `op` is "spmv", "spmm", "spgemm", "sddmm" or an Operator. `A` is any SciPy, torch or CuPy sparse matrix,
-    or a SparseMatrix; it is copied. The options are the same for `plans` and `tune`:
+    `op` is "spmv", "spmm", "spgemm", "sddmm", an Operator or an Attention. `A` is any SciPy, torch or CuPy
+    sparse matrix, or a SparseMatrix; it is copied. The options are the same for `plans` and `tune`:
 
     calls: how many calls to expect. The plan then has the least set-up plus run time, and not the least run
         time. `tune` stops once further trials could not be repaid.
@@ -65,7 +68,9 @@ def build(
 
 
 @on_host("building the kernel")
-def _build(op: Operator | str, A: Any, plan: Plan | None, work_dir: Any, options: dict[str, Any]) -> Any:
+def _build(
+    op: Operator | Attention | str, A: Any, plan: Plan | None, work_dir: Any, options: dict[str, Any]
+) -> Any:
     task, values = make_task(op, A, **options)
     return kernel_for(task, values, choose(task, plan, work_dir))
 
@@ -83,7 +88,7 @@ def matmul(A: Any, X: Any) -> Any:
     return sparse_product(A, X) if is_sparse(X) else dense_product(A, X)
 
 
-def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:
+def plans(op: Operator | Attention | str, A: Any, **options: Any) -> list[Plan]:
     """Every valid Plan for the task, best guess first. The options are those of `build`."""
     from sdtvm.planning.planner import valid_plans
 
@@ -91,13 +96,13 @@ def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:
         return valid_plans(make_task(op, A, **options)[0])
 
 
-def features(op: Operator | str, A: Any, **options: Any) -> dict[str, float]:
+def features(op: Operator | Attention | str, A: Any, **options: Any) -> dict[str, float]:
     """The 36 numbers from which plans are chosen, by name. The options are those of `build`."""
     with on_host("analysing the matrix"):
         return make_task(op, A, **options)[0].features
 
 
-def tune(op: Operator | str, A: Any, **options: Any) -> Session:
+def tune(op: Operator | Attention | str, A: Any, **options: Any) -> Session:
     """Check and time the likeliest plans, and record the best for later builds.
 
     A candidate that is wrong, crashes or hangs is a failed trial. The options are those of `build`, and:

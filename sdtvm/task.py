@@ -194,7 +194,7 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 
 
 def make_task(
-    op: Operator | str,
+    op: Operator | Attention | str,
     A: Any,
     *,
     target: Any = None,

@@ -144,26 +144,14 @@ class Grouper:
         tiles, blocks = -(-entries // tile) or 1, max(layout.blocks) + 1
         start_steps, share_steps = nodes // _STRETCH + 1, -(-blocks // _STRETCH)
         sizes = blocks, layout.per_lane, layout.format.slots, layout.starts, layout.columns, layout.side
-        steps = [sides * tiles, sides << bits, sides * tiles] * passes + [
-            sides * (start_steps + tiles),
-            sides * share_steps,
-        ]
+        steps = [sides * tiles, sides << bits, sides * tiles] * passes
+        steps += [sides * (start_steps + tiles), sides * share_steps]
 
         pairs = scratch.words(4 * sides * entries + (sides << bits) * (tiles + 1))
         counters = scratch.counters(COUNTERS) if self._is_gpu and entries + nodes <= _AT_ONCE else 0
         job = sides, passes, bits, tile, tiles, start_steps, share_steps, *sizes
-        self._run(
-            stream,
-            steps,
-            tile,
-            counters,
-            graph,
-            pairs,
-            pairs + 16 * sides * entries,
-            host_verdict,
-            *edges,
-            *job,
-        )
+        arrays = counters, graph, pairs, pairs + 16 * sides * entries, host_verdict
+        self._run(stream, steps, tile, *arrays, *edges, *job)
 
 
 grouper = cache(Grouper)

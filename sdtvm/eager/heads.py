@@ -53,11 +53,8 @@ class HeadLaunch:
         blocks, first, traffic = layout.blocks[side], graph + 4 * side * layout.side, 0
         if not blocks or not heads:
             return
-        arguments["verdict"], arguments["bounds"], arguments["blocks"] = (
-            graph,
-            graph + 4 * layout.starts,
-            blocks,
-        )
+        arguments["verdict"], arguments["bounds"] = graph, graph + 4 * layout.starts
+        arguments["blocks"] = blocks
         arguments["shares"], arguments["starts"] = first + 4 * layout.shares, first + 4 * layout.starts
         arguments["columns"], arguments["places"] = first + 4 * layout.columns, first + 4 * layout.places
         arguments["carry"] = scratch.words(blocks * heads * self._state_words)

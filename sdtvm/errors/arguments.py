@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import operator
 import os
-from numbers import Real
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from sdtvm.errors import InputError, InputTypeError
 
@@ -24,15 +21,6 @@ def as_count(name: str, value: Any, least: int, most: int = 2**63) -> int:
             f"{name} must be {f'at least {least}' if count < least else f'at most {most:,}'}, got {count}"
         )
     return count
-
-
-def as_real(name: str, number: object) -> float:
-    if not isinstance(number, Real | np.bool_):
-        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
-    try:
-        return float(number)
-    except OverflowError:
-        raise InputError(f"{name} is too large for a float; pass a smaller number") from None
 
 
 def as_flag(name: str, value: Any) -> bool:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from sdtvm.errors import InputTypeError
-from sdtvm.errors.arguments import as_real
-from sdtvm.kernel.base import BaseKernel, Side
+from sdtvm.kernel.base import BaseKernel, Side, as_real
 from sdtvm.programs.attention import SCALE_DIVISOR
 
 
@@ -18,10 +17,8 @@ class AttentionKernel(BaseKernel):
     def __init__(self, side: Side) -> None:
         super().__init__(side)
         signature = self._program.entries["run_with_bias"].signature
-        self.nnz, self._takes_weight = (
-            signature.parameters[-1].shapes[0][0],
-            "weight" in signature.names("input"),
-        )
+        self.nnz = signature.parameters[-1].shapes[0][0]
+        self._takes_weight = "weight" in signature.names("input")
 
     def __call__(
         self,
@@ -44,9 +41,8 @@ class AttentionKernel(BaseKernel):
             )
         if bias is not None and (recipe := self._side.recipe) and (origin := recipe.task.origins[0]):
             origin.require_order("bias")
-        given = {"Q": Q, "K": K, "V": V} | {
-            name: own for name, own in (("weight", weight), ("bias", bias)) if own is not None
-        }
+        given = {"Q": Q, "K": K, "V": V}
+        given |= {name: own for name, own in (("weight", weight), ("bias", bias)) if own is not None}
         scalars = {"scale": self._usual_scale if scale is None else as_real("scale", scale)}
         return self._caller.call(
             "run" if bias is None else "run_with_bias", given, out, scalars, lambda *_: None

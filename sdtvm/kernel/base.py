@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+
+import numpy as np
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_path
@@ -112,3 +115,12 @@ class BaseKernel:
 
     def _write(self, file: Path, sides: Sequence[container.Manifest]) -> None:
         container.write(file, {"kind": self.kind, "sides": sides})
+
+
+def as_real(name: str, number: object) -> float:
+    if not isinstance(number, Real | np.bool_):
+        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
+    try:
+        return float(number)
+    except OverflowError:
+        raise InputError(f"{name} is too large for a float; pass a smaller number") from None

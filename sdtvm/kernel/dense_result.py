@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from sdtvm.errors import InputError
-from sdtvm.errors.arguments import as_real
-from sdtvm.kernel.base import BaseKernel, Side
+from sdtvm.kernel.base import BaseKernel, Side, as_real
 from sdtvm.programs.parts import entry_count
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.signature import Shapes

@@ -87,10 +87,8 @@ class Kernel:
 
     def on(self, device: Device, kinds: list[Any], most_blocks: int = _MOST_BLOCKS) -> Callable[..., None]:
         """For a caller's stream. It takes that, the steps, the elements of each, and arguments as numbers."""
-        launch, lanes = (
-            device.launcher(self.binary(target_of(device), kinds, {})),
-            WARP if self._in_warps else 1,
-        )
+        launch = device.launcher(self.binary(target_of(device), kinds, {}))
+        lanes = WARP if self._in_warps else 1
 
         def run(stream: int, count: int, elements: int, *numbers: float) -> None:
             blocks = min(-(-count * lanes // THREADS), most_blocks)

@@ -54,13 +54,8 @@ class _SparseProduct(torch.autograd.Function):
         (a, b), (left, right), (for_a, for_b) = ctx.saved_tensors, ctx.matrices, ctx.needs_input_grad[:2]
         arrays = _sorted_csr(G, *ctx.pattern)
         grad_a = _at_entries(left, right, b, arrays, False).to(a.dtype) if for_a else None
-        return (
-            grad_a,
-            _at_entries(right, left, a, arrays, True).to(b.dtype) if for_b else None,
-            None,
-            None,
-            None,
-        )
+        grad_b = _at_entries(right, left, a, arrays, True).to(b.dtype) if for_b else None
+        return grad_a, grad_b, None, None, None
 
 
 def _sorted_csr(G: Tensor, indptr: Tensor, indices: Tensor) -> list[Tensor]:
