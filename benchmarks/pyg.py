@@ -22,6 +22,7 @@ from benchmarks.gcn import CLASSES, FEATURES, Gcn
 from benchmarks.report import mean_gain, ratio, worst_gain
 from benchmarks.results import Row
 from benchmarks.suite import Loader
+from sdtvm.eager.edges import layout_of
 from sdtvm.matrix.grouping import expand
 from sdtvm.pyg import accelerate
 from sdtvm.torch import SparseMM, clear_cache
@@ -43,10 +44,8 @@ def gat(loaders: Loaders, device: str) -> Iterator[Row]:
     looped.add_self_loops = False
     compiled = torch.compile(looped, dynamic=True)
     for name, nodes, edges in _graphs(loaders, device):
-        X, with_loops = (
-            _features(nodes, HEADS * HEAD_WIDTH, device),
-            add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0],
-        )
+        X = _features(nodes, HEADS * HEAD_WIDTH, device)
+        with_loops = add_self_loops(remove_self_loops(edges)[0], num_nodes=nodes)[0]
         calls = {
             "eager": (plain, edges),
             "looped": (looped, with_loops),
@@ -80,20 +79,15 @@ def batches(loaders: Loaders, device: str) -> Iterator[Row]:
     molecules = [_molecules(seed).to(device) for seed in range(_BATCHES)]
     for name, nodes, lists in (*graphs, (MOLECULES, max(int(own.max()) + 1 for own in molecules), molecules)):
         X = _features(nodes, WIDTH, device)
-        # Each is a new tensor, so that nothing is kept from the last time round.
-        steps = {
-            own: _both_passes(model, X, map(Tensor.detach, cycle(lists))) for own, model in models.items()
-        }
+        steps = {own: _both_passes(model, X, map(_as_new, cycle(lists))) for own, model in models.items()}
         yield _row(name, lists[0], _compared(steps, device))
 
 
 def maximum(loaders: Loaders, device: str) -> Iterator[Row]:
     """A maximum at each node of a fixed graph, forward and backward: by SparseMM, and by torch's scatter."""
     for name, nodes, edges in _graphs(loaders, device):
-        X, adj = (
-            _features(nodes, WIDTH, device),
-            SparseMM.from_edge_index(edges, num_nodes=nodes, reduce="max"),
-        )
+        X = _features(nodes, WIDTH, device)
+        adj = SparseMM.from_edge_index(edges, num_nodes=nodes, reduce="max")
         models = {"eager": layers.SimpleConv("max"), OURS: lambda X, _, adj=adj: adj(X)}
         yield _row(
             name,
@@ -119,10 +113,8 @@ def training(loaders: Loaders, device: str) -> Iterator[Row]:
         OURS: lambda edges, _: (accelerate(_Network()), (edges,)),
     }
     for name, nodes, edges in _graphs(loaders, device):
-        X, labels = (
-            torch.randn(nodes, FEATURES, device=device),
-            torch.randint(CLASSES, (nodes,), device=device),
-        )
+        X = torch.randn(nodes, FEATURES, device=device)
+        labels = torch.randint(CLASSES, (nodes,), device=device)
         runs = {own: partial(_train, set_up, edges, X, labels) for own, set_up in set_ups.items()}
         _require_agreement({own: run(3) for own, run in runs.items()}, 1e-3)
         held = X.nbytes + labels.nbytes + edges.nbytes
@@ -215,6 +207,12 @@ def _molecules(seed: int) -> Tensor:
     bonds = torch.stack([atoms, (atoms - torch.randint(1, 4, atoms.shape, generator=random)).maximum(firsts)])
     bonds = bonds[:, atoms != firsts]
     return torch.cat([bonds, bonds.flip(0)], 1)
+
+
+def _as_new(edges: Tensor) -> Tensor:
+    """So that nothing is kept from the last time round, not even what follows from its size."""
+    layout_of.cache_clear()
+    return edges.detach()
 
 
 def _features(nodes: int, width: int, device: str) -> Tensor:

@@ -24,6 +24,7 @@ from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.measure.rpc.runner import RpcRunner, servers_of
 from sdtvm.measure.rpc.sandbox import require_remote_sandbox
 from sdtvm.ops import Operator
+from sdtvm.ops.attention import Attention
 from sdtvm.planning.choice import best_of
 from sdtvm.planning.history import History
 from sdtvm.planning.records import Records

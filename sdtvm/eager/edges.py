@@ -212,18 +212,10 @@ class _Sorter:
     side: Expr
 
     def __init__(self, step: Step, edges: Edges, job: _Job, turn: Expr, pairs: Array, counts: Array) -> None:
-        self._step, self._edges, self._job, self._turn, self._pairs, self._counts = (
-            step,
-            edges,
-            job,
-            turn,
-            pairs,
-            counts,
-        )
-        self._entries, self._nodes = (
-            let("entries", edges.count + edges.loops),
-            let("nodes", tirx.max(edges.rows, edges.cols)),
-        )
+        self._step, self._edges, self._job = step, edges, job
+        self._turn, self._pairs, self._counts = turn, pairs, counts
+        self._entries = let("entries", edges.count + edges.loops)
+        self._nodes = let("nodes", tirx.max(edges.rows, edges.cols))
         self._totals = counts.from_(let("totals", job.sides * job.tiles << job.bits))
         self._counters, self._faults = step.scratch("counters", 1 << _DIGIT_BITS), Variable("faults", 0)
 

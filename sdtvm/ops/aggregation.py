@@ -151,11 +151,9 @@ class ExtremumGradients(HeadOperator):
         if self.shares_ties or self.for_weights:
             x = dense.read("x", X, head.row)
         with head.reduce(sums(1), total=self.tile.width) as ((total,), (term,)):
-            g, mark, weight = (
-                dense.read("g", G, head.column),
-                dense.read("mark", marks, head.column),
-                dense.weight(),
-            )
+            g = dense.read("g", G, head.column)
+            mark = dense.read("mark", marks, head.column)
+            weight = dense.weight()
             y = dense.read("y", Y, head.column) if self.shares_ties else None
             place = head.read_one("place", head.place)
 

@@ -37,11 +37,9 @@ def spread_heads(tiling: Tiling, *, in_vectors: bool) -> tvm.transform.Pass:
 
 class _Spreader:
     def __init__(self, func: tirx.PrimFunc, tiling: Tiling, in_vectors: bool) -> None:
-        self.blocks, self.heads, self.layout = (
-            func.body,
-            func.body.body,
-            HeadLayout(tiling, footprint_of(func)),
-        )
+        self.blocks = func.body
+        self.heads = func.body.body
+        self.layout = HeadLayout(tiling, footprint_of(func))
         self.in_vectors = set(func.params[: int(func.attrs[nest.OPERANDS])] if in_vectors else ())
         self.tile, self.column_lane = Var("tile", "int32"), Var("column_lane", "int32")
         self.lane = self.column_lane & (self.layout.lanes - 1)

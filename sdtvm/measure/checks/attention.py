@@ -47,10 +47,8 @@ class AttentionChecker(IntervalChecker):
 
         # Positive numbers keep a user's logarithm or root defined.
         integers, reals = (self._draw(elements, whole, heads.score == DOT) for whole in (True, False))
-        bias, no_bias = (
-            self._draw(task.pattern.nnz * heads.count, False, heads.score == DOT),
-            self._allocate(0),
-        )
+        bias = self._draw(task.pattern.nnz * heads.count, False, heads.score == DOT)
+        no_bias = self._allocate(0)
         scale = 4 / math.sqrt(scale_divisor(heads.score, heads.key_width))
         self.cases = [
             self._case("equal scores", integers, no_bias, 0.0),
@@ -84,11 +82,9 @@ def bound_attention(heads: Heads, dtype: str) -> tirx.PrimFunc:
     arrays = {name: Array.argument(name, dtype) for name in ("low", "high", "X", "bias")}
     indptr, indices, order = map(Array.argument, ("indptr", "indices", "order"))
     has_bias, scale, ordered = Var("has_bias", "int32"), Var("scale", "float64"), Var("ordered", "int32")
-    starts, count, step = (
-        [Var(f"{name}_start", "int64") for name in _OPERANDS],
-        Var("count", "int64"),
-        Var("step", "int64"),
-    )
+    starts = [Var(f"{name}_start", "int64") for name in _OPERANDS]
+    count = Var("count", "int64")
+    step = Var("step", "int64")
     (low, high, X, bias), score = arrays.values(), formulas(heads.score, "float64")
     Q, K, V, weight = map(X.from_, starts)
     eps = float(np.finfo(working_dtype(dtype)).eps)
@@ -103,10 +99,8 @@ def bound_attention(heads: Heads, dtype: str) -> tirx.PrimFunc:
 
         def score_of(entry: Expr) -> tuple[Expr, Expr]:
             """And the entry's head among all of K's and V's."""
-            other, summed = (
-                let("other", indices[entry].astype("int64") * heads.count + head),
-                Variable("sum", real(0)),
-            )
+            other = let("other", indices[entry].astype("int64") * heads.count + head)
+            summed = Variable("sum", real(0))
             size = Variable("size", real(0))
             for column in loop("column", 0, heads.key_width):
                 places = zip((Q, K, weight), (step, other, head), strict=True)
