@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 MOST_ENTRIES = 1 << 29
 """Of edges and added self-loops, and likewise of nodes."""
 
+OUT_OF_RANGE, CHANGED = 1, 2
+"""The verdicts other than 0, after which every result is NaN."""
+
 _DIGIT_BITS = 9  # two passes then serve 262,143 nodes
 # In entries. A warp takes its tile in turns, so short ones finish sooner, and long ones need fewer counters.
 _LEAST_TILE, _MOST_TILE, _ENOUGH_TILES, _CPU_TILE = 128, 8192, 1024, 1 << 15
@@ -179,7 +182,7 @@ def _group(
         with when(tirx.all(phases.ticket == tiles, step.lane == 0)):
             graph[0] = 0
     with phases.phase(start + tiles + digits, tiles), when(sorter.move()):
-        graph[0], host_verdict[0] = 1, 1
+        graph[0], host_verdict[0] = OUT_OF_RANGE, OUT_OF_RANGE
 
     start, steps = let("start", job.passes * (2 * tiles + digits)), let("steps", job.start_steps + job.tiles)
     with phases.phase(start, job.sides * steps):

@@ -11,7 +11,7 @@ from torch_geometric import nn
 from sdtvm.eager.edges import MOST_ENTRIES
 from sdtvm.integrations.pyg.layer import Accelerated, Ends
 from sdtvm.integrations.pyg.messages import Messages
-from sdtvm.integrations.torch.graphs import Graph, group, kept
+from sdtvm.integrations.torch.graphs import Derived, Graph, kept
 
 _MOST_ELEMENTS = MOST_ENTRIES  # of all relations' messages. Without gradients, PyG holds one relation's.
 
@@ -68,11 +68,11 @@ class RGCNConv(Accelerated, nn.RGCNConv):
         relations, is_flipped = self.num_relations, self.is_flipped
         sizes = rows * (relations + 1), cols * copies
 
-        def grouped(sides: int) -> Tensor:
+        def typed() -> Tensor:
             source, target = edge_index.long().flip(0) if is_flipped else edge_index.long()
             types = edge_type.long().clamp(-1, relations) % (relations + 1)
-            typed = torch.stack([source * copies + types % copies, target * (relations + 1) + types])
-            return group(typed, *sizes, 0, False, False, sides)
+            return torch.stack([source * copies + types % copies, target * (relations + 1) + types])
 
-        tensor = kept(edge_index, (relations, is_flipped, *sizes), grouped, edge_type)
+        derived = Derived((relations, is_flipped), edge_type, typed)
+        tensor = kept(edge_index, (*sizes, 0, False, False), derived)
         return Graph(tensor, *sizes, edge_index.shape[1])

@@ -11,12 +11,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sdtvm.eager.edges import Edges, grouper, require_sizes, words_for
+from sdtvm.eager.edges import CHANGED, OUT_OF_RANGE, Edges, grouper, require_sizes, words_for
+from sdtvm.eager.recheck import rechecker
 from sdtvm.errors import InputError
 from sdtvm.integrations.torch.places import Place, Scratch, place_of
 from sdtvm.integrations.torch.primitive import Terminal, is_traced, primitive
 
 _KEPT = 4  # graphs of one list; its layers may differ in their self-loops, sizes and streams
+_LATE_FAULTS = {
+    OUT_OF_RANGE: "an edge_index of an earlier call on this GPU has an index below 0, or past the rows of x, "
+    "so that call's results are NaN; run it on the CPU to have the edge named",
+    CHANGED: "an edge_index or edge_type of an earlier call on this GPU had been written through .data, by "
+    "another library or by a CUDA graph, so that call's results are NaN; after such a write pass "
+    "edge_index.detach()",
+}
 
 
 class Graph(NamedTuple):
@@ -46,7 +54,7 @@ class Group(Terminal):
         require_sizes(rows, cols, count + loops)
         graph = edge_index.new_empty(words_for(rows, cols, count + loops, sides), dtype=torch.int32)
         verdict, scratch = _host_verdict(place), Scratch(place)
-        verdict.require_sound(_late_fault)
+        verdict.require_sound()
         edges = Edges(edge_index.data_ptr(), count, rows, cols, loops, drops_loops, is_flipped)
         own = grouper(place.device, edge_index.element_size())
         own.run(scratch.stream, edges, sides, graph.data_ptr(), verdict.address, scratch)
@@ -74,30 +82,42 @@ def graph_of(
     is_flipped: bool = False,
 ) -> Graph:
     """`edge_index` is (2, edges), of int32 or int64. The first `loops` nodes get a self-loop."""
-    sizes = rows, cols, loops, drops_loops, is_flipped
-    tensor = kept(edge_index, sizes, lambda sides: group(edge_index, *sizes, sides))
+    tensor = kept(edge_index, (rows, cols, loops, drops_loops, is_flipped))
     return Graph(tensor, rows, cols, edge_index.shape[1] + loops)
 
 
-def kept(
-    edge_index: Tensor, key: Hashable, make: Callable[[int], Tensor], labels: Tensor | None = None
-) -> Tensor:
-    """What `make` gave for so many sides, unless the edges or their `labels` have changed since.
+class Derived(NamedTuple):
+    """A list that `make` works out from the caller's edges and their labels."""
+
+    key: Hashable
+    labels: Tensor
+    make: Callable[[], Tensor]
+
+
+def kept(edge_index: Tensor, sizes: tuple[Any, ...], derived: Derived | None = None) -> Tensor:
+    """The grouping with these of Group's arguments. It is made again once the edges or labels have changed.
 
     A traced graph groups its edges in every call, since compiled code reuses tensors behind torch's back.
     """
     if is_traced():
-        return make(2)
-    place, sides = place_of(edge_index), 2 if torch.is_grad_enabled() else 1
-    if place.device.is_gpu:
-        _host_verdict(place).require_sound(_late_fault)
-        key = key, place.device.stream_identity(place.stream())
-    graphs, of_labels = _memo_of(edge_index).graphs, None if labels is None else _memo_of(labels)
+        return group(derived.make() if derived else edge_index, *sizes, 2)
+    place, sides, stream = place_of(edge_index), 2 if torch.is_grad_enabled() else 1, 0
+    if is_gpu := place.device.is_gpu:
+        _gpu_verdict(place).require_sound()
+        stream = place.stream()
+    key = sizes, derived and derived.key, place.device.stream_identity(stream)
+    graphs, of_labels = _memo_of(edge_index).graphs, derived and _memo_of(derived.labels)
     known = graphs.get(key)
     if known is None or known[1] < sides or known[2] is not of_labels:
         if len(graphs) >= _KEPT:
             graphs.clear()
-        known = graphs[key] = make(sides), sides, of_labels
+        listed = derived.make() if derived else edge_index
+        known = graphs[key] = group(listed, *sizes, sides), sides, of_labels
+    elif is_gpu:
+        listed = derived.make() if derived else edge_index.contiguous()
+        edges = Edges(listed.data_ptr(), listed.shape[1], *sizes)
+        own = rechecker(place.device, listed.element_size())
+        own.run(stream, edges, known[0].data_ptr(), _gpu_verdict(place).address)
     return known[0]
 
 
@@ -106,7 +126,10 @@ def forget_graphs() -> None:
 
 
 class _Memo:
-    """torch counts a tensor's changes, except through `.data` or another library. A CPU compares too."""
+    """torch counts a tensor's changes, except through `.data`, another library or a CUDA graph.
+
+    So a CPU compares it with a copy. A GPU would have to wait for that, and rechecks the grouping instead.
+    """
 
     def __init__(self, tensor: Tensor) -> None:
         number = id(tensor)
@@ -138,18 +161,18 @@ def _stamp(tensor: Tensor) -> Any:
 
 
 class _HostVerdict:
-    """A word that a grouping sets if it meets an index out of range."""
+    """A word that the device sets if it finds fault with a list of edges."""
 
     def __init__(self, place: Place) -> None:
         self._memory = place.device.allocate_for_host(4)
         self.address, self._word = self._memory.address, ctypes.c_int32.from_address(self._memory.address)
         self._word.value = 0
 
-    def require_sound(self, message: Callable[[], str]) -> None:
-        if self._word.value:
+    def require_sound(self, message: Callable[[], str] | None = None) -> None:
+        if verdict := self._word.value:
             self._word.value = 0
             forget_graphs()
-            raise InputError(message())
+            raise InputError(message() if message else _LATE_FAULTS[verdict])
 
 
 _gpu_verdict = cache(_HostVerdict)
@@ -165,11 +188,4 @@ def _fault(edge_index: Tensor, nodes: tuple[int, int]) -> str:
     return (
         f"edge_index[{side}, {edge}] is {int(edge_index[side, edge])}, and there are {nodes[side]:,} nodes; "
         "number them from 0, and pass a row of x for each"
-    )
-
-
-def _late_fault() -> str:
-    return (
-        "an edge_index of an earlier call on this GPU has an index below 0, or past the rows of x, so that "
-        "call's results are NaN; run it on the CPU to have the edge named"
     )

@@ -136,6 +136,28 @@ def test_a_graph_that_is_changed_in_place_is_noticed(device, mode):
             torch.testing.assert_close(*(layer(x, edge_index) for layer in pair))
 
 
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("change", ["source", "target", "loop", "far", "type"])
+def test_a_write_that_torch_misses_never_gives_the_old_graphs_result(
+    anywhere, request, monkeypatch, flow, change
+):
+    if "cpu" in request.node.name:
+        pytest.skip("the CPU follows it")
+    monkeypatch.setattr(graphs._Memo, "holds_for", lambda *_: True)  # the emulator's tensors are compared
+    edge_index, x = edges(anywhere).T.contiguous().T, reals(anywhere, NODES, F)
+    edge_index[:, :2] = torch.tensor([[1, 4], [9, 4]])
+    types = [edge_index[0] % 3] * (change == "type")
+    pair = twins(nn.RGCNConv(F, 4, 3, flow=flow) if types else nn.GCNConv(F, 4, flow=flow), anywhere)
+    for _ in range(3):
+        assert_alike(pair, x, edge_index, *types)
+    written, place = {"source": (0, 0), "target": (1, 0), "loop": (1, 1), "far": (1, 0)}.get(change, (0, 0))
+    (types[0].data if types else edge_index.data[written])[place] += 2**32 if change == "far" else 1
+    assert pair[1](x, edge_index, *types).isnan().all()
+    with pytest.raises(sdtvm.InputError, match=r"written through \.data"):
+        pair[1](x, edge_index, *types)
+    assert_alike(pair, x, edge_index % NODES if change == "far" else edge_index, *types)
+
+
 def test_a_result_may_be_changed_in_place(device):
     for layer in (
         nn.GATConv(F, 4, bias=False),
