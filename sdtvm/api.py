@@ -30,7 +30,7 @@ def build(op: Attention, A: Any, *, plan: Plan | None = None, **options: Any) ->
 @overload
 def build(op: Operator | str, A: Any, *, plan: Plan | None = None, **options: Any) -> Kernel: ...
 def build(
-    op: Operator | Attention | str, A: Any, *, plan: Plan | None = None, work_dir: Any = None, **options: Any
+    op: Operator | str, A: Any, *, plan: Plan | None = None, work_dir: Any = None, **options: Any
 ) -> Kernel | SddmmKernel | SpgemmKernel | AttentionKernel:
     """Compile `op` for the sparse matrix `A`. Nothing is measured.
 
@@ -68,9 +68,7 @@ def build(
 
 
 @on_host("building the kernel")
-def _build(
-    op: Operator | Attention | str, A: Any, plan: Plan | None, work_dir: Any, options: dict[str, Any]
-) -> Any:
+def _build(op: Operator | str, A: Any, plan: Plan | None, work_dir: Any, options: dict[str, Any]) -> Any:
     task, values = make_task(op, A, **options)
     return kernel_for(task, values, choose(task, plan, work_dir))
 
@@ -88,7 +86,7 @@ def matmul(A: Any, X: Any) -> Any:
     return sparse_product(A, X) if is_sparse(X) else dense_product(A, X)
 
 
-def plans(op: Operator | Attention | str, A: Any, **options: Any) -> list[Plan]:
+def plans(op: Operator | str, A: Any, **options: Any) -> list[Plan]:
     """Every valid Plan for the task, best guess first. The options are those of `build`."""
     from sdtvm.planning.planner import valid_plans
 
@@ -96,13 +94,13 @@ def plans(op: Operator | Attention | str, A: Any, **options: Any) -> list[Plan]:
         return valid_plans(make_task(op, A, **options)[0])
 
 
-def features(op: Operator | Attention | str, A: Any, **options: Any) -> dict[str, float]:
+def features(op: Operator | str, A: Any, **options: Any) -> dict[str, float]:
     """The 36 numbers from which plans are chosen, by name. The options are those of `build`."""
     with on_host("analysing the matrix"):
         return make_task(op, A, **options)[0].features
 
 
-def tune(op: Operator | Attention | str, A: Any, **options: Any) -> Session:
+def tune(op: Operator | str, A: Any, **options: Any) -> Session:
     """Check and time the likeliest plans, and record the best for later builds.
 
     A candidate that is wrong, crashes or hangs is a failed trial. The options are those of `build`, and:

@@ -24,7 +24,6 @@ from sdtvm.measure.processes.runner import LocalRunner
 from sdtvm.measure.rpc.runner import RpcRunner, servers_of
 from sdtvm.measure.rpc.sandbox import require_remote_sandbox
 from sdtvm.ops import Operator
-from sdtvm.ops.attention import Attention
 from sdtvm.planning.choice import best_of
 from sdtvm.planning.history import History
 from sdtvm.planning.records import Records
@@ -80,14 +79,14 @@ class Session(History):
 class Workload:
     """One task for `tune_all`: the arguments of `build`, and how often the program `calls` the kernel."""
 
-    def __init__(self, op: Operator | Attention | str, A: Any, *, calls: Any = 1, **options: Any) -> None:
+    def __init__(self, op: Operator | str, A: Any, *, calls: Any = 1, **options: Any) -> None:
         if not (isinstance(calls, Real) and 0 < float(calls) < math.inf):
             raise InputError(f"calls must be a number above 0, got {calls!r}")
         self._task, self._values = make_task(op, A, **options)
         self._calls, self._target = float(calls), options.get("target")
 
     @classmethod
-    def _alone(cls, op: Operator | Attention | str, A: Any, *, calls: Any = None, **options: Any) -> Workload:
+    def _alone(cls, op: Operator | str, A: Any, *, calls: Any = None, **options: Any) -> Workload:
         """For `tune`, whose `calls` are all that there will be, and not a weight beside other workloads."""
         count = None if calls is None else as_count("calls", calls, least=1)
         workload = cls(op, A, **options)

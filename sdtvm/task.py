@@ -194,7 +194,7 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 
 
 def make_task(
-    op: Operator | Attention | str,
+    op: Operator | str,
     A: Any,
     *,
     target: Any = None,

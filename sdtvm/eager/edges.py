@@ -100,6 +100,10 @@ class Edges(NamedTuple):
     """Whether the caller's own are left out."""
     is_flipped: Any
 
+    def end(self, edge: Expr, which: Int) -> Expr:
+        """In a step: the source for 0, and the target for 1."""
+        return self.ends[(self.is_flipped ^ which) * self.count + edge]
+
 
 class _Job(NamedTuple):
     """How the work is divided. A step takes a tile of entries, or a stretch of starts or of shares."""
@@ -305,13 +309,10 @@ class _Sorter:
         return pair.value
 
     def _end(self, entry: Expr, which: Int) -> Expr:
-        """The source for 0, and the target for 1."""
+        """As `Edges.end`, for the added self-loops too."""
         edges = self._edges
-        given = edges.ends[(edges.is_flipped ^ which) * edges.count + entry]
-        return let(
-            "end",
-            tirx.if_then_else(entry < edges.count, given, (entry - edges.count).astype(edges.ends.dtype)),
-        )
+        of_loop = (entry - edges.count).astype(edges.ends.dtype)
+        return let("end", tirx.if_then_else(entry < edges.count, edges.end(entry, which), of_loop))
 
     def _written_by(self, turn: Expr) -> Array:
         return self._pairs.from_(

@@ -40,9 +40,7 @@ def _recheck(step: Step, graph: Array, host_verdict: Array, starts: Int, columns
     bounds, sources = graph.from_(starts), graph.from_(columns)
     place = let("place", sources[edges.count + edges.loops + position])
     with when(tirx.all(place < edges.count, graph[0] == 0)):
-        source, target = (
-            let("end", edges.ends[(edges.is_flipped ^ which) * edges.count + place]) for which in (0, 1)
-        )
+        source, target = (let("end", edges.end(place, which)) for which in (0, 1))
         with when(tirx.all(source == sources[position], target >= 0, target < edges.rows)):
             row = let("row", target.astype("int32"))
             with when(position < bounds[edges.rows]):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from sdtvm.errors import InputTypeError
 from sdtvm.kernel.base import BaseKernel, Side, as_real
+from sdtvm.ops.scores import require_weight
 from sdtvm.programs.attention import SCALE_DIVISOR
 
 
@@ -35,10 +35,7 @@ class AttentionKernel(BaseKernel):
 
         `bias` is (nnz, heads), in the caller's order. `weight` is (heads, key_width), if the score takes one.
         """
-        if (weight is not None) != self._takes_weight:
-            raise InputTypeError(
-                "the score needs weight=" if self._takes_weight else "the score takes no weight; leave it out"
-            )
+        require_weight(weight, self._takes_weight)
         if bias is not None and (recipe := self._side.recipe) and (origin := recipe.task.origins[0]):
             origin.require_order("bias")
         given = {"Q": Q, "K": K, "V": V}

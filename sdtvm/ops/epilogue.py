@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sdtvm import ir
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
-from sdtvm.ops.expressions import settle
+from sdtvm.ops.expressions import settle, tracing
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, Var
@@ -61,15 +61,8 @@ def _trace(step: Step, dtype: str) -> tuple[Var, list[Var], Expr]:
     """The step as an expression in the result and its operands."""
     given = tvm.ir.Var("given", dtype)
     operands = {name: tvm.ir.Var(name, dtype) for name in _operand_names(step)}
-    try:
+    with tracing("epilogue", dtype, "T.max and T.if_then_else"):
         return given, list(operands.values()), settle(step(given, **operands), dtype)
-    except InputError:
-        raise
-    except Exception as error:  # a user's function may raise anything
-        raise InputError(
-            f"the epilogue failed on {dtype} TensorIR expressions ({error}); "
-            "write it with arithmetic and tvm.script.tirx functions such as T.max and T.if_then_else"
-        ) from error
 
 
 def _as_step(step: Any) -> Step | str:

@@ -1,7 +1,9 @@
-"""A user's expressions, in a term, a combiner or an epilogue."""
+"""A user's expressions, in a term, a combiner, an epilogue or a score."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from sdtvm import ir
@@ -11,6 +13,20 @@ from sdtvm.matrix.dtypes import NARROW
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
+
+
+@contextmanager
+def tracing(role: str, dtype: str, examples: str) -> Iterator[None]:
+    """Around a call of a user's function, which may raise anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the {role} failed on {dtype} TensorIR expressions ({error}); "
+            f"write it with arithmetic and tvm.script.tirx functions such as {examples}"
+        ) from error
 
 
 def settle(result: Expr | float, dtype: str) -> Expr:

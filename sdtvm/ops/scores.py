@@ -11,11 +11,11 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sdtvm import ir
-from sdtvm.errors import Error, InputError, InputTypeError
+from sdtvm.errors import InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import FULL
 from sdtvm.ops.derivative import derivative
-from sdtvm.ops.expressions import settle
+from sdtvm.ops.expressions import settle, tracing
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, Var
@@ -85,6 +85,13 @@ def takes_weight(text: str) -> bool:
     return text.startswith(_WEIGHTED)
 
 
+def require_weight(weight: object, is_taken: bool) -> None:
+    if (weight is not None) != is_taken:
+        raise InputTypeError(
+            "the score needs weight=" if is_taken else "the score takes no weight; leave it out"
+        )
+
+
 def scale_divisor(text: str, key_width: int) -> int:
     """The usual scale is one over its root."""
     return key_width if text == DOT else 1
@@ -133,16 +140,9 @@ def _trace(
     term: Callable[..., Expr], count: int, activation: Callable[[Expr], Expr] | None, dtype: str
 ) -> Formulas:
     *variables, total = (tvm.ir.Var(name, dtype) for name in Formulas._fields[:4])
-    try:
+    with tracing("score", dtype, "T.tanh and T.Select"):
         activated = settle(activation(total), dtype) if activation else total
         traced = Formulas(*variables, total, settle(term(*variables[:count]), dtype), activated)  # type: ignore[call-arg]
-    except Error:
-        raise
-    except Exception as error:  # a user's function may raise anything
-        raise InputError(
-            f"the score failed on {dtype} TensorIR expressions ({error}); "
-            "write it with arithmetic and tvm.script.tirx functions such as T.tanh and T.Select"
-        ) from error
     for expr, by in (*((traced.term, own) for own in variables), (activated, total)):
         derivative(expr, by)  # so that the first backward pass is not the one to refuse it
     return traced

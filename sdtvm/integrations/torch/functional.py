@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.integrations.torch.module import SparseMM
+from sdtvm.integrations.torch.module import BUILD_OPTIONS, SparseMM
 from sdtvm.integrations.torch.operands import DTYPES, exactly_as
 from sdtvm.integrations.torch.products import Products
 from sdtvm.integrations.torch.sparse_product import sparse_product
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
-
-_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder", "calls")
 
 
 def spmm(
@@ -69,8 +67,8 @@ def _resolve(
     for name in options:
         if is_module:
             raise InputTypeError(f"a SparseMM has its options already; pass {name} when you make it")
-        if name not in _OPTIONS:
-            raise InputTypeError(f"unknown option {name!r}; the options are {', '.join(_OPTIONS)}")
+        if name not in BUILD_OPTIONS:
+            raise InputTypeError(f"unknown option {name!r}; the options are {', '.join(BUILD_OPTIONS)}")
     if is_module:
         return A, values
     module, own = module_and_values(A, options, needs_values=values is None)

@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count
 from sdtvm.integrations.torch.kernels import Kernels, coordinates
-from sdtvm.integrations.torch.module import SparseMM
+from sdtvm.integrations.torch.module import BUILD_OPTIONS, SparseMM
 from sdtvm.integrations.torch.vectors import as_tensor
 
 _SAMPLES = 8  # a batch is padded to a multiple, so that one binary with the widest loads serves every size
 _USUAL_BATCH = 256
-_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder", "calls")
 
 
 class SparseLinear(nn.Module):
@@ -134,8 +133,8 @@ class SparseLinear(nn.Module):
 
 
 def _require_known(options: dict[str, Any]) -> None:
-    if unknown := options.keys() - _OPTIONS:
-        raise InputTypeError(f"SparseLinear has no option {min(unknown)}; it has {', '.join(_OPTIONS)}")
+    if unknown := options.keys() - BUILD_OPTIONS:
+        raise InputTypeError(f"SparseLinear has no option {min(unknown)}; it has {', '.join(BUILD_OPTIONS)}")
 
 
 def _current(linear: nn.Linear, name: str) -> Any:

@@ -30,6 +30,9 @@ from sdtvm.matrix.dtypes import working_dtype as held_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
 
+BUILD_OPTIONS = ("k", "trials", "precision", "assume_finite", "memory_limit", "reorder", "calls")
+"""Those of SparseMM's options that say how its kernels are built."""
+
 
 class SparseMM(Products):
     """`A @ X` with gradients. A is any matrix that `sdtvm.build` takes, and is copied.

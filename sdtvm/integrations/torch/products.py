@@ -16,7 +16,7 @@ from sdtvm.integrations.torch.operands import require_broadcast, require_shape, 
 from sdtvm.integrations.torch.operators import REDUCTIONS, product, reduced, sample, stored
 from sdtvm.integrations.torch.primitive import refuse_jit
 from sdtvm.ops.attention import MOST_HEADS, require_width
-from sdtvm.ops.scores import Score, scale_divisor, takes_weight, text_of
+from sdtvm.ops.scores import Score, require_weight, scale_divisor, takes_weight, text_of
 
 if TYPE_CHECKING:
     from sdtvm.integrations.torch.module import SparseMM
@@ -130,10 +130,7 @@ class Products(nn.Module):
             A._require_order("bias")
             bias = _shaped("bias", taken("bias", bias, device, V.dtype, "V"), (self.nnz, heads), (self.nnz,))
             bias = bias if bias.dim() == 2 else bias[:, None].expand(-1, heads)
-        if (weight is not None) != takes_weight(text):
-            raise InputTypeError(
-                "the score needs weight=" if weight is None else "the score takes no weight; leave it out"
-            )
+        require_weight(weight, takes_weight(text))
         if weight is not None:
             weight = _shaped("weight", taken("weight", weight, device, V.dtype, "V"), (heads, key_width))
         if not (isinstance(dropout, Real) and 0 <= dropout <= 1):
