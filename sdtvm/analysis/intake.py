@@ -129,13 +129,13 @@ def _take_pointers(
 @kernel(tallies=("report",))
 def _convert(step: Step, given: Array, values: Array, most: Any, report: Array) -> None:
     """It flags a value that overflows, in FP8 to NaN, or that reaches `most`. The host then judges those."""
-    values[step.index] = _widened(given, step.index).astype(values.dtype)
-    before, after = (let("number", _widened(own, step.index).astype("float64")) for own in (given, values))
+    values[step.index] = widened(given, step.index).astype(values.dtype)
+    before, after = (let("number", widened(own, step.index).astype("float64")) for own in (given, values))
     size, largest = tirx.max(before, -before), ir.const(float(np.finfo(np.float64).max), "float64")
     is_too_large = tirx.all(size <= largest, tirx.any(size >= most, tirx.max(after, -after) > largest))
     with when(tirx.any(is_too_large, tirx.all(tirx.isnan(after), tirx.Not(tirx.isnan(before))))):
         step.maximum(report, _FAULTS, 1)
 
 
-def _widened(array: Array, index: Int) -> Any:
+def widened(array: Array, index: Int) -> Any:
     return array[index].astype("float32") if array.dtype in NARROW else array[index]

@@ -30,7 +30,7 @@ class KernelOperator(LinearOperator):
                 'build with dtype="float32"'
             )
         super().__init__(kernel.dtype, kernel.shape)
-        self._kernel, self._takes_vectors = kernel, takes_vectors
+        self.kernel, self._takes_vectors = kernel, takes_vectors
 
     def matvec(self, x: Any) -> Any:
         x, cols = _as_array(x), self.shape[1]
@@ -71,7 +71,7 @@ class KernelOperator(LinearOperator):
 
     @cached_property
     def _transposed(self) -> KernelOperator:
-        return KernelOperator(self._kernel.T, takes_vectors=self._takes_vectors)
+        return KernelOperator(self.kernel.T, takes_vectors=self._takes_vectors)
 
     def _product(self, X: Any) -> Any:
         if X.dtype == self.dtype:
@@ -85,13 +85,13 @@ class KernelOperator(LinearOperator):
 
     def _real_product(self, X: Any) -> Any:
         if X.ndim == 1:
-            return self._kernel(X) if self._takes_vectors else self._kernel(X[:, None])[:, 0]
+            return self.kernel(X) if self._takes_vectors else self.kernel(X[:, None])[:, 0]
         if not self._takes_vectors:
-            return self._kernel(X)
+            return self.kernel(X)
         with X.device if library_class(X) is CuPy else nullcontext():
             columns = _module_of(X).empty((X.shape[1], self.shape[0]), self.dtype)
         for x, y in zip(X.T, columns, strict=True):
-            self._kernel(x, out=y)
+            self.kernel(x, out=y)
         return columns.T
 
     def _wrong_shape(self, expected: str, shape: tuple[int, ...]) -> str:
