@@ -42,6 +42,30 @@ class Forest:
             np.where(is_leaf, numbers, 0).astype(np.float32),
         )
 
+    def packed(self) -> dict[str, NDArray]:
+        """For a file: no number that a node does not use, and each threshold once, since few are distinct."""
+        steps = self.left - np.arange(len(self.left))
+        levels, splits = np.unique(self.thresholds[steps != 0], return_inverse=True)
+        counts = {"roots": self.roots, "steps": steps, "columns": self.columns[steps != 0], "splits": splits}
+        narrow = {name: own.astype(np.min_scalar_type(own.max(initial=0))) for name, own in counts.items()}
+        return {**narrow, "levels": levels, "values": self.values[steps == 0]}
+
+    @staticmethod
+    def unpacked(
+        roots: NDArray, steps: NDArray, columns: NDArray, splits: NDArray, levels: NDArray, values: NDArray
+    ) -> Forest:
+        size, inner = len(steps), np.flatnonzero(steps != 0)
+        forest = Forest(
+            roots.astype(np.int32),
+            np.zeros(size, np.int32),
+            np.full(size, np.inf, np.float32),
+            np.arange(size, dtype=np.int32) + steps.astype(np.int32),
+            np.zeros(size, np.float32),
+        )
+        forest.columns[inner], forest.thresholds[inner] = columns, levels.take(splits)
+        forest.values[np.flatnonzero(steps == 0)] = values
+        return forest
+
     def leaves(self, table: NDArray[np.float32]) -> NDArray[np.int32]:
         """For each row, the leaf that it reaches in each tree."""
         starts, cells = np.arange(len(table))[:, None] * table.shape[1], table.ravel()

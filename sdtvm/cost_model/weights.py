@@ -21,7 +21,7 @@ from sdtvm.errors import InputError
 from sdtvm.runtime.limits import Limits
 from sdtvm.storage.cache import Folder, cache_dir, write_atomically
 
-FORMAT = 1
+FORMAT = 2
 SHIPPED = Path(__file__).with_name("shipped")
 _HOPPER, _CPU = SHIPPED / "hopper.npz", SHIPPED / "cpu.npz"
 
@@ -38,8 +38,8 @@ class Weights:
     """Of the device that they were trained on, if the file says."""
 
     def save(self, path: Path) -> None:
-        parts = {"forest": self.forest, **self.energy}
-        arrays = {f"{part}.{name}": array for part in parts for name, array in vars(parts[part]).items()}
+        parts = {"forest": self.forest.packed()} | {name: vars(model) for name, model in self.energy.items()}
+        arrays = {f"{part}.{name}": array for part in parts for name, array in parts[part].items()}
         arrays |= {"trained_on": self.trained_on, "columns": self.columns, "operators": list(self.energy)}
         arrays |= {"scale": self.scale} if self.scale else {}
         np.savez_compressed(content := io.BytesIO(), format=FORMAT, **arrays)
@@ -52,17 +52,25 @@ class Weights:
     def load(path: Path) -> Weights:
         try:
             with np.load(path) as file:
-                if file["format"] > FORMAT:
-                    raise ValueError(f"their format is {file['format']}, and this sdtvm reads up to {FORMAT}")
+                if (version := file["format"]) > FORMAT:
+                    raise ValueError(f"their format is {version}, and this sdtvm reads up to {FORMAT}")
 
                 def arrays(part: str) -> dict[str, np.ndarray]:
                     return {key.split(".")[1]: file[key] for key in file if key.startswith(f"{part}.")}
 
                 energy = {name: EnergyModel(**arrays(name)) for name in file["operators"].tolist()}
-                forest = Forest(**arrays("forest"))
+                forest = (Forest if version == 1 else Forest.unpacked)(**arrays("forest"))
                 scale = Scale(*file["scale"].tolist()) if "scale" in file else None
                 return Weights(str(file["trained_on"]), energy, file["columns"].tolist(), forest, scale)
-        except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        except (
+            OSError,
+            EOFError,
+            LookupError,
+            TypeError,
+            ValueError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
             raise InputError(f"cannot read the weights in {path}: {error}") from error
 
 

@@ -1,14 +1,19 @@
 """The samples of stored data. When a format changes, keep the old folder and write a new one beside it:
 
 python -m tests.stored.samples tests/stored/format_2
+
+The exports of all formats lie in one archive, where their common code takes room only once.
 """
 
+import io
 import lzma
 import math
 import os
 import shutil
 import sys
+import tarfile
 import tempfile
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -31,12 +36,27 @@ TASKS = {
 }
 EXPORTED = ("spmv", "mean", "sddmm", "spgemm")
 FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
+ARCHIVE = Path(__file__).with_name("exports.tar.xz")
+
+
+@cache
+def archived():
+    with tarfile.open(ARCHIVE) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
+def archive(exports):
+    with tarfile.open(ARCHIVE, "w:xz", preset=6 | lzma.PRESET_EXTREME) as file:
+        for name in sorted(exports, key=lambda name: name.split("/")[::-1]):
+            member = tarfile.TarInfo(name)
+            member.size = len(exports[name])
+            file.addfile(member, io.BytesIO(exports[name]))
 
 
 def unpacked(folder, backend, name, into):
     """The path of a sample export."""
-    packed = folder / f"{'cpu' if backend.target == 'llvm' else 'gpu'}_{name}.sdtvm.xz"
-    (into / name).write_bytes(lzma.decompress(packed.read_bytes()))
+    place = "cpu" if backend.target == "llvm" else "gpu"
+    (into / name).write_bytes(archived()[f"{folder.name}/{place}_{name}.sdtvm"])
     return into / name
 
 
@@ -53,16 +73,18 @@ def on_one_processor():
 
 def write(folder):
     folder.mkdir()
-    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, SDTVM_CACHE_DIR=cache):
+    exports = dict(archived())
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, SDTVM_CACHE_DIR=scratch):
         for place, target in TARGETS.items():
             for name in EXPORTED:
-                (op, options), export = TASKS[name], Path(cache, "export")
+                (op, options), export = TASKS[name], Path(scratch, "export")
                 kernel = sdtvm.build(op, matrix(), target=target, **options)
                 kernel.export(export, **({"transpose": True} if name == "spmv" else {}))
-                (folder / f"{place}_{name}.sdtvm.xz").write_bytes(lzma.compress(export.read_bytes()))
+                exports[f"{folder.name}/{place}_{name}.sdtvm"] = export.read_bytes()
         with on_one_processor():
             sdtvm.tune_all(workloads(), max_trials=TRIALS * len(TASKS), work_dir=folder / "work")
-        shutil.copytree(Path(cache, "records"), folder / "records")
+        shutil.copytree(Path(scratch, "records"), folder / "records")
+    archive(exports)
 
 
 def workloads():

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import sdtvm
+from sdtvm.cost_model.weights import Weights
 from sdtvm.export import container, needs
 from sdtvm.planning import stored
 from tests.stored.samples import FOLDERS, TARGETS, TASKS, matrix, on_one_processor, unpacked, workloads
@@ -73,6 +74,15 @@ def test_sddmm(load, k):
 
 def test_spgemm(load):
     assert_product(load("spgemm")(), product_of(A, A))
+
+
+def test_weights_of_format_1_predict_as_they_did_and_keep_every_bit_in_the_current_format(tmp_path):
+    old = Weights.load(FOLDERS[0] / "weights.npz")
+    table = np.float32(np.arange(len(old.columns))[None] % 7 - 2)
+    assert old.forest.values[old.forest.leaves(table)].sum() == pytest.approx(-0.0955429375)
+    old.save(tmp_path / "weights.npz")
+    for name, array in vars(Weights.load(tmp_path / "weights.npz").forest).items():
+        np.testing.assert_array_equal(array, getattr(old.forest, name), strict=True)
 
 
 def test_each_task_finds_its_record(folder, cache):
