@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from sdtvm.storage.cache import Folder, cache_dir, write_atomically
 FORMAT = 2
 SHIPPED = Path(__file__).with_name("shipped")
 _HOPPER, _CPU = SHIPPED / "hopper.npz", SHIPPED / "cpu.npz"
+_DAMAGE = OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,9 @@ class Weights:
 
     def save(self, path: Path) -> None:
         parts = {"forest": self.forest.packed()} | {name: vars(model) for name, model in self.energy.items()}
-        arrays = {f"{part}.{name}": array for part in parts for name, array in parts[part].items()}
+        arrays: dict[str, Any] = {
+            f"{part}.{name}": array for part in parts for name, array in parts[part].items()
+        }
         arrays |= {"trained_on": self.trained_on, "columns": self.columns, "operators": list(self.energy)}
         arrays |= {"scale": self.scale} if self.scale else {}
         np.savez_compressed(content := io.BytesIO(), format=FORMAT, **arrays)
@@ -62,15 +66,7 @@ class Weights:
                 forest = (Forest if version == 1 else Forest.unpacked)(**arrays("forest"))
                 scale = Scale(*file["scale"].tolist()) if "scale" in file else None
                 return Weights(str(file["trained_on"]), energy, file["columns"].tolist(), forest, scale)
-        except (
-            OSError,
-            EOFError,
-            LookupError,
-            TypeError,
-            ValueError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except _DAMAGE as error:
             raise InputError(f"cannot read the weights in {path}: {error}") from error
 
 
