@@ -20,11 +20,11 @@ from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.machine.devices import limits_of, present_gpu
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
-from sdtvm.matrix.dtypes import FP8, NARROW, dtype_name, is_whole, result_dtype, working_dtype
+from sdtvm.matrix.dtypes import COMPLEX, FP8, NARROW, dtype_name, is_whole, result_dtype, working_dtype
 from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
-from sdtvm.ops.algebra import SUM_PRODUCT
+from sdtvm.ops.algebra import SUM_PRODUCT, OfProducts
 from sdtvm.ops.attention import Attention, require_width
 from sdtvm.ops.head_wise import HeadOperator
 from sdtvm.programs.spgemm import require_countable
@@ -54,9 +54,10 @@ class Computation:
         return repr((type(op).__name__, str(op), op.ranks, self.dtype, *arithmetic))
 
     def prim_func(self) -> tirx.PrimFunc:
-        from sdtvm.passes import finish_rows, fuse_epilogue
+        from sdtvm.passes import conjugate_values, finish_rows, fuse_epilogue
 
         mod = tvm.IRModule({"main": self.operator.prim_func(self.dtype)})
+        mod = conjugate_values()(mod) if self.dtype in COMPLEX and self.operator is not SDDMM else mod
         mod = fuse_epilogue(self.epilogue)(mod) if self.epilogue else mod
         return (finish_rows(self.operator.reduction)(mod) if self.operator.reduction else mod)["main"]
 
@@ -244,6 +245,8 @@ def make_task(
     )
     if kind is not Task and matrix.values.dtype.name == FP8:
         raise InputTypeError(f"{op.name} does not take {FP8}; pass " + argument("dtype", "float16"))
+    if matrix.values.dtype.kind == "c":
+        _require_complex_meaning(op, matrix.values.dtype)
     if isinstance(op, Attention):
         require_width(op.footprint.widest, matrix.values.dtype.itemsize)
     is_deterministic = op is not SPGEMM if deterministic is None else as_flag("deterministic", deterministic)
@@ -283,6 +286,13 @@ def _refuse_options(op: Operator, taker: str, **options: object) -> None:
             raise InputTypeError(f'{op.name} takes no option {name}; leave it out, or build "{taker}"')
 
 
+def _require_complex_meaning(op: Operator, dtype: np.dtype) -> None:
+    if isinstance(op, Attention) or (op.reduction and op.reduction.name != "mean"):
+        raise InputTypeError(f"{op} compares numbers, and those of {dtype} have no order; pass a real matrix")
+    if not isinstance(op.algebra, OfProducts):
+        op.algebra.traced(dtype.name)  # which refuses what is not arithmetic
+
+
 def with_matrices(task: AnyTask, A: Any, B: Any = None) -> tuple[AnyTask, Any]:
     """Like `make_task`, with the options of `task`."""
     if isinstance(task, SpgemmTask):
@@ -308,7 +318,7 @@ def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> 
     is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
     place = None if is_exact else gpu  # the host bounds a product of integers
     left = right = matrix_of(A, "float64" if is_exact else dtype, may_round, place)
-    if left.values.dtype.name in NARROW:
+    if left.values.dtype.name in NARROW + COMPLEX:
         raise InputTypeError(
             f"spgemm takes float32 and float64, not {left.values.dtype}; pass " + argument("dtype", "float32")
         )

@@ -181,7 +181,7 @@ def _ell(**changes):
         ("spmx", A, {}, "unknown operator 'spmx'"),
         (A, "spmm", {}, "unknown operator of type csr_array"),
         ("spmm", A.toarray(), {}, "scipy.sparse"),
-        ("spmm", A.astype(np.complex64), {}, "complex"),
+        ("spmm", A.astype(np.complex64), {"dtype": "float32"}, "would drop its imaginary parts"),
         ("spmm", _corrupt("indices", 5, 97), {}, "97"),
         ("spmm", _corrupt("indptr", 100, 0), {}, "indptr"),
         ("spmm", A, {"target": "metal"}, "unknown target 'metal'"),

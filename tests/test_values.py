@@ -187,7 +187,7 @@ def test_repeats_are_matched_in_their_order():
         (sp.eye_array(3, k=1), "it stores 2 entries, not 3"),
         (sp.csr_array(np.eye(3)[::-1]), "its entries lie elsewhere"),
         (0.1 * sp.eye_array(3), "0.1, which float32 would round"),
-        (1j * sp.eye_array(3), "complex values are not supported"),
+        (1j * sp.eye_array(3), "float32 would drop its imaginary parts"),
     ],
 )
 def test_an_update_that_is_refused_changes_nothing(other, cause):

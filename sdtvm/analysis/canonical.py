@@ -9,6 +9,7 @@ import numpy as np
 from sdtvm.analysis.columns import ascending
 from sdtvm.analysis.device_pattern import DevicePattern, pattern_of
 from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.complex_numbers import wide_type
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.matrix import Pattern
 from sdtvm.matrix import canonical as on_host
@@ -127,7 +128,7 @@ def _list_runs(step: Step, numbers: Array, entries: Int, firsts: Array) -> None:
 
 @kernel
 def _add_runs(step: Step, ordered: Array, runs: Array, merged: Array) -> None:
-    total = Variable("total", 0, "float64")
+    total = Variable("total", 0, wide := wide_type(merged.dtype))
     for entry in loop("entry", runs[step.index], runs[step.index + 1]):
-        total.value += ordered[entry].astype("float64")
+        total.value += ordered[entry].astype(wide)
     merged[step.index] = total.value.astype(merged.dtype)

@@ -17,7 +17,7 @@ from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import Matrix, as_matrix
 from sdtvm.matrix.csr import are_hypersparse
-from sdtvm.matrix.dtypes import NARROW, cast, exact_up_to, is_whole, value_dtype
+from sdtvm.matrix.dtypes import NARROW, cast, exact_up_to, is_whole, part_dtype, value_dtype
 from sdtvm.parallel import Step, Vector, beside, empty, gather, kernel, zeros
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.sparse_matrix import SparseMatrix
@@ -90,9 +90,11 @@ def _take_in(gpu: Device, arrays: Arrays, dtype: np.dtype, is_exact: bool) -> Ma
     return Matrix(transposed_anew(pattern) if arrays.layout == "csc" else pattern, values, not descents)
 
 
-def _take_values(given: DeviceVector, dtype: np.dtype, is_exact: bool, report: Vector) -> Vector:
+def _take_values(given: DeviceVector, dtype: np.dtype, is_exact: bool, report: Vector) -> Any:
     if given.dtype == dtype:
         return gather(given, None)
+    if given.dtype.kind == "c":
+        return _take_values(given.view(part_dtype(given.dtype)), part_dtype(dtype), False, report).view(dtype)
     source = given.view(np.int8) if given.dtype == np.bool_ else given
     most = float(exact_up_to(dtype)) if is_exact else np.inf
     _convert(len(given), source, values := empty(given, len(given), dtype), most, report)

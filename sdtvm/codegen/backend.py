@@ -3,6 +3,7 @@
 from tvm import tirx
 from tvm.ir import IRModule
 
+from sdtvm.codegen.complex_pairs import lower_complex
 from sdtvm.codegen.cuda import compile_cuda
 from sdtvm.codegen.llvm import compile_llvm
 from sdtvm.codegen.narrow_floats import lower_narrow_floats
@@ -15,7 +16,7 @@ __all__ = ["compile_elementwise", "compile_function", "compile_module"]
 
 def compile_module(mod: IRModule, symbol: str, target: Target, max_registers: int | None = None) -> Binary:
     """Compile the scheduled function `main`."""
-    func = lower_narrow_floats(mod["main"], target)
+    func = lower_complex(lower_narrow_floats(mod["main"], target), target)
     return (
         compile_cuda(func, symbol, target, max_registers)
         if target.is_gpu

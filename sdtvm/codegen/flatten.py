@@ -21,10 +21,14 @@ def pointer_to(array: Var) -> Var:
     return Var(array.name, PointerType(PrimType(array.dtype), "global"))
 
 
+def vectorized(func: tirx.PrimFunc) -> tirx.Stmt:
+    """The body, with vectors in place of its vectorised loops."""
+    return tirx.transform.VectorizeLoop()(tirx.transform.ConvertSSA()(IRModule({"main": func})))["main"].body
+
+
 def flatten(func: tirx.PrimFunc, pointer: Callable[[Var], Expr]) -> tirx.PrimFunc:
     """Vectorise, then give every buffer one axis. `pointer` gives the address of a parameter's buffer."""
-    body = tirx.transform.ConvertSSA()(IRModule({"main": func}))
-    body = tirx.transform.VectorizeLoop()(body)["main"].body
+    body = vectorized(func)
     flat: dict[Var, Var] = {}
 
     def flat_buffer(old: Var) -> Var:

@@ -12,6 +12,7 @@ from tvm import tirx
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.compiler.lowering import compile_plan, compile_spgemm
 from sdtvm.imports.fingerprint import fingerprint
+from sdtvm.ir.complex_numbers import register_operations
 from sdtvm.machine.target import Target
 from sdtvm.plan import Plan
 from sdtvm.runtime.binary import Binary, Variant
@@ -89,4 +90,5 @@ def _key(origin: _Origin, strategy: BaseStrategy, plan: Plan) -> list[str | None
 
 @lru_cache(maxsize=4)
 def _operator(operator_ir: str) -> tirx.PrimFunc:
+    register_operations()
     return tvm.ir.load_json(operator_ir)

@@ -35,7 +35,7 @@ _NO_TICKET = -1
 
 _PARAMETERS = """
     X|V Y|E row_lengths|U places mapped  starts columns shares arrivals carry  values blocks k alpha beta
-    verdict|threads ticket|cuts carry_rows
+    alpha_imag beta_imag imag_sign  verdict|threads ticket|cuts carry_rows
 """.split()  # noqa: SIM905
 """What a product's binary may take, in the order of `Product.run`. A bar joins alternatives."""
 _PLACES = {name: place for place, names in enumerate(_PARAMETERS) for name in names.split("|")}
@@ -84,7 +84,7 @@ class Product:
         check = indptr, indices, *arrays[:4], verdict.on_device, verdict.on_host, verdict.ticket, *sizes
         _check_launch(device, widths)(grid, 1, stream, (rows + nnz) * _CHECK_TRAFFIC, check)
 
-        arguments = *operands, *arrays, values, blocks, self._k, 1.0, 0.0
+        arguments = *operands, *arrays, values, blocks, self._k, 1.0, 0.0, 0.0, 0.0, 1.0
         if device.is_gpu:
             if not is_checked:
                 verdict.mark(stream)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sdtvm.imports.lazy_tvm import tirx, tvm, tvm_ffi
+from sdtvm.ir.complex_numbers import element_type
 from sdtvm.plan import LOAD_BYTES
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ Access: TypeAlias = "TensorLoad | tirx.BufferStore"
 
 
 def const(value: float, dtype: str = "int32") -> Expr:
-    return tirx.FloatImm(dtype, float(value)) if "float" in str(dtype) else tirx.IntImm(dtype, int(value))
+    dtype = element_type(dtype)
+    return tirx.FloatImm(dtype, float(value)) if "float" in dtype else tirx.IntImm(dtype, int(value))
 
 
 def as_expr(value: Expr | int) -> Expr:
@@ -38,7 +40,7 @@ def is_true(condition: Expr | bool) -> bool:
 
 
 def buffer(name: str, shape: Sequence[Expr | int], dtype: str, scope: str = "global") -> Var:
-    return tirx.decl_buffer(tuple(shape), dtype, name, scope=scope, layout=None)
+    return tirx.decl_buffer(tuple(shape), element_type(dtype), name, scope=scope, layout=None)
 
 
 def seq(*statements: tirx.Stmt | None) -> tirx.Stmt:

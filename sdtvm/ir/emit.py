@@ -17,8 +17,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-import numpy as np
-
 from sdtvm import ir
 from sdtvm.imports.lazy_tvm import tirx, tvm
 
@@ -128,7 +126,7 @@ class Array:
     @staticmethod
     def at(address: Expr, name: str, dtype: str, scope: str) -> Array:
         buffer = ir.buffer(name, (1,), dtype, scope)
-        pointer = tvm.ir.PointerType(tvm.ir.PrimType(dtype), scope)
+        pointer = tvm.ir.PointerType(tvm.ir.PrimType(buffer.dtype), scope)
         do(tirx.DeclBuffer(buffer, data=tirx.reinterpret(pointer, address)))
         return Array(buffer)
 
@@ -138,7 +136,7 @@ class Array:
 
     @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return ir.itemsize(self.buffer)
 
     def __getitem__(self, index: Int) -> Expr:
         return tirx.BufferLoad(self.buffer, [ir.as_expr(self.offset + index)])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Complex, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -119,8 +119,15 @@ class BaseKernel:
 
 def as_real(name: str, number: object) -> float:
     if not isinstance(number, Real | np.bool_):
-        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; pass float({name})")
+        remedy = "build with a complex dtype" if isinstance(number, Complex) else f"pass float({name})"
+        raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; {remedy}")
+    return as_complex(name, number).real
+
+
+def as_complex(name: str, number: Any) -> complex:
+    if type(number) not in (float, complex) and not isinstance(number, Complex | np.bool_):
+        raise InputTypeError(f"{name} must be a number, not {type(number).__name__}; pass complex({name})")
     try:
-        return float(number)
+        return complex(number)
     except OverflowError:
         raise InputError(f"{name} is too large for a float; pass a smaller number") from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from sdtvm.errors import InputError
-from sdtvm.kernel.base import BaseKernel, Side, as_real
+from sdtvm.kernel.base import BaseKernel, Side, as_complex, as_real
 from sdtvm.programs.parts import entry_count
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.signature import Shapes
@@ -16,7 +16,7 @@ class DenseResultKernel(BaseKernel):
     def __init__(self, side: Side) -> None:
         super().__init__(side)
         self.nnz, self._new_values = entry_count(self._program), side.new_values["values"]
-        self._native = self._caller.native["run"]
+        self._native, self._is_complex = self._caller.native["run"], self.dtype.kind == "c"
 
     def update_values(self, values: Any) -> None:
         """Replace A's values. The pattern and all addresses stay.
@@ -44,19 +44,28 @@ class DenseResultKernel(BaseKernel):
 
     def _call(self, arrays: Mapping[str, Any], out: Any, alpha: object, beta: object, values: Any) -> Any:
         """`arrays` are in the order of the signature, where `out` and the scalars follow the first."""
-        if type(alpha) is not float or type(beta) is not float:
-            alpha, beta = as_real("alpha", alpha), as_real("beta", beta)
+        if self._is_complex:
+            scalars = self._complex_scalars(as_complex("alpha", alpha), as_complex("beta", beta), values)
+        elif type(alpha) is type(beta) is float:
+            scalars = alpha, beta
+        else:
+            scalars = as_real("alpha", alpha), as_real("beta", beta)
         if out is None and beta:
             raise InputError(f"beta={beta} scales the old contents of out, but no out was given; pass out=")
         entry, (first, *others) = "run", arrays.values()
         if values is not None:
             entry, origin = "run_with_values", self._new_values.origin
             others.append(None if origin and origin.change() else values)  # for `for_call` to judge
-        if (result := self._caller.native[entry].run(first, out, alpha, beta, *others)) is not None:
+        if (result := self._caller.native[entry].run(first, out, *scalars, *others)) is not None:
             return result
         if values is not None:
             arrays = {**arrays, "values": self._new_values.for_call(values)}
-        return self._caller.call(entry, arrays, out, {"alpha": alpha, "beta": beta}, self._advise)
+        names = self._program.entries[entry].signature.names("scalar")
+        return self._caller.call(entry, arrays, out, dict(zip(names, scalars, strict=True)), self._advise)
+
+    def _complex_scalars(self, alpha: complex, beta: complex, values: Any) -> tuple[float, ...]:
+        """As the signature has them, for a call with these `values`."""
+        return alpha.real, alpha.imag, beta.real, beta.imag
 
     def _advise(self, name: str, shapes: Shapes) -> str | None:
         """A remedy for an input's wrong shape that is apter than its parameter's, if there is one."""

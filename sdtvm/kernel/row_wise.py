@@ -10,10 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.shortage import on_host
+from sdtvm.export.container import Manifest
 from sdtvm.kernel.base import NotExported, Side
 from sdtvm.kernel.dense_result import DenseResultKernel
 from sdtvm.runtime.forks import fork_safe
+from sdtvm.runtime.libraries import adopt
 from sdtvm.runtime.signature import Shapes
+from sdtvm.runtime.sparse_matrix import SparseMatrix
 
 if TYPE_CHECKING:
     from sdtvm.integrations.solvers import KernelOperator
@@ -23,11 +26,13 @@ class Kernel(DenseResultKernel):
     """One operator on one sparse matrix, compiled for one machine. Made by `build`, a session or `load`."""
 
     kind = "row_wise"
+    _imag_sign = 1.0
 
     def __init__(self, side: Side, exported_transpose: Side | None = None) -> None:
         super().__init__(side)
         signature = self._program.entries["run"].signature
         self._operands = signature.names("broadcast")
+        self._has_more_arguments = bool(self._operands) or self._is_complex
         self._ranks = [len(shape) for shape in signature.parameters[0].shapes]
         self._exported_transpose = exported_transpose
         # Only the kernel made first holds the other: a cycle would keep GPU memory until a collection.
@@ -39,8 +44,8 @@ class Kernel(DenseResultKernel):
         X: Any,
         *,
         out: Any = None,
-        alpha: float = 1.0,
-        beta: float = 0.0,
+        alpha: complex = 1.0,
+        beta: complex = 0.0,
         values: Any = None,
         **operands: Any,
     ) -> Any:
@@ -49,7 +54,7 @@ class Kernel(DenseResultKernel):
         `values` replaces A's values for this call only, and is given as for `update_values`.
         `operands` are the epilogue's, such as `bias=`. Each is broadcast to the result's shape.
         """
-        if operands or self._operands:
+        if operands or self._has_more_arguments:
             return self._call({"X": X, **self._in_order(operands)}, out, alpha, beta, values)
         is_plain = values is None and type(alpha) is type(beta) is float and (out is not None or not beta)
         if is_plain and (result := self._native.run(X, out, alpha, beta)) is not None:
@@ -69,6 +74,15 @@ class Kernel(DenseResultKernel):
                 # One lock, or updates through the two could leave each with other values.
                 self._twin, twin._twin, twin._twin_lock = (lambda: twin), weakref.ref(self), self._twin_lock
             return twin
+
+    @property
+    def H(self) -> Kernel:
+        """The kernel of A's conjugate transpose. It is a view of `T`, and takes no further memory."""
+        return self.T.conj()
+
+    def conj(self) -> Kernel:
+        """The kernel of A's conjugate, which is a view of this one. A real kernel is its own."""
+        return _Conjugate(self) if self._is_complex else self
 
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
@@ -100,6 +114,9 @@ class Kernel(DenseResultKernel):
             )
         return KernelOperator(self, takes_vectors=1 in self._ranks)
 
+    def _complex_scalars(self, alpha: complex, beta: complex, values: Any) -> tuple[float, ...]:
+        return *super()._complex_scalars(alpha, beta, values), self._imag_sign if values is None else 1.0
+
     def _transposed(self) -> Kernel:
         if self._exported_transpose:
             return Kernel(self._exported_transpose, self._side)
@@ -130,3 +147,30 @@ class Kernel(DenseResultKernel):
         if len(shape) == 1:
             return 'pass X[:, None], or build "spmv"'
         return 'build "spmm" for a matrix' if len(shape) == 2 else "reshape X"
+
+
+class _Conjugate(Kernel):
+    """It calls a complex kernel's own code on that kernel's memory. New values are the conjugate's."""
+
+    _imag_sign = -1.0
+
+    def __init__(self, original: Kernel) -> None:
+        vars(self).update(vars(original))
+        self._original = original
+
+    @property
+    def T(self) -> Kernel:
+        return self._original.H
+
+    def conj(self) -> Kernel:
+        return self._original
+
+    def update_values(self, values: Any) -> None:
+        values = values.to_scipy() if isinstance(values, SparseMatrix) else values
+        self._original.update_values((values if hasattr(values, "conj") else adopt("values", values)).conj())
+
+    def rebind(self, A: Any) -> Any:
+        return self._original.rebind(A)
+
+    def _values(self) -> Manifest:
+        return {name: own.view(self.dtype).conj().view(own.dtype) for name, own in super()._values().items()}

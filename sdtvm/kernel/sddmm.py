@@ -14,10 +14,18 @@ class SddmmKernel(DenseResultKernel):
     kind = "sddmm"
 
     def __call__(
-        self, U: Any, V: Any, *, out: Any = None, alpha: float = 1.0, beta: float = 0.0, values: Any = None
+        self,
+        U: Any,
+        V: Any,
+        *,
+        out: Any = None,
+        alpha: complex = 1.0,
+        beta: complex = 0.0,
+        values: Any = None,
     ) -> Any:
         """`alpha * A.data[n] * dot(U[row], V[column]) + beta * out[n]` for each n of the caller's order.
 
+        The dot product conjugates neither factor.
         It is written to `out`, or to a fresh array of V's kind. `values` replaces A's for this call only.
         """
         if origin := self._new_values.origin:

@@ -22,12 +22,16 @@ class Canonical:
     """None where nothing repeats."""
 
     def values(self, given: NDArray) -> NDArray:
-        """Repeats are added in the caller's order, in float64."""
+        """Repeats are added in the caller's order, in double precision."""
         ordered = given if self.order is None else given[self.order]
         if self.runs is None:
             return ordered
+        places, merged = expand(self.runs), np.empty(len(self.runs) - 1, given.dtype)
         with np.errstate(over="ignore"):
-            return np.bincount(expand(self.runs), ordered).astype(given.dtype)
+            merged.real = np.bincount(places, ordered.real)
+            if given.dtype.kind == "c":
+                merged.imag = np.bincount(places, ordered.imag)
+        return merged
 
 
 def canonical(pattern: Pattern) -> Canonical:

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from sdtvm.errors import InputTypeError
 from sdtvm.matrix.csr import Matrix
-from sdtvm.matrix.dtypes import cast, cast_exactly, is_whole, value_dtype
+from sdtvm.matrix.dtypes import cast, cast_exactly, is_whole, require_numbers, value_dtype
 from sdtvm.matrix.layouts import Entries
 from sdtvm.matrix.sources import cupy_entries, scipy_entries, torch_entries
 
@@ -32,9 +32,9 @@ def as_matrix(A: Any, dtype: Any = None, rounds_integers: bool = True) -> Matrix
 
 
 def entries_of(A: Any) -> Entries:
-    """Its values keep their dtype, which must be a real one."""
+    """Its values keep their dtype."""
     take_entries = _source_of(A)
-    value_dtype(A.dtype, "float32")
+    require_numbers(A.dtype)
     return take_entries(A)
 
 

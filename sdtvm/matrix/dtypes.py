@@ -19,7 +19,8 @@ FP8 = "float8_e4m3fn"
 """Its largest number is 448. It has a NaN, but no infinity."""
 NARROW = (*HALF, FP8)
 """These are only stored. Arithmetic on them is done in float32."""
-STORED = FULL + NARROW
+COMPLEX = ("complex64", "complex128")
+STORED = FULL + NARROW + COMPLEX
 EXTENDED = ("bfloat16", FP8)
 """NumPy has these only through ml_dtypes, and neither its DLPack nor the buffer protocol knows them."""
 
@@ -63,6 +64,20 @@ def is_whole(dtype: Any) -> bool:
     return dtype_name(dtype).startswith(("int", "uint", "bool"))
 
 
+def is_complex(dtype: Any) -> bool:
+    return dtype_name(dtype).startswith("complex")
+
+
+def part_dtype(dtype: np.dtype) -> np.dtype:
+    """Of the real and the imaginary part of a complex dtype. A real one is its own."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def wide_dtype(dtype: np.dtype) -> np.dtype:
+    """Double precision, real or complex as this dtype is."""
+    return np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+
+
 def exact_up_to(dtype: np.dtype) -> int:
     """It holds every integer up to this."""
     return 2 ** ((import_module("ml_dtypes") if dtype.name in EXTENDED else np).finfo(dtype).nmant + 1)
@@ -70,28 +85,41 @@ def exact_up_to(dtype: np.dtype) -> int:
 
 def value_dtype(stored: Any, requested: Any) -> np.dtype:
     """The dtype of the kernel, for a matrix of dtype `stored`. `requested` may be None."""
-    name = dtype_name(stored)
-    if name.startswith("complex"):
-        raise InputTypeError(
-            f"the matrix is {name}, and complex values are not supported; "
-            "build one kernel for its real part and one for its imaginary part"
-        )
-    whole = is_whole(stored)
-    if not whole and not name.startswith(("float", "bfloat", "longdouble")):
-        raise InputTypeError(f"the matrix holds {name} values, not numbers; convert them to float32")
-    if requested is not None:
-        name = dtype_name(requested)
-    elif whole:
-        name = "float32"
+    require_numbers(stored)
+    name = (
+        dtype_name(requested)
+        if requested is not None
+        else "float32"
+        if is_whole(stored)
+        else dtype_name(stored)
+    )
     if name not in STORED:
+        usual = "complex128" if is_complex(stored) else "float32"
         raise InputTypeError(
-            f"dtype {name} is not supported, only {', '.join(STORED)}; pass " + argument("dtype", "float32")
+            f"dtype {name} is not supported, only {', '.join(STORED)}; pass " + argument("dtype", usual)
         )
+    _require_both_parts(stored, name)
     return numpy_dtype(name)
+
+
+def require_numbers(stored: Any) -> None:
+    name = dtype_name(stored)
+    if not is_whole(stored) and not name.startswith(("float", "bfloat", "longdouble", "complex")):
+        raise InputTypeError(f"the matrix holds {name} values, not numbers; convert them to float32")
+
+
+def _require_both_parts(stored: Any, wanted: Any) -> None:
+    if is_complex(stored) and not is_complex(wanted):
+        own = name if (name := dtype_name(stored)) in COMPLEX else "complex128"
+        raise InputTypeError(
+            f"the matrix is {name}, and {wanted} would drop its imaginary parts; "
+            "pass its real part alone, or build with " + argument("dtype", own)
+        )
 
 
 def cast(values: NDArray, dtype: np.dtype) -> NDArray:
     """A private contiguous copy in `dtype`. Values may be rounded, but not to infinity."""
+    _require_both_parts(values.dtype, dtype)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         rounded = values.astype(dtype, order="C")
     if dtype.name == FP8 and (overflows := np.isnan(rounded) & ~np.isnan(values)).any():
@@ -114,7 +142,8 @@ def cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
     converted = cast(values, dtype)
     if values.dtype != dtype and (changed := is_changed(values, converted)).any():
         position = int(np.argmax(changed))
-        is_wide_enough = dtype != np.float64 and not is_changed(values, values.astype(np.float64)).any()
+        wide = wide_dtype(dtype)
+        is_wide_enough = dtype != wide and not is_changed(values, values.astype(wide)).any()
         raise InputError(
             f"value {position} is {values[position]}, which {dtype} would round; "
             + rounding_remedy(dtype, is_wide_enough)
@@ -122,13 +151,14 @@ def cast_exactly(values: NDArray, dtype: np.dtype) -> NDArray:
     return converted
 
 
-def rounding_remedy(dtype: np.dtype, is_float64_better: bool) -> str:
-    widen = "build with " + argument("dtype", "float64") + ", or " if is_float64_better else ""
+def rounding_remedy(dtype: np.dtype, is_wide_better: bool) -> str:
+    widen = "build with " + argument("dtype", wide_dtype(dtype).name) + ", or " if is_wide_better else ""
     return widen + "to allow rounding build with " + argument("dtype", str(dtype))
 
 
 def is_changed(values: NDArray, converted: NDArray) -> NDArray[np.bool_]:
     """NumPy compares an int64 with a float as floats, so the way back must give the value too."""
+    converted = converted if values.dtype.kind == "c" else converted.real
     with np.errstate(invalid="ignore"):
         changed = (converted != values) | (converted.astype(values.dtype) != values)
     if is_whole(converted.dtype):

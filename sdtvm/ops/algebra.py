@@ -14,7 +14,7 @@ import numpy as np
 from sdtvm import ir
 from sdtvm.errors import Error, InputError
 from sdtvm.imports.lazy_tvm import tirx, tvm
-from sdtvm.matrix.dtypes import FULL, working_dtype
+from sdtvm.matrix.dtypes import COMPLEX, FULL, working_dtype
 from sdtvm.ops.expressions import settle
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Algebra:
         return "float64" if isinstance(self._traces["float64"], _Traced) else "float32"
 
     def traced(self, dtype: str) -> _Traced:
-        trace = self._traces[str(dtype)]
+        trace = self._traces[ir.element_type(dtype)]
         if isinstance(trace, _Traced):
             return trace
         if isinstance(trace, Error):
@@ -110,11 +110,12 @@ class OfProducts(Algebra):
 
 def _trace(term: Formula, combine: Formula, identity: float) -> dict[str, _Traced | Exception]:
     traces: dict[str, _Traced | Exception] = {}
-    for dtype in FULL:
+    for name in FULL + COMPLEX:
+        dtype = ir.element_type(name)
         pair = tvm.ir.Var("first", dtype), tvm.ir.Var("second", dtype)
         try:
-            if math.isfinite(identity) and abs(identity) > float(np.finfo(dtype).max):
-                raise InputError(f"the identity {identity} is too large for {dtype}; use math.inf")
+            if math.isfinite(identity) and abs(identity) > float(np.finfo(name).max):
+                raise InputError(f"the identity {identity} is too large for {name}; use math.inf")
             traces[dtype] = _Traced(*pair, settle(term(*pair), dtype), settle(combine(*pair), dtype))
         except Exception as error:  # a user's function may raise anything
             traces[dtype] = error

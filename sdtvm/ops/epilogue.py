@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sdtvm import ir
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
+from sdtvm.matrix.dtypes import COMPLEX
 from sdtvm.ops.expressions import settle, tracing
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Epilogue:
     def __init__(self, steps: Sequence[Step | str], dtype: str) -> None:
         functions = [_BUILT_IN[step] if isinstance(step, str) else step for step in steps]
         self.operand_names = tuple(dict.fromkeys(name for step in functions for name in _operand_names(step)))
+        if "relu" in steps and dtype in COMPLEX:
+            raise InputTypeError(f"relu has no meaning in {dtype}; leave it out, or pass a real matrix")
         self._steps = [step if isinstance(step, str) else _trace(step, dtype) for step in steps]
 
     @staticmethod
@@ -59,10 +62,10 @@ class Epilogue:
 
 def _trace(step: Step, dtype: str) -> tuple[Var, list[Var], Expr]:
     """The step as an expression in the result and its operands."""
-    given = tvm.ir.Var("given", dtype)
-    operands = {name: tvm.ir.Var(name, dtype) for name in _operand_names(step)}
+    given = tvm.ir.Var("given", element := ir.element_type(dtype))
+    operands = {name: tvm.ir.Var(name, element) for name in _operand_names(step)}
     with tracing("epilogue", dtype, "T.max and T.if_then_else"):
-        return given, list(operands.values()), settle(step(given, **operands), dtype)
+        return given, list(operands.values()), settle(step(given, **operands), element)
 
 
 def _as_step(step: Any) -> Step | str:

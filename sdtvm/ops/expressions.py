@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from sdtvm import ir
-from sdtvm.errors import InputError
+from sdtvm.errors import InputError, InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
+from sdtvm.ir.complex_numbers import is_stand_in
 from sdtvm.matrix.dtypes import NARROW
 
 if TYPE_CHECKING:
@@ -40,10 +41,23 @@ def settle(result: Expr | float, dtype: str) -> Expr:
             f"the expression has a part in {narrow[0].ty.dtype}, which is only stored; "
             f"leave the conversion out, and it is computed in {dtype}"
         )
+    if is_stand_in(dtype):
+        _require_arithmetic(result)
     if dtype == "float64" and not _names_float32(result):
         arithmetic = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Min, tirx.Max
         result = ir.rewrite(result, (*sources, *arithmetic, tirx.Select), _in_float64)
     return ir.rewrite(result, (tirx.Min, tirx.Max), _propagate_nan).astype(dtype)
+
+
+def _require_arithmetic(expression: Expr) -> None:
+    """Complex numbers have no order, and TensorIR's functions are real."""
+    ordering = tirx.Min, tirx.Max, tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.Mod, tirx.FloorDiv, tirx.FloorMod
+    functions = {call.op.name.rpartition(".")[2] for call in ir.find(expression, tvm.ir.Call)}
+    if lacking := sorted(functions - {"if_then_else"}) + ["order"] * bool(ir.find(expression, ordering)):
+        raise InputTypeError(
+            f"a kernel's complex numbers have no {lacking[0]}, only +, -, *, / and ==; "
+            "leave it out, or pass a real matrix"
+        )
 
 
 def _names_float32(expression: Expr) -> bool:

@@ -9,6 +9,7 @@ from functools import cache
 from tvm import tirx
 from tvm.script import tirx as T
 
+from sdtvm.ir.complex_numbers import element_type, wide_type
 from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.plan import widest_vector
 
@@ -16,7 +17,7 @@ from sdtvm.plan import widest_vector
 @cache
 def gather_values(dtype: str) -> tirx.PrimFunc:
     """Without `mapped`, the two orders agree and `value_map` is not read. Padding gets 0."""
-    zero = tirx.FloatImm(dtype, 0.0)
+    zero = tirx.FloatImm(dtype := element_type(dtype), 0.0)
 
     @T.prim_func
     def gather_values(
@@ -41,7 +42,7 @@ def gather_values(dtype: str) -> tirx.PrimFunc:
 @cache
 def gather_rows(dtype: str) -> tirx.PrimFunc:
     """Each row takes `lanes` adjacent steps. It has `runs` runs: whole loads if `in_loads`, or elements."""
-    load = widest_vector(numpy_dtype(dtype).itemsize)
+    load, dtype = widest_vector(numpy_dtype(dtype).itemsize), element_type(dtype)
 
     @T.prim_func
     def gather_rows(
@@ -73,7 +74,8 @@ def gather_rows(dtype: str) -> tirx.PrimFunc:
 
 @cache
 def merge_values(dtype: str) -> tirx.PrimFunc:
-    """The values of a canonical pattern. Repeats are added in the caller's order, in float64."""
+    """The values of a canonical pattern. Repeats are added in the caller's order, in double precision."""
+    dtype, wide = element_type(dtype), wide_type(dtype)
 
     @T.prim_func
     def merge_values(
@@ -89,10 +91,11 @@ def merge_values(dtype: str) -> tirx.PrimFunc:
             if has_runs == 0:
                 merged[i] = given[T.if_then_else(is_ordered != 0, order[i], T.Cast("int32", i))]
             else:
-                total: T.float64 = 0.0
+                total = T.alloc_local((1,), wide)
+                total[0] = T.Cast(wide, 0.0)
                 for entry in range(runs[i], runs[i + 1]):
-                    total += T.Cast("float64", given[T.if_then_else(is_ordered != 0, order[entry], entry)])
-                merged[i] = T.Cast(dtype, total)
+                    total[0] += T.Cast(wide, given[T.if_then_else(is_ordered != 0, order[entry], entry)])
+                merged[i] = T.Cast(dtype, total[0])
 
     gc.collect()
     return merge_values

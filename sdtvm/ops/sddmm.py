@@ -1,8 +1,12 @@
 """E = alpha * A * (U @ V.T) + beta * E, at A's stored entries alone."""
 
+from functools import partial
+
 from tvm import tirx
+from tvm.ir import Var
 from tvm.script import tirx as T
 
+from sdtvm.ir import element_type
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.ops.algebra import REDUCER, Algebra
 
@@ -12,10 +16,10 @@ SAMPLES = "sdtvm.samples"
 
 def sddmm(algebra: Algebra, dtype: str) -> tirx.PrimFunc:
     """V, which is gathered, and E take the places of a row-wise operator's X and Y."""
-    working = working_dtype(dtype)
+    dtype, working = element_type(dtype), element_type(working_dtype(dtype))
     reducer = algebra.reducer(working)
     identity = reducer.identity_element[0]
-    scalar = getattr(T, working)
+    scalar = partial(Var, "scalar", working)
 
     @T.prim_func(s_tir=True)
     def main(

@@ -8,6 +8,8 @@ from functools import cache
 from tvm import tirx
 from tvm.script import tirx as T
 
+from sdtvm.ir import element_type
+
 
 @cache
 def spgemm(dtype: str) -> tirx.PrimFunc:
@@ -16,6 +18,7 @@ def spgemm(dtype: str) -> tirx.PrimFunc:
     A and B may be unsorted and have repeats. A row of C has each column once, in the order of first
     appearance. Each thread has `cols` places in `last_row`, which start at -1, and in `place`.
     """
+    dtype = element_type(dtype)
 
     @T.prim_func
     def spgemm(

@@ -1,17 +1,21 @@
 """Y = alpha * A @ X + beta * Y for a vector X."""
 
+from functools import partial
+
 from tvm import tirx
+from tvm.ir import Var
 from tvm.script import tirx as T
 
+from sdtvm.ir import element_type
 from sdtvm.matrix.dtypes import result_dtype, working_dtype
 from sdtvm.ops.algebra import REDUCER, Algebra
 
 
 def spmv(algebra: Algebra, dtype: str) -> tirx.PrimFunc:
-    working, result = working_dtype(dtype), result_dtype(dtype).name
+    dtype, working, result = map(element_type, (dtype, working_dtype(dtype), result_dtype(dtype)))
     reducer = algebra.reducer(working)
     identity = reducer.identity_element[0]
-    scalar = getattr(T, working)
+    scalar = partial(Var, "scalar", working)
 
     @T.prim_func(s_tir=True)
     def main(

@@ -100,8 +100,8 @@ def beside(like: Vector, array: ArrayLike | DeviceVector) -> Any:
 
 
 def as_words(vector: Vector) -> Any:
-    """A view as integers, so that one binary serves all dtypes of a size."""
-    return vector.view(_WORDS[vector.dtype.itemsize])
+    """A view as integers, so that one binary serves all dtypes of a size. None is as wide as complex128."""
+    return vector.view(_WORDS.get(vector.dtype.itemsize, vector.dtype))
 
 
 def gather(table: Vector, places: Vector | None, padding: int = 0, out: Vector | None = None) -> Any:

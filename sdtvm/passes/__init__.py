@@ -9,6 +9,7 @@ from sdtvm.passes.balance_threads import balance_threads
 from sdtvm.passes.batch_dots import batch_dots
 from sdtvm.passes.batch_gathers import batch_gathers
 from sdtvm.passes.batch_loads import batch_loads
+from sdtvm.passes.conjugate_values import conjugate_values
 from sdtvm.passes.decompose_format import decompose_format
 from sdtvm.passes.decompose_heads import decompose_heads
 from sdtvm.passes.decompose_samples import decompose_samples
@@ -45,6 +46,7 @@ __all__ = [
     "batch_dots",
     "batch_gathers",
     "batch_loads",
+    "conjugate_values",
     "decompose_format",
     "decompose_heads",
     "decompose_samples",

@@ -9,8 +9,9 @@ from tvm import tirx
 from tvm.ir import Expr, TensorLoad, Var
 
 from sdtvm import ir
+from sdtvm.ir.complex_numbers import is_stand_in
 from sdtvm.passes import intrinsics, nest
-from sdtvm.plan import WARP, floor_log2
+from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
 
 _LONGEST_VECTOR = 4
 
@@ -142,19 +143,25 @@ class Batch:
 
     def _stream(self, streamed: list[Staged], live: Expr) -> tirx.Stmt:
         clears = (over(staged.axes, self.clear(staged)) for staged in streamed)
-        loads = (over(staged.axes, self.fill(staged, staged.load), in_vectors=True) for staged in streamed)
+        loads = (
+            over(staged.axes, self.fill(staged, staged.load), _vector_for(staged)) for staged in streamed
+        )
         return ir.seq(*clears, ir.when(live, ir.seq(*loads)))
 
 
-def over(axes: dict[Var, int], body: tirx.Stmt, in_vectors: bool = False) -> tirx.Stmt:
-    """`body` in an unrolled loop for each axis. With `in_vectors`, the innermost is vectorised."""
+def over(axes: dict[Var, int], body: tirx.Stmt, vector: int = 1) -> tirx.Stmt:
+    """`body` in an unrolled loop for each axis. The innermost is in vectors of up to this length."""
     if not axes:
         return body
     *outer, (axis, extent) = axes.items()
-    loop = ir.in_loads(
-        axis.name, extent, _LONGEST_VECTOR if in_vectors else 1, lambda at: ir.substitute(body, {axis: at})
-    )
+    loop = ir.in_loads(axis.name, extent, vector, lambda at: ir.substitute(body, {axis: at}))
     return over(dict(outer), loop)
+
+
+def _vector_for(staged: Staged) -> int:
+    """CUDA's vectors would not hold four complex numbers."""
+    array = staged.registers
+    return LOAD_BYTES // ir.itemsize(array) if is_stand_in(array.dtype) else _LONGEST_VECTOR
 
 
 def _twin(registers: Var) -> Var:

@@ -17,7 +17,8 @@ from sdtvm.runtime.signature import Parameter, Signature
 
 GATHER = "gather"
 """The binary that moves values from the caller's order to their packed positions."""
-SCALARS = Parameter("alpha", "scalar"), Parameter("beta", "scalar")
+IMAGINARY = "_imag"
+"""A complex scalar is passed as two reals, of which the second has this after its name."""
 
 _ENTRY_TRAFFIC = 40  # an entry or a row takes as long as so many bytes, beside its row of a dense operand
 
@@ -149,6 +150,11 @@ class PackedMatrix:
         gather = Launch.elementwise(GATHER, source, self.packing.positions, arguments)
         fence = replace(gather, grid=(1, 1), arguments={**arguments, "count": 0})
         return [gather, fence] if self.is_gpu else [gather]
+
+
+def scalar_parameters(dtype: np.dtype) -> list[Parameter]:
+    suffixes = ("", IMAGINARY) if dtype.kind == "c" else ("",)
+    return [Parameter(name + suffix, "scalar") for name in ("alpha", "beta") for suffix in suffixes]
 
 
 def values_parameter(name: str, entries: int, matrix: str = "A") -> Parameter:

@@ -10,13 +10,15 @@ import numpy as np
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.plan import WARP, widest_vector
 from sdtvm.programs.packing import COLUMN_COUNT, DENSE_OPERAND
-from sdtvm.programs.parts import SCALARS, PackedMatrix
+from sdtvm.programs.parts import PackedMatrix, scalar_parameters
 from sdtvm.runtime.expression import Expression
 from sdtvm.runtime.program import ELEMENT_TRAFFIC, Launch, Program, Scratch
 from sdtvm.runtime.signature import Parameter, Signature
 
 GATHER_ROWS = "gather_rows"
 """The binary that copies the rows of X into the order of the matrix's columns."""
+IMAGINARY_SIGN = "imag_sign"
+"""A complex product's last scalar: 1 for the matrix, and -1 for its conjugate."""
 _ORDERED_X = "ordered_x"
 
 
@@ -37,7 +39,8 @@ def row_wise_program(
         "X", "input", [(cols, "k")[:rank] for rank in ranks], "X needs one row for each column of A"
     )
     out = Parameter("out", "output", [(rows, "k")[:rank] for rank in ranks])
-    signature = Signature([X, out, *SCALARS, *(Parameter(own, "broadcast") for own in operands)], ["k"])
+    scalars = scalar_parameters(A.dtype) + [Parameter(IMAGINARY_SIGN, "scalar")] * (A.dtype.kind == "c")
+    signature = Signature([X, out, *scalars, *(Parameter(own, "broadcast") for own in operands)], ["k"])
 
     def tiles(vector: Expression) -> Expression:
         return "ceil_div", "k", ("*", tiling.column_lanes * tiling.repeats, vector)

@@ -91,14 +91,15 @@ class Caller:
         if must_wait:
             self._device.synchronize()
         reached = {name: self._reach(*operand) for name, operand in inputs.items()}
-        _, copy = reached["out"] = self._reach(library, out, keep=bool(scalars.get("beta")))
+        is_read = any(number for name, number in scalars.items() if name.startswith("beta"))
+        _, copy = reached["out"] = self._reach(library, out, keep=is_read)
         numbers = {name: address for name, (address, _) in reached.items()} | dict(scalars)
         arguments = _in_order(self._program.entries[entry].signature, numbers, binding)
         self._executor.run(entry, arguments, binding.sizes, stream)
         if must_wait:
             self._device.synchronize()
         if on_host:
-            library.on_host(out)[...] = self._device.download(copy, library.dtype).reshape(out.shape)
+            library.assign_on_host(out, self._device.download(copy, library.dtype).reshape(out.shape))
         else:
             if copy is not out:
                 library.assign(out, copy)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.shortage import no_room
-from sdtvm.matrix.dtypes import EXTENDED, STORED, dtype_name, result_dtype
+from sdtvm.matrix.dtypes import COMPLEX, EXTENDED, STORED, dtype_name, result_dtype
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 Shape = tuple[int, ...]
@@ -88,6 +88,9 @@ class Library(ABC):
     def assign(self, array: Any, source: Any) -> None:
         array[...] = source
 
+    def assign_on_host(self, array: Any, source: NDArray) -> None:
+        self.on_host(array)[...] = source
+
     def exchange(self, kind: type) -> object:
         """The capsule of DLPack's C interface, if compiled code may look at this type's arrays through it."""
         return None
@@ -115,15 +118,17 @@ class Library(ABC):
 
     def check(self, role: str, array: Any) -> None:
         """Refuse what no copy can mend."""
-        if (found := dtype_name(array.dtype)).startswith("complex"):
+        found, is_real = dtype_name(array.dtype), self.dtype.kind != "c"
+        if is_real and found.startswith("complex"):
             raise InputTypeError(
                 f"{role} is {found}, and the kernel is real; "
                 f"pass {role}.real and {role}.imag in calls of their own, as {self.dtype.name}"
+                + (f', or build with dtype="{found}"' if found in COMPLEX else "")
             )
         if found != self.dtype.name:
             raise InputTypeError(
                 f"{role} is {found}, and the kernel is {self.dtype.name}; convert {role} to {self.dtype.name}"
-                + (f', or build with dtype="{found}"' if found in STORED else "")
+                + (f', or build with dtype="{found}"' if found in (STORED if is_real else COMPLEX) else "")
             )
 
     def check_writable(self, array: Any) -> None:
@@ -146,7 +151,7 @@ class NumPy(Library):
             address = ctypes.addressof(ctypes.c_char.from_buffer(array))
         except (TypeError, ValueError, BufferError):
             return None
-        return None if address % self.dtype.itemsize else address
+        return None if address % self.dtype.alignment else address
 
     def gpu_of(self, array: NDArray) -> None:
         return None
@@ -181,12 +186,15 @@ class Torch(Library):
         super().__init__(dtype, ordinal)
         self._torch = sys.modules["torch"]
         self._dtype, self._itemsize = getattr(self._torch, dtype.name), dtype.itemsize
+        self._is_complex = dtype.kind == "c"
         self.note_written = self._torch.autograd.graph.increment_version  # or backward would not notice
         if ordinal is not None and self._torch.backends.cuda.is_built():
             self.stream = _torch_stream(ordinal)
 
     def address(self, array: Any) -> int | None:
         if array.dtype is not self._dtype or array.requires_grad or array.is_neg():
+            return None
+        if self._is_complex and array.is_conj():
             return None
         if not (
             array.is_cpu if self.ordinal is None else array.is_cuda and array.get_device() == self.ordinal
@@ -211,18 +219,25 @@ class Torch(Library):
         return (array := self.empty(shape, like)), array.data_ptr()
 
     def exchange(self, kind: type) -> object:
-        """A subclass may give its methods other meanings."""
-        return getattr(kind, "__dlpack_c_exchange_api__", None) if kind is self._torch.Tensor else None
+        """A subclass may give its methods other meanings, and DLPack does not show a lazy conjugation."""
+        is_plain = kind is self._torch.Tensor and not self._is_complex
+        return getattr(kind, "__dlpack_c_exchange_api__", None) if is_plain else None
+
+    def assign_on_host(self, array: Any, source: NDArray) -> None:
+        if array.is_neg() or array.is_conj():  # of which `on_host` gives a copy
+            array.detach().copy_(self._torch.from_numpy(source))
+        else:
+            super().assign_on_host(array, source)
 
     def _compact(self, array: Any) -> Any:
-        return array.detach().resolve_neg().clone(memory_format=self._torch.contiguous_format)
+        return array.detach().resolve_conj().resolve_neg().clone(memory_format=self._torch.contiguous_format)
 
     def _is_shortage(self, error: Exception) -> bool:
         """Only the GPU's allocator has an error of its own."""
         return isinstance(error, self._torch.cuda.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
     def on_host(self, array: Any) -> NDArray:
-        array = array.detach().resolve_neg()
+        array = array.detach().resolve_conj().resolve_neg()
         if self._words:
             return array.view(getattr(self._torch, self._words)).numpy().view(self.dtype)
         return array.numpy()

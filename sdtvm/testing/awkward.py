@@ -16,7 +16,10 @@ from numpy.typing import DTypeLike, NDArray
 
 def whole_numbers(shape: Any, dtype: DTypeLike = np.float32, seed: int = 0) -> NDArray:
     """Never zero, so that a dropped or doubled entry always shows."""
-    return np.random.default_rng(seed).choice(np.array([-3, -2, -1, 1, 2, 3], dtype), shape)
+    numbers = np.array([-3, -2, -1, 1, 2, 3], dtype)
+    if numbers.dtype.kind == "c":
+        numbers = np.add.outer(numbers, 1j * numbers).ravel()
+    return np.random.default_rng(seed).choice(numbers, shape)
 
 
 def with_lengths(lengths: Any, cols: int, seed: int = 0) -> sp.csr_array:

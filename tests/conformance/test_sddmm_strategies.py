@@ -11,7 +11,7 @@ from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import AWKWARD, shuffled, whole_numbers
 from tests.support.compare import assert_same, sampled
-from tests.support.matrices import factors, in_blocks, million_row, shuffled_rows
+from tests.support.matrices import factors, in_blocks, million_row, shuffled_rows, with_numbers
 from tests.support.plans import STRATEGIES, samples, varied_plans
 
 pytestmark = [pytest.mark.parametrize("strategy", STRATEGIES), pytest.mark.usefixtures("any_padding")]
@@ -104,3 +104,14 @@ def test_half_precision_is_added_up_in_float32(backend, strategy, A):
     U, V = abs(U) * 8 + 1, abs(V) * 4 + 1
     expected = sampled(A, U, V).astype(dtype).astype(np.float64)
     assert_same(build(backend, strategy, A, 64, dtype)(U.astype(dtype), V.astype(dtype)), expected, dtype)
+
+
+@pytest.mark.slow
+def test_complex_numbers_are_not_conjugated(backend, strategy, A):
+    turn = STRATEGIES.index(strategy)
+    dtype, k = ("complex64", "complex128")[turn % 2], (16, 7, 6)[turn % 3]
+    A, operands = with_numbers(shuffled(A), dtype), factors(A, k, dtype)
+    kernel, expected = build(backend, strategy, A, k, dtype), sampled(A, *operands)
+    for result in backend.results(kernel, *operands):
+        assert_same(result, expected, dtype)
+    assert_same(kernel(*operands, out=result, alpha=2 - 1j, beta=3j), (2 + 2j) * expected, dtype)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from sdtvm.strategy import Structured
 from sdtvm.strategy.loader import find
 from sdtvm.testing.awkward import AWKWARD, shuffled, structured, whole_numbers, with_lengths
 from tests.support.compare import assert_same, reduced, reference, rounding
-from tests.support.matrices import million_row, operand, shuffled_rows
+from tests.support.matrices import fractions, million_row, operand, shuffled_rows, with_numbers
 from tests.support.plans import CPU_STRATEGIES, GPU_STRATEGIES, STRATEGIES, samples, varied_plans
 
 NAMES = STRATEGIES + CPU_STRATEGIES + GPU_STRATEGIES
@@ -215,6 +216,27 @@ def test_fp8_is_added_up_in_float32(backend, strategy, A):
     X, kernel = operand(A, k), build(backend, strategy, A, k, dtype="float8_e4m3fn")
     for Y in backend.results(kernel, X.astype(kernel.dtype)):
         assert_same(Y, reference(A, X))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers(backend, strategy, A, dtype):
+    """One binary serves it all. The dtypes take turns with the vector, from strategy to strategy."""
+    turn = NAMES.index(strategy) + (dtype == "complex64")
+    k = (None, 16, None, 6)[turn % 4]
+    build_for = partial(build, backend, strategy, k=k, dtype=dtype, reorder=turn % 3 == 0)
+    for B in (AWKWARD["empty rows at both ends"](), A):
+        B, X = with_numbers(B, dtype), operand(B, k, dtype)
+        kernel, product = build_for(B), reference(B, X)
+        assert_same(kernel(X, out=np.full(product.shape, np.nan, dtype)), product, dtype)
+    out = kernel.conj()(X, out=product.astype(dtype), alpha=2 - 1j, beta=3j)
+    assert_same(out, (2 - 1j) * reference(B.conj(), X) + 3j * product, dtype)
+
+    B, X = with_numbers(A, dtype, fractions), fractions(X.shape, dtype)
+    kernel.update_values(B.data)
+    assert_conforms(backend, kernel, X, reference(B, X), slack=rounding(B, X))
+    X[[0, 50]] = np.inf  # which reaches only the rows that have an entry there
+    assert_same(np.isfinite(kernel(X)), np.isfinite(reference(B, X)), bool)
 
 
 @pytest.mark.slow

@@ -175,16 +175,10 @@ def test_dtypes(stored, requested, expected):
     assert as_matrix(sp.csr_array(DENSE.astype(stored)), requested).values.dtype == expected
 
 
-@pytest.mark.parametrize("dtype", ["float8_e5m2", "int32", "complex64", "nonsense"])
+@pytest.mark.parametrize("dtype", ["float8_e5m2", "int32", "nonsense"])
 def test_unsupported_dtypes(dtype):
     with pytest.raises(InputTypeError, match=f'{dtype}.*dtype="float32"'):
         as_matrix(awkward("csr"), dtype)
-
-
-@pytest.mark.parametrize("dtype", [None, "float32"])
-def test_complex_values(dtype):
-    with pytest.raises(InputTypeError, match="complex128"):
-        as_matrix(sp.csr_array(DENSE * 1j), dtype)
 
 
 def test_narrowing_keeps_infinities_but_makes_none():
@@ -256,7 +250,6 @@ class TestTorch:
             (cube.to_sparse(), "batched"),
             (cube.to_sparse_csr(), "batched"),
             (cube[0].to_sparse(1), "hybrid"),
-            ((cube[0] * 1j).to_sparse(), "complex64"),
             (outside, r"indices\[0\] is 5"),
         ]:
             with pytest.raises(InputError, match=message):

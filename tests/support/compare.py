@@ -3,18 +3,24 @@
 import numpy as np
 import scipy.sparse as sp
 
+from sdtvm.matrix.dtypes import wide_dtype
+
+
+def wide(array):
+    return array.astype(wide_dtype(array.dtype))
+
 
 def reference(A, X, term=np.multiply, combine=np.add, identity=0.0):
-    """The product in float64, entry by entry as CSR defines it."""
+    """The product in double precision, entry by entry as CSR defines it."""
     coo = A.tocoo()
-    values = coo.data.astype(np.float64).reshape(-1, *[1] * (X.ndim - 1))
+    values = wide(coo.data).reshape(-1, *[1] * (X.ndim - 1))
     if term is np.multiply and combine is np.add:
         # By hand, since SciPy's tocsr() merges repeats and its COO product skips stored zeros.
         order, indptr = (
             np.argsort(coo.row, kind="stable"),
             np.searchsorted(np.sort(coo.row), range(A.shape[0] + 1)),
         )
-        return sp.csr_array((values.ravel()[order], coo.col[order], indptr), A.shape) @ X.astype(np.float64)
+        return sp.csr_array((values.ravel()[order], coo.col[order], indptr), A.shape) @ wide(X)
     result = np.full((A.shape[0], *X.shape[1:]), identity, np.float64)
     with np.errstate(invalid="ignore"):
         combine.at(result, coo.row, term(values, X[coo.col].astype(np.float64)))
@@ -31,10 +37,10 @@ def reduced(A, X, reduce):
 
 
 def sampled(A, U, V):
-    """SDDMM in float64, in the caller's entry order."""
+    """SDDMM in double precision, in the caller's entry order."""
     coo = A.tocoo()
     with np.errstate(invalid="ignore"):
-        return coo.data * (U[coo.row].astype(np.float64) * V[coo.col].astype(np.float64)).sum(axis=1)
+        return coo.data * (wide(U[coo.row]) * wide(V[coo.col])).sum(axis=1)
 
 
 def assert_same(got, expected, dtype=np.float32, slack=None, note=""):
@@ -42,7 +48,7 @@ def assert_same(got, expected, dtype=np.float32, slack=None, note=""):
     assert isinstance(got, np.ndarray), note
     assert (got.shape, got.dtype) == (expected.shape, np.dtype(dtype)), note
     if slack is None:
-        np.testing.assert_array_equal(got.astype(np.float64), expected, err_msg=note)
+        np.testing.assert_array_equal(wide(got), expected, err_msg=note)
     else:
         assert np.all(np.abs(got - expected) <= slack), f"{note}: off by {np.abs(got - expected).max()}"
 

@@ -1,6 +1,6 @@
 """Matrices beside the awkward ones, and operands. Values are small integers, so that products are exact."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,9 +13,22 @@ def operand(A, k, dtype=np.float32):
     return whole_numbers(A.shape[1] if k is None else (A.shape[1], k), dtype, seed=1)
 
 
-def factors(A, k):
+def fractions(shape, dtype, seed=5):
+    """Between -1 and 1, in each part."""
+    draw = partial(np.random.default_rng(seed).uniform, -1, 1, shape)
+    return (draw() + 1j * draw() if np.dtype(dtype).kind == "c" else draw()).astype(dtype)
+
+
+def with_numbers(A, dtype, draw=whole_numbers, seed=3):
+    """A's pattern, in its own format and order."""
+    A = A.copy()
+    A.data = draw(A.data.shape, dtype, seed)
+    return A
+
+
+def factors(A, k, dtype=np.float32):
     """SDDMM's U and V."""
-    return [whole_numbers((rows, k), seed=seed) for seed, rows in enumerate(A.shape)]
+    return [whole_numbers((rows, k), dtype, seed) for seed, rows in enumerate(A.shape)]
 
 
 def shuffled_rows(A):

@@ -5,24 +5,25 @@ import scipy.sparse as sp
 
 import sdtvm
 from sdtvm.testing.awkward_pairs import with_values
-from tests.support.compare import assert_same
+from tests.support.compare import assert_same, wide
+from tests.support.matrices import fractions
 
 
 def with_reals(A, dtype=np.float32, seed=5):
-    return with_values(A, np.random.default_rng(seed).uniform(-1, 1, A.nnz).astype(dtype))
+    return with_values(A, fractions(A.nnz, dtype, seed))
 
 
 def product_of(A, B):
-    """A @ B in float64, product by product. Entries that cancel stay, whereas SciPy drops them."""
+    """A @ B in double precision, product by product. Entries that cancel stay, whereas SciPy drops them."""
     a, b = A.tocoo(), B.tocoo()
     by_row = np.argsort(b.row, kind="stable")
     starts, stops = (np.searchsorted(b.row[by_row], a.col, side) for side in ("left", "right"))
     in_a = np.repeat(np.arange(a.nnz), stops - starts)
     in_b = by_row[np.concatenate([[], *map(np.arange, starts, stops)]).astype(np.int64)]
     places, entry = np.unique(a.row[in_a].astype(np.int64) << 32 | b.col[in_b], return_inverse=True)
-    values = np.zeros(len(places))
+    values = wide(np.zeros(len(places), np.result_type(a.dtype, b.dtype)))
     with np.errstate(invalid="ignore"):
-        np.add.at(values, entry, a.data[in_a].astype(np.float64) * b.data[in_b])
+        np.add.at(values, entry, wide(a.data[in_a]) * b.data[in_b])
     indptr = np.searchsorted(places >> 32, np.arange(A.shape[0] + 1))
     return sp.csr_array((values, places & 0xFFFFFFFF, indptr), shape=(A.shape[0], B.shape[1]))
 
