@@ -4,6 +4,9 @@
  * operands have its result_dtype. A `stream` is a cudaStream_t or a CUstream of the GPU's primary context, or
  * NULL for the default one; the CPU ignores it. On a GPU a call only queues its work. Threads may share a
  * kernel. No function throws or aborts.
+ *
+ * The matrices of SpMM and SDDMM may also be column-major, with the strides {1, ld} for any ld of at least
+ * their rows. Each is then transposed through scratch memory of its size.
  */
 #ifndef SDTVM_H_
 #define SDTVM_H_

@@ -53,6 +53,11 @@ Executor::Executor(const Field& side, int ordinal)
   }
   scope_.values["threads"] = Expression(device().threads());
   scope_.values["is_aligned"] = Expression::variable(kIsAlignedSlot);
+  for (int64_t bytes : {1, 2, 4, 8, 16}) {
+    if (std::string name = text("transpose_", bytes); side["program"]["entries"].has(name)) {
+      transposes_[bytes] = load_entry(side, name, {{"source", Role::kOwn}, {"target", Role::kOwn}});
+    }
+  }
 }
 
 // Of a buffer that all queues share.
@@ -96,9 +101,37 @@ Entry Executor::load_entry(const Field& side, const std::string& name, const Giv
   return entry;
 }
 
+// As in sdtvm/runtime/column_major.py. The copies are scratch memory, numbered after the program's own.
+void Executor::launch_on_copies(const Entry& entry, const Binding& given, QueueMemory& own, Stream stream) {
+  Binding call = given;
+  for (const auto& [place, tensor, is_output] : given.column_major) {
+    if (!transposes_.count(tensor.element_bytes)) {
+      throw ArgumentError(tensor.role, " is column-major, which takes an SpMM or SDDMM that sdtvm exported in "
+                          "format 2; export the kernel again, or pass a contiguous copy in row-major order");
+    }
+    int64_t bytes = tensor.shape[0] * tensor.shape[1] * tensor.element_bytes;
+    call.arguments[place] = own.scratch(scope_.queue_buffers.size() + place, bytes);
+  }
+  auto transpose = [&](const ColumnMajor& array, bool is_back) {
+    const Tensor& tensor = array.tensor;
+    Argument theirs = tensor.address, copy = call.arguments[array.place];
+    int64_t rows = tensor.shape[0], cols = tensor.shape[1];
+    Binding move = is_back ? Binding{{copy, theirs}, {rows, cols, cols, tensor.pitch}, {}}
+                           : Binding{{theirs, copy}, {cols, rows, tensor.pitch, cols}, {}};
+    launch_all(transposes_.at(tensor.element_bytes), move, &own, stream);
+  };
+  for (const ColumnMajor& array : given.column_major) {
+    if (!array.is_output || given.reads_output) transpose(array, false);
+  }
+  launch_all(entry, call, &own, stream);
+  for (const ColumnMajor& array : given.column_major) {
+    if (array.is_output) transpose(array, true);
+  }
+}
+
 int64_t Executor::run(const Entry& entry, const Binding& call, Stream stream) {
   // Asking the driver about a stream takes time, and only queue memory needs the answer.
-  if (!entry.uses_queue) {
+  if (!entry.uses_queue && call.column_major.empty()) {
     launch_all(entry, call, nullptr, stream);
     return 0;
   }
@@ -107,7 +140,7 @@ int64_t Executor::run(const Entry& entry, const Binding& call, Stream stream) {
   std::unique_lock counting(own.counting, std::defer_lock);
   if (entry.returns) counting.lock();
   std::unique_lock launching(own.launching);
-  launch_all(entry, call, &own, stream);
+  call.column_major.empty() ? launch_all(entry, call, &own, stream) : launch_on_copies(entry, call, own, stream);
   if (!entry.returns) return 0;
 
   const int64_t* count = own.count(*entry.returns);

@@ -33,6 +33,7 @@ class Executor {
  private:
   Address place(const Field& side, const std::string& name, const Field& buffer);
   Address place_mutable(const Field& buffer, const Field& values);
+  void launch_on_copies(const Entry& entry, const Binding& given, QueueMemory& own, Stream stream);
 
   Opened opened_;
   Code code_;
@@ -40,6 +41,7 @@ class Executor {
   std::vector<Memory> mutables_;
   Queues queues_;
   Scope scope_;  // what all entry points share
+  std::map<int64_t, Entry> transposes_;  // by the bytes of an element
 };
 
 }  // namespace sdtvm

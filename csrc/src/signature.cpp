@@ -97,19 +97,20 @@ Binding Signature::bind(const sdtvm_info& kernel, std::initializer_list<Given> g
       size_t own_form = match_input(kernel, parameter, input.shape, binding.sizes);
       if (parameter.place == first_input_) form = own_form;
       inputs[input_count++] = input;
-      argument = input.address;
+      binding.set(parameter.place, input);
     } else if (parameter.role == Role::kOutput) {
       out = Tensor(parameter.name.c_str(), std::get<const DLTensor*>(value), kernel.result_dtype, kernel);
       match_output(kernel, parameter.forms[form], out, binding.sizes);
-      argument = out.address;
+      binding.set(parameter.place, out, true);
     } else if (parameter.role == Role::kScalar) {
       argument = std::get<double>(value);
+      binding.reads_output |= argument.real != 0 && parameter.name.compare(0, 4, "beta") == 0;
     } else {
       argument = std::get<Address>(value);
     }
   }
   for (size_t i = 0; i < input_count; ++i) require_apart(out, inputs[i]);
-  bind_operands(kernel, operands, out, binding.arguments);
+  bind_operands(kernel, operands, out, binding);
   for (size_t i = 0; i < sizes_.size(); ++i) {
     int64_t& size = binding.sizes[i];
     if (size == kUnknown) size = 1;
@@ -173,7 +174,7 @@ std::string Signature::shown(const Form& form, const int64_t* sizes) const {
 }
 
 void Signature::bind_operands(const sdtvm_info& kernel, Operands given, const Tensor& out,
-                              Argument* arguments) const {
+                              Binding& binding) const {
   if (given.count > 0 && !given.items) {
     throw ArgumentError("operand_count is ", given.count, ", and operands is NULL");
   }
@@ -193,9 +194,9 @@ void Signature::bind_operands(const sdtvm_info& kernel, Operands given, const Te
     Tensor operand(parameter.name.c_str(), found->tensor, kernel.result_dtype, kernel);
     auto [down, across] = broadcast_strides(operand, out.shape);
     require_apart(out, operand);
-    arguments[parameter.place] = operand.address;
-    arguments[parameter.place + 1] = down;
-    arguments[parameter.place + 2] = across;
+    binding.set(parameter.place, operand);
+    binding.arguments[parameter.place + 1] = down;
+    binding.arguments[parameter.place + 2] = across;
   }
 }
 

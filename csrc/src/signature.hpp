@@ -26,10 +26,24 @@ struct Operands {
   size_t count = 0;
 };
 
+// An argument for which launches take a copy in row-major order.
+struct ColumnMajor {
+  size_t place;
+  Tensor tensor;
+  bool is_output;
+};
+
 // A call that has passed every check.
 struct Binding {
+  void set(size_t place, const Tensor& tensor, bool is_output = false) {
+    arguments[place] = tensor.address;
+    if (tensor.pitch) column_major.push_back({place, tensor, is_output});
+  }
+
   Argument arguments[kMaxParameters];
   int64_t sizes[kMaxSizes];
+  std::vector<ColumnMajor> column_major;
+  bool reads_output = false;
 };
 
 class Signature {
@@ -68,7 +82,7 @@ class Signature {
   static void match_output(const sdtvm_info& kernel, const Form& form, const Tensor& out,
                            const int64_t* sizes);
   std::string shown(const Form& form, const int64_t* sizes) const;
-  void bind_operands(const sdtvm_info& kernel, Operands given, const Tensor& out, Argument* arguments) const;
+  void bind_operands(const sdtvm_info& kernel, Operands given, const Tensor& out, Binding& binding) const;
 
   std::vector<std::string> sizes_;
   std::vector<Parameter> given_, operands_;

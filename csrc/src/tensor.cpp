@@ -62,6 +62,13 @@ bool is_contiguous(const Shape& shape, const int64_t* strides) {
   return true;
 }
 
+// From the first element to the end of the last, or -1 for another order. Columns may have gaps between them.
+int64_t column_major_bytes(const Shape& shape, const int64_t* strides, int64_t bytes) {
+  if (shape.rank != 2 || (shape[0] > 1 && strides[0] != 1) || strides[1] < shape[0]) return -1;
+  int64_t padded[] = {strides[1], shape[1]}, whole = size_in_bytes({padded, 2}, bytes);
+  return whole < 0 ? -1 : whole - (strides[1] - shape[0]) * bytes;
+}
+
 }  // namespace
 
 DLDataType dtype_named(const Field& name) {
@@ -80,7 +87,7 @@ std::ostream& operator<<(std::ostream& stream, const Shape& shape) {
 }
 
 Tensor::Tensor(const char* role, const DLTensor* given, DLDataType dtype, const sdtvm_info& kernel)
-    : role(role) {
+    : role(role), element_bytes(bytes_of(dtype)) {
   auto refusal = [&](const auto&... how) { return ArgumentError(kernel.name, " expects ", role, how...); };
   if (!given) throw refusal(" to be a tensor, got NULL");
   if (!lies_on(given->device, kernel.device)) {
@@ -99,8 +106,12 @@ Tensor::Tensor(const char* role, const DLTensor* given, DLDataType dtype, const 
   if (bytes == 0) return;
   if (!given->data) throw refusal(" to have data, got NULL");
   if (!is_contiguous(shape, given->strides)) {
-    throw refusal(" contiguous and in row-major order, got shape ", shape, " with strides ",
-                  Shape{given->strides, shape.rank}, "; pass a contiguous copy");
+    bytes = column_major_bytes(shape, given->strides, element_bytes);
+    if (bytes < 0) {
+      throw refusal(" contiguous in row-major order, or a column-major matrix, got shape ", shape,
+                    " with strides ", Shape{given->strides, shape.rank}, "; pass a contiguous copy");
+    }
+    pitch = given->strides[1];
   }
   if (address % bytes_of(dtype)) {
     throw refusal(" at a multiple of ", bytes_of(dtype), " bytes, got the address ",

@@ -27,7 +27,7 @@ struct Shape {
 // As Python prints a tuple.
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
 
-// A tensor that a kernel can use in place.
+// A tensor that a kernel can use in place, or once it is transposed.
 struct Tensor {
   Tensor() = default;
   // `role` names it in refusals.
@@ -36,7 +36,9 @@ struct Tensor {
   const char* role;
   Shape shape;
   Address address;
-  int64_t bytes;
+  int64_t bytes;  // from its first element to the end of its last
+  int64_t element_bytes;
+  int64_t pitch = 0;  // in column-major order, the elements from one column's start to the next
 };
 
 // The steps, in elements, from row to row and from column to column. A vector lies along the columns, as in

@@ -13,6 +13,7 @@ from sdtvm.plan import Plan
 from sdtvm.programs.parts import GATHER
 from sdtvm.programs.row_wise import GATHER_ROWS
 from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.column_major import TRANSPOSE
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
 from sdtvm.strategy.base import BaseStrategy
@@ -23,8 +24,8 @@ from sdtvm.task import Task
 class PlanBinaries:
     """Finds or compiles each binary when it is first asked for. It keeps nothing of the task's matrices.
 
-    A row-wise operator and SDDMM have one for each `Variant.name`, "gather" and "gather_rows". SpGEMM has
-    the steps of its strategy, and the helpers "merge_values", "scan" and, on a GPU, "sum_tiles".
+    A row-wise operator and SDDMM have one for each `Variant.name`, "gather", "gather_rows" and their
+    transposes. SpGEMM has its strategy's steps, "merge_values", "scan" and, on a GPU, "sum_tiles".
     """
 
     def __init__(self, task: Task, plan: Plan) -> None:
@@ -40,8 +41,10 @@ class PlanBinaries:
 
     def _code_key(self, name: str) -> list[str | None]:
         """All plans share the helpers."""
-        is_spgemm = self._computation.operator is SPGEMM
-        is_own = name in self.strategy.steps(self.plan) if is_spgemm else name not in (GATHER, GATHER_ROWS)
+        if self._computation.operator is SPGEMM:
+            is_own = name in self.strategy.steps(self.plan)
+        else:
+            is_own = name not in (GATHER, GATHER_ROWS) and not name.startswith(TRANSPOSE)
         return plan_key(self.strategy, self.plan) if is_own else []
 
     def _compile(self, name: str) -> Binary:

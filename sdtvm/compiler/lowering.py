@@ -12,10 +12,11 @@ from typing import Any
 from tvm import tirx
 from tvm.ir import IRModule, Var
 
-from sdtvm.codegen.backend import compile_elementwise, compile_module
+from sdtvm.codegen.backend import compile_elementwise, compile_function, compile_module
 from sdtvm.codegen.spgemm import offsets
 from sdtvm.codegen.spgemm.kernel import PhaseKernel
 from sdtvm.codegen.spgemm.replay import REPLAY_REGISTERS, ReplayKernel
+from sdtvm.codegen.transposition import transposition
 from sdtvm.errors import CompileError, Error
 from sdtvm.imports.fingerprint import fingerprint
 from sdtvm.machine.target import Target
@@ -30,6 +31,7 @@ from sdtvm.programs.parts import GATHER
 from sdtvm.programs.row_wise import GATHER_ROWS
 from sdtvm.programs.spgemm_packing import PHASES
 from sdtvm.runtime.binary import Binary, Variant
+from sdtvm.runtime.column_major import TRANSPOSE
 from sdtvm.strategy import SpgemmStrategy, Strategy
 from sdtvm.strategy.heads import lower_heads, register_budget
 from sdtvm.strategy.loader import source_key
@@ -69,6 +71,9 @@ def compile_named(computation: Computation, strategy: Any, plan: Plan, target: T
     """One of `PlanBinaries`."""
     if computation.operator is SPGEMM:
         return compile_spgemm(strategy, plan, target, computation.dtype, name)
+    if name.startswith(TRANSPOSE):
+        func = transposition(int(name.removeprefix(TRANSPOSE)), target.is_gpu)
+        return compile_function(func, f"sdtvm_{name}", target)
     if name in ROW_WISE_HELPERS:
         return compile_elementwise(ROW_WISE_HELPERS[name](computation.dtype), target)
     return compile_plan(computation.prim_func(), strategy, plan, target, Variant.named(name))

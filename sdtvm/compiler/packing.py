@@ -13,6 +13,7 @@ from sdtvm.programs.parts import PackedMatrix
 from sdtvm.programs.row_wise import row_wise_program
 from sdtvm.programs.sddmm import sddmm_program
 from sdtvm.programs.spgemm import spgemm_program
+from sdtvm.programs.transposing import with_transposes
 from sdtvm.runtime.binary import Variant
 from sdtvm.runtime.program import Program
 from sdtvm.strategy.loader import find
@@ -30,7 +31,7 @@ def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = Fals
         packing = replace(packing, row_lengths=each_length(task.pattern))
     A = PackedMatrix(packing, plan.schedule, task.dtype, task.k, task.target.is_gpu)
     if isinstance(task, SddmmTask):
-        return sddmm_program(A)
+        return with_transposes(sddmm_program(A))
     if isinstance(task, AttentionTask):
         heads = task.operator.heads
         return attention_program(
@@ -40,9 +41,10 @@ def pack_program(task: Task, strategy: Any, plan: Plan, b_follows_a: bool = Fals
             bool(heads.weight_widths),
             scale_divisor(heads.score, heads.key_width),
         )
-    return row_wise_program(
+    program = row_wise_program(
         A, operator.name, operator.ranks, task.operand_names, task.is_linear, takes_x_last=plan.reorder
     )
+    return with_transposes(program) if 2 in operator.ranks else program
 
 
 def tuned_binaries(task: Task, plan: Plan) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sdtvm.errors import DeviceError, InputError, InputTypeError
 from sdtvm.matrix.dtypes import dtype_name, result_dtype
+from sdtvm.runtime.column_major import ColumnMajor
 from sdtvm.runtime.cpu import Absent
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.libraries import Library, adopt, library_class, overlap
@@ -101,7 +102,9 @@ class Caller:
         if on_host:
             library.assign_on_host(out, self._device.download(copy, library.dtype).reshape(out.shape))
         else:
-            if copy is not out:
+            if isinstance(copy, ColumnMajor):
+                copy.write_back(stream)
+            elif copy is not out:
                 library.assign(out, copy)
             self._hold_borrowed([*inputs.values(), output], stream)
         if library.note_written:
@@ -153,7 +156,12 @@ class Caller:
     def _reach(self, library: Library, array: Any, keep: bool = True) -> tuple[int, Any]:
         """An address at which the device finds the array's elements, and what holds them there."""
         if not self._is_elsewhere(library, array):
-            array = array if library.address(array) is not None else library.compact(array)
+            if library.address(array) is None:
+                if moved := ColumnMajor.of(self._executor, library, array):
+                    if keep:
+                        moved.read(library.stream())
+                    return library.layout(moved.copy)[0], moved
+                array = library.compact(array)
             return library.layout(array)[0], array
         host = np.asarray(library.on_host(array), library.dtype)  # in this machine's byte order
         memory = self._device.upload(host) if keep else self._device.allocate(host.nbytes)

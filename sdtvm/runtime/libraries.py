@@ -91,6 +91,10 @@ class Library(ABC):
     def assign_on_host(self, array: Any, source: NDArray) -> None:
         self.on_host(array)[...] = source
 
+    def is_as_stored(self, array: Any) -> bool:
+        """Whether its memory holds its elements as this machine reads them."""
+        return array.dtype == self.dtype
+
     def exchange(self, kind: type) -> object:
         """The capsule of DLPack's C interface, if compiled code may look at this type's arrays through it."""
         return None
@@ -218,13 +222,16 @@ class Torch(Library):
     def fresh(self, shape: Shape, like: Any) -> tuple[Any, int]:
         return (array := self.empty(shape, like)), array.data_ptr()
 
+    def is_as_stored(self, array: Any) -> bool:
+        return not (array.is_neg() or array.is_conj())
+
     def exchange(self, kind: type) -> object:
         """A subclass may give its methods other meanings, and DLPack does not show a lazy conjugation."""
         is_plain = kind is self._torch.Tensor and not self._is_complex
         return getattr(kind, "__dlpack_c_exchange_api__", None) if is_plain else None
 
     def assign_on_host(self, array: Any, source: NDArray) -> None:
-        if array.is_neg() or array.is_conj():  # of which `on_host` gives a copy
+        if not self.is_as_stored(array):  # `on_host` then gives a copy
             array.detach().copy_(self._torch.from_numpy(source))
         else:
             super().assign_on_host(array, source)

@@ -68,10 +68,12 @@ def test_a_wrong_device_dtype_or_shape_names_both(kernel, zeros):
 
 def test_strides_must_be_contiguous_where_they_matter(kernel, zeros):
     X, column = zeros(97, 4), zeros(97, 1)
-    X.strides, column.strides = extents([1, 97]), extents([1, 97])
+    column.strides = extents([1, 97])
     kernel.multiply(column, zeros(150, 1), bias=zeros(1))
-    with refused("X contiguous...got shape (97, 4) with strides (1, 97)"):
-        kernel.multiply(X, zeros(150, 4), bias=zeros(4))
+    for strides in ((8, 2), (1, 96), (1, -97), (1, 2**62)):
+        X.strides = extents(strides)
+        with refused(f"X contiguous...column-major...got shape (97, 4) with strides {strides}"):
+            kernel.multiply(X, zeros(150, 4), bias=zeros(4))
 
 
 def test_operands_must_be_the_epilogues_and_broadcast(kernel, zeros):

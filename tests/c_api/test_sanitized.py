@@ -188,6 +188,7 @@ def test_each_field_missing_mistyped_or_out_of_range(ask, path, kind, target):
         values += [len(arrays) + 1, -1] * (trail[-1] in ("offset", "bytes"))
         is_unread = UNREAD.search(name) or any(trail[: len(own)] == own for own in spare)
         is_optional = isinstance(trail[-1], int) or old is None or ("arguments" in trail and old == trail[-1])
+        is_optional |= trail[-2:] == ("entries", "transpose_4")
         for value in values:
             status, message = ask("load", sealed(changed(manifest, trail, value), arrays))
             may_load = is_unread or (value is DELETED and is_optional)

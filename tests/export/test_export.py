@@ -92,7 +92,7 @@ def test_whatever_the_tuned_width_and_alignment(backend, through_file, k):
         options = {"vector": loaded.plan.schedule.vector, "is_gpu": backend.target != "llvm"}
         assert name == Variant.serving(width, is_aligned, tuned_width=k, **options).name
         used.add(name)
-    assert used == set(loaded._executor.binaries) - {"gather"}
+    assert used == set(loaded._executor.binaries) - {"gather", "transpose_4"}
 
 
 @pytest.mark.parametrize("name", ["no entries", "no rows", "nothing at all", "mixed rows, shuffled"])

@@ -1,7 +1,6 @@
 """Exports whose checksum is right and whose manifest is wrong. Plain damage is the container's test."""
 
 import json
-import lzma
 import platform
 import subprocess
 
@@ -11,16 +10,17 @@ import sdtvm
 from sdtvm.export import container
 from sdtvm.export.files import read_export
 from sdtvm.testing.awkward import even
+from tests.stored.samples import archived
 from tests.support.effort import effort
-from tests.support.processes import ROOT, python
+from tests.support.processes import python
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
 @pytest.mark.parametrize("is_converted", [False, True])
 def test_a_changed_manifest_loads_or_is_refused(tmp_path, is_converted):
-    for sample in (ROOT / "tests" / "stored" / "format_1").glob("*.xz"):
-        (path := tmp_path / sample.stem).write_bytes(lzma.decompress(sample.read_bytes()))
+    for name in (name for name in archived() if name.startswith("format_1/")):
+        (path := tmp_path / name.removeprefix("format_1/")).write_bytes(archived()[name])
         if is_converted:
             container.write(path, read_export(path))
     arguments = "tests.hardening.export_fuzzer", effort(150, 10_000), *sorted(tmp_path.iterdir())
