@@ -20,7 +20,16 @@ from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.machine.devices import limits_of, present_gpu
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
-from sdtvm.matrix.dtypes import COMPLEX, FP8, NARROW, dtype_name, is_whole, result_dtype, working_dtype
+from sdtvm.matrix.dtypes import (
+    COMPLEX,
+    FP8,
+    NARROW,
+    dtype_name,
+    is_whole,
+    result_dtype,
+    wide_dtype,
+    working_dtype,
+)
 from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
@@ -318,9 +327,9 @@ def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> 
     is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
     place = None if is_exact else gpu  # the host bounds a product of integers
     left = right = matrix_of(A, "float64" if is_exact else dtype, may_round, place)
-    if left.values.dtype.name in NARROW + COMPLEX:
+    if left.values.dtype.name in NARROW:
         raise InputTypeError(
-            f"spgemm takes float32 and float64, not {left.values.dtype}; pass " + argument("dtype", "float32")
+            f"spgemm does not take {left.values.dtype}; pass " + argument("dtype", "float32")
         )
     if B is not None and B is not A:
         right = _right_operand(
@@ -362,10 +371,11 @@ def _strategy_names(option: Any) -> tuple[str, ...] | None:
 def _right_operand(
     B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool, gpu: Device | None
 ) -> Matrix:
-    if not rounds_reals and dtype.name == "float32" and dtype_name(getattr(B, "dtype", "")) == "float64":
+    own, wide = dtype_name(getattr(B, "dtype", "")), wide_dtype(dtype)
+    if not rounds_reals and dtype != wide and own in ("float64", wide.name):
         raise InputTypeError(
-            "A is taken as float32 and B is float64, which would be rounded; "
-            'pass dtype="float64", or dtype="float32" to allow that'
+            f"A is taken as {dtype} and B is {own}, which would be rounded; "
+            f'pass dtype="{wide}", or dtype="{dtype}" to allow that'
         )
     try:
         return matrix_of(B, dtype, rounds_integers, gpu)

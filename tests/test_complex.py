@@ -11,6 +11,7 @@ from sdtvm.testing.awkward import even, shuffled, whole_numbers
 from tests.support.compare import assert_same, reduced, reference
 from tests.support.emulator import EmulatedGpu
 from tests.support.matrices import operand, with_numbers
+from tests.support.products import assert_product, product_of
 
 C64, C128 = np.complex64, np.complex128
 A = with_numbers(even(), C128)
@@ -177,3 +178,34 @@ def test_one_product(dtype, k):
         assert_same(sdtvm.matmul(matrix, X), reference(matrix, X), dtype)
     with pytest.raises(sdtvm.InputTypeError, match=f"A is {B.dtype} and X is {X.real.dtype}"):
         sdtvm.matmul(B, X.real)
+
+
+def test_a_sparse_product_with_repeats_and_new_values(backend):
+    B = with_numbers(shuffled(even().T), C128, seed=4)
+    f = backend.build("spgemm", A, B=B)
+    assert_product(f(), product_of(A, B), C128)
+    f.update_values(b=1j * B.data)
+    assert_product(f(), product_of(A, 1j * B), C128)
+    assert_product(sdtvm.matmul(A, B.tocsr()), product_of(A, B), C128)
+    with pytest.raises(sdtvm.InputTypeError, match="A is taken as complex64 and B is complex128"):
+        backend.build("spgemm", A.astype(C64), B=B)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("op", "options"),
+    [
+        ("spmv", {}),
+        (
+            "spmm",
+            {"k": 4, "dtype": C64, "reduce": "mean", "epilogue": lambda y, bias: 0.1 * y * y + bias / y},
+        ),
+        ("sddmm", {"k": 4, "dtype": C64}),
+        ("spgemm", {"B": A.T}),
+    ],
+)
+def test_tuning_checks_and_accepts_each_plan(backend, op, options):
+    if backend.is_emulated:
+        pytest.skip("a measuring process opens a real device")
+    session = sdtvm.tune(op, A, target=backend.target, max_trials=2, **options)
+    assert [trial.error for trial in session.trials] == [None, None]

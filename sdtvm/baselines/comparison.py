@@ -234,7 +234,8 @@ def _timed_build(task: Task, values: Any, choice: Choice) -> tuple[Any, float]:
 
 
 def _with_random_values(pattern: Pattern, dtype: np.dtype) -> csr_array:
-    return with_values(pattern.indptr, pattern.indices, pattern.cols).astype(working_dtype(dtype), copy=False)
+    A = Numerics(dtype.name).matrix(with_values(pattern.indptr, pattern.indices, pattern.cols))
+    return A.astype(working_dtype(dtype), copy=False)
 
 
 def _fixture(task: Task, A: csr_array) -> Fixture:

@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from sdtvm.baselines.baseline import Baseline, Failure, Refusal, attempt, check_operands
+from sdtvm.matrix.dtypes import COMPLEX, FULL
 from sdtvm.matrix.grouping import expand
 
-Dense = NDArray[np.floating]
+Dense = NDArray[np.inexact]
 
 EXPECTED_CALLS = 1_000_000  # So many that MKL thinks any optimisation worth its set-up time.
 _GATHERED_VALUES = 1 << 16  # of U and of V at a time: enough to hide the Python loop, and still in the cache
@@ -45,13 +46,26 @@ class _MatrixDescription(ctypes.Structure):
     _fields_ = (("type", c_int), ("mode", c_int), ("diag", c_int))
 
 
+def _complex_of(part: type) -> type:
+    return type("Complex", (ctypes.Structure,), {"_fields_": (("real", part), ("imag", part))})
+
+
+_SCALARS: dict[str, tuple[str, Any]] = {
+    "float32": ("s", ctypes.c_float),
+    "float64": ("d", ctypes.c_double),
+    "complex64": ("c", _complex_of(ctypes.c_float)),
+    "complex128": ("z", _complex_of(ctypes.c_double)),
+}
+"""The letter in the names of MKL's functions, and the type of their alpha and beta."""
+
+
 def baselines(A: csr_array, X: Dense, Y: Dense, threads: int) -> Iterator[Baseline | Failure]:
     """Set up each way to compute A @ X in turn, and free it when resumed.
 
     SciPy has one thread and returns an array of its own, so read products through `result`.
     """
-    if A.dtype not in (np.float32, np.float64):
-        raise ValueError(f"expected a float32 or float64 matrix, got {A.dtype}")
+    if A.dtype.name not in FULL + COMPLEX:
+        raise ValueError(f"expected a float32, float64 or complex matrix, got {A.dtype}")
     check_operands(A.shape, A.dtype, X, Y)
     if not (X.flags.c_contiguous and Y.flags.c_contiguous):
         raise ValueError("expected X and Y row-major and contiguous")
@@ -103,7 +117,7 @@ def _set_up_mkl(
     cleanup.callback(wait_until_idle)
     mkl.MKL_Set_Dynamic(0)  # Otherwise MKL may use fewer threads than the others get.
     mkl.MKL_Set_Num_Threads(threads)
-    letter, scalar = ("s", ctypes.c_float) if A.dtype == np.float32 else ("d", ctypes.c_double)
+    letter, scalar = _SCALARS[A.dtype.name]
 
     def function(suffix: str) -> Any:
         checked = getattr(mkl, f"mkl_sparse_{suffix}")

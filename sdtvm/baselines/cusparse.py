@@ -29,6 +29,7 @@ from sdtvm.baselines.cusparse_library import (
     prepared,
     prepared_spmv_op,
 )
+from sdtvm.matrix.dtypes import COMPLEX, FULL
 
 BLOCK_SIZES = (2, 3, 4, 5, 6, 8, 16)
 """Every side of sdtvm's own `bsr`, and the tensor cores'."""
@@ -78,8 +79,8 @@ class DeviceMatrix:
 
     def __init__(self, A: csr_array, device: str = "cuda", dtype: torch.dtype | None = None) -> None:
         """With `dtype`, the values are rounded to it."""
-        if A.dtype not in (np.float32, np.float64):
-            raise ValueError(f"expected a float32 or float64 matrix, got {A.dtype}")
+        if A.dtype.name not in FULL + COMPLEX:
+            raise ValueError(f"expected a float32, float64 or complex matrix, got {A.dtype}")
         arrays = A.indptr.astype(np.int32, copy=False), A.indices.astype(np.int32, copy=False), A.data
         offsets, columns, values = (torch.as_tensor(array, device=device) for array in arrays)
         self.csr = Packed(

@@ -17,6 +17,7 @@ from sdtvm.baselines.baseline import Refusal
 # From cusparse.h and library_types.h.
 NON_TRANSPOSE, TRANSPOSE, _BASE_ZERO, _INDEX_32I, _ORDER_COLUMN, _ORDER_ROW = 0, 1, 0, 2, 1, 2
 DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 14}
+DATA_TYPES |= {torch.complex64: 4, torch.complex128: 5}
 
 _SPMV_OP_SINCE = (12, 8)  # 12.7 has functions of the same names, which take other arguments
 
@@ -90,8 +91,8 @@ def compute_type(dtype: torch.dtype) -> int:
 
 def alpha_and_beta(dtype: torch.dtype) -> tuple[Any, Any]:
     """Pointers to the one and the zero that make a product overwrite its output."""
-    scalar = c_double if dtype == torch.float64 else c_float  # They have the type of the computation.
-    return byref(scalar(1)), byref(scalar(0))
+    part = c_double if dtype.to_real() == torch.float64 else c_float  # They have the type of the computation.
+    return byref((part * 2)(1, 0)), byref((part * 2)(0, 0))
 
 
 def sparse_types(dtype: torch.dtype) -> tuple[int, int, int, int]:

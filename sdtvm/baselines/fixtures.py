@@ -16,6 +16,7 @@ from sdtvm.baselines.numerics import Numerics, differing_rows, differing_samples
 from sdtvm.machine.target import Target
 from sdtvm.matrix.dtypes import FP8, result_dtype, working_dtype
 from sdtvm.runtime.cpu import Cpu
+from sdtvm.testing.awkward import fractions
 
 Operands = tuple[Any, Any, Iterator[Baseline | Failure]]
 """X and Y for sdtvm, and the baselines that multiply by the same numbers."""
@@ -35,7 +36,9 @@ class GpuFixture:
         self._dtype = getattr(torch, numerics.dtype)
         if numerics.dtype == FP8:
             A = csr_array((A.data.astype(FP8).astype(A.dtype), A.indices, A.indptr), shape=A.shape)
-        self._matrix = cusparse.DeviceMatrix(A, device, getattr(torch, numerics.baseline_dtype))
+        self._matrix = cusparse.DeviceMatrix(
+            numerics.matrix(A), device, getattr(torch, numerics.baseline_dtype)
+        )
         self._row_slack = torch.as_tensor(numerics.row_slack(A), device=device)
         # A capture that fails leaves torch's own generator unusable.
         self._generator = torch.Generator(device)
@@ -56,7 +59,7 @@ class GpuFixture:
         return own_x, own_y, chain(baselines, others)
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
-        return differing_rows(theirs, ours.float(), self._row_slack)
+        return differing_rows(theirs, _no_half(ours), self._row_slack)
 
     def differing_own_rows(self, one: Any, other: Any) -> int:
         """Between two results of sdtvm."""
@@ -77,11 +80,15 @@ class SddmmFixture(GpuFixture):
 
     def differing_rows(self, theirs: Any, ours: Any) -> int:
         """Each entry counts as a row."""
-        return differing_samples(theirs.float() * self._matrix.csr.values, ours.float(), self._eps)
+        return differing_samples(_no_half(theirs) * self._matrix.csr.values, _no_half(ours), self._eps)
 
     def differing_own_rows(self, one: Any, other: Any) -> int:
         """Unlike cuSPARSE's, both hold A's values already."""
-        return differing_samples(one.float(), other.float(), self._eps)
+        return differing_samples(_no_half(one), _no_half(other), self._eps)
+
+
+def _no_half(tensor: Any) -> Any:
+    return tensor if tensor.is_complex() else tensor.float()
 
 
 class CpuFixture:
@@ -90,7 +97,7 @@ class CpuFixture:
     def __init__(self, A: csr_array, numerics: Numerics) -> None:
         self._dtype, self._row_slack = numerics.dtype, numerics.row_slack(A)
         self._wide, self._eps = working_dtype(np.dtype(self._dtype)), numerics.eps
-        rounded = self._widened(A.data.astype(self._dtype, copy=False))
+        rounded = self._widened(numerics.matrix(A).data.astype(self._dtype, copy=False))
         self._matrix = csr_array((rounded, A.indices, A.indptr), shape=A.shape)
 
     @staticmethod
@@ -103,7 +110,7 @@ class CpuFixture:
     def operands(self, k: int) -> Operands:
         shapes = [(rows,) if k == 1 else (rows, k) for rows in self._matrix.shape]
         Y, X = np.zeros(shapes[0], result_dtype(self._dtype)), np.zeros(shapes[1], self._dtype)
-        X[...] = np.random.default_rng(0).uniform(-1, 1, X.shape)
+        X[...] = fractions(X.shape, X.dtype, 0)
         widened = self._widened(X), self._widened(Y)
         return X, Y, cpu_baselines.baselines(self._matrix, *widened, Cpu().threads)
 
@@ -123,7 +130,7 @@ class CpuSddmmFixture(CpuFixture):
 
     def operands(self, k: int) -> Operands:
         generator = np.random.default_rng(0)
-        U, V = (generator.uniform(-1, 1, (rows, k)).astype(self._dtype) for rows in self._matrix.shape)
+        U, V = (fractions((rows, k), self._dtype, generator) for rows in self._matrix.shape)
         baseline = cpu_baselines.sampled_product(self._matrix, self._widened(U), self._widened(V))
         return (U, V), np.zeros(self._matrix.nnz, self._dtype), iter([baseline])
 

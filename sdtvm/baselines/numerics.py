@@ -13,10 +13,10 @@ from scipy.sparse.linalg import norm
 
 from sdtvm.errors import InputError
 from sdtvm.machine.target import Target
-from sdtvm.matrix.dtypes import FP8, HALF, NARROW
+from sdtvm.matrix.dtypes import COMPLEX, FP8, HALF, NARROW, is_complex
 from sdtvm.task import Task, make_task
 
-DTYPES = ("float32", *NARROW, "float64")
+DTYPES = ("float32", *NARROW, "float64", *COMPLEX)
 
 AGREEMENT = 1e-3  # of the largest element: far above float32's rounding, far below a wrong row
 COMPARED = 1 << 20  # elements at a time: their differences stay small beside a large product
@@ -61,9 +61,17 @@ class Numerics:
         words = name, self.dtype != "float32" and self.dtype, self.precision, self.assume_finite and "finite"
         return "_".join(word for word in words if word)
 
+    def matrix(self, A: csr_array) -> csr_array:
+        """For a complex dtype, a real matrix gets its own values in reverse as imaginary parts."""
+        if self.dtype not in COMPLEX or A.dtype.kind == "c":
+            return A
+        return csr_array((A.data + 1j * A.data[::-1], A.indices, A.indptr), shape=A.shape)
+
     def task(self, A: csr_array, k: int, target: Target, op: str | None = None) -> tuple[Task, Any]:
         """By default SpMV if `k` is 1 and otherwise SpMM; and A's values in the dtype."""
-        return make_task(op or ("spmv" if k == 1 else "spmm"), A, k=k, target=target, **asdict(self))
+        return make_task(
+            op or ("spmv" if k == 1 else "spmm"), self.matrix(A), k=k, target=target, **asdict(self)
+        )
 
     def row_slack(self, A: csr_array) -> NDArray[np.float32]:
         """How far rounding to less than float32 may move each row of A @ X, for X uniform in [-1, 1).
@@ -82,7 +90,7 @@ def differing_samples(theirs: Any, ours: Any, eps: float) -> int:
 
 
 def differing_rows(theirs: Any, ours: Any, row_slack: Any) -> int:
-    """In how many rows two products disagree. All are arrays or all tensors, and `ours` is float32."""
+    """In how many rows two products disagree. All are arrays or all tensors, and `ours` is no half."""
     theirs, ours = theirs.reshape(len(ours), -1), ours.reshape(len(ours), -1)
     slack, step = AGREEMENT * largest(ours) + row_slack[:, None], max(COMPARED // ours.shape[1], 1)
     differing = 0
@@ -95,5 +103,5 @@ def differing_rows(theirs: Any, ours: Any, row_slack: Any) -> int:
 
 
 def largest(values: Any) -> Any:
-    """The largest magnitude, found without a copy."""
-    return max(values.max(), -values.min())
+    """The largest magnitude, found without a copy if they are real."""
+    return abs(values).max() if is_complex(values.dtype) else max(values.max(), -values.min())

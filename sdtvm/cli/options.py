@@ -19,8 +19,8 @@ OperatorOption = Annotated[
 DtypeOption = Annotated[
     str | None,
     typer.Option(
-        help="float32, float64, float16, bfloat16 or float8_e4m3fn. "
-        "By default float32, if it rounds no integer."
+        help="float32, float64, float16, bfloat16, float8_e4m3fn, complex64 or complex128. "
+        "By default float32, if it rounds no integer, or complex64 for a complex file."
     ),
 ]
 TargetOption = Annotated[str | None, typer.Option(help="By default the GPU if there is one, else this CPU.")]

@@ -13,6 +13,7 @@ from sdtvm.cli.output import require_output, working
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_path
 from sdtvm.errors.text import duration
+from sdtvm.matrix.dtypes import COMPLEX, FULL
 from sdtvm.storage.outputs import Kind, require_replaceable
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def read_arguments(given: TaskOptions) -> dict[str, Any]:
         A = _read(given)
     op, dtype = given.op or ("spmv" if given.k == 1 else "spmm"), given.dtype
     if dtype is None and A.dtype.kind not in "biu":  # a dtype would permit `build` to round integers
-        dtype = "float32"
+        dtype = "complex64" if A.dtype.kind == "c" else "float32"
     arguments = {"op": op, "A": A, "k": given.k, "dtype": dtype, "target": given.target}
     arguments |= {} if given.calls is None else {"calls": given.calls}
     return arguments | ({"B": A.T} if op == "spgemm" and A.shape[0] != A.shape[1] else {})
@@ -40,7 +41,7 @@ def _read(given: TaskOptions) -> csr_array:
     columns = None if given.columns is None else _columns(given.columns)
     if given.dtype is None:
         return read_as_written(given.file, columns, given.variable)
-    wide = "float32" if given.dtype == "float32" else "float64"  # SciPy has no halves; `build` rounds to them
+    wide = given.dtype if given.dtype in FULL + COMPLEX else "float64"  # SciPy has no halves; `build` rounds
     return sdtvm.read_matrix(given.file, wide, columns=columns, variable=given.variable)
 
 

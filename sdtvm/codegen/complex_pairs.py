@@ -21,7 +21,7 @@ from tvm.ir import Call, Expr, PointerType, PrimType, TensorLoad, Var
 from sdtvm import ir
 from sdtvm.codegen.flatten import vectorized
 from sdtvm.errors import CompileError
-from sdtvm.ir.complex_numbers import IMAG, PARTS, SCALE_IMAG, is_stand_in
+from sdtvm.ir.complex_numbers import IMAG, OF_PARTS, PARTS, SCALE_IMAG, is_stand_in
 from sdtvm.machine.target import Target
 from sdtvm.programs.parts import IMAGINARY
 
@@ -160,6 +160,8 @@ class _Lowering:
 
     def _complex_call(self, call: Call) -> Expr:
         given = [self._pairs(own) if _is_complex(own) else own for own in call.args]
+        if call.op.name == OF_PARTS:
+            return _interleaved(*given)
         if call.op.name == SCALE_IMAG:
             return given[0] * _interleaved(_constant(1, given[1]), given[1])
         if call.op.name.endswith(".if_then_else"):
@@ -217,15 +219,18 @@ def _as_real(node: Expr) -> Expr | None:
 def _doubled(array: Var, indices: Sequence[Expr]) -> list[Expr]:
     """A shape or a place, counted in parts. In memory these may pass 2**31."""
     *outer, last = indices
-    return [*outer, (last.astype("int64") if array.scope() == "global" else last) * 2]
+    return [
+        *outer,
+        (last.astype(_vector_type("int64", _lanes(last))) if array.scope() == "global" else last) * 2,
+    ]
 
 
 def _both_parts(access: ir.Access) -> list[Expr]:
     *outer, last = access.indices
     is_adjacent = isinstance(last, tirx.Ramp) and ir.constant_of(last.stride) == 1
-    if _lanes(last) > 1 and not is_adjacent:
-        raise CompileError(f"a vector of complex numbers must be adjacent in memory, and {access} is not")
-    *_, first = _doubled(ir.accessed(access), [last.base if is_adjacent else last])
+    (first,) = _doubled(ir.accessed(access), [last.base if is_adjacent else last])
+    if _lanes(first) > 1:
+        return [*outer, _interleaved(first, first + 1)]
     return [*outer, tirx.Ramp(first, ir.const(1, first.ty.dtype), 2 * _lanes(last))]
 
 

@@ -30,7 +30,7 @@ from sdtvm.kernel.spgemm import allocate_product
 from sdtvm.machine.devices import limits_of, target_of
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.csr import are_hypersparse
-from sdtvm.matrix.dtypes import FULL, dtype_name
+from sdtvm.matrix.dtypes import COMPLEX, FULL, dtype_name
 from sdtvm.ops import SPGEMM
 from sdtvm.parallel import Vector, arena, empty, gather, scan, zeros
 from sdtvm.plan import Hardware, Plan, Settings, Tiling
@@ -118,7 +118,7 @@ def _plain_csr(device: Device, A: Any, B: Any) -> list[Sequence[Vector]] | None:
     shapes: list[Any] = [getattr(M, "shape", ()) for M in (A, B)]
     name = dtype_name(getattr(A, "dtype", ""))
     if (
-        name not in FULL
+        name not in FULL + COMPLEX
         or [*map(len, shapes)] != [2, 2]
         or shapes[0][1] != shapes[1][0]
         or 0 in (*shapes[0], *shapes[1])

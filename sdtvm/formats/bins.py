@@ -118,7 +118,8 @@ def _room_words(needed: int, sizing: Sizing) -> int:
     """The room of one thread: no more than some row asks for, since L1 gets the rest of shared memory."""
     most = sizing.room // sizing.threads if sizing.is_gpu else sizing.room
     least = LEAST_ROOM if sizing.is_gpu else LEAST_LANES * LEAST_ROOM
-    return min((max(needed, least) + 1) & ~1, most)
+    unit = sizing.alignment(sizing.value_words)
+    return min(-(-max(needed, least) // unit) * unit, most)
 
 
 def _in_slices(bins: Bins, shared_end: int, limit: int) -> Bins:

@@ -25,7 +25,7 @@ PLACE_BITS, PLACES_A_WORD = 10, 3
 MOST_THREADS = (1 << PLACE_BITS) // STEPS
 IS_PIECE = 1 << 16
 
-_TILE_WORDS = 4  # of workspace, for the pieces of a run: a counter, and a float64 for each
+_TILE_WORDS = 8  # of workspace, for the pieces of a run: a counter, and up to a complex128 for each
 _STRETCH_TILES = 128  # which one step cuts in turn; the last of them is half empty
 
 

@@ -96,11 +96,18 @@ class Sizing:
     """The mean length of a row's rows of B from which a warp takes a whole batch from one of them."""
     share_products: int = 1 << 16
     """The products of a block, in rows that have several."""
+    total_words: int = 2
+    """Of a sum in the workspace, which has double precision. A row's counter there takes as many."""
 
     def __post_init__(self) -> None:
         for name in RULES:
             least = 0 if name in ("merged_products", "sweep") else 1
             require_count(name, getattr(self, name), least, most=1 << 30)
+
+    @staticmethod
+    def alignment(value_words: int) -> int:
+        """In words, of each thread's room, so that it can hold values."""
+        return max(value_words, 2)
 
     @cached_property
     def threads_log2(self) -> int:
@@ -136,7 +143,7 @@ class Sizing:
         if not self.is_gpu:
             return self._on_cpu(work, directory + sums)
         shares, total_copies = self._value_shares(work, rows)
-        workspace = np.where(shares > 1, _COUNTER_WORDS + 2 * total_copies * rows.column_bound, 0)
+        workspace = np.where(shares > 1, self.total_words * (1 + total_copies * rows.column_bound), 0)
         team_log2 = np.maximum(self._team_for_values(rows), self._team_holding(directory + sums))
         team_log2 = np.where(shares > 1, self.threads_log2, team_log2)
         # A hub's lanes take a whole row of B in one step, so that each meets the same few columns again.
@@ -176,9 +183,9 @@ class Sizing:
         return _Walk(lanes_log2, step_log2, (plain <= dealt * 9 // 8 + _DEALING_STEPS).astype(np.int64))
 
     def _value_shares(self, work: Counts, rows: RowAnalysis) -> tuple[Counts, Counts]:
-        """The shares of each row that the workspace has room for, and the copies of its float64 totals."""
+        """The shares of each row that the workspace has room for, and the copies of its totals."""
         shares = self._shares(work, rows.column_bound, rows)
-        fitting = (self.most_workspace - _COUNTER_WORDS) // np.maximum(2 * rows.column_bound, 1)
+        fitting = (self.most_workspace // self.total_words - 1) // np.maximum(rows.column_bound, 1)
         if self.is_deterministic:
             shares = np.maximum(np.minimum(shares, fitting), 1)
             return shares, shares

@@ -34,7 +34,7 @@ def summed(entries: Entries, dtype: np.dtype | None) -> csr_array:
     if values.dtype.kind == "c" and result.kind != "c":
         raise InputTypeError(
             f"its values are complex, and {result} would drop their imaginary parts; "
-            "call read_matrix without a dtype, then take A.real or abs(A)"
+            "pass " + argument("dtype", "complex128")
         )
     if pattern.order is not None:
         values = values[pattern.order]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 STAND_INS = {"complex64": "float63", "complex128": "float127"}
 PARTS = {"float63": "float32", "float127": "float64"}
 """For each stand-in, the dtype of the real and of the imaginary part."""
-IMAG, SCALE_IMAG = "tirx.sdtvm_imag", "tirx.sdtvm_scale_imag"
+IMAG, SCALE_IMAG, OF_PARTS = _OPERATIONS = "tirx.sdtvm_imag", "tirx.sdtvm_scale_imag", "tirx.sdtvm_complex"
 
 _PURE = 1  # a CallEffectKind
 
@@ -43,6 +43,12 @@ def imag(number: Expr) -> Expr:
     return tvm.ir.Call(IMAG, [number], ret_ty=PARTS[str(number.ty.dtype)])
 
 
+def of_parts(real: Expr, imaginary: Expr) -> Expr:
+    register_operations()
+    (dtype,) = (whole for whole, part in PARTS.items() if part == real.ty.dtype)
+    return tvm.ir.Call(OF_PARTS, [real, imaginary], ret_ty=dtype)
+
+
 def scale_imag(number: Expr, factor: Expr) -> Expr:
     """With its imaginary part times a real factor. For -1 that is the conjugate."""
     register_operations()
@@ -52,7 +58,7 @@ def scale_imag(number: Expr, factor: Expr) -> Expr:
 @cache
 def register_operations() -> None:
     """TVM must know them before it loads a function that holds them."""
-    for name in (IMAG, SCALE_IMAG):
+    for name in _OPERATIONS:
         tvm.ir.register_op_attr(name, "TCallEffectKind", _PURE)
         tvm.ir.register_op_attr(name, "TVectorizable", True)
         tvm.ir.register_op_attr(name, "TScriptPrinterName", name.removeprefix("tirx.sdtvm_"))

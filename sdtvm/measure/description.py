@@ -18,7 +18,7 @@ from sdtvm.export import container
 from sdtvm.export.container import Manifest
 from sdtvm.machine.target import Target, as_target
 from sdtvm.matrix import Pattern
-from sdtvm.matrix.dtypes import numpy_dtype
+from sdtvm.matrix.dtypes import numpy_dtype, part_dtype, wide_dtype
 from sdtvm.measure.checks import kernels
 from sdtvm.measure.checks.attention import bound_attention
 from sdtvm.measure.checks.dense import CheckSpec
@@ -131,18 +131,18 @@ def _dense_helpers(task: Task) -> dict[str, Binary]:
         bound = kernels.bound(operator.algebra, operator.reduction, task.epilogue, dtype)
     helpers = {
         **{name: helper(dtype) for name, helper in ROW_WISE_HELPERS.items()},
-        "draw": kernels.draw(dtype),
+        "draw": kernels.draw(part_dtype(task.dtype).name),
         "bound": bound,
-        "compare": kernels.compare(task.result_dtype.name),
+        "compare": kernels.compare(part_dtype(task.result_dtype).name),
     }
     if task.operand_names:
-        helpers["draw_operands"] = kernels.draw(task.result_dtype.name)
+        helpers["draw_operands"] = kernels.draw(part_dtype(task.result_dtype).name)
     return {name: compile_elementwise(func, task.target) for name, func in helpers.items()}
 
 
 def _sparse_helpers(task: SpgemmTask) -> dict[str, Binary]:
     target, dtype = task.target, task.dtype.name
-    operator = IRModule({"main": task.operator.prim_func("float64")})
+    operator = IRModule({"main": task.operator.prim_func(wide_dtype(task.dtype).name)})
     return {name: compile_spgemm_helper(target, dtype, name) for name in spgemm_helpers(target)} | {
         "reference": compile_module(operator, "sdtvm_reference", _ANY_CPU if task.remote else Target("llvm")),
         "compare_sparse": compile_elementwise(kernels.compare_sparse(dtype), target),

@@ -43,6 +43,7 @@ def gather_values(dtype: str) -> tirx.PrimFunc:
 def gather_rows(dtype: str) -> tirx.PrimFunc:
     """Each row takes `lanes` adjacent steps. It has `runs` runs: whole loads if `in_loads`, or elements."""
     load, dtype = widest_vector(numpy_dtype(dtype).itemsize), element_type(dtype)
+    over_load = T.vectorized if load > 1 else T.serial  # TVM has no vector of one
 
     @T.prim_func
     def gather_rows(
@@ -64,7 +65,7 @@ def gather_rows(dtype: str) -> tirx.PrimFunc:
                 if in_loads == 0:
                     copy[0, to] = given[0, origin]
                 else:
-                    for element in T.vectorized(load):
+                    for element in over_load(load):
                         copy[to, element] = given[origin, element]
                 run += lanes
 

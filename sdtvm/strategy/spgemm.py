@@ -19,6 +19,7 @@ from sdtvm.formats.product_tiles import MOST_THREADS
 from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
 from sdtvm.machine.target import Target
 from sdtvm.matrix import MAX_INDEX
+from sdtvm.matrix.dtypes import wide_dtype
 from sdtvm.parallel import Vector, beside
 from sdtvm.plan import WARP, Plan, require_count, require_power_of_two
 from sdtvm.programs.spgemm_packing import PHASES, SPARE_VALUES, SpgemmPacking, tile_count
@@ -93,9 +94,10 @@ class SpgemmStrategy(BaseStrategy[SpgemmTask]):
         """For this much fast memory and workspace."""
         settings, threads = plan.representation, plan.schedule.threads
         rules = {name: settings[name] for name in RULES if name in settings}
-        unit = 2 * threads if is_gpu else 2  # each thread's words are even in number, to align float64
+        rules["total_words"], value_words = wide_dtype(dtype).itemsize // 4, dtype.itemsize // 4
+        unit = Sizing.alignment(value_words) * (threads if is_gpu else 1)
         room, workspace = room_bytes // 4 // unit * unit, min(spare_bytes, _MOST_WORKSPACE) // 4
-        value_words, is_deterministic = dtype.itemsize // 4, self.is_deterministic(plan)
+        is_deterministic = self.is_deterministic(plan)
         return Sizing(
             is_gpu, threads, room, value_words, plan.hardware.batch, is_deterministic, workspace, **rules
         )

@@ -14,12 +14,19 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 
-def whole_numbers(shape: Any, dtype: DTypeLike = np.float32, seed: int = 0) -> NDArray:
+def whole_numbers(shape: Any, dtype: DTypeLike = np.float32, seed: Any = 0) -> NDArray:
     """Never zero, so that a dropped or doubled entry always shows."""
     numbers = np.array([-3, -2, -1, 1, 2, 3], dtype)
     if numbers.dtype.kind == "c":
         numbers = np.add.outer(numbers, 1j * numbers).ravel()
     return np.random.default_rng(seed).choice(numbers, shape)
+
+
+def fractions(shape: Any, dtype: DTypeLike, seed: Any = 5) -> NDArray:
+    """Between -1 and 1, in each part."""
+    random = np.random.default_rng(seed)
+    reals = random.uniform(-1, 1, shape)
+    return (reals + 1j * random.uniform(-1, 1, shape) if np.dtype(dtype).kind == "c" else reals).astype(dtype)
 
 
 def with_lengths(lengths: Any, cols: int, seed: int = 0) -> sp.csr_array:

@@ -1,5 +1,7 @@
 """Every SpGEMM strategy in the library, over the same awkward pairs, on every back end."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -16,6 +18,7 @@ from sdtvm.testing.awkward_pairs import (
     with_rows,
     with_values,
 )
+from tests.support.matrices import with_numbers
 from tests.support.plans import SPGEMM_STRATEGIES
 from tests.support.product_plans import LEAST_BYTES, skip_unless_gpu, small_plan
 from tests.support.products import assert_multiplies, assert_product, product_of, rounding_of, with_reals
@@ -57,6 +60,22 @@ def test_reals_keep_their_precision_and_repeat_bit_for_bit(backend, strategy, dt
     results = assert_multiplies(backend, kernel, product_of(A, B), rounding_of(A, B))
     results += [np.array(kernel().data) for _ in range(0 if backend.is_emulated else 20)]
     assert len({values.tobytes() for values in results}) == 1
+
+
+@pytest.mark.slow
+def test_complex_numbers(backend, strategy):
+    """Both styles share their binaries, so the strategies take turns with the dtypes."""
+    dtypes = ("complex128", "complex64")
+    for dtype in dtypes if strategy in ("mixed_bins", "product_map") else dtypes[:1]:
+        for (name, make), style in itertools.product(AWKWARD_PAIRS.items(), STYLES.values()):
+            A, B = (with_numbers(M, dtype) for M in make())
+            kernel = backend.build("spgemm", A, B=B, plan=small_plan(strategy, **style))
+            assert_product(kernel(), product_of(A, B), dtype, note=name)
+        A, B = with_reals(distinct([40, 3, 24, 12], 40), dtype), with_reals(distinct([12] * 40, 24), dtype)
+        plan = small_plan(strategy, products_per_thread=4, share_products=128)
+        kernel = backend.build("spgemm", A, B=B, deterministic=True, plan=plan)
+        results = assert_multiplies(backend, kernel, product_of(A, B), rounding_of(A, B))
+        assert len({values.tobytes() for values in results}) == 1
 
 
 def test_only_stored_entries_meet_inf_and_nan(backend, plan):

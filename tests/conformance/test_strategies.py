@@ -14,9 +14,9 @@ import sdtvm
 from sdtvm.matrix import as_matrix
 from sdtvm.strategy import Structured
 from sdtvm.strategy.loader import find
-from sdtvm.testing.awkward import AWKWARD, shuffled, structured, whole_numbers, with_lengths
+from sdtvm.testing.awkward import AWKWARD, fractions, shuffled, structured, whole_numbers, with_lengths
 from tests.support.compare import assert_same, reduced, reference, rounding
-from tests.support.matrices import fractions, million_row, operand, shuffled_rows, with_numbers
+from tests.support.matrices import million_row, operand, shuffled_rows, with_numbers
 from tests.support.plans import CPU_STRATEGIES, GPU_STRATEGIES, STRATEGIES, samples, varied_plans
 
 NAMES = STRATEGIES + CPU_STRATEGIES + GPU_STRATEGIES

@@ -1,6 +1,6 @@
 """Matrices beside the awkward ones, and operands. Values are small integers, so that products are exact."""
 
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,12 +11,6 @@ from sdtvm.testing.awkward import whole_numbers, with_lengths
 def operand(A, k, dtype=np.float32):
     """An X for A: a vector if k is None."""
     return whole_numbers(A.shape[1] if k is None else (A.shape[1], k), dtype, seed=1)
-
-
-def fractions(shape, dtype, seed=5):
-    """Between -1 and 1, in each part."""
-    draw = partial(np.random.default_rng(seed).uniform, -1, 1, shape)
-    return (draw() + 1j * draw() if np.dtype(dtype).kind == "c" else draw()).astype(dtype)
 
 
 def with_numbers(A, dtype, draw=whole_numbers, seed=3):

@@ -4,9 +4,9 @@ import numpy as np
 import scipy.sparse as sp
 
 import sdtvm
+from sdtvm.testing.awkward import fractions
 from sdtvm.testing.awkward_pairs import with_values
 from tests.support.compare import assert_same, wide
-from tests.support.matrices import fractions
 
 
 def with_reals(A, dtype=np.float32, seed=5):

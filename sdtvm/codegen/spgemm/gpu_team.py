@@ -24,7 +24,7 @@ from sdtvm.ir.scans import scan_warp, scan_warps
 from sdtvm.passes.intrinsics import barrier
 from sdtvm.plan import WARP, WARP_LOG2
 
-_KEPT_SUMS = {"float32": 3, "float64": 1}  # more would spill registers
+_KEPT_SUMS = {"float32": 3}  # and 1 of any wider dtype; more would spill registers
 _FEW_BITS = 4  # a thread lists a mask this sparse alone; for a fuller one the warp's one store is cheaper
 
 
@@ -186,7 +186,7 @@ class _KeptSums:
         self._sums = sums
         self._ways = [
             (Variable("kept_slot", -1), Variable("kept", 0, sums.dtype))
-            for _ in range(_KEPT_SUMS[sums.dtype])
+            for _ in range(_KEPT_SUMS.get(sums.dtype, 1))
         ]
 
     def add(self, slot: Expr, term: Expr) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from sdtvm.codegen.spgemm.bits import word_of
 from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.complex_numbers import is_stand_in
 from sdtvm.ir.emit import Array, let
 
 if TYPE_CHECKING:
@@ -52,7 +53,12 @@ class Share:
 
     def totals(self, dtype: str) -> Array:
         """The rest of the row's workspace, in which the shares meet."""
-        return self.arrivals.from_(2).view("totals", dtype)
+        return after_counter(self.arrivals, "totals", dtype)
+
+
+def after_counter(workspace: Array, name: str, dtype: str) -> Array:
+    """It starts two words on, or four if its elements must be aligned so."""
+    return workspace.from_(4 if is_stand_in(dtype) else 2).view(name, dtype)
 
 
 @dataclass(frozen=True)

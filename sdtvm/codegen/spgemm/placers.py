@@ -78,11 +78,13 @@ class SlotPlacer(Placer):
 
     def write_values(self, team: Team, job: Job) -> None:
         dtype = job.C.payloads.dtype
-        layout = self.lay_out(team, job, job.C.payloads.itemsize // 4)
-        sums = team.room.from_(layout.directory_words).view("sums", dtype)
+        layout = self.lay_out(team, job, value_words := job.C.payloads.itemsize // 4)
+        # A directory is an even number of words. The room is whole values, so rounding up costs no slot.
+        first = layout.directory_words if value_words <= 2 else (layout.directory_words + 3) & -4
+        sums = team.room.from_(first).view("sums", dtype)
         own_sums = sums.from_(let("own", team.copy * layout.slots))
         row_start, row_stop = job.extent_in_c()
-        shared = job.share and SharedSums(job.share, row_stop - row_start)
+        shared = job.share and SharedSums(job.share, row_stop - row_start, dtype)
 
         def clear(slot: Expr) -> None:
             sums[slot] = 0

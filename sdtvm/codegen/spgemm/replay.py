@@ -13,14 +13,16 @@ from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
+from sdtvm.codegen.spgemm.job import after_counter
 from sdtvm.formats.product_tiles import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
 from sdtvm.ir import intrinsics
+from sdtvm.ir.complex_numbers import wide_type
 from sdtvm.ir.emit import Array, Variable, as_long_as, do, let, loop, on_grid, otherwise, record, when
 from sdtvm.ir.scans import scan_warp
 from sdtvm.passes.intrinsics import barrier, last_to_arrive, pin
 from sdtvm.plan import LOAD_BYTES, WARP, WARP_LOG2
 
-REPLAY_REGISTERS = {"float32": 40, "float64": 56}
+REPLAY_REGISTERS = {"float32": 40, "float64": 56, "complex64": 56, "complex128": 96}
 """Enough for a thread to have all its loads in flight."""
 
 _WARP_PRODUCTS = WARP * STEPS
@@ -41,7 +43,7 @@ class ReplayKernel:
 
 class _Block:
     def __init__(self, dtype: str, threads: int) -> None:
-        self.dtype, self.threads, self.zero = dtype, threads, ir.const(0, dtype)
+        self.dtype, self.threads, self.zero = ir.element_type(dtype), threads, ir.const(0, dtype)
         self.c_values, self.a_values, self.b_values = (Array.argument(f"{m}_values", dtype) for m in "cab")
         self.c_indptr, c_indices = Array.argument("c_indptr"), Array.argument("c_indices")
         self.codes, self.spans, self.warps, self.pieces, self.workspace = tables = [
@@ -151,11 +153,11 @@ class _Block:
         """For a run longer than a tile: the last of its tiles to arrive adds up their sums, in order."""
         piece, pieces, place = (let("piece", self.pieces[self.tile * 3 + field]) for field in range(3))
         arrivals = self.workspace.from_(place)
-        sums = arrivals.from_(2).view("sums", "float64")
+        sums = after_counter(arrivals, "sums", wide_type(self.dtype))
         with when(self.lane < count):
-            sums[piece] = outputs[0].astype("float64")
+            sums[piece] = outputs[0].astype(sums.dtype)
         with when(tirx.all(let("is_last", last_to_arrive(arrivals[0], pieces)), self.warp == 0)):
-            total = Variable("total", 0, "float64")
+            total = Variable("total", 0, sums.dtype)
             for other in loop("other", self.lane, pieces, WARP):
                 total.value += sums[other]
             _, whole = scan_warp(total.value, self.thread, WARP)

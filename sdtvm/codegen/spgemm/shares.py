@@ -15,6 +15,7 @@ from sdtvm.codegen.spgemm.team import Team, Words
 from sdtvm.formats.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
+from sdtvm.ir.complex_numbers import wide_type
 from sdtvm.ir.emit import Array, Variable, let, loop, when
 
 if TYPE_CHECKING:
@@ -50,18 +51,18 @@ class SharedMasks(Masks):
 
 
 class SharedSums:
-    """The sums of a row's shares, in float64: a GPU's float32 atomics would flush denormals.
+    """The sums of a row's shares, in double precision: a GPU's float32 atomics would flush denormals.
 
     To repeat bit for bit, each share has totals of its own, and the last to arrive adds them in order.
     """
 
-    def __init__(self, share: Share, count: Expr) -> None:
-        self._share, self._count, self._totals = share, count, share.totals("float64")
+    def __init__(self, share: Share, count: Expr, dtype: str) -> None:
+        self._share, self._count, self._totals = share, count, share.totals(wide_type(dtype))
         self._own = self._totals.from_(let("own", tirx.Select(share.copies > 1, share.number * count, 0)))
 
     def add(self, place: Expr, value: Expr) -> None:
         with when(value != 0):  # a share touches few of the row's columns
-            intrinsics.atomic("Add", self._own[place], value.astype("float64"))
+            intrinsics.atomic("Add", self._own[place], value.astype(self._own.dtype))
 
     def finish(self, team: Team, values: Array) -> None:
         with when(_is_last(self._share)):

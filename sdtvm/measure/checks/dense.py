@@ -57,10 +57,11 @@ class Case:
     start: Memory
     """What Y holds before a call whose beta is not 0. The call then all but cancels it."""
     is_whole: bool
-    alpha: float = 1.0
-    beta: float = 0.0
+    alpha: complex = 1.0
+    beta: complex = 0.0
     is_uniform: bool = False
     """Whether its values are equal, and the kernel is told so."""
+    imag_sign: float = 1.0
 
 
 class IntervalChecker(ABC):
@@ -76,6 +77,7 @@ class IntervalChecker(ABC):
     ) -> None:
         self.device, self.dtype, self.k, self.spec, self._helpers = device, task.dtype, task.k, spec, helpers
         self._pattern, self._result_dtype = task.pattern, task.result_dtype
+        self._parts = 2 if task.dtype.kind == "c" else 1  # of a number; they are drawn and compared as reals
         self._elements = self._sizes()[1]
         self.Y, self._wrong = self._allocate_results(self._elements), device.allocate(8)
         self.outputs = {self.Y: "Y"}
@@ -116,19 +118,18 @@ class IntervalChecker(ABC):
 
     def _compare(self, case: Case, occasion: str) -> None:
         self.device.fill(self._wrong, 0)
-        compare = self.device.bind_elementwise(self._helpers["compare"], {}, self._elements, 0)
+        compare = self.device.bind_elementwise(self._helpers["compare"], {}, self._elements * self._parts, 0)
         compare(case.low.address, case.high.address, self.Y.address, self._wrong.address)
         self.device.synchronize()
         if place := int(self.device.download(self._wrong, np.int64)[0]):
-            got, low, high = (self._element(memory, place - 1) for memory in (self.Y, case.low, case.high))
+            place = (place - 1) // self._parts
+            got, low, high = (self._element(memory, place) for memory in (self.Y, case.low, case.high))
             expected = low if low == high else f"between {low} and {high}"
-            raise WrongAnswer(
-                f"on {occasion}, {self._element_name(place - 1)} is {got} and should be {expected}"
-            )
+            raise WrongAnswer(f"on {occasion}, {self._element_name(place)} is {got} and should be {expected}")
 
-    def _element(self, memory: Memory, place: int) -> float:
+    def _element(self, memory: Memory, place: int) -> complex:
         size = self._result_dtype.itemsize
-        return float(self.device.download(Memory(memory.address + place * size, size), self._result_dtype)[0])
+        return self.device.download(Memory(memory.address + place * size, size), self._result_dtype).item()
 
     def _allocate_results(self, count: int) -> Memory:
         return self._allocate(count * self._result_dtype.itemsize // self.dtype.itemsize)
@@ -141,7 +142,7 @@ class IntervalChecker(ABC):
 
     def _redraw(self, memory: Memory, whole: bool, signed: bool) -> Memory:
         draw = self.device.bind_elementwise(
-            self._helpers["draw"], {}, memory.nbytes // self.dtype.itemsize, 0
+            self._helpers["draw"], {}, memory.nbytes // self.dtype.itemsize * self._parts, 0
         )
         draw(memory.address, secrets.randbits(60), int(whole), int(signed))
         return memory
@@ -163,7 +164,7 @@ class DenseChecker(IntervalChecker):
         span = max(pattern.rows, k)
         self._operands = self._allocate_results(count := span * len(task.operand_names))
         if count:
-            draw = device.bind_elementwise(helpers["draw_operands"], {}, count, 0)
+            draw = device.bind_elementwise(helpers["draw_operands"], {}, count * self._parts, 0)
             draw(self._operands.address, secrets.randbits(60), 1, 0)
         self._extras = [
             argument
@@ -185,8 +186,8 @@ class DenseChecker(IntervalChecker):
             self.cases.insert(1, self._case("cancelled integers", integers, True, beta=1.0))
         device.synchronize()
 
-    def _extras_of(self, case: Case) -> Sequence[int]:
-        return self._extras
+    def _extras_of(self, case: Case) -> Sequence[float]:
+        return [case.imag_sign] * (self._parts - 1) + self._extras
 
     def _case(
         self, name: str, operands: Sequence[Memory], is_whole: bool, alpha: float = 1.0, beta: float = 0.0
@@ -207,8 +208,13 @@ class DenseChecker(IntervalChecker):
         )
         exact_below = math.inf if spec.is_sum_product else 1 / eps if spec.is_exact else 0.0
         addresses = (memory.address for memory in (case.low, case.high, case.start, case.X, case.values))
-        self._bound(*addresses, *slack, exact_below if case.is_whole else 0.0, case.alpha, case.beta)
+        self._bound(
+            *addresses, *slack, exact_below if case.is_whole else 0.0, *self._scalars(case), case.imag_sign
+        )
         return case
+
+    def _scalars(self, case: Case) -> list[float]:
+        return [part for own in (case.alpha, case.beta) for part in (own.real, own.imag)[: self._parts]]
 
     def check(self, executor: Executor) -> None:
         """The last case's values stay loaded."""
@@ -243,7 +249,7 @@ class DenseChecker(IntervalChecker):
         self._compare(case, case.name)
 
     def _run(self, executor: Executor, case: Case, stream: int) -> None:
-        arguments = case.X.address, self.Y.address, case.alpha, case.beta, *self._extras_of(case)
+        arguments = case.X.address, self.Y.address, *self._scalars(case), *self._extras_of(case)
         executor.run("run", arguments, (self.k,), stream)
 
 

@@ -5,7 +5,8 @@ Buffers are passed as addresses, so their shapes play no part.
 """
 
 import math
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +15,8 @@ from tvm.ir import Expr, Var
 from tvm.script import tirx as T
 
 from sdtvm.ir import const
-from sdtvm.matrix.dtypes import result_dtype, working_dtype
+from sdtvm.ir.complex_numbers import element_type, imag, is_stand_in, of_parts, scale_imag, wide_type
+from sdtvm.matrix.dtypes import numpy_dtype, result_dtype, working_dtype
 from sdtvm.measure.checks.dense import ALLOWED_EPS
 from sdtvm.ops import Epilogue, Reduction
 from sdtvm.ops.algebra import Algebra
@@ -60,10 +62,23 @@ def bound(
 
     An epilogue's result may lie as far to either side as it moves towards the further end, since it may
     turn in between. Where it is seen to, as at a pole, `high` alone is NaN, which allows any result.
+    Each part of a complex number has an interval of its own.
     """
-    wide, working, stored = algebra.widest_dtype, working_dtype(dtype), result_dtype(dtype).name
+    rounding = const(ALLOWED_EPS * float(np.finfo(working_dtype(dtype)).eps), "float64")
+    eps = float(ml_dtypes.finfo(result_dtype(dtype)).eps)
+    dtype, working, stored = map(element_type, (dtype, working_dtype(dtype), result_dtype(dtype)))
+    is_complex, double = is_stand_in(dtype), wide_type(dtype)
+    wide, scalar = double if is_complex else algebra.widest_dtype, partial(Var, "scalar", double)
     identity = const(algebra.identity, wide)
-    rounding = const(ALLOWED_EPS * float(np.finfo(working).eps), working)
+
+    def signed(value: Expr, sign: Expr) -> Expr:
+        return scale_imag(value, sign) if is_complex else value
+
+    def is_steady(at: Var) -> Expr:
+        """Whether the epilogue does not turn. For want of an order, a complex one must be nearly straight."""
+        if is_complex:
+            return _size(at[0] - at[1] + at[2] - at[1]) <= _size(at[2] - at[0]) / 2 + rounding * _size(at[1])
+        return tirx.any(tirx.all(at[0] <= at[1], at[1] <= at[2]), tirx.all(at[0] >= at[1], at[1] >= at[2]))
 
     def finish(result: Expr, operands: Var, span: Expr, element: Expr, k: Expr) -> Expr:
         assert epilogue is not None
@@ -85,8 +100,9 @@ def bound(
         per_magnitude: T.float64,
         per_growth: T.float64,
         exact_below: T.float64,
-        alpha: T.float64,
-        beta: T.float64,
+        alpha: scalar,
+        beta: scalar,
+        imag_sign: T.float64,
         indptr: T.Buffer((1,), "int32"),
         indices: T.Buffer((1,), "int32"),
         order: T.Buffer((1,), "int32"),
@@ -107,47 +123,46 @@ def bound(
                 if ordered != 0:
                     place = order[first + step]
                 term[0] = algebra.apply(
-                    T.Cast(wide, values[place]),
+                    signed(T.Cast(wide, values[place]), imag_sign),
                     T.Cast(wide, X[T.Cast("int64", indices[first + step]) * k + i % k]),
                 )
                 total[0] = algebra.fold(total[0], term[0])
-                if T.isfinite(term[0]):
-                    magnitude = magnitude + T.abs(term[0])
+                if T.isfinite(_size(term[0])):
+                    magnitude = magnitude + _size(term[0])
             slack: T.float64 = 0.0
-            if magnitude >= exact_below and T.isfinite(total[0]):
+            if magnitude >= exact_below and T.isfinite(_size(total[0])):
                 terms: T.float64 = T.Cast("float64", length)
                 slack = per_magnitude * magnitude + per_growth * T.sqrt(terms) * (
-                    magnitude + terms + T.abs(total[0])
+                    magnitude + terms + _size(total[0])
                 )
             if reduction is not None:
                 total[0] = T.Cast(wide, T.Cast(working, reduction.finish(total[0], length)))
                 slack = reduction.finish(slack, length)
-            result: T.float64 = alpha * T.Cast("float64", total[0])
-            slack = slack * T.abs(alpha)
+            result = T.alloc_local((1,), double)
+            result[0] = alpha * T.Cast(double, total[0])
+            slack = slack * _size(alpha)
             if beta != 0:
-                start[i] = _cancelling(result, beta, stored)
-                result = result + beta * T.Cast("float64", start[i])
+                start[i] = _cancelling(result[0], beta, eps).astype(stored)
+                result[0] = result[0] + beta * T.Cast(double, start[i])
             if epilogue is None:
-                low[i] = T.Cast(stored, result - slack)
-                high[i] = T.Cast(stored, result + slack)
+                low[i] = _moved(result[0], -slack, stored)
+                high[i] = _moved(result[0], slack, stored)
             else:
                 at = T.alloc_local((3,), working)
                 for point in range(3):
-                    at[point] = finish(result + slack * (point - 1), operands, span, i, k)
+                    at[point] = finish(_moved(result[0], slack * (point - 1), double), operands, span, i, k)
                 spread: T.float64 = 0.0
                 if at[0] != at[1] or at[1] != at[2]:
-                    spread = T.max(T.abs(at[0] - at[1]), T.abs(at[2] - at[1]))
-                if T.isfinite(result) and T.isfinite(at[1]):
-                    spread = spread + rounding * (1.0 + T.abs(result) + T.abs(at[1]))
-                rises: T.bool = at[0] <= at[1] and at[1] <= at[2]
-                falls: T.bool = at[0] >= at[1] and at[1] >= at[2]
-                is_nan: T.bool = T.isnan(at[0]) and T.isnan(at[1]) and T.isnan(at[2])
-                if is_nan or ((rises or falls) and T.isfinite(spread)):
-                    low[i] = T.Cast(stored, at[1] - spread)
-                    high[i] = T.Cast(stored, at[1] + spread)
+                    spread = T.max(_size(at[0] - at[1]), _size(at[2] - at[1]))
+                if T.isfinite(_size(result[0])) and T.isfinite(_size(at[1])):
+                    spread = spread + rounding * (1.0 + _size(result[0]) + _size(at[1]))
+                is_nan: T.bool = T.isnan(_size(at[0])) and T.isnan(_size(at[1])) and T.isnan(_size(at[2]))
+                if (is_nan and not is_complex) or (is_steady(at) and T.isfinite(spread)):
+                    low[i] = _moved(at[1], -spread, stored)
+                    high[i] = _moved(at[1], spread, stored)
                 else:
-                    low[i] = T.Cast(stored, rounding)
-                    high[i] = T.Cast(stored, T.float32(math.nan))
+                    low[i] = _moved(const(0, double), rounding, stored)
+                    high[i] = _moved(const(0, double), const(math.nan, "float64"), stored)
 
     return bound
 
@@ -155,6 +170,8 @@ def bound(
 @cache
 def bound_samples(dtype: str) -> tirx.PrimFunc:
     """As `bound`, for each result of an SDDMM. X holds V, and after it U."""
+    eps, dtype = float(ml_dtypes.finfo(numpy_dtype(dtype)).eps), element_type(dtype)
+    scalar = partial(Var, "scalar", double := wide_type(dtype))
 
     @T.prim_func
     def bound_samples(
@@ -166,8 +183,9 @@ def bound_samples(dtype: str) -> tirx.PrimFunc:
         per_magnitude: T.float64,
         per_growth: T.float64,
         exact_below: T.float64,
-        alpha: T.float64,
-        beta: T.float64,
+        alpha: scalar,
+        beta: scalar,
+        imag_sign: T.float64,
         indptr: T.Buffer((1,), "int32"),
         indices: T.Buffer((1,), "int32"),
         order: T.Buffer((1,), "int32"),
@@ -183,33 +201,61 @@ def bound_samples(dtype: str) -> tirx.PrimFunc:
             place: T.int64 = i
             if ordered != 0:
                 place = T.Cast("int64", order[i])
-            total: T.float64 = 0.0
+            total, term = T.alloc_local((1,), double), T.alloc_local((1,), double)
+            total[0] = const(0, double)
             magnitude: T.float64 = 0.0
             for column in range(k):
-                term: T.float64 = T.Cast("float64", X[(cols + row) * k + column]) * T.Cast(
-                    "float64", X[T.Cast("int64", indices[i]) * k + column]
+                term[0] = T.Cast(double, X[(cols + row) * k + column]) * T.Cast(
+                    double, X[T.Cast("int64", indices[i]) * k + column]
                 )
-                total += term
-                magnitude += T.abs(term)
-            factor: T.float64 = alpha * T.Cast("float64", values[place])
-            result: T.float64 = factor * total
+                total[0] += term[0]
+                magnitude += _size(term[0])
+            term[0] = alpha * T.Cast(double, values[place])
+            total[0] = term[0] * total[0]
             slack: T.float64 = 0.0
             if magnitude >= exact_below:
-                slack = per_magnitude * magnitude * T.abs(factor)
+                slack = per_magnitude * magnitude * _size(term[0])
             if beta != 0:
-                start[place] = _cancelling(result, beta, dtype)
-                result = result + beta * T.Cast("float64", start[place])
-            low[place] = T.Cast(dtype, result - slack)
-            high[place] = T.Cast(dtype, result + slack)
+                start[place] = _cancelling(total[0], beta, eps).astype(dtype)
+                total[0] = total[0] + beta * T.Cast(double, start[place])
+            low[place] = _moved(total[0], -slack, dtype)
+            high[place] = _moved(total[0], slack, dtype)
 
     return bound_samples
 
 
-def _cancelling(result: Expr, beta: Expr, dtype: str) -> Expr:
+def _cancelling(result: Expr, beta: Expr, eps: float) -> Expr:
     """A `start`, as `bound` describes it."""
-    eighths = tirx.ceil(tirx.abs(result) * const(8 * float(ml_dtypes.finfo(dtype).eps), "float64"))
-    start = (0.5 + eighths / 8.0 - result) / beta
-    return tirx.Select(tirx.abs(result) < _LARGEST_START, start, const(0, "float64")).astype(dtype)
+
+    def cancel(part: Expr) -> Expr:
+        eighths = tirx.ceil(tirx.abs(part) * const(8 * eps, "float64"))
+        return tirx.Select(tirx.abs(part) < _LARGEST_START, 0.5 + eighths / 8.0 - part, const(0, "float64"))
+
+    return _on_parts(cancel, result) / beta
+
+
+def _moved(number: Expr, distance: Expr, dtype: str) -> Expr:
+    """Each part, by that distance."""
+    return _on_parts(lambda part: part + distance, number).astype(dtype)
+
+
+def _on_parts(function: Callable[[Expr], Expr], number: Expr) -> Expr:
+    results = list(map(function, _parts(number)))
+    return of_parts(*results) if len(results) > 1 else results[0]
+
+
+def _size(number: Expr) -> Expr:
+    """The magnitude, or the sum of its parts'."""
+    first, *others = map(tirx.abs, _parts(number))
+    return sum(others, first)
+
+
+def _parts(number: Expr) -> list[Expr]:
+    """In float64."""
+    return [
+        own.astype("float64")
+        for own in ((number, imag(number)) if is_stand_in(number.ty.dtype) else (number,))
+    ]
 
 
 @T.inline
@@ -251,6 +297,7 @@ def compare_sparse(dtype: str) -> tirx.PrimFunc:
     Leaves in `wrong` 1 + 3 * entry + fault for some entry that fails, if any does. The faults are: C's
     columns do not ascend there; the entry's column is missing; its value is off.
     """
+    dtype, double = element_type(dtype), wide_type(dtype)
 
     @T.prim_func
     def compare_sparse(
@@ -259,8 +306,8 @@ def compare_sparse(dtype: str) -> tirx.PrimFunc:
         indptr: T.Buffer((1,), "int32"),
         indices: T.Buffer((1,), "int32"),
         wrong: T.Buffer((1,), "int64"),
-        expected: T.Buffer((1,), "float64"),
-        magnitudes: T.Buffer((1,), "float64"),
+        expected: T.Buffer((1,), double),
+        magnitudes: T.Buffer((1,), double),
         slack: T.float64,
         has_values: T.int32,
         rows: T.int32,
@@ -277,7 +324,7 @@ def compare_sparse(dtype: str) -> tirx.PrimFunc:
             elif c_indices[place] != indices[i]:
                 wrong[0] = 3 * i + 2
             elif has_values != 0:  # noqa: SIM102 (TVMScript's `and` evaluates both sides)
-                if not T.abs(T.Cast("float64", c_values[place]) - expected[i]) <= slack * magnitudes[i]:
+                if not _size(T.Cast(double, c_values[place]) - expected[i]) <= slack * _size(magnitudes[i]):
                     wrong[0] = 3 * i + 3
 
     return compare_sparse

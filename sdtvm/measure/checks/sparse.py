@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.matrix import Pattern
+from sdtvm.matrix.dtypes import wide_dtype
 from sdtvm.measure.checks.dense import ALLOWED_EPS, CheckSpec
 from sdtvm.measure.checks.guards import POISON, GuardedDevice, WrongAnswer
 from sdtvm.programs.spgemm import require_countable
@@ -18,6 +19,7 @@ from sdtvm.runtime.device import Memory
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.pool import CsrMemory
 from sdtvm.task import SpgemmTask
+from sdtvm.testing.awkward import fractions, whole_numbers
 
 _MOST_MARKS = 1 << 27  # over all threads of the reference: a gigabyte
 _FAULTS = (
@@ -28,10 +30,10 @@ _FAULTS = (
 
 
 class Reference:
-    """The operator itself, run on the CPU in float64, on the caller's own unsorted and repeated entries."""
+    """The operator itself, on the CPU in double precision, on the caller's unsorted and repeated entries."""
 
-    def __init__(self, A: Pattern, B: Pattern, operator: Binary) -> None:
-        self._A, self._B, cpu = A, B, Cpu()
+    def __init__(self, A: Pattern, B: Pattern, dtype: np.dtype, operator: Binary) -> None:
+        self._A, self._B, self._dtype, cpu = A, B, dtype, Cpu()
         # The operator keeps a mark for each column, so very many are renumbered.
         self._used = np.unique(B.indices) if B.cols > B.nnz else None
         b_indices = B.indices if self._used is None else np.searchsorted(self._used, B.indices)
@@ -55,10 +57,10 @@ class Reference:
     def multiply(self, indptr: NDArray[np.int32], a: NDArray, b: NDArray) -> tuple[NDArray, NDArray]:
         """C's columns and values, for values in the caller's order. A row's columns are not sorted."""
         a, b = (
-            (values if pattern.order is None else values[pattern.order]).astype(np.float64)
+            (values if pattern.order is None else values[pattern.order]).astype(wide_dtype(self._dtype))
             for pattern, values in ((self._A, a), (self._B, b))
         )
-        indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+        indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], a.dtype)
         self._arrays["last_row"].fill(-1)
         self._launch(*(array.ctypes.data for array in (indptr, indices, values, a, b)), 1)
         return indices if self._used is None else self._used[indices], values
@@ -86,13 +88,14 @@ class SparseChecker:
     ) -> None:
         self.device, self._dtype, self._compare = device, task.dtype, helpers["compare_sparse"]
         self.run_waits = task.mode == "whole"
-        reference = Reference(task.pattern, task.B, helpers["reference"])
+        reference = Reference(task.pattern, task.B, task.dtype, helpers["reference"])
         indptr = reference.count()
         self.entries = int(indptr[-1])
         require_countable(self.entries, task.dtype)
         self._indptr = indptr.astype(np.int32)
         sizes = self._indptr.nbytes, 4 * self.entries, task.dtype.itemsize * self.entries
-        needed, free = sum(sizes) + 28 * self.entries, min(device.free_bytes(), Cpu().free_bytes())
+        needed = sum(sizes) + (4 + 3 * wide_dtype(task.dtype).itemsize) * self.entries
+        free = min(device.free_bytes(), Cpu().free_bytes())
         if needed > free:
             raise MemoryError(
                 f"the product has {self.entries:,} entries, and checking them takes {needed:,} bytes of "
@@ -144,12 +147,12 @@ class SparseChecker:
 
     def _draw_cases(self, task: SpgemmTask, reference: Reference) -> Iterator[_Case]:
         upload, random, sizes = self.device.upload, np.random.default_rng(), (task.pattern.nnz, task.B.nnz)
-        a, b = (random.choice(np.array([-3, -2, -1, 1, 2, 3], task.dtype), size) for size in sizes)
+        a, b = (whole_numbers(size, task.dtype, random) for size in sizes)
         indices, expected = map(upload, reference.multiply(self._indptr, a, b))
         self._reference = upload(self._indptr), indices
         yield _Case("small integers", upload(a), upload(b), expected, expected, 0.0)
 
-        a, b = (random.uniform(-1, 1, size).astype(task.dtype) for size in sizes)
+        a, b = (fractions(size, task.dtype, random) for size in sizes)
         expected, magnitudes = (
             upload(reference.multiply(self._indptr, *x)[1]) for x in ((a, b), (abs(a), abs(b)))
         )
@@ -193,6 +196,6 @@ class SparseChecker:
         place = start + int(np.argmax(part(self._C.indices, np.int32, start, stop - start) == column))
         got, expected = (
             part(self._C.values, self._dtype, place)[0],
-            case and part(case.expected, np.float64, entry)[0],
+            case and part(case.expected, wide_dtype(self._dtype), entry)[0],
         )
         return f"the entries of row {row} " + _FAULTS[fault].format(column=column, got=got, expected=expected)

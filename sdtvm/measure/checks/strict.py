@@ -55,6 +55,9 @@ class StrictDenseChecker(DenseChecker):
             replace(scaled, name=f"integers with alpha={alpha:g} and beta={beta:g}", alpha=alpha, beta=beta)
             for alpha, beta in _SCALINGS
         )
+        if task.dtype.kind == "c":
+            name = "the conjugate matrix, with alpha=2j and beta=-1j"
+            self.cases.insert(-1, replace(scaled, name=name, alpha=2j, beta=-1j, imag_sign=-1.0))
         device.protect(self._operands)
 
     def check_strictly(self, executor: Executor, claims: Claims) -> None:
@@ -135,7 +138,7 @@ class StrictSparseChecker(SparseChecker):
         self, device: WriteGuardedDevice, task: SpgemmTask, spec: CheckSpec, helpers: Mapping[str, Binary]
     ) -> None:
         super().__init__(device, task, spec, helpers)
-        self._task, self._operator = task, Reference(task.pattern, task.B, helpers["reference"])
+        self._task, self._operator = task, Reference(task.pattern, task.B, task.dtype, helpers["reference"])
 
     def check_strictly(self, executor: Executor, claims: Claims) -> None:
         try:
