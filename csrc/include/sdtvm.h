@@ -94,6 +94,21 @@ sdtvm_status sdtvm_multiply(sdtvm_kernel* kernel, const DLTensor* X, const DLTen
 sdtvm_status sdtvm_sddmm(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor* V, const DLTensor* out,
                          double alpha, double beta, void* stream);
 
+/* Laid out as C's double _Complex and as std::complex<double>. */
+typedef struct sdtvm_complex {
+  double real, imag;
+} sdtvm_complex;
+
+/* As sdtvm_multiply, which serves a complex kernel too. If `conjugate` is not 0 it multiplies by the conjugate
+ * of A, and so on the kernel of the transpose by the conjugate transpose. */
+sdtvm_status sdtvm_multiply_complex(sdtvm_kernel* kernel, int conjugate, const DLTensor* X, const DLTensor* out,
+                                    sdtvm_complex alpha, sdtvm_complex beta, const sdtvm_operand* operands,
+                                    size_t operand_count, void* stream);
+
+/* As sdtvm_sddmm. Neither conjugates U or V. */
+sdtvm_status sdtvm_sddmm_complex(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor* V, const DLTensor* out,
+                                 sdtvm_complex alpha, sdtvm_complex beta, void* stream);
+
 /* For each row and head, the mean of V over the row's entries, weighted by the softmax of their scores.
  * Q, K, V and out are (nodes, heads, width). `bias` is (nnz, heads) or NULL. `weight` is (heads, key width)
  * if the score takes one, and else NULL. For a dot product, `scale` is usually 1 / sqrt(key width). */

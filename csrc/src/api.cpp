@@ -52,6 +52,15 @@ Side& side_of(const sdtvm_kernel* kernel, sdtvm_kind wanted) {
   return side;
 }
 
+// A real kernel's entry point does not read the imaginary parts.
+Side& side_for(const sdtvm_kernel* kernel, sdtvm_kind wanted, sdtvm_complex alpha, sdtvm_complex beta) {
+  Side& side = side_of(kernel, wanted);
+  if ((alpha.imag != 0 || beta.imag != 0) && side.info.dtype.code != kDLComplex) {
+    throw ArgumentError("alpha and beta must be real, as the kernel is; export one with a complex dtype");
+  }
+  return side;
+}
+
 sdtvm_kernel* load(const char* path, int device) {
   try {
     return new sdtvm_kernel{std::make_shared<Export>(path, device), 0};
@@ -107,17 +116,29 @@ sdtvm_status sdtvm_update_values(sdtvm_kernel* kernel, const DLTensor* values, v
 
 sdtvm_status sdtvm_multiply(sdtvm_kernel* kernel, const DLTensor* X, const DLTensor* out, double alpha,
                             double beta, const sdtvm_operand* operands, size_t operand_count, void* stream) {
+  return sdtvm_multiply_complex(kernel, 0, X, out, {alpha, 0}, {beta, 0}, operands, operand_count, stream);
+}
+
+sdtvm_status sdtvm_multiply_complex(sdtvm_kernel* kernel, int conjugate, const DLTensor* X, const DLTensor* out,
+                                    sdtvm_complex alpha, sdtvm_complex beta, const sdtvm_operand* operands,
+                                    size_t operand_count, void* stream) {
   return guarded([&] {
-    Side& side = side_of(kernel, SDTVM_ROW_WISE);
-    side.call(side.run, {X, out, alpha, beta}, stream, {operands, operand_count});
+    Side& side = side_for(kernel, SDTVM_ROW_WISE, alpha, beta);
+    side.call(side.run, {X, out, alpha.real, beta.real, alpha.imag, beta.imag, conjugate ? -1.0 : 1.0}, stream,
+              {operands, operand_count});
   });
 }
 
 sdtvm_status sdtvm_sddmm(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor* V, const DLTensor* out,
                          double alpha, double beta, void* stream) {
+  return sdtvm_sddmm_complex(kernel, U, V, out, {alpha, 0}, {beta, 0}, stream);
+}
+
+sdtvm_status sdtvm_sddmm_complex(sdtvm_kernel* kernel, const DLTensor* U, const DLTensor* V, const DLTensor* out,
+                                 sdtvm_complex alpha, sdtvm_complex beta, void* stream) {
   return guarded([&] {
-    Side& side = side_of(kernel, SDTVM_SDDMM);
-    side.call(side.run, {U, V, out, alpha, beta}, stream);
+    Side& side = side_for(kernel, SDTVM_SDDMM, alpha, beta);
+    side.call(side.run, {U, V, out, alpha.real, beta.real, alpha.imag, beta.imag}, stream);
   });
 }
 

@@ -77,6 +77,10 @@ void Side::load_entries(const Field& side) {
   } else {
     Gives gives = info.kind == SDTVM_SDDMM ? Gives{input("U"), input("V")} : Gives{input("X")};
     gives.insert(gives.end(), {{"out", Role::kOutput}, {"alpha", Role::kScalar}, {"beta", Role::kScalar}});
+    if (info.dtype.code == kDLComplex) {
+      gives.insert(gives.end(), {{"alpha_imag", Role::kScalar}, {"beta_imag", Role::kScalar}});
+      if (info.kind == SDTVM_ROW_WISE) gives.push_back({"imag_sign", Role::kScalar});
+    }
     run = load("run", gives);
     update = load("update", {input("values")});
   }

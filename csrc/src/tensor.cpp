@@ -72,7 +72,8 @@ int64_t column_major_bytes(const Shape& shape, const int64_t* strides, int64_t b
 }  // namespace
 
 DLDataType dtype_named(const Field& name) {
-  for (DLDataType dtype : {kFp8, {kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, kFloat32, {kDLFloat, 64, 1}}) {
+  for (DLDataType dtype : {kFp8, {kDLFloat, 16, 1}, {kDLBfloat, 16, 1}, kFloat32, {kDLFloat, 64, 1},
+                           {kDLComplex, 64, 1}, {kDLComplex, 128, 1}}) {
     if (name.string() == name_of(dtype)) return dtype;
   }
   throw name.malformed("is not a dtype of sdtvm's");
@@ -113,8 +114,10 @@ Tensor::Tensor(const char* role, const DLTensor* given, DLDataType dtype, const 
     }
     pitch = given->strides[1];
   }
-  if (address % bytes_of(dtype)) {
-    throw refusal(" at a multiple of ", bytes_of(dtype), " bytes, got the address ",
+  // C aligns a complex number as its parts. A GPU loads it whole.
+  bool is_in_parts = dtype.code == kDLComplex && kernel.device.device_type == kDLCPU;
+  if (int64_t alignment = element_bytes / (is_in_parts ? 2 : 1); address % alignment) {
+    throw refusal(" at a multiple of ", alignment, " bytes, got the address ",
                   reinterpret_cast<const void*>(address), "; pass an aligned copy");
   }
 }

@@ -167,7 +167,9 @@ class _Conjugate(Kernel):
 
     def update_values(self, values: Any) -> None:
         values = values.to_scipy() if isinstance(values, SparseMatrix) else values
-        self._original.update_values((values if hasattr(values, "conj") else adopt("values", values)).conj())
+        values = values if hasattr(values, "conj") else adopt("values", values)
+        # torch's lazy conjugation fails on the values of a CSR tensor.
+        self._original.update_values(getattr(values, "conj_physical", values.conj)())
 
     def rebind(self, A: Any) -> Any:
         return self._original.rebind(A)

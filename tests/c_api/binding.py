@@ -11,7 +11,7 @@ from sdtvm.matrix.dtypes import FP8, numpy_dtype
 from sdtvm.runtime.device import Device, Memory
 
 CPU, CUDA = 1, 2
-FAMILIES = {0: "int", 2: "float", 4: "bfloat"}
+FAMILIES = {0: "int", 2: "float", 4: "bfloat", 5: "complex"}
 FP8_CODE = 10
 DEFAULT_DEVICE = -1
 
@@ -35,6 +35,7 @@ DLTensor = _struct(
     strides=POINTER(c_int64),
     byte_offset=ctypes.c_uint64,
 )
+Complex = _struct("Complex", real=c_double, imag=c_double)
 Operand = _struct("Operand", name=c_char_p, tensor=POINTER(DLTensor))
 Csr = _struct(
     "Csr", rows=c_int64, cols=c_int64, nnz=c_int64, indptr=DLTensor, indices=DLTensor, data=DLTensor
@@ -137,6 +138,14 @@ class Kernel:
 
     def sddmm(self, U, V, out, alpha=1, beta=0, stream=0):
         self._call("sddmm", byref(U), byref(V), byref(out), c_double(alpha), c_double(beta), c_void_p(stream))
+
+    def multiply_complex(self, X, out, alpha, beta, conjugate=False):
+        scalars = (Complex(own.real, own.imag) for own in (alpha, beta))
+        self._call("multiply_complex", int(conjugate), byref(X), byref(out), *scalars, None, c_size_t(), None)
+
+    def sddmm_complex(self, U, V, out, alpha, beta):
+        scalars = (Complex(own.real, own.imag) for own in (alpha, beta))
+        self._call("sddmm_complex", byref(U), byref(V), byref(out), *scalars, None)
 
     def attention(self, Q, K, V, out, scale, bias=None, weight=None, stream=0):
         tensors = (own and byref(own) for own in (Q, K, V, bias, weight))

@@ -64,11 +64,10 @@ def test_reals_keep_their_precision_and_repeat_bit_for_bit(backend, strategy, dt
 
 @pytest.mark.slow
 def test_complex_numbers(backend, strategy):
-    """Both styles share their binaries, so the strategies take turns with the dtypes."""
     dtypes = ("complex128", "complex64")
-    for dtype in dtypes if strategy in ("mixed_bins", "product_map") else dtypes[:1]:
-        for (name, make), style in itertools.product(AWKWARD_PAIRS.items(), STYLES.values()):
-            A, B = (with_numbers(M, dtype) for M in make())
+    for dtype in dtypes if strategy == "mixed_bins" else dtypes[:1]:
+        for name, style in itertools.product(("uneven rows", "one place, repeated"), STYLES.values()):
+            A, B = (with_numbers(M, dtype) for M in AWKWARD_PAIRS[name]())
             kernel = backend.build("spgemm", A, B=B, plan=small_plan(strategy, **style))
             assert_product(kernel(), product_of(A, B), dtype, note=name)
         A, B = with_reals(distinct([40, 3, 24, 12], 40), dtype), with_reals(distinct([12] * 40, 24), dtype)

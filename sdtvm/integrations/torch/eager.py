@@ -53,13 +53,13 @@ class _Side:
 
     def sample(self, U: Tensor, V: Tensor) -> Tensor:
         if len(dots := U.new_empty(self._sizes[2])):
-            self._run(SDDMM, torch.ones_like(dots), V, dots, U.resolve_neg())
+            self._run(SDDMM, torch.ones_like(dots), V, dots, _resolved(U))
         return dots
 
     def _run(
         self, operator: Operator, values: Tensor, X: Tensor, out: Tensor, of_rows: Tensor | None
     ) -> None:
-        values, X, library = values.resolve_neg(), X.resolve_neg(), _library(X.dtype, self._gpu)
+        values, X, library = _resolved(values), _resolved(X), _library(X.dtype, self._gpu)
         operands = *map(_address, (X, out, of_rows, self._order)), int(self._order is not None)
         is_aligned = not (operands[0] | operands[2]) % LOAD_BYTES
         device, stream = device_at(self._gpu), library.stream()
@@ -72,6 +72,10 @@ class _Side:
 @cache
 def _library(dtype: torch.dtype, gpu: int | None) -> Torch:
     return Torch(numpy_dtype(dtype_name(dtype)), gpu)
+
+
+def _resolved(tensor: Tensor) -> Tensor:
+    return (tensor.resolve_conj() if tensor.is_complex() else tensor).resolve_neg()
 
 
 def _address(tensor: Tensor | None) -> int:

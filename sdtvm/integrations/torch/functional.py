@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.module import BUILD_OPTIONS, SparseMM
-from sdtvm.integrations.torch.operands import DTYPES, exactly_as
+from sdtvm.integrations.torch.operands import SUMMED_DTYPES, exactly_as
 from sdtvm.integrations.torch.products import Products
 from sdtvm.integrations.torch.sparse_product import sparse_product
 from sdtvm.integrations.torch.sparse_tensors import module_and_values, require_sparse
@@ -72,6 +72,7 @@ def _resolve(
     if is_module:
         return A, values
     module, own = module_and_values(A, options, needs_values=values is None)
-    if own is not None and not own.is_floating_point():
-        own = exactly_as(own, operand.dtype if getattr(operand, "dtype", None) in DTYPES else torch.float32)
+    if own is not None and not (own.is_floating_point() or own.is_complex()):
+        is_known = getattr(operand, "dtype", None) in SUMMED_DTYPES
+        own = exactly_as(own, operand.dtype if is_known else torch.float32)
     return module, own if values is None else values

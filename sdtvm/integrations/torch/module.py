@@ -16,16 +16,12 @@ from sdtvm.errors.arguments import as_count, as_flag
 from sdtvm.integrations.torch.edges import adjacency
 from sdtvm.integrations.torch.handles import handle_for, renewed, standalone_handle
 from sdtvm.integrations.torch.kernels import Kernels, Settings, coordinates
-from sdtvm.integrations.torch.operands import (
-    DTYPES,
-    exactly_as,
-    working_dtype,
-)
+from sdtvm.integrations.torch.operands import SUMMED_DTYPES, exactly_as, working_dtype
 from sdtvm.integrations.torch.products import Products, Transposed, checked_reduce
 from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_holding
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix import Matrix
-from sdtvm.matrix.dtypes import FP8, is_whole
+from sdtvm.matrix.dtypes import FP8, is_complex, is_whole
 from sdtvm.matrix.dtypes import working_dtype as held_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
@@ -135,9 +131,9 @@ class SparseMM(Products):
                 "values require a gradient, which an update would not pass on; "
                 "pass values= in each call, or detach them"
             )
-        if values.is_complex():
+        if values.is_complex() and not self._like().is_complex():
             raise InputTypeError(f"expected real values, got {values.dtype}; pass values.real")
-        if not values.is_floating_point():
+        if is_whole(values.dtype):
             values = exactly_as(values, self._like().dtype)
         if self.values is None:
             self._kernels.update_values(_as_held(values, self._placement.dtype))
@@ -162,8 +158,9 @@ class SparseMM(Products):
 
     def _values_of(self, A: Any) -> Tensor:
         order = EntryOrder.of(self._kernels.matrix.pattern.bare().on_host)
-        values = order.values_of(matrix_of(A, "float64", rounds_integers=False), "values")
-        tensor = torch.from_numpy(values).to(torch.int64 if is_whole(A.dtype) else torch.float64)
+        wide = "complex128" if is_complex(A.dtype) else "float64"
+        tensor = torch.from_numpy(order.values_of(matrix_of(A, wide, rounds_integers=False), "values"))
+        tensor = tensor.to(torch.int64) if is_whole(A.dtype) else tensor
         return tensor.requires_grad_(getattr(A, "requires_grad", False))
 
     @property
@@ -189,8 +186,10 @@ class SparseMM(Products):
         """Behind `.to`, `.double` and the like. The old kernels go once no backward pass needs them."""
         old = self._placement
         old_device, old_dtype, new = old.device, old.dtype, fn(old)
-        if new.dtype not in DTYPES:
-            raise InputTypeError(f"expected one of the dtypes {DTYPES}, got {new.dtype}")
+        if new.dtype not in SUMMED_DTYPES:
+            raise InputTypeError(f"expected one of the dtypes {SUMMED_DTYPES}, got {new.dtype}")
+        if old_dtype.is_complex and not new.is_complex():
+            raise InputTypeError(f"{new.dtype} would drop the matrix's imaginary parts; pass a complex dtype")
         super()._apply(fn, recurse)
         matrix = self._kernels.matrix
         if new.dtype != old_dtype:

@@ -11,9 +11,18 @@ from torch import Tensor
 from sdtvm.errors import InputError, InputTypeError
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+SUMMED_DTYPES = (*DTYPES, torch.complex64, torch.complex128)
+"""Those of the products that compare no numbers."""
 
 
-def taken(role: str, tensor: Any, device: torch.device, dtype: torch.dtype | None, source: str) -> Tensor:
+def taken(
+    role: str,
+    tensor: Any,
+    device: torch.device,
+    dtype: torch.dtype | None,
+    source: str,
+    allowed: tuple[torch.dtype, ...] = DTYPES,
+) -> Tensor:
     """The tensor as autocast leaves it, if it is dense, on the device, and of the dtype that `source` has."""
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         kind = f"a {tensor.layout} tensor" if isinstance(tensor, Tensor) else type(tensor).__name__
@@ -31,9 +40,10 @@ def taken(role: str, tensor: Any, device: torch.device, dtype: torch.dtype | Non
         raise InputTypeError(
             f"expected {role} of dtype {dtype}, that of {source}, got {given}; convert one of them with .to"
         )
-    if found not in DTYPES:
+    if found not in allowed:
+        cause = ", which has no order for a maximum or a softmax" if found in SUMMED_DTYPES else ""
         raise InputTypeError(
-            f"expected {role} of one of the dtypes {DTYPES}, got {given}; convert it with .to"
+            f"expected {role} of one of the dtypes {allowed}, got {given}{cause}; convert it with .to"
         )
     return tensor if found == given else tensor.to(found)
 
@@ -62,7 +72,7 @@ def require_broadcast(roles: str, first: Sequence[int], second: Sequence[int]) -
 def exactly_as(integers: Tensor, dtype: torch.dtype) -> Tensor:
     """It waits for the device."""
     converted = integers.to(dtype)
-    if (is_changed := converted.to(integers.dtype) != integers).any() or converted.isinf().any():
+    if (is_changed := converted.real.to(integers.dtype) != integers).any() or converted.isinf().any():
         value = integers[is_changed | converted.isinf()][0].item()
         raise InputError(
             f"the matrix holds the integer {value}, which {dtype} would round; "
@@ -72,9 +82,17 @@ def exactly_as(integers: Tensor, dtype: torch.dtype) -> Tensor:
     return converted
 
 
+def conjugated(tensor: Any) -> Any:
+    """In memory. None and real tensors stay.
+
+    By torch's convention, a complex product's gradients are the conjugates of the real formulas on conj(G).
+    """
+    return tensor.conj_physical() if tensor is not None and tensor.is_complex() else tensor
+
+
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which numbers of this one are added up."""
-    return torch.float64 if dtype == torch.float64 else torch.float32
+    return dtype if dtype == torch.float64 or dtype.is_complex else torch.float32
 
 
 def _autocast(dtype: torch.dtype | None, device_type: str) -> torch.dtype | None:

@@ -22,7 +22,7 @@ from sdtvm.integrations.torch.graphs import Graph
 from sdtvm.integrations.torch.handles import kernels_of
 from sdtvm.integrations.torch.kernels import SAMPLE
 from sdtvm.integrations.torch.messages import extremum, extremum_gradients
-from sdtvm.integrations.torch.operands import working_dtype
+from sdtvm.integrations.torch.operands import conjugated, working_dtype
 from sdtvm.integrations.torch.primitive import Terminal, primitive
 from sdtvm.ops import reductions
 
@@ -82,14 +82,15 @@ class Product:
             return grad_values if for_values else None, grad_x if for_x else None, *[None] * 5
         if ctx.reduce == "mean":
             name = "column_lengths" if ctx.transposed else "lengths"
-            lengths = stored(handle, name, ctx.rows, working_dtype(G.dtype), G.device)
+            lengths = stored(handle, name, ctx.rows, working_dtype(G.dtype).to_real(), G.device)
             G = (G / lengths.clamp(min=1)[:, None]).to(G.dtype)
+        G = conjugated(G)
         if for_values:
             U, V = (X, G) if ctx.transposed else (G, X)
             grad_values = sample(U, V, handle, ctx.nnz)
         if for_x:
             grad_x = product(values, G, handle, ctx.cols, ctx.nnz, not ctx.transposed, "sum")
-        return grad_values, grad_x, *[None] * 5
+        return conjugated(grad_values), conjugated(grad_x), *[None] * 5
 
     @staticmethod
     def jvp(ctx: Any, values_tangent: Tensor | None, x_tangent: Tensor | None, *_: None) -> Tensor:
@@ -138,10 +139,10 @@ class Sample:
             return (None,) * 4
         U, V, handle = ctx.saved_tensors
         _keeper, ctx.handle = ctx.handle, None
-        for_u, for_v = ctx.needs_input_grad[:2]
+        (for_u, for_v), g = ctx.needs_input_grad[:2], conjugated(g)
         grad_u = product(g, V, handle, ctx.rows, ctx.nnz, False, "sum") if for_u else None
         grad_v = product(g, U, handle, ctx.cols, ctx.nnz, True, "sum") if for_v else None
-        return grad_u, grad_v, None, None
+        return conjugated(grad_u), conjugated(grad_v), None, None
 
     @staticmethod
     def jvp(ctx: Any, u_tangent: Tensor | None, v_tangent: Tensor | None, *_: None) -> Tensor:

@@ -12,8 +12,15 @@ from sdtvm.errors import InputError, InputTypeError
 from sdtvm.integrations.torch.attention import attend
 from sdtvm.integrations.torch.batches import batched_product, batched_sample
 from sdtvm.integrations.torch.graphs import Graph
-from sdtvm.integrations.torch.operands import require_broadcast, require_shape, taken, working_dtype
-from sdtvm.integrations.torch.operators import REDUCTIONS, product, reduced, sample, stored
+from sdtvm.integrations.torch.operands import (
+    DTYPES,
+    SUMMED_DTYPES,
+    require_broadcast,
+    require_shape,
+    taken,
+    working_dtype,
+)
+from sdtvm.integrations.torch.operators import EXTREMA, REDUCTIONS, product, reduced, sample, stored
 from sdtvm.integrations.torch.primitive import refuse_jit
 from sdtvm.ops.attention import MOST_HEADS, require_width
 from sdtvm.ops.scores import Score, require_weight, scale_divisor, takes_weight, text_of
@@ -37,12 +44,13 @@ class Products(nn.Module):
         own = A.values
         like = A._placement if own is None else own
         reduce = A.reduce if reduce is None else checked_reduce(reduce)
-        X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix")
+        allowed = DTYPES if reduce in EXTREMA else SUMMED_DTYPES
+        X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix", allowed)
         if values is not None:
             A._require_order("values")
         values = own if values is None else values
         if values is not None:
-            values = taken("values", values, like.device, X.dtype, "X")
+            values = taken("values", values, like.device, X.dtype, "X", allowed)
         rest, shape = (A._current_handle(), rows, self.nnz, self._is_transposed, reduce), X.shape
         if len(shape) == 2 and shape[0] == cols and (values is None or values.shape == (self.nnz,)):
             return reduced(values, X, *rest)
@@ -63,15 +71,15 @@ class Products(nn.Module):
         A = self._matrix
         like, handle = A._like(), A._current_handle()
         A._require_order("the results")
-        U = taken("U", U, like.device, like.dtype if values is None else None, "the matrix")
-        V = taken("V", V, like.device, U.dtype, "U")
+        U = taken("U", U, like.device, like.dtype if values is None else None, "the matrix", SUMMED_DTYPES)
+        V = taken("V", V, like.device, U.dtype, "U", SUMMED_DTYPES)
         require_shape("U", U, self.shape[0], "k")
         require_shape("V", V, self.shape[1], U.shape[-1])
         require_broadcast("U and V", U.shape[:-2], V.shape[:-2])
         values = A.values if values is None else values
         if values is None:
             values = stored(handle, "values", self.nnz, U.dtype, U.device)
-        values = taken("values", values, like.device, U.dtype, "U")
+        values = taken("values", values, like.device, U.dtype, "U", SUMMED_DTYPES)
         require_shape("values", values, self.nnz)
         working = working_dtype(U.dtype)  # a dot product may overflow a half that the result fits
         dots = self._sample(U.to(working), V.to(working), handle)

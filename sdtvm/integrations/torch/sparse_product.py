@@ -13,6 +13,7 @@ from sdtvm.api import build
 from sdtvm.eager.edges import layout_of
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.integrations.torch.kernels import Kernels, coordinates
+from sdtvm.integrations.torch.operands import conjugated
 from sdtvm.integrations.torch.places import place_of
 from sdtvm.integrations.torch.sparse_tensors import module_and_values
 from sdtvm.integrations.torch.vectors import as_tensor, target_options
@@ -55,7 +56,7 @@ class _SparseProduct(torch.autograd.Function):
         arrays = _sorted_csr(G, *ctx.pattern)
         grad_a = _at_entries(left, right, b, arrays, False).to(a.dtype) if for_a else None
         grad_b = _at_entries(right, left, a, arrays, True).to(b.dtype) if for_b else None
-        return grad_a, grad_b, None, None, None
+        return conjugated(grad_a), conjugated(grad_b), None, None, None
 
 
 def _sorted_csr(G: Tensor, indptr: Tensor, indices: Tensor) -> list[Tensor]:
@@ -66,7 +67,11 @@ def _sorted_csr(G: Tensor, indptr: Tensor, indices: Tensor) -> list[Tensor]:
     else:
         G = G if G.layout == torch.sparse_csr else G.to_sparse_coo().coalesce().to_sparse_csr()
         indptr, indices, values = G.crow_indices(), G.col_indices(), G.values()
-    return [indptr.int().contiguous(), indices.int().contiguous(), values.contiguous()]
+    return [
+        indptr.int().contiguous(),
+        indices.int().contiguous(),
+        conjugated(values).contiguous(),
+    ]
 
 
 def _at_entries(own: Kernels, other: Kernels, values: Tensor, G: list[Tensor], is_right: bool) -> Tensor:

@@ -20,6 +20,7 @@ from sdtvm.integrations.torch.graphs import forget_graphs
 from sdtvm.integrations.torch.kernels import coordinates
 from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.vectors import as_tensor
+from sdtvm.matrix.dtypes import is_whole
 
 _KEPT = 8  # patterns; more would save analyses and builds, and hold more of the device's memory
 
@@ -83,7 +84,7 @@ def module_and_values(
 
 def _find(A: Tensor, options: dict[str, Any]) -> _Known:
     indices = _indices(A)
-    key = A.layout, A.shape, A.device, _raw_values(A).shape, indices[0].dtype, options
+    key = A.layout, A.is_complex(), A.shape, A.device, _raw_values(A).shape, indices[0].dtype, options
     with _lock:
         for known in _recent:
             if known.key == key and all(map(torch.equal, known.indices, indices)):
@@ -99,7 +100,7 @@ def _find(A: Tensor, options: dict[str, Any]) -> _Known:
 def _module_for(A: Tensor, options: dict[str, Any]) -> SparseMM:
     """Only options ask for kernels. Building one for a pattern that returns would change its rounding."""
     # Its own values are never used, so they may be rounded.
-    module = SparseMM(A, dtype=None if A.is_floating_point() else torch.float32, **options)
+    module = SparseMM(A, dtype=torch.float32 if is_whole(A.dtype) else None, **options)
     if not options:
         module._adopt(EagerKernels(module._kernels.matrix, module._kernels.settings))
     return module

@@ -61,7 +61,7 @@ def test_runs_that_end_within_a_thread_a_warp_and_a_tile(backend):
 
 
 @pytest.mark.usefixtures("small_chunks")
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", pytest.param("complex64", marks=pytest.mark.slow)])
 def test_runs_longer_than_a_tile_are_joined_in_a_fixed_order(backend, dtype):
     A, B = with_runs([2, TILE + 1, 2 * TILE, 1, 3 * TILE + 5])
     product_map = run(backend, A, B, dtype=dtype)
