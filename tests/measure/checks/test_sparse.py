@@ -104,7 +104,7 @@ def test_the_reference_operator_agrees_with_a_plain_computation():
     for name, make in AWKWARD_PAIRS.items():
         A, B = make()
         (task, (a, b)), expected = make_task("spgemm", A, B=B, target="llvm"), product_of(A, B)
-        reference = Reference(task.pattern, task.B, operator)
+        reference = Reference(task.pattern, task.B, task.dtype, operator)
         indptr = reference.count()
         np.testing.assert_array_equal(indptr, expected.indptr, name)
         indices, values = reference.multiply(indptr.astype(np.int32), a, b)
