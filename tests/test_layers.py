@@ -15,8 +15,13 @@ LAYERS = """
 """.split()  # noqa: SIM905
 """Each may import only those before it. The package's own `__init__` names them all, lazily."""
 
-UPWARDS = {("sdtvm/kernel/row_wise.py", "integrations"), ("sdtvm/parallel/kernel.py", "codegen")}
-"""`as_linear_operator` imports the solvers' operator when called, and a step the back ends to compile."""
+UPWARDS = {
+    ("sdtvm/kernel/as_matrix.py", "integrations"),
+    ("sdtvm/runtime/sparse_matrix.py", "eager"),
+    ("sdtvm/parallel/kernel.py", "codegen"),
+}
+"""`as_linear_operator` imports the solvers' operator when called, a SparseMatrix its products, and a step the
+back ends to compile."""
 
 FILES = [
     path.relative_to(ROOT)
@@ -99,10 +104,10 @@ def test_planning_and_packing_import_no_compiler():
 
 
 def test_the_fingerprint_covers_what_the_compiler_imports():
-    """But for plumbing, the form of an export, and the matrices that the models are trained on."""
+    """But for plumbing, the form of an export, the models' training matrices, and a SparseMatrix's `@`."""
     covered = set(fingerprint._LAYERS)
     used = {other for layer in covered for other in layers_of(names_in(layer))}
-    assert used - covered == {"errors", "imports", "storage", "export", "testing"}
+    assert used - covered == {"errors", "imports", "storage", "export", "testing", "eager"}
 
 
 def test_the_built_in_strategies_use_only_what_a_users_may():

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from sdtvm.analysis.intake import widened
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.matrix import Pattern
-from sdtvm.matrix.dtypes import result_dtype
+from sdtvm.matrix.dtypes import part_dtype, result_dtype
 from sdtvm.parallel import Step, Vector, beside, empty, kernel, scan
 
 
@@ -32,7 +30,7 @@ def diagonal_of(pattern: Pattern, values: Vector, k: int = 0) -> Vector:
 
 
 def _reals(vector: Vector) -> Vector:
-    return vector.view(np.finfo(vector.dtype).dtype) if vector.dtype.kind == "c" else vector
+    return vector.view(part_dtype(vector.dtype))
 
 
 @kernel

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sdtvm.analysis.grouping import transpose
 from sdtvm.analysis.intake import matrix_of
 from sdtvm.analysis.sources import arrays_of, vectors_on
 from sdtvm.eager.in_place import product_in_place
@@ -26,28 +27,30 @@ from sdtvm.runtime.vector import DeviceVector
 
 
 @on_host("multiplying")
-def dense_product(A: Any, X: Any) -> Any:
+def dense_product(A: Any, X: Any, is_transposed: bool = False) -> Any:
+    """Or the product with A's transpose, for which A is always converted."""
     given, X = X, adopt("X", X)
-    library = _checked_operands(A, X)
+    library = _checked_operands(A, X, is_transposed)
     device, is_own = device_at(library.ordinal), X is given
     require_no_capture(device, library.stream())
     X = X if library.address(X) is not None else library.compact(X)
-    if is_own and (Y := product_in_place(A, X)) is not None:
+    if is_own and not is_transposed and (Y := product_in_place(A, X)) is not None:
         return Y
-    vectors = csr_vectors(A, device, library.dtype)
+    vectors = None if is_transposed else csr_vectors(A, device, library.dtype)
     if vectors and (Y := _on_vectors(device, library, A.shape, vectors, X, is_checked=False)) is not None:
         return Y
 
     # A fault in A ends here too, where the host's checks name it.
     matrix = matrix_of(A, library.dtype, rounds_integers=False, gpu=device if device.is_gpu else None)
-    indptr, indices, order = matrix.pattern.vectors
+    pattern = transpose(matrix.pattern) if is_transposed else matrix.pattern
+    indptr, indices, order = pattern.vectors
     vectors = indptr, indices, matrix.values if order is None else gather(matrix.values, order)
     if device.is_gpu and not isinstance(indptr, DeviceVector):  # as for a hypersparse matrix
         vectors = vectors_on(device, *vectors)
-    return _on_vectors(device, library, A.shape, vectors, X, is_checked=True)
+    return _on_vectors(device, library, pattern.shape, vectors, X, is_checked=True)
 
 
-def _checked_operands(A: Any, X: Any) -> Library:
+def _checked_operands(A: Any, X: Any, is_transposed: bool) -> Library:
     """X's library, for its dtype and its device."""
     if not is_sparse(A):
         entries_of(A)  # which says what to pass instead
@@ -62,7 +65,7 @@ def _checked_operands(A: Any, X: Any) -> Library:
     owner, dtype = library_class(X), numpy_dtype(name)
     assert owner is not None
     (library := owner(dtype, None)).check("X", X)
-    if len(shape) not in (1, 2) or shape[0] != cols:
+    if len(shape) not in (1, 2) or shape[0] != (rows if is_transposed else cols):
         remedy = "pass X.T" if shape[1:] == (cols,) else "X needs one row for each column of A"
         raise InputError(
             f"matmul expects X of shape ({cols},) or ({cols}, k) for A of shape ({rows}, {cols}), "

@@ -46,7 +46,7 @@ class BaseKernel:
     kind: ClassVar[str]
     """As an export names the class."""
 
-    __array_ufunc__ = None  # so that `X @ f` is an error, not an array of objects
+    __array_ufunc__ = None  # so that NumPy and CuPy leave `X @ f` to the kernel
 
     def __init__(self, side: Side) -> None:
         self._side, self._executor, self._caller = side, side.executor, Caller(side.executor)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, Self
 
 from sdtvm.errors import InputError
 from sdtvm.kernel.base import BaseKernel, Side, as_complex, as_real
 from sdtvm.programs.parts import entry_count
-from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.signature import Shapes
+
+
+class Updatable(Protocol):
+    """What takes new values as an Executor does."""
+
+    def run(self, name: str, arguments: Sequence[int], *, stream: int = 0) -> Any: ...
 
 
 class DenseResultKernel(BaseKernel):
@@ -30,7 +35,7 @@ class DenseResultKernel(BaseKernel):
         """A kernel for a matrix of any shape, with this one's plan and options. Nothing is compiled."""
         return self._rebound(A)
 
-    def _update(self, values: Any, executors: Iterable[Executor]) -> None:
+    def _update(self, values: Any, executors: Iterable[Updatable]) -> None:
         if (recipe := self._side.recipe) and (vector := recipe.values_in_place(values)) is not None:
             self._device.synchronize()
             for executor in executors:

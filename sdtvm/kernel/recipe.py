@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sdtvm.analysis.device_pattern import DevicePattern
+from sdtvm.analysis.diagonal import diagonal_of
 from sdtvm.analysis.grouping import are_same, transpose
-from sdtvm.analysis.intake import matrix_of
+from sdtvm.analysis.intake import matrix_of, rounded
 from sdtvm.analysis.sources import arrays_of
 from sdtvm.compiler.binaries import PlanBinaries
 from sdtvm.compiler.packing import pack_program, tuned_binaries
@@ -22,14 +23,14 @@ from sdtvm.kernel.new_values import NewValues
 from sdtvm.kernel.values import read_values, with_deferred_map, write_values
 from sdtvm.machine.devices import open_device
 from sdtvm.matrix import Pattern
-from sdtvm.matrix.dtypes import dtype_name
+from sdtvm.matrix.dtypes import dtype_name, wide_dtype
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.plan import Plan
 from sdtvm.planning.choice import Choice, choose
 from sdtvm.planning.sharing import packs_alike
 from sdtvm.runtime.executor import Executor
 from sdtvm.runtime.program import Program
-from sdtvm.runtime.vector import DeviceVector
+from sdtvm.runtime.vector import DeviceVector, Vector
 from sdtvm.task import AttentionTask, SpgemmTask, Task, with_matrices
 
 _REBIND_LEEWAY = 4  # more padding than a build would accept is better than an error in mid-training
@@ -91,9 +92,24 @@ class Recipe:
             else None
         )
 
+    def values(self, executor: Executor) -> Vector:
+        """Those that the executor holds now, where the pattern lies."""
+        return read_values(executor, on_gpu=isinstance(self.task.pattern, DevicePattern))
+
+    def diagonal(self, executor: Executor, k: int) -> Vector:
+        return diagonal_of(self.task.pattern.bare(), self.values(executor), k)
+
+    def widened(self, executor: Executor) -> Side:
+        """In double precision, by a plan of its own."""
+        task, limit = _bare(self.task), self.task.memory_limit
+        task = replace(task, dtype=wide_dtype(task.dtype), memory_limit=limit and 2 * limit)
+        task = replace(task, allows_tf32=False, strategies=None)
+        choice, values = choose(task), rounded(self.values(executor), task.dtype)
+        return _side(task, values, choice, PlanBinaries(task, choice.plan), [])
+
     def transpose(self, executor: Executor) -> Side:
         """With the values that the executor holds now."""
-        values = read_values(executor, on_gpu=isinstance(self.task.pattern, DevicePattern))
+        values = self.values(executor)
         reorder = False if self.task.reorder is False else None  # the columns need not suit what the rows do
         task = replace(self.task, pattern=transpose(self.task.pattern), strategies=None, reorder=reorder)
         for binaries in self.twins:

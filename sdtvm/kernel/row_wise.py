@@ -6,23 +6,23 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sdtvm.errors import InputError, InputTypeError
+from numpy.typing import NDArray
+
+from sdtvm.errors import InputTypeError
 from sdtvm.errors.shortage import on_host
 from sdtvm.export.container import Manifest
+from sdtvm.kernel.as_matrix import KernelAsMatrix
 from sdtvm.kernel.base import NotExported, Side
-from sdtvm.kernel.dense_result import DenseResultKernel
+from sdtvm.kernel.dense_result import Updatable
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.libraries import adopt
 from sdtvm.runtime.signature import Shapes
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 
-if TYPE_CHECKING:
-    from sdtvm.integrations.solvers import KernelOperator
 
-
-class Kernel(DenseResultKernel):
+class Kernel(KernelAsMatrix):
     """One operator on one sparse matrix, compiled for one machine. Made by `build`, a session or `load`."""
 
     kind = "row_wise"
@@ -33,11 +33,12 @@ class Kernel(DenseResultKernel):
         signature = self._program.entries["run"].signature
         self._operands = signature.names("broadcast")
         self._has_more_arguments = bool(self._operands) or self._is_complex
-        self._ranks = [len(shape) for shape in signature.parameters[0].shapes]
         self._exported_transpose = exported_transpose
         # Only the kernel made first holds the other: a cycle would keep GPU memory until a collection.
         self._twin: Callable[[], Kernel | None] = lambda: None
         self._twin_lock = fork_safe(threading.Lock())
+        self._wide: Kernel | None = None
+        self._followers: list[Updatable] = []
 
     def __call__(
         self,
@@ -60,9 +61,6 @@ class Kernel(DenseResultKernel):
         if is_plain and (result := self._native.run(X, out, alpha, beta)) is not None:
             return result
         return self._call({"X": X}, out, alpha, beta, values)
-
-    def __matmul__(self, X: Any) -> Any:
-        return self(X)
 
     @property
     @on_host("transposing the matrix")
@@ -87,7 +85,8 @@ class Kernel(DenseResultKernel):
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
             other = twin._side if (twin := self._twin()) else self._exported_transpose
-            self._update(values, [side.executor for side in (self._side, other) if side])
+            followers = [*self._followers, *(twin._followers if twin else ())]
+            self._update(values, [*(side.executor for side in (self._side, other) if side), *followers])
 
     @on_host("exporting the kernel")
     def export(
@@ -102,17 +101,16 @@ class Kernel(DenseResultKernel):
             values = [kernel._values() for kernel in kernels]
         self._write(file, list(map(Kernel._manifest, kernels, values)))
 
-    def as_linear_operator(self) -> KernelOperator:
-        """A for the solvers of SciPy and CuPy. It calls this kernel, so it sees `update_values`."""
-        from sdtvm.integrations.solvers import KernelOperator
+    def _widened(self) -> Kernel:
+        if self._wide is None:
+            from sdtvm.kernel.widening import Widening
 
-        if not self._program.is_linear:
-            raise InputError(
-                f"a solver needs the plain product A @ X, and this {self._program.name} kernel has an "
-                'operator of your own, an epilogue, or a reduce other than "sum"; '
-                'build "spmv" or "spmm" without them'
-            )
-        return KernelOperator(self, takes_vectors=1 in self._ranks)
+            with self._twin_lock, on_host("widening the matrix"):  # so that it misses no update
+                if self._wide is None:
+                    wide = Kernel(self._recipe("wider kernel").widened(self._executor))
+                    self._followers.append(Widening(wide._executor))
+                    self._wide = wide
+        return self._wide
 
     def _complex_scalars(self, alpha: complex, beta: complex, values: Any) -> tuple[float, ...]:
         return *super()._complex_scalars(alpha, beta, values), self._imag_sign if values is None else 1.0
@@ -173,6 +171,12 @@ class _Conjugate(Kernel):
 
     def rebind(self, A: Any) -> Any:
         return self._original.rebind(A)
+
+    def diagonal(self, k: int = 0) -> NDArray:
+        return self._original.diagonal(k).conj()
+
+    def _widened(self) -> Kernel:
+        return self._original._widened().conj()
 
     def _values(self) -> Manifest:
         return {name: own.view(self.dtype).conj().view(own.dtype) for name, own in super()._values().items()}

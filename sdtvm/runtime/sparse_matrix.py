@@ -28,6 +28,7 @@ class SparseMatrix:
     """
 
     ndim, format = 2, "csr"
+    __array_ufunc__ = None  # so that NumPy and CuPy leave `X @ C` to it
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype, lease: Lease, structure: object) -> None:
         self.shape, self.dtype, self._lease = shape, dtype, lease
@@ -53,6 +54,18 @@ class SparseMatrix:
     @property
     def data(self) -> Any:
         return self._array(self._lease.memory.values, self.dtype)
+
+    def __matmul__(self, other: Any) -> Any:
+        """As `sdtvm.matmul`: an array for a dense operand, and a SparseMatrix for a sparse one."""
+        from sdtvm.eager.operators import product
+
+        return product(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        """For a dense operand, the matrix is transposed on every call."""
+        from sdtvm.eager.operators import product
+
+        return product(other, self)
 
     def to_scipy(self) -> csr_array:
         """A copy on the host."""

@@ -7,6 +7,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.sparse as sp
 import scipy.sparse.linalg as scipy_solvers
 from tvm.script import tirx as T
@@ -192,12 +193,14 @@ def test_it_combines_with_other_operators(place):
 def test_scipys_other_operands(place):
     A, x = rectangle(), numbers(COLS)
     operator = place.operator(A)
-    assert_same(operator @ x.astype(int).tolist(), A @ x)
+    assert_same(operator @ x.astype(int).tolist(), A @ x, np.float64)
     assert_same(operator.matvec(x[:, None].view(np.matrix)), A @ x[:, None])
     assert np.array_equal((2 * operator * 3) @ x, 6 * A @ x)
     assert scipy_solvers.LinearOperator(A.shape, operator.matvec).dtype == np.float32  # by probing with int8
-    with pytest.raises(sdtvm.InputTypeError, match="dense NumPy or CuPy array, got csr_array"):
+    with pytest.raises(sdtvm.InputTypeError, match="dense NumPy, torch or CuPy array, got csr_array"):
         operator @ square()
+    with pytest.raises(sdtvm.InputTypeError, match="object, which no kernel holds"):
+        operator @ x.astype(object)
     with pytest.raises(sdtvm.InputTypeError, match="masked array"):
         operator @ np.ma.masked_less(x, 0)
 
@@ -228,28 +231,31 @@ def test_a_loaded_export_needs_its_transpose_only_for_transposed_products(place,
 
 
 @pytest.mark.parametrize(
-    ("dtype", "given"),
-    [("float32", given) for given in ("bool", "int8", "uint16", "int32", "int64", "float16")]
-    + [("float64", "int64"), ("float64", "float32")],
+    ("op", "width"), [("spmv", ()), ("spmv", (3,)), ("spmm", ()), ("spmm", (3,))], ids=str
 )
-def test_an_operand_that_converts_exactly_is_converted(place, dtype, given):
-    A, x = rectangle(), abs(numbers(COLS)).astype(given)
-    assert_same(
-        place.to_host(place.operator(A, dtype=dtype) @ place.arrays.asarray(x)), A @ x.astype(float), dtype
-    )
+@pytest.mark.parametrize("dtype", [*DTYPES, "complex64"])
+def test_products_promote_as_numpys_do(place, op, width, dtype):
+    A = rectangle() * (1 + 2j if dtype == "complex64" else 1)
+    operator, dense = place.operator(A, op, dtype), A.toarray().astype(dtype)
+    for given in ("bool", "int8", "uint16", "int32", "int64", "float16", *DTYPES, "complex64", "complex128"):
+        X = abs(numbers(COLS, *width, dtype="float64"))
+        X = X + 1j * X[::-1] if "complex" in given else X
+        X = (X + 2.0**-30 * (given in ("float64", "complex128"))).astype(given)  # which float32 would lose
+        np.testing.assert_array_equal(
+            place.to_host(operator @ place.arrays.asarray(X)), dense @ X, strict=True
+        )
 
 
-@pytest.mark.parametrize("op", ["spmv", "spmm"])
-@pytest.mark.parametrize("width", [(), (3,)], ids=str)
-@pytest.mark.parametrize(
-    ("dtype", "given", "result"),
-    [("float32", "complex64", "complex64"), ("float64", "complex64", "complex128")],
-)
-def test_a_complex_operand_keeps_its_imaginary_part(place, op, width, dtype, given, result):
-    A, X = rectangle(), (numbers(COLS, *width) + 1j * numbers(COLS, *width)[::-1]).astype(given)
-    Y = place.to_host(place.operator(A, op, dtype) @ place.arrays.asarray(X))
-    assert Y.dtype == result
-    np.testing.assert_array_equal(Y, A @ X)
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_operators_adjoint_is_not_its_transpose(place, dtype):
+    A, Y = rectangle() * (1 + 2j), numbers(ROWS, 2) + 1j * numbers(ROWS, 2, dtype="float64")[::-1]
+    operator, y = place.operator(A, dtype=dtype), place.arrays.asarray(Y)
+    for results, expected in (
+        ([operator.H @ y, operator.rmatmat(y), operator.T.H.T @ y], A.conj().T @ Y),
+        ([operator.T @ y, (y.T @ operator).T], A.T @ Y),
+    ):
+        for result in results:
+            np.testing.assert_array_equal(place.to_host(result), expected, strict=True)
 
 
 @with_scipy
@@ -263,9 +269,7 @@ def test_so_a_complex_right_hand_side_is_solved_for(place):
 @pytest.mark.parametrize(
     ("value", "given", "message"),
     [
-        (1, "float64", 'expects float32 .* got float64; .* build with dtype="float64"'),
-        (1j, "complex128", "expects complex64 .* got complex128"),
-        (2**24 + 1, "int32", "float32, which holds integers up to 16,777,216, .* int32 .* 16,777,217"),
+        (2**53 + 1, "int64", "float64, which holds integers up to 9,007,199,254,740,992, .* int64 .*,993"),
         (-(2**63), "int64", "int64 operand reaches 9,223,372,036,854,775,808"),
     ],
 )
@@ -274,10 +278,57 @@ def test_an_operand_that_would_be_rounded_is_refused(place, value, given, messag
         place.operator(rectangle()) @ place.arrays.asarray(np.full(COLS, value, given))
 
 
-@on_the_cpu
-def test_so_a_solver_cannot_claim_more_precision_than_the_kernel_has(place):
-    with pytest.raises(sdtvm.InputTypeError, match="got float64; convert the solver's vectors, such as b"):
-        scipy_solvers.cg(place.operator(symmetric()), np.ones(COLS), rtol=1e-12)
+def test_a_loaded_export_cannot_widen_and_rounds_nothing(place, tmp_path):
+    A, x = rectangle(), numbers(COLS, dtype="int64")
+    place.build(A).export(tmp_path / "f")
+    operator, put = sdtvm.load(tmp_path / "f").as_linear_operator(), place.arrays.asarray
+    assert_same(place.to_host(operator @ put(x)), A @ x)
+    assert_same(place.to_host(operator @ put(np.complex64(1j * x))), 1j * (A @ x), np.complex64)
+    for given in (1.0 * x, 1j * x):
+        with pytest.raises(sdtvm.InputTypeError, match=r'a loaded float32 kernel .* dtype="float64"'):
+            operator @ put(given)
+    with pytest.raises(sdtvm.InputError, match="float32, which holds integers up to 16,777,216"):
+        operator @ put(x + 2**24)
+
+
+@with_scipy
+def test_a_float32_kernel_gives_a_solver_all_the_precision_of_its_vectors(place):
+    A, b = symmetric(), np.ones(COLS)
+    x, info = scipy_solvers.cg(place.operator(A), b, rtol=1e-13)
+    assert info == 0
+    assert np.linalg.norm(A @ x - b) < 1e-12
+
+
+@with_scipy
+@pytest.mark.parametrize("op", ["spmv", "spmm"])
+def test_functions_that_make_float64_vectors_of_their_own(place, op):
+    A, B = symmetric() / 64, square()
+    operator, dense, b = place.operator(A, op), A.toarray(), numbers(COLS, dtype="float64")
+    trace = operator.kernel.diagonal().sum(dtype=float)
+    got = scipy_solvers.expm_multiply(operator, b, traceA=trace)
+    np.testing.assert_allclose(got, scipy.linalg.expm(dense) @ b, atol=1e-10)
+    assert scipy_solvers.onenormest(operator) == np.linalg.norm(dense, 1)
+    values, nearest = np.linalg.eigvalsh(dense), scipy_solvers.eigsh(operator, k=2, sigma=1.1)[0]
+    np.testing.assert_allclose(
+        np.sort(nearest), np.sort(values[np.argsort(abs(values - 1.1))[:2]]), rtol=1e-4
+    )
+    singular = scipy_solvers.svds(operator - place.operator(B, op), k=2)[1]
+    np.testing.assert_allclose(np.sort(singular)[::-1], np.linalg.svd(dense - B)[1][:2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("op", ["spmv", "spmm"])
+def test_solvers_take_the_kernel_itself(place, op):
+    A, b, solvers = symmetric(), numbers(COLS, dtype="float64"), place.solvers
+    f, given = place.build(A, op, "float64"), place.arrays.asarray(b)
+    jacobi = place.build(sp.diags_array(1 / f.diagonal()), op, "float64")
+    for x in (
+        solvers.cg(f, given, M=jacobi, rtol=1e-10)[0],
+        solvers.gmres(f, given, rtol=1e-10)[0],
+        solvers.lsmr(f, given, atol=1e-12, btol=1e-12)[0],
+    ):
+        assert_close(A @ place.to_host(x), b, "float64")
+    for values in (solvers.eigsh(f, k=3)[0], solvers.svds(f, k=3)[1]):
+        np.testing.assert_allclose(np.sort(place.to_host(values)), np.linalg.eigvalsh(A.toarray())[-3:], 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -324,3 +375,5 @@ def test_a_kernel_that_no_solver_can_use_is_refused(place, tmp_path, op, options
     for kernel in (built, built.T, loaded, loaded.T):
         with pytest.raises(sdtvm.InputError, match=message):
             kernel.as_linear_operator()
+        with pytest.raises(sdtvm.InputError, match=message):
+            scipy_solvers.cg(kernel, numbers(COLS))
