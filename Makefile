@@ -31,7 +31,7 @@ demo: $(VENV)/installed-cuda $(ON_GPU)
 
 PYTEST := -m pytest -n auto --maxprocesses 8
 NEWEST_TESTS := tests/codegen/test_*.py tests/io tests/matrix tests/testing tests/formats tests/cost_model tests/test_api.py tests/test_demo.py \
-	tests/test_spgemm_api.py tests/test_sddmm_api.py tests/machine/test_toolkit.py tests/test_requirements.py
+	tests/test_spgemm_api.py tests/test_sddmm_api.py tests/machine/test_toolkit.py tests/test_requirements.py tests/integrations/test_*.py
 
 test: $(VENV)/installed-for-tests
 	$(VENV)/bin/python $(PYTEST) -m "not slow"

@@ -23,7 +23,7 @@ def by_columns(place, X, gap=0):
     return tensor, whole
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float8_e4m3fn"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float8_e4m3fn", "complex128"])
 def test_x_out_and_an_epilogues_operand(place, both, dtype):
     kernel, python = both("spmm", A, k=8, dtype=dtype, epilogue=lambda y, skip: y + skip)
     for k, gap, beta in ((8, 0, 0.0), (35, 3, 0.5), (8, 1, -1.0)):

@@ -85,7 +85,7 @@ def test_wider_kernels_follow_every_update_with_the_rounded_values(place, factor
         (1, lambda: None),
         (2, lambda: f.update_values(A.data * (2 * factor))),
         (3, lambda: f.T.update_values(A.T * (3 * factor))),
-        (4, lambda: f.update_values(A * np.asarray(4 * factor * FINE)[()])),
+        (4, lambda: f.update_values(A * (np.float64(4 * FINE) * factor))),
     ):
         update()
         dense = DENSE * (scale * factor)
