@@ -17,6 +17,7 @@ from sdtvm.strategy import (
     Task,
     Tiling,
     blocks,
+    fills_a_load,
     gpu_vector,
     group_guess,
     guesses,
@@ -59,7 +60,7 @@ class Balanced(Strategy):
         blocks.fullness(task.pattern, *((height, 1) for height in _HEIGHTS))  # which samples them all at once
         best = sorted(self._shapes(task), key=lambda plan: self._time(task, plan))[:_OFFERED]
         best = [_halved(plan, 1) if self._steps(task, plan) < _FEW_STEPS else plan for plan in best]
-        if task.row_bytes <= _NARROW_BYTES:
+        if task.row_bytes <= _NARROW_BYTES and not fills_a_load(task):
             best.insert(1, _deepened(best[0]))
         yield from best
         yield from (_halved(plan, 2) for plan in best)
@@ -86,7 +87,8 @@ class Balanced(Strategy):
                 threads = min(limits.block_registers // registers, limits.block_threads)
                 tiling = Tiling(threads // lanes, lanes, vector, repeats)
                 wave = max(limits.multiprocessors // -(-task.k // tiling.tile_width), 1)
-                batch = 8 if _LIGHT_TOTALS < totals < _MOST_TOTALS and repeats == 1 else 4
+                has_room = _LIGHT_TOTALS < totals < _MOST_TOTALS and repeats == 1 and not fills_a_load(task)
+                batch = 8 if has_room else 4
                 settings = Settings(height=height, slice_slots=WARP // lanes, wave=wave)
                 yield Plan(self.name, settings, tiling, Hardware(batch, registers, ahead=True))
 

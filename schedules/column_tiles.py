@@ -7,6 +7,7 @@ from sdtvm.strategy import (
     SharedTiles,
     Task,
     adjacent_share,
+    fills_a_load,
     gpu_vector,
     row_lengths,
 )
@@ -24,7 +25,8 @@ class ColumnTiling(SharedTiles):
 
     def promise(self, task: Task) -> float:
         """A matrix that fits in L2 has too few entries to repay the copies, and SDDMM makes none."""
-        if not task.target.is_gpu or task.kind == "sddmm" or task.csr_bytes <= task.limits.cache_share_bytes:
+        least_bytes = task.limits.cache_share_bytes * (2 if fills_a_load(task) else 1)
+        if not task.target.is_gpu or task.kind == "sddmm" or task.csr_bytes <= least_bytes:
             return 0
         if gpu_vector(task) < min(task.k, LOAD_BYTES // task.dtype.itemsize):  # instructions would then bind
             return 0

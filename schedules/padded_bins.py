@@ -20,6 +20,7 @@ from sdtvm.strategy import (
     Task,
     Tiling,
     by_length,
+    fills_a_load,
     guesses,
 )
 
@@ -61,7 +62,7 @@ class Padded(Strategy):
     def _with_long_rows(self, task: Task) -> Iterator[Plan]:
         """A block of deep lanes for each long row, so that none is cut, and shallow lanes for the others."""
         depth = -(-task.pattern.max_length // (4 * _LONG_THREADS)) * 4
-        if depth in _LONG_DEPTHS:
+        if depth in _LONG_DEPTHS and not fills_a_load(task):
             entries = 2 if task.pattern.mean_length < 3 else 4
             long = {"long_rows": _LONG_THREADS * entries, "long_per_lane": depth}
             registers = 16 + 2 * depth * task.working_dtype.itemsize // 4  # a gather replaces its column
@@ -90,18 +91,19 @@ def _load(task: Task) -> float:
 def _gpu_guesses(task: Task) -> Iterator[Guess]:
     """Threads and entries go together, since their product says whether a row must be cut."""
     first = next(guesses(task))
-    tiling = first.tiling
+    tiling, is_wide = first.tiling, fills_a_load(task)
+    most, run = _MOST_GATHERED // (4 if is_wide else 1), 1 if is_wide and task.k == 1 else 4
     options = [
         (threads, entries, batch)
         for threads in (128, 256, 512, 1024)
         for entries, batch in _SHAPES
-        if batch * tiling.vector * tiling.repeats <= _MOST_GATHERED
+        if batch * tiling.vector * tiling.repeats <= most
     ]
     penalties = _penalties(task, tiling.column_lanes, *np.array(options).T)
     for best in penalties.argsort(kind="stable")[:_OFFERED]:
         threads, entries, batch = options[best]
         yield first.varied(
-            task, threads=threads, entries_per_lane=entries, in_flight=batch, ahead=batch < entries, run=4
+            task, threads=threads, entries_per_lane=entries, in_flight=batch, ahead=batch < entries, run=run
         )
 
 
@@ -110,7 +112,7 @@ def _penalties(
 ) -> NDArray:
     """Rounded from a least-squares fit to timings on Hopper."""
     slots, is_vector = threads // column_lanes, task.k == 1
-    best_entries = (3.4 if is_vector else 3.7) + 0.25 * math.log2(_load(task) / 300_000)
+    best_entries = (3.4 if is_vector else 3.7) + 0.25 * math.log2(_load(task) / 300_000) - fills_a_load(task)
     return (
         -(0.2 if is_vector else 0.4) * np.log(PaddedBins.fills(task.pattern, slots, entries))
         + (0.02 if is_vector else 0.045) * (np.log2(entries) - best_entries) ** 2

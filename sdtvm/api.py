@@ -48,6 +48,7 @@ def build(
     mode: for "spgemm", the call to tune for: "whole" for `g()`, the default, or "values" for `g(out=C)`.
     dtype: "float32", "float64", or "float16" or "bfloat16", which are added up in float32 and do not serve
         "spgemm". "float8_e4m3fn" serves only "spmv" and "spmm", and its sums and results are float32.
+        "complex64" and "complex128" serve all but attention.
         By default A's. Integers become float32, or for "spgemm" float64 if exact results need that; those
         that would be rounded are refused. Naming a dtype allows rounding.
     reduce: for "spmv" and "spmm", "sum", "mean", "max" or "min" of a row's terms. An empty row gives 0.

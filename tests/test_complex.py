@@ -7,10 +7,13 @@ from tvm.script import tirx as T
 
 import sdtvm
 from sdtvm.analysis.intake import matrix_of
+from sdtvm.programs.packing import UNIFORM
+from sdtvm.runtime.binary import Variant
 from sdtvm.testing.awkward import even, shuffled, whole_numbers
 from tests.support.compare import assert_same, reduced, reference
 from tests.support.emulator import EmulatedGpu
 from tests.support.matrices import operand, with_numbers
+from tests.support.plans import varied_plans
 from tests.support.products import assert_product, product_of
 
 C64, C128 = np.complex64, np.complex128
@@ -100,13 +103,23 @@ def test_a_mean_and_an_epilogue(backend, dtype, k):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", [C64, C128])
+def test_equal_values_whose_real_part_is_zero(backend, dtype):
+    B, X = A.astype(dtype), operand(A, 8, dtype)
+    B.data[:] = 2j
+    f = backend.build("spmm", B, k=8, plan=varied_plans("column_tiles", backend.target, 8, X.dtype.name)[0])
+    assert UNIFORM in f._program.arguments
+    assert_same(f.conj()(X), reference(B.conj(), X), dtype)
+
+
+@pytest.mark.slow
 def test_a_users_operator(backend):
     op = sdtvm.Operator(
-        "squares", term=lambda a, x: (a - x) * (a - x), combine=lambda s, t: s + t, identity=0
+        "squares", term=lambda a, x: (a - x) * (a - x) * 0.1, combine=lambda s, t: s + t, identity=0
     )
     coo, expected = A.tocoo(), np.zeros(A.shape[0], C128)
     np.add.at(expected, coo.row, (coo.data - x[coo.col]) ** 2)
-    assert_same(backend.build(op, A)(x), expected, C128)
+    assert_same(backend.build(op, A)(x), expected / 10, C128, slack=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -152,6 +165,14 @@ def test_a_gpu_loads_a_number_at_once():
     assert "own_X[" not in source
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["column_tiles", "padded_bins", "balanced_panels"])
+def test_a_first_plan_has_the_registers_that_it_needs(strategy):
+    plan = varied_plans(strategy, "cuda -arch=sm_90", 1, "complex128")[0]
+    f = sdtvm.build("spmv", A, target="cuda -arch=sm_90", plan=plan)
+    assert " 0 bytes spill stores" in f._executor.binaries[Variant(1, 1).name].log
+
+
 def test_lazily_conjugated_and_negated_tensors(backend):
     torch = pytest.importorskip("torch")
     device = "cuda" if backend.target == "cuda" else "cpu"
@@ -178,6 +199,14 @@ def test_one_product(dtype, k):
         assert_same(sdtvm.matmul(matrix, X), reference(matrix, X), dtype)
     with pytest.raises(sdtvm.InputTypeError, match=f"A is {B.dtype} and X is {X.real.dtype}"):
         sdtvm.matmul(B, X.real)
+
+
+@pytest.mark.slow
+def test_set_up_where_the_matrix_lies(place):
+    B = shuffled(A)
+    f = place.build("spmv", B)
+    assert_same(f.H(y), reference(B.conj().T, y), C128)
+    assert_product(place.build("spgemm", B, B=A.T)(), product_of(B, A.T), C128)
 
 
 def test_a_sparse_product_with_repeats_and_new_values(backend):

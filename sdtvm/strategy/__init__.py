@@ -43,6 +43,7 @@ from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Hardware, Plan, Settings, T
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
 from sdtvm.strategy.choices import (
+    fills_a_load,
     gpu_vector,
     is_streamed,
     long_row_length,
@@ -142,6 +143,7 @@ __all__ = [
     "diagonals",
     "emit",
     "entry_total",
+    "fills_a_load",
     "gpu_vector",
     "group_guess",
     "guesses",

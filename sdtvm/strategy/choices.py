@@ -48,13 +48,16 @@ def gpu_choices(task: Task) -> dict[str, Penalties]:
         threads = {256: 0, 128: 0.02, 512: 0.03}
     else:
         threads = {128: 0, 256: 0.02, 64: 0.05, 512: 0.05}
+    runs = {1: 0, 2: 0.04, 4: 0.04} if is_short else {4: 0, 2: 0.035, 1: 0.03}
+    if is_vector and fills_a_load(task):  # in a run, neighbouring lanes would no longer read one line
+        runs = {1: 0, 2: 0.04}
     choices: dict[str, Penalties] = {
         # SDDMM's tiles take turns in one block, so narrow ones cost little, and need fewer shuffles.
         "columns": column_layouts(task, tile_bytes=2 * LINE_BYTES if is_sddmm else None),
         "threads": threads,
         "entries_per_lane": per_lane,
         "in_flight": in_flight,
-        "run": {1: 0, 2: 0.04, 4: 0.04} if is_short else {4: 0, 2: 0.035, 1: 0.03},
+        "run": runs,
         "ahead": {True: 0, False: 0.03} if streams else {False: 0, True: 0.018 if task.k >= 32 else 0.05},
         "spare_registers": {0: 0, -8: 0.04, 16: 0.04},
     }
@@ -143,6 +146,11 @@ def _column_layouts(
 def is_streamed(task: Task) -> bool:
     """Whether A overflows a GPU's L2 and is most of the traffic."""
     return task.target.is_gpu and task.k == 1 and task.csr_bytes > task.limits.cache_share_bytes
+
+
+def fills_a_load(task: Task) -> bool:
+    """Whether one value does, as in complex128. An entry in flight then takes nine registers."""
+    return task.dtype.itemsize == LOAD_BYTES
 
 
 def gpu_vector(task: Task) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sdtvm.formats.column_tiles import MOST_TILE_COLUMNS, ColumnTiles
 from sdtvm.plan import LINE_BYTES, WARP, Plan, Settings
-from sdtvm.strategy.choices import gpu_vector
+from sdtvm.strategy.choices import fills_a_load, gpu_vector
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.penalties import Penalties, power_of_two_above
 from sdtvm.strategy.row_wise import Strategy
@@ -38,7 +38,7 @@ class SharedTiles(Strategy):
         choices = guesses(
             task,
             entries_per_lane={_LEAST_PER_LANE: 0},  # so that it is no choice: the waves decide
-            run={4: 0},
+            run={2 if fills_a_load(task) else 4: 0},
             **_tile_choices(task),
             **_gpu_choices(task) if task.target.is_gpu else {},
         )
@@ -100,11 +100,12 @@ def _gpu_choices(task: Task) -> dict[str, Penalties]:
     has_two_lines = task.k > lanes * vector and not is_half
     # Where bank conflicts or a large remainder leave gaps, a second resident block fills them.
     whole, half = limits.block_threads, limits.block_threads // 2
+    in_flight = {8: 0, 16: 0.03} if task.k == 1 else {4: 0} if is_half else {8: 0}
     half_penalty = 0.025 if task.k == 1 else -0.01 if task.row_bytes < LINE_BYTES else 0.01
     return {
         "columns": {(lanes, 2): 0, (lanes, 1): 0.005} if has_two_lines else {(lanes, 1): 0},
         "threads": {whole: 0, half: half_penalty},
-        "in_flight": {8: 0, 16: 0.03} if task.k == 1 else {4: 0} if is_half else {8: 0},
+        "in_flight": {2: 0, 4: 0.02} if fills_a_load(task) else in_flight,  # more would spill
         "ahead": {True: 0, False: 0.03},
         "spare_registers": {0: 0},
     }

@@ -43,6 +43,15 @@ def test_a_remedy_works_as_it_is_printed(tmp_path, name, content, entries):
     assert as_json("inspect", file, *ON_CPU, *shlex.split(remedy))["entries"] == entries
 
 
+def test_a_complex_file_stays_complex(tmp_path):
+    (file := tmp_path / "a.mtx").write_text(BANNER.replace("real", "complex") + "1 1 1\n1 1 2 3\n")
+    assert as_json("inspect", file, *ON_CPU)["dtype"] == "complex64"
+    assert (
+        "imaginary parts; pass --dtype complex128"
+        in run("inspect", file, *ON_CPU, "--dtype", "float16").stderr
+    )
+
+
 def test_a_users_text_that_looks_like_an_argument_stays(tmp_path):
     (file := tmp_path / 'dtype="float64".csv').write_text("overwrite=True,b,c\n0,1,5\n")
     shown = run("inspect", file, *ON_CPU).stderr

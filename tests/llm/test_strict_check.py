@@ -101,12 +101,19 @@ CURVED = sdtvm.Operator(
         ("merge_path", "spmm", {"dtype": "float16", "epilogue": ["row_scale", "bias", "relu"]}),
         ("panels", "spmm", {"dtype": "bfloat16"}),
         ("sliced_ell", "spmm", {"dtype": "float8_e4m3fn"}),
+        ("row_split", "spmv", {"dtype": "complex128", "epilogue": "bias"}),
         ("lanes", MIN_PLUS, {"k": 3}),
         ("padded_bins", CURVED, {"k": 2, "epilogue": lambda y, bias: T.tanh(y + bias)}),
     ],
 )
 def test_what_the_library_makes_is_never_called_wrong(evaluate, base, op, options):
     assert evaluate(plain(base=base), op, structured(), **options) > 1
+
+
+@pytest.mark.slow
+def test_a_complex_kernel_must_heed_the_conjugation(evaluate):
+    with pytest.raises(WrongAnswer, match="on the conjugate matrix, with alpha=2j"):
+        evaluate(by_rows(inner="total.value += a * x"), "spmv", dtype="complex64")
 
 
 @pytest.mark.slow

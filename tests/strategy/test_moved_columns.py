@@ -79,6 +79,12 @@ def test_other_dtypes_under_a_reduction_and_an_epilogue(backend, dtype):
     assert_same(got, reduced(A, X, "max") + bias, own)
 
 
+def test_a_number_that_fills_a_load(backend):
+    f, x = backend.build("spmv", A, dtype="complex128", **OPTIONS), operand(A, None, np.complex128)
+    assert copies_x(f)
+    assert_same(f(x), reference(A, x), x.dtype)
+
+
 def test_it_is_packed_where_the_matrix_lies(place):
     with place.downloads() as sizes:
         f = place.build("spmv", A, **OPTIONS)
