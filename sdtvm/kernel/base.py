@@ -121,7 +121,10 @@ def as_real(name: str, number: object) -> float:
     if not isinstance(number, Real | np.bool_):
         remedy = "build with a complex dtype" if isinstance(number, Complex) else f"pass float({name})"
         raise InputTypeError(f"{name} must be a real number, not {type(number).__name__}; {remedy}")
-    return as_complex(name, number).real
+    try:
+        return float(number)
+    except OverflowError:
+        raise _too_large(name) from None
 
 
 def as_complex(name: str, number: Any) -> complex:
@@ -130,4 +133,8 @@ def as_complex(name: str, number: Any) -> complex:
     try:
         return complex(number)
     except OverflowError:
-        raise InputError(f"{name} is too large for a float; pass a smaller number") from None
+        raise _too_large(name) from None
+
+
+def _too_large(name: str) -> InputError:
+    return InputError(f"{name} is too large for a float; pass a smaller number")

@@ -9,7 +9,8 @@ from tests.support.compare import assert_same, reference, sampled
 from tests.support.matrices import factors, operand, with_numbers
 from tests.support.products import product_of
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("backend", ["cpu", "real_gpu"], indirect=True)]
+pytestmark = pytest.mark.slow
+on_hardware = pytest.mark.parametrize("backend", ["cpu", "real_gpu"], indirect=True)
 
 
 def test_a_product_its_conjugate_transpose_and_new_values(place, both, backend):
@@ -33,6 +34,7 @@ def test_a_product_its_conjugate_transpose_and_new_values(place, both, backend):
             kernel.multiply(shifted, out)
 
 
+@on_hardware
 def test_sampled_and_sparse_products(place, both):
     A, dtype = with_numbers(even(), np.complex64), np.complex64
     (U, V), old = factors(A, 4, dtype), whole_numbers(A.nnz, dtype)
@@ -41,6 +43,7 @@ def test_sampled_and_sparse_products(place, both):
     assert_same(place.get(both("spgemm", A, B=A.T)[0].spgemm().data), product_of(A, A.T).data, dtype)
 
 
+@on_hardware
 def test_a_real_kernel_takes_only_real_scalars(place, both):
     A = even()
     kernel, x, out = both("spmv", A)[0], place.put(operand(A, None)), place.put(operand(A.T, None))

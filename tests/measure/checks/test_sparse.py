@@ -87,6 +87,17 @@ def test_a_sound_plan_passes_on_awkward_pairs(backend, open_measurer, mode):
         assert measure(*open_measurer(A, B, mode=mode), plan).error is None, A
 
 
+@pytest.mark.slow
+def test_both_parts_of_a_complex_product_are_checked(open_measurer):
+    (task, measurer), plan = open_measurer(*uneven_pair(), dtype="complex128"), small_plan()
+    assert measure(task, measurer, plan).error is None
+    checker = measurer.checker
+    values = checker.device.download(checker._C.values, task.dtype)
+    checker.device.write(checker._C.values, values.conj())
+    with pytest.raises(WrongAnswer, match=r"have \(.*j\) in column"):
+        checker.check_again()
+
+
 def test_a_result_that_goes_wrong_when_repeated_is_caught(open_measurer):
     (task, measurer), plan = open_measurer(*uneven_pair()), small_plan()
     steps = dict(zip(find(plan.strategy).steps(plan), binaries(task, plan), strict=True))
