@@ -372,6 +372,10 @@ def _right_operand(
     B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool, gpu: Device | None
 ) -> Matrix:
     own, wide = dtype_name(getattr(B, "dtype", "")), wide_dtype(dtype)
+    if own in COMPLEX and dtype.kind != "c":
+        raise InputTypeError(
+            f"A is taken as {dtype}, which would drop B's imaginary parts; take both as {own}"
+        )
     if not rounds_reals and dtype != wide and own in ("float64", wide.name):
         raise InputTypeError(
             f"A is taken as {dtype} and B is {own}, which would be rounded; "

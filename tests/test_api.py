@@ -188,7 +188,7 @@ def _ell(**changes):
         ("spmm", A, {"target": "cuda -arch=sm_13"}, "sm_13"),
         ("spmm", A, {"target": "llvm -mcpu=abacus"}, "abacus"),
         ("spmm", A, {"dtype": "int8"}, "int8 is not supported"),
-        ("spgemm", A, {"dtype": "float16", "B": A.T}, "spgemm takes float32 and float64, not float16"),
+        ("spgemm", A, {"dtype": "float16", "B": A.T}, "spgemm does not take float16"),
         ("spmm", A * 30_000, {"dtype": "float16"}, "too large for float16"),
         ("spmm", A, {"precision": "fast"}, 'precision must be "tf32"'),
         ("spmm", A, {"precision": "tf32", "dtype": "float64"}, "rounds float32, but the dtype is float64"),

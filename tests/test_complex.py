@@ -113,6 +113,14 @@ def test_equal_values_whose_real_part_is_zero(backend, dtype):
 
 
 @pytest.mark.slow
+def test_widths_other_than_the_tuned_one(backend):
+    f = backend.build("spmm", A, k=8, dtype=C64, epilogue="bias")
+    for k in (0, 3, 44):
+        X, bias = operand(A, k, C64), whole_numbers(k, C64)
+        assert_same(f(X, alpha=1j, bias=bias), 1j * reference(A, X) + bias, C64)
+
+
+@pytest.mark.slow
 def test_a_users_operator(backend):
     op = sdtvm.Operator(
         "squares", term=lambda a, x: (a - x) * (a - x) * 0.1, combine=lambda s, t: s + t, identity=0
@@ -130,6 +138,8 @@ def test_a_users_operator(backend):
         ("spmm", {"epilogue": ["bias", "relu"]}, "relu has no meaning in complex128"),
         ("spmm", {"epilogue": lambda y: T.exp(y)}, "have no exp"),
         ("spmm", {"epilogue": lambda y: T.Select(y > 0, y, -y)}, "have no order"),
+        ("spmm", {"epilogue": lambda y: y * T.float64(2), "dtype": C64}, "would drop an imaginary part"),
+        ("spmm", {"epilogue": lambda y: 1j * y}, "pass 1j as an operand"),
         ("spmm", {"precision": "tf32"}, "the dtype is complex128"),
         ("spmm", {"strategy": "tensor_tiles"}, "not complex128"),
         (sdtvm.Operator("least", term=lambda a, x: a + x, combine=T.min, identity=np.inf), {}, "no order"),
@@ -199,6 +209,8 @@ def test_one_product(dtype, k):
         assert_same(sdtvm.matmul(matrix, X), reference(matrix, X), dtype)
     with pytest.raises(sdtvm.InputTypeError, match=f"A is {B.dtype} and X is {X.real.dtype}"):
         sdtvm.matmul(B, X.real)
+    with pytest.raises(sdtvm.InputTypeError, match=f"convert A to {X.dtype}"):
+        sdtvm.matmul(even(), X)
 
 
 @pytest.mark.slow

@@ -43,7 +43,7 @@ def test_b_defaults_to_a_and_the_callers_arrays_stay_as_they_were():
         ("spgemm", {"B": B.T}, ValueError, r"B of shape \(30, n\).*got \(400, 30\); pass B.T"),
         ("spgemm", {"B": square()}, ValueError, "one row for each column of A"),
         ("spgemm", {"B": B.toarray()}, TypeError, "got a dense ndarray"),
-        ("spgemm", {"B": B * 1j}, TypeError, 'imaginary parts.*dtype="complex'),
+        ("spgemm", {"B": B * 1j}, TypeError, "imaginary parts; take both as complex"),
         ("spgemm", {"B": B, "k": 8}, TypeError, 'spgemm takes no option k.*"spmm"'),
         ("spgemm", {"B": B, "mode": "reuse"}, ValueError, 'mode must be "whole" or "values", got \'reuse\''),
         ("spgemm", {"B": B, "memory_limit": -1}, ValueError, "memory_limit must be at least 0"),

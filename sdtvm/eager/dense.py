@@ -18,7 +18,7 @@ from sdtvm.errors.shortage import on_host
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix.checks import checked_shape
 from sdtvm.matrix.convert import entries_of
-from sdtvm.matrix.dtypes import STORED, dtype_name, is_whole, numpy_dtype, value_dtype
+from sdtvm.matrix.dtypes import COMPLEX, STORED, dtype_name, is_whole, numpy_dtype, value_dtype
 from sdtvm.parallel import Vector, gather
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.libraries import Library, adopt, library_class
@@ -57,7 +57,8 @@ def _checked_operands(A: Any, X: Any, is_transposed: bool) -> Library:
     (rows, cols), shape, name = checked_shape(A.shape), tuple(X.shape), dtype_name(X.dtype)
     own = value_dtype(A.dtype, name if is_whole(A.dtype) and name in STORED else None).name
     if name != own:
-        raise InputTypeError(f"A is {dtype_name(A.dtype)} and X is {name}; convert X to {own}")
+        remedy = f"A to {name}" if name in COMPLEX and own not in COMPLEX else f"X to {own}"
+        raise InputTypeError(f"A is {dtype_name(A.dtype)} and X is {name}; convert {remedy}")
     if getattr(A, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
         raise InputError(
             "A requires a gradient, which matmul does not record; call sdtvm.torch.spmm, or pass A.detach()"

@@ -80,7 +80,7 @@ class Kernel(KernelAsMatrix):
 
     def conj(self) -> Kernel:
         """The kernel of A's conjugate, which is a view of this one. A real kernel is its own."""
-        return _Conjugate(self) if self._is_complex else self
+        return ConjugateKernel(self) if self._is_complex else self
 
     def update_values(self, values: Any) -> None:
         with self._twin_lock:
@@ -147,7 +147,7 @@ class Kernel(KernelAsMatrix):
         return 'build "spmm" for a matrix' if len(shape) == 2 else "reshape X"
 
 
-class _Conjugate(Kernel):
+class ConjugateKernel(Kernel):
     """It calls a complex kernel's own code on that kernel's memory. New values are the conjugate's."""
 
     _imag_sign = -1.0

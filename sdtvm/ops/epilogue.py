@@ -64,7 +64,8 @@ def _trace(step: Step, dtype: str) -> tuple[Var, list[Var], Expr]:
     """The step as an expression in the result and its operands."""
     given = tvm.ir.Var("given", element := ir.element_type(dtype))
     operands = {name: tvm.ir.Var(name, element) for name in _operand_names(step)}
-    with tracing("epilogue", dtype, "T.max and T.if_then_else"):
+    examples = "T.Select, and pass 1j as an operand" if dtype in COMPLEX else "T.max and T.if_then_else"
+    with tracing("epilogue", dtype, examples):
         return given, list(operands.values()), settle(step(given, **operands), element)
 
 

@@ -53,6 +53,13 @@ def _require_arithmetic(expression: Expr) -> None:
     """Complex numbers have no order, and TensorIR's functions are real."""
     ordering = tirx.Min, tirx.Max, tirx.LT, tirx.LE, tirx.GT, tirx.GE, tirx.Mod, tirx.FloorDiv, tirx.FloorMod
     functions = {call.op.name.rpartition(".")[2] for call in ir.find(expression, tvm.ir.Call)}
+    # TVM itself converts a complex64 that meets a float64, which has more bits.
+    casts = (cast for cast in ir.find(expression, tirx.Cast) if is_stand_in(cast.value.ty.dtype))
+    if real := [cast.ty.dtype for cast in casts if not is_stand_in(cast.ty.dtype)]:
+        raise InputTypeError(
+            f"a part of the expression is in {real[0]}, which would drop an imaginary part; "
+            "leave the conversion out, and write constants as Python's floats"
+        )
     if lacking := sorted(functions - {"if_then_else"}) + ["order"] * bool(ir.find(expression, ordering)):
         raise InputTypeError(
             f"a kernel's complex numbers have no {lacking[0]}, only +, -, *, / and ==; "
