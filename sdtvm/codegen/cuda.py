@@ -18,7 +18,7 @@ from sdtvm.codegen.flatten import flatten, parameters_of, pointer_to
 from sdtvm.codegen.streams import lower_streams
 from sdtvm.machine.target import Target
 from sdtvm.passes.await_operands import WAITS
-from sdtvm.runtime.binary import Binary
+from sdtvm.runtime.binary import MAILBOXES, Binary
 
 # TVM's preamble includes libcu++, which takes nine tenths of a compile and is needed only for these.
 _PREAMBLE = re.compile(r"\A\s*#ifdef __CUDACC_RTC__.*?#define ushort unsigned short\n#endif\n", re.DOTALL)
@@ -78,7 +78,8 @@ def _device_function(func: tirx.PrimFunc, symbol: str, target: Target) -> tirx.P
         "global_symbol": symbol,
         "calling_conv": CallingConv.DEVICE_KERNEL_LAUNCH.value,
         "target": tvm.target.Target({"kind": "cuda", "arch": target.arch}),
-        "tirx.noalias": WAITS not in func.attrs,  # or loads would take the read-only path, and cross the wait
+        # Or loads would take the read-only path, and cross the wait.
+        "tirx.noalias": WAITS not in func.attrs and all(param.name != MAILBOXES for param in func.params),
     }
     return tirx.PrimFunc([pointers.get(param, param) for param in func.params], body).with_attr(attrs)
 

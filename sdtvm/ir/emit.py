@@ -105,6 +105,11 @@ def let(name: str, value: Int) -> Expr:
     return var
 
 
+def kept(name: str, value: Expr) -> Expr:
+    """As `let`, for a long chain. TVM would substitute each link into the next, in exponential time."""
+    return value if isinstance(value, tirx.FloatImm) else Variable(name, value).value
+
+
 @dataclass(frozen=True, eq=False)
 class Array:
     """A buffer from an offset on. Indexing loads an element, and assigning to an index emits a store."""

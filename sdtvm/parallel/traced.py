@@ -17,7 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sdtvm import ir
 from sdtvm.imports.lazy_tvm import tirx
-from sdtvm.ir.emit import Variable
+from sdtvm.ir.emit import kept
 
 if TYPE_CHECKING:
     from tvm.ir import Expr
@@ -48,8 +48,7 @@ class Traced(NDArrayOperatorsMixin):
     """An element of an int64 array, or of a boolean one as 0 or 1."""
 
     def __init__(self, value: Expr, is_flag: bool = False) -> None:
-        # Not a `let`: TVM's simplifier would substitute those into one another, which takes exponential time.
-        self.expr, self.is_flag = Variable("traced", value.astype("int64")).value, is_flag
+        self.expr, self.is_flag = kept("traced", value.astype("int64")), is_flag
 
     def astype(self, dtype: object) -> Traced:
         return Traced(self.expr)
@@ -94,5 +93,5 @@ def _bit_length(number: Expr) -> Expr:
     """Of a number that is not negative."""
     smeared = number
     for distance in (1, 2, 4, 8, 16, 32):
-        smeared = Variable("smeared", smeared | (smeared >> distance)).value
+        smeared = kept("smeared", smeared | (smeared >> distance))
     return tirx.popcount(smeared.astype("uint32")) + tirx.popcount((smeared >> 32).astype("uint32"))

@@ -5,9 +5,12 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 MAX_GRID_Y = 65535
+MAILBOXES = "mailboxes"
+"""The parameter of a kernel whose blocks wait for one another."""
 
 
 def grid_extents(blocks: int, tiles: int) -> tuple[int, int, int]:
@@ -33,6 +36,11 @@ class Binary:
     """The dynamic shared memory that the code declares."""
     starts_early: bool = False
     """Whether the code itself waits for the stream's earlier kernels, so that its launch need not."""
+
+    @cached_property
+    def is_cooperative(self) -> bool:
+        """Whether all its blocks must be resident at once."""
+        return any(name == MAILBOXES for name, _ in self.parameters)
 
     @property
     def header(self) -> dict[str, Any]:

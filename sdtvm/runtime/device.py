@@ -6,7 +6,7 @@ import ctypes
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -21,6 +21,9 @@ from sdtvm.runtime.program import ELEMENT_TRAFFIC
 
 BoundLaunch = Callable[..., None]
 """It may have a DirectLaunch as its attribute `direct`."""
+
+Steps = Sequence[tuple[BoundLaunch, Sequence[float]]]
+"""Launches, each with its leading arguments."""
 
 Launcher = Callable[[int, int, int, int, Sequence[float]], None]
 """It takes the blocks, the tiles, the stream, the traffic, and all of a binary's arguments."""
@@ -66,6 +69,8 @@ class Device(ABC):
     """The number of the GPU. None for a device that works in the host's memory."""
     threads = 1
     """The CPU threads among which a launch is divided."""
+    multiprocessors = 1
+    """A GPU's, each of which holds a block of any size."""
     arch = ""
     """A GPU's, such as "sm_90"."""
     setup_stream = 0
@@ -133,6 +138,19 @@ class Device(ABC):
             bound((blocks, tiles) if self.is_gpu else (1, 1), stream, traffic.bit_length())(*arguments)
 
         return launch
+
+    def graph(self, steps: Steps, stream: int) -> AbstractContextManager[Callable[[], None]]:
+        """What queues all these launches at once, on the stream to which they are bound."""
+
+        def replay() -> None:
+            for launch, leading in steps:
+                launch(*leading)
+
+        return nullcontext(replay)
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        """Queue the writing of zeros."""
+        self.fill(Memory(address, nbytes), 0)
 
     def marker(self) -> tuple[Callable[[int], None], Callable[[], None]]:
         """The first function marks a stream's place, and the second waits for the work up to that."""

@@ -24,12 +24,14 @@ from sdtvm.runtime.device import (
     DirectLaunch,
     Launcher,
     Memory,
+    Steps,
     address_of,
     split_parameters,
 )
 from sdtvm.runtime.driver import InContext, checked
 from sdtvm.runtime.forks import fork_safe
 from sdtvm.runtime.gpu_memory import Allocation, GpuMemory
+from sdtvm.runtime.graphs import COOPERATIVE, KernelNode, chained
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.streams import Streams
 
@@ -109,6 +111,7 @@ _CONFIG = "7I4xQ16x"
 """The same for `struct`, without attributes."""
 _START_EARLY = (ctypes.c_uint64 * 9)(6, 1)
 """The CUlaunchAttribute that allows programmatic stream serialization."""
+_COOPERATIVE = (ctypes.c_uint64 * 9)(COOPERATIVE, 1)
 
 
 class Gpu(Device):
@@ -141,7 +144,7 @@ class Gpu(Device):
             multiprocessor_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         )
         self.model, self.arch = self.limits.model, self.limits.arch
-        self._context = 0
+        self.multiprocessors, self._context = self.limits.multiprocessors, 0
         self._streams = Streams(self)
         self._memory = GpuMemory(self, self._streams)
         self._functions: dict[tuple[bytes, str], int] = {}
@@ -279,8 +282,9 @@ class Gpu(Device):
             *(ctypes.addressof(cells) + 8 * i for i in range(len(codes)))
         )
         config = _LaunchConfig(grid_extents(*grid), (*binary.block, 1), shared_bytes, stream)
-        if binary.starts_early:
-            config.attributes, config.attribute_count = ctypes.addressof(_START_EARLY), 1
+        if binary.starts_early or binary.is_cooperative:
+            attribute = _START_EARLY if binary.starts_early else _COOPERATIVE
+            config.attributes, config.attribute_count = ctypes.addressof(attribute), 1
         call = ctypes.byref(config), self._function(binary), pointers, None
         pack, launch_kernel, lock = (
             _layout(list(open_codes)).pack_into,
@@ -301,7 +305,7 @@ class Gpu(Device):
         direct.job, direct.function = ctypes.addressof(config), call[1]
         direct.launch, direct.find_context = address_of(launch_kernel), address_of(find_current)
         direct.find_capture = address_of(self.library.cuStreamIsCapturing)
-        vars(launch).update(direct=direct)
+        vars(launch).update(direct=direct, recipe=(binary, config, fixed))
         return launch
 
     def launcher(self, binary: Binary) -> Launcher:
@@ -327,6 +331,20 @@ class Gpu(Device):
                     self._launch_in_context(call)
 
         return launch
+
+    def graph(self, steps: Steps, stream: int) -> AbstractContextManager[Callable[[], None]]:
+        nodes = []
+        for launch, leading in steps:
+            binary, config, fixed = vars(launch)["recipe"]
+            cells = _layout([code for _, code in binary.parameters]).pack(*leading, *fixed)
+            extents = *config.grid, *config.block, config.shared_bytes
+            nodes.append(KernelNode(self._function(binary), extents, cells, binary.is_cooperative))
+        return chained(self, nodes, stream)
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        self.call(
+            "cuMemsetD8Async", ctypes.c_uint64(address), 0, ctypes.c_size_t(nbytes), ctypes.c_void_p(stream)
+        )
 
     def marker(self) -> tuple[Callable[[int], None], Callable[[], None]]:
         return self._streams.marker()

@@ -1,6 +1,7 @@
 // Enough of CUDA to run a generated kernel on the CPU: one fiber a thread, one block at a time.
 // A fiber runs until it must wait, so a missing barrier shows as a wrong answer in one of the two orders.
 #include <math.h>
+#include <sched.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,6 +52,18 @@ static Index threadIdx, blockIdx;
 static void* dynamic_shared;
 static int dynamic_bytes;
 extern "C" void share(void* memory, int bytes) { dynamic_shared = memory, dynamic_bytes = bytes; }
+
+// Blocks that wait for one another each run in a thread and a copy of the library of their own.
+static int only_block = -1;
+extern "C" void run_only(int block) { only_block = block; }
+static void post(double* mailbox, double number, int round) {
+  mailbox[0] = number;
+  __atomic_store_n((long*)mailbox + 1, round, __ATOMIC_RELEASE);
+}
+static double peek(double* mailbox, int round, int* is_late) {
+  if (__atomic_load_n((long*)mailbox + 1, __ATOMIC_ACQUIRE) != round) *is_late = 1, sched_yield();
+  return mailbox[0];
+}
 
 namespace fibers {
 
@@ -136,6 +149,7 @@ static bool run_grid(void (*entry)(void**), const unsigned* grid, const unsigned
   long count = (long)grid[0] * grid[1] * grid[2];
   for (long turn = 0; turn < count; ++turn) {
     long b = reversed ? count - 1 - turn : turn;
+    if (only_block >= 0 && b != only_block) continue;
     blockIdx = {unsigned(b % grid[0]), unsigned(b / grid[0] % grid[1]), unsigned(b / grid[0] / grid[1])};
     if (!run_block(block, reversed)) return false;
   }

@@ -14,6 +14,7 @@ import struct
 import subprocess
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -44,6 +45,7 @@ class EmulatedGpu(Cpu):
     name = "GPU 0"
     is_gpu = True
     arch = "sm_90"
+    multiprocessors = 3
     upload = Device.upload
 
     def __init__(self, backwards=False, ordinal=0):
@@ -61,25 +63,36 @@ class EmulatedGpu(Cpu):
     def bind(self, binary, arguments, grid, stream, shared_bytes=0, traffic=0):
         assert binary.kind == "cubin"
         shared = self.allocate(shared_bytes)
-        library = _compile(binary.source, binary.symbol)
+        copies = range(grid[0]) if binary.is_cooperative else [-1]
+        libraries = [_compile(binary.source, binary.symbol, block) for block in copies]
         _, fixed = split_parameters(binary, arguments)
 
         def launch(*leading):
             codes = (code for _, code in binary.parameters)
             cells = [struct.pack(code, value) for code, value in zip(codes, [*leading, *fixed], strict=True)]
             extents, block = (ctypes.c_uint * 3)(*grid_extents(*grid)), (ctypes.c_uint * 2)(*binary.block)
-            with _one_grid_at_a_time:
+
+            def run(library):
                 library.share(ctypes.c_void_p(shared.address), shared_bytes)
                 ended = library.launch(extents, block, (ctypes.c_char_p * len(cells))(*cells), self.backwards)
-                fault = library.take_fault()
-            assert fault is None, fault.decode()
-            assert ended, "some threads wait at a barrier or a shuffle that others never reach"
+                return ended, library.take_fault()
+
+            with _one_grid_at_a_time:
+                outcomes = list((_side_by_side if libraries[1:] else map)(run, libraries))
+            for ended, fault in outcomes:
+                assert fault is None, fault.decode()
+                assert ended, "some threads wait at a barrier or a shuffle that others never reach"
 
         return launch
 
 
+def _side_by_side(run, libraries):
+    with ThreadPoolExecutor(len(libraries)) as pool:
+        return pool.map(run, libraries)
+
+
 @cache
-def _compile(source, symbol):
+def _compile(source, symbol, only_block):
     source = re.sub(r"extern __shared__ .*?(\w+) (\w+)\[\];", r"\1* \2 = (\1*)dynamic_shared;", source)
     text = f"{source}\nEXPORT_LAUNCH({symbol})\n"
     with tempfile.TemporaryDirectory() as folder:
@@ -92,6 +105,7 @@ def _compile(source, symbol):
         path.write_bytes(cached([HEADER, text, *FLAGS], make))
         library = ctypes.CDLL(str(path))
     library.launch.restype, library.take_fault.restype = ctypes.c_bool, ctypes.c_char_p
+    library.run_only(only_block)
     return library
 
 
