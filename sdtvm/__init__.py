@@ -13,9 +13,11 @@ from sdtvm.imports.fingerprint import Watching
 from sdtvm.imports.optional_torch import WithoutTorch
 
 if TYPE_CHECKING:
-    from sdtvm import strategy
+    from sdtvm import linalg, strategy
     from sdtvm.api import build, features, matmul, plans, tune
     from sdtvm.cost_model.ranking import CostModel
+    from sdtvm.eager.fused.function import fuse
+    from sdtvm.fusion.trace import break_if, repeat
     from sdtvm.io.read import read_matrix
     from sdtvm.kernel import AttentionKernel, Kernel, SddmmKernel, SpgemmKernel
     from sdtvm.kernel.loading import load
@@ -64,12 +66,16 @@ __all__ = [
     "Trial",
     "TuningError",
     "Workload",
+    "break_if",
     "build",
     "features",
+    "fuse",
+    "linalg",
     "load",
     "matmul",
     "plans",
     "read_matrix",
+    "repeat",
     "strategy",
     "tune",
     "tune_all",
@@ -97,19 +103,22 @@ _MODULES = {
     "SpgemmKernel": "kernel",
     "Trial": "planning.trials",
     "Workload": "session",
+    "break_if": "fusion.trace",
     "build": "api",
     "features": "api",
+    "fuse": "eager.fused.function",
     "load": "kernel.loading",
     "matmul": "api",
     "plans": "api",
     "read_matrix": "io.read",
+    "repeat": "fusion.trace",
     "tune": "api",
     "tune_all": "session",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("strategy", "torch", "pyg"):  # the last two need torch, and so are not in __all__
+    if name in ("linalg", "strategy", "torch", "pyg"):  # the last two need torch, and so are not in __all__
         return import_module(f"sdtvm.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sdtvm' has no attribute {name!r}")

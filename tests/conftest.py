@@ -13,6 +13,7 @@ from sdtvm.imports import fingerprint
 from sdtvm.storage import derived
 from sdtvm.strategy import reordering, row_wise, structured
 from tests.support.backends import BACKENDS
+from tests.support.fused import SITES, Site
 from tests.support.setup import Place
 
 # Binaries are keyed by all they depend on, so test runs can share them; the user's own cache stays untouched.
@@ -114,3 +115,9 @@ def ctrl_c():
 def place(request, monkeypatch):
     """Where set-up runs. The emulated GPU is slow at that, so other tests give it what the CPU has packed."""
     return Place.named(request.param, monkeypatch)
+
+
+@pytest.fixture(params=SITES)
+def site(request, monkeypatch):
+    """Where a fused function runs."""
+    return Site.named(request.param, monkeypatch)

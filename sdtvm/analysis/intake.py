@@ -41,6 +41,14 @@ def matrix_of(A: Any, dtype: Any, rounds_integers: bool = True, gpu: Device | No
     return _placed(as_matrix(A.to_scipy() if isinstance(A, SparseMatrix) else A, dtype, rounds_integers), gpu)
 
 
+def is_sound(indptr: Vector, indices: Vector, cols: int) -> bool:
+    """Whether a caller's CSR arrays have no fault. They are not copied."""
+    report = zeros(indptr, 2)
+    _take_pointers(len(indptr), indptr, len(indptr) - 1, indices, len(indices), None, report)
+    _take_indices(len(indices), indices, cols, None, report)
+    return not np.asarray(report)[_FAULTS]
+
+
 def converted(values: Vector, dtype: np.dtype) -> Vector:
     """As `cast`, where the values are."""
     if isinstance(values, DeviceVector):
@@ -102,9 +110,10 @@ def _take_values(given: DeviceVector, dtype: np.dtype, is_exact: bool, report: V
 
 
 @kernel(tallies=("report",))
-def _take_indices(step: Step, given: Array, size: Int, indices: Array, report: Array) -> None:
+def _take_indices(step: Step, given: Array, size: Int, indices: Array | None, report: Array) -> None:
     index = let("index", given[step.index])
-    indices[step.index] = index.astype("int32")
+    if indices is not None:
+        indices[step.index] = index.astype("int32")
     with when(tirx.any(index < 0, index >= size)):
         step.maximum(report, _FAULTS, 1)
     with when(index < given[tirx.max(step.index - 1, 0)]):
@@ -113,12 +122,13 @@ def _take_indices(step: Step, given: Array, size: Int, indices: Array, report: A
 
 @kernel(tallies=("report",))
 def _take_pointers(
-    step: Step, given: Array, groups: Int, indices: Array, entries: Int, starts: Array, report: Array
+    step: Step, given: Array, groups: Int, indices: Array, entries: Int, starts: Array | None, report: Array
 ) -> None:
     """A descent from one row to the next does not count."""
     start = let("start", given[step.index])
     end = let("end", tirx.if_then_else(step.index < groups, given[step.index + 1], entries))
-    starts[step.index] = start.astype("int32")
+    if starts is not None:
+        starts[step.index] = start.astype("int32")
     is_first, is_last = step.index == 0, step.index == groups
     with when(tirx.any(end < start, tirx.all(is_first, start != 0), tirx.all(is_last, start != entries))):
         step.maximum(report, _FAULTS, 1)

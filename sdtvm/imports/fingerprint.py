@@ -21,8 +21,8 @@ from typing import Any
 
 _PACKAGE = Path(__file__).parents[1]
 _LAYERS = """
-    plan matrix runtime programs machine ir parallel analysis formats ops passes codegen task strategy
-    compiler cost_model planning
+    plan matrix runtime programs machine ir parallel analysis formats ops passes codegen fusion task
+    strategy compiler cost_model planning
 """.split()  # noqa: SIM905
 """All that has a say in a plan or in its code. The strategies' files are keyed one by one."""
 _PREFIXES = tuple(f"sdtvm.{layer}." for layer in _LAYERS)

@@ -10,7 +10,7 @@ import numpy as np
 from sdtvm.analysis.canonical import canonical_values
 from sdtvm.analysis.clustering.ordering import Ordering
 from sdtvm.kernel.uniform import note_if_uniform
-from sdtvm.parallel import beside, gather, scatter
+from sdtvm.parallel import Vector, beside, gather, scatter, sequence
 from sdtvm.plan import Plan
 from sdtvm.programs.packing import COLUMN_ORDER, ROW_ORDER
 from sdtvm.programs.parts import entry_count
@@ -72,12 +72,25 @@ def _write(executor: Executor, buffer: str, values: Any) -> None:
 def read_values(executor: Executor, on_gpu: bool = False) -> Any:
     """A copy of the current ones in the caller's order."""
     executor.device.synchronize()
-    read = executor.vector if on_gpu else executor.read
-    packed, held = read("values", executor.program.dtype), executor.program.buffers.get("value_map")
-    if held is None:
+    packed = (executor.vector if on_gpu else executor.read)("values", executor.program.dtype)
+    if (places := _value_map(executor, packed)) is None:
         return gather(packed, None)
-    if isinstance(held, Deferred) and "value_map" not in executor.memory:
-        places = beside(packed, held.make())
-    else:
-        places = read("value_map", np.int32)
     return scatter(packed, places, entry_count(executor.program))
+
+
+def packed_positions(executor: Executor, like: Vector, order: Vector | None) -> Any:
+    """Beside `like`, where each entry's value lies. They are taken in the caller's order, or in this."""
+    entries, places = entry_count(executor.program), _value_map(executor, like)
+    positions = (
+        sequence(like, entries) if places is None else scatter(sequence(like, len(places)), places, entries)
+    )
+    return positions if order is None else gather(positions, order)
+
+
+def _value_map(executor: Executor, like: Vector) -> Any:
+    """None if the values lie in the caller's order."""
+    if (held := executor.program.buffers.get("value_map")) is None:
+        return None
+    if isinstance(held, Deferred) and "value_map" not in executor.memory:
+        return beside(like, held.make())
+    return (executor.vector if isinstance(like, DeviceVector) else executor.read)("value_map", np.int32)
