@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
@@ -30,6 +31,7 @@ from benchmarks.reach_report import reach_report
 from benchmarks.report import report, row_table, speed_rows
 from benchmarks.results import Row, comparison_setting, machine_setting, write
 from benchmarks.scaling import scaling as growth
+from benchmarks.solvers import SHIFTS, TOLERANCE, solver_rows, solver_summary
 from benchmarks.speed import SpeedComparison
 from benchmarks.survey import Survey, SurveyResult
 from benchmarks.survey_report import survey_report
@@ -350,14 +352,21 @@ def pyg(
 
 @app.command()
 def cg(
-    side: Annotated[int, typer.Option(min=2, help="Of the grid.")] = 100, out: OutOption = Path("results")
+    folder: FolderArgument = None,
+    only: OnlyOption = None,
+    shift: Annotated[list[float] | None, typer.Option(help="Of the Laplacian; repeatable.")] = None,
+    target: TargetOption = None,
+    out: OutOption = Path("results"),
 ) -> None:
-    """Solve a 27-point stencil in float64 by CuPy's conjugate gradients, on its matrix and on a kernel."""
-    setting = comparison_setting(_gpu())
-    from benchmarks.cg import cg_report, solve_both
-
-    results = solve_both(side)
-    print(write(out, "cg", setting, list(map(asdict, results)), cg_report(results)))
+    """Solve by conjugate gradients beside CuPy or SciPy, on the folder's Laplacians or else on meshes."""
+    machine = as_target(target)
+    meshes = suite.large_meshes if machine.is_gpu else suite.cpu_meshes
+    loaders = _loaders(folder, None if folder else lambda _: meshes(), only)
+    setting = comparison_setting(machine) | {"rtol": TOLERANCE}
+    setting |= {"cupy": import_module("cupy").__version__} if machine.is_gpu else {"scipy": version("scipy")}
+    rows = list(solver_rows(loaders, shift or SHIFTS, machine.is_gpu))
+    name = ("cg" if folder else "cg_meshes") + ("" if machine.is_gpu else "_cpu")
+    print(write(out, name, setting, rows, f"{solver_summary(rows)}\n{row_table(rows)}\n", rows))
 
 
 @app.command()

@@ -24,6 +24,7 @@ from sdtvm.testing.generate import (
     mesh,
     renumbered,
     rmat,
+    star_stencil,
     stencil,
     tiled,
     two_four,
@@ -54,9 +55,7 @@ def large(
     Choosing them loads each of `tile_from` once.
     """
     generated: dict[str, Loader] = {
-        "stencil27": stencil,
-        "stencil27x3": partial(block_stencil, 64),
-        "mesh_renumbered": _renumbered_mesh,
+        **large_meshes(),
         "rmat20": rmat,
         "reddit_like": community_graph,
         # The vertices, the mean and greatest degrees, and the species or categories of the OGB graphs.
@@ -68,6 +67,20 @@ def large(
     largest = sorted(graphs, key=lambda name: -sizes[name].entries)[:_RENUMBERED_GRAPHS]
     hidden = {f"renumbered_{name}": partial(_renumbered, tile_from[name], tiled_bytes) for name in largest}
     return generated | _tiled_extremes(tile_from, sizes, tiled_bytes) | hidden
+
+
+def large_meshes() -> dict[str, Loader]:
+    return {
+        "stencil27": stencil,
+        "stencil27x3": partial(block_stencil, 64),
+        "mesh_renumbered": _renumbered_mesh,
+    }
+
+
+def cpu_meshes() -> dict[str, Loader]:
+    """Of about 200,000 rows."""
+    stencils = {"stencil5": partial(star_stencil, 448, 448), "stencil7": partial(star_stencil, 58, 58, 59)}
+    return {**stencils, "stencil27": partial(stencil, 58), "mesh": partial(mesh, 200_000, 12)}
 
 
 def large_products(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.cg import Solve, cg_report, poisson, solve_both
+from benchmarks.solvers import laplacian, solver_rows, solver_summary
 from sdtvm.testing.generate import community_graph
 
 GRAPH = community_graph(300, mean_degree=6, max_degree=40, communities=3)
@@ -44,24 +44,17 @@ def test_a_wrong_gradient_stops_the_run(gcn, monkeypatch):
         list(gcn.train_all("small", GRAPH, [8], trials=0, device="cpu"))
 
 
-def test_the_stencil_is_positive_definite():
-    dense = poisson(4).toarray()
+def test_a_laplacian_is_semidefinite():
+    dense = laplacian(GRAPH).toarray()
     assert np.array_equal(dense, dense.T)
-    assert np.linalg.eigvalsh(dense).min() > 0
+    assert np.linalg.eigvalsh(dense).min() == pytest.approx(0, abs=1e-10)
 
 
-def test_the_iterations_that_repay_the_set_up():
-    solves = [
-        Solve("CuPy", 0.1, 0.2, 100, 0),
-        Solve("quick", 1.1, 0.1, 100, 0),
-        Solve("slow", 1, 0.3, 100, 0),
-    ]
-    quick, slow = cg_report(solves).splitlines()[-2:]
-    assert quick.endswith("| 1,000 |")
-    assert slow.endswith("| none |")
-
-
-def test_both_solves_converge_alike_on_the_real_gpu(gpu):
-    pytest.importorskip("cupy")
-    iterations = [solve.iterations for solve in solve_both(10)]
-    assert max(iterations) - min(iterations) <= 1 < min(iterations)
+@pytest.mark.parametrize("backend", ["cpu", "real_gpu"], indirect=True)
+def test_square_matrices_are_solved_beside_the_library(backend):
+    if on_gpu := backend.target == "cuda":
+        pytest.importorskip("cupy")
+    rows = list(solver_rows({"graph": lambda: GRAPH, "wide": lambda: GRAPH[:9]}, [1, 0.01], on_gpu))
+    assert [row["matrix"] for row in rows] == ["graph", "graph"]
+    assert 1 < int(rows[0]["iterations"]) < int(rows[1]["iterations"])
+    assert solver_summary(rows).count("at worst") == (6 if on_gpu else 4)
