@@ -1,9 +1,7 @@
-"""Implicit steps of the heat equation by conjugate gradients: CuPy's if there is a GPU, else SciPy's.
+"""Implicit steps of the heat equation by conjugate gradients, with one kernel for all of them.
 
 python -m examples.conjugate_gradients
 """
-
-from importlib import import_module
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +14,15 @@ from examples.place import Place
 
 def diffuse(stiffness: csr_array, heat: NDArray, time_steps: list[float], place: Place) -> NDArray:
     """Each step solves (I + dt * stiffness) @ new = old. A new dt changes the values, not the pattern."""
-    cg = import_module("cupyx.scipy.sparse.linalg" if place.is_gpu else "scipy.sparse.linalg").cg
     A = csr_array(eye_array(len(heat)) + stiffness)
     kernel = sdtvm.build("spmv", A, target=place.target)
-    operator = kernel.as_linear_operator()
 
     entries = A.tocoo()
     identity = place.array((entries.row == entries.col).astype(np.float64))
     coupling, u = place.array(A.data) - identity, place.array(heat)
     for dt in time_steps:
         kernel.update_values(identity + dt * coupling)
-        u, unconverged = cg(operator, u, x0=u, rtol=1e-10)
+        u, unconverged = sdtvm.linalg.cg(kernel, u, x0=u, rtol=1e-10, M="jacobi")
         if unconverged:
             raise RuntimeError(f"the step of {dt} did not converge")
     return place.to_host(u)

@@ -1,7 +1,9 @@
-"""PageRank by power iteration, with one launch for each step's product, damping and jumps.
+"""PageRank by power iteration, as one fused kernel: the products, the jumps and the test of convergence.
 
 python -m examples.pagerank
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,18 +20,23 @@ def web(pages: int, links_per_page: int = 4) -> csr_array:
     return csr_array((np.ones(len(source)), (source, target)), shape=(pages, pages))
 
 
-def pagerank(links: csr_array, place: Place, damping: float = 0.85, tolerance: float = 1e-10) -> NDArray:
+@sdtvm.fuse
+def power_iteration(transitions: Any, is_dead_end: Any, damping: Any, tolerance: Any) -> Any:
     """A surfer follows a link with the probability `damping`. Else, or at a dead end, any page is next."""
-    pages, degrees = links.shape[0], links.sum(axis=1)
-    transitions = (diags_array(1 / np.where(degrees, degrees, 1)) @ links).T
-    follow = sdtvm.build("spmv", transitions, target=place.target, epilogue="bias")
+    pages = is_dead_end.size
 
-    dead_ends, rank = place.array(np.flatnonzero(degrees == 0)), place.array(np.full(pages, 1 / pages))
-    while True:
-        jumps = (1 - damping + damping * rank[dead_ends].sum(keepdims=True)) / pages
-        rank, previous = follow(rank, alpha=damping, bias=jumps), rank
-        if abs(rank - previous).sum() < tolerance:
-            return place.to_host(rank)
+    def step(rank: Any, stranded: Any) -> Any:
+        following = damping * (transitions @ rank) + (1 - damping + damping * stranded) / pages
+        sdtvm.break_if(abs(following - rank).sum() < tolerance, following)
+        return following, is_dead_end @ following
+
+    return sdtvm.repeat(step, np.ones_like(is_dead_end) / pages, is_dead_end.sum() / pages)
+
+
+def pagerank(links: csr_array, place: Place, damping: float = 0.85, tolerance: float = 1e-10) -> NDArray:
+    degrees = links.sum(axis=1)
+    transitions = (diags_array(1 / np.where(degrees, degrees, 1)) @ links).T
+    return place.to_host(power_iteration(transitions, place.array(degrees == 0), damping, tolerance))
 
 
 def main(pages: int = 100_000) -> None:

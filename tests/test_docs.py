@@ -266,7 +266,7 @@ def api_section(module):
     return page("api").path.read_text().partition(f"\n## `{module}`\n")[2].partition("\n## ")[0]
 
 
-@pytest.mark.parametrize("name", ["sdtvm", "sdtvm.torch", "sdtvm.pyg", "sdtvm.strategy"])
+@pytest.mark.parametrize("name", ["sdtvm", "sdtvm.linalg", "sdtvm.torch", "sdtvm.pyg", "sdtvm.strategy"])
 def test_the_api_page_has_every_public_name_and_no_other(name):
     if needed := {"sdtvm.torch": "torch", "sdtvm.pyg": "torch_geometric"}.get(name):
         pytest.importorskip(needed)
