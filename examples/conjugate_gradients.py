@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array, eye_array
 
 import sdtvm
-from examples.galerkin import laplacian
+from examples.multigrid import laplacian
 from examples.place import Place
 
 

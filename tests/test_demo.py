@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import scipy.io
 
-from examples import demo, galerkin
+from examples import demo
 from sdtvm.testing.awkward import even
 
 
@@ -39,11 +39,3 @@ def test_a_missing_file_gives_one_line():
     assert done.returncode == 1
     assert "absent.mtx" in done.stderr
     assert len(done.stderr.splitlines()) == 1
-
-
-def test_the_galerkin_example_agrees_with_scipy(capsys):
-    galerkin.main(coarse_side=5)
-    result, *steps = capsys.readouterr().out.splitlines()
-    assert "25x25 float64 with 169 entries" in result
-    assert len(steps) == 3
-    assert all(float(line.split()[-1]) < 1e-13 for line in steps)

@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import spsolve
 
 from examples import conjugate_gradients, pagerank, shortest_paths
-from examples.galerkin import laplacian
+from examples.multigrid import laplacian
 from examples.place import Place
 from tests.support.backends import has_gpu
 

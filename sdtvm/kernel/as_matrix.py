@@ -28,6 +28,7 @@ class KernelAsMatrix(DenseResultKernel, ABC):
     def __init__(self, side: Side) -> None:
         super().__init__(side)
         self._ranks = [len(shape) for shape in self._program.entries["run"].signature.parameters[0].shapes]
+        self._is_solvable = self._program.is_linear and dtype_name(self.dtype) in FULL + COMPLEX
 
     @abstractmethod
     def __call__(self, X: Any, *, out: Any = None) -> Any: ...
@@ -69,6 +70,8 @@ class KernelAsMatrix(DenseResultKernel, ABC):
 
     def matvec(self, x: Any) -> Any:
         """`A @ x` for a vector or one column, in the dtype to which NumPy would promote the two."""
+        if self._is_solvable and getattr(x, "dtype", None) is self.dtype and x.shape == self.shape[1:]:
+            return self @ x  # a solver's usual call
         x = as_operand(x)
         return self._promoted(self._checked(x, "(n,) or (n, 1)", tuple(x.shape[1:]) in ((), (1,))))
 
@@ -99,7 +102,7 @@ class KernelAsMatrix(DenseResultKernel, ABC):
                 'operator of your own, an epilogue, or a reduce other than "sum"; '
                 'build "spmv" or "spmm" without them'
             )
-        if dtype_name(self.dtype) not in FULL + COMPLEX:
+        if not self._is_solvable:
             raise InputTypeError(
                 f"solvers work in {' or '.join(FULL)}, and the kernel is {self.dtype.name}; "
                 'build with dtype="float32"'
