@@ -78,6 +78,7 @@ class Blocks(ABC):
     """Blocks in a launch."""
     unrolling: int
     """The elements that a thread loads before it waits for any."""
+    index_dtype = "int32"
     thread: Int = 0
     threads = lanes = 1
 
@@ -123,6 +124,7 @@ class Blocks(ABC):
 
 class CpuBlocks(Blocks):
     most, unrolling = 240, 4  # most numbers of threads divide the first
+    index_dtype = "int64"  # or LLVM cannot tell that elements are adjacent
 
     def launch(self, is_resumed: Expr) -> AbstractContextManager[bool]:
         return nullcontext(True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from sdtvm import ir
 from sdtvm.fusion.arithmetic import Number, apply
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
-from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
 from sdtvm.matrix.dtypes import part_dtype
 
 if TYPE_CHECKING:
@@ -94,10 +95,27 @@ def plus(a: Number, b: Number) -> Number:
 
 
 def multiply_on_cpu(A: Csr, x: Numbers | None, y: Numbers, first: Expr, end: Expr) -> None:
-    total, dtype = y.like("total", 1), y.array.dtype
+    """A row's last entries are written out: LLVM's own way of unrolling takes longer than a short row."""
+    total, dtype, entry = (
+        y.like("total", 1),
+        y.array.dtype,
+        Variable("entry", A.starts[first].astype("int64")),
+    )
+
+    def add(count: int) -> None:
+        places = [let("place", entry.value + own) for own in range(count)]
+        terms = [
+            A.gather(x, own, let("column", A.columns[own]), dtype)(A.values.load(own, dtype))
+            for own in places
+        ]
+        total[0] = plus(total[0], reduce(plus, terms))
+        entry.value += count
+
     for row in loop("row", first, end):
-        total[0] = y.zero
-        for entry in loop("entry", let("start", A.starts[row]), A.starts[row + 1]):
-            term = A.gather(x, entry, let("column", A.columns[entry]), dtype)
-            total[0] = plus(total[0], term(A.values.load(entry, dtype)))
+        total[0], stop = y.zero, let("stop", A.starts[row + 1].astype("int64"))
+        with as_long_as(entry.value + 4 <= stop):
+            add(4)
+        for count in (2, 1):
+            with when(entry.value + count <= stop):
+                add(count)
         y[row] = total[0]

@@ -74,7 +74,7 @@ class ElementLoops:
     def _turns(self) -> Iterator[list[Expr]]:
         """A thread's indices, several at a time while they last, and then one."""
         (first, end), stride = self.rows, self.blocks.threads
-        index = Variable("index", first + self.blocks.thread)
+        index = Variable("index", (first + self.blocks.thread).astype(self.blocks.index_dtype))
         for width in (self.blocks.unrolling, 1):
             with as_long_as(index.value + (width - 1) * stride < end):
                 start = let("index", index.value)
