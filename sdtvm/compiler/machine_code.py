@@ -31,10 +31,13 @@ def resources(binaries: Sequence[Binary]) -> Resources:
     return Resources(*(max(map(int, found), default=0) for found in counts))
 
 
-def is_worth_timing(plan: Plan, needs: Resources, limits: Limits) -> bool:
-    """Whether a block's registers are there, and few enough values have spilled from them."""
+def is_worth_timing(plan: Plan, needs: Resources, limits: Limits, is_complex: bool = False) -> bool:
+    """Whether a block's registers are there, and few enough values have spilled from them.
+
+    A complex SpGEMM spills more under every plan, so complex kernels are all timed.
+    """
     fits = needs.registers * plan.schedule.threads <= limits.block_registers
-    return fits and needs.spill_bytes <= _MOST_SPILL_BYTES
+    return fits and (is_complex or needs.spill_bytes <= _MOST_SPILL_BYTES)
 
 
 def identity(plan: Plan, binaries: Sequence[Binary]) -> str:

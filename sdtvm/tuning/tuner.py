@@ -96,7 +96,8 @@ class _TaskSearch:
     def _admit(self, plan: Plan, binaries: Sequence[Binary]) -> Job | None:
         """Neither a twin of an earlier candidate nor one that is short of registers costs a trial."""
         history, code = self.history, identity(plan, binaries)
-        is_sound = plan == history.untuned or is_worth_timing(plan, resources(binaries), history.task.limits)
+        needs, is_complex = resources(binaries), history.task.dtype.kind == "c"
+        is_sound = plan == history.untuned or is_worth_timing(plan, needs, history.task.limits, is_complex)
         if code in self._codes or not is_sound:
             return None
         self._codes.add(code)
