@@ -13,7 +13,6 @@ from sdtvm.cli.output import require_output, working
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_path
 from sdtvm.errors.text import duration
-from sdtvm.matrix.dtypes import COMPLEX, FULL
 from sdtvm.storage.outputs import Kind, require_replaceable
 
 if TYPE_CHECKING:
@@ -37,6 +36,7 @@ def read_arguments(given: TaskOptions) -> dict[str, Any]:
 
 def _read(given: TaskOptions) -> csr_array:
     from sdtvm.io.read import read_as_written
+    from sdtvm.matrix.dtypes import COMPLEX, FULL
 
     columns = None if given.columns is None else _columns(given.columns)
     if given.dtype is None:
