@@ -13,7 +13,7 @@ from numpy.linalg import norm
 from sdtvm.eager.fused.function import fuse, is_matrix
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count
-from sdtvm.fusion.trace import break_if, repeat
+from sdtvm.fusion.trace import break_if, is_tracing, repeat
 from sdtvm.runtime.libraries import adopt
 
 __all__ = ["bicgstab", "cg"]
@@ -26,7 +26,7 @@ _ERRORS = {
     _B_NOT_FINITE: "b holds NaN or inf; pass finite numbers",
     _B_OUT_OF_RANGE: "the squares of b would overflow or underflow; scale its largest element to about 1",
 }
-_RANGE = 1e130
+_RANGE = 1e100
 
 
 def cg(
@@ -43,8 +43,8 @@ def cg(
     """Solve `A @ x = b` for a Hermitian, definite A by conjugate gradients. It returns x and `info`.
 
     A is a sparse matrix, a kernel or an operator. So is M, unless it is None or "jacobi". `info` is 0 once
-    `norm(b - A @ x) <= max(rtol * norm(b), atol)`, the number of iterations if that was not reached, and
-    negative after a breakdown.
+    the recurrence's residual is at most `max(rtol * norm(b), atol)`, the number of iterations if that was
+    not reached or x is far from it, and negative after a breakdown.
     """
     return _solve("cg", A, b, x0, rtol, atol, maxiter, M, callback)
 
@@ -82,6 +82,9 @@ class _System:
             self._fault = np.where((A.diagonal() == 0).sum(), _ZERO_DIAGONAL, self._fault)
         self.x = 0 if x0 is None else self.precondition(b) if isinstance(x0, str) else x0
         self.r = b if x0 is None else b - A @ self.x
+        self.eps = float(np.finfo(b.dtype).eps)
+        # Below this x no longer changes, and the recurrence would go on until it underflows and diverges.
+        self._least = np.maximum(self.tolerance, self.eps**2 * self._b_norm)
 
     def precondition(self, r: Any) -> Any:
         return r if self._M is None else self._inverse * r if self._M == "jacobi" else self._M @ r
@@ -91,7 +94,9 @@ class _System:
         break_if(self._fault, x, self._fault, iteration)
         break_if(self._is_zero, 0, _CONVERGED, iteration)
         break_if(iteration == self._maxiter, x, iteration, iteration)
-        break_if(residual <= self.tolerance, x, _CONVERGED, iteration)
+        break_if(
+            residual <= self._least, x, np.where(residual <= self.tolerance, _CONVERGED, iteration), iteration
+        )
         break_if(~np.isfinite(residual), x, _NOT_FINITE, iteration)
 
     def report(self, x: Any) -> None:
@@ -100,7 +105,7 @@ class _System:
 
     def verified(self, x: Any, info: Any, iterations: Any) -> tuple[Any, Any]:
         """A recurrence can converge while x does not. Rounding excuses only half of the digits."""
-        allowed = self.tolerance + math.sqrt(np.finfo(x.dtype).eps) * self._b_norm
+        allowed = self.tolerance + math.sqrt(self.eps) * self._b_norm
         is_false = (info == _CONVERGED) & ~self._is_zero & ~(norm(self._b - self.A @ x) <= allowed)
         return x, np.where(is_false, np.maximum(iterations, 1), info)
 
@@ -148,7 +153,7 @@ def _bicgstab(system: _System) -> Any:
         p = r + next_rho / rho * (alpha / omega) * (p - omega * v)
         return x, r, p, next_rho, omega, norm(r), iteration + 1
 
-    shadow, first_residual, tiny = system.r, norm(system.r), np.finfo(system.r.dtype).eps ** 2
+    shadow, first_residual, tiny = system.r, norm(system.r), system.eps**2
     return repeat(step, system.x, shadow, shadow, np.vdot(shadow, shadow), 1, first_residual, 0)
 
 
@@ -163,6 +168,8 @@ def _run(
 def _solve(
     method: str, A: Any, b: Any, x0: Any, rtol: Any, atol: Any, maxiter: Any, M: Any, callback: Any
 ) -> tuple[Any, int]:
+    if is_tracing():
+        raise InputError(f"a fused function cannot call {method}; call it before or after that function")
     if not is_matrix(A):
         raise InputTypeError(
             f"A must be a matrix, a kernel or an operator, not {type(A).__name__}; convert it"
@@ -174,15 +181,20 @@ def _solve(
         )
     if callback is not None and not callable(callback):
         raise InputTypeError(f"callback must be a function of x, not {type(callback).__name__}; pass one")
-    for name, tolerance in (("rtol", rtol), ("atol", atol)):
-        if not (isinstance(tolerance, Real) and float(tolerance) >= 0):
-            raise InputError(f"{name} must be a real number that is not negative, got {tolerance!r}")
+    rtol, atol = _tolerance("rtol", rtol), _tolerance("atol", atol)
     b, x0 = _vector("b", b), x0 if x0 is None or (isinstance(x0, str) and x0 == "Mb") else _vector("x0", x0)
     maxiter = max(10 * b.shape[0], 1) if maxiter is None else as_count("maxiter", maxiter, least=1)
     x, code = _run(method, A, b, x0, rtol, atol, maxiter, M, callback and (lambda x: callback(x)))
     if (info := int(code)) in _ERRORS:
         raise InputError(_ERRORS[info])
     return x, info
+
+
+def _tolerance(name: str, given: Any) -> float:
+    number = given.item() if getattr(given, "ndim", None) == 0 else given
+    if not (isinstance(number, Real) and float(number) >= 0):
+        raise InputError(f"{name} must be a real number that is not negative, got {given!r}")
+    return float(number)
 
 
 def _vector(name: str, given: Any) -> Any:

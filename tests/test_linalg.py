@@ -142,7 +142,7 @@ def test_bicgstab_breaks_down_as_scipys_does(site):
 def test_a_recurrence_that_converges_alone_is_no_success(site, solve):
     matrix, b = line(1000).astype("f"), numbers(1000, "f") + 1
     x, info = site.call(solve, matrix, b, rtol=1e-6)
-    assert residual(matrix, x, b) > 1e-3
+    assert residual(matrix.astype(float), x, b) > 1e-3
     assert info != 0
 
 
@@ -178,6 +178,38 @@ def test_arguments_as_scipy_takes_them():
         assert residual(whole, x, b) < 1e-10
 
 
+def test_an_operator_that_holds_a_kernel_is_not_taken_for_it():
+    kernel = sdtvm.build("spmv", A, target="llvm")
+
+    class Shifted(type(kernel.as_linear_operator())):
+        def matvec(self, x):
+            return self.kernel @ x + 5 * x
+
+    assert residual(A + 5 * sp.eye_array(150), cg(Shifted(kernel), B)[0]) < 1e-5
+
+
+@pytest.mark.parametrize("scale", [1e-6, 0.01, 1, 1e6])
+def test_no_tolerance_ends_with_the_best_answer(scale):
+    x, info = cg(scale * A, B, rtol=0)
+    assert 0 < info < 150
+    assert residual(scale * A, x) < 1e-14
+
+
+def test_torchs_operands():
+    torch = pytest.importorskip("torch")
+    dense, b = torch.tensor(A.toarray(), dtype=torch.float32), torch.tensor(B)
+    x, info = cg(dense, b, rtol=0, atol=1e-9 * b.norm(), M="jacobi")
+    assert info == 0
+    assert residual(dense.numpy(), x.numpy()) < 1e-9
+    for matrix, message in ((dense.to_sparse().requires_grad_(), "A.detach"), (A.toarray(), "alike")):
+        with pytest.raises(sdtvm.InputError, match=message):
+            cg(matrix, b)
+
+
+class ShortDiagonal:
+    matvec, diagonal = A.dot, staticmethod(lambda: np.ones(1))
+
+
 def test_a_loaded_kernel_and_a_narrower_one_serve(tmp_path):
     narrow = A.astype("f")
     sdtvm.build("spmv", narrow, target="llvm").export(tmp_path / "a.sdtvm")
@@ -209,6 +241,7 @@ def test_host_vectors_and_cupys_on_the_real_gpu(gpu):
         ({"M": abs}, "LinearOperator"),
         ({"A": scipys.aslinearoperator(A), "M": "jacobi"}, "no diagonal"),
         ({"M": scipys.LinearOperator(A.shape, lambda r: 1j * r, dtype=float)}, "is complex"),
+        ({"A": ShortDiagonal(), "M": "jacobi"}, r"diagonal of A is a numpy array of shape \(1,\)"),
         ({"rtol": -1}, "rtol must be"),
         ({"atol": np.nan}, "atol must be"),
         ({"maxiter": 0}, "maxiter must be at least 1"),

@@ -24,9 +24,9 @@ Number: TypeAlias = "tuple[Expr, ...]"
 def apply(op: str, operands: list[Number], is_complex: bool) -> Number:
     """The operands have one dtype."""
     if max(map(len, operands)) == 1:
-        result = (REAL[op](*(part for (part,) in operands)),)
+        result = (REAL_OPS[op](*(part for (part,) in operands)),)
     else:
-        result = COMPLEX[op](*operands)
+        result = COMPLEX_OPS[op](*operands)
     return tuple(kept(op, part) for part in with_parts(result, 1 + is_complex))
 
 
@@ -53,15 +53,11 @@ def _libm(name: str) -> Callable[..., Expr]:
     )
 
 
-def _power(a: Expr, b: Expr) -> Expr:
-    return tirx.Mul(a, a) if isinstance(b, tirx.FloatImm) and b.value == 2 else _libm("pow")(a, b)
-
-
 def _is_finite(a: Expr) -> Expr:
     return tirx.LE(tirx.abs(a), _like(a, float(np.finfo(str(a.ty.dtype)).max)))
 
 
-REAL: dict[str, Callable[..., Any]] = {
+REAL_OPS: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: tirx.Add(a, b),
     "subtract": lambda a, b: tirx.Sub(a, b),
     "multiply": lambda a, b: tirx.Mul(a, b),
@@ -73,7 +69,7 @@ REAL: dict[str, Callable[..., Any]] = {
     "maximum": lambda a, b: tirx.Select(tirx.Or(a > b, tirx.isnan(a)), a, b),
     "minimum": lambda a, b: tirx.Select(tirx.Or(a < b, tirx.isnan(a)), a, b),
     "where": lambda condition, a, b: tirx.Select(holds(condition), a, b),
-    "power": _power,
+    "power": _libm("pow"),
     "imag": lambda a: _like(a, 0),
     **dict.fromkeys(("copy", "positive", "conjugate", "real"), lambda a: a),
     **{name: _libm(name) for name in ("exp", "log", "tanh")},
@@ -92,8 +88,8 @@ REAL: dict[str, Callable[..., Any]] = {
 
 def _by_parts(op: str, join: str | None = None) -> Callable[..., Number]:
     def each(*operands: Number) -> Number:
-        parts = tuple(map(REAL[op], *(with_parts(own, 2) for own in operands)))
-        return (REAL[join](*parts),) if join else parts
+        parts = tuple(map(REAL_OPS[op], *(with_parts(own, 2) for own in operands)))
+        return (REAL_OPS[join](*parts),) if join else parts
 
     return each
 
@@ -107,7 +103,7 @@ def _multiply(a: Number, b: Number) -> Number:
 
 def _scaled(a: Number) -> tuple[Expr, Number, Expr]:
     """A scale, the number over it, and that one's squared size, which neither overflows nor underflows."""
-    largest = kept("largest", REAL["maximum"](*map(tirx.abs, a)))
+    largest = kept("largest", REAL_OPS["maximum"](*map(tirx.abs, a)))
     scale = kept("scale", tirx.Select(tirx.And(largest > 0, _is_finite(largest)), largest, _like(largest, 1)))
     real, imaginary = (kept("part", tirx.Div(part, scale)) for part in a)
     return scale, (real, imaginary), kept("square", real * real + imaginary * imaginary)
@@ -116,7 +112,7 @@ def _scaled(a: Number) -> tuple[Expr, Number, Expr]:
 def _divide(a: Number, b: Number) -> Number:
     if len(b) == 2:
         scale, unit, square = _scaled(b)
-        a, b = _multiply(a, COMPLEX["conjugate"](unit)), (kept("divisor", tirx.Mul(square, scale)),)
+        a, b = _multiply(a, COMPLEX_OPS["conjugate"](unit)), (kept("divisor", tirx.Mul(square, scale)),)
     return tuple(tirx.Div(part, b[0]) for part in a)
 
 
@@ -130,13 +126,13 @@ def _where(condition: Number, a: Number, b: Number) -> Number:
     return tuple(tirx.Select(is_true, *pair) for pair in zip(with_parts(a, 2), with_parts(b, 2), strict=True))
 
 
-COMPLEX: dict[str, Callable[..., Number]] = {
+COMPLEX_OPS: dict[str, Callable[..., Number]] = {
     **{op: _by_parts(op) for op in ("add", "subtract", "negative", "copy", "positive")},
     "multiply": _multiply,
     "divide": _divide,
     "absolute": _absolute,
     "where": _where,
-    "conjugate": lambda a: (a[0], REAL["negative"](a[1])),
+    "conjugate": lambda a: (a[0], REAL_OPS["negative"](a[1])),
     "real": lambda a: a[:1],
     "imag": lambda a: a[1:],
     "equal": _by_parts("equal", "logical_and"),

@@ -34,7 +34,7 @@ class ElementLoops:
         monoids: Sequence[Monoid] = (),
         sums: Sequence[Variable] = (),
     ) -> None:
-        """All of a turn's loads come before its stores, so an array may be updated in place."""
+        """All of a batch's loads come before its stores, so an array may be updated in place."""
         nodes, dtype = self.schedule.graph.nodes, self.schedule.graph.precision
         wanted = {value for _, value in stores} | {
             own for place in reductions for own in nodes[place].operands
@@ -44,9 +44,9 @@ class ElementLoops:
         computed, read = self._sources(wanted)
         scalars = {own: _cast(self.scalar(own), dtype) for own in read if not nodes[own].is_vector}
         loaded = {own: self.arrays[self.schedule.array_of[own]] for own in read if nodes[own].is_vector}
-        # Sums for each place in a turn, so that no addition waits for the one before.
+        # Sums for each place in a batch, so that no addition waits for the one before.
         spares = [[Variable("sum", own.identity) for own in monoids] for _ in range(1, self.blocks.unrolling)]
-        for indices in self._turns():
+        for indices in self._batches():
             elements = [scalars | {own: loaded[own].load(at, dtype) for own in loaded} for at in indices]
             for known, own_sums in zip(elements, [sums, *spares], strict=False):
                 for place in computed:
@@ -71,7 +71,7 @@ class ElementLoops:
                 wanted.update(nodes[place].operands)
         return sorted(computed), sorted(wanted - computed)
 
-    def _turns(self) -> Iterator[list[Expr]]:
+    def _batches(self) -> Iterator[list[Expr]]:
         """A thread's indices, several at a time while they last, and then one."""
         (first, end), stride = self.rows, self.blocks.threads
         index = Variable("index", (first + self.blocks.thread).astype(self.blocks.index_dtype))

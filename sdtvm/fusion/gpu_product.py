@@ -118,19 +118,19 @@ class GpuProduct:
                         target[place] = value
 
     def _terms(self, x: Numbers | None, base: Expr) -> list[Number]:
-        entries = [base + self._lane * self._per_lane + turn for turn in range(self._per_lane)]
+        entries = [base + self._lane * self._per_lane + slot for slot in range(self._per_lane)]
         terms, dtype = self._y.like("terms", self._per_lane), self._y.array.dtype
         are_own = [let("is_own", tirx.all(self._begin <= own, own < self._finish)) for own in entries]
-        for turn in range(self._per_lane):
-            terms[turn] = self._y.zero
+        for slot in range(self._per_lane):
+            terms[slot] = self._y.zero
         with when(entries[0] < self._finish):
             columns = (
-                let("column", tirx.Select(own, self._columns[turn], 0)) for turn, own in enumerate(are_own)
+                let("column", tirx.Select(own, self._columns[slot], 0)) for slot, own in enumerate(are_own)
             )
             gathered = [self._A.gather(x, *own, dtype) for own in zip(entries, columns, strict=True)]
-            for turn, term_of in enumerate(gathered):
-                terms[turn] = only_if(are_own[turn], term_of(self._values.load(turn, dtype)))
-        return [terms[turn] for turn in range(self._per_lane)]
+            for slot, term_of in enumerate(gathered):
+                terms[slot] = only_if(are_own[slot], term_of(self._values.load(slot, dtype)))
+        return [terms[slot] for slot in range(self._per_lane)]
 
     def _fetch_bounds(self) -> None:
         row = let("row", self._row.value + self._lane)

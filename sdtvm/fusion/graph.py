@@ -35,14 +35,14 @@ class Argument(NamedTuple):
     """All that the code knows of one."""
 
     role: Role
-    dtype: str | None = None
-    """Or the value of a constant."""
+    dtype: str = ""
     is_large: bool = False
     """Whether it is CSR that would push the vectors out of a GPU's cache."""
+    constant: str | None = None
 
     @property
     def is_complex(self) -> bool:
-        return str(self.dtype).startswith("complex")
+        return self.dtype.startswith("complex")
 
 
 class Node(NamedTuple):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdtvm import ir
-from sdtvm.fusion.arithmetic import REAL, Number
+from sdtvm.fusion.arithmetic import REAL_OPS, Number
 from sdtvm.fusion.blocks import Blocks, CpuBlocks, GpuBlocks, Monoid
 from sdtvm.fusion.csr import Csr, Numbers, multiply_on_cpu
 from sdtvm.fusion.elements import ElementLoops, Stores
@@ -159,7 +159,7 @@ class FusedKernel:
         return tuple(own for own in results if self._nodes[own[0]].is_vector)
 
     def _monoids(self, reductions: Sequence[int]) -> list[Monoid]:
-        total = Monoid(REAL["add"], ir.const(0, "float64"))
-        largest = Monoid(REAL["maximum"], ir.const(-np.inf, "float64"))
+        total = Monoid(REAL_OPS["add"], ir.const(0, "float64"))
+        largest = Monoid(REAL_OPS["maximum"], ir.const(-np.inf, "float64"))
         nodes = (self._nodes[place] for place in reductions)
         return [total if node.op == "dot" else largest for node in nodes for _ in range(1 + node.is_complex)]

@@ -93,7 +93,7 @@ class Schedule:
             for operand in operands:
                 self._read(operand, number, is_gathered=role is Role.CSR)
             if node.is_vector or node.op in (*REDUCTIONS, "break"):
-                read = operands[node.op == "break" :]
+                read = operands[1:] if node.op == "break" else operands  # a condition serves no vector
                 self.stored.update(own for own in read if not self.graph.nodes[own].is_vector)
             phase, self.phase_of[place] = self._phase(number), number
             if is_call:

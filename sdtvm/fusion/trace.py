@@ -12,7 +12,7 @@ import numpy as np
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.fusion.graph import Argument, Graph, Loop, Node, Role
-from sdtvm.fusion.values import Matrix, Value
+from sdtvm.fusion.values import TracedMatrix, Value
 
 _current: ContextVar[Tracer] = ContextVar("tracer")
 
@@ -34,8 +34,7 @@ def trace(function: Callable[..., Any], arguments: tuple[Argument, ...]) -> tupl
         returned = function(*map(tracer.stand_in, range(len(arguments))))
     finally:
         _current.reset(token)
-    values = map(tracer.take, _as_tuple(returned))
-    tracer.graph.returned = tracer.places([tracer.in_own_array(own, own.node.is_complex) for own in values])
+    tracer.give_back(_as_tuple(returned))
     return tracer.graph, isinstance(returned, tuple)
 
 
@@ -76,14 +75,22 @@ class Tracer:
             return value
         return self.add(Node("copy", self.places([value]), value.node.is_vector, is_complex))
 
+    def give_back(self, results: Sequence[Any]) -> None:
+        """Each in an array of its own, even if two are equal."""
+        for value in map(self.take, results):
+            (place,) = self.places([value := self.in_own_array(value, value.node.is_complex)])
+            if place in self.graph.returned:
+                place = self._append(Node("copy", (place,), value.node.is_vector, value.node.is_complex))
+            self.graph.returned += (place,)
+
     def stand_in(self, place: int) -> Any:
-        role, constant, _ = argument = self.graph.arguments[place]
-        if role is Role.CONSTANT:
-            return constant
+        argument = self.graph.arguments[place]
+        if (role := argument.role) is Role.CONSTANT:
+            return argument.constant
         if role is Role.CALLBACK:
             return partial(self._call_back, place)
         if role in (Role.CSR, Role.KERNEL, Role.OPERATOR):
-            return Matrix(self, place)
+            return TracedMatrix(self, place)
         return self.add(Node("argument", (), role is Role.VECTOR, argument.is_complex, place))
 
     def repeat(self, step: Callable[..., Any], given: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sdtvm.errors import InputTypeError
-from sdtvm.fusion.arithmetic import COMPLEX, REAL, TO_REAL
+from sdtvm.fusion.arithmetic import COMPLEX_OPS, REAL_OPS, TO_REAL
 from sdtvm.fusion.graph import Node, Role
 
 if TYPE_CHECKING:
@@ -46,6 +46,14 @@ class Value(NDArrayOperatorsMixin):
     def conj(self) -> Value:
         return self._map("conjugate") if self.node.is_complex else self
 
+    conjugate = conj
+
+    def copy(self) -> Value:
+        return self
+
+    def mean(self) -> Value:
+        return self.sum() / self.size
+
     def sum(self) -> Value:
         return self._reduce("dot", 1)
 
@@ -73,11 +81,24 @@ class Value(NDArrayOperatorsMixin):
 
     __setitem__ = __getitem__
 
+    def __len__(self) -> NoReturn:
+        raise InputTypeError("a fused function serves vectors of any length; take x.size")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"a fused function's values have no {name}; they have size, dtype, real, imag, conj, copy, "
+            "dot, sum, mean, max and min"
+        )
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Value:
         name = _SYNONYMS.get(ufunc.__name__, ufunc.__name__)
-        if method != "__call__" or options or name not in (*REAL, "matmul"):
+        if method != "__call__" or options or name not in (*REAL_OPS, "matmul"):
             _refuse(ufunc.__name__ if method == "__call__" else f"{name}.{method}", options)
         first, *others = map(self.tracer.take, inputs)
+        if name == "power" and isinstance(inputs[1], int | float) and inputs[1] == 2:
+            return first * first
+        if ufunc.__name__ in _SYNONYMS and any(own._is_integer() for own in (first, *others)):
+            raise InputTypeError("&, | and ~ join truths in a fused function, not bits; compare the integers")
         return first.dot(*others) if name == "matmul" else first._map(name, *others)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Value:
@@ -85,14 +106,17 @@ class Value(NDArrayOperatorsMixin):
             _refuse(function.__name__, options or own)
         return own(*map(self.tracer.take, arguments))
 
+    def _is_integer(self) -> bool:
+        return self.node.op == "argument" and self.tracer.graph.dtype_of(self.place).kind in "iu"
+
     def _filled(self, number: int) -> Value:
         constant = self.tracer.places([self.tracer.take(number)])
         return self.tracer.add(Node("copy", constant, self.node.is_vector, self.node.is_complex))
 
     def _map(self, op: str, *others: Any) -> Value:
         operands = [self, *map(self.tracer.take, others)]
-        if (is_complex := any(own.node.is_complex for own in operands)) and op not in COMPLEX:
-            raise InputTypeError(f"a fused {op} takes real numbers; apply it to abs(x) or x.real")
+        if (is_complex := any(own.node.is_complex for own in operands)) and op not in COMPLEX_OPS:
+            raise InputTypeError(f"a fused {op} takes only real numbers; write it with x.real and x.imag")
         is_vector, places = any(own.node.is_vector for own in operands), self.tracer.places(operands)
         return self.tracer.add(Node(op, places, is_vector, is_complex and op not in TO_REAL))
 
@@ -110,6 +134,7 @@ for _name in ("add", "sub", "mul", "truediv", "pow", "and", "or"):
 
 _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.sum: Value.sum,
+    np.mean: Value.mean,
     np.max: Value.max,
     np.min: Value.min,
     np.dot: Value.dot,
@@ -126,11 +151,11 @@ _FUNCTIONS: dict[Any, Callable[..., Value]] = {
 def _refuse(name: str, has_options: object) -> NoReturn:
     raise InputTypeError(
         f"a fused function cannot call numpy.{name}{' with options' if has_options else ''}; it has "
-        + ", ".join(sorted({*REAL, *(own.__name__ for own in _FUNCTIONS)} - {"copy"}))
+        + ", ".join(sorted({*REAL_OPS, *(own.__name__ for own in _FUNCTIONS)} - {"copy"}))
     )
 
 
-class Matrix:
+class TracedMatrix:
     """A matrix, a kernel or an operator among the arguments."""
 
     __array_ufunc__ = None
@@ -148,6 +173,15 @@ class Matrix:
         if self._kind.role is not Role.CSR:  # others read it as an array of the product's dtype
             x = tracer.in_own_array(x, is_complex)
         return tracer.add(Node("product", tracer.places([x]), True, is_complex, self._argument))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"a fused function's matrices have no {name}, only A @ x and A.diagonal(); "
+            "pass a transpose as another argument"
+        )
+
+    def __rmatmul__(self, x: Any) -> NoReturn:
+        raise InputTypeError("a fused function has only A @ x; pass A.T as another argument")
 
     def diagonal(self) -> Value:
         op = "product" if self._kind.role is Role.CSR else "diagonal"

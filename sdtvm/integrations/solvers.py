@@ -17,6 +17,8 @@ class KernelOperator(LinearOperator):
     It replaces the public products, since SciPy's own would turn a CuPy operand into a NumPy one.
     """
 
+    _adds_nothing_to_its_kernel = True  # so a fused function takes that in its place
+
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel.dtype, kernel.shape)
         self.kernel = kernel

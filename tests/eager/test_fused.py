@@ -57,7 +57,7 @@ def test_every_operation(site):
             mask | (x > 0),
         ]
         z, w = x + 2j * y, y - 1j * x
-        both = [z + w, z - x, z * w, z / w, x / w, -z, abs(z), z.conj(), z.real, z.imag, z == w, z != x]
+        both = [z + w, z - x, z * w, z / w, x / w, -z, abs(z), z.conj(), z**2, z.real, z.imag, z == w, z != x]
         finite = np.where(np.isfinite(x), x, 0)
         return *real, *truths, ~mask, *both, np.where(mask, z, y), x.max(), finite.min(), mask.sum(), x.size
 
@@ -216,6 +216,46 @@ def test_a_loop_goes_on_where_its_launch_stopped(site, monkeypatch):
     assert_close([whole], [(y := sp.linalg.matrix_power(A, 9) @ X) / np.linalg.norm(y)])
 
 
+def test_a_launch_may_stop_anywhere_in_a_loop_that_calls_a_kernel(site, monkeypatch):
+    def two_loops(control, A, x, first_count):
+        def halve(x, count):
+            control.break_if(count == first_count, x)
+            return x / 2 + 1, count + 1
+
+        def multiply(x, count):
+            control.break_if(count == 2, x)
+            return A @ (x / np.linalg.norm(x)), count + 1
+
+        return control.repeat(multiply, control.repeat(halve, x, 0), 0)
+
+    for name in ("_GPU_SLICE", "_CPU_SLICE"):
+        monkeypatch.setattr(run, name, (1, 1))
+    site.all_are_large()
+    kernel, fused = site.place.build("spmv", A), fuse(partial(two_loops, sdtvm))
+    for count in range(7):
+        assert_close([site.call(fused, kernel, X, count)], [two_loops(Eager, A, X, count)])
+
+
+def test_equal_results_are_separate_arrays():
+    first, second, *sizes = fuse(lambda x: (x.copy() + 1, x + 1, x.mean(), np.mean(x)))(X)
+    assert_close([first, second, *sizes], [X + 1, X + 1, X.mean(), X.mean()])
+    assert not np.shares_memory(first, second)
+    assert not np.shares_memory(*sizes)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+@pytest.mark.parametrize("site", ["cpu", "real_gpu"], indirect=True)
+def test_a_callbacks_new_values_are_seen_at_once(site, is_large):
+    def twice(A, x, between):
+        between(y := A @ x)
+        return A @ y
+
+    if is_large:
+        site.all_are_large()
+    kernel = site.place.build("spmv", A)
+    assert_close([site.call(fuse(twice), kernel, X, lambda _: kernel.update_values(-A))], [-A @ (A @ X)])
+
+
 def test_a_state_widens_to_what_its_step_gives():
     @fuse
     def rotate(x):
@@ -291,7 +331,8 @@ def leak(x):
         (lambda x: np.cumsum(x), "cannot call numpy.cumsum"),
         (lambda x: np.linalg.norm(x, 1), "norm with options"),
         (lambda x: np.add(x, x, out=x), "with options"),
-        (lambda x: 1j * x < x, "takes real numbers"),
+        (lambda x: 1j * x < x, "takes only real numbers"),
+        (lambda x: x / len(x), "x.size"),
         (lambda x: None, "not NoneType"),
         (lambda x: repeat(lambda y: y, x), "needs a break_if"),
         (lambda x: repeat(lambda y: (y, y), x), "takes 1 values and returns 2"),
@@ -322,6 +363,12 @@ def test_what_cannot_be_traced_is_named(function, message):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(sdtvm.InputError, match=message):
         fused_step(*arguments)
+
+
+def test_what_values_and_matrices_lack_is_named():
+    for function in (lambda A, x: A.T @ x, lambda A, x: x.shape, lambda A, x: x @ A, lambda A, x: x & 1):
+        with pytest.raises((AttributeError, sdtvm.InputError), match="fused function"):
+            fuse(function)(A, np.arange(150))
 
 
 def test_a_loop_needs_a_fused_function():

@@ -17,7 +17,7 @@ def schedule_of(function, *arguments):
 
 
 def loop_of(method, M=NONE):
-    arguments = Argument(Role.CONSTANT, method), CSR, VECTOR, NONE, *[NUMBER] * 3, M, NONE
+    arguments = Argument(Role.CONSTANT, constant=method), CSR, VECTOR, NONE, *[NUMBER] * 3, M, NONE
     return [own for own in schedule_of(_run.__wrapped__, *arguments).phases if own.after_loop]
 
 
@@ -38,7 +38,7 @@ def test_conjugate_gradients_has_three_phases_and_stores_only_its_state():
         (0, 2, 1),
         (0, 1, 0),
     ]
-    assert len(loop_of("cg", Argument(Role.CONSTANT, "jacobi"))) == 3
+    assert len(loop_of("cg", Argument(Role.CONSTANT, constant="jacobi"))) == 3
 
 
 def test_bicgstab_has_five_phases():

@@ -44,7 +44,7 @@ class Compiled:
         self.stop_after = list(map(self._stop_after, range(len(self.phases))))
         """For each phase, that at which a launch from it stops. None if a loop decides that."""
         self.iteration_from = list(map(self._iteration_from, range(len(self.phases))))
-        """For each phase of a loop that calls only kernels, those that begin the launches of an iteration."""
+        """From each call in a loop that calls only kernels, the phases that begin an iteration's launches."""
 
     def _compile(self, target: Target) -> Binary:
         from sdtvm.codegen.backend import compile_function
@@ -52,8 +52,8 @@ class Compiled:
 
         return compile_function(FusedKernel(self.schedule, target.is_gpu).prim_func(), "sdtvm_fused", target)
 
-    def _bind(self, device: Device, blocks: int, stream: int, traffic_bits: int) -> BoundLaunch:
-        return device.bind(self._binary, {}, (blocks, 1), stream, 0, 1 << traffic_bits >> 1)
+    def _bind(self, device: Device, blocks: int, stream: int, traffic: int) -> BoundLaunch:
+        return device.bind(self._binary, {}, (blocks, 1), stream, 0, traffic)
 
     def _stop_after(self, phase: int) -> int | None:
         while self.phases[phase].after_loop is None:
@@ -67,4 +67,5 @@ class Compiled:
             own for own, phase in enumerate(self.phases) if phase.calls and phase.after_loop == after_loop
         ]
         roles = {self.graph.role_of(call) for own in stops for call in self.phases[own].calls}
-        return sorted(stops, key=lambda own: own < first) if after_loop and roles == {Role.KERNEL} else []
+        is_replayed = after_loop and first in stops and roles == {Role.KERNEL}
+        return sorted(stops, key=lambda own: own < first) if is_replayed else []

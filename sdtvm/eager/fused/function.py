@@ -79,10 +79,12 @@ class _Fused:
             operands[name] = vectors.take(name, array)
         for name, matrix in matrices.items():
             dtype = np.result_type(real, np.complex64) if dtypes[name] in COMPLEX else real
-            operands[name] = operand = take_matrix(matrix, dtype, vectors.device, may_borrow=not runs_python)
+            operands[name] = operand = take_matrix(
+                name, matrix, dtype, vectors.device, may_borrow=not runs_python
+            )
             kinds[name] = operand.kind(vectors.device)
         compiled = self._compile(vectors.device, tuple(map(kinds.__getitem__, self._names)))
-        return Run(compiled, vectors, length, operands).results(is_borrowed)
+        return Run(compiled, vectors, length, list(operands.values())).results(is_borrowed)
 
     def _compile(self, device: Device, arguments: tuple[Argument, ...]) -> Compiled:
         if (key := (device.arch, arguments)) not in self._compiled:
@@ -101,16 +103,15 @@ def is_matrix(given: Any) -> bool:
 
 def _plain_kind(given: Any) -> Argument | None:
     if given is None or isinstance(given, str):
-        return Argument(Role.CONSTANT, given)
+        return Argument(Role.CONSTANT, constant=given)
     if isinstance(given, float | int | np.bool_ | Real):
         return _REAL
     return _COMPLEX if isinstance(given, Complex) else None
 
 
 def _unwrapped(matrix: Any) -> Any:
-    """The kernel of a solver's operator."""
-    if isinstance(kernel := getattr(matrix, "kernel", None), Kernel):
-        return kernel
+    if "_adds_nothing_to_its_kernel" in vars(type(matrix)):  # as a subclass might
+        return matrix.kernel
     return np.asarray(matrix) if isinstance(matrix, np.matrix) else matrix
 
 

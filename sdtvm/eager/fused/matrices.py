@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +15,8 @@ from sdtvm.analysis.device_pattern import pattern_of
 from sdtvm.analysis.intake import is_sound, matrix_of
 from sdtvm.analysis.sources import vectors_on
 from sdtvm.eager.dense import address_of, csr_vectors
-from sdtvm.errors import InputTypeError
+from sdtvm.eager.fused.operators import PythonOperator
+from sdtvm.errors import InputError
 from sdtvm.fusion.graph import Argument, Role
 from sdtvm.ir.emit import Array
 from sdtvm.kernel import Kernel
@@ -24,7 +26,7 @@ from sdtvm.kernel.values import packed_positions
 from sdtvm.machine.devices import target_of
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.dtypes import dtype_name
-from sdtvm.parallel import Step, gather, kernel
+from sdtvm.parallel import Step, Vector, gather, kernel
 from sdtvm.plan import LOAD_BYTES
 from sdtvm.planning.choice import choose
 from sdtvm.runtime.device import Device, Memory
@@ -59,20 +61,18 @@ class Operand:
         is_large = device.is_gpu and self.entries * (self.dtype.itemsize + 4) > _CACHED_BYTES
         return Argument(self.role, dtype_name(self.dtype), is_large)
 
-    def diagonal(self) -> Any:
-        """A vector on the device's set-up stream, or an array. The fused kernel finds that of CSR itself."""
+    def kernel_diagonal(self) -> Vector:
+        """Where the kernel's pattern is, if it has the values itself."""
         A = self.source
-        if type(A) is Kernel:
-            return A._recipe("diagonal").diagonal(A._executor, 0)
-        if not hasattr(A, "diagonal"):
-            raise InputTypeError(f"a {type(A).__name__} has no diagonal(); pass a matrix or a kernel instead")
-        return A.diagonal()
+        return A._recipe("diagonal").diagonal(A._executor, 0) if type(A) is Kernel else A.diagonal()
 
 
-def take_matrix(A: Any, dtype: np.dtype, device: Device, may_borrow: bool) -> Operand:
+def take_matrix(name: str, A: Any, dtype: np.dtype, device: Device, may_borrow: bool) -> Operand:
     """`dtype` is A's at the call's precision. If it `may_borrow`, no Python code could change A meanwhile."""
+    if getattr(A, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise InputError(f"{name} requires a gradient, which is not recorded here; pass {name}.detach()")
     if is_operator(A):
-        return Operand(Role.OPERATOR, dtype, A)
+        return Operand(Role.OPERATOR, dtype, PythonOperator(name, A))
     return _of_kernel(A, dtype, device) if isinstance(A, Kernel) else _of_sparse(A, dtype, device, may_borrow)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,12 @@ from sdtvm.eager.dense import address_of
 from sdtvm.eager.fused.compiled import Compiled
 from sdtvm.eager.fused.matrices import Operand
 from sdtvm.eager.fused.vectors import Held, Vectors
-from sdtvm.errors import InputError, InputTypeError
+from sdtvm.errors import InputError
 from sdtvm.fusion.blocks import CpuBlocks, GpuBlocks
 from sdtvm.fusion.graph import Node, Role
-from sdtvm.matrix.dtypes import is_complex
 from sdtvm.runtime.binary import MAILBOXES
 from sdtvm.runtime.device import Device, Steps
 from sdtvm.runtime.executor import Executor
-from sdtvm.runtime.libraries import adopt
-from sdtvm.runtime.vector import DeviceVector
 
 _GPU_BLOCK_WORK, _CPU_BLOCK_WORK = 1024, 4096  # rows and entries. Less does not repay meeting the others
 _TRAFFIC = 16  # bytes in a phase, for each row and entry
@@ -44,12 +41,10 @@ _idle: dict[Device, list[_Monitor]] = defaultdict(list)
 
 
 class Run:
-    def __init__(
-        self, compiled: Compiled, vectors: Vectors, length: int, operands: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, compiled: Compiled, vectors: Vectors, length: int, operands: Sequence[Any]) -> None:
         self._compiled, self._graph, self._phases = compiled, compiled.graph, compiled.phases
         self._vectors, self._device, self._stream = vectors, vectors.device, vectors.stream
-        self._length, self._names, self._operands = length, list(operands), list(operands.values())
+        self._length, self._operands = length, operands
         self._matrices = {place: own for place, own in enumerate(self._operands) if type(own) is Operand}
         self._arrays: dict[int, Held] = {}
 
@@ -85,7 +80,8 @@ class Run:
             blocks = min(work // _GPU_BLOCK_WORK + 1, GpuBlocks.most, device.multiprocessors)
         budget, least = _GPU_SLICE if device.is_gpu else _CPU_SLICE
         self._turns = max(budget // (work * _TRAFFIC + least), len(self._phases))
-        self._launch = self._compiled.launch(device, blocks, self._stream, (work * _TRAFFIC).bit_length())
+        traffic = _TRAFFIC << work.bit_length() >> 1  # rounded down, so that few launches serve all sizes
+        self._launch = self._compiled.launch(device, blocks, self._stream, traffic)
 
         sizes = {name: blocks * nbytes for name, nbytes in self._compiled.block_bytes.items()} | {"status": 4}
         for place, node, dtype, is_seen in self._compiled.arrays:
@@ -109,16 +105,20 @@ class Run:
     def _array(self, node: Node, dtype: np.dtype) -> Held:
         if node.op == "argument":
             return self._operands[node.argument]
-        diagonal = self._matrices[node.argument].diagonal() if node.op == "diagonal" else None
+        shape = (self._length,) if node.is_vector else ()
+        if node.op != "diagonal":
+            return self._vectors.empty(shape, dtype)
+        if (A := self._matrices[node.argument]).role is Role.KERNEL:
+            diagonal = A.kernel_diagonal()
+        else:
+            held = self._vectors.empty(shape, dtype)
+            if not isinstance(diagonal := A.source.diagonal(self._vectors.result(held)), np.ndarray):
+                self._vectors.assign(held, diagonal)
+                return held
         if isinstance(diagonal, np.ndarray):
             diagonal = np.ascontiguousarray(diagonal, dtype)
             diagonal = vectors_on(self._device, diagonal)[0] if self._device.is_gpu else diagonal
-        if isinstance(diagonal, DeviceVector | np.ndarray):
-            return Held(diagonal, address_of(diagonal))
-        held = self._vectors.empty((self._length,) if node.is_vector else (), dtype)
-        if diagonal is not None:
-            self._vectors.assign(held, diagonal)
-        return held
+        return Held(diagonal, address_of(diagonal))
 
     def _run_and_wait(self) -> None:
         """Even after an error or Ctrl-C, nothing is freed or used again while the device works on it."""
@@ -136,9 +136,7 @@ class Run:
 
     def _run(self, monitor: _Monitor | None) -> None:
         device, compiled, named = self._device, self._compiled, self._named
-        for place, own in self._matrices.items():
-            if own.unpack:
-                own.unpack(self._stream, named[f"values_{place}"])
+        self._unpack()
         device.clear(named[MAILBOXES], compiled.block_bytes[MAILBOXES] * named["blocks"], self._stream)
         self._arguments, due = (self._turns, *compiled.in_order(named)), 0
         while due < len(self._phases):
@@ -191,16 +189,10 @@ class Run:
         if role is Role.CALLBACK:
             self._operands[node.argument](*copies)
         else:
-            self._vectors.assign(self._arrays[place], self._in_python(node, *copies))
+            self._vectors.assign(self._arrays[place], self._matrices[node.argument].source.multiply(*copies))
+        self._unpack()  # for Python may have given a kernel new values
 
-    def _in_python(self, product: Node, x: Any) -> Any:
-        A, name = self._matrices[product.argument].source, f"the product with {self._names[product.argument]}"
-        y = adopt(name, A.matvec(x) if hasattr(A, "matvec") else A @ x)
-        if type(y) is not type(x) or tuple(y.shape) not in ((self._length,), (self._length, 1)):
-            raise InputTypeError(
-                f"{name} is a {type(y).__module__} array of shape {tuple(y.shape)}; "
-                f"return one like its operand, a {type(x).__module__} array of shape ({self._length},)"
-            )
-        if is_complex(y.dtype) and not product.is_complex:
-            raise InputTypeError(f"{name} is complex, but its dtype is not; give it a complex dtype")
-        return y.reshape(-1)
+    def _unpack(self) -> None:
+        for place, own in self._matrices.items():
+            if own.unpack:
+                own.unpack(self._stream, self._named[f"values_{place}"])
