@@ -17,6 +17,7 @@ import sdtvm
 from benchmarks.report import mean_gain, ratio, table, worst_gain
 from benchmarks.results import Row
 from benchmarks.suite import Loader
+from sdtvm.baselines.cpu_baselines import wait_until_idle
 from sdtvm.measure.timer import times_within, wall_clock
 
 TOLERANCE = 1e-8
@@ -75,6 +76,8 @@ def _compare(A: csr_array, b: NDArray, on_gpu: bool) -> Row:
     def milliseconds(name: str, cg: Callable[..., Any], operator: Any, **first: Any) -> float:
         solve = partial(cg, operator, given, rtol=TOLERANCE)
         require_solved(name, *solve(**first))
+        if not on_gpu:
+            wait_until_idle()
         (once,) = wall_clock(solve, 1, 1, wait)
         more = wall_clock(solve, 1, times_within(_SECONDS, once, _SOLVES), wait) if once < _SECONDS else ()
         return 1e3 * median([once, *more])

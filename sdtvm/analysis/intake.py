@@ -43,10 +43,9 @@ def matrix_of(A: Any, dtype: Any, rounds_integers: bool = True, gpu: Device | No
 
 def is_sound(indptr: Vector, indices: Vector, cols: int) -> bool:
     """Whether a caller's CSR arrays have no fault. They are not copied."""
-    report = zeros(indptr, 2)
-    _take_pointers(len(indptr), indptr, len(indptr) - 1, indices, len(indices), None, report)
-    _take_indices(len(indices), indices, cols, None, report)
-    return not np.asarray(report)[_FAULTS]
+    rows, entries = len(indptr) - 1, len(indices)
+    _find_faults(max(rows + 1, entries), indptr, indices, rows, cols, entries, report := zeros(indptr, 1))
+    return not np.asarray(report)[0]
 
 
 def converted(values: Vector, dtype: np.dtype) -> Vector:
@@ -110,10 +109,9 @@ def _take_values(given: DeviceVector, dtype: np.dtype, is_exact: bool, report: V
 
 
 @kernel(tallies=("report",))
-def _take_indices(step: Step, given: Array, size: Int, indices: Array | None, report: Array) -> None:
+def _take_indices(step: Step, given: Array, size: Int, indices: Array, report: Array) -> None:
     index = let("index", given[step.index])
-    if indices is not None:
-        indices[step.index] = index.astype("int32")
+    indices[step.index] = index.astype("int32")
     with when(tirx.any(index < 0, index >= size)):
         step.maximum(report, _FAULTS, 1)
     with when(index < given[tirx.max(step.index - 1, 0)]):
@@ -122,20 +120,35 @@ def _take_indices(step: Step, given: Array, size: Int, indices: Array | None, re
 
 @kernel(tallies=("report",))
 def _take_pointers(
-    step: Step, given: Array, groups: Int, indices: Array, entries: Int, starts: Array | None, report: Array
+    step: Step, given: Array, groups: Int, indices: Array, entries: Int, starts: Array, report: Array
 ) -> None:
     """A descent from one row to the next does not count."""
     start = let("start", given[step.index])
     end = let("end", tirx.if_then_else(step.index < groups, given[step.index + 1], entries))
-    if starts is not None:
-        starts[step.index] = start.astype("int32")
-    is_first, is_last = step.index == 0, step.index == groups
-    with when(tirx.any(end < start, tirx.all(is_first, start != 0), tirx.all(is_last, start != entries))):
+    starts[step.index] = start.astype("int32")
+    with when(_is_misplaced(step, given, groups, entries)):
         step.maximum(report, _FAULTS, 1)
     with when(tirx.all(start > 0, start < end, start < entries)):
         place = let("place", start.astype("int32"))
         with when(indices[place] < indices[place - 1]):
             step.add(report, _DESCENTS, -1)
+
+
+@kernel
+def _find_faults(
+    step: Step, starts: Array, indices: Array, rows: Int, cols: Int, entries: Int, report: Array
+) -> None:
+    """Without a tally, so that all of a CPU's threads take part."""
+    with when(step.index <= rows), when(_is_misplaced(step, starts, rows, entries)):
+        report[0] = 1
+    with when(step.index < entries), when(tirx.any(indices[step.index] < 0, indices[step.index] >= cols)):
+        report[0] = 1
+
+
+def _is_misplaced(step: Step, starts: Array, groups: Int, entries: Int) -> Any:
+    start, end = starts[step.index], starts[tirx.min(step.index + 1, groups)]
+    is_first, is_last = step.index == 0, step.index == groups
+    return tirx.any(end < start, tirx.all(is_first, start != 0), tirx.all(is_last, start != entries))
 
 
 @kernel(tallies=("report",))

@@ -365,6 +365,16 @@ def test_bad_arguments_are_named(arguments, message):
         fused_step(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("array", "place", "number"),
+    [("indptr", 0, 1), ("indptr", 9, 0), ("indptr", -1, 9999), ("indices", -1, -1)],
+)
+def test_a_matrix_is_checked_where_it_lies(site, array, place, number):
+    getattr(matrix := A.copy(), array)[place] = number
+    with pytest.raises(sdtvm.InputError):
+        site.call(fused_step, matrix, X, Y, 1)
+
+
 def test_what_values_and_matrices_lack_is_named():
     for function in (lambda A, x: A.T @ x, lambda A, x: x.shape, lambda A, x: x @ A, lambda A, x: x & 1):
         with pytest.raises((AttributeError, sdtvm.InputError), match="fused function"):
