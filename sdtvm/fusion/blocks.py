@@ -158,23 +158,24 @@ class GpuBlocks(Blocks):
     @contextmanager
     def launch(self, is_resumed: Expr) -> Iterator[Expr]:
         with on_grid(self.count, THREADS) as (self._block, self.thread):
-            sizes = {"control": len(CONTROL), "words": self._layout.words}
-            saved = {name: getattr(self, name).from_(self._block * size) for name, size in sizes.items()}
-            shared = {
-                name: Array.allocate(name, sizes[name], own.dtype, "shared") for name, own in saved.items()
-            }
-            self.control, self.words = shared.values()
             self._of_warps = Array.allocate("of_warps", self._layout.mailboxes * WARPS, "float64", "shared")
-            for name, size in sizes.items():
-                for word in loop("word", self.thread, size, THREADS):
-                    zero = ir.const(0, saved[name].dtype)
-                    shared[name][word] = tirx.if_then_else(is_resumed, saved[name][word], zero)
-            self.sync()
-            yield tirx.all(self._block == 0, self.thread == 0)
-            self.sync()
-            for name, size in sizes.items():
-                for word in loop("word", self.thread, size, THREADS):
-                    saved[name][word] = shared[name][word]
+            with (
+                self._in_shared(self.control, len(CONTROL), is_resumed) as self.control,
+                self._in_shared(self.words, self._layout.words, is_resumed) as self.words,
+            ):
+                self.sync()
+                yield tirx.all(self._block == 0, self.thread == 0)
+                self.sync()
+
+    @contextmanager
+    def _in_shared(self, array: Array, size: int, is_resumed: Expr) -> Iterator[Array]:
+        """A copy of the block's part, which is written back at the end."""
+        saved, shared = array.from_(self._block * size), Array.allocate("own", size, array.dtype, "shared")
+        for word in loop("word", self.thread, size, THREADS):
+            shared[word] = tirx.if_then_else(is_resumed, saved[word], ir.const(0, array.dtype))
+        yield shared
+        for word in loop("word", self.thread, size, THREADS):
+            saved[word] = shared[word]
 
     def control_of(self, block: Int) -> Array:
         return self.control

@@ -92,19 +92,16 @@ def _of_kernel(A: Kernel, dtype: np.dtype, device: Device) -> Operand:
             packed = A._executor.memory["values"].address
             _unpacker(device)(stream, A.nnz * words, 1, packed, positions.address, address, words)
 
-    return Operand(
-        Role.CSR, A.dtype, A, A.nnz, {"starts": starts.address, "columns": columns.address}, unpack
-    )
+    addresses = {"starts": starts.address, "columns": columns.address}
+    return Operand(Role.CSR, A.dtype, A, A.nnz, addresses, unpack)
 
 
 def _csr_of(A: Kernel, device: Device) -> list[Memory] | None:
     """A loaded kernel has no pattern, and a conjugate no values of its own."""
     if type(A) is not Kernel or A._side.recipe is None:
         return None
-    pattern = A._side.recipe.task.pattern.bare()
-    if _ROW_ENTRIES * pattern.rows + pattern.nnz > (
-        _MOST_ON_GPU if device.is_gpu else _MOST_ON_CPU
-    ) or _is_uneven(pattern, device):
+    pattern, most = A._side.recipe.task.pattern.bare(), _MOST_ON_GPU if device.is_gpu else _MOST_ON_CPU
+    if _ROW_ENTRIES * pattern.rows + pattern.nnz > most or _is_uneven(pattern, device):
         return None
     indptr, indices, order = pattern.vectors
     return list(map(device.upload, (indptr, indices, packed_positions(A._executor, indptr, order))))
@@ -112,9 +109,8 @@ def _csr_of(A: Kernel, device: Device) -> list[Memory] | None:
 
 def _of_sparse(A: Any, dtype: np.dtype, device: Device, may_borrow: bool) -> Operand:
     """Few calls would repay the set-up of a better format than CSR."""
-    matrix = (may_borrow and _in_place(A, dtype, device)) or matrix_of(
-        A, dtype, gpu=device if device.is_gpu else None
-    )
+    gpu = device if device.is_gpu else None
+    matrix = (may_borrow and _in_place(A, dtype, device)) or matrix_of(A, dtype, gpu=gpu)
     pattern, (indptr, indices, order) = matrix.pattern, matrix.pattern.vectors
     if pattern.nnz > MAX_SIZE // 2 or _is_uneven(pattern, device):
         task, values = make_task(
@@ -122,7 +118,7 @@ def _of_sparse(A: Any, dtype: np.dtype, device: Device, may_borrow: bool) -> Ope
         )
         return Operand(Role.KERNEL, dtype, kernel_for(task, values, choose(task)), is_temporary=True)
     arrays = [indptr, indices, matrix.values if order is None else gather(matrix.values, order)]
-    if device.is_gpu and isinstance(indptr, np.ndarray):  # as for a hypersparse matrix
+    if gpu and isinstance(indptr, np.ndarray):  # as for a hypersparse matrix
         arrays = vectors_on(device, *arrays)
     addresses = dict(zip(("starts", "columns", "values"), map(address_of, arrays), strict=True))
     return Operand(Role.CSR, dtype, arrays, pattern.nnz, addresses, is_temporary=True)
