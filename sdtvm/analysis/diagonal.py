@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from sdtvm.analysis.intake import widened
 from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.complex_numbers import wide_type
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
 from sdtvm.matrix import Pattern
-from sdtvm.matrix.dtypes import part_dtype, result_dtype
+from sdtvm.matrix.dtypes import result_dtype
 from sdtvm.parallel import Step, Vector, beside, empty, kernel, scan
 
 
@@ -24,13 +25,8 @@ def diagonal_of(pattern: Pattern, values: Vector, k: int = 0) -> Vector:
         _mark_hits(pattern.nnz, bounds, indices, max(k, 0), length, is_hit)
         numbers = scan(is_hit)
         _list_hits(pattern.nnz, numbers.starts, order, hits := empty(indptr, numbers.total))
-        parts = 2 if values.dtype.kind == "c" else 1
-        _add_hits(length, bounds, numbers.starts, hits, _reals(values), _reals(diagonal), parts=parts)
+        _add_hits(length, bounds, numbers.starts, hits, values, diagonal)
     return diagonal
-
-
-def _reals(vector: Vector) -> Vector:
-    return vector.view(part_dtype(vector.dtype))
 
 
 @kernel
@@ -50,13 +46,8 @@ def _list_hits(step: Step, numbers: Array, order: Array | None, hits: Array) -> 
 
 
 @kernel
-def _add_hits(
-    step: Step, bounds: Array, numbers: Array, hits: Array, values: Array, diagonal: Array, *, parts: int
-) -> None:
-    """A value has one or two real parts."""
-    totals = [Variable("total", 0, "float64") for _ in range(parts)]
+def _add_hits(step: Step, bounds: Array, numbers: Array, hits: Array, values: Array, diagonal: Array) -> None:
+    total = Variable("total", 0, wide := wide_type(diagonal.dtype))
     for hit in loop("hit", numbers[bounds[step.index]], numbers[bounds[step.index + 1]]):
-        for part, total in enumerate(totals):
-            total.value += widened(values, hits[hit].astype("int64") * parts + part).astype("float64")
-    for part, total in enumerate(totals):
-        diagonal[step.index.astype("int64") * parts + part] = total.value.astype(diagonal.dtype)
+        total.value += widened(values, hits[hit]).astype(wide)
+    diagonal[step.index] = total.value.astype(diagonal.dtype)

@@ -126,7 +126,7 @@ def _take_pointers(
     start = let("start", given[step.index])
     end = let("end", tirx.if_then_else(step.index < groups, given[step.index + 1], entries))
     starts[step.index] = start.astype("int32")
-    with when(_is_misplaced(step, given, groups, entries)):
+    with when(is_misplaced(step.index, start, end, groups, entries)):
         step.maximum(report, _FAULTS, 1)
     with when(tirx.all(start > 0, start < end, start < entries)):
         place = let("place", start.astype("int32"))
@@ -139,16 +139,18 @@ def _find_faults(
     step: Step, starts: Array, indices: Array, rows: Int, cols: Int, entries: Int, report: Array
 ) -> None:
     """Without a tally, so that all of a CPU's threads take part."""
-    with when(step.index <= rows), when(_is_misplaced(step, starts, rows, entries)):
+    start, end = starts[step.index], starts[tirx.min(step.index + 1, rows)]
+    with when(step.index <= rows), when(is_misplaced(step.index, start, end, rows, entries)):
         report[0] = 1
     with when(step.index < entries), when(tirx.any(indices[step.index] < 0, indices[step.index] >= cols)):
         report[0] = 1
 
 
-def _is_misplaced(step: Step, starts: Array, groups: Int, entries: Int) -> Any:
-    start, end = starts[step.index], starts[tirx.min(step.index + 1, groups)]
-    is_first, is_last = step.index == 0, step.index == groups
-    return tirx.any(end < start, tirx.all(is_first, start != 0), tirx.all(is_last, start != entries))
+def is_misplaced(group: Int, start: Int, end: Int, groups: Int, entries: Int) -> Any:
+    """Whether a row's or a column's pointer is wrong, given the next. The last is its own next."""
+    return tirx.any(
+        end < start, tirx.all(group == 0, start != 0), tirx.all(group == groups, start != entries)
+    )
 
 
 @kernel(tallies=("report",))

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from sdtvm import ir
+from sdtvm.analysis.intake import is_misplaced
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.formats.balanced_csr import find_share
 from sdtvm.imports.lazy_tvm import tirx, tvm
@@ -91,8 +92,7 @@ def _check(
     for turn in loop("turn", step.lane, count, step.lanes):
         row = let("row", first + turn)
         start, end = let("start", indptr[row]), indptr[tirx.min(row + 1, rows)]
-        is_off = tirx.any(end < start, tirx.all(row == 0, start != 0), tirx.all(row == rows, start != nnz))
-        is_amiss.value |= is_off.astype("int32")
+        is_amiss.value |= is_misplaced(row, start, end, rows, nnz).astype("int32")
         if indptr.dtype != starts.dtype:
             starts[row] = start.astype("int32")
 

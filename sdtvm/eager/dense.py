@@ -16,6 +16,7 @@ from sdtvm.eager.product import Csr, device_at, multiply, require_no_capture
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.shortage import on_host
 from sdtvm.kernel.new_values import is_sparse
+from sdtvm.matrix import Pattern
 from sdtvm.matrix.checks import checked_shape
 from sdtvm.matrix.convert import entries_of
 from sdtvm.matrix.dtypes import COMPLEX, STORED, dtype_name, is_whole, numpy_dtype, value_dtype
@@ -43,10 +44,7 @@ def dense_product(A: Any, X: Any, is_transposed: bool = False) -> Any:
     # A fault in A ends here too, where the host's checks name it.
     matrix = matrix_of(A, library.dtype, rounds_integers=False, gpu=device if device.is_gpu else None)
     pattern = transpose(matrix.pattern) if is_transposed else matrix.pattern
-    indptr, indices, order = pattern.vectors
-    vectors = indptr, indices, matrix.values if order is None else gather(matrix.values, order)
-    if device.is_gpu and not isinstance(indptr, DeviceVector):  # as for a hypersparse matrix
-        vectors = vectors_on(device, *vectors)
+    vectors = checked_vectors(pattern, matrix.values, device)
     return _on_vectors(device, library, pattern.shape, vectors, X, is_checked=True)
 
 
@@ -94,6 +92,14 @@ def csr_vectors(A: Any, device: Device, dtype: np.dtype) -> Sequence[Vector] | N
             return None
         vectors.append(np.require(library.on_host(array), own, ["C", "A"]))
     return vectors
+
+
+def checked_vectors(pattern: Pattern, values: Vector, device: Device) -> Sequence[Vector]:
+    """The CSR arrays of a matrix that has been taken in, on the device."""
+    indptr, indices, order = pattern.vectors
+    vectors = indptr, indices, values if order is None else gather(values, order)
+    is_left_behind = device.is_gpu and not isinstance(indptr, DeviceVector)  # as a hypersparse matrix is
+    return vectors_on(device, *vectors) if is_left_behind else vectors
 
 
 def _on_vectors(

@@ -92,6 +92,9 @@ class Graph:
         node = self.nodes[place]
         if node.op in ("argument", "diagonal"):
             return np.dtype(self.arguments[node.argument].dtype)
+        return self.working_dtype(node)
+
+    def working_dtype(self, node: Node) -> np.dtype:
         real = np.dtype(self.precision if node.is_vector else np.float64)
         return np.result_type(real, np.complex64) if node.is_complex else real
 

@@ -39,9 +39,7 @@ class Value(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype:
-        graph = self.tracer.graph
-        real = graph.precision if self.node.is_vector else np.float64
-        return np.result_type(real, np.complex64 if self.node.is_complex else real)
+        return self.tracer.graph.working_dtype(self.node)
 
     def conj(self) -> Value:
         return self._map("conjugate") if self.node.is_complex else self

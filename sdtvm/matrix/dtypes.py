@@ -86,13 +86,8 @@ def exact_up_to(dtype: np.dtype) -> int:
 def value_dtype(stored: Any, requested: Any) -> np.dtype:
     """The dtype of the kernel, for a matrix of dtype `stored`. `requested` may be None."""
     require_numbers(stored)
-    name = (
-        dtype_name(requested)
-        if requested is not None
-        else "float32"
-        if is_whole(stored)
-        else dtype_name(stored)
-    )
+    default = "float32" if is_whole(stored) else stored
+    name = dtype_name(default if requested is None else requested)
     if name not in STORED:
         usual = "complex128" if is_complex(stored) else "float32"
         raise InputTypeError(

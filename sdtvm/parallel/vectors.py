@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,7 +16,7 @@ from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.parallel.kernel import kernel
 from sdtvm.parallel.step import Step
-from sdtvm.runtime.device import Memory
+from sdtvm.runtime.device import Device, Memory
 from sdtvm.runtime.vector import DeviceVector, Vector
 
 _WORDS = {size: np.dtype(name) for size, name in ((1, "int8"), (2, "uint16"), (4, "int32"), (8, "int64"))}
@@ -100,8 +101,13 @@ def beside(like: Vector, array: ArrayLike | DeviceVector) -> Any:
 
 
 def as_words(vector: Vector) -> Any:
-    """A view as integers, so that one binary serves all dtypes of a size. None is as wide as complex128."""
-    return vector.view(_WORDS.get(vector.dtype.itemsize, vector.dtype))
+    """A view as integers, so that one binary serves all dtypes of a size."""
+    return vector.view(_words_of(vector.dtype))
+
+
+def _words_of(dtype: np.dtype) -> np.dtype:
+    """No integer is as wide as complex128."""
+    return _WORDS.get(dtype.itemsize, dtype)
 
 
 def gather(table: Vector, places: Vector | None, padding: int = 0, out: Vector | None = None) -> Any:
@@ -110,6 +116,13 @@ def gather(table: Vector, places: Vector | None, padding: int = 0, out: Vector |
     out = empty(table, count, table.dtype) if out is None else out
     _gather(count, as_words(table), len(table), places, as_words(out), padding)
     return out
+
+
+@cache
+def gatherer(device: Device, dtype: np.dtype) -> Callable[..., None]:
+    """`gather` on a caller's stream, as `Kernel.on` gives it: of the table, its length, places, out and 0."""
+    words = _words_of(dtype)
+    return _gather.on(device, [words, "int32", _INT32, words, "int32"])
 
 
 def scatter(vector: Vector, places: Vector, length: int) -> Any:

@@ -189,5 +189,4 @@ def _require_alike(role: str, operand: Operand, inputs: dict[str, Operand]) -> N
 
 
 def _describe(operand: Operand) -> str:
-    gpu = operand[0].gpu_of(operand[1])
-    return f"a {operand[0].name} array on {'the host' if gpu is None else f'GPU {gpu}'}"
+    return operand[0].described(operand[0].gpu_of(operand[1]))

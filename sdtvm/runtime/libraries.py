@@ -95,6 +95,10 @@ class Library(ABC):
         """Whether its memory holds its elements as this machine reads them."""
         return array.dtype == self.dtype
 
+    @classmethod
+    def described(cls, gpu: int | None) -> str:
+        return f"a {cls.name} array on {'the host' if gpu is None else f'GPU {gpu}'}"
+
     def exchange(self, kind: type) -> object:
         """The capsule of DLPack's C interface, if compiled code may look at this type's arrays through it."""
         return None

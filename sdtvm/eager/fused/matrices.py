@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,12 +12,10 @@ import numpy as np
 
 from sdtvm.analysis.device_pattern import pattern_of
 from sdtvm.analysis.intake import is_sound, matrix_of
-from sdtvm.analysis.sources import vectors_on
-from sdtvm.eager.dense import address_of, csr_vectors
+from sdtvm.eager.dense import address_of, checked_vectors, csr_vectors
 from sdtvm.eager.fused.operators import PythonOperator
 from sdtvm.errors import InputError
 from sdtvm.fusion.graph import Argument, Role
-from sdtvm.ir.emit import Array
 from sdtvm.kernel import Kernel
 from sdtvm.kernel.new_values import is_sparse
 from sdtvm.kernel.recipe import kernel_for
@@ -26,7 +23,8 @@ from sdtvm.kernel.values import packed_positions
 from sdtvm.machine.devices import target_of
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.dtypes import dtype_name
-from sdtvm.parallel import Step, Vector, gather, kernel
+from sdtvm.parallel import Vector
+from sdtvm.parallel.vectors import gatherer
 from sdtvm.plan import LOAD_BYTES
 from sdtvm.planning.choice import choose
 from sdtvm.runtime.device import Device, Memory
@@ -85,12 +83,12 @@ def _of_kernel(A: Kernel, dtype: np.dtype, device: Device) -> Operand:
         _patterns[A] = _csr_of(A, device)
     if (pattern := _patterns[A]) is None:
         return Operand(Role.KERNEL, dtype, A if A.dtype == dtype else A._widened())
-    (starts, columns, positions), words = pattern, A.dtype.itemsize // 4
+    (starts, columns, positions), packed = pattern, A._executor.memory["values"]
 
     def unpack(stream: int, address: int) -> None:
         if A.nnz:
-            packed = A._executor.memory["values"].address
-            _unpacker(device)(stream, A.nnz * words, 1, packed, positions.address, address, words)
+            table = packed.address, packed.nbytes // A.dtype.itemsize
+            gatherer(device, A.dtype)(stream, A.nnz, 1, *table, positions.address, address, 0)
 
     addresses = {"starts": starts.address, "columns": columns.address}
     return Operand(Role.CSR, A.dtype, A, A.nnz, addresses, unpack)
@@ -111,15 +109,13 @@ def _of_sparse(A: Any, dtype: np.dtype, device: Device, may_borrow: bool) -> Ope
     """Few calls would repay the set-up of a better format than CSR."""
     gpu = device if device.is_gpu else None
     matrix = (may_borrow and _in_place(A, dtype, device)) or matrix_of(A, dtype, gpu=gpu)
-    pattern, (indptr, indices, order) = matrix.pattern, matrix.pattern.vectors
+    pattern = matrix.pattern
     if pattern.nnz > MAX_SIZE // 2 or _is_uneven(pattern, device):
         task, values = make_task(
             "spmv", A, dtype=dtype, target=target_of(device), device=device.ordinal, calls=1
         )
         return Operand(Role.KERNEL, dtype, kernel_for(task, values, choose(task)), is_temporary=True)
-    arrays = [indptr, indices, matrix.values if order is None else gather(matrix.values, order)]
-    if gpu and isinstance(indptr, np.ndarray):  # as for a hypersparse matrix
-        arrays = vectors_on(device, *arrays)
+    arrays = checked_vectors(pattern, matrix.values, device)
     addresses = dict(zip(("starts", "columns", "values"), map(address_of, arrays), strict=True))
     return Operand(Role.CSR, dtype, arrays, pattern.nnz, addresses, is_temporary=True)
 
@@ -139,14 +135,3 @@ def _is_uneven(pattern: Pattern, device: Device) -> bool:
     """Whether all blocks would wait long for the one with the longest row."""
     most = max(_LONGEST_ROW, pattern.nnz // _LEAST_SHARES)
     return device.is_gpu and pattern.rows > most and pattern.max_length > most
-
-
-@cache
-def _unpacker(device: Device) -> Callable[..., None]:
-    return _unpack.on(device, [*[np.dtype(np.int32)] * 3, "int32"])
-
-
-@kernel
-def _unpack(step: Step, packed: Array, positions: Array, values: Array, words: Any) -> None:
-    """A value has so many words."""
-    values[step.index] = packed[positions[step.index // words] * words + step.index % words]

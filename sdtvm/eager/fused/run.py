@@ -108,16 +108,15 @@ class Run:
         shape = (self._length,) if node.is_vector else ()
         if node.op != "diagonal":
             return self._vectors.empty(shape, dtype)
-        if (A := self._matrices[node.argument]).role is Role.KERNEL:
-            diagonal = A.kernel_diagonal()
-        else:
-            held = self._vectors.empty(shape, dtype)
-            if not isinstance(diagonal := A.source.diagonal(self._vectors.result(held)), np.ndarray):
-                self._vectors.assign(held, diagonal)
-                return held
+        A = self._matrices[node.argument]
+        is_kernel = A.role is Role.KERNEL
+        diagonal = A.kernel_diagonal() if is_kernel else A.source.diagonal(self._vectors.blank(shape, dtype))
         if isinstance(diagonal, np.ndarray):
             diagonal = np.ascontiguousarray(diagonal, dtype)
             diagonal = vectors_on(self._device, diagonal)[0] if self._device.is_gpu else diagonal
+        elif not is_kernel:
+            self._vectors.assign(held := self._vectors.empty(shape, dtype), diagonal)
+            return held
         return Held(diagonal, address_of(diagonal))
 
     def _run_and_wait(self) -> None:

@@ -39,6 +39,10 @@ class Vectors:
             address = library.layout(array := library.compact(array))[0]
         return Held(array, address)
 
+    def blank(self, shape: Shape, dtype: np.dtype) -> Any:
+        """An array as the caller's are, and where those are."""
+        return self._library(dtype).empty(shape, self._like)
+
     def result(self, held: Held) -> Any:
         return held.array
 
@@ -69,7 +73,7 @@ class StagedVectors(Vectors):
 
     def result(self, held: Held) -> Any:
         vector, shape = held.array
-        array = (library := self._library(vector.dtype)).empty(shape, self._like)
+        array, library = self.blank(shape, vector.dtype), self._library(vector.dtype)
         self.device.wait(self.stream)
         self.device.read_into(library.on_host(array), vector.memory)
         return array
@@ -86,19 +90,14 @@ def vectors_like(first: str, arrays: Mapping[str, Any], device: Device) -> Vecto
     owner, gpu = place = place_of(arrays[first])
     for name, array in arrays.items():
         if name != first and (found := place_of(array)) != place:
-            raise InputTypeError(
-                f"{name} is {_described(*found)}, and {first} {_described(*place)}; pass them alike"
-            )
+            own, wanted = found[0].described(found[1]), owner.described(gpu)
+            raise InputTypeError(f"{name} is {own}, and {first} {wanted}; pass them alike")
     return (Vectors if gpu == device.ordinal else StagedVectors)(device, owner, arrays[first])
 
 
 def place_of(array: Any) -> tuple[Any, int | None]:
     """Its library's class, and its GPU."""
     return (owner := library_class(array)), _library(owner, array.dtype, None).gpu_of(array)
-
-
-def _described(owner: type[Library], gpu: int | None) -> str:
-    return f"a {owner.name} array on {'the host' if gpu is None else f'GPU {gpu}'}"
 
 
 @cache
