@@ -1,7 +1,7 @@
 # The C library that runs exported kernels. See docs/export.md. The Python package does not use this file.
 cmake_minimum_required(VERSION 3.18)
 
-file(STRINGS pyproject.toml version_line REGEX "^version = ")
+file(STRINGS sdtvm/__init__.py version_line REGEX "^__version__ = ")
 string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(sdtvm VERSION ${version} LANGUAGES C CXX)
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from sdtvm.runtime.sparse_matrix import SparseMatrix
     from sdtvm.session import Session, Workload, tune_all
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"  # pyproject.toml and CMakeLists.txt read it here
 
 sys.meta_path[:0] = [Watching, WithoutTorch]
 

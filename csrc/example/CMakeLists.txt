@@ -6,7 +6,7 @@ option(WITH_GPU "Also build cg_gpu, which needs nvcc" OFF)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CUDA_STANDARD 17)
 
-find_package(sdtvm 0.1 REQUIRED)
+find_package(sdtvm REQUIRED)
 
 add_executable(cg_cpu cg_cpu.cpp)
 target_link_libraries(cg_cpu PRIVATE sdtvm::sdtvm)
