@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -27,6 +26,8 @@ _ERRORS = {
     _B_OUT_OF_RANGE: "the squares of b would overflow or underflow; scale its largest element to about 1",
 }
 _RANGE = 1e100
+_DRIFTED = -1000  # less the iterations, in one scalar since each one read back waits for the device
+_RESTARTS = 2  # the first removes the recurrence's drift; later ones gain little against x's own rounding
 
 
 def cg(
@@ -43,8 +44,8 @@ def cg(
     """Solve `A @ x = b` for a Hermitian, definite A by conjugate gradients. It returns x and `info`.
 
     A is a sparse matrix, a kernel or an operator. So is M, unless it is None or "jacobi". `info` is 0 once
-    the recurrence's residual is at most `max(rtol * norm(b), atol)`, the number of iterations if that was
-    not reached or x is far from it, and negative after a breakdown.
+    `norm(b - A @ x)` is at most `max(rtol * norm(b), atol)`, the number of iterations if that was not
+    reached, and negative after a breakdown.
     """
     return _solve("cg", A, b, x0, rtol, atol, maxiter, M, callback)
 
@@ -104,10 +105,9 @@ class _System:
             self._callback(x)
 
     def verified(self, x: Any, info: Any, iterations: Any) -> tuple[Any, Any]:
-        """A recurrence can converge while x does not. Rounding excuses only half of the digits."""
-        allowed = self.tolerance + math.sqrt(self.eps) * self._b_norm
-        is_false = (info == _CONVERGED) & ~self._is_zero & ~(norm(self._b - self.A @ x) <= allowed)
-        return x, np.where(is_false, np.maximum(iterations, 1), info)
+        """Rounding lets the recurrence's residual drift from the true one, so it can converge alone."""
+        is_false = (info == _CONVERGED) & ~self._is_zero & ~(norm(self._b - self.A @ x) <= self.tolerance)
+        return x, np.where(is_false, _DRIFTED - iterations, info)
 
 
 def _conjugate_gradients(system: _System) -> Any:
@@ -184,10 +184,16 @@ def _solve(
     rtol, atol = _tolerance("rtol", rtol), _tolerance("atol", atol)
     b, x0 = _vector("b", b), x0 if x0 is None or (isinstance(x0, str) and x0 == "Mb") else _vector("x0", x0)
     maxiter = max(10 * b.shape[0], 1) if maxiter is None else as_count("maxiter", maxiter, least=1)
-    x, code = _run(method, A, b, x0, rtol, atol, maxiter, M, callback and (lambda x: callback(x)))
-    if (info := int(code)) in _ERRORS:
-        raise InputError(_ERRORS[info])
-    return x, info
+    x, done, report = x0, 0, callback and (lambda x: callback(x))
+    for _ in range(1 + _RESTARTS):
+        x, code = _run(method, A, b, x, rtol, atol, maxiter - done, M, report)
+        if (info := int(code)) in _ERRORS:
+            raise InputError(_ERRORS[info])
+        if info > _DRIFTED:
+            return x, info + done if info > 0 else info
+        if (done := done + max(_DRIFTED - info, 1)) == maxiter:
+            break
+    return x, done
 
 
 def _tolerance(name: str, given: Any) -> float:

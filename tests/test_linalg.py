@@ -150,6 +150,25 @@ def test_scipy_reports_that_as_a_success():
     assert scipys.cg(line(1000).astype("f"), numbers(1000, "f") + 1, rtol=1e-6)[1] == 0
 
 
+@both
+@without_emulator
+@pytest.mark.parametrize(("side", "dtype", "rtol"), [(64, "f", 1e-5), (128, "d", 1e-12)])
+def test_success_means_that_the_true_residual_meets_the_tolerance(site, solve, side, dtype, rtol):
+    """The recurrence ends at a few times the tolerance. A restart reaches it, but only in float64."""
+    matrix, b = sp.kronsum(line(side), line(side), format="csr").astype(dtype), np.ones(side**2, dtype)
+    x, info = site.call(solve, matrix, b, rtol=rtol)
+    left = residual(matrix.astype(float), x, b) / rtol
+    assert (info == 0 and left < 1.05) if dtype == "d" else (info > 0 and 1 < left < 6)
+
+
+@without_emulator
+def test_restarts_share_maxiter(site):
+    matrix, b, seen = sp.kronsum(line(64), line(64), format="csr").astype("f"), np.ones(4096, "f"), []
+    _, whole = site.call(cg, matrix, b, callback=seen.append)
+    assert whole == len(seen)
+    assert site.call(cg, matrix, b, maxiter=whole - 1)[1] == whole - 1
+
+
 @without_emulator
 def test_a_zero_on_jacobis_diagonal_is_named(site):
     with pytest.raises(sdtvm.InputError, match="diagonal of A"):
