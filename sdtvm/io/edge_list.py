@@ -7,6 +7,7 @@ stand, as row and column from 0.
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import BinaryIO, TextIO
@@ -21,7 +22,7 @@ from sdtvm.io.number_lines import Chunk, read_chunks, read_texts
 from sdtvm.io.selection import Columns, Selection, pass_columns
 from sdtvm.io.table import Parser, Row, rows_of
 from sdtvm.io.text import NUMBER, Line, open_text
-from sdtvm.io.truncation import require_whole_last_line
+from sdtvm.io.truncation import require_whole_last_line, unfinished_tail
 from sdtvm.matrix.layouts import Entries
 
 NAME = "edge list"
@@ -33,6 +34,7 @@ WORD = r'[^\s#%",;|]+'
 # What SNAP's comments declare.
 UNDIRECTED = re.compile(r"\W*undirected graph\b", re.IGNORECASE)
 NODES = re.compile(r"\W*nodes:\s*([0-9]{1,30})(\s|$)", re.IGNORECASE)
+EDGES = re.compile(r"\W*nodes:\s*[0-9]+\s+edges:\s*([0-9]{1,30})(\s|$)", re.IGNORECASE)
 
 UNIX_SECONDS = (3 * 10**8, 4 * 10**9)  # the years 1979 to 2096
 
@@ -57,7 +59,8 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
         chunks = read_chunks(text, start.number, parser, parser.expected)
         edges = Edges.of(_counting_up(chunks, heading, roles) if heading and "index" in roles else chunks)
         require_whole_last_line(stream)
-    size = max(edges.least_shape)
+        ends_in_a_line = bool(unfinished_tail(stream))
+    size, listed = max(edges.least_shape), len(edges.row)
     if not names and not columns:
         _require_no_sizes(comments, first, edges)
         _require_no_times(comments, first, edges.weights)
@@ -66,6 +69,7 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
             size = max(size, *comment.declared_shape(int(nodes[1]), 0, 0))
     if any(UNDIRECTED.match(comment.text) for comment in comments):
         edges = edges.undirected()
+    _check_count(comments, listed, len(edges.row), ends_in_a_line)
     return edges.entries((size, size))
 
 
@@ -134,6 +138,16 @@ def _counting_up(chunks: Iterable[Chunk], heading: Row, roles: Roles) -> Iterato
             )
         count += len(index)
         yield chunk
+
+
+def _check_count(comments: list[Line], listed: int, mirrored: int, ends_in_a_line: bool) -> None:
+    """SNAP counts an undirected edge once or twice. A broken download stops inside a line, unlike `head`."""
+    for comment in comments:
+        if (declared := EDGES.match(comment.text)) and listed < (count := int(declared[1])) != mirrored:
+            cause = f"declares {count:,} edges, and has {listed:,}"
+            if ends_in_a_line:
+                raise comment.error("it " + cause, "fetch the file again, or correct the line")
+            warnings.warn(f"the edge list {cause}; reading it as an excerpt", stacklevel=2)
 
 
 def _require_no_sizes(comments: list[Line], first: Row, edges: Edges) -> None:

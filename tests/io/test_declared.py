@@ -38,7 +38,7 @@ COMPRESSED = {"indptr": SPARSE.indptr, "indices": SPARSE.indices, "data": SPARSE
         ("Source,Target,Type,Weight\n0,1,Undirected,4\n1,2,Directed,5\n2,1,Directed,5\n", PATH),
         ("Source,Target,Type,Weight\n0,1,Undirected,4\n1,0,Undirected,4\n2,1,Undirected,5\n", PATH),
         ("# Undirected graph\n0 1\n1 2\n1 0\n2 2\n", [[0, 1, 0], [1, 0, 1], [0, 1, 1]]),
-        ("# Nodes: 2 Edges: 5\n0 1\n", [[0, 1], [0, 0]]),
+        ("# Undirected graph\n# Nodes: 3 Edges: 4\n0 1 4\n2 1 5", PATH),
         ("# Name: karate\n# Type: Graph\n0 1\n", [[0, 1], [0, 0]]),
         ("# name: n\n# type: int32 scalar\n3\n" + "#\n" * 600 + octave(), [[5, 0, 0, 0], [0, 0, 7, 0]]),
         (octave(), [[5, 0, 0, 0], [0, 0, 7, 0]]),
@@ -76,6 +76,8 @@ def test_obeyed(read, content, expected):
         ("Source,Target,Type,Weight\n0,1,Undirected,2\n1,0,Undirected,3\n", r"both \(1, 0\) and \(0, 1\)"),
         (BANNER.replace("real", "integer") + "% 2024 12 3\n5 5 3\n1 1 7\n2 2 8\n", "line 2 or line 3 could"),
         (BANNER + "% 2024 12 1\n5 5 3\n", "line 2 or line 3 could"),
+        ("# Nodes: 20 Edges: 5\n0 1\n2 1", "line 1 .*declares 5 edges, and has 2"),
+        ("# Undirected graph\n# Nodes: 20 Edges: 3\n0 1\n2 1", "line 2 .*declares 3 edges, and has 2"),
         (f"# Nodes: {2**40}\n0 1\n", "32-bit"),
         (octave(count=3), "line 1 .*declares 3 entries, and has 2"),
         (octave(shape=(2, 2)), "line 7 .*stay under 3"),
@@ -93,6 +95,11 @@ def test_obeyed(read, content, expected):
 def test_refused(read, content, message):
     with pytest.raises(InputError, match=message):
         read("a.txt", content)
+
+
+def test_the_first_lines_of_a_snap_file_are_read_as_an_excerpt(read):
+    with pytest.warns(UserWarning, match="declares 5 edges, and has 1"):
+        assert_array_equal(read("a.txt", "# Nodes: 2 Edges: 5\n0 1\n").toarray(), [[0, 1], [0, 0]])
 
 
 def test_the_changes_of_a_dynamic_graph_are_summed_if_asked(read):
