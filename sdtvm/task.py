@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from sdtvm.analysis.factors import factors
 from sdtvm.analysis.features import Features, features_of
 from sdtvm.analysis.intake import matrix_of
 from sdtvm.analysis.product import Product
@@ -23,22 +23,16 @@ from sdtvm.matrix import MAX_INDEX, Matrix, Pattern
 from sdtvm.matrix.dtypes import (
     COMPLEX,
     FP8,
-    NARROW,
-    dtype_name,
-    is_whole,
     result_dtype,
-    wide_dtype,
     working_dtype,
 )
-from sdtvm.matrix.integer_product import exact_dtype
 from sdtvm.matrix.origin import Origin
 from sdtvm.ops import SDDMM, SPGEMM, Epilogue, Operator, as_operator, reducing
 from sdtvm.ops.algebra import SUM_PRODUCT, OfProducts
 from sdtvm.ops.attention import Attention, require_width
 from sdtvm.ops.head_wise import HeadOperator
 from sdtvm.programs.spgemm import require_countable
-from sdtvm.runtime.device import Device
-from sdtvm.runtime.libraries import demands_determinism
+from sdtvm.runtime.library_state import demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.signature import MAX_SIZE
 
@@ -316,33 +310,6 @@ def _origins(A: Any, matrix: Matrix, B: Any, other: Matrix | None) -> tuple[Orig
     return Origin.of(A, matrix), Origin.of(B, other) if other else None
 
 
-def factors(A: Any, B: Any, dtype: Any, may_round: bool, gpu: Device | None) -> tuple[Matrix, Matrix | None]:
-    """SpGEMM's operands, in one dtype. The second is None without a B."""
-    for role, given in (("A", A), ("B", B)):
-        if getattr(given, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-            raise InputError(
-                f"{role} requires a gradient, which a kernel does not record; call sdtvm.torch.spgemm, "
-                f"or pass {role}.detach()"
-            )
-    is_exact = not may_round and all(is_whole(getattr(M, "dtype", None)) for M in (A, A if B is None else B))
-    place = None if is_exact else gpu  # the host bounds a product of integers
-    left = right = matrix_of(A, "float64" if is_exact else dtype, may_round, place)
-    if left.values.dtype.name in NARROW:
-        raise InputTypeError(
-            f"spgemm does not take {left.values.dtype}; pass " + argument("dtype", "float32")
-        )
-    if B is not None and B is not A:
-        right = _right_operand(
-            B, left.values.dtype, rounds_reals=dtype is not None, rounds_integers=may_round, gpu=place
-        )
-    _require_conformable(left.pattern.shape, None if B is None else right.pattern.shape)
-    if is_exact:
-        dtype = exact_dtype(left, right, dtype)
-        is_square, left = right is left, matrix_of(left, dtype, gpu=gpu)
-        right = left if is_square else matrix_of(right, dtype, gpu=gpu)
-    return left, None if B is None else right
-
-
 def _with_right_operand(task: SpgemmTask, matrix: Matrix, other: Matrix | None) -> tuple[Any, Any]:
     task = replace(task, B=(other or matrix).pattern)
     _require_countable(task)
@@ -366,39 +333,6 @@ def _strategy_names(option: Any) -> tuple[str, ...] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise InputTypeError(f"strategy must be a strategy's name or a list of names, got {option!r}")
     return names
-
-
-def _right_operand(
-    B: Any, dtype: np.dtype, rounds_reals: bool, rounds_integers: bool, gpu: Device | None
-) -> Matrix:
-    own, wide = dtype_name(getattr(B, "dtype", "")), wide_dtype(dtype)
-    if own in COMPLEX and dtype.kind != "c":
-        raise InputTypeError(
-            f"A is taken as {dtype}, which would drop B's imaginary parts; take both as {own}"
-        )
-    if not rounds_reals and dtype != wide and own in ("float64", wide.name):
-        raise InputTypeError(
-            f"A is taken as {dtype} and B is {own}, which would be rounded; "
-            f'pass dtype="{wide}", or dtype="{dtype}" to allow that'
-        )
-    try:
-        return matrix_of(B, dtype, rounds_integers, gpu)
-    except InputError as error:
-        raise type(error)(f"B: {error}".replace("(A)", "(B)").replace(" A.", " B.")) from None
-
-
-def _require_conformable(a_shape: tuple[int, int], b_shape: tuple[int, int] | None) -> None:
-    (rows, cols), (b_rows, b_cols) = a_shape, b_shape or a_shape
-    if b_shape is None and rows != cols:
-        raise InputError(
-            f"B defaults to A, whose shape ({rows}, {cols}) is not square; pass B, such as B=A.T"
-        )
-    if b_rows != cols:
-        raise InputError(
-            f"spgemm expects B of shape ({cols}, n) for A of shape ({rows}, {cols}), got "
-            f"({b_rows}, {b_cols}); "
-            + ("pass B.T" if b_cols == cols else "B needs one row for each column of A")
-        )
 
 
 def _require_countable(task: SpgemmTask) -> None:

@@ -13,7 +13,7 @@ from sdtvm.errors import InputError
 from sdtvm.matrix.csr import MAX_INDEX
 from sdtvm.matrix.dtypes import STORED, dtype_name, numpy_dtype
 from sdtvm.runtime.device import Device, Memory
-from sdtvm.runtime.libraries import Library, library_class
+from sdtvm.runtime.libraries import library_class, library_for
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.vector import DeviceVector
 
@@ -100,11 +100,6 @@ def _vector_on(device: Device, array: Any, streams: set[int]) -> DeviceVector:
 @cache
 def _in_numpy(dtype: Any) -> np.dtype:
     return numpy_dtype(dtype_name(dtype))
-
-
-@cache
-def library_for(owner: type[Library], dtype: np.dtype, gpu: int | None) -> Library:
-    return owner(dtype, gpu)
 
 
 def _uploaded(device: Device, array: np.ndarray) -> DeviceVector:

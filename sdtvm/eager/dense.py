@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,10 +18,11 @@ from sdtvm.kernel.new_values import is_sparse
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.checks import checked_shape
 from sdtvm.matrix.convert import entries_of
-from sdtvm.matrix.dtypes import COMPLEX, STORED, dtype_name, is_whole, numpy_dtype, value_dtype
+from sdtvm.matrix.dtypes import COMPLEX, STORED, dtype_name, is_whole, value_dtype
 from sdtvm.parallel import Vector, gather
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.libraries import Library, adopt, library_class
+from sdtvm.runtime.libraries import Library, adopt, library_class, library_for
+from sdtvm.runtime.library_state import require_no_gradient
 from sdtvm.runtime.signature import MAX_SIZE
 from sdtvm.runtime.vector import DeviceVector
 
@@ -57,13 +57,9 @@ def _checked_operands(A: Any, X: Any, is_transposed: bool) -> Library:
     if name != own:
         remedy = f"A to {name}" if name in COMPLEX and own not in COMPLEX else f"X to {own}"
         raise InputTypeError(f"A is {dtype_name(A.dtype)} and X is {name}; convert {remedy}")
-    if getattr(A, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-        raise InputError(
-            "A requires a gradient, which matmul does not record; call sdtvm.torch.spmm, or pass A.detach()"
-        )
-    owner, dtype = library_class(X), numpy_dtype(name)
-    assert owner is not None
-    (library := owner(dtype, None)).check("X", X)
+    require_no_gradient("A", A, "sdtvm.torch.spmm")
+    owner = library_class(X)
+    (library := library_for(owner, name, None)).check("X", X)
     if len(shape) not in (1, 2) or shape[0] != (rows if is_transposed else cols):
         remedy = "pass X.T" if shape[1:] == (cols,) else "X needs one row for each column of A"
         raise InputError(
@@ -72,7 +68,7 @@ def _checked_operands(A: Any, X: Any, is_transposed: bool) -> Library:
         )
     if max(shape[1:], default=0) > MAX_SIZE:
         raise InputError(f"{shape[1]:,} columns are too many for one call; pass X in slices of {MAX_SIZE:,}")
-    return owner(dtype, library.gpu_of(X))
+    return library_for(owner, name, library.gpu_of(X))
 
 
 def csr_vectors(A: Any, device: Device, dtype: np.dtype) -> Sequence[Vector] | None:
@@ -87,10 +83,10 @@ def csr_vectors(A: Any, device: Device, dtype: np.dtype) -> Sequence[Vector] | N
         return vectors_on(device, arrays.major, arrays.minor, arrays.values)
     vectors = []
     for array in (arrays.major, arrays.minor, arrays.values):
-        owner, own = library_class(array), numpy_dtype(dtype_name(array.dtype))
-        if owner is None or (library := owner(own, None)).gpu_of(array) is not None:
+        owner = library_class(array)
+        if owner is None or (library := library_for(owner, array.dtype, None)).gpu_of(array) is not None:
             return None
-        vectors.append(np.require(library.on_host(array), own, ["C", "A"]))
+        vectors.append(np.require(library.on_host(array), library.dtype, ["C", "A"]))
     return vectors
 
 

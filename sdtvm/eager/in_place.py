@@ -9,8 +9,8 @@ from operator import attrgetter
 from typing import Any
 
 from sdtvm.eager.product import Csr, device_at, multiply
-from sdtvm.matrix.dtypes import STORED, dtype_name, numpy_dtype
-from sdtvm.runtime.libraries import CuPy, Library, NumPy, Torch
+from sdtvm.matrix.dtypes import STORED, dtype_name
+from sdtvm.runtime.libraries import CuPy, Library, NumPy, Torch, library_for
 from sdtvm.runtime.signature import MAX_SIZE
 
 _scipys_arrays = attrgetter("indptr", "indices", "data")
@@ -64,5 +64,5 @@ def _route(library: type[Library], gpu: int | None, dtype: Any, *index_dtypes: A
     name, *index_names = map(dtype_name, (dtype, *index_dtypes))
     if name not in STORED or not {"int32", "int64"}.issuperset(index_names):
         return None
-    libraries = [library(numpy_dtype(own), gpu) for own in (name, *index_names)]
+    libraries = [library_for(library, own, gpu) for own in (name, *index_names)]
     return device_at(gpu), *libraries, tuple(own.dtype.itemsize for own in libraries[1:])

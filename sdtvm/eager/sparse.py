@@ -17,8 +17,9 @@ import numpy as np
 from sdtvm.analysis.canonical import FINDINGS, canonical, canonical_values, checked_copy
 from sdtvm.analysis.column_masks import ColumnMasks
 from sdtvm.analysis.device_pattern import moved_beside
+from sdtvm.analysis.factors import factors
 from sdtvm.analysis.product_rows import TOTALS_WORDS, Totals, analyse_rows
-from sdtvm.analysis.sources import library_for, vectors_on
+from sdtvm.analysis.sources import vectors_on
 from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.eager.dense import address_of, csr_vectors
 from sdtvm.eager.product import device_at, require_no_capture
@@ -39,14 +40,15 @@ from sdtvm.programs.spgemm import PRODUCT_TRAFFIC, require_countable
 from sdtvm.programs.spgemm_packing import Bins, Phase
 from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import Device, Memory
-from sdtvm.runtime.libraries import Library, current_stream, demands_determinism, library_class
+from sdtvm.runtime.libraries import Library, library_class, library_for
+from sdtvm.runtime.library_state import current_stream, demands_determinism
 from sdtvm.runtime.limits import Limits
 from sdtvm.runtime.pool import CsrMemory, Lease
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 from sdtvm.runtime.vector import DeviceVector
 from sdtvm.strategy.loader import find
 from sdtvm.strategy.spgemm_guesses import Block, quick_guess
-from sdtvm.task import Computation, factors, make_task
+from sdtvm.task import Computation, make_task
 
 _STRATEGY, _WAYS = "mixed_bins", {True: 8, False: 2}
 _ARRAYS = [f"{factor}_{array}" for factor in "ab" for array in ("indptr", "indices", "values")]

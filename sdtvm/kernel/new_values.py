@@ -15,6 +15,7 @@ from sdtvm.matrix.csr import Matrix
 from sdtvm.matrix.dtypes import cast, cast_exactly
 from sdtvm.matrix.entry_order import EntryOrder
 from sdtvm.matrix.origin import Origin
+from sdtvm.runtime.library_state import require_no_gradient
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 
 
@@ -75,10 +76,7 @@ class NewValues:
                 f"this export does not hold its entry order, so {role} cannot be a sparse matrix; "
                 "export it again, or pass an array in entry order"
             )
-        if getattr(A, "requires_grad", False):
-            raise InputError(
-                f"{role} requires a gradient, which a kernel does not record; pass {role}.detach()"
-            )
+        require_no_gradient(role, A)
         pattern, values = entries_of(A.to_scipy() if isinstance(A, SparseMatrix) else A)
         values = (cast if self.may_round else cast_exactly)(values, self._dtype)
         return order.values_of(Matrix(pattern, values), role)

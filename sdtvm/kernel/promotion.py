@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sdtvm.analysis.sources import library_for
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.matrix.dtypes import COMPLEX, FULL, NARROW, dtype_name, exact_up_to, is_whole, part_dtype
-from sdtvm.runtime.libraries import Library, library_class
+from sdtvm.runtime.libraries import Library, library_class, library_for
 
 
 def as_operand(operand: Any) -> Any:

@@ -19,7 +19,7 @@ from sdtvm.programs.parts import entry_count
 from sdtvm.programs.spgemm import require_countable
 from sdtvm.runtime.device import Device, Memory
 from sdtvm.runtime.device_array import DeviceArray
-from sdtvm.runtime.libraries import current_stream, demands_determinism
+from sdtvm.runtime.library_state import current_stream, demands_determinism
 from sdtvm.runtime.pool import CsrMemory, Lease, Pool
 from sdtvm.runtime.sparse_matrix import SparseMatrix
 

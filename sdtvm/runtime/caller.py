@@ -13,7 +13,7 @@ from sdtvm.matrix.dtypes import dtype_name, result_dtype
 from sdtvm.runtime.column_major import ColumnMajor
 from sdtvm.runtime.cpu import Absent
 from sdtvm.runtime.executor import Executor
-from sdtvm.runtime.libraries import Library, adopt, library_class, overlap
+from sdtvm.runtime.libraries import Library, adopt, library_class
 from sdtvm.runtime.native_call import NativeCall
 from sdtvm.runtime.signature import Advice, Binding, Signature
 
@@ -147,7 +147,7 @@ class Caller:
             )
         library.check_writable(out)
         for role, other in inputs.items():
-            if overlap(operand, other):
+            if _overlap(operand, other):
                 raise InputError(
                     f"out overlaps {role}, which is read while out is written; pass a separate array"
                 )
@@ -190,3 +190,24 @@ def _require_alike(role: str, operand: Operand, inputs: dict[str, Operand]) -> N
 
 def _describe(operand: Operand) -> str:
     return operand[0].described(operand[0].gpu_of(operand[1]))
+
+
+def _overlap(first: Operand, second: Operand) -> bool:
+    """Whether two arrays share an element. Interleaved views of one buffer do not."""
+    if first[0].gpu_of(first[1]) != second[0].gpu_of(second[1]) or 0 in (*first[1].shape, *second[1].shape):
+        return False
+    return bool(np.shares_memory(np.asarray(_Footprint(*first)), np.asarray(_Footprint(*second))))
+
+
+class _Footprint:
+    """Shows NumPy where an array lies, on any device. Its elements must never be read."""
+
+    def __init__(self, library: Library, array: Any) -> None:
+        address, strides = library.layout(array)
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": library.dtype.str,
+            "shape": tuple(array.shape),
+            "strides": strides,
+            "data": (address, True),
+        }

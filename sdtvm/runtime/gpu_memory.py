@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from sdtvm.errors import DeviceError, OutOfMemory
 from sdtvm.runtime.device import Memory
 from sdtvm.runtime.driver import checked
-from sdtvm.runtime.libraries import current_stream, release_caches
+from sdtvm.runtime.library_state import current_stream, release_caches
 
 if TYPE_CHECKING:
     from sdtvm.runtime.gpu import Gpu

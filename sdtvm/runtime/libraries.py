@@ -7,8 +7,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -18,7 +17,8 @@ from numpy.typing import NDArray
 
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.shortage import no_room
-from sdtvm.matrix.dtypes import COMPLEX, EXTENDED, STORED, dtype_name, result_dtype
+from sdtvm.matrix.dtypes import COMPLEX, EXTENDED, STORED, dtype_name, numpy_dtype, result_dtype
+from sdtvm.runtime.library_state import release_caches, require_no_gradient, torch_stream
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 Shape = tuple[int, ...]
@@ -197,7 +197,7 @@ class Torch(Library):
         self._is_complex = dtype.kind == "c"
         self.note_written = self._torch.autograd.graph.increment_version  # or backward would not notice
         if ordinal is not None and self._torch.backends.cuda.is_built():
-            self.stream = _torch_stream(ordinal)
+            self.stream = torch_stream(ordinal)
 
     def address(self, array: Any) -> int | None:
         if array.dtype is not self._dtype or array.requires_grad or array.is_neg():
@@ -266,10 +266,7 @@ class Torch(Library):
             raise InputTypeError(
                 f"{role} is nested, batched by vmap or without storage; pass an ordinary tensor"
             )
-        if array.requires_grad and self._torch.is_grad_enabled():
-            raise InputError(
-                f"{role} requires a gradient, which a kernel does not record; pass {role}.detach()"
-            )
+        require_no_gradient(role, array)
         super().check(role, array)
 
 
@@ -307,52 +304,6 @@ class CuPy(Library):
             array[...] = source
 
 
-def release_caches(ordinal: int) -> None:
-    """Give the driver back what torch and CuPy hold of this GPU for later arrays."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch is not None and torch.cuda.is_initialized():
-        with torch.cuda.device(ordinal):
-            if not torch.cuda.is_current_stream_capturing():
-                torch.cuda.empty_cache()
-    if cupy is not None:
-        with cupy.cuda.Device(ordinal):
-            if not cupy.cuda.get_current_stream().is_capturing():
-                cupy.get_default_memory_pool().free_all_blocks()
-
-
-def demands_determinism() -> bool:
-    """Whether the program has called `torch.use_deterministic_algorithms(True)`."""
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.are_deterministic_algorithms_enabled()
-
-
-def current_stream(ordinal: int) -> int:
-    """For a call without operands: torch's current stream on this GPU, or if that is the default, CuPy's."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    # A finalizer may ask while a library is only half imported, and so has no stream.
-    with suppress(AttributeError):
-        if torch is not None and torch.cuda.is_initialized() and (stream := _torch_stream(ordinal)()):
-            return stream
-    with suppress(AttributeError):
-        if cupy is not None:
-            return cupy.cuda.get_current_stream(ordinal).ptr
-    return 0
-
-
-def is_torchs_own(stream: int, ordinal: int) -> bool:
-    """Whether it is current, and from torch's pool. An ExternalStream has its handle as its id."""
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.cuda.is_initialized():
-        return False
-    current = torch.cuda.current_stream(ordinal)
-    return current.cuda_stream == stream != current.stream_id
-
-
-def _torch_stream(ordinal: int) -> Callable[[], int]:
-    """The public current_stream() builds an object, which takes longer than the rest of a call."""
-    return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, ordinal)
-
-
 def library_class(array: object) -> type[Library] | None:
     """The library that owns this array. A library that is not imported cannot have made it."""
     if isinstance(array, np.ndarray):
@@ -361,6 +312,12 @@ def library_class(array: object) -> type[Library] | None:
         if isinstance(array, getattr(sys.modules.get(module), array_type, ())):
             return library
     return None
+
+
+@cache
+def library_for(owner: type[Library], dtype: Any, gpu: int | None) -> Library:
+    """The one that all callers share. The dtype may be any library's."""
+    return owner(numpy_dtype(dtype_name(dtype)), gpu)
 
 
 def adopt(role: str, array: Any) -> Any:
@@ -385,24 +342,3 @@ def adopt(role: str, array: Any) -> Any:
     raise InputTypeError(
         f"{role} must be a dense NumPy, torch or CuPy array, not {type(array).__name__}; pass {remedy}"
     )
-
-
-def overlap(first: tuple[Library, Any], second: tuple[Library, Any]) -> bool:
-    """Whether two arrays share an element. Interleaved views of one buffer do not."""
-    if first[0].gpu_of(first[1]) != second[0].gpu_of(second[1]) or 0 in (*first[1].shape, *second[1].shape):
-        return False
-    return bool(np.shares_memory(np.asarray(_Footprint(*first)), np.asarray(_Footprint(*second))))
-
-
-class _Footprint:
-    """Shows NumPy where an array lies, on any device. Its elements must never be read."""
-
-    def __init__(self, library: Library, array: Any) -> None:
-        address, strides = library.layout(array)
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": library.dtype.str,
-            "shape": tuple(array.shape),
-            "strides": strides,
-            "data": (address, True),
-        }

@@ -19,7 +19,7 @@ from typing import Protocol
 
 from sdtvm.errors import DeviceError
 from sdtvm.runtime.forks import fork_safe
-from sdtvm.runtime.libraries import is_torchs_own
+from sdtvm.runtime.library_state import is_torchs_own
 
 _LEGACY_STREAM = 1  # another name for the default stream
 _NO_TIMING, _BLOCKING_SYNC = 2, 1  # CUevent_flags

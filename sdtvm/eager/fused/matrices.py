@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +13,6 @@ from sdtvm.analysis.device_pattern import pattern_of
 from sdtvm.analysis.intake import is_sound, matrix_of
 from sdtvm.eager.dense import address_of, checked_vectors, csr_vectors
 from sdtvm.eager.fused.operators import PythonOperator
-from sdtvm.errors import InputError
 from sdtvm.fusion.graph import Argument, Role
 from sdtvm.kernel import Kernel
 from sdtvm.kernel.new_values import is_sparse
@@ -28,6 +26,7 @@ from sdtvm.parallel.vectors import gatherer
 from sdtvm.plan import LOAD_BYTES
 from sdtvm.planning.choice import choose
 from sdtvm.runtime.device import Device, Memory
+from sdtvm.runtime.library_state import require_no_gradient
 from sdtvm.runtime.signature import MAX_SIZE
 from sdtvm.task import make_task
 
@@ -67,8 +66,7 @@ class Operand:
 
 def take_matrix(name: str, A: Any, dtype: np.dtype, device: Device, may_borrow: bool) -> Operand:
     """`dtype` is A's at the call's precision. If it `may_borrow`, no Python code could change A meanwhile."""
-    if getattr(A, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
-        raise InputError(f"{name} requires a gradient, which is not recorded here; pass {name}.detach()")
+    require_no_gradient(name, A)
     if is_operator(A):
         return Operand(Role.OPERATOR, dtype, PythonOperator(name, A))
     return _of_kernel(A, dtype, device) if isinstance(A, Kernel) else _of_sparse(A, dtype, device, may_borrow)

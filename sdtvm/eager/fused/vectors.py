@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdtvm.analysis.sources import library_for
 from sdtvm.errors import InputTypeError
-from sdtvm.matrix.dtypes import dtype_name
 from sdtvm.runtime.device import Device
-from sdtvm.runtime.libraries import Library, Shape, library_class
+from sdtvm.runtime.libraries import Library, Shape, library_class, library_for
 from sdtvm.runtime.vector import DeviceVector
 
 
@@ -54,7 +51,7 @@ class Vectors:
         self._library(held.array.dtype).assign(held.array, array)
 
     def _library(self, dtype: Any) -> Library:
-        return _library(self._owner, dtype, None if self.is_staged else self.device.ordinal)
+        return library_for(self._owner, dtype, None if self.is_staged else self.device.ordinal)
 
 
 class StagedVectors(Vectors):
@@ -97,9 +94,4 @@ def vectors_like(first: str, arrays: Mapping[str, Any], device: Device) -> Vecto
 
 def place_of(array: Any) -> tuple[Any, int | None]:
     """Its library's class, and its GPU."""
-    return (owner := library_class(array)), _library(owner, array.dtype, None).gpu_of(array)
-
-
-@cache
-def _library(owner: type[Library], dtype: Any, gpu: int | None) -> Library:
-    return library_for(owner, np.dtype(dtype_name(dtype)), gpu)
+    return (owner := library_class(array)), library_for(owner, array.dtype, None).gpu_of(array)

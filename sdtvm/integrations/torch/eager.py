@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +10,13 @@ from torch import Tensor
 
 from sdtvm.eager.product import Csr, device_at, product_for
 from sdtvm.integrations.torch.kernels import SAMPLE, Kernels, Role, Settings
+from sdtvm.integrations.torch.launches import address
 from sdtvm.integrations.torch.vectors import as_tensor, target_options
 from sdtvm.matrix import Matrix, Pattern
-from sdtvm.matrix.dtypes import dtype_name, numpy_dtype
 from sdtvm.ops import SDDMM, SPMM, Operator, reducing
 from sdtvm.ops.reductions import REDUCTIONS
 from sdtvm.plan import LOAD_BYTES
-from sdtvm.runtime.libraries import Torch
+from sdtvm.runtime.libraries import Torch, library_for
 
 _OPERATORS: dict[Any, Any] = {SAMPLE: SDDMM} | {name: reducing(SPMM, name) for name in ("sum", *REDUCTIONS)}
 
@@ -59,24 +59,15 @@ class _Side:
     def _run(
         self, operator: Operator, values: Tensor, X: Tensor, out: Tensor, of_rows: Tensor | None
     ) -> None:
-        values, X, library = _resolved(values), _resolved(X), _library(X.dtype, self._gpu)
-        operands = *map(_address, (X, out, of_rows, self._order)), int(self._order is not None)
+        values, X, library = _resolved(values), _resolved(X), library_for(Torch, X.dtype, self._gpu)
+        operands = *map(address, (X, out, of_rows, self._order)), int(self._order is not None)
         is_aligned = not (operands[0] | operands[2]) % LOAD_BYTES
         device, stream = device_at(self._gpu), library.stream()
         product = product_for(device, operator, library.dtype, X.shape[1], is_aligned)
-        A = Csr(*self._sizes, [*map(_address, (self._indptr, self._indices, values))], is_checked=True)
+        A = Csr(*self._sizes, [*map(address, (self._indptr, self._indices, values))], is_checked=True)
         with device.queue(stream, needs_key=False):  # so that freeing the pattern waits for this stream
             product.run(library, X, stream, A, operands)
 
 
-@cache
-def _library(dtype: torch.dtype, gpu: int | None) -> Torch:
-    return Torch(numpy_dtype(dtype_name(dtype)), gpu)
-
-
 def _resolved(tensor: Tensor) -> Tensor:
     return (tensor.resolve_conj() if tensor.is_complex() else tensor).resolve_neg()
-
-
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
