@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +13,14 @@ from sdtvm.errors import InputError, InputTypeError
 from sdtvm.errors.arguments import as_count
 from sdtvm.integrations.torch.kernels import Kernels, coordinates
 from sdtvm.integrations.torch.module import BUILD_OPTIONS, SparseMM
+from sdtvm.integrations.torch.primitive import is_traced
 from sdtvm.integrations.torch.vectors import as_tensor
 
 _SAMPLES = 8  # a batch is padded to a multiple, so that one binary with the widest loads serves every size
 _USUAL_BATCH = 256
+_WRITES = re.compile(
+    r"(?!requires_grad|detach|share_memory)[a-z]\w*_|__(setitem|i(add|sub|mul|truediv|pow))__"
+)
 
 
 class SparseLinear(nn.Module):
@@ -81,12 +86,13 @@ class SparseLinear(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        """A dense copy, with a gradient, for code that reads a Linear's. Writing to it changes nothing."""
+        """A dense copy, with a gradient, for code that reads a Linear's. It refuses to be written to."""
         values = self.matrix.values
         assert values is not None
         indices = as_tensor(coordinates(self.matrix._kernels.matrix.pattern))
         rows, cols = indices.to(values.device, torch.int64)
-        return values.new_zeros(self.matrix.shape).index_put((rows, cols), values, accumulate=True)
+        dense = values.new_zeros(self.matrix.shape).index_put((rows, cols), values, accumulate=True)
+        return dense if is_traced() else dense.as_subclass(_ReadOnly)
 
     def extra_repr(self) -> str:
         return (
@@ -130,6 +136,37 @@ class SparseLinear(nn.Module):
         parameter.grad, parameter.data = None, parameter.new_empty(0, dtype=torch.complex64)
         parameter.data = matrix.values.data
         matrix.values, self.matrix = parameter, matrix.train(self.training)
+
+
+def _refuse_write(*_: Any, **__: Any) -> NoReturn:
+    raise InputError(
+        "a SparseLinear's weight is a copy, so a write to it would be lost; write to layer.matrix.values, "
+        'or call layer.load_state_dict({"weight": W}, strict=False)'
+    )
+
+
+class _ReadOnly(Tensor):
+    """Its in-place methods refuse, as do those of its `data` and its slices. Other results are plain tensors.
+
+    A `__torch_function__` would catch more, but would turn TransformerEncoder from its nested tensors.
+    """
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    data = property(lambda self: self.detach().as_subclass(_ReadOnly), _refuse_write)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return part.as_subclass(_ReadOnly) if (part := super().__getitem__(index))._is_view() else part
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.detach().clone()
+
+
+for _name in dir(Tensor):
+    if _WRITES.fullmatch(_name):
+        setattr(_ReadOnly, _name, _refuse_write)
 
 
 def _require_known(options: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """SparseLinear in the place of a pruned nn.Linear."""
 
 import copy
+import io
+import operator
 import sys
 
 import pytest
@@ -121,6 +123,29 @@ def test_a_jagged_batch_keeps_its_offsets():
     dense, parts = pruned("cpu", 12, 12), [reals("cpu", length, 12).detach() for length in (2, 5)]
     X = torch.nested.nested_tensor(parts, layout=torch.jagged)
     torch.testing.assert_close((X + SparseLinear.from_dense(dense)(X)).values(), (X + dense(X)).values())
+
+
+def test_a_write_to_the_weight_is_refused_and_its_remedy_works():
+    layer, ones = SparseLinear.from_dense(pruned("cpu", 12, 9)), torch.ones(9, 12, dtype=torch.float64)
+    for write in (
+        nn.init.xavier_uniform_,
+        nn.init.zeros_,
+        lambda weight: weight.data.normal_(),
+        lambda weight: weight[0].fill_(1),
+        lambda weight: operator.setitem(weight, 0, 1),
+        lambda weight: operator.imul(weight.data, 2),
+        lambda weight: setattr(weight, "data", ones),
+    ):
+        with pytest.raises(sdtvm.InputError, match="weight is a copy"):
+            write(layer.weight)
+    layer.load_state_dict({"weight": ones}, strict=False)
+    torch.save(layer.weight, file := io.BytesIO())
+    for own in (
+        layer.weight.clone(),
+        copy.deepcopy(layer.weight.data),
+        torch.load(io.BytesIO(file.getvalue())),
+    ):
+        assert torch.equal(own.mul_(2), 2 * ones)
 
 
 def test_bad_input_is_named():
