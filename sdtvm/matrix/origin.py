@@ -67,6 +67,7 @@ class Origin:
         self._descent = descent if is_on_host else None
         self._attributes = _Attributes(A, self._names if self._descent else ())
         self.matrix = weakref.ref(A, self._attributes.let_go)
+        self.was_unsorted = is_unsorted
         self._may_be_sorted = is_unsorted and not self._attributes.claim_sorted()
         self._checksums = self._find_checksums()
         self._change: Change | None = None

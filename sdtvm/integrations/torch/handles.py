@@ -28,8 +28,9 @@ class _Owner(np.ndarray):
     kernels: Kernels
 
 
-def handle_for(kernels: Kernels) -> Tensor:
-    number = _new_number()
+def handle_for(kernels: Kernels, number: int | None = None) -> Tensor:
+    """With the `number` of an earlier handle, it is a copy of that one."""
+    number = _new_number() if number is None else number
     owner = np.array([number], np.int64).view(_Owner)
     owner.kernels = _alive[number] = kernels
     with torch.inference_mode(False):  # or it could never be saved for a backward pass

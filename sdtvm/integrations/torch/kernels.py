@@ -21,6 +21,7 @@ from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_of, targe
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.matrix import Matrix, Pattern
 from sdtvm.matrix.dtypes import value_dtype
+from sdtvm.matrix.origin import Origin
 from sdtvm.ops.attention import Attention, Heads
 from sdtvm.parallel import Vector, beside, concatenate, full
 from sdtvm.planning.choice import Choice, choose
@@ -102,6 +103,7 @@ class Kernels:
 
     def __init__(self, matrix: Matrix, settings: Settings) -> None:
         self.matrix, self.settings = matrix, settings
+        self.origin: Origin | None = None
         self.built: dict[Role, dict[int, Any]] = {}
         """For each role, its kernels by the width that they were built for."""
         self._serving: dict[tuple[Any, ...], Any] = {}

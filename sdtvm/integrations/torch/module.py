@@ -17,6 +17,7 @@ from sdtvm.integrations.torch.edges import adjacency
 from sdtvm.integrations.torch.handles import handle_for, renewed, standalone_handle
 from sdtvm.integrations.torch.kernels import Kernels, Settings, coordinates
 from sdtvm.integrations.torch.operands import SUMMED_DTYPES, exactly_as, working_dtype
+from sdtvm.integrations.torch.operators import in_order
 from sdtvm.integrations.torch.products import Products, Transposed, checked_reduce
 from sdtvm.integrations.torch.vectors import as_tensor, as_vector, gpu_holding
 from sdtvm.kernel.new_values import is_sparse
@@ -48,6 +49,7 @@ class SparseMM(Products):
     values: nn.Parameter | None
     _handle: Tensor
     _origin: Origin | None = None
+    _was_unsorted = False
     _is_saved = True
     _placement: Tensor
     """It holds nothing, and is moved and cast as the fixed values would be."""
@@ -88,6 +90,7 @@ class SparseMM(Products):
             )
         self.shape, self.nnz = matrix.pattern.shape, matrix.pattern.nnz
         self._origin = Origin.of(A, matrix)
+        self._was_unsorted = bool(self._origin and self._origin.was_unsorted)
         placement = torch.empty(0, dtype=getattr(torch, matrix.values.dtype.name), device=device)
         values = rounded(matrix.values, np.dtype(held_dtype(matrix.values.dtype)))
         self.register_buffer("_placement", placement, persistent=False)
@@ -118,8 +121,8 @@ class SparseMM(Products):
         """
         if is_sparse(values):
             values = self._values_of(values)
-        else:
-            self._require_order("values", reads_indices=getattr(values, "is_cpu", False))
+        elif self._origin:
+            self._origin.require_order("values", reads_indices=getattr(values, "is_cpu", False))
         self._replace_values(values)
 
     def _replace_values(self, values: Any) -> None:
@@ -151,10 +154,14 @@ class SparseMM(Products):
             f"shape={self.shape}, nnz={self.nnz}, reduce={self.reduce}, trainable={self.values is not None}"
         )
 
-    def _require_order(self, role: str, reads_indices: bool = False) -> None:
-        """The caller's matrix is no part of a traced graph."""
-        if not torch.compiler.is_compiling() and self._origin:
-            self._origin.require_order(role, reads_indices)
+    def _ordered_handle(self, role: str) -> Tensor:
+        """For a call whose `role` is in entry order. An exported program has a matrix of its own."""
+        if not torch.compiler.is_compiling():
+            if self._origin:
+                self._origin.require_order(role)
+        elif self._was_unsorted and not torch.compiler._is_exporting_flag:
+            return in_order(self._handle, role)
+        return self._current_handle()
 
     def _values_of(self, A: Any) -> Tensor:
         order = EntryOrder.of(self._kernels.matrix.pattern.bare().on_host)
@@ -180,7 +187,7 @@ class SparseMM(Products):
         return standalone_handle(self._kernels)
 
     def _adopt(self, kernels: Kernels) -> None:
-        self._kernels, self._handle = kernels, handle_for(kernels)
+        self._kernels, self._handle, kernels.origin = kernels, handle_for(kernels), self._origin
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> SparseMM:
         """Behind `.to`, `.double` and the like. The old kernels go once no backward pass needs them."""
@@ -252,13 +259,26 @@ class SparseMM(Products):
                 "torch.sparse_coo_tensor(indices, values, shape.tolist())"
             )
             return
-        if is_fixed and not others and prefix + "values" in state:
+        values = state.get(prefix + "values") if is_fixed and "shape" not in others else None
+        if values is not None and others:
+            values = self._in_own_order(state[prefix + "indices"], values)
+        if values is not None:
             try:
-                self._replace_values(state[prefix + "values"].detach())
+                self._replace_values(values.detach())
             except InputError as error:
                 errors.append(f"{prefix}values: {error}")
         rest = {key: tensor for key, tensor in state.items() if key not in own_keys}
         super()._load_from_state_dict(rest, prefix, metadata, strict, missing, unexpected, errors)
+
+    def _in_own_order(self, indices: Tensor, values: Tensor) -> Tensor | None:
+        """A checkpoint's values, or None if its pattern is another."""
+        if (indices.shape, values.shape) != ((2, self.nnz), (self.nnz,)):
+            return None
+        saved = torch.sparse_coo_tensor(indices.cpu(), values.cpu(), self.shape, check_invariants=False)
+        try:
+            return self._values_of(saved)
+        except InputError:
+            return None
 
 
 def _widths(k: int | Sequence[int] | None) -> tuple[int, ...]:

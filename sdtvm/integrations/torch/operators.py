@@ -19,7 +19,7 @@ from torch.autograd import forward_ad
 from sdtvm.errors import InputError
 from sdtvm.integrations.torch.batches import batch_first, batched_product, batched_sample
 from sdtvm.integrations.torch.graphs import Graph
-from sdtvm.integrations.torch.handles import kernels_of
+from sdtvm.integrations.torch.handles import handle_for, kernels_of
 from sdtvm.integrations.torch.kernels import SAMPLE
 from sdtvm.integrations.torch.messages import extremum, extremum_gradients
 from sdtvm.integrations.torch.operands import conjugated, working_dtype
@@ -171,9 +171,26 @@ class CopyStored(Terminal):
         return like.new_empty(size)
 
 
+class InOrder(Terminal):
+    """The handle, unless the caller's matrix was sorted in place. It puts that check in a compiled graph."""
+
+    schema = "(Tensor handle, str role) -> Tensor"
+
+    @staticmethod
+    def run(handle: Tensor, role: str) -> Tensor:
+        if origin := (kernels := kernels_of(handle)).origin:
+            origin.require_order(role)
+        return handle_for(kernels, int(handle))
+
+    @staticmethod
+    def fake(handle: Tensor, role: str) -> Tensor:
+        return torch.empty_like(handle)
+
+
 product = primitive("product", Product)
 sample = primitive("sample", Sample)
 copy_stored = primitive("copy_stored", CopyStored)
+in_order = primitive("in_order", InOrder)
 
 
 def reduced(

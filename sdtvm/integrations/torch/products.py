@@ -46,12 +46,11 @@ class Products(nn.Module):
         reduce = A.reduce if reduce is None else checked_reduce(reduce)
         allowed = DTYPES if reduce in EXTREMA else SUMMED_DTYPES
         X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix", allowed)
-        if values is not None:
-            A._require_order("values")
+        handle = A._current_handle() if values is None else A._ordered_handle("values")
         values = own if values is None else values
         if values is not None:
             values = taken("values", values, like.device, X.dtype, "X", allowed)
-        rest, shape = (A._current_handle(), rows, self.nnz, self._is_transposed, reduce), X.shape
+        rest, shape = (handle, rows, self.nnz, self._is_transposed, reduce), X.shape
         if len(shape) == 2 and shape[0] == cols and (values is None or values.shape == (self.nnz,)):
             return reduced(values, X, *rest)
 
@@ -69,8 +68,7 @@ class Products(nn.Module):
     def sddmm(self, U: Tensor, V: Tensor, values: Tensor | None = None) -> Tensor:
         """`values[n] * dot(U[row], V[col])` for each entry. U is (..., rows, k) and V is (..., cols, k)."""
         A = self._matrix
-        like, handle = A._like(), A._current_handle()
-        A._require_order("the results")
+        like, handle = A._like(), A._ordered_handle("the results")
         U = taken("U", U, like.device, like.dtype if values is None else None, "the matrix", SUMMED_DTYPES)
         V = taken("V", V, like.device, U.dtype, "U", SUMMED_DTYPES)
         require_shape("U", U, self.shape[0], "k")
@@ -89,10 +87,10 @@ class Products(nn.Module):
     def softmax(self, scores: Tensor) -> Tensor:
         """Of scores (..., nnz), over the entries of each row. It is computed in at least float32."""
         A, (rows, cols) = self._matrix, self.shape
-        A._require_order("scores")
+        handle = A._ordered_handle("scores")
         taken("scores", scores, A._like().device, None, "")
         require_shape("scores", scores, self.nnz)
-        dtype, scores, handle = scores.dtype, scores.to(working_dtype(scores.dtype)), A._current_handle()
+        dtype, scores = scores.dtype, scores.to(working_dtype(scores.dtype))
         ones = scores.new_ones(cols, 1)
 
         def over_own_row(terms: Tensor, reduce: str) -> Tensor:
@@ -134,8 +132,8 @@ class Products(nn.Module):
         K = V if keys_are_values else taken("K", K, device, V.dtype, "V")
         _require_heads(Q, K, V, rows, cols)
         _, heads, key_width = Q.shape
+        handle = A._current_handle() if bias is None else A._ordered_handle("bias")
         if bias is not None:
-            A._require_order("bias")
             bias = _shaped("bias", taken("bias", bias, device, V.dtype, "V"), (self.nnz, heads), (self.nnz,))
             bias = bias if bias.dim() == 2 else bias[:, None].expand(-1, heads)
         require_weight(weight, takes_weight(text))
@@ -148,7 +146,7 @@ class Products(nn.Module):
                 f"scale must be a number, not {type(scale).__name__}; to train it, multiply Q by it"
             )
         scale = 1 / math.sqrt(scale_divisor(text, key_width)) if scale is None else scale
-        graph = Graph(A._current_handle(), *A.shape, self.nnz)
+        graph = Graph(handle, *A.shape, self.nnz)
         return attend(graph, self._is_transposed, Q, K, V, text, scale, bias, weight, dropout)
 
     def _sample(self, U: Tensor, V: Tensor, handle: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import sdtvm
+from sdtvm.testing.awkward import shuffled
 from sdtvm.torch import SparseLinear, SparseMM
 from tests.integrations.torch.graphs import (
     COLS,
@@ -61,6 +62,12 @@ def test_a_models_checkpoint_loads_onto_another_graph(persistent):
 def test_a_checkpoint_of_the_same_pattern_restores_the_values(persistent):
     loaded, X = Network(persistent=persistent), integers("cpu", COLS, 4)
     loaded.load_state_dict(Network(2 * GRAPH).state_dict())
+    assert torch.equal(loaded.adj(X), expected_spmm(2 * GRAPH, X))
+
+
+def test_a_checkpoint_in_another_entry_order_restores_the_values():
+    loaded, X = Network(), integers("cpu", COLS, 4)
+    loaded.load_state_dict(Network(shuffled(2 * GRAPH)).state_dict())
     assert torch.equal(loaded.adj(X), expected_spmm(2 * GRAPH, X))
 
 

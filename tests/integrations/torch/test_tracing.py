@@ -3,6 +3,7 @@
 import gc
 
 import pytest
+import scipy.sparse as sp
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -114,6 +115,19 @@ def test_batches_and_widths_may_be_dynamic(device):
     for batch, width in [(2, K), (4, K), (3, 2)]:
         X = reals(device, batch, COLS, width)
         assert_agree(multiply(X), expected_spmm(GRAPH, X), [X])
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_a_compiled_call_notices_a_sort_in_place(device, backend):
+    A = GRAPH.tocsr() @ sp.eye_array(COLS, format="csr")  # whose columns SciPy leaves unsorted
+    adj = SparseMM(A).to(device)
+    multiply = torch.compile(adj, backend=backend, fullgraph=True)
+    X, values = reals(device, COLS, K), reals(device, A.nnz)
+    assert_agree(multiply(X, values), expected_spmm(A, X, values), [X, values])
+    A.sort_indices()
+    with pytest.raises(sdtvm.InputError, match="sorted in place"):
+        multiply(X, values)
+    assert_agree(multiply(X), expected_spmm(A, X), [X])
 
 
 def test_autocast_and_vmap_compile(device):
