@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import ItemsView, Iterator, KeysView, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -20,6 +21,11 @@ LINE_BYTES = 128
 
 def floor_log2(count: int) -> int:
     return count.bit_length() - 1
+
+
+def power_of_two_above(number: float) -> int:
+    """The least power of two that is at least `number`."""
+    return 1 << (max(math.ceil(number), 1) - 1).bit_length()
 
 
 def widest_vector(itemsize: int) -> int:

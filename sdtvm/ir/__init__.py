@@ -183,6 +183,21 @@ def substitute(node: Any, values: Mapping[Var, Expr | int]) -> Any:
     return rewrite(node, tvm.ir.Var, lambda var: as_expr(values.get(var, var)))
 
 
+def replace_loads(node: Any, values: Mapping[Var, Expr]) -> Any:
+    """Put each buffer's value in place of all loads from it, whatever their indices."""
+    return rewrite(node, tvm.ir.TensorLoad, lambda load: values.get(load.source, load))
+
+
+def replace_buffers(node: Any, buffers: Mapping[Var, Var], indices: Callable[..., Sequence[Expr]]) -> Any:
+    """Move the loads and stores of each buffer to its new one. `indices` gives the new from the old."""
+
+    def move(access: Access) -> Access:
+        new = buffers.get(accessed(access))
+        return access if new is None else redirect(access, new, indices(*access.indices))
+
+    return rewrite(node, (tvm.ir.TensorLoad, tirx.BufferStore), move)
+
+
 def free_variables(body: tirx.Stmt) -> list[Var]:
     """The buffers and scalars that `body` reads or writes and does not define, in order of appearance."""
     seen: dict[Var, None] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.ops.algebra import REDUCER
@@ -46,11 +46,7 @@ class EntryWise:
         block = row_block(func)
         total = ir.buffer("total", (1,), block.alloc_buffers[0].dtype, "local")
         init, columns, store = ir.substitute(block.body.body, {block.alloc_buffers[0]: total}).seq
-        update = ir.rewrite(
-            columns.body,
-            TensorLoad,
-            lambda load: ir.redirect(load, widened.get(load.source, load.source), load.indices),
-        )
+        update = ir.replace_buffers(columns.body, widened, lambda *same: same)
         operands = [widened[given_v], E, alpha, beta, widened[given_u], *extras]
         names = total, block.iter_vars[0].var, block.body.loop_var, columns.loop_var
         return cls(

@@ -61,8 +61,7 @@ def extract_algebra(func: tirx.PrimFunc) -> tuple[Formula, Formula, float]:
         _require_nest(func, start, update, rest)
 
     value, operand, total, term = (Var(name, running.dtype) for name in ("a", "x", "total", "term"))
-    roles = {values: value, X: operand, running: total}
-    folded = ir.rewrite(update.store.value, TensorLoad, lambda load: roles.get(load.source, load))
+    folded = ir.replace_loads(update.store.value, {values: value, X: operand, running: total})
     term_expr, combine_expr = _separate(folded, total, term)
     _require(set(ir.find(term_expr, Var)) <= {value, operand}, "the term reads more than the entry and its X")
     algebra = (
@@ -116,9 +115,7 @@ def _inline_locals(assignments: list[_Assignment], Y: Var) -> list[_Assignment]:
     known: dict[Var, Expr] = {}
     kept = []
     for assignment in assignments:
-        store, *loops = ir.rewrite(
-            [assignment.store, *assignment.loops], TensorLoad, lambda load: known.get(load.source, load)
-        )
+        store, *loops = ir.replace_loads([assignment.store, *assignment.loops], known)
         is_scalar = not store.buffer.same_as(Y) and all(ir.constant_of(index) == 0 for index in store.indices)
         if is_scalar and sum(map(store.buffer.same_as, written)) == 1 and not ir.uses(store.value, written):
             known[store.buffer] = store.value

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tvm import s_tir, tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.ops.algebra import REDUCER
@@ -53,13 +53,8 @@ class RowWise:
         row, *columns = (axis.var for axis in block.iter_vars)
         column = columns[0] if columns else Var("column", "int32")
         X, Y = (ir.buffer(old.name, (old.shape[0], width), old.dtype) for old in (given_x, given_y))
-        widened = {given_x: X, given_y: Y}
-
-        def widen(access: TensorLoad | tirx.BufferStore) -> TensorLoad | tirx.BufferStore:
-            new = widened.get(ir.accessed(access))
-            return access if new is None else ir.redirect(access, new, [access.indices[0], column])
-
-        init, entries, store = ir.rewrite(block.body, (TensorLoad, tirx.BufferStore), widen).seq
+        widened = ir.replace_buffers(block.body, {given_x: X, given_y: Y}, lambda own, *_: [own, column])
+        init, entries, store = widened.seq
         (total,) = block.alloc_buffers
         buffers = indptr, indices, values, X, Y, alpha, beta, tuple(extras), total
         return cls(*buffers, row, column, entries.loop_var, init, entries.body, store, func.attrs[REDUCER])

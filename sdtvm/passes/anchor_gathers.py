@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, IRModule, PointerType, PrimType, TensorLoad
+from tvm.ir import Expr, PointerType, PrimType, TensorLoad
 from tvm.sym import Analyzer
 
 from sdtvm import ir
-from sdtvm.passes import intrinsics, nest
+from sdtvm.ir.device_functions import pin, pin_shared
+from sdtvm.passes import nest
 from sdtvm.passes.stage_tiles import TILE
 
 
@@ -26,9 +27,7 @@ def anchor_gathers() -> tvm.transform.Pass:
     rebuilding the pointer at every load, and the inner loop grows by half. A tile of X in shared memory
     gets such a pointer too.
     """
-    return nest.module_pass(
-        "anchor_gathers", lambda mod: IRModule({"main": _anchor_tile(_anchor(mod["main"]))})
-    )
+    return nest.main_pass("anchor_gathers", lambda func: _anchor_tile(_anchor(func)))
 
 
 def _anchor(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -52,7 +51,7 @@ def _anchor(func: tirx.PrimFunc) -> tirx.PrimFunc:
             return loop
         # A lone column lane is 0, but ptxas cannot know. It would load X's address anew for every gather.
         column = first_column + loop.loop_var if ir.constant_of(loop.extent) == 1 else first_column
-        declaration = tirx.DeclBuffer(own, data=intrinsics.pin(X[0, column]))
+        declaration = tirx.DeclBuffer(own, data=pin(X[0, column]))
         return ir.with_body(loop, ir.seq(declaration, ir.rewrite(loop.body, TensorLoad, rebase)))
 
     return func.with_body(ir.rewrite(func.body, tirx.For, declare))
@@ -64,17 +63,11 @@ def _anchor_tile(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return func
     tile, (_, _, column_lane, _) = ir.accessed(accesses[0]), accesses[0].indices
     own = ir.buffer("own_tile", tile.shape, tile.dtype, tile.scope())
-    address = intrinsics.pin_shared(tile[0, 0, column_lane, 0])
+    address = pin_shared(tile[0, 0, column_lane, 0])
     pointer = tirx.reinterpret(PointerType(PrimType(tile.dtype), tile.scope()), address)
-
-    def rebase(access: ir.Access) -> ir.Access:
-        if not ir.accessed(access).same_as(tile):
-            return access
-        repeat, row, _, element = access.indices
-        return ir.redirect(access, own, [repeat, row, ir.const(0), element])
 
     def declare(node: tirx.AllocBuffer) -> tirx.Stmt:
         return ir.seq(node, tirx.DeclBuffer(own, data=pointer)) if node.buffer.same_as(tile) else node
 
-    body = ir.rewrite(func.body, (TensorLoad, tirx.BufferStore), rebase)
+    body = ir.replace_buffers(func.body, {tile: own}, lambda repeat, row, _, v: [repeat, row, ir.const(0), v])
     return func.with_body(ir.rewrite(body, tirx.AllocBuffer, declare))

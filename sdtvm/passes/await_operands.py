@@ -7,10 +7,11 @@ from collections.abc import Collection
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule, StringImm, Var
+from tvm.ir import StringImm, Var
 
 from sdtvm import ir
-from sdtvm.passes import intrinsics, nest
+from sdtvm.ir.device_functions import await_earlier_kernels, release_next_kernel
+from sdtvm.passes import nest
 
 WAITS = "sdtvm.waits"
 """Function attribute: whether it waits for earlier kernels by itself."""
@@ -50,21 +51,20 @@ def await_operands(operands: Collection[str]) -> tvm.transform.Pass:
     any is left as it is.
     """
 
-    def transform(mod: IRModule) -> IRModule:
-        func = mod["main"]
+    def transform(func: tirx.PrimFunc) -> tirx.PrimFunc:
         if any(_READ_ONLY_LOAD.search(text.value) for text in ir.find(func.body, StringImm)):
-            return mod
+            return func
         of_matrix = {own for own in func.params if not (own.name in operands or own.name.endswith(_SCRATCH))}
-        body = _Placer(of_matrix).place(func.body, intrinsics.await_earlier_kernels())
-        return IRModule({"main": func.with_body(_released(body)).with_attr(WAITS, True)})
+        body = _Placer(of_matrix).place(func.body, await_earlier_kernels())
+        return func.with_body(_released(body)).with_attr(WAITS, True)
 
-    return nest.module_pass("await_operands", transform)
+    return nest.main_pass("await_operands", transform)
 
 
 def _released(body: tirx.Stmt) -> tirx.Stmt:
     if ir.axis_of(body):
         return ir.with_body(body, _released(body.body))
-    return ir.seq(intrinsics.release_next_kernel(), body)
+    return ir.seq(release_next_kernel(), body)
 
 
 class _Placer:

@@ -10,7 +10,8 @@ from tvm.ir import Expr, TensorLoad, Var
 
 from sdtvm import ir
 from sdtvm.ir.complex_numbers import is_stand_in
-from sdtvm.passes import intrinsics, nest
+from sdtvm.ir.device_functions import shuffle_xor
+from sdtvm.passes import nest
 from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
 
 _LONGEST_VECTOR = 4
@@ -50,6 +51,11 @@ class Batch:
     def has_whole_rounds(self) -> bool:
         fixed = ir.constant_of(self.step_count)
         return fixed is not None and fixed % self.turns == 0
+
+    @property
+    def live(self) -> Expr:
+        """Whether the lane has this step. Its last round may pass the end."""
+        return ir.const(True, "bool") if self.has_whole_rounds else self.step < self.steps
 
     def is_entry(self, live: Expr) -> Expr:
         """Whether an item of a step that is `live` is no padding."""
@@ -119,7 +125,7 @@ class Batch:
         statements = [tirx.AllocBuffer(most), tirx.AllocBuffer(other), tirx.BufferStore(most, steps, [0])]
         for bit in range(floor_log2(lanes), floor_log2(WARP)):
             statements += [
-                tirx.BufferStore(other, intrinsics.shuffle_xor(most[0], 1 << bit), [0]),
+                tirx.BufferStore(other, shuffle_xor(most[0], 1 << bit), [0]),
                 tirx.BufferStore(most, tirx.max(most[0], other[0]), [0]),
             ]
         return ir.seq(*statements), most[0]

@@ -11,10 +11,11 @@ from tvm.ir import Expr, TensorLoad, Var
 from tvm.sym import Analyzer
 
 from sdtvm import ir
+from sdtvm.ir.device_functions import shuffle_xor
 from sdtvm.ops.algebra import REDUCER
-from sdtvm.passes import intrinsics, nest
+from sdtvm.passes import nest
 from sdtvm.passes.batch import Batch, over
-from sdtvm.plan import LOAD_BYTES, Hardware, Tiling, floor_log2
+from sdtvm.plan import LOAD_BYTES, Hardware, Tiling, floor_log2, power_of_two_above
 
 
 def batch_dots(tiling: Tiling, hardware: Hardware, *, in_vectors: bool) -> tvm.transform.Pass:
@@ -53,8 +54,7 @@ class _Dots:
 
     def __init__(self, func: tirx.PrimFunc, batch: Batch, tiling: Tiling, in_vectors: bool) -> None:
         self.func, self.batch, self.tiling, self.in_vectors = func, batch, tiling, in_vectors
-        (lanes,) = (loop for loop in ir.find(func.body, tirx.For) if ir.axis_of(loop) == "threadIdx.x")
-        self.lane = lanes.loop_var
+        self.lane = nest.bound_to(func, "threadIdx.x").loop_var
         self.place, self.value, _, self.columns, self.store = batch.body.seq
         self.update, self.width = self.columns.body, self.columns.extent
         loads = {load.source: load for load in ir.find(self.update, TensorLoad)}
@@ -62,7 +62,7 @@ class _Dots:
 
         self.cell_axes = {batch.turn: batch.turns} | batch.items | batch.fellows
         self.cells = math.prod(self.cell_axes.values())
-        self.padded_cells = 1 << (self.cells - 1).bit_length()
+        self.padded_cells = power_of_two_above(self.cells)
         self.own_cells = max(self.padded_cells // tiling.column_lanes, 1)
         self.dots = ir.buffer("dots", (self.padded_cells,), self.update.buffer.dtype, "local")
 
@@ -73,10 +73,9 @@ class _Dots:
 
     def build(self, ahead: bool) -> tirx.Stmt:
         batch, tiles = self.batch, Analyzer().simplify(tirx.ceildiv(self.width, self.tiling.tile_width))
-        live = ir.const(True, "bool") if batch.has_whole_rounds else batch.step < batch.steps
         read_u = over(batch.fellows, self._read(self.u, self.u_load.source, self.u_load.indices[0], True))
         column = batch.stage(self.v_load.indices[0])
-        read_v = self._read(self.v, self.v_load.source, column, batch.is_entry(live))
+        read_v = self._read(self.v, self.v_load.source, column, batch.is_entry(batch.live))
         read_v, multiply = batch.each_turn(over(batch.items, read_v)), self._multiply()
         fetch, store = self._own_results()
 
@@ -96,7 +95,7 @@ class _Dots:
         )
         agree, end = batch.most_steps(self.tiling.column_lanes)
         rounds = batch.rounds(
-            live, ir.seq(fetch, start, gather), ir.seq(multiply, self._deal(), store), ahead, end
+            batch.live, ir.seq(fetch, start, gather), ir.seq(multiply, self._deal(), store), ahead, end
         )
         return ir.seq(tirx.AllocBuffer(self.u.source), hoisted, agree, rounds)
 
@@ -129,7 +128,7 @@ class _Dots:
         for axis, extent in self.cell_axes.items():
             cell = cell * extent + axis
         held = {self.u_load.source: self.u, self.v_load.source: self.v, self.update.buffer: self.dots[cell]}
-        value = ir.rewrite(self.update.value, TensorLoad, lambda load: held.get(load.source, load))
+        value = ir.replace_loads(self.update.value, held)
         return over(self.cell_axes | self.column_axes, tirx.BufferStore(self.dots, value, [cell]))
 
     def _deal(self) -> tirx.Stmt:
@@ -141,7 +140,7 @@ class _Dots:
             if is_halved:
                 is_odd, even, odd = (self.lane & distance) != 0, dots[2 * cell], dots[2 * cell + 1]
                 kept, given = tirx.Select(is_odd, odd, even), tirx.Select(is_odd, even, odd)
-            fetch = tirx.BufferStore(other, intrinsics.shuffle_xor(given, distance), [0])
+            fetch = tirx.BufferStore(other, shuffle_xor(given, distance), [0])
             return ir.seq(fetch, tirx.BufferStore(dots, nest.combine(self.func, kept, other[0]), [cell]))
 
         def level(distance: int) -> tirx.Stmt:
@@ -175,9 +174,7 @@ class _Dots:
             )
 
         def store(own: Expr) -> tirx.Stmt:
-            write = ir.rewrite(
-                self.store, TensorLoad, lambda load: {total: self.dots[own]}.get(load.source, load)
-            )
+            write = ir.replace_loads(self.store, {total: self.dots[own]})
             return ir.substitute(write, {self.place.var: places[own], self.value.var: values[own]})
 
         def each(statement: Callable[[Expr], tirx.Stmt]) -> tirx.Stmt:

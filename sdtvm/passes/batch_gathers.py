@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.ops.head_wise import GATHER, MERGE, is_marked
@@ -46,21 +46,15 @@ def batch_gathers(column_lanes: int, hardware: Hardware) -> tvm.transform.Pass:
 
 def _in_rounds(batch: Batch, column_lanes: int, ahead: bool) -> tirx.Stmt:
     column, *statements = ir.statements_of(batch.body)
-    live = ir.const(True, "bool") if batch.has_whole_rounds else batch.step < batch.steps
-    is_entry, axes = batch.is_entry(live), {batch.turn: batch.turns} | batch.items
+    is_entry, axes = batch.is_entry(batch.live), {batch.turn: batch.turns} | batch.items
     statements = [ir.substitute(own, {column.var: batch.stage(column.value)}) for own in statements]
     gathers = [own for own in statements if is_marked(own, GATHER)]
     filled = (store.buffer for store in ir.find(gathers, tirx.BufferStore))
     staged = {old: ir.buffer(old.name, (*axes.values(), *old.shape), old.dtype, "local") for old in filled}
 
     def for_each(statement: tirx.Stmt) -> tirx.Stmt:
-        def to_own(access: ir.Access) -> ir.Access:
-            new = staged.get(ir.accessed(access))
-            return access if new is None else ir.redirect(access, new, [*axes, *access.indices])
-
-        return batch.each_turn(
-            over(batch.items, ir.rewrite(statement, (TensorLoad, tirx.BufferStore), to_own))
-        )
+        own = ir.replace_buffers(statement, staged, lambda *indices: [*axes, *indices])
+        return batch.each_turn(over(batch.items, own))
 
     def gather(rank: int) -> tirx.Stmt:
         loads = ir.seq(*(own.body for own in gathers if int(own.value) == rank))
@@ -73,7 +67,8 @@ def _in_rounds(batch: Batch, column_lanes: int, ahead: bool) -> tirx.Stmt:
     has_shuffles = any("shuffle" in call.op.name for call in ir.find(lift, tvm.ir.Call))
     agree, end = batch.most_steps(column_lanes) if has_shuffles else (None, None)
     loads = ir.seq(*map(tirx.AllocBuffer, staged.values()), gather(0), gather(1))
-    return ir.seq(agree, batch.rounds(live, loads, for_each(_only_if(is_entry, ir.seq(*lift))), ahead, end))
+    consume = for_each(_only_if(is_entry, ir.seq(*lift)))
+    return ir.seq(agree, batch.rounds(batch.live, loads, consume, ahead, end))
 
 
 def _clear(registers: Var) -> tirx.Stmt:

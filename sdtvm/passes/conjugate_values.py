@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule, TensorLoad, Var
+from tvm.ir import TensorLoad, Var
 
 from sdtvm import ir
 from sdtvm.ir.complex_numbers import PARTS, scale_imag
@@ -24,8 +24,7 @@ def conjugate_values() -> tvm.transform.Pass:
     So `f.H` is `f.T`, called with -1. It shares that kernel's code and memory.
     """
 
-    def transform(mod: IRModule) -> IRModule:
-        func = mod["main"]
+    def transform(func: tirx.PrimFunc) -> tirx.PrimFunc:
         values = func.params[2]
         sign = Var(IMAGINARY_SIGN, PARTS[str(values.dtype)])
         body = ir.rewrite(
@@ -33,6 +32,6 @@ def conjugate_values() -> tvm.transform.Pass:
             TensorLoad,
             lambda load: scale_imag(load, sign) if load.source.same_as(values) else load,
         )
-        return IRModule({"main": tirx.PrimFunc([*func.params, sign], body, attrs=func.attrs)})
+        return tirx.PrimFunc([*func.params, sign], body, attrs=func.attrs)
 
-    return nest.module_pass("conjugate_values", transform)
+    return nest.main_pass("conjugate_values", transform)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tvm
 from tvm import s_tir, tirx
-from tvm.ir import Expr, IRModule, Range, TensorLoad, Var
+from tvm.ir import Expr, IRModule, Range, Var
 
 from sdtvm import ir
 from sdtvm.formats import Format, part_names
@@ -104,8 +104,7 @@ class _PartBuilder:
     def _entries(self, leg: Leg, value: Expr) -> tirx.Stmt:
         """The operator's update for each entry of the leg, reading the part's arrays in place of CSR's."""
         operator = self.operator
-        moved = {operator.values: value, operator.indices: leg.column}
-        update = ir.rewrite(operator.update, TensorLoad, lambda load: moved.get(load.source, load))
+        update = ir.replace_loads(operator.update, {operator.values: value, operator.indices: leg.column})
         loop = nest.entries_loop(leg, self.scope, self.walk.height, self._on_own_total(update))
         if leg.tile is None or not self.tile_capacity:
             return loop
@@ -123,19 +122,15 @@ class _PartBuilder:
 
     def _on_own_total(self, statement: tirx.Stmt) -> tirx.Stmt:
 
-        def own(access: ir.Access) -> ir.Access:
-            is_total = ir.accessed(access).same_as(self.operator.total)
-            return ir.redirect(access, self.totals, [self.scope.fellow]) if is_total else access
-
-        return ir.rewrite(statement, (TensorLoad, tirx.BufferStore), own)
+        return ir.replace_buffers(
+            statement, {self.operator.total: self.totals}, lambda _: [self.scope.fellow]
+        )
 
     def _finish_cut(self, cut: Cut, carry: Var, store: tirx.Stmt) -> tirx.Stmt:
-        """One block of a cut row combines the pieces, in an order that depends on nothing but the plan."""
-        scope, shift = self.scope, floor_log2(self.slots)
-        steps = (cut.pieces - scope.lane + (self.slots - 1)) >> shift
-        pieces = self._combine(carry, steps, cut.first + scope.lane + scope.step * self.slots)
-        elected = ir.when(tirx.EQ(cut.piece, cut.first), self._rows(scope.row_bindings, shift, pieces, store))
-        return ir.when(cut.pieces > 1, tirx.AttrStmt(cut.first, nest.AWAITS, cut.pieces, elected))
+        def rows(shift: int, steps: Expr, piece: Expr) -> tirx.Stmt:
+            return self._rows(self.scope.row_bindings, shift, self._combine(carry, steps, piece), store)
+
+        return nest.cut_finisher(self.scope, cut, self.slots, rows)
 
     def _finish_split(self, split: Split, carry: Var) -> tirx.Stmt:
         """One block of a panel goes through its rows, and a slot combines a row's pieces in their order."""

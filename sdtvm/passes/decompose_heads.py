@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, IRModule, TensorLoad, Var
+from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
 from sdtvm.errors import Refusal
@@ -17,7 +17,6 @@ from sdtvm.ops.algebra import REDUCER, SUM_PRODUCT
 from sdtvm.ops.head_wise import GATHER, HEAD_WISE, SUM, WIDTH, components, merge_in
 from sdtvm.passes import nest
 from sdtvm.passes.nest import Role, role_loop
-from sdtvm.plan import floor_log2
 from sdtvm.programs.packing import MAPPED, ROW_ORDER
 
 
@@ -90,26 +89,22 @@ class _PartBuilder:
     def _leg(self, leg: Leg) -> tirx.For:
         _, indices, places = self.func.params[:3]
         column, place = Var("column", "int32"), ir.buffer("place", (1,), "int32", "local")
-        moved = {indices: column, places: place[0]}
-        body = ir.rewrite(self.entries.body, TensorLoad, lambda load: moved.get(load.source, load))
+        body = ir.replace_loads(self.entries.body, {indices: column, places: place[0]})
         found = tirx.if_then_else(self.mapped != 0, self.places[leg.position], leg.position)
         locate = tirx.AttrStmt(0, GATHER, 0, tirx.BufferStore(place, found, [0]))
         body = ir.seq(tirx.Bind(column, leg.column), tirx.AllocBuffer(place), locate, body)
         return nest.entries_loop(leg, self.scope, 1, body)
 
     def _finish_cut(self, cut: Cut, carry: Var) -> tirx.Stmt:
-        """One block of a cut row merges the pieces, in an order that depends on nothing but the plan."""
-        scope, shift = self.scope, floor_log2(self.slots)
-        steps = (cut.pieces - scope.lane + (self.slots - 1)) >> shift
-        piece = cut.first + scope.lane + scope.step * self.slots
+        def rows(shift: int, steps: Expr, piece: Expr) -> tirx.Stmt:
+            def restore(_: Var, term: Var, column: Expr, word: Expr) -> tirx.Stmt:
+                saved = carry[piece, self.heads.loop_var, word]
+                return tirx.BufferStore(term, _converted(saved, str(term.dtype)), [column])
 
-        def restore(_: Var, term: Var, column: Expr, word: Expr) -> tirx.Stmt:
-            saved = carry[piece, self.heads.loop_var, word]
-            return tirx.BufferStore(term, _converted(saved, str(term.dtype)), [column])
+            merge = ir.seq(self._each_word(restore), self.merge)
+            return self._rows(shift, role_loop(Role.ENTRIES, self.scope.step, steps, merge), self.finish)
 
-        pieces = role_loop(Role.ENTRIES, scope.step, steps, ir.seq(self._each_word(restore), self.merge))
-        elected = ir.when(tirx.EQ(cut.piece, cut.first), self._rows(shift, pieces, self.finish))
-        return ir.when(cut.pieces > 1, tirx.AttrStmt(cut.first, nest.AWAITS, cut.pieces, elected))
+        return nest.cut_finisher(self.scope, cut, self.slots, rows)
 
     def _save(self, carry: Var, piece: Expr) -> tirx.Stmt:
         def save(state: Var, _: Var, column: Expr, word: Expr) -> tirx.Stmt:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, IRModule, TensorLoad, Var
+from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
 from sdtvm.formats import Format, part_names
@@ -52,16 +52,10 @@ def _part(operator: EntryWise, name: str, layout: Format, mapped: Var) -> tirx.P
     row = tirx.Select(walk.has_row, walk.row, ir.const(0))  # U may then be read before any entry is known
 
     def entries(leg: Leg) -> tirx.For:
-        place, column, value = (
-            Var("place", "int32"),
-            Var("column", "int32"),
-            Var("value", operator.total.dtype),
-        )
+        place, column = Var("place", "int32"), Var("column", "int32")
+        value = Var("value", operator.total.dtype)
         moved = {operator.values: value, operator.indices: leg.column}
-        update, store = (
-            ir.rewrite(statement, TensorLoad, lambda load: moved.get(load.source, load))
-            for statement in (operator.update, operator.store)
-        )
+        update, store = (ir.replace_loads(own, moved) for own in (operator.update, operator.store))
         update = ir.substitute(update, {operator.row: row, operator.column: column})
         body = ir.seq(
             tirx.Bind(place, tirx.if_then_else(mapped != 0, places[leg.position], leg.position)),

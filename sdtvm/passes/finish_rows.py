@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, IRModule, TensorLoad
 
 from sdtvm import ir
 from sdtvm.ops import Reduction
@@ -24,14 +23,12 @@ def finish_rows(reduction: Reduction) -> tvm.transform.Pass:
 
     The lengths are an array of their own, since a format may pad a row or cut it into pieces.
     """
-    return nest.module_pass("finish_rows", lambda mod: IRModule({"main": _finish(mod["main"], reduction)}))
+    return nest.main_pass("finish_rows", lambda func: _finish(func, reduction))
 
 
 def _finish(func: tirx.PrimFunc, reduction: Reduction) -> tirx.PrimFunc:
     block, lengths = row_block(func), ir.buffer(ROW_LENGTHS, (func.params[4].shape[0],), "int32")
     (total,), length = block.alloc_buffers, lengths[block.iter_vars[0].var]
 
-    def finished(load: TensorLoad) -> Expr:
-        return reduction.finish(load, length) if load.source.same_as(total) else load
-
-    return rewrite_store(func, lambda store: ir.rewrite(store, TensorLoad, finished), [lengths])
+    finished = {total: reduction.finish(total[0], length)}
+    return rewrite_store(func, lambda store: ir.replace_loads(store, finished), [lengths])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, IRModule, Var
+from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.ops import Epilogue
@@ -25,7 +25,7 @@ def fuse_epilogue(epilogue: Epilogue) -> tvm.transform.Pass:
     binary serves a number for each row, for each column or for each element. The pass comes before
     format decomposition, so every strategy takes the epilogue along with the store.
     """
-    return nest.module_pass("fuse_epilogue", lambda mod: IRModule({"main": _fuse(mod["main"], epilogue)}))
+    return nest.main_pass("fuse_epilogue", lambda func: _fuse(func, epilogue))
 
 
 def _fuse(func: tirx.PrimFunc, epilogue: Epilogue) -> tirx.PrimFunc:

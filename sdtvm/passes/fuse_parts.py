@@ -7,10 +7,9 @@ from tvm import tirx
 from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
-from sdtvm.passes import intrinsics, nest
+from sdtvm.ir.device_functions import last_to_arrive
+from sdtvm.passes import nest
 from sdtvm.runtime.binary import MAX_GRID_Y
-
-_AXES = ("blockIdx.x", "blockIdx.y", "threadIdx.y", "threadIdx.x")
 
 
 def fuse_parts() -> tvm.transform.Pass:
@@ -69,8 +68,7 @@ def _unless_single(axis: Var, extent: Expr) -> Expr:
 
 
 def _axis_loops(func: tirx.PrimFunc) -> list[tirx.For]:
-    loops = {ir.axis_of(loop): loop for loop in ir.find(func.body, tirx.For)}
-    return [loops[axis] for axis in _AXES]
+    return [nest.bound_to(func, axis) for axis in nest.GRID_AXES]
 
 
 def _on_arrival(finisher: tirx.Stmt, part: str, tile: Var, tiles: Expr) -> tirx.Stmt:
@@ -79,7 +77,7 @@ def _on_arrival(finisher: tirx.Stmt, part: str, tile: Var, tiles: Expr) -> tirx.
     def elect(awaits: tirx.AttrStmt) -> tirx.Stmt:
         if awaits.attr_key != nest.AWAITS:
             return awaits
-        last = intrinsics.last_to_arrive(arrivals[awaits.node, tile], awaits.value)
+        last = last_to_arrive(arrivals[awaits.node, tile], awaits.value)
         return ir.when(last, awaits.body.then_case)
 
     return ir.rewrite(finisher, tirx.AttrStmt, elect)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.ir.strides import stride_along
@@ -56,11 +56,8 @@ def _interleave(rows: tirx.For) -> tirx.Stmt:
         return rows
     totals = ir.buffer("totals", (count,), init.buffer.dtype, "local")
 
-    def own_total(access: ir.Access) -> ir.Access:
-        return ir.redirect(access, totals, [turn]) if ir.accessed(access).same_as(init.buffer) else access
-
     def together(statement: tirx.Stmt) -> tirx.Stmt:
-        own = ir.rewrite(in_group(statement), (TensorLoad, tirx.BufferStore), own_total)
+        own = ir.replace_buffers(in_group(statement), {init.buffer: totals}, lambda _: [turn])
         return nest.unrolled_role(Role.SIMD, turn, count, own)
 
     def jam(leg: tirx.For) -> tirx.For:

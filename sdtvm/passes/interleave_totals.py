@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Expr, Var
 
 from sdtvm import ir
 from sdtvm.ops.algebra import REDUCER
@@ -47,10 +47,7 @@ def _interleave(func: tirx.PrimFunc, entries: tirx.For, count: int) -> tirx.Stmt
     rounds = tirx.truncdiv(entries.extent, count)
 
     def step_into(part: Expr, step: Expr) -> tirx.Stmt:
-        def move(access: ir.Access) -> ir.Access:
-            return ir.redirect(access, parts, [part]) if ir.accessed(access).same_as(total) else access
-
-        moved = ir.rewrite(entries.body, (TensorLoad, tirx.BufferStore), move)
+        moved = ir.replace_buffers(entries.body, {total: parts}, lambda _: [part])
         renewed = {loop.loop_var: Var(loop.loop_var.name, "int32") for loop in ir.find(moved, tirx.For)}
         return ir.substitute(moved, {entries.loop_var: step, **renewed})
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import tvm
 from tvm import s_tir, tirx
-from tvm.ir import Call, Expr, TensorLoad, Var
+from tvm.ir import Call, Expr, Var
 from tvm.sym import Analyzer
 
 from sdtvm import ir
@@ -107,13 +107,8 @@ class _Jammer:
         first = tirx.min(start, self.width - self.vector) if self.overhangs else start
 
         def at(element: Expr) -> tirx.Stmt:
-            def widen(access: ir.Access) -> ir.Access:
-                new = self.widened.get(ir.accessed(access))
-                return access if new is None else ir.redirect(access, new, [repeat, *access.indices, element])
-
-            return ir.substitute(
-                ir.rewrite(node, (TensorLoad, tirx.BufferStore), widen), {self.column: first + element}
-            )
+            own = ir.replace_buffers(node, self.widened, lambda *indices: [repeat, *indices, element])
+            return ir.substitute(own, {self.column: first + element})
 
         whole = self._whole_vector(node, at)
         if not self.overhangs or not any(

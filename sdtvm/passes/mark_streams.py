@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tvm
-from tvm.ir import IRModule
+from tvm import tirx
 
 from sdtvm.passes import nest
 
@@ -28,9 +28,8 @@ def mark_streams(entries: bool, output: bool = True) -> tvm.transform.Pass:
     sectors are filled by stores far apart in time.
     """
 
-    def transform(mod: IRModule) -> IRModule:
-        func = mod["main"]
+    def transform(func: tirx.PrimFunc) -> tirx.PrimFunc:
         of_a = [param.name for param in func.params if entries and param.name.endswith(_OF_ENTRIES)]
-        return IRModule({"main": func.with_attr(STREAMS, [func.params[1].name] * output + of_a)})
+        return func.with_attr(STREAMS, [func.params[1].name] * output + of_a)
 
-    return nest.module_pass("mark_streams", transform)
+    return nest.main_pass("mark_streams", transform)

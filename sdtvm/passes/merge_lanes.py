@@ -10,8 +10,9 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from sdtvm import ir
+from sdtvm.ir.device_functions import shuffle_xor
 from sdtvm.ops.head_wise import components, merge_in
-from sdtvm.passes import intrinsics, nest
+from sdtvm.passes import nest
 from sdtvm.passes.reduce_lanes import LaneReducer
 
 
@@ -41,7 +42,7 @@ class _StateMerger(LaneReducer):
         return merge_in(self.func.body)
 
     def exchange_in_warp(self, distance: int) -> tirx.Stmt:
-        return self._merge_with(lambda state, at: intrinsics.shuffle_xor(state[at], distance))
+        return self._merge_with(lambda state, at: shuffle_xor(state[at], distance))
 
     def exchange_in_block(self, warp: Expr, warps: Expr) -> tirx.Stmt:
         shape = self.slots // self.warp_slots, self.column_lanes

@@ -25,7 +25,7 @@ A head-wise operator's has a loop over HEADS in place of that over columns; see 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 
 import tvm
@@ -33,8 +33,9 @@ from tvm import tirx
 from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
-from sdtvm.formats.walk import Leg, Scope
+from sdtvm.formats.walk import Cut, Leg, Scope
 from sdtvm.ops.algebra import REDUCER
+from sdtvm.plan import floor_log2
 
 ORDER = "sdtvm.order"
 """Function attribute: its place in the sequence in which the module's functions run."""
@@ -54,6 +55,9 @@ IN_TILE = "sdtvm.in_tile"
 """Statement attribute round a loop over entries: it reads so many rows of X, from a first one on."""
 TILE_CAPACITY = "sdtvm.tile_capacity"
 """Function attribute: the most rows that those can be."""
+
+GRID_AXES = "blockIdx.x", "blockIdx.y", "threadIdx.y", "threadIdx.x"
+"""On a GPU, those of a part's blocks, tiles of columns, slots and column lanes."""
 
 _ROLE = "sdtvm.role"
 
@@ -98,6 +102,34 @@ def entries_loop(leg: Leg, scope: Scope, height: int, body: tirx.Stmt) -> tirx.F
     return role_loop(Role.ENTRIES, step, leg.steps, ir.substitute(run, {scope.step: step}))
 
 
+def cut_finisher(
+    scope: Scope, cut: Cut, slots: int, rows: Callable[[int, Expr, Expr], tirx.Stmt]
+) -> tirx.Stmt:
+    """One block of a cut row combines the pieces, in an order that depends on nothing but the plan.
+
+    `rows` gives that block's loop, from the shift of its lanes, a lane's steps and a step's piece.
+    """
+    shift = floor_log2(slots)
+    steps, piece = (
+        (cut.pieces - scope.lane + (slots - 1)) >> shift,
+        cut.first + scope.lane + scope.step * slots,
+    )
+    elected = ir.when(tirx.EQ(cut.piece, cut.first), rows(shift, steps, piece))
+    return ir.when(cut.pieces > 1, tirx.AttrStmt(cut.first, AWAITS, cut.pieces, elected))
+
+
+def on_grid(variables: Sequence[Var], extents: Sequence[Expr | int], body: tirx.Stmt) -> tirx.For:
+    """`body` in a loop for each of GRID_AXES, which is the form that `fuse_parts` takes."""
+    for var, extent, axis in reversed(list(zip(variables, extents, GRID_AXES, strict=True))):
+        body = ir.bound_loop(var, extent, axis, body)
+    return body
+
+
+def bound_to(func: tirx.PrimFunc, axis: str) -> tirx.For:
+    (loop,) = (loop for loop in ir.find(func.body, tirx.For) if ir.axis_of(loop) == axis)
+    return loop
+
+
 def has_role(node: tirx.Stmt, role: Role) -> bool:
     return isinstance(node, tirx.For) and node.annotations.get(_ROLE) == role.value
 
@@ -133,6 +165,11 @@ def part_pass(name: str, transform: Callable[[tirx.PrimFunc], tirx.Stmt]) -> tvm
         name,
         lambda mod: IRModule({key: func.with_body(transform(func)) for key, func in in_order(mod).items()}),
     )
+
+
+def main_pass(name: str, transform: Callable[[tirx.PrimFunc], tirx.PrimFunc]) -> tvm.transform.Pass:
+    """A pass over a module whose one function is `main`."""
+    return module_pass(name, lambda mod: IRModule({"main": transform(mod["main"])}))
 
 
 def module_pass(name: str, transform: Callable[[IRModule], IRModule]) -> tvm.transform.Pass:

@@ -6,7 +6,6 @@ import math
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule
 
 from sdtvm import ir
 from sdtvm.matrix.dtypes import working_dtype
@@ -22,7 +21,7 @@ def poison_if_refused() -> tvm.transform.Pass:
     After:
         Y[row, column] = NaN if verdict[0] else total
     """
-    return nest.module_pass("poison_if_refused", lambda mod: IRModule({"main": _poison(mod["main"])}))
+    return nest.main_pass("poison_if_refused", _poison)
 
 
 def _poison(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -9,7 +9,9 @@ from tvm import tirx
 from tvm.ir import Expr, Var
 
 from sdtvm import ir
-from sdtvm.passes import intrinsics, nest
+from sdtvm.ir import intrinsics
+from sdtvm.ir.device_functions import shuffle_xor
+from sdtvm.passes import nest
 from sdtvm.passes.spread_slots import on_slot
 from sdtvm.plan import WARP, floor_log2
 
@@ -46,7 +48,7 @@ class LaneReducer(ABC):
         self.slots, self.slot = int(func.attrs[nest.SLOTS]), Var("slot", "int32")
         loops = ir.find(func.body, tirx.For)
         (self.lanes,) = (loop for loop in loops if nest.has_role(loop, nest.Role.LANES))
-        (columns,) = (loop for loop in loops if ir.axis_of(loop) == "threadIdx.x")
+        columns = nest.bound_to(func, "threadIdx.x")
         self.column_lane, self.column_lanes = columns.loop_var, int(columns.extent)
         self.warp_slots = WARP // self.column_lanes
 
@@ -118,7 +120,7 @@ class _TotalsReducer(LaneReducer):
 
     def exchange_in_warp(self, distance: int) -> tirx.Stmt:
         def exchange(fellow: Expr) -> tirx.Stmt:
-            fetch = tirx.BufferStore(self.other, intrinsics.shuffle_xor(self.totals[fellow], distance), [0])
+            fetch = tirx.BufferStore(self.other, shuffle_xor(self.totals[fellow], distance), [0])
             return ir.seq(fetch, self._absorb(fellow, self.other[0]))
 
         return ir.unrolled("fellow", self.height, exchange)

@@ -58,7 +58,7 @@ class _Team:
         self.func, self.member, self.rank, self.size = func, member, mark.node, mark.value
         self.store, self.totals = mark.body.then_case, ir.find(start, tirx.BufferStore)[0].buffer
         self.height = int(self.totals.shape[0])
-        (columns,) = (loop for loop in ir.find(func.body, tirx.For) if ir.axis_of(loop) == "threadIdx.x")
+        columns = nest.bound_to(func, "threadIdx.x")
         self.column_lane = columns.loop_var
         # One slot more puts the rows of a panel in different banks.
         shape = self.height, int(func.attrs[nest.SLOTS]) + 1, int(columns.extent)
@@ -104,4 +104,4 @@ class _Team:
         store = self.store
         if nest.has_role(store, nest.Role.FELLOWS):
             store = ir.substitute(store.body, {store.loop_var: fellow})
-        return ir.rewrite(store, TensorLoad, lambda load: total if load.source.same_as(self.totals) else load)
+        return ir.replace_loads(store, {self.totals: total})

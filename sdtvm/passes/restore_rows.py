@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule
 
 from sdtvm import ir
 from sdtvm.ops.row_wise import rewrite_store, row_block
@@ -25,8 +24,7 @@ def restore_rows() -> tvm.transform.Pass:
     reordered matrix, and need to know nothing of this. In SDDMM it is U that is read by the caller's rows.
     """
 
-    def transform(mod: IRModule) -> IRModule:
-        func = mod["main"]
+    def transform(func: tirx.PrimFunc) -> tirx.PrimFunc:
         rows = row_block(func).iter_vars[0]
         row, order = rows.var, ir.buffer(ROW_ORDER, (rows.dom.extent,), "int32")
 
@@ -35,6 +33,6 @@ def restore_rows() -> tvm.transform.Pass:
                 return ir.with_body(store, restore(store.body))
             return ir.substitute(store, {row: order[row]})
 
-        return IRModule({"main": rewrite_store(func, restore, [order])})
+        return rewrite_store(func, restore, [order])
 
-    return nest.module_pass("restore_rows", transform)
+    return nest.main_pass("restore_rows", transform)

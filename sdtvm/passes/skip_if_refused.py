@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule, Var
+from tvm.ir import Var
 
 from sdtvm import ir
 from sdtvm.passes import nest
@@ -22,7 +22,7 @@ def skip_if_refused() -> tvm.transform.Pass:
             if verdict[0] != ticket:
                 body
     """
-    return nest.module_pass("skip_if_refused", lambda mod: IRModule({"main": _guard(mod["main"])}))
+    return nest.main_pass("skip_if_refused", _guard)
 
 
 def _guard(func: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad, Var
+from tvm.ir import Expr, Var
 from tvm.sym import Analyzer
 
 from sdtvm import ir
+from sdtvm.ir.device_functions import shuffle_xor
 from sdtvm.ops.head_wise import SUM, WIDTH, footprint_of
-from sdtvm.passes import intrinsics, nest
+from sdtvm.passes import nest
 from sdtvm.plan import LOAD_BYTES, Tiling, floor_log2
 from sdtvm.programs.heads import HeadLayout
 
@@ -83,11 +84,7 @@ class _Spreader:
             first = (repeat * layout.lanes + self.lane) * vector
 
             def at(element: Expr) -> tirx.Stmt:
-                def to_own(access: ir.Access) -> ir.Access:
-                    new = self.shrunk.get(ir.accessed(access))
-                    return access if new is None else ir.redirect(access, new, [repeat * vector + element])
-
-                own = ir.rewrite(loop.body, (TensorLoad, tirx.BufferStore), to_own)
+                own = ir.replace_buffers(loop.body, self.shrunk, lambda _: [repeat * vector + element])
                 return ir.substitute(own, {loop.loop_var: first + element})
 
             if vector == 1 or not memory or not self.in_vectors.issuperset(memory):
@@ -107,7 +104,7 @@ class _Spreader:
 
     def _add_lanes(self, total: Var) -> tirx.Stmt:
         distances = (1 << level for level in range(floor_log2(self.layout.lanes)))
-        sums = (total[0] + intrinsics.shuffle_xor(total[0], distance) for distance in distances)
+        sums = (total[0] + shuffle_xor(total[0], distance) for distance in distances)
         return ir.seq(*(tirx.BufferStore(total, own, [0]) for own in sums))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule, Var
+from tvm.ir import Var
 
 from sdtvm import ir
 from sdtvm.passes import nest
@@ -23,8 +23,7 @@ def spread_loop(*, on_gpu: bool) -> tvm.transform.Pass:
             if block * 256 + thread < count: body(block * 256 + thread)
     """
 
-    def transform(mod: IRModule) -> IRModule:
-        func = mod["main"]
+    def transform(func: tirx.PrimFunc) -> tirx.PrimFunc:
         loop = func.body
         if not on_gpu:
             body = tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.PARALLEL, loop.body)
@@ -37,6 +36,6 @@ def spread_loop(*, on_gpu: bool) -> tvm.transform.Pass:
             body = ir.bound_loop(
                 block, tirx.ceildiv(loop.extent, _THREADS).astype("int32"), "blockIdx.x", body
             )
-        return IRModule({"main": tirx.PrimFunc(list(func.params), body)})
+        return tirx.PrimFunc(list(func.params), body)
 
-    return nest.module_pass("spread_loop", transform)
+    return nest.main_pass("spread_loop", transform)

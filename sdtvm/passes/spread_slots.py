@@ -37,10 +37,8 @@ def spread_slots(column_lanes: int) -> tvm.transform.Pass:
             return on_slot(slot, rows, before, lanes)
 
         blocks = nest.rewrite_role(func, nest.Role.ROWS, spread)
-        body = ir.bound_loop(column_lane, column_lanes, "threadIdx.x", blocks.body)
-        body = ir.bound_loop(slot, int(func.attrs[nest.SLOTS]), "threadIdx.y", body)
-        body = ir.bound_loop(tile, 1, "blockIdx.y", body)
-        return ir.bound_loop(blocks.loop_var, blocks.extent, "blockIdx.x", body)
+        extents = blocks.extent, 1, int(func.attrs[nest.SLOTS]), column_lanes
+        return nest.on_grid((blocks.loop_var, tile, slot, column_lane), extents, blocks.body)
 
     return nest.part_pass("spread_slots", transform)
 

@@ -46,8 +46,7 @@ class _Stager:
 
     def __init__(self, func: tirx.PrimFunc, batch: int) -> None:
         self.func, self.batch, self.X = func, batch, func.params[0]
-        axes = {ir.axis_of(loop): loop for loop in ir.find(func.body, tirx.For)}
-        slots, column_lanes = axes["threadIdx.y"], axes["threadIdx.x"]
+        slots, column_lanes = nest.bound_to(func, "threadIdx.y"), nest.bound_to(func, "threadIdx.x")
         self.slot, self.slots, self.column_lane = slots.loop_var, int(slots.extent), column_lanes.loop_var
         self.mark = next(own for own in ir.find(func.body, tirx.AttrStmt) if own.attr_key == nest.IN_TILE)
         shape = int(func.attrs[nest.TILE_CAPACITY]), int(column_lanes.extent)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import IRModule
 
 from sdtvm import ir
 from sdtvm.passes import nest
@@ -23,11 +22,10 @@ def take_x_last(arguments: int) -> tvm.transform.Pass:
     Whether a reordering moves the columns depends on the matrix, and a binary must not.
     """
 
-    def transform(mod: IRModule) -> IRModule:
-        func = mod["main"]
+    def transform(func: tirx.PrimFunc) -> tirx.PrimFunc:
         old, *others = func.params
         X = ir.buffer(DENSE_OPERAND, tuple(old.shape), old.dtype)
         params = [*others[:arguments], X, *others[arguments:]]
-        return IRModule({"main": tirx.PrimFunc(params, ir.substitute(func.body, {old: X}), attrs=func.attrs)})
+        return tirx.PrimFunc(params, ir.substitute(func.body, {old: X}), attrs=func.attrs)
 
-    return nest.module_pass("take_x_last", transform)
+    return nest.main_pass("take_x_last", transform)

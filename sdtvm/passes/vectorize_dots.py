@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tvm
 from tvm import tirx
-from tvm.ir import Expr, TensorLoad
+from tvm.ir import Expr
 
 from sdtvm import ir
 from sdtvm.ops.algebra import REDUCER
@@ -41,7 +41,7 @@ def _vectorize(func: tirx.PrimFunc, columns: tirx.For, vector: int) -> tirx.Stmt
     parts = ir.buffer("parts", (vector,), total.dtype, "local")
 
     def add_into(part: Expr, column: Expr) -> tirx.Stmt:
-        value = ir.rewrite(update.value, TensorLoad, lambda load: {total: parts[part]}.get(load.source, load))
+        value = ir.replace_loads(update.value, {total: parts[part]})
         return tirx.BufferStore(parts, ir.substitute(value, {columns.loop_var: column}), [part])
 
     def fold(half: int) -> tirx.Stmt:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sdtvm.plan import WARP, Tiling
+from sdtvm.plan import WARP, Tiling, power_of_two_above
 
 _BASE_REGISTERS = 24  # addresses, counters and the temporaries of a score
 
@@ -45,7 +45,7 @@ class HeadLayout:
         """Of one head."""
         width = self.footprint.widest
         needed = -(-width // (self.vector(width) * self.tiling.repeats))
-        return min(1 << (needed - 1).bit_length(), self.tiling.column_lanes)
+        return min(power_of_two_above(needed), self.tiling.column_lanes)
 
     @property
     def heads(self) -> int:

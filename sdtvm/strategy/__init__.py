@@ -39,7 +39,7 @@ from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.machine.processor import has_fast_gathers, instruction_sets
 from sdtvm.machine.target import Target
 from sdtvm.matrix import Indices, Pattern
-from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Hardware, Plan, Settings, Tiling
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, Hardware, Plan, Settings, Tiling, power_of_two_above
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.blocked import BlockedStrategy, Shape, group_guess
 from sdtvm.strategy.choices import (
@@ -55,7 +55,6 @@ from sdtvm.strategy.equal_shares import EqualShares
 from sdtvm.strategy.group_tiles import GroupTiles
 from sdtvm.strategy.guesses import Guess, guesses
 from sdtvm.strategy.loader import adopt, load, strategies, unload
-from sdtvm.strategy.penalties import power_of_two_above
 from sdtvm.strategy.quick import quick_plan
 from sdtvm.strategy.refinement import Refinement, refinement_of
 from sdtvm.strategy.row_wise import Strategy

@@ -11,8 +11,8 @@ from functools import lru_cache
 
 from sdtvm.analysis.lengths import row_lengths
 from sdtvm.machine.processor import vector_bytes
-from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2, widest_vector
-from sdtvm.strategy.penalties import Penalties, power_of_two_above
+from sdtvm.plan import LINE_BYTES, LOAD_BYTES, WARP, floor_log2, power_of_two_above, widest_vector
+from sdtvm.strategy.penalties import Penalties
 from sdtvm.strategy.quick import head_columns
 from sdtvm.task import AttentionTask, SddmmTask, Task
 

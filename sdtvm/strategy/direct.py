@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from tvm import tirx
-from tvm.ir import Call, Expr, IRModule, TensorLoad, Var
+from tvm.ir import Call, Expr, IRModule, Var
 
 from sdtvm import ir, passes
 from sdtvm.formats import Format
 from sdtvm.formats.walk import Scope
 from sdtvm.ir import emit
+from sdtvm.ir.device_functions import last_to_arrive
 from sdtvm.ir.emit import Array, Int
 from sdtvm.machine.target import Target
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import nest
-from sdtvm.passes.intrinsics import last_to_arrive
 from sdtvm.plan import LOAD_BYTES, Plan, Tiling
 from sdtvm.programs.packing import ROW_ORDER
 from sdtvm.strategy.parts import lower_parts
@@ -76,7 +76,7 @@ class Frame:
         """The total with one more entry: `total + value * x`, in the operator's own arithmetic."""
         operator = self._operator
         given = {operator.total: total, operator.values: value, operator.X: x}
-        return ir.rewrite(operator.update.value, TensorLoad, lambda load: given.get(load.source, load))
+        return ir.replace_loads(operator.update.value, given)
 
     def combine(self, left: Expr, right: Expr) -> Expr:
         """Two totals of one row, joined."""
@@ -88,9 +88,7 @@ class Frame:
         Inside `ir.vectorized`, adjacent columns are stored as one vector, which a GPU needs aligned.
         """
         operator = self._operator
-        store = ir.rewrite(
-            operator.store, TensorLoad, lambda load: total if load.source.same_as(operator.total) else load
-        )
+        store = ir.replace_loads(operator.store, {operator.total: total})
         emit.do(ir.substitute(store, {operator.row: row, operator.column: column}))
 
     def callers_row(self, row: Expr) -> Expr:
@@ -99,16 +97,12 @@ class Frame:
 
     def store_vector(self, callers_row: Expr, column: Expr, totals: Array, count: int) -> None:
         """As `store`, for adjacent columns that a GPU writes at once. They must be aligned."""
-        operator, order = self._operator, self.row_order
+        operator = self._operator
+        looked_up = {} if self.row_order is None else {self.row_order.buffer: callers_row}
 
         def write(store: tirx.BufferStore, at: Expr) -> tirx.BufferStore:
-            def replace(load: TensorLoad) -> Expr:
-                if order is not None and load.source.same_as(order.buffer):
-                    return callers_row
-                return totals[at] if load.source.same_as(operator.total) else load
-
             places = {operator.row: callers_row, operator.column: column + at}
-            return ir.substitute(ir.rewrite(store, TensorLoad, replace), places)
+            return ir.substitute(ir.replace_loads(store, {operator.total: totals[at], **looked_up}), places)
 
         def widen(store: tirx.BufferStore) -> tirx.Stmt:
             if ir.find(store, (Call, tirx.Cast, tirx.Select)):
@@ -181,7 +175,5 @@ def _over_blocks(body: tirx.Stmt, frame: Frame, plan: Plan, target: Target) -> t
     if not target.is_gpu:
         body = ir.loop("tile", tiles, lambda tile: ir.substitute(body, {frame.tile: tile}))
         return tirx.For(frame.block, ir.const(0), blocks, tirx.ForKind.PARALLEL, body)
-    body = ir.bound_loop(frame.column_lane, tiling.column_lanes, "threadIdx.x", body)
-    body = ir.bound_loop(frame.slot, tiling.slots, "threadIdx.y", body)
-    body = ir.bound_loop(frame.tile, tiles, "blockIdx.y", body)
-    return ir.bound_loop(frame.block, blocks, "blockIdx.x", body)
+    variables = frame.block, frame.tile, frame.slot, frame.column_lane
+    return nest.on_grid(variables, (blocks, tiles, tiling.slots, tiling.column_lanes), body)

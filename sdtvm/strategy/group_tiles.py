@@ -11,9 +11,8 @@ from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
 from sdtvm.formats.windows import UNCUT
 from sdtvm.machine.target import Target
-from sdtvm.plan import Hardware, Plan
+from sdtvm.plan import Hardware, Plan, power_of_two_above
 from sdtvm.strategy.base import LONG_SHOT
-from sdtvm.strategy.penalties import power_of_two_above
 from sdtvm.strategy.tensor_cores import TensorCores
 from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering
 from sdtvm.strategy.tiles import Tiles

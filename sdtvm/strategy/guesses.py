@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from sdtvm.plan import LOAD_BYTES, Hardware, Tiling
+from sdtvm.plan import LOAD_BYTES, Hardware, Tiling, power_of_two_above
 from sdtvm.strategy import choices
-from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, by_penalty
 from sdtvm.task import Task
 
 _OFFERED = 40

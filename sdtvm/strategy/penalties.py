@@ -7,7 +7,6 @@ expected to lose against the best. Combinations are offered in the order of thei
 from __future__ import annotations
 
 import heapq
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
@@ -27,8 +26,3 @@ def by_penalty(choices: Iterable[Penalties]) -> Iterator[tuple[Any, ...]]:
             if place + 1 < len(choice):
                 following = (*places[:which], place + 1, *places[which + 1 :])
                 heapq.heappush(queue, (penalty + choice[place + 1][1] - choice[place][1], following, which))
-
-
-def power_of_two_above(number: float) -> int:
-    """The least power of two that is at least `number`."""
-    return 1 << (max(math.ceil(number), 1) - 1).bit_length()

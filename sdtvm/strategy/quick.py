@@ -12,9 +12,8 @@ from sdtvm.formats import BalancedCsr
 from sdtvm.machine.processor import vector_bytes
 from sdtvm.machine.target import Target
 from sdtvm.matrix.dtypes import working_dtype
-from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2, widest_vector
+from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2, power_of_two_above, widest_vector
 from sdtvm.programs.heads import Footprint, HeadLayout
-from sdtvm.strategy.penalties import power_of_two_above
 from sdtvm.task import AttentionTask, Task
 
 QUICK = "balanced_csr"

@@ -11,8 +11,8 @@ from tvm.ir import Expr
 from sdtvm import ir
 from sdtvm.formats.flagged import CONTINUES, ENDS_LATER, HAS_CUT, NO_COLUMN, QUAD, Flagged
 from sdtvm.ir import emit, intrinsics
+from sdtvm.ir.device_functions import pin
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
-from sdtvm.passes.intrinsics import pin
 from sdtvm.plan import LOAD_BYTES, Tiling
 from sdtvm.strategy.direct import Frame
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sdtvm.formats.column_tiles import MOST_TILE_COLUMNS, ColumnTiles
-from sdtvm.plan import LINE_BYTES, WARP, Plan, Settings
+from sdtvm.plan import LINE_BYTES, WARP, Plan, Settings, power_of_two_above
 from sdtvm.strategy.choices import fills_a_load, gpu_vector
 from sdtvm.strategy.guesses import Guess, guesses
-from sdtvm.strategy.penalties import Penalties, power_of_two_above
+from sdtvm.strategy.penalties import Penalties
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.task import Task
 

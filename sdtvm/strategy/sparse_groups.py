@@ -16,10 +16,9 @@ from sdtvm.formats.full_windows import FullWindows
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.dtypes import FP8
-from sdtvm.plan import Hardware, Plan, Settings, require_count, require_power_of_two
+from sdtvm.plan import Hardware, Plan, Settings, power_of_two_above, require_count, require_power_of_two
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.group_tiles import WarpGroups
-from sdtvm.strategy.penalties import power_of_two_above
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.strategy.structured import LEAST_SHARE
 from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering

@@ -28,10 +28,10 @@ import numpy as np
 from sdtvm.analysis.product_rows import Totals
 from sdtvm.formats.product_map import allowance, expected_bytes
 from sdtvm.matrix import Pattern
-from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2
+from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2, power_of_two_above
 from sdtvm.programs.spgemm_packing import tile_count
 from sdtvm.runtime.limits import Limits
-from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, by_penalty
 from sdtvm.task import SpgemmTask
 
 MOST_CPU_ROOMS = 240 << 20

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from sdtvm.codegen.tensor_core.shape import LEAST_WIDTH, BlockShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
-from sdtvm.plan import WARP, Hardware, Tiling
+from sdtvm.plan import WARP, Hardware, Tiling, power_of_two_above
 from sdtvm.runtime.limits import Limits
 from sdtvm.strategy.choices import gpu_vector
-from sdtvm.strategy.penalties import Penalties, by_penalty, power_of_two_above
+from sdtvm.strategy.penalties import Penalties, by_penalty
 from sdtvm.strategy.row_wise import partials_bytes
 from sdtvm.task import Task
 

@@ -18,6 +18,7 @@ from sdtvm.compiler.jobs import compilations
 from sdtvm.compiler.packing import tuned_binaries
 from sdtvm.formats import Binned, Csr
 from sdtvm.imports.fingerprint import fingerprint
+from sdtvm.ir import intrinsics
 from sdtvm.machine.toolkit import Nvrtc
 from sdtvm.plan import Hardware, Plan, Settings, Tiling
 from sdtvm.planning.planner import first_plan
@@ -169,7 +170,7 @@ def test_it_keeps_no_pattern():
 @pytest.mark.parametrize(
     "patching",
     [
-        lambda: patch.object(passes.intrinsics, "barrier", ir.seq),
+        lambda: patch.object(intrinsics, "barrier", ir.seq),
         lambda: patch("sdtvm.passes.batch._LONGEST_VECTOR", 2),
         lambda: patch.dict(replay.REPLAY_REGISTERS, float32=64),
         lambda: patch.object(type(loader.find("row_split")), "compiled_for", lambda _, target: target),

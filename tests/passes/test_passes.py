@@ -12,6 +12,7 @@ from tvm.ir import IRModule, TensorLoad, Var
 import sdtvm
 from sdtvm import ir, passes
 from sdtvm.formats import AdaptiveBlocks, Binned, Blocked, Csr, Format, MergePath, PaddedBins, SlicedEll
+from sdtvm.ir import intrinsics
 from sdtvm.ops import SPMM, SPMV, reducing
 from sdtvm.ops.row_wise import RowWise
 from sdtvm.passes import nest
@@ -175,7 +176,7 @@ class TestReduceLanes:
         assert {"shift", "member", "lane"}.isdisjoint(var.name for var in ir.find(value, Var))
 
     def test_the_emulator_would_show_a_missing_barrier(self, run, emulated, monkeypatch):
-        monkeypatch.setattr(passes.intrinsics, "barrier", ir.seq)
+        monkeypatch.setattr(intrinsics, "barrier", ir.seq)
         assert not np.array_equal(run(passes.fuse_parts()(before_fusion()), "cuda"), reference(A, X))
 
 

@@ -19,9 +19,8 @@ from sdtvm.codegen.spgemm.job import Clip, Job, Rows
 from sdtvm.codegen.spgemm.team import Batch, SlotFinder, Team, Words
 from sdtvm.codegen.spgemm.walk import Stage, Walk
 from sdtvm.ir import intrinsics
-from sdtvm.ir.emit import Array, Int, Variable, as_long_as, do, let, loop, otherwise, when
+from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
 from sdtvm.ir.scans import scan_warp, scan_warps
-from sdtvm.passes.intrinsics import barrier
 from sdtvm.plan import WARP, WARP_LOG2
 
 _KEPT_SUMS = {"float32": 3}  # and 1 of any wider dtype; more would spill registers
@@ -67,7 +66,7 @@ class GpuTeam(Team):
 
     def sync(self) -> None:
         with when(self.spans_warps):
-            do(barrier())
+            intrinsics.sync_block()
         with otherwise():
             intrinsics.sync_warp()
 

@@ -17,9 +17,9 @@ from sdtvm.codegen.spgemm.job import after_counter
 from sdtvm.formats.product_tiles import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
 from sdtvm.ir import intrinsics
 from sdtvm.ir.complex_numbers import wide_type
-from sdtvm.ir.emit import Array, Variable, as_long_as, do, let, loop, on_grid, otherwise, record, when
+from sdtvm.ir.device_functions import last_to_arrive, pin
+from sdtvm.ir.emit import Array, Variable, as_long_as, let, loop, on_grid, otherwise, record, when
 from sdtvm.ir.scans import scan_warp
-from sdtvm.passes.intrinsics import barrier, last_to_arrive, pin
 from sdtvm.plan import LOAD_BYTES, WARP, WARP_LOG2
 
 REPLAY_REGISTERS = {"float32": 40, "float64": 56, "complex64": 56, "complex128": 96}
@@ -74,7 +74,7 @@ class _Block:
             c_starts = Array.allocate("c_starts", self.threads // WARP, scope="shared")
             with when(self.lane == 0):
                 c_starts[self.warp] = c_start
-            do(barrier())
+            intrinsics.sync_block()
             self._add_runs(ends, self.warp * _WARP_PRODUCTS + first, reach, staged)
             outputs = staged.from_(self.warp * _spread(_WARP_PRODUCTS))
             out = self.c_values.from_(c_starts[self.warp])
@@ -134,7 +134,7 @@ class _Block:
         warp_sums = Array.allocate("warp_sums", self.threads // WARP, self.dtype, "shared")
         with when(self.lane == WARP - 1):
             warp_sums[self.warp] = left.value
-        do(barrier())
+        intrinsics.sync_block()
         for back in range(self.threads // WARP - 1):
             with when(reach > self.lane + back * WARP):
                 carried.value += warp_sums[self.warp - 1 - back]

@@ -16,6 +16,7 @@ from sdtvm.formats.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
 from sdtvm.ir.complex_numbers import wide_type
+from sdtvm.ir.device_functions import last_to_arrive
 from sdtvm.ir.emit import Array, Variable, let, loop, when
 
 if TYPE_CHECKING:
@@ -76,6 +77,4 @@ class SharedSums:
 
 
 def _is_last(share: Share) -> Expr:
-    from sdtvm.passes.intrinsics import last_to_arrive
-
     return let("is_last", last_to_arrive(share.arrivals[0], share.count))

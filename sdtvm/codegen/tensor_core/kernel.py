@@ -26,6 +26,7 @@ from sdtvm.codegen.tensor_core.store import Store, joined
 from sdtvm.formats.shares import Share
 from sdtvm.ir.emit import Array, Variable, let, loop, record, when
 from sdtvm.ops.row_wise import RowWise
+from sdtvm.passes import nest
 from sdtvm.plan import LOAD_BYTES, Tiling, widest_vector
 
 
@@ -41,19 +42,13 @@ class TensorPart:
     def prim_func(self) -> tirx.PrimFunc:
         """The function, bound to the grid as `fuse_parts` expects."""
         operator, tiling = self.operator, self.tiling
-        axes = {
-            "blockIdx.x": Var(f"{self.name}_blocks", "int32"),
-            "blockIdx.y": tirx.ceildiv(operator.Y.shape[1], tiling.tile_width),
-            "threadIdx.y": tiling.slots,
-            "threadIdx.x": tiling.column_lanes,
-        }
-        block, tile, slot, column_lane = places = [Var(axis, "int32") for axis in axes]
+        tiles = tirx.ceildiv(operator.Y.shape[1], tiling.tile_width)
+        extents = Var(f"{self.name}_blocks", "int32"), tiles, tiling.slots, tiling.column_lanes
+        block, tile, slot, column_lane = variables = [Var(axis, "int32") for axis in nest.GRID_AXES]
         body = record(lambda: self._block(block, tile, slot * tiling.column_lanes + column_lane))
         # Where operands allow no vectors the grid's tiles are narrower, and the later ones are left over.
         body = ir.when(tile < self._tiles, body)
-        for place, (axis, extent) in reversed(list(zip(places, axes.items(), strict=True))):
-            body = ir.bound_loop(place, extent, axis, body)
-        return tirx.PrimFunc(operator.operands, body)
+        return tirx.PrimFunc(operator.operands, nest.on_grid(variables, extents, body))
 
     @property
     def _tiles(self) -> Expr:

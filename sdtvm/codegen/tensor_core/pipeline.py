@@ -22,9 +22,9 @@ from sdtvm.codegen.tensor_core import ptx
 from sdtvm.codegen.tensor_core.shape import BlockShape
 from sdtvm.codegen.tensor_core.stage import Stage
 from sdtvm.formats import PADDING
+from sdtvm.ir.device_functions import pin
 from sdtvm.ir.emit import Array, Variable, as_long_as, do, let, when
-from sdtvm.ir.intrinsics import from_lane
-from sdtvm.passes import intrinsics
+from sdtvm.ir.intrinsics import from_lane, sync_block
 from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
 
 
@@ -55,7 +55,7 @@ class Gather:
             for across in range(0, shape.width, lanes * vector)
         }
         self._X = ir.buffer("gathered_X", X.shape, X.dtype)
-        do(tirx.DeclBuffer(self._X, data=intrinsics.pin(X[0, first_column + self._column])))
+        do(tirx.DeclBuffer(self._X, data=pin(X[0, first_column + self._column])))
 
     def own(self, columns: Array) -> list[Expr]:
         """The thread's own among a step's columns."""
@@ -111,7 +111,7 @@ class Pipeline:
         with as_long_as(self._step.value < stop):
             ptx.await_copies(self._ahead - 1)
             # One barrier does for both: all of this step has landed, and no warp still reads the last one.
-            do(intrinsics.barrier())
+            sync_block()
             ready, later = let("ready", self._ready.value), let("later", self._step.value + self._ahead)
             stage = Stage(shape, self._ring.from_(ready))
             with when(later < self._steps.end):

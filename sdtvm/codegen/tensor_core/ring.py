@@ -19,8 +19,8 @@ from sdtvm.codegen.tensor_core.group_shape import (
     GroupShape,
 )
 from sdtvm.codegen.tensor_core.stage import PanelStage
-from sdtvm.ir.emit import Array, Variable, do, let, when
-from sdtvm.passes import intrinsics
+from sdtvm.ir import intrinsics
+from sdtvm.ir.emit import Array, Variable, let, when
 from sdtvm.plan import LOAD_BYTES, WARP, WARP_LOG2
 
 
@@ -41,7 +41,7 @@ class Ring:
             hopper.init_barrier(self._full(warp), shape.producers + bulk_copies)
             hopper.init_barrier(self._empty(warp), shape.warps_down)
             hopper.fence_shared()
-        do(intrinsics.barrier())
+        intrinsics.sync_block()
 
     @property
     def full(self) -> TensorLoad:

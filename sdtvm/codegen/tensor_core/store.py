@@ -12,10 +12,10 @@ from sdtvm import ir
 from sdtvm.codegen.tensor_core.totals import WarpTotals
 from sdtvm.formats.shares import Share
 from sdtvm.formats.windows import BAND
+from sdtvm.ir.device_functions import last_to_arrive
 from sdtvm.ir.emit import Array, do, let, loop, when
 from sdtvm.ir.intrinsics import from_lane, sync_warp
 from sdtvm.ops.row_wise import RowWise
-from sdtvm.passes import intrinsics
 from sdtvm.plan import LOAD_BYTES, WARP, floor_log2
 
 _QUAD = LOAD_BYTES // 4  # the totals in one load
@@ -69,8 +69,7 @@ class Store:
 
         def widen(write: tirx.BufferStore) -> tirx.Stmt:
             def element(v: Expr) -> tirx.BufferStore:
-                own = {operator.total: totals[v]}
-                finished = ir.rewrite(write, TensorLoad, lambda load: own.get(load.source, load))
+                finished = ir.replace_loads(write, {operator.total: totals[v]})
                 return ir.substitute(finished, {operator.column: first + v})
 
             return ir.stored_together(vector, element)
@@ -97,7 +96,7 @@ def joined(
     own = saved(share.piece)
     for quad in quads:
         own.store_vector(quad * shape.threads, [totals[quad * _QUAD + v] for v in range(_QUAD)])
-    with when(intrinsics.last_to_arrive(arrivals, share.pieces)):
+    with when(last_to_arrive(arrivals, share.pieces)):
         product.clear()
         for first in quads[::_QUADS_IN_FLIGHT]:
             for number in loop("piece", 0, share.pieces):

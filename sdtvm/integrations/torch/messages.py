@@ -23,8 +23,7 @@ from sdtvm.integrations.torch.places import place_of
 from sdtvm.integrations.torch.primitive import Terminal, primitive
 from sdtvm.ops import aggregation
 from sdtvm.ops.aggregation import Scaling, Tile
-from sdtvm.plan import Tiling, widest_vector
-from sdtvm.strategy.penalties import power_of_two_above
+from sdtvm.plan import Tiling, power_of_two_above, widest_vector
 from sdtvm.strategy.quick import head_columns
 
 GRAPH = "Tensor graph, SymInt rows, SymInt cols, SymInt entries"

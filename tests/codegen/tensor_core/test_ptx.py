@@ -15,9 +15,9 @@ from tvm.ir import IRModule
 from sdtvm.codegen.backend import compile_module
 from sdtvm.codegen.tensor_core import ptx
 from sdtvm.ir.emit import Array, do, on_grid, record
+from sdtvm.ir.intrinsics import barrier
 from sdtvm.kernel import recipe
 from sdtvm.machine.target import as_target
-from sdtvm.passes.intrinsics import barrier
 from sdtvm.testing.awkward import whole_numbers
 
 DTYPES = {"float16": np.float16, "bfloat16": ml_dtypes.bfloat16, "float32": np.float32}

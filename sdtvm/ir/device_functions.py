@@ -1,17 +1,20 @@
-"""The few GPU operations that plain TensorIR cannot say."""
+"""The CUDA functions that only sdtvm's own passes and kernels call. `intrinsics` has the published ones."""
 
 from __future__ import annotations
 
-from tvm import tirx
-from tvm.backend.cuda.op import cuda_func_call
-from tvm.ir import Expr, TensorLoad
+from typing import TYPE_CHECKING
 
 from sdtvm import ir
-from sdtvm.ir.intrinsics import barrier as barrier
+from sdtvm.imports.lazy_tvm import tirx
+from sdtvm.ir.intrinsics import Intrinsic
 from sdtvm.plan import WARP
 
-_LAST_TO_ARRIVE = """
-__forceinline__ __device__ bool last_to_arrive(int* arrivals, int expected) {
+if TYPE_CHECKING:
+    from tvm.ir import Expr, TensorLoad
+
+_LAST_TO_ARRIVE = Intrinsic(
+    "last_to_arrive",
+    """__forceinline__ __device__ bool last_to_arrive(int* arrivals, int expected) {
   __syncthreads();
   bool last = false;
   if (threadIdx.x == 0 && threadIdx.y == 0) {
@@ -25,62 +28,64 @@ __forceinline__ __device__ bool last_to_arrive(int* arrivals, int expected) {
     last = before == expected - 1;
   }
   return __syncthreads_or(last);
-}
-"""
+}""",
+)
 
-_AWAIT_EARLIER_KERNELS = """
-__forceinline__ __device__ void await_earlier_kernels() {
+_AWAIT_EARLIER_KERNELS = Intrinsic(
+    "await_earlier_kernels",
+    """__forceinline__ __device__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
-}
-"""
+}""",
+)
 
-_RELEASE_NEXT_KERNEL = """
-__forceinline__ __device__ void release_next_kernel() {
+_RELEASE_NEXT_KERNEL = Intrinsic(
+    "release_next_kernel",
+    """__forceinline__ __device__ void release_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-}
-"""
+}""",
+)
 
-_PIN = """
-__forceinline__ __device__ void* pin(void* pointer) {
+_PIN = Intrinsic(
+    "pin",
+    """__forceinline__ __device__ void* pin(void* pointer) {
 #ifdef __CUDA_ARCH__
   asm("" : "+l"(pointer));
   __builtin_assume(__isGlobal(pointer));
 #endif
   return pointer;
-}
-"""
+}""",
+)
 
-_PIN_SHARED = """
-__forceinline__ __device__ void* pin_shared(void* pointer) {
+_PIN_SHARED = Intrinsic(
+    "pin_shared",
+    """__forceinline__ __device__ void* pin_shared(void* pointer) {
 #ifdef __CUDA_ARCH__
   unsigned address = __cvta_generic_to_shared(pointer);
   pointer = __cvta_shared_to_generic(__shfl_sync(0xffffffff, address, threadIdx.x));
 #endif
   return pointer;
-}
-"""
+}""",
+)
 
 
 def await_earlier_kernels() -> tirx.Stmt:
     """Wait until earlier kernels have ended and their writes are visible."""
-    return tirx.Evaluate(cuda_func_call("await_earlier_kernels", source_code=_AWAIT_EARLIER_KERNELS))
+    return tirx.Evaluate(_AWAIT_EARLIER_KERNELS("void"))
 
 
 def release_next_kernel() -> tirx.Stmt:
     """Once every block has got here, the next kernel may start, if it waits for this one by itself."""
-    return tirx.Evaluate(cuda_func_call("release_next_kernel", source_code=_RELEASE_NEXT_KERNEL))
+    return tirx.Evaluate(_RELEASE_NEXT_KERNEL("void"))
 
 
 def pin(element: TensorLoad) -> Expr:
     """The address of an element of global memory, which the compiler must keep and cannot derive again."""
     address = tirx.address_of(element)
-    return tirx.reinterpret(
-        address.ty, cuda_func_call("pin", address, source_code=_PIN, return_type="handle")
-    )
+    return tirx.reinterpret(address.ty, _PIN("handle", address))
 
 
 def pin_shared(element: TensorLoad) -> Expr:
@@ -89,8 +94,7 @@ def pin_shared(element: TensorLoad) -> Expr:
     Left alone, ptxas derives it again at every use, in four instructions. It cannot see through a shuffle.
     The whole warp must get here, and the element may differ only by threadIdx.x.
     """
-    address = tirx.address_of(element)
-    return cuda_func_call("pin_shared", address, source_code=_PIN_SHARED, return_type="handle")
+    return _PIN_SHARED("handle", tirx.address_of(element))
 
 
 def shuffle_xor(value: Expr, distance: int) -> Expr:
@@ -103,7 +107,4 @@ def last_to_arrive(arrivals: TensorLoad, expected: Expr) -> Expr:
 
     The counter `arrivals` must start at 0, and is back at 0 for the next launch.
     """
-    counter = tirx.address_of(arrivals)
-    return cuda_func_call(
-        "last_to_arrive", counter, expected, source_code=_LAST_TO_ARRIVE, return_type="bool"
-    )
+    return _LAST_TO_ARRIVE("bool", tirx.address_of(arrivals), expected)
