@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from sdtvm.compiler.in_place import head_wise_binary
 from sdtvm.eager.edges import Scratch, layout_of
+from sdtvm.eager.product import ENTRY_TRAFFIC, even_cuts
 from sdtvm.machine.devices import target_of
 from sdtvm.matrix.dtypes import numpy_dtype, working_dtype
 from sdtvm.ops.head_wise import HeadOperator
@@ -19,8 +19,6 @@ from sdtvm.programs.heads import HeadLayout
 from sdtvm.runtime.device import Device
 from sdtvm.strategy.quick import edge_plan
 from sdtvm.task import Computation
-
-_ENTRY_TRAFFIC = 40  # bytes that take a CPU as long, beside an entry's gathers
 
 
 class HeadLaunch:
@@ -61,9 +59,9 @@ class HeadLaunch:
         if not (threads := self._threads):
             arguments["arrivals"] = scratch.counters(blocks * tiles)
         else:
-            cuts = array("i", [blocks * thread // threads for thread in range(threads + 1)])
+            cuts = even_cuts(blocks, threads)
             arguments |= {"threads": threads, "cuts": cuts.buffer_info()[0], "carry_rows": blocks}
-            traffic = (entries + rows) * (_ENTRY_TRAFFIC + heads * self._gathered_bytes)
+            traffic = (entries + rows) * (ENTRY_TRAFFIC + heads * self._gathered_bytes)
         self._launch(blocks, tiles, stream, traffic, self._taken(arguments))
 
 

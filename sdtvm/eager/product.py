@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdtvm.compiler.in_place import check_binary, product_binary
-from sdtvm.eager.verdicts import take_verdict
+from sdtvm.eager.status import Verdict
 from sdtvm.errors import DeviceError, InputError
 from sdtvm.formats import BalancedCsr
 from sdtvm.machine.devices import open_device, target_of
@@ -28,7 +28,7 @@ from sdtvm.strategy.quick import product_plan
 from sdtvm.task import Computation
 
 _RECORD_BYTES = 16  # of a block in the table, and the alignment of each scratch array
-_ENTRY_TRAFFIC, _CHECK_TRAFFIC = 40, 12  # bytes that take a CPU as long, beside an entry's row of X
+ENTRY_TRAFFIC, _CHECK_TRAFFIC = 40, 12  # bytes that take a CPU as long, beside an entry's row of X
 _SURELY_ADDRESSABLE = 1 << 30
 _CHECKS_PER_BLOCK = THREADS // WARP
 _NO_TICKET = -1
@@ -78,10 +78,18 @@ class Product:
         per_lane, blocks = self._layout.division(rows, nnz)
         _scratch, arrays = self._lay_out(library, like, A, steps := blocks + 1)
 
-        verdict, grid = take_verdict(device), -(-steps // _CHECKS_PER_BLOCK)
+        verdict, grid = Verdict.take(device), -(-steps // _CHECKS_PER_BLOCK)
         stretch, slots = 0 if is_checked else -(-nnz // steps), self._layout.slots
         sizes = rows, cols, nnz, stretch, per_lane, slots, self._counters, steps, grid
-        check = indptr, indices, *arrays[:4], verdict.on_device, verdict.on_host, verdict.ticket, *sizes
+        check = (
+            indptr,
+            indices,
+            *arrays[:4],
+            verdict.on_device.address,
+            verdict.address,
+            verdict.ticket,
+            *sizes,
+        )
         _check_launch(device, widths)(grid, 1, stream, (rows + nnz) * _CHECK_TRAFFIC, check)
 
         arguments = *operands, *arrays, values, blocks, self._k, 1.0, 0.0, 0.0, 0.0, 1.0
@@ -89,7 +97,7 @@ class Product:
             if not is_checked:
                 verdict.mark(stream)
             if blocks and self._tiles:
-                guard = verdict.on_device, _NO_TICKET if is_checked else verdict.ticket
+                guard = verdict.on_device.address, _NO_TICKET if is_checked else verdict.ticket
                 self._launch(blocks, self._tiles, stream, 0, self._taken(arguments + guard))
         if not (is_sound := is_checked or not verdict.is_refusal()):
             device.wait(stream)  # the product must see this verdict, and not the next caller's
@@ -115,9 +123,9 @@ class Product:
 
     def _run_on_cpu(self, arguments: tuple[float, ...], blocks: int, work: int) -> None:
         threads = self._device.threads
-        cuts = array("i", [blocks * thread // threads for thread in range(threads + 1)])
+        cuts = even_cuts(blocks, threads)
         arguments = self._taken((*arguments, threads, cuts.buffer_info()[0], blocks))
-        self._launch(blocks, 1, 0, work * (_ENTRY_TRAFFIC + 4 * self._k), arguments)
+        self._launch(blocks, 1, 0, work * (ENTRY_TRAFFIC + 4 * self._k), arguments)
 
 
 @lru_cache(maxsize=1024)
@@ -137,6 +145,11 @@ def multiply(device: Device, library: Library, A: Csr, X: Any, address: int) -> 
     product = product_for(device, SPMM, library.dtype, width[0] if width else 1, not address % LOAD_BYTES)
     Y, written = library.of_results.fresh((A.rows, *width), X)
     return Y if product.run(library.of_results, X, stream, A, (address, written, 0, 0, 0)) else None
+
+
+def even_cuts(blocks: int, threads: int) -> array[int]:
+    """A Program's `Cuts`, for blocks of equal work."""
+    return array("i", [blocks * thread // threads for thread in range(threads + 1)])
 
 
 def require_no_capture(device: Device, stream: int) -> None:

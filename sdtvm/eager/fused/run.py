@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,11 +12,12 @@ from sdtvm.eager.dense import address_of
 from sdtvm.eager.fused.compiled import Compiled
 from sdtvm.eager.fused.matrices import Operand
 from sdtvm.eager.fused.vectors import Held, Vectors
+from sdtvm.eager.status import StatusWord
 from sdtvm.errors import InputError
 from sdtvm.fusion.blocks import CpuBlocks, GpuBlocks
 from sdtvm.fusion.graph import Node, Role
 from sdtvm.runtime.binary import MAILBOXES
-from sdtvm.runtime.device import Device, Steps
+from sdtvm.runtime.device import Steps
 from sdtvm.runtime.executor import Executor
 
 _GPU_BLOCK_WORK, _CPU_BLOCK_WORK = 1024, 4096  # rows and entries. Less does not repay meeting the others
@@ -27,17 +26,6 @@ _TRAFFIC = 16  # bytes in a phase, for each row and entry
 _GPU_SLICE, _CPU_SLICE = (1 << 35, 1 << 22), (1 << 29, 1 << 12)
 _ALIGNMENT = 256
 _WORD = np.dtype(np.float64)
-
-
-class _Monitor:
-    """Where a kernel tells the host which phase is due. It serves one call at a time."""
-
-    def __init__(self, device: Device) -> None:
-        self.memory, (self.mark, self.wait) = device.allocate_for_host(4), device.marker()
-        self.phase = ctypes.c_int32.from_address(self.memory.address)
-
-
-_idle: dict[Device, list[_Monitor]] = defaultdict(list)
 
 
 class Run:
@@ -121,54 +109,50 @@ class Run:
 
     def _run_and_wait(self) -> None:
         """Even after an error or Ctrl-C, nothing is freed or used again while the device works on it."""
-        idle = _idle[self._device]
+        status = StatusWord.take(self._device)  # in which the kernel tells which phase is due
+        status.cell.value, self._named["status"] = 0, status.address
         try:
-            monitor = idle.pop()
-        except IndexError:
-            monitor = _Monitor(self._device)
-        monitor.phase.value, self._named["status"] = 0, monitor.memory.address
-        try:
-            self._run(monitor)
+            self._run(status)
         finally:
             self._device.wait(self._stream)
-            idle.append(monitor)
+            status.give_back()
 
-    def _run(self, monitor: _Monitor | None) -> None:
+    def _run(self, status: StatusWord | None) -> None:
         device, compiled, named = self._device, self._compiled, self._named
         self._unpack()
         device.clear(named[MAILBOXES], compiled.block_bytes[MAILBOXES] * named["blocks"], self._stream)
         self._arguments, due = (self._turns, *compiled.in_order(named)), 0
         while due < len(self._phases):
-            if monitor and compiled.iteration_from[due]:
-                self._iterate(compiled.iteration_from[due], monitor)
+            if status and compiled.iteration_from[due]:
+                self._iterate(compiled.iteration_from[due], status)
             else:
                 for call in self._phases[due].calls:
                     self._call(call)
                 self._launch(due, *self._arguments)
             if (following := compiled.stop_after[due]) is None:
-                assert monitor
+                assert status
                 device.wait(self._stream)
-                following = monitor.phase.value
+                following = status.cell.value
             due = following
 
-    def _iterate(self, stops: list[int], monitor: _Monitor) -> None:
+    def _iterate(self, stops: list[int], status: StatusWord) -> None:
         """Replay the graph of one iteration until the loop has ended, with the next always queued."""
         steps: list[Any] = []
         for stop in stops:
             for call in self._phases[stop].calls:
-                steps += self._product_steps(call, monitor)
+                steps += self._product_steps(call, status)
             steps.append((self._launch, (stop, *self._arguments)))
         with self._device.graph(steps, self._stream) as replay:
             replay()
-            while monitor.phase.value < (self._phases[stops[0]].after_loop or 0):
-                monitor.mark(self._stream)
+            while status.cell.value < (self._phases[stops[0]].after_loop or 0):
+                status.mark(self._stream)
                 replay()
-                monitor.wait()
+                status.wait()
 
-    def _product_steps(self, place: int, monitor: _Monitor) -> Steps:
-        """The monitor names their scratch memory, which no other call can then be using."""
+    def _product_steps(self, place: int, status: StatusWord) -> Steps:
+        """The status word names their scratch memory, which no other call can then be using."""
         executor, arguments = self._product(place)
-        prepared = executor.prepare("run", arguments, (1,), self._stream, monitor)
+        prepared = executor.prepare("run", arguments, (1,), self._stream, status)
         return [(launch, [arguments[own] for own in passes]) for launch, passes in prepared.steps]
 
     def _product(self, place: int) -> tuple[Executor, list[float]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import weakref
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -13,8 +12,9 @@ from torch import Tensor
 
 from sdtvm.eager.edges import CHANGED, OUT_OF_RANGE, Edges, grouper, require_sizes, words_for
 from sdtvm.eager.recheck import rechecker
+from sdtvm.eager.status import StatusWord
 from sdtvm.errors import InputError
-from sdtvm.integrations.torch.places import Place, Scratch, place_of
+from sdtvm.integrations.torch.places import Scratch, place_of
 from sdtvm.integrations.torch.primitive import Terminal, is_traced, primitive
 
 _KEPT = 4  # graphs of one list; its layers may differ in their self-loops, sizes and streams
@@ -53,7 +53,10 @@ class Group(Terminal):
         place, edge_index, count = place_of(edge_index), edge_index.contiguous(), edge_index.shape[1]
         require_sizes(rows, cols, count + loops)
         graph = edge_index.new_empty(words_for(rows, cols, count + loops, sides), dtype=torch.int32)
-        verdict, scratch = _host_verdict(place), Scratch(place)
+        verdict, scratch = (
+            (_gpu_verdict if place.device.is_gpu else _HostVerdict)(place.device),
+            Scratch(place),
+        )
         verdict.require_sound()
         edges = Edges(edge_index.data_ptr(), count, rows, cols, loops, drops_loops, is_flipped)
         own = grouper(place.device, edge_index.element_size())
@@ -103,7 +106,7 @@ def kept(edge_index: Tensor, sizes: tuple[Any, ...], derived: Derived | None = N
         return group(derived.make() if derived else edge_index, *sizes, 2)
     place, sides, stream = place_of(edge_index), 2 if torch.is_grad_enabled() else 1, 0
     if is_gpu := place.device.is_gpu:
-        _gpu_verdict(place).require_sound()
+        _gpu_verdict(place.device).require_sound()
         stream = place.stream()
     key = sizes, derived and derived.key, place.device.stream_identity(stream)
     graphs, of_labels = _memo_of(edge_index).graphs, derived and _memo_of(derived.labels)
@@ -117,7 +120,7 @@ def kept(edge_index: Tensor, sizes: tuple[Any, ...], derived: Derived | None = N
         listed = derived.make() if derived else edge_index.contiguous()
         edges = Edges(listed.data_ptr(), listed.shape[1], *sizes)
         own = rechecker(place.device, listed.element_size())
-        own.run(stream, edges, known[0].data_ptr(), _gpu_verdict(place).address)
+        own.run(stream, edges, known[0].data_ptr(), _gpu_verdict(place.device).address)
     return known[0]
 
 
@@ -160,26 +163,17 @@ def _stamp(tensor: Tensor) -> Any:
     return tensor._version, tensor.data_ptr(), tensor.shape
 
 
-class _HostVerdict:
-    """A word that the device sets if it finds fault with a list of edges."""
-
-    def __init__(self, place: Place) -> None:
-        self._memory = place.device.allocate_for_host(4)
-        self.address, self._word = self._memory.address, ctypes.c_int32.from_address(self._memory.address)
-        self._word.value = 0
+class _HostVerdict(StatusWord):
+    """The device sets it if it finds fault with a list of edges."""
 
     def require_sound(self, message: Callable[[], str] | None = None) -> None:
-        if verdict := self._word.value:
-            self._word.value = 0
+        if verdict := self.cell.value:
+            self.cell.value = 0
             forget_graphs()
             raise InputError(message() if message else _LATE_FAULTS[verdict])
 
 
 _gpu_verdict = cache(_HostVerdict)
-
-
-def _host_verdict(place: Place) -> _HostVerdict:
-    return _gpu_verdict(place) if place.device.is_gpu else _HostVerdict(place)
 
 
 def _fault(edge_index: Tensor, nodes: tuple[int, int]) -> str:

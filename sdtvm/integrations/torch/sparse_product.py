@@ -80,7 +80,8 @@ def _at_entries(own: Kernels, other: Kernels, values: Tensor, G: list[Tensor], i
     row, col = as_tensor(coordinates(own.matrix.pattern)).to(device, copy=True)
     layout = layout_of(*pattern.shape, pattern.nnz, values.is_cuda)
     side, gradient = other.grouped(device)[is_right * layout.side :], G[2].new_empty(len(row))
-    arrays = *((col, row) if is_right else (row, col)), *(side[first:] for first in layout[4:7])
+    firsts = layout.starts, layout.columns, layout.places
+    arrays = *((col, row) if is_right else (row, col)), *(side[first:] for first in firsts)
     arrays += values.to(gradient.dtype), *G, gradient
     if len(gradient):
         launch = _sum_products.on(
