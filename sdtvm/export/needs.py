@@ -14,6 +14,7 @@ from sdtvm.errors.arguments import as_ordinal
 from sdtvm.runtime.cpu import Cpu
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.gpu import open_gpu
+from sdtvm.runtime.limits import capability_of
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1"}
@@ -57,7 +58,7 @@ class Needs:
 
     def _open_gpu(self, ordinal: int) -> tuple[Device, bool]:
         gpu = open_gpu(ordinal)
-        is_later = self.is_portable and gpu.capability > divmod(int(self.arch[3:]), 10)
+        is_later = self.is_portable and gpu.capability > divmod(capability_of(self.arch), 10)
         if not (gpu.runs(self.arch) or is_later):
             raise DeviceError(f"its code is for {self.arch}, and {gpu.name} is {gpu.arch}; {_REMEDY}")
         if self.shared_bytes > (most := gpu.limits.block_shared_bytes):

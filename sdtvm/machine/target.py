@@ -13,6 +13,7 @@ from sdtvm.errors import DeviceError, InputError, InputTypeError
 from sdtvm.errors.remedies import message_of
 from sdtvm.machine.toolkit import why_too_old
 from sdtvm.runtime.gpu import Gpu, open_gpu
+from sdtvm.runtime.limits import capability_of
 
 DEFAULT_ARCH = "sm_90"
 """What "cuda" means on a machine with no GPU."""
@@ -43,8 +44,7 @@ class Target:
 
     @property
     def capability(self) -> int:
-        """90 for sm_90 and for sm_90a."""
-        return int(self.arch[3:].rstrip("af"))
+        return capability_of(self.arch)
 
     def __str__(self) -> str:
         shown = (

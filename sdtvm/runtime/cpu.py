@@ -101,13 +101,5 @@ class Absent(Cpu):
     def __init__(self, reason: str, is_gpu: bool) -> None:
         self.reason, self.is_gpu = reason, is_gpu
 
-    def bind(
-        self,
-        binary: Binary,
-        arguments: Mapping[str, float],
-        grid: tuple[int, int],
-        stream: int,
-        shared_bytes: int = 0,
-        traffic: float = math.inf,
-    ) -> BoundLaunch:
+    def bind(self, *_: object, **__: object) -> BoundLaunch:
         raise DeviceError(self.reason)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 import math
 import os
-import struct
 import sys
-import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,22 +15,18 @@ from numpy.typing import NDArray
 
 from sdtvm.errors import DeviceError
 from sdtvm.errors.remedies import argument
-from sdtvm.runtime.binary import Binary, grid_extents
+from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import (
     BoundLaunch,
     Device,
-    DirectLaunch,
     Launcher,
     Memory,
     Steps,
-    address_of,
-    split_parameters,
 )
 from sdtvm.runtime.driver import InContext, checked
-from sdtvm.runtime.forks import fork_safe
+from sdtvm.runtime.gpu_launch import Launches
 from sdtvm.runtime.gpu_memory import Allocation, GpuMemory
-from sdtvm.runtime.graphs import COOPERATIVE, KernelNode, chained
-from sdtvm.runtime.limits import Limits
+from sdtvm.runtime.limits import Limits, capability_of
 from sdtvm.runtime.streams import Streams
 
 _REMEDY = "or build with " + argument("target", "llvm") + " to run on the CPU"
@@ -41,8 +35,6 @@ _FORKED = (
     'start workers by "spawn", as in DataLoader(multiprocessing_context="spawn"), ' + _REMEDY
 )
 
-_CODE_NEEDS = "a kernel's code needs more"
-_TOO_NEW = ("INVALID_IMAGE", "NO_BINARY_FOR_GPU", "UNSUPPORTED_PTX_VERSION")
 
 _is_inherited = False
 """Whether the driver was started by a process of which this one is a fork."""
@@ -94,26 +86,6 @@ def _disown() -> None:
     open_gpu.cache_clear()
 
 
-class _LaunchConfig(ctypes.Structure):
-    """CUlaunchConfig."""
-
-    _fields_ = (
-        ("grid", ctypes.c_uint * 3),
-        ("block", ctypes.c_uint * 3),
-        ("shared_bytes", ctypes.c_uint),
-        ("stream", ctypes.c_void_p),
-        ("attributes", ctypes.c_void_p),
-        ("attribute_count", ctypes.c_uint),
-    )
-
-
-_CONFIG = "7I4xQ16x"
-"""The same for `struct`, without attributes."""
-_START_EARLY = (ctypes.c_uint64 * 9)(6, 1)
-"""The CUlaunchAttribute that allows programmatic stream serialization."""
-_COOPERATIVE = (ctypes.c_uint64 * 9)(COOPERATIVE, 1)
-
-
 class Gpu(Device):
     """One GPU, in the primary context that torch and CuPy also use."""
 
@@ -144,10 +116,11 @@ class Gpu(Device):
             multiprocessor_shared_bytes=self.attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         )
         self.model, self.arch = self.limits.model, self.limits.arch
-        self.multiprocessors, self._context = self.limits.multiprocessors, 0
+        self.multiprocessors, self.context = self.limits.multiprocessors, 0
+        """The context is 0 until it is first made current."""
         self._streams = Streams(self)
         self._memory = GpuMemory(self, self._streams)
-        self._functions: dict[tuple[bytes, str], int] = {}
+        self._launches = Launches(self, self._memory)
 
     def attribute(self, name: str) -> int:
         which = getattr(self.driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -155,7 +128,7 @@ class Gpu(Device):
 
     def runs(self, arch: str) -> bool:
         """Whether machine code for `arch` runs here: on its major version, from its minor one on."""
-        major, minor = divmod(int(arch[3:].rstrip("af")), 10)
+        major, minor = divmod(capability_of(arch), 10)
         if arch.endswith("a"):
             return (major, minor) == self.capability
         return major == self.capability[0] and minor <= self.capability[1]
@@ -164,26 +137,22 @@ class Gpu(Device):
         """Make the context current, and allow allocation even while the caller captures a CUDA graph."""
         if _is_inherited:
             raise DeviceError(_FORKED)
-        if not self._context:
+        if not self.context:
             retain = partial(self.driver.cuDevicePrimaryCtxRetain, self._handle)
-            self._context = int(self._memory.with_room("a context does not fit", retain))
-        return InContext(self.driver, self.library, self._context)
+            self.context = int(self._memory.with_room("a context does not fit", retain))
+        return InContext(self.driver, self.library, self.context)
 
     def call(self, name: str, *arguments: object) -> None:
         """A driver function, in this GPU's context. It goes through ctypes: the bindings add microseconds."""
         library, current = self.library, ctypes.c_void_p()
         library.cuCtxGetCurrent(ctypes.byref(current))
-        if current.value == self._context and not _is_inherited:
+        if current.value == self.context and not _is_inherited:
             status = getattr(library, name)(*arguments)
         else:
             with self.current():
                 status = getattr(library, name)(*arguments)
         if status:
             checked((self.driver.CUresult(status),))
-
-    @property
-    def has_context(self) -> bool:
-        return bool(self._context)
 
     @cached_property
     def setup_stream(self) -> int:  # type: ignore[override]
@@ -273,73 +242,13 @@ class Gpu(Device):
         shared_bytes: int = 0,
         traffic: float = math.inf,
     ) -> BoundLaunch:
-        """The launch goes through ctypes with everything prepared: the bindings would add microseconds."""
-        open_codes, fixed = split_parameters(binary, arguments)
-        codes = [code for _, code in binary.parameters]
-        cells = (ctypes.c_uint64 * len(codes))()
-        _layout(codes).pack_into(cells, 0, *[0] * len(open_codes), *fixed)
-        pointers = (ctypes.c_void_p * len(codes))(
-            *(ctypes.addressof(cells) + 8 * i for i in range(len(codes)))
-        )
-        config = _LaunchConfig(grid_extents(*grid), (*binary.block, 1), shared_bytes, stream)
-        if binary.starts_early or binary.is_cooperative:
-            attribute = _START_EARLY if binary.starts_early else _COOPERATIVE
-            config.attributes, config.attribute_count = ctypes.addressof(attribute), 1
-        call = ctypes.byref(config), self._function(binary), pointers, None
-        pack, launch_kernel, lock = (
-            _layout(list(open_codes)).pack_into,
-            self.library.cuLaunchKernelEx,
-            fork_safe(threading.Lock()),
-        )
-
-        own, current, find_current = self._context, ctypes.c_void_p(), self.library.cuCtxGetCurrent
-        where = ctypes.byref(current)
-
-        def launch(*leading: float) -> None:
-            with lock:
-                pack(cells, 0, *leading)
-                if find_current(where) or current.value != own or launch_kernel(*call):
-                    self._launch_in_context(call)
-
-        direct = DirectLaunch(ctypes.addressof(cells), len(codes), open_codes.encode(), context=own)
-        direct.job, direct.function = ctypes.addressof(config), call[1]
-        direct.launch, direct.find_context = address_of(launch_kernel), address_of(find_current)
-        direct.find_capture = address_of(self.library.cuStreamIsCapturing)
-        vars(launch).update(direct=direct, recipe=(binary, config, fixed))
-        return launch
+        return self._launches.bind(binary, arguments, grid, stream, shared_bytes)
 
     def launcher(self, binary: Binary) -> Launcher:
-        """One `pack_into` fills in both the CUlaunchConfig and the parameters' cells behind it."""
-        cells = _layout([code for _, code in binary.parameters])
-        layout, first = struct.Struct(_CONFIG + cells.format), ctypes.sizeof(_LaunchConfig)
-        held = (ctypes.c_uint64 * (layout.size // 8))()
-        places = range(ctypes.addressof(held) + first, ctypes.addressof(held) + layout.size, 8)
-        call = held, self._function(binary), (ctypes.c_void_p * len(places))(*places), None
-        pack, block, lock = (
-            layout.pack_into,
-            (*binary.block, 1, binary.shared_bytes),
-            fork_safe(threading.Lock()),
-        )
-        own, current, find_current = self._context, ctypes.c_void_p(), self.library.cuCtxGetCurrent
-        where, launch_kernel = ctypes.byref(current), self.library.cuLaunchKernelEx
-
-        def launch(blocks: int, tiles: int, stream: int, _traffic: int, arguments: Sequence[float]) -> None:
-            grid = (blocks, 1, 1) if tiles == 1 else grid_extents(blocks, tiles)
-            with lock:
-                pack(held, 0, *grid, *block, stream, *arguments)
-                if find_current(where) or current.value != own or launch_kernel(*call):
-                    self._launch_in_context(call)
-
-        return launch
+        return self._launches.launcher(binary)
 
     def graph(self, steps: Steps, stream: int) -> AbstractContextManager[Callable[[], None]]:
-        nodes = []
-        for launch, leading in steps:
-            binary, config, fixed = vars(launch)["recipe"]
-            cells = _layout([code for _, code in binary.parameters]).pack(*leading, *fixed)
-            extents = *config.grid, *config.block, config.shared_bytes
-            nodes.append(KernelNode(self._function(binary), extents, cells, binary.is_cooperative))
-        return chained(self, nodes, stream)
+        return self._launches.graph(steps, stream)
 
     def clear(self, address: int, nbytes: int, stream: int) -> None:
         self.call(
@@ -349,45 +258,6 @@ class Gpu(Device):
     def marker(self) -> tuple[Callable[[int], None], Callable[[], None]]:
         return self._streams.marker()
 
-    def _launch_in_context(self, call: tuple[Any, ...]) -> None:
-        def launch() -> tuple[Any]:
-            with self.current():
-                return (self.driver.CUresult(self.library.cuLaunchKernelEx(*call)),)
-
-        self._memory.with_room("a launch needs more", launch)
-
-    def _function(self, binary: Binary) -> ctypes.c_void_p:
-        """Modules stay loaded: kernels share them, and there are only as many as distinct binaries."""
-        key = binary.image, binary.symbol
-        if key not in self._functions:
-            driver, attributes = self.driver, self.driver.CUfunction_attribute
-            with self.current():
-                module = self._memory.with_room(_CODE_NEEDS, partial(self._load, binary.image))
-                find = partial(driver.cuModuleGetFunction, module, binary.symbol.encode())
-                function = self._memory.with_room(_CODE_NEEDS, find)
-                static = checked(
-                    driver.cuFuncGetAttribute(attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-                )
-                dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                checked(driver.cuFuncSetAttribute(function, dynamic, self.limits.block_shared_bytes - static))
-            self._functions[key] = int(function)
-        return ctypes.c_void_p(self._functions[key])
-
-    def _load(self, image: bytes) -> tuple[Any, ...]:
-        result = self.driver.cuModuleLoadData(image)
-        if result[0].name.removeprefix("CUDA_ERROR_") in _TOO_NEW:
-            major, minor = self.cuda_version
-            raise DeviceError(
-                f"the NVIDIA driver, for CUDA {major}.{minor}, is too old for this kernel's code "
-                f"({result[0].name}); update the driver, or build the kernel again on this machine"
-            )
-        return result
-
 
 def _owner_of(memory: Memory) -> object:
     return _owner_of(memory.owner) if isinstance(memory.owner, Memory) else memory.owner
-
-
-def _layout(codes: list[str]) -> struct.Struct:
-    """Each parameter in a cell of 8 bytes."""
-    return struct.Struct("".join(f"{code}{8 - struct.calcsize(code)}x" for code in codes))

@@ -110,7 +110,7 @@ class GpuMemory:
             self.reclaim()
             if (result := call())[0] == is_full:
                 self._trim()
-                free = f"it has {self._gpu.free_bytes():,} bytes free, and " if self._gpu.has_context else ""
+                free = f"it has {self._gpu.free_bytes():,} bytes free, and " if self._gpu.context else ""
                 raise OutOfMemory(f"{self._gpu.name} is out of memory: {free}{need}; free some")
         return checked(result)
 

@@ -49,9 +49,14 @@ ABSENT = "an absent GPU"
 HOPPER = Limits("", "sm_90", 132, 50 << 20, 141 << 30, 1024, 1 << 16, 227 << 10, 2048, 1 << 16, 228 << 10)
 
 
+def capability_of(arch: str) -> int:
+    """90 for sm_90 and for sm_90a."""
+    return int(arch[3:].rstrip("af"))
+
+
 def assumed_limits(arch: str) -> Limits:
     """Of a GPU that is not there to ask. A block gets what every GPU of the architecture allows."""
-    capability = int(arch[3:].rstrip("af"))
+    capability = capability_of(arch)
     shared = HOPPER.block_shared_bytes if capability == 90 else 99 << 10 if capability >= 80 else 48 << 10
     return replace(
         HOPPER,

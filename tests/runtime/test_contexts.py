@@ -123,6 +123,16 @@ def test_a_launcher_hands_the_driver_what_a_bound_launch_does(machine, grid):
     assert bound == unbound
 
 
+def test_a_graph_has_a_node_for_each_launch_and_is_made_in_its_gpus_context(machine):
+    binary = Binary("cubin", b"code", "main", (("x", "Q"),), "")
+    launch = machine.gpu.bind(binary, {}, (1, 1), SIDE_STREAM)
+    with machine.gpu.graph([(launch, [8]), (launch, [16])], SIDE_STREAM) as replay:
+        replay()
+    made = "Create AddKernelNode AddKernelNode InstantiateWithFlags Launch ExecDestroy Destroy"
+    calls = [call for call in machine.calls if call[0].startswith("cuGraph")]
+    assert calls == [(f"cuGraph{name}", 101) for name in made.split()]
+
+
 def test_set_up_uses_its_small_blocks_again_until_memory_runs_short(machine):
     def count(name):
         return [called for called, _ in machine.calls].count(name)

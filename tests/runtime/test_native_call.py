@@ -12,7 +12,7 @@ import pytest
 
 import sdtvm
 from sdtvm.runtime import gpu_memory, native_call
-from sdtvm.runtime.gpu import _LaunchConfig
+from sdtvm.runtime.gpu_launch import _LaunchConfig
 from sdtvm.runtime.libraries import Torch
 from sdtvm.testing.awkward import mixed, whole_numbers
 from tests.support.arrays import KINDS, Kind

@@ -5,7 +5,8 @@ from ctypes import CFUNCTYPE, POINTER, c_int, c_void_p
 
 import pytest
 
-from sdtvm.runtime.gpu import Gpu, _LaunchConfig
+from sdtvm.runtime.gpu import Gpu
+from sdtvm.runtime.gpu_launch import _LaunchConfig
 
 bindings = pytest.importorskip("cuda.bindings.driver")
 
