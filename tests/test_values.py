@@ -174,6 +174,16 @@ def test_a_module_takes_a_sparse_matrix():
         assert_same(module(torch.tensor(x)).detach().numpy(), unsorted(1) @ x)
 
 
+def test_a_matrix_that_requires_a_gradient_gives_new_values_only_under_no_grad():
+    torch = pytest.importorskip("torch")
+    f, A = build("spmv", unsorted()), torch.tensor(unsorted(1).toarray()).to_sparse().requires_grad_()
+    with pytest.raises(sdtvm.InputError, match=r"requires a gradient.*values\.detach\(\)"):
+        f.update_values(A)
+    with torch.no_grad():
+        f.update_values(A)
+    assert_same(f(x), unsorted(1) @ x)
+
+
 def test_repeats_are_matched_in_their_order():
     h = build("sddmm", sp.coo_array(([0.0] * 3, ([0, 1, 0], [0, 0, 0]))), k=1)
     h.update_values(sp.coo_array(([5.0, 6.0, 7.0], ([1, 0, 0], [0, 0, 0]))))

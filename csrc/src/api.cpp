@@ -1,4 +1,4 @@
-// The public functions, which are faces over a Program's entry points. No exception gets past them.
+// The public functions, which call a Program's entry points. No exception gets past them.
 #include <sdtvm.h>
 
 #include <cstdio>

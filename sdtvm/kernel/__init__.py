@@ -1,4 +1,4 @@
-"""The kernels that users hold, built or loaded. Each class is a thin face over one Program."""
+"""The kernels that users hold, built or loaded. Each class wraps one Program."""
 
 from sdtvm.kernel.attention import AttentionKernel
 from sdtvm.kernel.base import BaseKernel
@@ -6,8 +6,8 @@ from sdtvm.kernel.row_wise import Kernel
 from sdtvm.kernel.sddmm import SddmmKernel
 from sdtvm.kernel.spgemm import SpgemmKernel
 
-FACES: dict[str, type[BaseKernel]] = {
-    face.kind: face for face in (Kernel, SddmmKernel, SpgemmKernel, AttentionKernel)
+KERNEL_CLASSES: dict[str, type[BaseKernel]] = {
+    own.kind: own for own in (Kernel, SddmmKernel, SpgemmKernel, AttentionKernel)
 }
 
-__all__ = ["FACES", "AttentionKernel", "BaseKernel", "Kernel", "SddmmKernel", "SpgemmKernel"]
+__all__ = ["KERNEL_CLASSES", "AttentionKernel", "BaseKernel", "Kernel", "SddmmKernel", "SpgemmKernel"]

@@ -13,7 +13,7 @@ from sdtvm.export.container import Manifest
 from sdtvm.export.files import blaming, read_export
 from sdtvm.export.manifest import read_program
 from sdtvm.export.needs import Needs
-from sdtvm.kernel import FACES
+from sdtvm.kernel import KERNEL_CLASSES
 from sdtvm.kernel.base import Side
 from sdtvm.kernel.new_values import NewValues
 from sdtvm.plan import Plan
@@ -29,11 +29,11 @@ def load(path: str | os.PathLike[str], *, device: Any = None) -> Any:
     The file holds native code, so load it only from a source that you trust.
     """
     manifest = read_export(file := as_path("path", path))
-    if manifest["kind"] not in FACES:
+    if manifest["kind"] not in KERNEL_CLASSES:
         raise InputError(f"{file} holds a kernel of the kind {manifest['kind']!r:.40}; upgrade sdtvm")
     try:
         with blaming(file):
-            return FACES[manifest["kind"]](*(_side(fields, device) for fields in manifest["sides"]))
+            return KERNEL_CLASSES[manifest["kind"]](*(_side(fields, device) for fields in manifest["sides"]))
     except DeviceError as error:
         raise type(error)(f"cannot run the export {file}: {error}") from error
 

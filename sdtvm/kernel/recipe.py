@@ -17,7 +17,7 @@ from sdtvm.compiler.packing import pack_program, tuned_binaries
 from sdtvm.errors import InputTypeError, Refusal
 from sdtvm.errors.shortage import on_host
 from sdtvm.export.container import Manifest
-from sdtvm.kernel import FACES
+from sdtvm.kernel import KERNEL_CLASSES
 from sdtvm.kernel.base import BaseKernel, Side
 from sdtvm.kernel.new_values import NewValues
 from sdtvm.kernel.values import read_values, with_deferred_map, write_values
@@ -45,7 +45,9 @@ def kernel_for(task: Task, values: Any, choice: Choice, siblings: Iterable[BaseK
     """
     alike = (own for own in siblings if packs_alike(task, choice.plan, own.plan, own._program.tuned_width))
     sharing = next((own._executor for own in alike), None)
-    return FACES[task.kind](_side(task, values, choice, PlanBinaries(task, choice.plan), [], sharing))
+    return KERNEL_CLASSES[task.kind](
+        _side(task, values, choice, PlanBinaries(task, choice.plan), [], sharing)
+    )
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ class Recipe:
     source: str
     needs_b: bool
     """Whether a sparse product was given a B of its own."""
-    twins: list[PlanBinaries]
-    """The last transpose's. Kernels that `rebind` made of one another share the list."""
+    transposes: list[PlanBinaries]
+    """The binaries of the last one. Kernels that `rebind` made of one another share the list."""
 
     def explain(self) -> str:
         from sdtvm.planning.explain import explain
@@ -75,7 +77,7 @@ class Recipe:
         if B is None and self.needs_b:
             raise InputTypeError("this kernel was built with a B of its own; call rebind(A, B)")
         task, values = with_matrices(self.task, A, B)
-        return _side(task, values, _rebound(task, self.choice.plan), self.binaries, self.twins)
+        return _side(task, values, _rebound(task, self.choice.plan), self.binaries, self.transposes)
 
     def values_in_place(self, A: Any) -> DeviceVector | None:
         """Those of a matrix that has the kernel's own dtype and entry order, if its pattern is on a GPU."""
@@ -112,7 +114,7 @@ class Recipe:
         values = self.values(executor)
         reorder = False if self.task.reorder is False else None  # the columns need not suit what the rows do
         task = replace(self.task, pattern=transpose(self.task.pattern), strategies=None, reorder=reorder)
-        for binaries in self.twins:
+        for binaries in self.transposes:
             with suppress(Refusal):
                 return _side(task, values, _rebound(task, binaries.plan), binaries, [])
         try:
@@ -120,7 +122,7 @@ class Recipe:
             side = _side(task, values, choice, binaries := PlanBinaries(task, choice.plan), [])
         except Refusal as refusal:
             raise Refusal(f"for the transpose, {refusal}") from None
-        self.twins[:] = [binaries]
+        self.transposes[:] = [binaries]
         return side
 
 
@@ -129,7 +131,7 @@ def _side(
     values: Any,
     choice: Choice,
     binaries: PlanBinaries,
-    twins: list[PlanBinaries],
+    transposes: list[PlanBinaries],
     sharing: Executor | None = None,
 ) -> Side:
     own = _new_values(task, task.pattern, 0)
@@ -148,7 +150,7 @@ def _side(
         write_values(executor, task, program, values)
     # Now, so that a plan which does not compile fails here, and not in a call.
     source = "\n".join(binaries[name].source for name in tuned_binaries(task, choice.plan))
-    recipe = Recipe(_bare(task), choice, binaries, source, needs_b, twins)
+    recipe = Recipe(_bare(task), choice, binaries, source, needs_b, transposes)
     return Side(choice.plan, executor, new_values, recipe)
 
 

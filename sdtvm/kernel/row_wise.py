@@ -108,7 +108,7 @@ class Kernel(KernelAsMatrix):
             with self._twin_lock, on_host("widening the matrix"):  # so that it misses no update
                 if self._wide is None:
                     wide = Kernel(self._recipe("wider kernel").widened(self._executor))
-                    self._followers.append(Widening(wide._executor))
+                    self._followers.append(Widening(self.dtype, wide._executor))
                     self._wide = wide
         return self._wide
 
