@@ -106,7 +106,7 @@ class Report:
     def write(self, path: Path) -> None:
         content = self.html().encode(errors="replace")  # a name or a reply may hold half a surrogate pair
         try:
-            write_atomically(path, content)
+            write_atomically(path.resolve(), content)  # a link stays a link
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from error
 

@@ -158,3 +158,10 @@ def test_an_unwritable_path_is_refused_before_anything_is_timed(tmp_path, monkey
     monkeypatch.delattr("sdtvm.report.sources.compare")
     with pytest.raises(sdtvm.InputError, match="not a regular file"):
         fake_tune("spmv", even(), max_trials=1).report(tmp_path)
+
+
+def test_a_report_is_written_through_a_link(out):
+    (link := out.with_name("link.html")).symlink_to(out)
+    fake_tune("spmv", even(), max_trials=1).report(link, bench=False)
+    assert link.is_symlink()
+    assert "sdtvm report" in out.read_text(encoding="utf-8")
