@@ -64,7 +64,7 @@ class Timings:
         return min(self.opponents, key=self.opponents.__getitem__)
 
 
-class Refusal(RuntimeError):
+class Unsupported(RuntimeError):
     """A library cannot compute this product. Raised during set-up, it is reported as a `Failure`."""
 
 
@@ -77,7 +77,7 @@ def attempt(name: str, set_up: Callable[[ExitStack], Baseline | None]) -> Iterat
     with ExitStack() as cleanup:
         try:
             outcome: Baseline | Failure | None = set_up(cleanup)
-        except RuntimeError as error:  # a Refusal, or torch out of memory
+        except RuntimeError as error:  # Unsupported, or torch out of memory
             outcome = Failure.of(name, error)
         if outcome:
             yield outcome

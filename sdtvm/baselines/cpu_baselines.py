@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from sdtvm.baselines.baseline import Baseline, Failure, Refusal, attempt, check_operands
+from sdtvm.baselines.baseline import Baseline, Failure, Unsupported, attempt, check_operands
 from sdtvm.matrix.dtypes import COMPLEX, FULL
 from sdtvm.matrix.grouping import expand
 
@@ -88,10 +88,10 @@ def sampled_product(A: csr_array, U: Dense, V: Dense) -> Baseline:
     return Baseline("NumPy", run, lambda: samples, default=True)
 
 
-def wait_until_idle(limit_s: float = 1.0) -> None:
-    """Sleep until this process's threads stop spinning, whichever runtime owns them, or for `limit_s`."""
+def wait_until_idle() -> None:
+    """Sleep until this process's threads stop spinning, whichever runtime owns them, or for a second."""
     window_s = 0.03  # Some kernels count CPU time in ticks of 10 ms.
-    deadline = time.monotonic() + limit_s
+    deadline = time.monotonic() + 1
     while time.monotonic() < deadline:
         before = time.process_time()
         time.sleep(window_s)
@@ -160,7 +160,7 @@ def _pointer(array: NDArray[Any]) -> c_void_p:
 
 def _check(status: int, function: Any, _: Any) -> None:
     if status:
-        raise Refusal(f"{function.__name__}: {_STATUSES.get(status, status)}")
+        raise Unsupported(f"{function.__name__}: {_STATUSES.get(status, status)}")
 
 
 @cache
@@ -172,10 +172,10 @@ def _library() -> ctypes.CDLL:
     # The wheel puts its libraries outside the loader's path.
     paths = [file.locate() for file in files if file.name.startswith("libmkl_rt.so")]
     if not paths:
-        raise Refusal("MKL is not installed; pip install mkl")
+        raise Unsupported("MKL is not installed; pip install mkl")
     try:
         mkl = ctypes.CDLL(str(paths[0]))
     except OSError as error:
-        raise Refusal(f"MKL does not load: {error}") from error
+        raise Unsupported(f"MKL does not load: {error}") from error
     mkl.MKL_Set_Interface_Layer(_INTERFACE_LP64)  # 32-bit indices, whatever the environment asks for.
     return mkl

@@ -16,7 +16,7 @@ import torch
 from scipy.sparse import csr_array
 
 from sdtvm.baselines import cusparse_library
-from sdtvm.baselines.baseline import WEIGHT_BLOCKS, Baseline, Failure, Refusal, attempt, check_operands
+from sdtvm.baselines.baseline import WEIGHT_BLOCKS, Baseline, Failure, Unsupported, attempt, check_operands
 from sdtvm.baselines.cusparse_formats import pack_blocked_ell, pack_blocks, pack_coordinates, pack_sliced_ell
 from sdtvm.baselines.cusparse_library import (
     NON_TRANSPOSE,
@@ -186,4 +186,6 @@ def _extend(dense: torch.Tensor, rows: int) -> torch.Tensor:
         extended = dense.as_strided((rows * k,), (1,)).view(rows, *dense.shape[1:])
         if not extended[len(dense) :].any():
             return extended
-    raise Refusal(f"whole blocks need {rows - len(dense)} spare zeroed rows; allocate X and Y with operand()")
+    raise Unsupported(
+        f"whole blocks need {rows - len(dense)} spare zeroed rows; allocate X and Y with operand()"
+    )

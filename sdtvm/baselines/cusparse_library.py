@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from sdtvm.baselines.baseline import Refusal
+from sdtvm.baselines.baseline import Unsupported
 
 # From cusparse.h and library_types.h.
 NON_TRANSPOSE, TRANSPOSE, _BASE_ZERO, _INDEX_32I, _ORDER_COLUMN, _ORDER_ROW = 0, 1, 0, 2, 1, 2
@@ -134,7 +134,7 @@ def prepared_spmv_op(
 ) -> Callable[[], None]:
     """As `prepared`, for SpMVOp with no epilogue. It computes z = alpha A x + beta y, and z may be y."""
     if version() < _SPMV_OP_SINCE:
-        raise Refusal("SpMVOp's algorithms need cuSPARSE {}.{} or newer".format(*_SPMV_OP_SINCE))
+        raise Unsupported("SpMVOp's algorithms need cuSPARSE {}.{} or newer".format(*_SPMV_OP_SINCE))
     library, handle, dtype = load_library(), open_handle(A.values.device), A.values.dtype
     arguments = NON_TRANSPOSE, a, x, y, y, compute_type(dtype), algorithm
     buffer = _allocate_buffer("SpMVOp", arguments, A, cleanup)
@@ -197,7 +197,7 @@ def version() -> tuple[int, ...]:
 
 @cache
 def load_library() -> ctypes.CDLL:
-    """The library, with each function typed and raising `Refusal` in place of returning a status."""
+    """The library, with each function typed and raising `Unsupported` in place of returning a status."""
     try:
         # The bare name resolves to the first copy in the process: LD_PRELOAD's, or else torch's.
         library = ctypes.CDLL("libcusparse.so.12")
@@ -209,7 +209,7 @@ def load_library() -> ctypes.CDLL:
 
     def check(status: int, function: Any, _: Any) -> None:
         if status:
-            raise Refusal(f"{function.__name__}: {library.cusparseGetErrorString(status).decode()}")
+            raise Unsupported(f"{function.__name__}: {library.cusparseGetErrorString(status).decode()}")
 
     for short_name, argument_types in _SIGNATURES.items():
         if function := getattr(library, name := f"cusparse{short_name}", None):
@@ -220,4 +220,4 @@ def load_library() -> ctypes.CDLL:
 
 
 def _refuse_missing(name: str, *_: object) -> None:
-    raise Refusal(f"this cuSPARSE has no {name}")
+    raise Unsupported(f"this cuSPARSE has no {name}")

@@ -18,7 +18,7 @@ from functools import partial
 
 import torch
 
-from sdtvm.baselines.baseline import Baseline, Failure, Refusal
+from sdtvm.baselines.baseline import Baseline, Failure, Unsupported
 from sdtvm.baselines.cusparse import DeviceMatrix
 from sdtvm.baselines.cusparse_library import (
     DATA_TYPES,
@@ -86,7 +86,7 @@ def _baselines(
                 try:
                     product = make(A, B, cleanup)
                     seconds = product.set_up()
-                except (Refusal, torch.cuda.OutOfMemoryError) as error:
+                except (Unsupported, torch.cuda.OutOfMemoryError) as error:
                     reason = str(error).partition("\n")[0]
                 else:
                     is_default = name == "ALG_DEFAULT"
@@ -172,7 +172,7 @@ class _Product:
         rows, cols, entries = c_int64(), c_int64(), c_int64()
         self._library.cusparseSpMatGetSize(self._c, byref(rows), byref(cols), byref(entries))
         if not 0 <= entries.value <= _MAX_ENTRIES:
-            raise Refusal(f"cuSPARSE counted {entries.value:,} entries, which do not fit 32-bit indices")
+            raise Unsupported(f"cuSPARSE counted {entries.value:,} entries, which do not fit 32-bit indices")
         indices, data = self._allocate(entries.value, torch.int32), self._allocate(entries.value, self._dtype)
         self._library.cusparseCsrSetPointers(self._c, indptr.data_ptr(), indices.data_ptr(), data.data_ptr())
         self._C = indptr, indices, data
@@ -183,7 +183,7 @@ class _Product:
 
     def _allocate(self, length: int, dtype: torch.dtype) -> torch.Tensor:
         if self._guarded and (needed := length * dtype.itemsize) > (free := _free_bytes(self._device)):
-            raise Refusal(f"needs {needed:,} more bytes of device memory, and {free:,} are free")
+            raise Unsupported(f"needs {needed:,} more bytes of device memory, and {free:,} are free")
         return torch.empty(length, dtype=dtype, device=self._device)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_path
 from sdtvm.errors.text import escaped
-from sdtvm.storage.cache import require_writable
+from sdtvm.storage.outputs import require_writable
 
 
 def show(as_json: bool, result: dict[str, Any], lines: Iterable[str]) -> None:

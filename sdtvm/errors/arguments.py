@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import operator
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from sdtvm.errors import InputError, InputTypeError
+
+_LONGEST_SECONDS = 7 * 24 * 3600
 
 
 def as_count(name: str, value: Any, least: int, most: int = 2**63) -> int:
@@ -49,3 +52,9 @@ def as_path(name: str, path: Any) -> Path:
     if "\0" in text or not os.path.basename(text):
         raise InputError(f"{name} must name a file, got {text!r}")
     return Path(os.path.expanduser(text))
+
+
+def as_seconds(name: str, value: Any) -> float:
+    if not (isinstance(value, Real) and 0 < float(value) <= _LONGEST_SECONDS):
+        raise InputError(f"{name} must be a number of seconds, above 0 and up to a week; got {value!r}")
+    return float(value)

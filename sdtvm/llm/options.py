@@ -8,8 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from sdtvm.errors import InputError, InputTypeError
-from sdtvm.errors.arguments import as_count, as_flag, as_path
-from sdtvm.measure.processes.client import as_seconds
+from sdtvm.errors.arguments import as_count, as_flag, as_path, as_seconds
 from sdtvm.measure.sandbox import isolation
 
 

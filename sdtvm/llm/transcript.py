@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -102,13 +101,8 @@ class Transcript:
         return {"format": FORMAT, "task": self._key, **content}
 
     def _write(self, content: Fields) -> None:
-        if journal := self._journal:
-            was_writable = not journal.unwritten
-            try:
-                journal.append(self._entry(content))
-            except OSError as error:
-                if was_writable:
-                    warnings.warn(f"cannot write to {journal.path} ({error.strerror})", stacklevel=2)
+        if self._journal:
+            self._journal.append_or_warn(self._entry(content))
 
 
 def read_replies(path: str | os.PathLike[str], task_key: str) -> Sequence[Reply]:

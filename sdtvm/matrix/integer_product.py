@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -29,7 +27,7 @@ def exact_dtype(A: Matrix, B: Matrix, dtype: np.dtype | None = None) -> np.dtype
 
 def _rough_bound(A: Matrix) -> float:
     """On the sum of a row's magnitudes."""
-    return float(np.abs(A.values).max(initial=0)) * replace(A.pattern).max_length
+    return float(np.abs(A.values).max(initial=0)) * A.pattern.bare().max_length
 
 
 def _magnitudes(A: Matrix) -> csr_array:

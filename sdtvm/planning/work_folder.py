@@ -114,24 +114,18 @@ class WorkFolder(Database):
         return replace(trial, is_accepted=False)
 
     def commit(self, task: Task, trial: Trial) -> None:
-        was_writable = not self._journal.unwritten
-        try:
-            self._journal.append(trial_entry(task_key(task), trial))
-        except OSError as error:
-            if was_writable:
-                self._warn(error, "trials are kept in memory, and written as soon as that works")
+        self._journal.append_or_warn(trial_entry(task_key(task), trial))
 
     def close(self) -> None:
         try:
             self._journal.flush()
         except OSError as error:
-            self._warn(error, f"{len(self._journal.unwritten)} trials are in the returned session only")
+            self._journal.warn(
+                error, f"{len(self._journal.unwritten)} trials are in the returned session only"
+            )
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
-
-    def _warn(self, error: OSError, consequence: str) -> None:
-        warnings.warn(f"cannot write to {self._journal.path} ({error.strerror}); {consequence}", stacklevel=3)
 
     def _try_lock(self) -> bool:
         assert self._lock is not None

@@ -15,7 +15,7 @@ from enum import StrEnum
 from functools import cache, lru_cache
 from pathlib import Path
 
-from sdtvm.errors import MALFORMED, InputError
+from sdtvm.errors import MALFORMED
 
 ENTRY_MAGIC = b"sdtvm binary 1\n"
 MANIFEST, TRIALS = "session.json", "trials.jsonl"
@@ -162,19 +162,6 @@ def warn_unwritable(error: OSError) -> None:
 
 def _header(content: bytes) -> bytes:
     return ENTRY_MAGIC + hashlib.sha256(content).digest()
-
-
-def require_writable(path: Path) -> None:
-    """Refuse, before any long work, a path that `write_atomically` would fail on or should not replace."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"cannot write {path}: it is not a regular file; name a file")
-        with tempfile.TemporaryFile(
-            dir=next(folder for folder in path.absolute().parents if folder.exists())
-        ):
-            pass
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}; name another file") from error
 
 
 def write_atomically(path: Path, *pieces: bytes | memoryview, is_durable: bool = False) -> None:

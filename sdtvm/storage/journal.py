@@ -48,6 +48,18 @@ class Journal:
         self.unwritten.append(json.dumps(entry, separators=(",", ":")).encode() + b"\n")
         self.flush()
 
+    def append_or_warn(self, entry: Any) -> None:
+        """It warns once for a run of failures."""
+        was_writable = not self.unwritten
+        try:
+            self.append(entry)
+        except OSError as error:
+            if was_writable:
+                self.warn(error, "its lines are kept in memory, and written as soon as that works")
+
+    def warn(self, error: OSError, consequence: str) -> None:
+        warnings.warn(f"cannot write to {self.path} ({error.strerror}); {consequence}", stacklevel=3)
+
     def flush(self) -> None:
         if not self.unwritten:
             return

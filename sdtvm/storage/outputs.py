@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from sdtvm.errors import InputError
 from sdtvm.errors.arguments import as_flag
 from sdtvm.errors.remedies import argument
-from sdtvm.storage.cache import require_writable
 
 EXPORT_MAGIC = b"sdtvm\r\n\x1a"  # a transfer in text mode would change it
 _HEAD_BYTES = 1 << 16
@@ -42,3 +42,16 @@ def require_replaceable(path: Path, kind: Kind, overwrite: bool = False) -> None
         ) from error
     if head and not kind.beginning.match(head):
         raise InputError(f"{path} exists and is not {kind.name}; " + _REMEDY)
+
+
+def require_writable(path: Path) -> None:
+    """Refuse, before any long work, a path that `write_atomically` would fail on or should not replace."""
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"cannot write {path}: it is not a regular file; name a file")
+        with tempfile.TemporaryFile(
+            dir=next(folder for folder in path.absolute().parents if folder.exists())
+        ):
+            pass
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}; name another file") from error

@@ -29,7 +29,7 @@ from sdtvm.runtime.cpu import usable_cores
 from sdtvm.storage.journal import Journal
 from sdtvm.task import make_task
 from sdtvm.tuning.sampling import all_plans, first_plans, leaders_plans
-from sdtvm.tuning.sweep import Sweep, turn
+from sdtvm.tuning.sweep import Sweep, device_lock
 
 Options = dict[str, Any]
 
@@ -169,7 +169,7 @@ def _measure(order: Order, target: Target, scratch: Path) -> dict[str, Any]:
 
     @contextmanager
     def analysing() -> Iterator[None]:
-        with turn(scratch) if target.is_gpu else nullcontext():  # the analysis runs there too
+        with device_lock(scratch) if target.is_gpu else nullcontext():  # the analysis runs there too
             yield
             forget_large_results()
 

@@ -33,8 +33,8 @@ _BATCH, _BATCH_ENTRIES = 32, 40_000_000  # packed ahead of a turn at the device
 
 
 @contextmanager
-def turn(scratch: Path) -> Iterator[None]:
-    """At the device, among the processes that share this folder."""
+def device_lock(scratch: Path) -> Iterator[None]:
+    """The processes that share this folder take turns at the device."""
     with open(scratch / "turn", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -44,7 +44,11 @@ class Sweep(Closing):
     """Processes that share `scratch` share their binaries, and take turns at the device."""
 
     def __init__(self, space: TaskSpace, scratch: Path) -> None:
-        self.space, self.scratch, self._runner = space, scratch, InProcessRunner(partial(turn, scratch))
+        self.space, self.scratch, self._runner = (
+            space,
+            scratch,
+            InProcessRunner(partial(device_lock, scratch)),
+        )
         self.failures: list[str] = []
         self.seconds: dict[Plan, float] = {}
         """Of each plan whose code and packing no earlier one has."""
@@ -71,7 +75,7 @@ class Sweep(Closing):
         return timings
 
     def close(self) -> None:
-        with turn(self.scratch):  # freeing would disturb another's timing
+        with device_lock(self.scratch):  # freeing would disturb another's timing
             self._runner.close()
 
     def _twin(self, plan: Plan) -> Plan:

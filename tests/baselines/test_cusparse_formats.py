@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 from schedules import bsr
-from sdtvm.baselines.baseline import Baseline, Failure, Refusal
+from sdtvm.baselines.baseline import Baseline, Failure, Unsupported
 from sdtvm.testing import generate
 
 torch = pytest.importorskip("torch")
@@ -160,9 +160,9 @@ def test_an_older_library_refuses_what_it_lacks(monkeypatch):
     monkeypatch.setattr(cusparse_library.ctypes, "CDLL", lambda name: old)
     monkeypatch.setattr(cusparse_library, "load_library", cache(cusparse_library.load_library.__wrapped__))
     assert cusparse.version() == "12.7.10"
-    with pytest.raises(Refusal, match="has no cusparseCreateBsr"):
+    with pytest.raises(Unsupported, match="has no cusparseCreateBsr"):
         cusparse_library.load_library().cusparseCreateBsr()
-    with pytest.raises(Refusal, match=r"need cuSPARSE 12\.8"):
+    with pytest.raises(Unsupported, match=r"need cuSPARSE 12\.8"):
         cusparse_library.prepared_spmv_op(None, None, None, 1, on_cpu(np.eye(2)).csr, ExitStack())
 
 
@@ -189,7 +189,7 @@ def test_each_algorithm_is_freed_before_the_next_is_set_up(monkeypatch, is_sddmm
         cleanup.callback(held.pop)
         prepared.append(cleanup)
         if len(prepared) == 1:
-            raise Refusal("not this one")
+            raise Unsupported("not this one")
         return list
 
     monkeypatch.setattr(cusparse, "_prepare_sddmm" if is_sddmm else "_prepare", prepare)

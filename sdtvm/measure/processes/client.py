@@ -7,11 +7,10 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sdtvm.errors import InputError, TuningError
+from sdtvm.errors import TuningError
 from sdtvm.measure.description import Description
 from sdtvm.measure.parts import Job
 from sdtvm.planning.trials import Trial
@@ -24,7 +23,6 @@ Result = TypeVar("Result")
 
 ENTRY_POINT = "sdtvm.runner"
 START_SECONDS = 60
-_LONGEST_SECONDS = 7 * 24 * 3600
 
 
 class Lost(Exception):
@@ -47,12 +45,6 @@ def in_background(function: Callable[..., Result], *arguments: Any) -> Future[Re
 
     threading.Thread(target=work, daemon=True).start()
     return future
-
-
-def as_seconds(name: str, value: Any) -> float:
-    if not (isinstance(value, Real) and 0 < float(value) <= _LONGEST_SECONDS):
-        raise InputError(f"{name} must be a number of seconds, above 0 and up to a week; got {value!r}")
-    return float(value)
 
 
 class TaskPayload:

@@ -15,6 +15,7 @@ import tvm_ffi
 from tvm import rpc
 
 from sdtvm.errors import TuningError
+from sdtvm.errors.arguments import as_seconds
 from sdtvm.machine.devices import require_device
 from sdtvm.measure.parts import Job, Runner
 from sdtvm.measure.processes import child
@@ -24,7 +25,6 @@ from sdtvm.measure.processes.client import (
     Lost,
     TaskPayload,
     WorkerClient,
-    as_seconds,
     in_background,
 )
 from sdtvm.measure.temporary import temporary_folder

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from sdtvm.errors import DeviceError, Error, InputError, TuningError
+from sdtvm.errors.arguments import as_seconds
 from sdtvm.machine.devices import limits_of
 from sdtvm.machine.target import as_target
 from sdtvm.measure.parts import Job, Runner
-from sdtvm.measure.processes.client import Hung, Lost, TaskPayload, as_seconds, in_background
+from sdtvm.measure.processes.client import Hung, Lost, TaskPayload, in_background
 from sdtvm.measure.rpc.tracker import Address
 from sdtvm.measure.rpc.worker_pool import Server, WorkerPool
 from sdtvm.measure.temporary import temporary_folder

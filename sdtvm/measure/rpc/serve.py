@@ -36,7 +36,7 @@ def serve(tracker: Address, key: str, host: str = "127.0.0.1", port: int = 0) ->
     """Offer this machine to the tracker until the process is ended. Port 0 takes any free one."""
     if not key or key.split() != [key] or ":" in key:
         raise InputError(f"a key is one word without a colon, got {key!r}")
-    temporary_folder().cleanup()  # or every session would be the first to evaluate of it
+    temporary_folder().cleanup()  # so that an unusable TMPDIR fails now, and not in every session
     listener = Listener(host, port, load_secret())
     log.info("serving on %s under the key %r of the tracker at %s", listener.address, key, tracker)
     log.info("a session needs the secret in %s", secret_path())
