@@ -49,6 +49,7 @@ class KernelAsMatrix(DenseResultKernel, ABC):
         """As a call, but SpMM also takes a vector, and SpMV a matrix, one column after another."""
         if (rank := getattr(X, "ndim", None)) in self._ranks or rank not in (1, 2):
             return self(X)
+        X = np.asarray(X) if isinstance(X, np.matrix) else X  # whose columns would keep two axes
         like = self._checked(adopt("X", X), "(n,) or (n, k)", has_form=True)
         if rank == 1:
             return self(X[:, None])[:, 0]

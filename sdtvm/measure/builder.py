@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from sdtvm.compiler.jobs import Compilation, compilations
+from sdtvm.errors.arguments import as_count
 from sdtvm.machine.devices import target_of
 from sdtvm.machine.target import Target
 from sdtvm.measure.parts import Builder
@@ -28,7 +29,7 @@ class LocalBuilder(Builder):
     """Its processes start when first needed, and a compiler's crash costs only its candidate."""
 
     def __init__(self, workers: int | None = None) -> None:
-        self._workers = workers or min(usable_cores(), _MAX_WORKERS)
+        self._workers = as_count("workers", workers or min(usable_cores(), _MAX_WORKERS), least=1)
         self._pool = Pool(self._workers, "the compiler's process")
         self._started: dict[Hashable, Future[list[Binary]]] = {}
 

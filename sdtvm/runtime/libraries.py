@@ -339,6 +339,7 @@ def adopt(role: str, array: Any) -> Any:
             f"{role} cannot be shared by DLPack ({error}); pass a NumPy, torch or CuPy array"
         ) from error
     remedy = f"{role}.toarray()" if hasattr(array, "toarray") else f"numpy.asarray({role})"
+    remedy = f"{role}.to_scipy().toarray()" if hasattr(array, "to_scipy") else remedy
     raise InputTypeError(
         f"{role} must be a dense NumPy, torch or CuPy array, not {type(array).__name__}; pass {remedy}"
     )

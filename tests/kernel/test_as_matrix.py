@@ -40,6 +40,11 @@ def test_products_on_either_side(library, op):
             assert_same(get(got), expected)
 
 
+def test_an_spmv_kernel_multiplies_numpys_matrix_class():
+    X = whole_numbers((COLS, 3))
+    assert_same(sdtvm.build("spmv", A, target="llvm") @ X.view(np.matrix), DENSE @ X)
+
+
 def test_matvec_promotes_any_librarys_vector(library):
     (target, put, get), x = library, whole_numbers(COLS, np.float64) * FINE
     f = sdtvm.build("spmv", A, target=target)
@@ -57,6 +62,8 @@ def test_a_wrong_operand_on_the_left_is_named():
     ):
         with pytest.raises(sdtvm.InputError, match=message):
             given @ f
+    with pytest.raises(sdtvm.InputError, match=r"pass X.to_scipy\(\).toarray\(\)"):
+        f @ sdtvm.matmul(A.T, A)
     with pytest.raises(sdtvm.InputError, match=rf"\({COLS},\) or \({COLS}, k\), got \(5, 0\)"):
         sdtvm.build("spmv", A, target="llvm") @ whole_numbers((5, 0))
 

@@ -140,3 +140,9 @@ def test_a_pool_compiles_a_plan_once_unless_it_failed(monkeypatch):
         first, second = (builder.submit(task, [three_parts()])[0] for task in tasks)
         assert first is second
         assert first.exception() is None
+
+
+@pytest.mark.parametrize("workers", [-1, "2"])
+def test_a_builder_names_a_wrong_number_of_workers(workers):
+    with pytest.raises(sdtvm.InputError, match="workers must be"):
+        LocalBuilder(workers)

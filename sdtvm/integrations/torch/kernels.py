@@ -28,6 +28,7 @@ from sdtvm.planning.choice import Choice, choose
 from sdtvm.planning.records import Records
 from sdtvm.planning.sharing import plan_packing_as
 from sdtvm.runtime.binary import Variant
+from sdtvm.runtime.forks import fork_safe
 from sdtvm.task import make_task
 
 SAMPLE = "sample"
@@ -113,7 +114,7 @@ class Kernels:
         """The last handle that holds the matrix as it is, so that a program that calls it twice has one."""
         self._grouped: dict[torch.device, Tensor] = {}
         self._transposed: Pattern | None = None
-        self._lock = threading.Lock()
+        self._lock = fork_safe(threading.Lock())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Kernels, (self.matrix, self.settings)

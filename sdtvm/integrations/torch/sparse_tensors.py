@@ -21,6 +21,7 @@ from sdtvm.integrations.torch.kernels import coordinates
 from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.vectors import as_tensor
 from sdtvm.matrix.dtypes import is_whole
+from sdtvm.runtime.forks import fork_safe
 
 _KEPT = 8  # patterns; more would save analyses and builds, and hold more of the device's memory
 
@@ -42,7 +43,7 @@ class _Known:
 
 _recent: list[_Known] = []
 """The last used comes first."""
-_lock = threading.Lock()
+_lock = fork_safe(threading.Lock())
 
 
 def clear_cache() -> None:
