@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import platform
-import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from sdtvm.errors import DeviceError, InputError
 from sdtvm.errors.arguments import as_ordinal
-from sdtvm.runtime.cpu import Cpu
+from sdtvm.runtime.cpu import Cpu, cpu_info
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.gpu import open_gpu
 from sdtvm.runtime.limits import capability_of
 
-_CPU_INFO = Path("/proc/cpuinfo")
 _LINUX_NAMES = {"sse3": "pni", "bmi": "bmi1"}
 _NEVER_LISTED = ("avx10", "avxifma", "avxneconvert", "avxvnniint")
 _REMEDY = "export it again for this machine"
@@ -71,9 +67,7 @@ class Needs:
 
 def missing_here(features: Sequence[str]) -> list[str]:
     """Those that Linux does not list for this processor. It and LLVM punctuate the names differently."""
-    listed: list[str] = []
-    with suppress(OSError):
-        listed = re.findall(r"^(?:flags|Features)\s*:(.*)", _CPU_INFO.read_text(), re.MULTILINE)
-    here = {flag.replace("_", "") for line in listed[:1] for flag in line.split()}
+    info = cpu_info()
+    here = info.get("flags", info.get("Features", "")).replace("_", "").split()
     checkable = (name for name in features if not name.startswith(_NEVER_LISTED))
     return [name for name in checkable if _LINUX_NAMES.get(name, name.replace(".", "")) not in here]

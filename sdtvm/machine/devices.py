@@ -13,7 +13,7 @@ from sdtvm.errors.remedies import argument, message_of
 from sdtvm.machine.processor import missing_features, processor_name
 from sdtvm.machine.target import Target, as_target
 from sdtvm.machine.toolkit import why_too_old
-from sdtvm.runtime.cpu import Absent, Cpu
+from sdtvm.runtime.cpu import Absent, Cpu, cpu_info
 from sdtvm.runtime.device import Device
 from sdtvm.runtime.gpu import Gpu, open_gpu
 from sdtvm.runtime.limits import Limits, assumed_limits
@@ -71,9 +71,7 @@ def limits_of(target: Target, ordinal: int = 0) -> Limits:
 @cache
 def this_cpu() -> tuple[str, int]:
     """Its name and the size of its largest cache, as far as the system tells them."""
-    model, cache_bytes = platform.machine(), _USUAL_CACHE_BYTES
-    with suppress(OSError, StopIteration), open("/proc/cpuinfo") as lines:
-        model = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+    model, cache_bytes = cpu_info().get("model name", platform.machine()), _USUAL_CACHE_BYTES
     with suppress(OSError, ValueError):
         cache_bytes = max(int(size.read_text().strip("K\n")) for size in _CPU_CACHES.glob("*/size")) << 10
     return model, cache_bytes

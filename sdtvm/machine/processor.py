@@ -5,23 +5,22 @@ from __future__ import annotations
 import json
 import platform
 import re
-from contextlib import suppress
 from functools import cache
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 from sdtvm.errors import InputError
 from sdtvm.errors.remedies import argument
 from sdtvm.imports.lazy_tvm import tvm, tvm_ffi
 from sdtvm.machine.target import Target
+from sdtvm.runtime.cpu import cpu_info
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
 
 # LLVM's features also hold tuning hints, which any processor may ignore.
 _INSTRUCTION_SETS = re.compile(r"avx[\w.]*|s?sse\d[\w.]*|fma4?|bmi2?|f16c|xop|gfni|sve2?")
 _X86_64, _NOT_X86_64 = {"64bit", "64bit-mode", "sse2"}, {"16bit-mode", "32bit-mode", "soft-float"}
-# The lines of /proc/cpuinfo, on x86 and on Arm, from which LLVM names a processor.
-_IDENTIFYING = re.compile(r"(vendor_id|cpu family|model|stepping|flags|Features|CPU \w+)\s*:")
+# The fields of /proc/cpuinfo, on x86 and on Arm, from which LLVM names a processor.
+_IDENTIFYING = re.compile(r"vendor_id|cpu family|model|stepping|flags|Features|CPU \w+")
 
 
 class _Processor(NamedTuple):
@@ -69,9 +68,7 @@ def missing_features(target: Target) -> list[str]:
 @cache
 def host_identity() -> str | None:
     """Equal on machines with the same kind of processor, which may share a cache. None if it is unknown."""
-    with suppress(OSError), open("/proc/cpuinfo") as lines:
-        return "".join(filter(_IDENTIFYING.match, takewhile(str.strip, lines))) or None
-    return None
+    return ", ".join(value for name, value in cpu_info().items() if _IDENTIFYING.fullmatch(name)) or None
 
 
 @cache

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -20,9 +21,18 @@ from sdtvm.runtime.binary import Binary
 from sdtvm.runtime.device import BoundLaunch, Device, Memory, split_parameters
 
 CACHE_LINE = 64
+_CPU_INFO = Path("/proc/cpuinfo")
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _MAX_THREADS = 1024  # as in the pool
+
+
+def cpu_info() -> dict[str, str]:
+    """What Linux says of the first processor, by the names of its fields. Empty if that cannot be read."""
+    with suppress(OSError), _CPU_INFO.open() as lines:
+        fields = (line.partition(":") for line in takewhile(str.strip, lines))
+        return {name.strip(): value.strip() for name, _, value in fields}
+    return {}
 
 
 def usable_cores() -> int:

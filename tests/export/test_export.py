@@ -289,7 +289,7 @@ def test_and_a_cpu_without_its_instructions(monkeypatch, tmp_path, path):
     (info := tmp_path / "cpuinfo").write_text(
         "flags\t: sse sse2 pni ssse3 sse4_1 sse4_2 avx f16c bmi1 bmi2\n"
     )
-    monkeypatch.setattr(needs, "_CPU_INFO", info)
+    monkeypatch.setattr("sdtvm.runtime.cpu._CPU_INFO", info)
     with pytest.raises(sdtvm.DeviceError, match="uses avx2, fma, which this CPU lacks"):
         sdtvm.load(path)
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
