@@ -78,6 +78,13 @@ def test_a_fork_while_another_thread_is_in_a_call():
         may_leave.set()
 
 
+def test_a_fork_while_a_module_builds_a_kernel():
+    torch = pytest.importorskip("torch")
+    module = sdtvm.torch.SparseMM(A)
+    with module._kernels._lock:  # which a build holds
+        in_fork(lambda: assert_same(module(torch.from_numpy(X)).numpy(), reference(A, X)))
+
+
 def test_real_gpu_after_a_fork(gpu):
     f = gpu.build("spmm", A, k=8, plan=three_parts())
     f(X)
