@@ -50,6 +50,7 @@ class BalancedCsr(Format):
     """Whether a row's first lane takes all its entries, as suits a CPU, which runs the lanes in turn."""
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_count("least_per_lane", self.least_per_lane, most=_LARGEST_SHARE)
         require_count("grain", self.grain)
 
@@ -59,6 +60,7 @@ class BalancedCsr(Format):
         return per_lane, -(-(nnz + rows * per_lane) // (self.slots * per_lane))
 
     def nbytes(self, pattern: Pattern, rows: Any, itemsize: int) -> int:
+        self.require_whole(pattern, rows)
         self.require_sizes(pattern.rows, pattern.nnz)
         table = 4 * len(SHARE_FIELDS) * (self.division(pattern.rows, pattern.nnz)[1] + 1)
         return table + 4 * (pattern.rows + 1) + pattern.nnz * (4 + itemsize + 4 * (not pattern.is_in_order))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sdtvm.analysis.rows import bounds_of
+from sdtvm.analysis.rows import all_rows, bounds_of
 from sdtvm.errors import Refusal
 from sdtvm.formats.blocked import require_block
 from sdtvm.formats.census import in_runs
@@ -77,6 +77,7 @@ class BalancedPanels(Counted):
     """The lines that every slice has at least. They lie first, so a slot finds them without a load."""
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_block(self.height, 1, masked=True)
         require_power_of_two("slice_slots", self.slice_slots, self.slots)
         require_power_of_two("run", self.run, 16)
@@ -89,11 +90,10 @@ class BalancedPanels(Counted):
         return self.slice_slots * self.run
 
     def _count(self, pattern: Pattern, rows: Vector) -> _Counts:
-        if len(rows) != pattern.rows:
-            raise Refusal(f"balanced panels hold all {pattern.rows:,} rows, not {len(rows):,}")
+        self.require_whole(pattern, rows)
         if pattern.cols > (most := 1 << 31 - _MASK_BIT - self.height):
             raise Refusal(f"panels of {self.height} rows hold {most:,} columns, not {pattern.cols:,}")
-        condensed = condense(pattern, rows, self.height, 1)
+        condensed = condense(pattern, all_rows(pattern), self.height, 1)
         bounds, panels = condensed.blocks.vectors.indptr, condensed.blocks.rows
         blocks, run_log2 = self._blocks(panels, condensed.blocks.nnz), floor_log2(self.run)
         self.require_addressable("slots", slots := blocks * self.slots)

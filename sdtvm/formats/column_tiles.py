@@ -11,7 +11,6 @@ from sdtvm import ir
 from sdtvm.analysis.grouping import row_starts
 from sdtvm.analysis.permuting import inverse
 from sdtvm.analysis.rows import bounds_of
-from sdtvm.errors import Refusal
 from sdtvm.formats.census import in_runs
 from sdtvm.formats.counted import Counted, block_work, counts_of
 from sdtvm.formats.format import PADDING, ROW_COST, Part
@@ -88,6 +87,7 @@ class ColumnTiles(Counted):
     run: int = 1
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_count("tile_columns", self.tile_columns, most=MOST_TILE_COLUMNS)
         require_power_of_two("panel_rows", self.panel_rows, 1 << 20)
         require_power_of_two("height", self.height, self.slots)
@@ -110,8 +110,7 @@ class ColumnTiles(Counted):
         return len(counts_of(pattern, self, rows).pieces.rows)
 
     def _count(self, pattern: Pattern, rows: Vector) -> _Slices:
-        if len(rows) != pattern.rows:
-            raise Refusal(f"column tiles hold a whole matrix, not {len(rows):,} of its {pattern.rows:,} rows")
+        self.require_whole(pattern, rows)
         grid = Grid(pattern.shape, self.panel_rows, self.tile_columns)
         self.require_addressable("rows", grid.panels * self.panel_rows)
         self.require_addressable("positions", pattern.nnz + grid.panels)

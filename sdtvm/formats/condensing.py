@@ -15,6 +15,7 @@ import numpy as np
 from sdtvm.analysis.columns import ascending
 from sdtvm.analysis.device_pattern import pattern_of
 from sdtvm.analysis.rows import all_rows, bounds_of, entry_starts, row_at
+from sdtvm.errors import Refusal
 from sdtvm.formats.format import PADDING
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, when
@@ -87,11 +88,12 @@ def _chosen(pattern: Pattern) -> dict[Any, tuple[Condensed, Any]]:
 def condense(pattern: Pattern, rows: Vector, height: int, width: int) -> Condensed:
     """Take `rows` in groups of `height`; the last may be short.
 
-    Blocks start at multiples of `width`, but one that would pass the last column is moved back. So the
-    pattern must be at least `width` columns wide, unless the rows are empty.
+    Blocks start at multiples of `width`, but one that would pass the last column is moved back.
     """
     indptr, groups = pattern.vectors.indptr, -(-len(rows) // height)
     columns, listed = ascending(pattern).columns, entry_starts(indptr, rows)
+    if pattern.cols < width and listed.total:
+        raise Refusal(f"blocks are {width} columns wide, and the matrix has {pattern.cols}")
     walk = indptr, columns, pattern.cols, rows, len(rows), listed.starts, height, width
     _flag_firsts(listed.total, *walk, is_first := empty(indptr, listed.total, np.int8))
     earlier = scan(is_first)

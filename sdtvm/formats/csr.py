@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdtvm.errors import Refusal
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import ROW_COST, Format, Part
 from sdtvm.formats.segments import segment_leg
@@ -30,11 +29,11 @@ class Csr(Format):
     lanes: int = 1
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_power_of_two("lanes", self.lanes, self.slots)
 
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
-        if len(rows) != pattern.rows:
-            raise Refusal(f"csr holds a whole matrix, not {len(rows):,} of its {pattern.rows:,} rows")
+        self.require_whole(pattern, rows)
         self.require_addressable("positions", pattern.nnz)
         self.require_addressable("rows", pattern.rows)
         value_map = 0 if pattern.is_in_order else 4 * pattern.nnz

@@ -42,6 +42,7 @@ class Diagonals(Counted):
     run: int = 1
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_power_of_two("run", self.run, 4)
 
     def _count(self, pattern: Pattern, rows: Vector) -> tuple[Vector, int]:

@@ -29,6 +29,9 @@ class EmptyRows(Format):
 
     name = "empty"
 
+    def __post_init__(self) -> None:
+        self.require_slots()
+
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
         self.require_addressable("rows", pattern.rows)
         return self._bit_count(pattern) // 8 if len(rows) else 0

@@ -9,7 +9,6 @@ import numpy as np
 
 from sdtvm.analysis.columns import column_lengths
 from sdtvm.analysis.rows import bounds_of
-from sdtvm.errors import Refusal
 from sdtvm.formats.counted import Counted
 from sdtvm.formats.format import PADDING, Part
 from sdtvm.formats.segments import entry_at
@@ -72,13 +71,13 @@ class Flagged(Counted):
     """Whether blocks run in the `order` of their rarest columns, so that X is read in one sweep."""
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_count("entries_per_lane", self.entries_per_lane, least=QUAD)
         require_count("wave", self.wave)
         require_power_of_two("run", self.run, QUAD)
 
     def _count(self, pattern: Pattern, rows: Vector) -> _Shares:
-        if len(rows) != pattern.rows:
-            raise Refusal(f"flagged holds a whole matrix, not {len(rows):,} of its {pattern.rows:,} rows")
+        self.require_whole(pattern, rows)
         indptr = pattern.vectors.indptr
         _count_runs(pattern.rows, indptr, self.run, counts := empty(indptr, pattern.rows))
         offsets = scan(counts)

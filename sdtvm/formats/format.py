@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from sdtvm.analysis.rows import PADDING as PADDING
 from sdtvm.errors import Refusal
 from sdtvm.matrix import MAX_INDEX, Indices, Pattern
+from sdtvm.plan import require_power_of_two
 
 ROW_COST = 4
 """What starting and storing a row costs a CPU thread, counted in entries."""
@@ -22,6 +23,7 @@ CHUNK = 1 << 16
 
 # A lane computes the positions of a whole batch before it masks them, so they must not overflow.
 _MAX_POSITIONS = MAX_INDEX - (1 << 20)
+_MOST_SLOTS = 1 << 15  # a team's size and rank share a word
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Format(ABC):
     splits_rows: ClassVar[bool] = False
     """Whether its walk has a `Split`, whose scratch memory `split_places` then gives."""
     slots: int
+    """On a GPU it is the same in all parts of a plan."""
 
     @abstractmethod
     def nbytes(self, pattern: Pattern, rows: Indices, itemsize: int) -> int:
@@ -75,6 +78,15 @@ class Format(ABC):
     def split_places(self, pattern: Pattern, rows: Indices) -> int:
         """The rows of scratch memory that its walk's `Split` takes, found without packing."""
         return 0
+
+    def require_slots(self) -> None:
+        """For a format that finds a slot's row and lane by shifts."""
+        require_power_of_two("slots", self.slots, _MOST_SLOTS)
+
+    def require_whole(self, pattern: Pattern, rows: Sized) -> None:
+        """For a format that has no table of rows, and so keeps them all, in the matrix's own order."""
+        if len(rows) != pattern.rows:
+            raise Refusal(f"{self.name} holds a whole matrix, not {len(rows):,} of its {pattern.rows:,} rows")
 
     def require_addressable(self, what: str, count: int) -> None:
         if count > _MAX_POSITIONS:

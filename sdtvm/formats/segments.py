@@ -31,6 +31,7 @@ class Segmented(Counted):
     """The adjacent entries that a lane reads in one load. Segments are padded to whole runs."""
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_count("entries_per_lane", self.entries_per_lane)
         require_power_of_two("run", self.run, 4)
 

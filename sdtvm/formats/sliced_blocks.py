@@ -41,6 +41,7 @@ class SlicedBlocks(Counted):
     masked: bool = True
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_block(self.height, self.width, self.masked)
         require_power_of_two("lanes", self.lanes, self.slots)
         require_power_of_two("slice_height", self.slice_height, self.slots // self.lanes)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sdtvm import ir
 from sdtvm.analysis.columns import column_bounds
-from sdtvm.analysis.rows import bounds_of, row_at
+from sdtvm.analysis.rows import all_rows, bounds_of, row_at
 from sdtvm.errors import Refusal
 from sdtvm.formats.census import in_runs
 from sdtvm.formats.counted import Counted, block_work
@@ -61,6 +61,7 @@ class SlicedEll(Counted):
     """With 16, a column is stored as its offset from the lowest column of the slice."""
 
     def __post_init__(self) -> None:
+        self.require_slots()
         require_power_of_two("lanes", self.lanes, self.slots)
         require_power_of_two("height", self.height, self.slots // self.lanes)
         require_power_of_two("window", self.window, 1 << 30)
@@ -89,7 +90,7 @@ class SlicedEll(Counted):
         if self.window == 1:
             if len(rows) != pattern.rows:
                 raise Refusal(f"ell needs a window above 1 to hold {len(rows):,} of {pattern.rows:,} rows")
-            return rows
+            return all_rows(pattern)  # in their own order, since no table is kept
         longest, keys = pattern.max_length, empty(rows, len(rows))
         _list_shortfalls(len(rows), pattern.vectors.indptr, rows, longest, keys)
         return sort_tiles(keys, longest + 1, rows, self.window).items

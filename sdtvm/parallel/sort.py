@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm import ir
+from sdtvm.errors import InputError
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Int, Variable, let, loop, when
@@ -34,18 +35,15 @@ class Sorted(NamedTuple):
 
 def sort_by(keys: Vector, bound: int, items: Vector | None = None) -> Sorted:
     """Integers from 0 up to `bound`, and their int32 items, which by default are their places."""
-    bits = max(int(bound) - 1, 1).bit_length()
-    width = -(-bits // -(-bits // _DIGIT_BITS))  # equal digits make the smallest tables
-    for shift in range(0, bits, width):
+    for shift, width in _digits(bound):
         (keys, items), _ = _sort_by_digit(keys, items, shift, width)
     return Sorted(keys, items)
 
 
 def sort_tiles(keys: Vector, bound: int, items: Vector, tile: int) -> Sorted:
     """As `sort_by` within each `tile` adjacent keys. A warp takes a whole tile, in one launch a digit."""
-    length, bits = len(keys), max(int(bound) - 1, 1).bit_length()
-    width = -(-bits // -(-bits // _DIGIT_BITS))
-    for shift in range(0, bits, width):
+    length = len(keys)
+    for shift, width in _digits(bound):
         result = Sorted(empty(keys, length, keys.dtype), empty(keys, length))
         _sort_tile(-(-length // tile), keys, items, *result, tile, length, shift, width)
         keys, items = result
@@ -54,8 +52,17 @@ def sort_tiles(keys: Vector, bound: int, items: Vector, tile: int) -> Sorted:
 
 def group_by(labels: Vector, groups: int, items: Vector | None = None) -> tuple[Any, NDArray[np.int32]]:
     """As `sort_by` for up to 256 labels: the items, and on the host where each group starts and all end."""
+    if groups > 1 << _DIGIT_BITS:
+        raise InputError(f"group_by takes up to {1 << _DIGIT_BITS} labels, not {groups:,}; use sort_by")
     (_, items), bounds = _sort_by_digit(labels, items, 0, max(groups - 1, 1).bit_length())
     return items, np.append(np.asarray(bounds)[:groups], np.int32(len(labels)))
+
+
+def _digits(bound: int) -> list[tuple[int, int]]:
+    """The first bit and the width of each. Equal ones make the smallest tables."""
+    bits = max(int(bound) - 1, 1).bit_length()
+    width = -(-bits // -(-bits // _DIGIT_BITS))
+    return [(shift, width) for shift in range(0, bits, width)]
 
 
 def _sort_by_digit(keys: Vector, items: Vector | None, shift: int, bits: int) -> tuple[Sorted, Vector]:

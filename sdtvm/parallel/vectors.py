@@ -63,12 +63,11 @@ def empty(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
 
 
 def zeros(like: Vector, length: int, dtype: DTypeLike = np.int32) -> Any:
-    """Of a dtype with 32 bits or more."""
     if not isinstance(like, DeviceVector):
         return np.zeros(length, dtype)
     if (own := _open_arena.get()) and (vector := own.take(like, length, dtype)) is not None:
         return vector
-    return full(like, length * np.dtype(dtype).itemsize // 4, 0).view(dtype)
+    return full(like, -(-length * np.dtype(dtype).itemsize // 4), 0).view(dtype)[:length]
 
 
 def zeros_for(like: Vector, *lengths: int) -> list[Any]:

@@ -7,6 +7,7 @@ from tvm import tirx
 from tvm.ir import Expr, IRModule, Var
 
 from sdtvm import ir
+from sdtvm.errors import CompileError
 from sdtvm.ir.device_functions import last_to_arrive
 from sdtvm.passes import nest
 from sdtvm.runtime.binary import MAX_GRID_Y
@@ -45,6 +46,11 @@ def _fuse(mod: IRModule) -> IRModule:
     blocks = ir.const(0)
     for name, func in functions.items():
         loops, owner = _axis_loops(func), str(func.attrs.get(nest.FINISHES, name))
+        if int(loops[2].extent) != int(slots):
+            raise CompileError(
+                f"{name} has {int(loops[2].extent)} slots, and {next(iter(functions))} has {int(slots)}; "
+                "on a GPU, give every format plan.schedule.slots"
+            )
         if owner == name:
             parts[name] = blocks, blocks + loops[0].extent, []
             blocks = parts[name][1]

@@ -45,7 +45,7 @@ def test_a_small_matrix_takes_less_than_a_wave():
 
 
 def test_what_does_not_fit_is_refused():
-    with pytest.raises(sdtvm.Refusal, match="hold all 4 rows, not 2"):
+    with pytest.raises(sdtvm.Refusal, match="whole matrix, not 2 of its 4 rows"):
         BalancedPanels(4, 2, 2, 1).nbytes(EXAMPLE, all_rows(EXAMPLE)[:2], 4)
     wide = Pattern((1, 2**26 + 1), np.int32([0, 1]), np.int32([2**26]))
     with pytest.raises(sdtvm.Refusal, match="4 rows hold 67,108,864 columns"):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sdtvm import parallel
+from sdtvm.errors import InputError
 from sdtvm.ir.emit import Variable, let, loop
 from sdtvm.matrix.hashing import scramble
 from sdtvm.parallel import Wide, kernel
@@ -149,3 +150,14 @@ def test_unsigned_products_wrap_round(place):
         mixed = (mixed ^ mixed >> 32) * np.uint64(_WIDE_GOLDEN)
     assert_array_equal(np.asarray(wide).view(np.uint64), mixed)
     assert_array_equal(np.asarray(narrow), scramble(given))
+
+
+def test_too_many_labels_are_refused():
+    with pytest.raises(InputError, match="up to 256 labels, not 257"):
+        parallel.group_by(numbers(600, 257), 257)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int64])
+def test_zeros_of_any_width(place, dtype):
+    found = np.asarray(parallel.zeros(place.vector(numbers(1, 9)), 5, dtype))
+    assert_array_equal(found, np.zeros(5, dtype), strict=True)
