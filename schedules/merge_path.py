@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sdtvm.strategy import Format, MergePath, Plan, Settings, Strategy, Task, guesses, long_row_share
 
 
-class EqualShares(Strategy):
+class AlongMergePath(Strategy):
     """Gives every block the same number of entries, so it suits matrices whose entries lie in a few rows."""
 
     name = "merge_path"

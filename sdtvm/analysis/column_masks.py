@@ -53,13 +53,13 @@ class ColumnMasks:
         return ColumnMasks(indptr, words, masks)
 
 
-def _bit_of(column: Expr) -> Expr:
+def bit_of(column: Expr) -> Expr:
     return ir.const(1, "uint32") << (column & ((1 << WORD_LOG2) - 1)).astype("uint32")
 
 
 @kernel
 def _mask_entries(step: Step, indices: Array, words: Array, masks: Array) -> None:
-    words[step.index], masks[step.index] = indices[step.index] >> WORD_LOG2, _bit_of(indices[step.index])
+    words[step.index], masks[step.index] = indices[step.index] >> WORD_LOG2, bit_of(indices[step.index])
 
 
 @kernel
@@ -82,6 +82,6 @@ def _fill_masks(
         mask = Variable("mask", 0, "uint32")
         is_in_run = numbers[tirx.min(entry.value, entries - 1) + 1] == number + 1
         with as_long_as(tirx.all(entry.value < entries, is_in_run)):
-            mask.value |= _bit_of(indices[entry.value])
+            mask.value |= bit_of(indices[entry.value])
             entry.value += 1
         words[number], masks[number] = indices[step.index] >> WORD_LOG2, mask.value

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sdtvm import ir
-from sdtvm.analysis.rows import bounds_of, by_length, entry_starts, split
+from sdtvm.analysis.rows import bounds_of, by_length, entry_starts, listed_entry, split
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let
 from sdtvm.matrix import MAX_INDEX, Pattern
@@ -15,7 +15,7 @@ from sdtvm.matrix.memo import per_pattern
 from sdtvm.parallel import Step, Vector, kernel, zeros
 
 if TYPE_CHECKING:
-    from tvm.ir import Expr
+    pass
 
 MASK_COLUMNS = 32
 
@@ -41,12 +41,6 @@ def row_masks(pattern: Pattern, rows: Vector, height: int, words: int) -> Any:
     offsets, masks = entry_starts(indptr, rows), zeros(indptr, height * words, np.uint32)
     _mark(offsets.total, indptr, indices, rows, len(rows), offsets.starts, words, masks)
     return masks
-
-
-def listed_entry(step: Step, indptr: Array, rows: Array, count: Int, starts: Array) -> tuple[Expr, Expr]:
-    """With a step for each entry of the listed rows: its row's place in the list, and the entry."""
-    place = step.owner(starts, count)
-    return place, let("entry", indptr[rows[place]] + (step.index - starts[place]))
 
 
 @kernel

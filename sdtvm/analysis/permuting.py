@@ -6,8 +6,8 @@ from typing import Any
 
 from sdtvm.analysis.columns import ascending
 from sdtvm.analysis.device_pattern import pattern_of
-from sdtvm.analysis.rows import entry_starts
-from sdtvm.ir.emit import Array, Int, let
+from sdtvm.analysis.rows import entry_starts, listed_entry
+from sdtvm.ir.emit import Array, Int
 from sdtvm.matrix import Pattern
 from sdtvm.parallel import Step, Vector, empty, gather, kernel, scatter, sequence
 
@@ -46,6 +46,5 @@ def _copy_entries(
     columns: Array,
     places: Array,
 ) -> None:
-    row = step.owner(starts, count)
-    entry = let("entry", indptr[rows[row]] + (step.index - starts[row]))
+    _, entry = listed_entry(step, indptr, rows, count, starts)
     columns[step.index], places[step.index] = indices[entry], entry if order is None else order[entry]

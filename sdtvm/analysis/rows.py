@@ -83,6 +83,12 @@ def row_at(rows: Array, count: Int, place: Int) -> Expr:
     return let("row", tirx.if_then_else(place < count, rows[place], PADDING))
 
 
+def listed_entry(step: Step, indptr: Array, rows: Array, count: Int, starts: Array) -> tuple[Expr, Expr]:
+    """With a step for each entry of the listed rows: its row's place in the list, and the entry."""
+    place = step.owner(starts, count)
+    return place, let("entry", indptr[rows[place]] + (step.index - starts[place]))
+
+
 def bounds_of(indptr: Array, row: Expr) -> tuple[Expr, Expr]:
     """A row's first entry and its length. PADDING has no entries."""
     first = let("first", indptr[tirx.max(row, 0)])

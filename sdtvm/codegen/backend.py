@@ -11,21 +11,19 @@ from sdtvm.machine.target import Target
 from sdtvm.passes.spread_loop import spread_loop
 from sdtvm.runtime.binary import Binary
 
-__all__ = ["compile_elementwise", "compile_function", "compile_module"]
+
+def compile_function(
+    func: tirx.PrimFunc, symbol: str, target: Target, max_registers: int | None = None
+) -> Binary:
+    func = lower_complex(lower_narrow_floats(func, target), target)
+    if target.is_gpu:
+        return compile_cuda(func, symbol, target, max_registers)
+    return compile_llvm(func, symbol, target)
 
 
 def compile_module(mod: IRModule, symbol: str, target: Target, max_registers: int | None = None) -> Binary:
     """Compile the scheduled function `main`."""
-    func = lower_complex(lower_narrow_floats(mod["main"], target), target)
-    return (
-        compile_cuda(func, symbol, target, max_registers)
-        if target.is_gpu
-        else compile_llvm(func, symbol, target)
-    )
-
-
-def compile_function(func: tirx.PrimFunc, symbol: str, target: Target) -> Binary:
-    return compile_module(IRModule({"main": func}), symbol, target)
+    return compile_function(mod["main"], symbol, target, max_registers)
 
 
 def compile_elementwise(func: tirx.PrimFunc, target: Target) -> Binary:

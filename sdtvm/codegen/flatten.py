@@ -1,4 +1,12 @@
-"""Lowering shared by the back ends: flat buffers with 64-bit offsets, passed as bare addresses."""
+"""Lowering shared by the back ends: flat buffers with 64-bit offsets, passed as bare addresses.
+
+Before:
+    for v in vectorized(4): Y[row, column + v] = total[repeat, v]
+
+After:
+    first = int64(row) * int64(k) + int64(column)
+    Y[first : first + 4] = total[repeat * 4 : repeat * 4 + 4]
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,11 @@
 """Lowering float16, bfloat16 and FP8, which kernels only load, convert and store, to unsigned words.
 
+Before:
+    Y[i] = float16(total + float32(X[j]))
+
+After, where X and Y are arrays of uint16:
+    Y[i] = to_float16(total + from_float16(X[j]))
+
 CUDA's types for them would need the toolkit's headers, which NVRTC alone does not have.
 """
 

@@ -1,4 +1,4 @@
-"""Lowering the accesses to marked arrays to CUDA's streaming loads and stores."""
+"""Lowering the accesses to marked arrays to CUDA's streaming loads and stores. See `mark_streams`."""
 
 from __future__ import annotations
 

@@ -118,7 +118,7 @@ def compile_spgemm(strategy: SpgemmStrategy, plan: Plan, target: Target, dtype: 
 def _compile_step(
     kernel: PhaseKernel | ReplayKernel, name: str, target: Target, max_registers: int | None
 ) -> Binary:
-    return compile_module(IRModule({"main": kernel.prim_func()}), STEP_PREFIX + name, target, max_registers)
+    return compile_function(kernel.prim_func(), STEP_PREFIX + name, target, max_registers)
 
 
 _compile_shared_step = lru_cache(maxsize=128)(_compile_step)
@@ -137,4 +137,4 @@ def compile_spgemm_helper(target: Target, dtype: str, name: str) -> Binary:
         "sum_tiles": offsets.sum_tiles,
         "scan": offsets.scan_tiles if target.is_gpu else offsets.scan_serially,
     }
-    return compile_module(IRModule({"main": steps[name]()}), f"sdtvm_{name}", target)
+    return compile_function(steps[name](), f"sdtvm_{name}", target)

@@ -11,8 +11,8 @@ import numpy as np
 
 from sdtvm.analysis.rows import all_rows, bounds_of
 from sdtvm.errors import Refusal
+from sdtvm.formats.bin_counts import in_runs
 from sdtvm.formats.blocked import require_block
-from sdtvm.formats.census import in_runs
 from sdtvm.formats.condensing import Condensed, condense
 from sdtvm.formats.counted import Counted, block_work
 from sdtvm.formats.format import PADDING, ROW_COST, Part

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sdtvm import ir
 from sdtvm.analysis.rows import row_at
-from sdtvm.formats.census import CUT, FIRST_BIN, Census, in_runs, take_census
+from sdtvm.formats.bin_counts import CUT, FIRST_BIN, BinCounts, count_bins, in_runs
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import PADDING, ROW_COST, Part, ceil_log2, offsets
 from sdtvm.formats.segments import Segmented, pack_rows, segment_leg
@@ -53,19 +53,19 @@ class Binned(Segmented):
     def arrange(self, rows: Indices, lengths: Indices) -> tuple[Indices, NDArray[np.integer], dict[str, int]]:
         """The rows in their stored order, with padding; how many each block has; and where the bins begin."""
         places = sequence(lengths, len(lengths))
-        census = take_census(offsets(lengths), places, self.slots, self.entries_per_lane, self.run)
-        bins = Bins.of(census)
+        counted = count_bins(offsets(lengths), places, self.slots, self.entries_per_lane, self.run)
+        bins = Bins.of(counted)
         return (
-            gather(np.ascontiguousarray(rows), _row_table(census, bins), PADDING),
+            gather(np.ascontiguousarray(rows), _row_table(counted, bins), PADDING),
             bins.in_block,
             bins.sizes,
         )
 
     def _count(self, pattern: Pattern, rows: Vector) -> Any:
-        census = take_census(pattern.vectors.indptr, rows, self.slots, self.entries_per_lane, self.run)
-        self.require_addressable("positions", census.runs * self.run)
-        self.require_addressable("slots", self._lanes(census))
-        return census
+        counted = count_bins(pattern.vectors.indptr, rows, self.slots, self.entries_per_lane, self.run)
+        self.require_addressable("positions", counted.runs * self.run)
+        self.require_addressable("slots", self._lanes(counted))
+        return counted
 
     def _nbytes(self, counts: Any, itemsize: int) -> int:
         return counts.runs * self.run * (8 + itemsize) + 8 * (len(counts.rows) + 2 * self.slots)
@@ -79,8 +79,8 @@ class Binned(Segmented):
 
         return Part({**arrays, "rows": table}, entries, block_work(pattern, bins.blocks, work), bins.sizes)
 
-    def _lanes(self, census: Census) -> int:
-        return sum(rows << shift for rows, shift in zip(census.in_bin, self.bins, strict=True))
+    def _lanes(self, counted: BinCounts) -> int:
+        return sum(rows << shift for rows, shift in zip(counted.in_bin, self.bins, strict=True))
 
     def _bin_of(self, lengths: Indices) -> NDArray[np.int32]:
         return np.minimum(ceil_log2(-(-lengths // self.entries_per_lane)), self.bins[0])
@@ -92,9 +92,9 @@ class Bins(NamedTuple):
     in_bin: list[int]
 
     @staticmethod
-    def of(census: Census) -> Bins:
-        widest, *others = (-(-rows // (1 << depth)) for depth, rows in enumerate(census.in_bin))
-        return Bins([census.pieces + widest, *others])
+    def of(counted: BinCounts) -> Bins:
+        widest, *others = (-(-rows // (1 << depth)) for depth, rows in enumerate(counted.in_bin))
+        return Bins([counted.pieces + widest, *others])
 
     @property
     def top(self) -> int:
@@ -120,7 +120,7 @@ class Bins(NamedTuple):
         return {f"begin{self.top - depth}": begin for depth, begin in enumerate(begins)}
 
 
-class Seat(NamedTuple):
+class SlotRow(NamedTuple):
     """What a slot of a block works on."""
 
     shift: Expr
@@ -131,8 +131,8 @@ class Seat(NamedTuple):
     """PADDING if there is none. It means nothing in the block of a piece."""
 
 
-def find_seat(step: Step, tally: Array, ordered: Array, top: Int, pieces: Int) -> Seat:
-    """Of the step, where each slot of each block has one. The arguments are a Census's."""
+def find_slot_row(step: Step, tally: Array, ordered: Array, top: Int, pieces: Int) -> SlotRow:
+    """Of the step, where each slot of each block has one. The arguments are those of BinCounts."""
     depth, place = Variable("depth", 0), Variable("place", ir.as_expr(pieces))
     block, first = Variable("block", (step.index >> top) - pieces), Variable("first", tally[CUT])
     rows = tally[FIRST_BIN + depth.value]
@@ -144,20 +144,20 @@ def find_seat(step: Step, tally: Array, ordered: Array, top: Int, pieces: Int) -
     shift, slot = let("shift", top - depth.value), step.index & ((1 << top) - 1)
     member = let("member", block.value * (1 << depth.value) + (slot >> shift))
     row = row_at(ordered.from_(first.value), rows, tirx.max(member, 0))
-    return Seat(shift, let("lane", slot & ((1 << shift) - 1)), let("place", place.value + member), row)
+    return SlotRow(shift, let("lane", slot & ((1 << shift) - 1)), let("place", place.value + member), row)
 
 
-def _row_table(census: Census, bins: Bins) -> Any:
-    table = empty(census.rows, bins.places)
-    _seat_rows(bins.blocks << bins.top, census.tally, census.ordered(), bins.top, table)
+def _row_table(counted: BinCounts, bins: Bins) -> Any:
+    table = empty(counted.rows, bins.places)
+    _list_rows(bins.blocks << bins.top, counted.tally, counted.ordered(), bins.top, table)
     return table
 
 
 @kernel
-def _seat_rows(step: Step, tally: Array, ordered: Array, top: Int, table: Array) -> None:
-    seat = find_seat(step, tally, ordered, top, 0)
-    with when(seat.lane == 0):
-        table[seat.place] = seat.row
+def _list_rows(step: Step, tally: Array, ordered: Array, top: Int, table: Array) -> None:
+    found = find_slot_row(step, tally, ordered, top, 0)
+    with when(found.lane == 0):
+        table[found.place] = found.row
 
 
 def find_bin(layout: Binned, scope: Scope) -> tuple[Expr, Expr]:

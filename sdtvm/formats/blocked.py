@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from sdtvm.errors import Refusal
+from sdtvm.formats.bin_counts import BinCounts
 from sdtvm.formats.binned import Binned, find_bin
-from sdtvm.formats.census import Census
 from sdtvm.formats.condensing import Condensed, find_groups
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import Part
@@ -52,21 +52,21 @@ class Blocked(Binned):
         if self.width > 1 and self.run > 1:
             raise Refusal(f"blocks {self.width} wide are read one at a time, not in runs of {self.run}")
 
-    def _count(self, pattern: Pattern, rows: Vector) -> tuple[Condensed, Census]:
+    def _count(self, pattern: Pattern, rows: Vector) -> tuple[Condensed, BinCounts]:
         condensed, groups = find_groups(pattern, rows, self.height, self.width)
-        census = super()._count(condensed.blocks, groups)
-        self.require_addressable("cells", census.runs * self.run * self.height * self.width)
-        self.require_addressable("slots", self._lanes(census) * self.height)
-        return condensed, census
+        counted = super()._count(condensed.blocks, groups)
+        self.require_addressable("cells", counted.runs * self.run * self.height * self.width)
+        self.require_addressable("slots", self._lanes(counted) * self.height)
+        return condensed, counted
 
-    def _nbytes(self, counts: tuple[Condensed, Census], itemsize: int) -> int:
-        (_, census), cells = counts, self.height * self.width
-        tables = 4 * (1 + self.height) * (len(census.rows) + 2 * self.slots)
-        return census.runs * self.run * (4 + 4 * self.masked + cells * (4 + itemsize)) + tables
+    def _nbytes(self, counts: tuple[Condensed, BinCounts], itemsize: int) -> int:
+        (_, counted), cells = counts, self.height * self.width
+        tables = 4 * (1 + self.height) * (len(counted.rows) + 2 * self.slots)
+        return counted.runs * self.run * (4 + 4 * self.masked + cells * (4 + itemsize)) + tables
 
-    def _fill(self, pattern: Pattern, counts: tuple[Condensed, Census]) -> Part:
-        (condensed, census), height = counts, self.height
-        binned = super()._fill(condensed.blocks, census)
+    def _fill(self, pattern: Pattern, counts: tuple[Condensed, BinCounts]) -> Part:
+        (condensed, counted), height = counts, self.height
+        binned = super()._fill(condensed.blocks, counted)
         groups = binned.arrays["rows"]
         table = condensed.rows_of(groups, len(groups) * height).reshape(len(groups), height)
         cells, masks = condensed.cells(pattern, binned.entries, self.masked)

@@ -11,7 +11,7 @@ from sdtvm import ir
 from sdtvm.analysis.grouping import row_starts
 from sdtvm.analysis.permuting import inverse
 from sdtvm.analysis.rows import bounds_of
-from sdtvm.formats.census import in_runs
+from sdtvm.formats.bin_counts import in_runs
 from sdtvm.formats.counted import Counted, block_work, counts_of
 from sdtvm.formats.format import PADDING, ROW_COST, Part
 from sdtvm.formats.tile_pieces import Grid, Pieces, cut_at_tiles

@@ -112,7 +112,7 @@ class Flagged(Counted):
         return Part(arrays, entries, np.ones(blocks, np.int8), {"depth": depth}, carry_rows=2 * blocks)
 
 
-class _Deal:
+class _SlotRanges:
     """In a step, how a block deals its batches to its slots. The first slots take one more."""
 
     def __init__(self, borders: Array, block: Expr, slots: Int, batch_runs: Int) -> None:
@@ -173,9 +173,9 @@ def _list_slots(
     cuts: Array,
 ) -> None:
     block, slot = _divide(step.index, slots)
-    deal, own = _Deal(borders, block, slots, batch_runs), table.from_(4 * step.index)
-    own[0], own[1], own[2], own[3] = 0, deal.batches(slot), 0, CONTINUES
-    for side, border in enumerate((deal.first, deal.end)):
+    ranges, own = _SlotRanges(borders, block, slots, batch_runs), table.from_(4 * step.index)
+    own[0], own[1], own[2], own[3] = 0, ranges.batches(slot), 0, CONTINUES
+    for side, border in enumerate((ranges.first, ranges.end)):
         row = step.owner(starts, rows, border - side)
         is_cut = let("is_cut", starts[row + side] != border)
         own[3] = own[3] | tirx.Select(is_cut, HAS_CUT, 0)
@@ -184,15 +184,15 @@ def _list_slots(
             cut = cuts.from_(8 * block + 4 * side)
             is_own = tirx.all(is_cut, first == block) if side else is_cut  # so that a block arrives once
             cut[0], cut[1], cut[2] = row, first, tirx.Select(is_own, last - first + 1, 0)
-            cut[3] = 0 if side else deal.last_slot(starts[row + 1]) + 1
-    start, end = deal.start(slot), deal.start(slot + 1)
+            cut[3] = 0 if side else ranges.last_slot(starts[row + 1]) + 1
+    start, end = ranges.start(slot), ranges.start(slot + 1)
     with when(start < end):
         own[0] = first_row = step.owner(starts, rows, start)
         own[3] = own[3] ^ tirx.Select(starts[first_row] == start, CONTINUES, 0)
         last_row = step.owner(starts, rows, end - 1)
         with when(starts[last_row] >= start):
-            own[2] = deal.last_slot(starts[last_row + 1]) - slot
-            own[3] = own[3] | tirx.Select(starts[last_row + 1] > deal.end, ENDS_LATER, 0)
+            own[2] = ranges.last_slot(starts[last_row + 1]) - slot
+            own[3] = own[3] | tirx.Select(starts[last_row + 1] > ranges.end, ENDS_LATER, 0)
 
 
 @kernel
@@ -213,8 +213,8 @@ def _fill_quads(
 ) -> None:
     line, slot = _divide(step.index, slots)
     block, line = _divide(line, lines)
-    deal = _Deal(borders, block, slots, batch_runs)
-    first, end = let("first", deal.start(slot) + (line * QUAD >> run_log2)), deal.start(slot + 1)
+    ranges = _SlotRanges(borders, block, slots, batch_runs)
+    first, end = let("first", ranges.start(slot) + (line * QUAD >> run_log2)), ranges.start(slot + 1)
     row, last_item = Variable("row", 0), (1 << run_log2) - 1
     with when(first < end):
         row.value = step.owner(starts, rows, first)

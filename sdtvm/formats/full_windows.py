@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdtvm import ir
-from sdtvm.analysis.fours import MASK_COLUMNS, listed_entry, row_masks
-from sdtvm.analysis.rows import entry_starts
+from sdtvm.analysis.fours import MASK_COLUMNS, row_masks
+from sdtvm.analysis.rows import entry_starts, listed_entry
 from sdtvm.formats.format import PADDING, Part
 from sdtvm.formats.two_four import METADATA_WORDS, PAIRS, TwoFourWindows
 from sdtvm.formats.windows import BAND, UNCUT

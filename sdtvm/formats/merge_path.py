@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.analysis.rows import bounds_of
-from sdtvm.formats.census import Census, take_census
+from sdtvm.formats.bin_counts import BinCounts, count_bins
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import PADDING, ROW_COST, Part
 from sdtvm.formats.segments import Cuts, Segmented, Segments, cut_rows, find_piece, pack_segments, segment_leg
@@ -47,20 +47,20 @@ class MergePath(Segmented):
     each block's place in the order by rows, in which pieces are still combined.
     """
 
-    def _count(self, pattern: Pattern, rows: Vector) -> Census:
-        census = take_census(pattern.vectors.indptr, rows, 1, self.entries_per_lane, self.run, self.share)
-        self.require_addressable("positions", self._most_positions(census))
-        return census
+    def _count(self, pattern: Pattern, rows: Vector) -> BinCounts:
+        counted = count_bins(pattern.vectors.indptr, rows, 1, self.entries_per_lane, self.run, self.share)
+        self.require_addressable("positions", self._most_positions(counted))
+        return counted
 
-    def _most_positions(self, census: Census) -> int:
-        return census.runs * self.run + census.pieces * (self.run - 1)
+    def _most_positions(self, counted: BinCounts) -> int:
+        return counted.runs * self.run + counted.pieces * (self.run - 1)
 
-    def _nbytes(self, counts: Census, itemsize: int) -> int:
+    def _nbytes(self, counts: BinCounts, itemsize: int) -> int:
         pieces, blocks = counts.pieces, counts.pieces + counts.cost // self.share
         tables = 8 * (len(counts.rows) + pieces + 1) + 16 * (blocks + 2) + 4 * pieces * self.by_column
         return self._most_positions(counts) * (8 + itemsize) + tables
 
-    def _fill(self, pattern: Pattern, counts: Census) -> Part:
+    def _fill(self, pattern: Pattern, counts: BinCounts) -> Part:
         indptr, ordered, pieces = pattern.vectors.indptr, counts.ordered(), counts.pieces
         cuts, whole = cut_rows(indptr, ordered[: counts.cut_rows], self.share), ordered[counts.cut_rows :]
         numbers, count = _by_column(pattern, cuts, pieces) if self.by_column else None, pieces + len(whole)

@@ -12,8 +12,8 @@ from sdtvm import ir
 from sdtvm.analysis.lengths import row_lengths
 from sdtvm.analysis.rows import bounds_of
 from sdtvm.errors import Refusal
-from sdtvm.formats.binned import Binned, Bins, find_bin, find_seat
-from sdtvm.formats.census import Census, take_census
+from sdtvm.formats.bin_counts import BinCounts, count_bins
+from sdtvm.formats.binned import Binned, Bins, find_bin, find_slot_row
 from sdtvm.formats.counted import block_work
 from sdtvm.formats.format import ROW_COST, Part
 from sdtvm.formats.segments import Cuts, cut_rows, entry_at, find_piece
@@ -62,27 +62,27 @@ class PaddedBins(Binned):
         uncut = lengths.means.searchsorted(shares := slots * per_lane, "right")
         return (entries_before[uncut] + shares * (pattern.rows - rows_before[uncut]) + 1) / (positions + 1)
 
-    def _count(self, pattern: Pattern, rows: Vector) -> Census:
+    def _count(self, pattern: Pattern, rows: Vector) -> BinCounts:
         indptr = pattern.vectors.indptr
-        census = take_census(indptr, rows, self.slots, self.entries_per_lane, self.run, self.share)
-        self.require_addressable("positions", Bins.of(census).blocks * self.share)
-        return census
+        counted = count_bins(indptr, rows, self.slots, self.entries_per_lane, self.run, self.share)
+        self.require_addressable("positions", Bins.of(counted).blocks * self.share)
+        return counted
 
-    def _nbytes(self, counts: Census, itemsize: int) -> int:
+    def _nbytes(self, counts: BinCounts, itemsize: int) -> int:
         bins = Bins.of(counts)
         return bins.blocks * self.share * (8 + itemsize) + 4 * bins.places + 8 * counts.pieces + 8
 
-    def _fill(self, pattern: Pattern, counts: Census) -> Part:
+    def _fill(self, pattern: Pattern, counts: BinCounts) -> Part:
         (indptr, indices, _), bins, pieces = pattern.vectors, Bins.of(counts), counts.pieces
         ordered, positions = counts.ordered(), bins.blocks * self.share
         cuts = cut_rows(indptr, ordered[: counts.cut_rows], self.share)
         columns, entries, table = (empty(indptr, size) for size in (positions, positions, bins.places))
-        census, layout = (
+        counted, layout = (
             (counts.tally, ordered, pieces),
             (bins.top, self.entries_per_lane, floor_log2(self.run)),
         )
         _fill_slots(
-            bins.blocks * self.slots, indptr, indices, *census, *cuts, *layout, table, columns, entries
+            bins.blocks * self.slots, indptr, indices, *counted, *cuts, *layout, table, columns, entries
         )
         _list_pieces(pieces + 1, indptr, *cuts, pieces, pairs := empty(indptr, 2 * (pieces + 1)))
 
@@ -110,19 +110,19 @@ def _fill_slots(
     entries: Array,
 ) -> None:
     """Adjacent lanes take adjacent entries, whose columns are likely to share a cache line of X."""
-    seat, block = find_seat(step, tally, ordered, top, pieces), let("block", step.index >> top)
-    row, first, length = (Variable("own", own) for own in (seat.row, *bounds_of(indptr, seat.row)))
+    found, block = find_slot_row(step, tally, ordered, top, pieces), let("block", step.index >> top)
+    row, first, length = (Variable("own", own) for own in (found.row, *bounds_of(indptr, found.row)))
     with when(block < pieces):
         row.value, first.value, length.value, *_ = find_piece(
             step, indptr, Cuts(cut_rows, leaders, cut_count), block
         )
-    with when(seat.lane == 0):
-        table[seat.place] = row.value
+    with when(found.lane == 0):
+        table[found.place] = row.value
     start = let("start", ((block * per_lane) << top) + ((step.index - (block << top)) << run_log2))
     for turn in loop("turn", 0, per_lane):
         item = turn & ((1 << run_log2) - 1)
         position = let("position", start + ((turn - item) << top) + item)
-        offset = (turn << seat.shift) + seat.lane
+        offset = (turn << found.shift) + found.lane
         columns[position], entries[position] = entry_at(indices, first.value, length.value, offset)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from sdtvm.analysis.rows import bounds_of
-from sdtvm.formats.census import in_runs, piece_count
+from sdtvm.formats.bin_counts import in_runs, piece_count
 from sdtvm.formats.counted import Counted
 from sdtvm.formats.format import PADDING
 from sdtvm.formats.walk import Leg, Scope

@@ -12,7 +12,7 @@ from sdtvm import ir
 from sdtvm.analysis.columns import column_bounds
 from sdtvm.analysis.rows import all_rows, bounds_of, row_at
 from sdtvm.errors import Refusal
-from sdtvm.formats.census import in_runs
+from sdtvm.formats.bin_counts import in_runs
 from sdtvm.formats.counted import Counted, block_work
 from sdtvm.formats.format import ROW_COST, Part
 from sdtvm.formats.segments import entry_at

@@ -1,7 +1,8 @@
 """The elementwise operations of a fused function in TensorIR, under NumPy's names.
 
-A number is a tuple of one expression, or of two if it is complex. Nodes are made by their classes, since
-TVM's operators would fold `x * 0`, and so lose a NaN.
+A number is a tuple of one expression, or of two if it is complex. The stand-in types of `ir.complex_numbers`
+are for passes that must not know. Here reals and complex numbers mix, and each part is reduced by itself.
+Nodes are made by their classes, since TVM's operators would fold `x * 0`, and so lose a NaN.
 """
 
 from __future__ import annotations

@@ -198,7 +198,7 @@ class GpuBlocks(Blocks):
             for own, part in zip(senders, parts, strict=True)
         )
         total = reduce(lambda a, b: kept("total", monoid.combine(a, b)), real)
-        return across_lanes(total, self.thread, monoid.combine)
+        return all_reduce(total, self.thread, monoid.combine)
 
     def _receive(self, mailboxes: int, senders: Sequence[Expr]) -> list[list[Expr]]:
         received = [[Variable("received", 0, "float64") for _ in senders] for _ in range(mailboxes)]
@@ -221,7 +221,7 @@ class GpuBlocks(Blocks):
         for number, (own, value) in enumerate(zip(monoids, values, strict=True)):
             total = Variable("total", value)
             with when(first + (self.thread & -WARP) < end):  # in a small system, most warps have no element
-                total.value = across_lanes(value, self.thread, own.combine)
+                total.value = all_reduce(value, self.thread, own.combine)
             with when(self.thread % WARP == 0):
                 self._of_warps[number * WARPS + self.thread // WARP] = total.value
         self.sync()
@@ -230,7 +230,7 @@ class GpuBlocks(Blocks):
                 let("total", self._of_warps[own * WARPS + self.thread % WARPS]) for own in range(len(monoids))
             )
             totals = [
-                across_lanes(part, self.thread, own.combine, WARPS)
+                all_reduce(part, self.thread, own.combine, WARPS)
                 for part, own in zip(parts, monoids, strict=True)
             ]
             with when(self.thread == 0):
@@ -245,7 +245,7 @@ class GpuBlocks(Blocks):
         intrinsics.sync_block()
 
 
-def across_lanes(value: Expr, thread: Int, combine: Callable[[Expr, Expr], Expr], lanes: int = WARP) -> Expr:
+def all_reduce(value: Expr, thread: Int, combine: Callable[[Expr, Expr], Expr], lanes: int = WARP) -> Expr:
     """The total of so many adjacent threads, in each of them."""
     for distance in (lanes >> step for step in range(1, lanes.bit_length())):
         value = kept("total", combine(value, intrinsics.from_lane(value, thread ^ distance)))

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sdtvm import ir
-from sdtvm.errors import Error, InputError
+from sdtvm.errors import InputError
 from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import COMPLEX, FULL, working_dtype
-from sdtvm.ops.expressions import settle
+from sdtvm.ops.expressions import normalise, tracing
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, Var
@@ -57,14 +57,9 @@ class Algebra:
 
     def traced(self, dtype: str) -> _Traced:
         trace = self._traces[ir.element_type(dtype)]
-        if isinstance(trace, _Traced):
-            return trace
-        if isinstance(trace, Error):
+        if isinstance(trace, InputError):
             raise trace
-        raise InputError(
-            f"the operator's term or combiner failed on {dtype} TensorIR expressions ({trace}); "
-            "write it with arithmetic and tvm.script.tirx functions such as T.min, T.exp and T.Select"
-        ) from trace
+        return trace
 
     def reducer(self, dtype: str) -> tirx.CommReducer:
         left, right = tvm.ir.Var("left", dtype), tvm.ir.Var("right", dtype)
@@ -104,20 +99,23 @@ class OfProducts(Algebra):
         return self._name
 
     @cached_property
-    def _traces(self) -> dict[str, _Traced | Exception]:  # type: ignore[override]
+    def _traces(self) -> dict[str, _Traced | InputError]:  # type: ignore[override]
         return _trace(operator.mul, self._combine, self.identity)
 
 
-def _trace(term: Formula, combine: Formula, identity: float) -> dict[str, _Traced | Exception]:
-    traces: dict[str, _Traced | Exception] = {}
+def _trace(term: Formula, combine: Formula, identity: float) -> dict[str, _Traced | InputError]:
+    traces: dict[str, _Traced | InputError] = {}
     for name in FULL + COMPLEX:
         dtype = ir.element_type(name)
         pair = tvm.ir.Var("first", dtype), tvm.ir.Var("second", dtype)
         try:
             if math.isfinite(identity) and abs(identity) > float(np.finfo(name).max):
                 raise InputError(f"the identity {identity} is too large for {name}; use math.inf")
-            traces[dtype] = _Traced(*pair, settle(term(*pair), dtype), settle(combine(*pair), dtype))
-        except Exception as error:  # a user's function may raise anything
+            with tracing("operator's term or combiner", name, "T.min, T.exp and T.Select"):
+                traces[dtype] = _Traced(
+                    *pair, normalise(term(*pair), dtype), normalise(combine(*pair), dtype)
+                )
+        except InputError as error:  # which matters only if this dtype is asked for
             traces[dtype] = error
     return traces
 

@@ -10,7 +10,7 @@ from sdtvm import ir
 from sdtvm.errors import InputError, InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import COMPLEX
-from sdtvm.ops.expressions import settle, tracing
+from sdtvm.ops.expressions import normalise, tracing
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, Var
@@ -66,7 +66,7 @@ def _trace(step: Step, dtype: str) -> tuple[Var, list[Var], Expr]:
     operands = {name: tvm.ir.Var(name, element) for name in _operand_names(step)}
     examples = "T.Select, and pass 1j as an operand" if dtype in COMPLEX else "T.max and T.if_then_else"
     with tracing("epilogue", dtype, examples):
-        return given, list(operands.values()), settle(step(given, **operands), element)
+        return given, list(operands.values()), normalise(step(given, **operands), element)
 
 
 def _as_step(step: Any) -> Step | str:

@@ -30,7 +30,7 @@ def tracing(role: str, dtype: str, examples: str) -> Iterator[None]:
         ) from error
 
 
-def settle(result: Expr | float, dtype: str) -> Expr:
+def normalise(result: Expr | float, dtype: str) -> Expr:
     """Give a user's expression the working dtype, and one meaning on every back end."""
     result = result.asobject() if hasattr(result, "asobject") else result  # as `a == x` needs
     if not isinstance(result, tvm.ir.Expr):

@@ -25,7 +25,7 @@ _SAMPLES = ((0.125, 0.5, 0.75), (-0.125, -0.5, -0.75))
 _close = partial(math.isclose, rel_tol=1e-4, abs_tol=1e-6)
 
 
-def lawful(name: str, algebra: Algebra) -> Algebra:
+def checked_algebra(name: str, algebra: Algebra) -> Algebra:
     """The algebra, safe to split. One seen to break a law is refused: its result would depend on the plan."""
     identity, key = algebra.identity, ["laws", algebra.widest_dtype, algebra.key(algebra.widest_dtype)]
     breaches, is_neutral = json.loads(derived(key, partial(_spot_check, algebra), Folder.OPERATORS))

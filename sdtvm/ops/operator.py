@@ -12,7 +12,7 @@ from sdtvm.errors import InputError, InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import working_dtype
 from sdtvm.ops.algebra import SUM_PRODUCT, Algebra, Formula
-from sdtvm.ops.laws import lawful
+from sdtvm.ops.laws import checked_algebra
 from sdtvm.ops.reductions import REDUCTIONS, Reduction
 from sdtvm.storage.cache import Folder
 from sdtvm.storage.derived import derived
@@ -51,7 +51,7 @@ class Operator:
         if not isinstance(identity, Real) or math.isnan(identity):
             raise InputTypeError(f"the identity of {name} must be a real number, got {identity!r}")
         self.name = name
-        self.algebra = lawful(name, Algebra(term, combine, float(identity)))
+        self.algebra = checked_algebra(name, Algebra(term, combine, float(identity)))
 
     @staticmethod
     def from_prim_func(func: tirx.PrimFunc, name: str | None = None) -> Operator:

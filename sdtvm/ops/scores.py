@@ -15,7 +15,7 @@ from sdtvm.errors import InputTypeError
 from sdtvm.imports.lazy_tvm import tirx, tvm
 from sdtvm.matrix.dtypes import FULL
 from sdtvm.ops.derivative import derivative
-from sdtvm.ops.expressions import settle, tracing
+from sdtvm.ops.expressions import normalise, tracing
 
 if TYPE_CHECKING:
     from tvm.ir import Expr, Var
@@ -141,8 +141,8 @@ def _trace(
 ) -> Formulas:
     *variables, total = (tvm.ir.Var(name, dtype) for name in Formulas._fields[:4])
     with tracing("score", dtype, "T.tanh and T.Select"):
-        activated = settle(activation(total), dtype) if activation else total
-        traced = Formulas(*variables, total, settle(term(*variables[:count]), dtype), activated)  # type: ignore[call-arg]
+        activated = normalise(activation(total), dtype) if activation else total
+        traced = Formulas(*variables, total, normalise(term(*variables[:count]), dtype), activated)  # type: ignore[call-arg]
     for expr, by in (*((traced.term, own) for own in variables), (activated, total)):
         derivative(expr, by)  # so that the first backward pass is not the one to refuse it
     return traced

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Hashable
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -16,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from sdtvm.machine.target import Target
-from sdtvm.parallel.kernel import Kernel
 from sdtvm.storage.cache import Folder, code_folder
 
 CATALOG = Path(__file__).with_name("catalog.txt")
@@ -31,18 +29,8 @@ def precompile(target: Target, part: int, parts: int) -> None:
         resolve_name(name).binary(target, list(map(_parsed, kinds)), constants)
 
 
-def catalog_line(kernel: Kernel, kinds: list[Any], constants: dict[str, Hashable]) -> str:
-    """A vector is written `['int32']`, and a tally `['int32', size]`."""
-    return repr((kernel.name, list(map(_written, kinds)), constants))
-
-
-def _written(kind: Any) -> Any:
-    if isinstance(kind, tuple):
-        return [kind[0].name, kind[1]]
-    return [kind.name] if isinstance(kind, np.dtype) else kind
-
-
 def _parsed(kind: Any) -> Any:
+    """A vector is written `['int32']`, and a tally `['int32', size]`."""
     if not isinstance(kind, list):
         return kind
     return (np.dtype(kind[0]), kind[1]) if kind[1:] else np.dtype(kind[0])

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from sdtvm.errors import Refusal
 from sdtvm.machine.target import Target
 from sdtvm.plan import WARP, Plan
+from sdtvm.runtime.device import STATIC_SHARED_BYTES
 from sdtvm.runtime.limits import Limits
 from sdtvm.task import Task
 
@@ -75,15 +76,20 @@ class BaseStrategy(ABC, Generic[TaskType]):
 
 def require_launchable(limits: Limits, plan: Plan, shared_bytes: int = 0) -> None:
     """Refuse a block that this GPU cannot run."""
-    threads, registers = plan.schedule.threads, plan.hardware.max_registers
+    threads = plan.schedule.threads
     if not WARP <= threads <= limits.block_threads:
         raise Refusal(
             f"a GPU block needs {WARP} to {limits.block_threads} threads, and the plan has {threads}"
         )
-    if registers is not None and registers * threads > limits.block_registers:
+    require_registers(limits, threads, plan.hardware.max_registers or 0)
+    require_shared(shared_bytes, limits.block_shared_bytes)
+
+
+def require_registers(limits: Limits, threads: int, registers: int) -> None:
+    if registers * threads > limits.block_registers:
         raise Refusal(f"{threads} threads of {registers} registers pass a block's {limits.block_registers:,}")
-    if shared_bytes > limits.block_shared_bytes:
-        raise Refusal(
-            f"the plan needs {shared_bytes:,} bytes of shared memory, "
-            f"and a block has {limits.block_shared_bytes:,}"
-        )
+
+
+def require_shared(needed: int, most: int = STATIC_SHARED_BYTES) -> None:
+    if needed > most:
+        raise Refusal(f"the plan needs {needed:,} bytes of shared memory, and a block has {most:,}")

@@ -8,7 +8,7 @@ from sdtvm.errors import Refusal
 from sdtvm.formats.flagged import Flagged
 from sdtvm.machine.target import Target
 from sdtvm.plan import Plan
-from sdtvm.runtime.device import STATIC_SHARED_BYTES
+from sdtvm.strategy.base import require_shared
 from sdtvm.strategy.row_wise import Strategy
 from sdtvm.task import Task
 
@@ -31,9 +31,7 @@ class EqualShares(Strategy):
 
     def require_fit(self, task: Task, plan: Plan) -> None:
         self.require_gpu(task)
-        tiling = plan.schedule
-        if (shared := tiling.slots * tiling.tile_width * task.working_dtype.itemsize) > STATIC_SHARED_BYTES:
-            raise Refusal(f"its totals need {shared:,} bytes of shared memory, past {STATIC_SHARED_BYTES:,}")
+        require_shared(plan.schedule.slots * plan.schedule.tile_width * task.working_dtype.itemsize)
         super().require_fit(task, plan)
 
     def lower(self, mod: IRModule, plan: Plan, target: Target, width: Expr | int) -> IRModule:

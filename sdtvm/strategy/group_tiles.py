@@ -11,7 +11,7 @@ from sdtvm.formats import Windows
 from sdtvm.formats.swizzled import SIDE, SwizzledWindows
 from sdtvm.formats.windows import UNCUT
 from sdtvm.machine.target import Target
-from sdtvm.plan import Hardware, Plan, power_of_two_above
+from sdtvm.plan import MOST_REGISTERS, Hardware, Plan, power_of_two_above
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.tensor_cores import TensorCores
 from sdtvm.strategy.tensor_guesses import TensorGuess, blocks_per_tile, covering
@@ -51,7 +51,7 @@ class WarpGroups(TensorCores):
         )
         if threads != (needed := power_of_two_above(shape.threads + shape.producers)):
             raise Refusal(f"the warpgroups need a block of {needed} threads, and the plan has {threads}")
-        if (registers := plan.hardware.max_registers or 255) < shape.least_registers:
+        if (registers := plan.hardware.max_registers or MOST_REGISTERS) < shape.least_registers:
             raise Refusal(f"the totals need {shape.least_registers} registers, and the plan has {registers}")
         return shape
 
@@ -104,5 +104,7 @@ def _guess(task: Task, rest: Hardware, width: int, stages: int, resident: int, w
     return TensorGuess(
         settings,
         tiling,
-        Hardware(rest.batch, min(task.limits.multiprocessor_registers // (resident * _THREADS), 255)),
+        Hardware(
+            rest.batch, min(task.limits.multiprocessor_registers // (resident * _THREADS), MOST_REGISTERS)
+        ),
     )

@@ -52,7 +52,7 @@ def guesses(task: Task, **own: Penalties) -> Iterator[Guess]:
         yield make(task, dict(zip(named, combination, strict=True)))
 
 
-def budgeted(task: Task, guess: Guess, height: int = 1, width: int = 1) -> Guess:
+def budgeted(task: Task, guess: Guess, height: int, width: int) -> Guess:
     """The GPU guess, with registers for blocks of A of this shape.
 
     Told nothing, the compiler aims at 32 registers, and issues the loads of a batch one after another.

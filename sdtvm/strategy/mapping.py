@@ -13,7 +13,18 @@ from sdtvm.plan import Tiling
 
 
 def map_to_grid(mod: IRModule, tiling: Tiling) -> IRModule:
-    """Blocks and tiles of columns span the grid; adjacent threads take adjacent vectors of a row of X."""
+    """Blocks and tiles of columns span the grid; adjacent threads take adjacent vectors of a row of X.
+
+    Before:
+        for block, column in grid(blocks, k):
+            body(block, column)
+
+    After:
+        for block, tile, column_lane in thread_binding(blocks, tiles, column_lanes):
+            for repeat in unroll(repeats):
+                for v in vectorized(vector):
+                    body(block, ((tile * repeats + repeat) * column_lanes + column_lane) * vector + v)
+    """
 
     def transform(mod: IRModule) -> IRModule:
         schedule = Schedule(mod)
@@ -27,7 +38,7 @@ def map_to_grid(mod: IRModule, tiling: Tiling) -> IRModule:
 
 
 def map_to_cores(mod: IRModule, tiling: Tiling) -> IRModule:
-    """Blocks run in parallel, and each goes through its tiles of columns in turn."""
+    """As `map_to_grid`, but blocks run in parallel, and each takes its tiles of columns in turn."""
 
     def transform(mod: IRModule) -> IRModule:
         schedule = Schedule(mod)

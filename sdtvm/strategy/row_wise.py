@@ -16,8 +16,7 @@ from sdtvm.matrix.memo import last_per_pattern
 from sdtvm.plan import LOAD_BYTES, MOST_REGISTERS, WARP, Plan, Tiling
 from sdtvm.programs.heads import HeadLayout
 from sdtvm.programs.packing import Packing
-from sdtvm.runtime.device import STATIC_SHARED_BYTES
-from sdtvm.strategy.base import BaseStrategy, require_launchable
+from sdtvm.strategy.base import BaseStrategy, require_launchable, require_registers, require_shared
 from sdtvm.strategy.loader import is_built_in, strategies
 from sdtvm.task import AttentionTask, SddmmTask, Task
 
@@ -141,20 +140,11 @@ def _require_launchable(task: Task, plan: Plan, layouts: Sequence[Format]) -> No
     )
     if tiling.vector * itemsize > LOAD_BYTES:
         raise Refusal(f"a GPU loads {LOAD_BYTES} bytes at once, not a vector of {tiling.vector} {task.dtype}")
-    if (shared := partials_bytes(task, tiling)) > STATIC_SHARED_BYTES:
-        raise Refusal(
-            f"the plan needs {shared:,} bytes of shared memory, and a block has {STATIC_SHARED_BYTES:,}"
-        )
+    require_shared(partials_bytes(task, tiling))
 
 
 def _require_room_for_heads(task: AttentionTask, plan: Plan) -> None:
     layout, itemsize = HeadLayout(plan.schedule, task.operator.footprint), task.dtype.itemsize
-    registers, threads = layout.registers(plan.hardware.batch, itemsize), plan.schedule.threads
-    if min(registers, MOST_REGISTERS) * threads > task.limits.block_registers:
-        raise Refusal(
-            f"{threads} threads of {registers} registers pass a block's {task.limits.block_registers:,}"
-        )
-    if (shared := layout.shared_bytes(itemsize)) > STATIC_SHARED_BYTES:
-        raise Refusal(
-            f"the heads need {shared:,} bytes of shared memory, and a block has {STATIC_SHARED_BYTES:,}"
-        )
+    registers = min(layout.registers(plan.hardware.batch, itemsize), MOST_REGISTERS)
+    require_registers(task.limits, plan.schedule.threads, registers)
+    require_shared(layout.shared_bytes(itemsize))

@@ -16,7 +16,15 @@ from sdtvm.formats.full_windows import FullWindows
 from sdtvm.formats.swizzled import SIDE
 from sdtvm.matrix import Pattern
 from sdtvm.matrix.dtypes import FP8
-from sdtvm.plan import Hardware, Plan, Settings, power_of_two_above, require_count, require_power_of_two
+from sdtvm.plan import (
+    MOST_REGISTERS,
+    Hardware,
+    Plan,
+    Settings,
+    power_of_two_above,
+    require_count,
+    require_power_of_two,
+)
 from sdtvm.strategy.base import LONG_SHOT
 from sdtvm.strategy.group_tiles import WarpGroups
 from sdtvm.strategy.row_wise import partials_bytes
@@ -115,7 +123,9 @@ def _guess(task: Task, rest: Hardware, height: int, depth: int, width: int) -> T
     """With as many stages as fit. FP8 passes through the producers' registers, so it has more of them."""
     producers, layout = 2 if task.dtype.name == FP8 else 1, FullWindows(1, height, depth, 1)
     tiling = covering(task, power_of_two_above(height // SIDE + producers) * GROUP, width)
-    hardware = Hardware(rest.batch, min(task.limits.multiprocessor_registers // tiling.threads, 255))
+    hardware = Hardware(
+        rest.batch, min(task.limits.multiprocessor_registers // tiling.threads, MOST_REGISTERS)
+    )
     for stages in _STAGES:
         with suppress(Refusal):
             shape = GroupShape.of(layout, task.dtype.name, width, stages, producers * GROUP)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sdtvm.codegen.tensor_core.shape import LEAST_WIDTH, BlockShape
 from sdtvm.errors import Refusal
 from sdtvm.formats import Windows
-from sdtvm.plan import WARP, Hardware, Tiling, power_of_two_above
+from sdtvm.plan import MOST_REGISTERS, WARP, Hardware, Tiling, power_of_two_above
 from sdtvm.runtime.limits import Limits
 from sdtvm.strategy.choices import gpu_vector
 from sdtvm.strategy.penalties import Penalties, by_penalty
@@ -111,4 +111,4 @@ def _occupancy(limits: Limits, shape: BlockShape, shared_bytes: int, rest: Hardw
     by_registers = 4 * (quarter // needed) // warps
     by_memory = limits.multiprocessor_shared_bytes // (shared_bytes + _RESERVED_BYTES)
     resident = max(min(by_memory, by_registers, _MAX_BLOCKS), 1)
-    return resident, min(quarter // -(-resident * warps // 4) // 8 * 8, 255)
+    return resident, min(quarter // -(-resident * warps // 4) // 8 * 8, MOST_REGISTERS)

@@ -4,22 +4,23 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from sdtvm.machine.target import as_target
-from sdtvm.parallel.catalog import CATALOG, catalog_line, precompile
+from sdtvm.parallel.catalog import CATALOG, precompile
 from sdtvm.parallel.kernel import Kernel
 
 # In a new process, since a kernel remembers its launches.
 SEARCH = """
 import pytest
 from sdtvm.compiler.packing import pack_program
-from sdtvm.parallel.catalog import catalog_line
 from sdtvm.parallel.kernel import Kernel
 from sdtvm.planning.planner import valid_plans
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.generate import bordered, community_graph
+from tests.parallel.test_catalog import catalog_line
 from tests.support.setup import Place
 
 place, binary = Place.named("emulated", pytest.MonkeyPatch()), Kernel.binary
@@ -32,6 +33,15 @@ for A, names in ((graph, general), (bordered(graph, 1, 0.8), ["hybrid", "padded_
     for name in names:
         pack_program(task, find(name), next(own for own in plans if own.strategy == name and own.reorder))
 """
+
+
+def catalog_line(kernel, kinds, constants):
+    def written(kind):
+        if isinstance(kind, tuple):
+            return [kind[0].name, kind[1]]
+        return [kind.name] if isinstance(kind, np.dtype) else kind
+
+    return repr((kernel.name, list(map(written, kinds)), constants))
 
 
 @pytest.mark.slow

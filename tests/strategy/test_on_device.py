@@ -72,8 +72,8 @@ def test_packing_goes_on_from_the_counts_of_sizing_and_keeps_none(place, monkeyp
     labels, count = [], Binned._count
 
     def noting(*arguments):
-        labels.append(weakref.ref(census := count(*arguments)))
-        return census
+        labels.append(weakref.ref(counts := count(*arguments)))
+        return counts
 
     monkeypatch.setattr(Binned, "_count", noting)
     kernel = place.build("spmm", mixed(), k=8, plan=three_parts())

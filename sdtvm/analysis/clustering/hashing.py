@@ -20,7 +20,7 @@ _BITS = 31
 
 def hash_of(number: Expr, salt: Int = 0) -> Expr:
     """Its highest bits are the best. Each salt gives another function."""
-    return _stirred(_stirred(disguised(number ^ MAX_INDEX) ^ salt))
+    return _stirred(_stirred(invertible_hash(number ^ MAX_INDEX) ^ salt))
 
 
 def hash_of_all(numbers: Array, count: int, salt: Int = 0) -> Expr:
@@ -34,18 +34,18 @@ def top_bits(hashed: Expr, bits: Int) -> Expr:
     return hashed >> _BITS - bits
 
 
-def disguised(number: Expr, bits: int = _BITS) -> Expr:
+def invertible_hash(number: Expr, bits: int = _BITS) -> Expr:
     """Its lowest `bits`, in a one-to-one way that sends neighbours far apart."""
     return _times(number, GOLDEN, bits)
 
 
-def revealed(disguise: Expr, bits: int = _BITS) -> Expr:
+def inverse_hash(hashed: Expr, bits: int = _BITS) -> Expr:
     """The way back."""
-    return _times(disguise, pow(GOLDEN, -1, 1 << _BITS), bits)
+    return _times(hashed, pow(GOLDEN, -1, 1 << _BITS), bits)
 
 
 def _stirred(number: Expr) -> Expr:
-    return disguised(number ^ (number >> 15))
+    return invertible_hash(number ^ (number >> 15))
 
 
 def _times(number: Expr, factor: int, bits: int) -> Expr:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from sdtvm.analysis.clustering.hashing import disguised, hash_of, revealed, top_bits
+from sdtvm.analysis.clustering.hashing import hash_of, inverse_hash, invertible_hash, top_bits
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, let, when
 from sdtvm.matrix import MAX_INDEX, Pattern
@@ -31,7 +31,7 @@ def _offer_rows(step: Step, indptr: Array, rows: Int, indices: Array, limit: Int
     """The highest ticket wins, and tells its row."""
     row = step.owner(indptr, rows)
     with when(hash_of(row) <= limit):
-        ticket = disguised(row)
+        ticket = invertible_hash(row)
         step.maximum(
             slots, indices[step.index] * SLOTS + top_bits(ticket, _SLOT_BITS), ticket, often_wins=True
         )
@@ -40,4 +40,4 @@ def _offer_rows(step: Step, indptr: Array, rows: Int, indices: Array, limit: Int
 @kernel
 def _read_tickets(step: Step, slots: Array) -> None:
     with when(tirx.NE(ticket := let("ticket", slots[step.index]), NO_ROW)):
-        slots[step.index] = revealed(ticket)
+        slots[step.index] = inverse_hash(ticket)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sdtvm import ir
-from sdtvm.analysis.clustering.hashing import disguised, hash_of, revealed, top_bits
+from sdtvm.analysis.clustering.hashing import hash_of, inverse_hash, invertible_hash, top_bits
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, let, loop
 from sdtvm.matrix import MAX_INDEX, Pattern
@@ -66,7 +66,7 @@ class Sketch:
         for _ in loop("turn", 0, tirx.min(tirx.popcount(used.value).astype("int32"), most)):
             rest = let("rest", used.value & (used.value - ir.const(1, "uint32")))
             skipped = tirx.popcount((used.value ^ rest) - ir.const(1, "uint32")).astype("int32")
-            column = let("column", revealed(self.words[(first + skipped) & last] >> 1, 30))
+            column = let("column", inverse_hash(self.words[(first + skipped) & last] >> 1, 30))
             used.value = rest
             yield column
 
@@ -77,5 +77,5 @@ def _offer_columns(
 ) -> None:
     column, sketch = let("column", indices[step.index]), Sketch.of(sketches, step.owner(indptr, rows), bins)
     place = top_bits(hash_of(column), bins.bit_length() - 1)
-    word = disguised(column, 30) << 1 | 1  # the lowest bit marks the bin as used
+    word = invertible_hash(column, 30) << 1 | 1  # the lowest bit marks the bin as used
     step.maximum(sketch.words, place, word, often_wins=True)

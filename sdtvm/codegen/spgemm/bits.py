@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sdtvm import ir
 from sdtvm.analysis.column_masks import WORD_LOG2
+from sdtvm.analysis.column_masks import bit_of as bit_of
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let
 
@@ -26,10 +27,6 @@ def one_bit() -> Expr:
 
 def word_of(column: Expr) -> Expr:
     return column >> WORD_LOG2
-
-
-def bit_of(column: Expr) -> Expr:
-    return one_bit() << (column & ((1 << WORD_LOG2) - 1)).astype("uint32")
 
 
 def count_bits(mask: Expr) -> Expr:

@@ -72,7 +72,7 @@ class GroupProduct(UprightTotals):
         return _descriptor(units, first * LINE_BYTES, leading=self.shape.layout.depth * LINE_BYTES)
 
     def _release_last(self, ring: Ring, is_held: Expr) -> None:
-        """One lane arrives for its warp, which is probably why racecheck reports the other lanes' loads."""
+        """One lane arrives for its warp. The warp barrier orders the other lanes' loads before that."""
         sync_warp()
         with when(is_held & (self.lane == 0)):
             hopper.arrive(ring.last_empty)

@@ -72,7 +72,7 @@ class GroupPart(TensorPart):
     ) -> None:
         """`windows` loops over the block's, each with its first step and the one at which it ends."""
         stores = [
-            Store(self.operator, panel, ring.trays, first_column + number * SIDE, self.tiling.vector)
+            Store(self.operator, panel, ring.store_tiles, first_column + number * SIDE, self.tiling.vector)
             for number, panel in enumerate(product.panels)
         ]
         for window, first, end in windows:

@@ -21,7 +21,7 @@ BARRIER_WORDS = 2
 
 _SPARE_REGISTERS = 32
 _FRAGMENT_REGISTERS = 5  # its values and their metadata
-_TRAY_PADDING = 8  # floats; the pairs of 4 adjacent rows then cover all banks
+_STORE_PADDING = 8  # floats; the pairs of 4 adjacent rows then cover all banks
 
 
 @dataclass(frozen=True)
@@ -66,16 +66,16 @@ class GroupShape(BlockShape):
         return words + -words % (ATOM_BYTES // 4)
 
     @property
-    def tray_pitch(self) -> int:
-        """Totals are stored a panel at a time. Wider trays would cost a stage, or a second block."""
-        return min(self.width, SIDE) + _TRAY_PADDING
+    def store_pitch(self) -> int:
+        """Totals are stored a panel at a time. Wider store tiles would cost a stage, or a second block."""
+        return min(self.width, SIDE) + _STORE_PADDING
 
     @property
-    def tray_words(self) -> int:
-        return BAND * self.tray_pitch - _TRAY_PADDING
+    def store_words(self) -> int:
+        return BAND * self.store_pitch - _STORE_PADDING
 
     @property
     def shared_words(self) -> int:
-        """Room to align the stages, the stages, the trays, then two barriers for each stage."""
+        """Room to align the stages, the stages, the store tiles, then two barriers for each stage."""
         ring = self.stages * (self.stage_words + 2 * BARRIER_WORDS)
-        return ATOM_BYTES // 4 + ring + self.warps_down * self.tray_words
+        return ATOM_BYTES // 4 + ring + self.warps_down * self.store_words

@@ -22,7 +22,7 @@ from sdtvm import ir
 from sdtvm.codegen.tensor_core.fragments import WarpProduct
 from sdtvm.codegen.tensor_core.pipeline import Gather, Pipeline, Steps
 from sdtvm.codegen.tensor_core.shape import BlockShape
-from sdtvm.codegen.tensor_core.store import Store, joined
+from sdtvm.codegen.tensor_core.store import Store, merging_pieces
 from sdtvm.formats.shares import Share
 from sdtvm.ir.emit import Array, Variable, let, loop, record, when
 from sdtvm.ops.row_wise import RowWise
@@ -71,11 +71,11 @@ class TensorPart:
         share, steps = self._work(block)
 
         ring = Array.allocate("ring", shape.shared_words, "uint32", "shared.dyn")
-        trays, first_column = ring.from_(shape.stages * shape.stage_words), tile * shape.width
+        store_tiles, first_column = ring.from_(shape.stages * shape.stage_words), tile * shape.width
         gather = Gather(shape, thread, self.operator.X, first_column, self._copied_together, shape.threads)
         pipeline = Pipeline(shape, thread, ring, steps, gather)
         product = WarpProduct.of(shape, thread)
-        store = Store(self.operator, product, trays, first_column, vector)
+        store = Store(self.operator, product, store_tiles, first_column, vector)
 
         window_rows = self._array("rows")
         for window, end in self._windows(share):
@@ -88,7 +88,7 @@ class TensorPart:
 
         with when(share.pieces > 1):  # out here, the pipeline's registers are free for it
             rows = store.fetch_rows(window_rows, share.first_window)
-            with joined(product, thread, share, *self._scratch(share, tile)):
+            with merging_pieces(product, thread, share, *self._scratch(share, tile)):
                 store.write(rows)
 
     def _work(self, block: Expr) -> tuple[Share, Steps]:

@@ -4,6 +4,14 @@
     consumer    await full, multiply, arrive at empty
 
 The producer waits for no copy, so it runs up to a whole ring ahead, also while a window is being stored.
+
+A stage is not read too early, since `full` counts every producer's copies and the bytes of the bulk copies.
+It is not overwritten too early, since a warp arrives at `empty` only once it has awaited the stage's
+products, which have taken all that its lanes loaded. Each barrier's next phase needs every warp that waits
+on it to have passed this one, so a parity is never mistaken for a later one.
+
+With 2:4, compute-sanitizer's racecheck reports hazards. Only there do consumers load from a stage
+themselves, and one lane arrives for all 32 after a warp barrier, an order that the tool may not follow.
 """
 
 from __future__ import annotations
@@ -32,8 +40,8 @@ class Ring:
         # The mask's low bits tell the compiler that vectors stay aligned.
         skipped = -hopper.shared_address(room[0]).astype("int32") & (ATOM_BYTES - LOAD_BYTES)
         self.shape, self._stages = shape, room.from_(let("skipped", skipped >> 2))
-        self.trays = self._stages.from_(shape.stages * shape.stage_words)
-        self._barriers = self.trays.from_(shape.warps_down * shape.tray_words)
+        self.store_tiles = self._stages.from_(shape.stages * shape.stage_words)
+        self._barriers = self.store_tiles.from_(shape.warps_down * shape.store_words)
         self._place, self._parity = Variable("place", 0), Variable("parity", 0)
         warp = thread >> WARP_LOG2  # a stage for each, since the lanes of one would take turns
         with when(tirx.all(warp < shape.stages, thread & (WARP - 1) == 0)):

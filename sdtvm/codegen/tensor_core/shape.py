@@ -16,7 +16,7 @@ LEAST_WIDTH = 16
 """The columns of X on the wide side of an instruction."""
 
 _MAX_TOTALS = 128  # of a thread's 255 registers
-_TRAY_PADDING = 4  # floats; rows 2 apart then start 8 banks apart, as the dense fragments need
+_STORE_PADDING = 4  # floats; rows 2 apart then start 8 banks apart, as the dense fragments need
 
 
 @dataclass(frozen=True)
@@ -102,15 +102,15 @@ class BlockShape:
         return words + -words % (LINE_BYTES // 4)
 
     @property
-    def tray_pitch(self) -> int:
-        return self.warp_width + _TRAY_PADDING
+    def store_pitch(self) -> int:
+        return self.warp_width + _STORE_PADDING
 
     @property
-    def tray_words(self) -> int:
+    def store_words(self) -> int:
         """Of one warp's. Its last row needs no padding."""
-        return (BAND - 1) * self.tray_pitch + self.warp_width
+        return (BAND - 1) * self.store_pitch + self.warp_width
 
     @property
     def shared_words(self) -> int:
-        """The stages, then a tray for each warp."""
-        return self.stages * self.stage_words + self.threads // WARP * self.tray_words
+        """The stages, then a store tile for each warp."""
+        return self.stages * self.stage_words + self.threads // WARP * self.store_words

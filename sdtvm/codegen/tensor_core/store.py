@@ -25,16 +25,16 @@ _QUADS_IN_FLIGHT = 16  # given more to load at once, ptxas runs out of registers
 class Store:
     """Writes a warp's totals through the operator's own store, with its alpha, beta and epilogue.
 
-    A lane's totals are scattered over the rows. So they pass through the warp's tray in shared memory,
+    A lane's totals are scattered over the rows. So they pass through the warp's store tile in shared memory,
     8 rows at a time, and come out as vectors of adjacent columns.
     """
 
     def __init__(
-        self, operator: RowWise, product: WarpTotals, trays: Array, first_column: Expr, vector: int
+        self, operator: RowWise, product: WarpTotals, store_tiles: Array, first_column: Expr, vector: int
     ) -> None:
         self._operator, self._product, self._vector = operator, product, vector
         self._first_column = first_column + product.left
-        self._tray = trays.from_(product.warp * product.shape.tray_words).view("tray", "float32")
+        self._tile = store_tiles.from_(product.warp * product.shape.store_words).view("store_tile", "float32")
 
     def fetch_rows(self, window_rows: Array, window: Expr) -> list[Expr]:
         """The warp's rows of Y, spread over its lanes. Fetched early, they do not hold up the store."""
@@ -47,11 +47,11 @@ class Store:
         shape, lane = self._product.shape, self._product.lane
         lanes = shape.warp_width // self._vector
         row, column = self._product.origin
-        own = self._tray.from_(row * shape.tray_pitch + column).view("own", "float32")
+        own = self._tile.from_(row * shape.store_pitch + column).view("own", "float32")
         for band, top in enumerate(range(0, shape.warp_height, BAND)):
             sync_warp()
             for down, across, total in self._product.band(band):
-                own[down * shape.tray_pitch + across] = total
+                own[down * shape.store_pitch + across] = total
             sync_warp()
             for first in loop("first", 0, BAND * lanes, WARP):
                 down = let("down", (first + lane) >> floor_log2(lanes))
@@ -59,7 +59,7 @@ class Store:
                 row = from_lane(rows[top // WARP], top % WARP + down)
                 column = self._first_column + across
                 with when(tirx.all(down < BAND, row >= 0, column < self._operator.Y.shape[1])):
-                    self._write_vector(row, column, self._tray.from_(down * shape.tray_pitch + across))
+                    self._write_vector(row, column, self._tile.from_(down * shape.store_pitch + across))
 
     def _write_vector(self, row: Expr, column: Expr, source: Array) -> None:
         operator, vector = self._operator, self._vector
@@ -78,7 +78,7 @@ class Store:
 
 
 @contextmanager
-def joined(
+def merging_pieces(
     product: WarpTotals, thread: Expr, share: Share, carry: Array, arrivals: TensorLoad
 ) -> Iterator[None]:
     """Save the totals of one piece of a window. The body runs in the last block to arrive, on the sum of all.

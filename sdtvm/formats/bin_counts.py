@@ -25,7 +25,7 @@ _RUNS, _PIECES, _SPARE_RUNS, _SHORT_ROWS, _OTHER_ENTRIES, _TALLY_SIZE = range(_L
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class BinCounts:
     rows: Any
     labels: Any
     tally: Any
@@ -48,15 +48,15 @@ class Census:
         return sort_by(self.labels, FIRST_BIN + len(self.in_bin), self.rows).items
 
 
-def take_census(
+def count_bins(
     indptr: Vector, rows: Vector, slots: int, per_lane: int, run: int, longest: int = MAX_INDEX
-) -> Census:
+) -> BinCounts:
     """A row gets up to `slots` lanes of `per_lane` entries. One of more than `longest` entries is cut."""
     labels, tally, top = empty(indptr, len(rows)), zeros(indptr, _TALLY_SIZE), floor_log2(slots)
     _label_rows(len(rows), indptr, rows, top, per_lane, floor_log2(run), longest, labels, tally)
     found = np.asarray(tally).tolist() if len(rows) else [0] * _TALLY_SIZE
     in_bin, cost = found[FIRST_BIN:][: top + 1], found[_SHORT_ROWS] * per_lane + found[_OTHER_ENTRIES]
-    return Census(
+    return BinCounts(
         rows, labels, tally, found[CUT], in_bin, found[_PIECES], found[_RUNS], found[_SPARE_RUNS], cost
     )
 
