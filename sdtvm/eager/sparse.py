@@ -24,8 +24,8 @@ from sdtvm.compiler.binaries import keyed_binary, plan_key
 from sdtvm.eager.dense import address_of, csr_vectors
 from sdtvm.eager.product import device_at, require_no_capture
 from sdtvm.errors.shortage import on_host
-from sdtvm.formats.bins import bin_rows
-from sdtvm.formats.sizing import Sizing
+from sdtvm.formats.spgemm.bins import bin_rows
+from sdtvm.formats.spgemm.sizing import Sizing
 from sdtvm.kernel.recipe import kernel_for
 from sdtvm.kernel.spgemm import allocate_product
 from sdtvm.machine.devices import limits_of, target_of

@@ -22,7 +22,7 @@ SPARE_VALUES = 1024
 
 @dataclass(frozen=True, eq=False)
 class Bins:
-    """The rows in the order of their bins, and the table of blocks. See `sdtvm.formats.bins`."""
+    """The rows in the order of their bins, and the table of blocks. See `sdtvm.formats.spgemm.bins`."""
 
     rows: Any
     blocks: Any
@@ -39,7 +39,7 @@ class Bins:
 
 @dataclass(frozen=True, eq=False)
 class ProductMap:
-    """Where the products of some rows go. See `sdtvm.formats.product_map`."""
+    """Where the products of some rows go. See `sdtvm.formats.spgemm.product_map`."""
 
     is_mapped: NDArray[np.bool_]
     """For each row."""

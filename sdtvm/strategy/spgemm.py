@@ -13,10 +13,10 @@ from sdtvm.analysis.product import Product
 from sdtvm.analysis.product_rows import RowFigures
 from sdtvm.codegen.spgemm import Accumulator, Finder, Placer, SharedMasks
 from sdtvm.errors import Refusal
-from sdtvm.formats.bins import LEAST_ROOM, bin_rows, with_empty_rows
-from sdtvm.formats.product_map import map_products
-from sdtvm.formats.product_tiles import MOST_THREADS
-from sdtvm.formats.sizing import LEAST_LANES, RULES, Sizing
+from sdtvm.formats.spgemm.bins import LEAST_ROOM, bin_rows, with_empty_rows
+from sdtvm.formats.spgemm.product_map import map_products
+from sdtvm.formats.spgemm.product_tiles import MOST_THREADS
+from sdtvm.formats.spgemm.sizing import LEAST_LANES, RULES, Sizing
 from sdtvm.machine.target import Target
 from sdtvm.matrix import MAX_INDEX
 from sdtvm.matrix.dtypes import wide_dtype

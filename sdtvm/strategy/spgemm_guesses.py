@@ -26,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sdtvm.analysis.product_rows import Totals
-from sdtvm.formats.product_map import allowance, expected_bytes
+from sdtvm.formats.spgemm.product_map import allowance, expected_bytes
 from sdtvm.matrix import Pattern
 from sdtvm.plan import WARP, Hardware, Plan, Settings, Tiling, floor_log2, power_of_two_above
 from sdtvm.programs.spgemm_packing import tile_count

@@ -8,7 +8,7 @@ import pytest
 from tvm.script import tirx as T
 
 import sdtvm
-from sdtvm.formats.product_tiles import STEPS
+from sdtvm.formats.spgemm.product_tiles import STEPS
 from sdtvm.matrix.dtypes import numpy_dtype
 from sdtvm.programs.spgemm_packing import TILE_ROWS
 from sdtvm.testing.awkward import AWKWARD, even, mixed, shuffled, whole_numbers, with_lengths
@@ -259,7 +259,7 @@ def test_a_product_whose_shared_rows_take_several_launches(backend, place, both)
 
 def test_a_mapped_product_with_a_run_longer_than_a_tile(backend, place, both, monkeypatch):
     skip_unless_gpu(backend)
-    monkeypatch.setattr("sdtvm.formats.product_map._MOST_GROWTH", 10_000)
+    monkeypatch.setattr("sdtvm.formats.spgemm.product_map._MOST_GROWTH", 10_000)
     run = MAP_THREADS * STEPS + 1
     A, B = with_rows([range(run), [0]], run), with_rows([[0, 1]] + [[0]] * (run - 1), 2)
     kernel, python = both("spgemm", A, B=B, plan=small_plan("product_map"))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from sdtvm.codegen.spgemm import HashTable, TieredMasks
-from sdtvm.formats.sizing import table_log2
+from sdtvm.formats.spgemm.sizing import table_log2
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
 from sdtvm.testing.awkward import mixed, with_lengths

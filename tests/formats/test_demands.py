@@ -7,8 +7,8 @@ import pytest
 
 from sdtvm.analysis.product import Product
 from sdtvm.codegen.spgemm import Demand, Masks
-from sdtvm.formats.bins import bin_rows
-from sdtvm.formats.demands import demands
+from sdtvm.formats.spgemm.bins import bin_rows
+from sdtvm.formats.spgemm.demands import demands
 from sdtvm.matrix import as_matrix
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task

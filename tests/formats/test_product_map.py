@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import sdtvm
 from sdtvm.analysis.product import Product
-from sdtvm.formats.product_map import allowance, map_products
+from sdtvm.formats.spgemm.product_map import allowance, map_products
 from sdtvm.matrix import as_matrix
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task
@@ -32,7 +32,7 @@ def test_the_allowance_leaves_the_shares_their_part_of_256_mb_beyond_c(c_bytes):
 
 @pytest.mark.parametrize("limit", [0, 3000, 20_000, 50_000])
 def test_a_map_stays_within_its_limit(monkeypatch, limit):
-    monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 1000)
+    monkeypatch.setattr("sdtvm.formats.spgemm.product_map._CHUNK_PRODUCTS", 1000)
     A, B = distinct([10] * 300, 80), distinct([10] * 80, 500)
     assert map_of(A, B).is_mapped.all()
     some = map_of(A, B, limit)
@@ -41,7 +41,7 @@ def test_a_map_stays_within_its_limit(monkeypatch, limit):
 
 
 def test_rows_that_compress_too_well_are_left_out(monkeypatch):
-    monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 1000)
+    monkeypatch.setattr("sdtvm.formats.spgemm.product_map._CHUNK_PRODUCTS", 1000)
     A = sp.vstack([distinct([2] * 50, 400), full(3, 400), distinct([2] * 50, 400)])
     product_map = map_of(A, full(400, 40))
     assert np.flatnonzero(~product_map.is_mapped).tolist() == [50, 51, 52]
@@ -53,7 +53,7 @@ def test_a_hub_over_short_rows_is_mapped_though_it_has_few_entries_in_c():
 
 def test_the_allowance_follows_the_entries_of_c_and_not_the_windows(monkeypatch):
     """The windows are wide, so only mapping a chunk shows how few entries it has."""
-    monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 20_000)
+    monkeypatch.setattr("sdtvm.formats.spgemm.product_map._CHUNK_PRODUCTS", 20_000)
     A, B = full(100, 400), sp.csr_array(sp.hstack([full(400, 19), sp.csr_array((400, 10**5)), full(400, 1)]))
     product_map = map_of(A, B)
     assert (

@@ -53,7 +53,7 @@ def test_it_follows_the_text_and_not_the_place(run):
     [
         "import sdtvm.plan; edit('sdtvm/plan.py')",
         "import importlib, sdtvm.plan; fingerprint(); edit('sdtvm/plan.py'); importlib.reload(sdtvm.plan)",
-        "import sdtvm.plan as p; p.WARP = 16; import sdtvm.formats.product_map; p.WARP = 32",
+        "import sdtvm.plan as p; p.WARP = 16; import sdtvm.formats.spgemm.product_map; p.WARP = 32",
         "del sys.meta_path[0]; import sdtvm.plan",
     ],
     ids=["edited after its import", "reloaded", "a patch was copied", "not seen by the hook"],

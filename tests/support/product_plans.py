@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sdtvm.formats.bins import LEAST_ROOM
+from sdtvm.formats.spgemm.bins import LEAST_ROOM
 from sdtvm.strategy import Hardware, Plan, Settings, Tiling
 from sdtvm.strategy.loader import find
 from sdtvm.task import make_task

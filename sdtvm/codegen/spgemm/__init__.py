@@ -6,7 +6,7 @@ from sdtvm.codegen.spgemm.masks import Masks, TieredMasks
 from sdtvm.codegen.spgemm.merge import Merge
 from sdtvm.codegen.spgemm.placers import Band, Rank, Search
 from sdtvm.codegen.spgemm.shares import SharedMasks
-from sdtvm.formats.sizing import Demand
+from sdtvm.formats.spgemm.sizing import Demand
 
 __all__ = [
     "Accumulator",

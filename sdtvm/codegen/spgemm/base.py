@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.team import Team
-from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.formats.spgemm.sizing import Demand, Sizing
 
 Chosen = NDArray[np.bool_]
 

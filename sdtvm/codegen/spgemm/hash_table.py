@@ -14,7 +14,7 @@ from sdtvm.codegen.spgemm.base import Chosen
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.masks import MaskFinder
 from sdtvm.codegen.spgemm.team import Team, Words
-from sdtvm.formats.sizing import Sizing, table_log2
+from sdtvm.formats.spgemm.sizing import Sizing, table_log2
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Variable, as_long_as, let, loop, when
 from sdtvm.matrix import MAX_INDEX

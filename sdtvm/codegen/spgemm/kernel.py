@@ -24,7 +24,7 @@ from sdtvm.codegen.spgemm.gpu_team import GpuTeam
 from sdtvm.codegen.spgemm.job import Job, Rows, Share
 from sdtvm.codegen.spgemm.team import Team
 from sdtvm.codegen.spgemm.walk import Stage
-from sdtvm.formats.bins import BLOCK
+from sdtvm.formats.spgemm.bins import BLOCK
 from sdtvm.ir.device_functions import pin_shared
 from sdtvm.ir.emit import Array, Variable, let, loop, nested, on_grid, record, when
 from sdtvm.programs.spgemm_packing import Phase

@@ -14,7 +14,7 @@ from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.base import Chosen, Finder
 from sdtvm.codegen.spgemm.job import Clip, Job
 from sdtvm.codegen.spgemm.team import Team, Words
-from sdtvm.formats.sizing import Sizing
+from sdtvm.formats.spgemm.sizing import Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, let, when
 

@@ -14,7 +14,7 @@ from sdtvm.analysis.product_rows import Counts, RowAnalysis
 from sdtvm.codegen.spgemm.base import Chosen, Finder, Placer
 from sdtvm.codegen.spgemm.job import Job
 from sdtvm.codegen.spgemm.team import Team
-from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.formats.spgemm.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, as_long_as, let, when
 from sdtvm.matrix import MAX_INDEX

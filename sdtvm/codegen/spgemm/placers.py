@@ -16,7 +16,7 @@ from sdtvm.codegen.spgemm.base import Chosen, Placer
 from sdtvm.codegen.spgemm.job import Clip, Job
 from sdtvm.codegen.spgemm.shares import SharedSums
 from sdtvm.codegen.spgemm.team import SlotFinder, Team
-from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.formats.spgemm.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
 from sdtvm.matrix import MAX_INDEX

@@ -1,4 +1,4 @@
-"""C's values from a map of the products (see `sdtvm.formats.product_map`), a tile for each block.
+"""C's values from a map of the products (see `sdtvm.formats.spgemm.product_map`), a tile for each block.
 
 It looks nothing up, clears nothing and needs no atomics, and every thread has the same work.
 """
@@ -14,7 +14,7 @@ from tvm.ir import Expr, Var
 from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.job import after_counter
-from sdtvm.formats.product_tiles import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
+from sdtvm.formats.spgemm.product_tiles import IS_PIECE, PLACE_BITS, PLACES_A_WORD, STEPS, shared_place
 from sdtvm.ir import intrinsics
 from sdtvm.ir.complex_numbers import wide_type
 from sdtvm.ir.device_functions import last_to_arrive, pin

@@ -12,7 +12,7 @@ from sdtvm.codegen.spgemm.base import Chosen
 from sdtvm.codegen.spgemm.job import Job, Share
 from sdtvm.codegen.spgemm.masks import Masks
 from sdtvm.codegen.spgemm.team import Team, Words
-from sdtvm.formats.sizing import Demand, Sizing
+from sdtvm.formats.spgemm.sizing import Demand, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir import intrinsics
 from sdtvm.ir.complex_numbers import wide_type

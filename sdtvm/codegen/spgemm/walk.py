@@ -24,7 +24,7 @@ from sdtvm import ir
 from sdtvm.codegen.spgemm import bits
 from sdtvm.codegen.spgemm.job import Clip, Job, Rows
 from sdtvm.codegen.spgemm.team import Batch, Team, span_of
-from sdtvm.formats.sizing import LEAST_LANES
+from sdtvm.formats.spgemm.sizing import LEAST_LANES
 from sdtvm.ir import intrinsics
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, otherwise, when
 from sdtvm.matrix import MAX_INDEX

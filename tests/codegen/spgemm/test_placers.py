@@ -55,7 +55,7 @@ def test_rank_takes_a_window_too_wide_for_its_directory_in_stretches(backend, mo
     """As it must in a strategy that lists it last."""
     monkeypatch.setattr(Rank, "suits", lambda self, rows, sizing: rows.products >= 0)
     for memo in ("_launches", "_binaries"):  # which hold the rule as it was traced
-        monkeypatch.setattr(f"sdtvm.formats.demands._ask.{memo}", {})
+        monkeypatch.setattr(f"sdtvm.formats.spgemm.demands._ask.{memo}", {})
     A, B = distinct([4], 4), distinct([60] * 4, 50_000)
     (job,) = run(backend, A, B, small_plan("column_masks"))
     assert job.kind is Rank

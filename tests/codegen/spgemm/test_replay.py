@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.formats.product_tiles import STEPS
+from sdtvm.formats.spgemm.product_tiles import STEPS
 from sdtvm.testing.awkward import whole_numbers, with_lengths
 from sdtvm.testing.awkward_pairs import distinct, uneven_pair, with_rows, with_values
 from tests.support.product_plans import MAP_THREADS, pack, skip_unless_gpu, small_plan
@@ -37,8 +37,8 @@ def with_runs(lengths):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """A row or two to a chunk, and no rule of proportion to keep long runs out of the map."""
-    monkeypatch.setattr("sdtvm.formats.product_map._CHUNK_PRODUCTS", 256)
-    monkeypatch.setattr("sdtvm.formats.product_map._MOST_GROWTH", 10_000)
+    monkeypatch.setattr("sdtvm.formats.spgemm.product_map._CHUNK_PRODUCTS", 256)
+    monkeypatch.setattr("sdtvm.formats.spgemm.product_map._MOST_GROWTH", 10_000)
 
 
 def tiles(product_map):

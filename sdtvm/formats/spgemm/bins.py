@@ -23,9 +23,9 @@ import numpy as np
 
 from sdtvm import ir
 from sdtvm.analysis.product_rows import RowFigures
-from sdtvm.formats.demands import ASKED, Phases, demands
 from sdtvm.formats.format import ceil_log2
-from sdtvm.formats.sizing import LEAST_LANES, Sizing
+from sdtvm.formats.spgemm.demands import ASKED, Phases, demands
+from sdtvm.formats.spgemm.sizing import LEAST_LANES, Sizing
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, as_long_as, let, loop, otherwise, when
 from sdtvm.matrix import Indices

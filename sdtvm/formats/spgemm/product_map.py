@@ -32,7 +32,7 @@ import numpy as np
 from sdtvm.analysis.product import Product
 from sdtvm.analysis.product_rows import column_bounds
 from sdtvm.analysis.product_sample import Numbering
-from sdtvm.formats.product_tiles import STEPS, Chunk, Tiles
+from sdtvm.formats.spgemm.product_tiles import STEPS, Chunk, Tiles
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int
 from sdtvm.parallel import Step, beside, concatenate, empty, gather, kernel, scan

@@ -1,4 +1,4 @@
-"""Packing the product map of one chunk of rows. `sdtvm.formats.product_map` draws its arrays.
+"""Packing the product map of one chunk of rows. `sdtvm.formats.spgemm.product_map` draws its arrays.
 
 The products are sorted into C's order and cut into tiles.
 A second sort, by tile, puts each tile's products back in B's order.

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from sdtvm import ir
 from sdtvm.analysis.product_rows import RowAnalysis, RowFigures
-from sdtvm.formats.sizing import Demand, Sizing, table_log2
+from sdtvm.formats.spgemm.sizing import Demand, Sizing, table_log2
 from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Array, Int, Variable, when
 from sdtvm.matrix import MAX_INDEX
