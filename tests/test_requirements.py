@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 import sdtvm
 from tests.support.command import invoke
 from tests.support.processes import ROOT, script
+from tests.test_layers import FILES, imported
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 TORCH_PINS = {
@@ -16,6 +17,13 @@ TORCH_PINS = {
     "2.11": {"cuda-bindings": "13.0.3", "cuda-toolkit": "13.0.2", "nvidia-cuda-nvrtc": "13.0.88"},
     "2.16": {"cuda-bindings": "13.5.1", "cuda-toolkit": "13.2.2", "nvidia-cuda-nvrtc": "13.2.86"},
 }
+DISTRIBUTIONS = {
+    "cuda": "cuda-bindings",
+    "torch_geometric": "torch-geometric",
+    "tvm": "apache-tvm",
+    "tvm_ffi": "apache-tvm-ffi",
+}
+"""Those that are not named as their module is."""
 TUNE_WITHOUT_XGBOOST = """
 sys.modules["xgboost"] = None
 import numpy as np, sdtvm
@@ -32,6 +40,12 @@ def required(*extras):
         line for name in extras for line in PROJECT["optional-dependencies"][name]
     ]
     return {requirement.name: requirement.specifier for requirement in map(Requirement, lines)}
+
+
+def test_all_that_the_package_imports_is_declared():
+    modules = {name.partition(".")[0] for path in FILES for name in imported((ROOT / path).read_text())}
+    others = {DISTRIBUTIONS.get(name, name) for name in modules - sys.stdlib_module_names - {"sdtvm"}}
+    assert others - set(required("cuda", "llm", "pyg")) == {"xgboost"}
 
 
 @pytest.mark.parametrize("torch", TORCH_PINS)

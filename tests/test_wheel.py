@@ -1,17 +1,21 @@
-"""The wheel holds every file of the package, and works away from the checkout."""
+"""The wheel, built from the sdist, holds every file of the package, and works away from the checkout."""
 
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
+import sdtvm
 from tests.support.processes import ROOT, WITHOUT_TORCH
 
 FOLDERS = {"sdtvm": "sdtvm", "schedules": "sdtvm/schedules"}
 """In the checkout, and in the wheel."""
+BESIDE = "csrc", "docs", "examples"
+"""In the sdist only."""
 JOB = """
 import numpy as np, scipy.sparse as sp, sdtvm
 
@@ -21,29 +25,44 @@ print(sdtvm.strategy.loader.LIBRARY)
 """
 
 
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {str(path.relative_to(folder)) for path in paths}
+
+
+def built(kind, source):
+    build = f"from setuptools.build_meta import build_{kind}; build_{kind}('dist')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True)
+    (path,) = source.glob("dist/*")
+    return path
+
+
 @pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    """Built from a copy, since setuptools leaves files beside the source and trusts those that it finds."""
+def sdist(tmp_path_factory):
+    """Unpacked. It is made from a copy, since setuptools leaves files beside the source and trusts them."""
     pytest.importorskip("setuptools", minversion="70.1")
     copy = tmp_path_factory.mktemp("source")
-    for name in FOLDERS:
+    for name in (*FOLDERS, *BESIDE):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, copy)
-    build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
-    subprocess.run([sys.executable, "-c", build], cwd=copy, check=True)
-    (path,) = copy.glob("dist/sdtvm-*-py3-none-any.whl")
-    with zipfile.ZipFile(path) as archive:
+    for path in filter(Path.is_file, ROOT.glob("[!.]*")):
+        shutil.copy(path, copy)
+    subprocess.run(["tar", "xf", built("sdist", copy)], cwd=copy, check=True)
+    return copy / f"sdtvm-{sdtvm.__version__}"
+
+
+@pytest.fixture(scope="module")
+def wheel(sdist):
+    with zipfile.ZipFile(built("wheel", sdist)) as archive:
         yield archive
 
 
+def test_the_sdist_holds_the_c_library_and_the_manual(sdist):
+    assert all(files_in(sdist / name) == files_in(ROOT / name) for name in BESIDE)
+    assert (sdist / "CMakeLists.txt").exists()
+
+
 def test_it_holds_the_package_and_the_strategies_and_nothing_else(wheel):
-    expected = {
-        f"{inside}/{path.relative_to(ROOT / folder)}"
-        for folder, inside in FOLDERS.items()
-        for path in (ROOT / folder).rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
+    expected = {f"{inside}/{name}" for folder, inside in FOLDERS.items() for name in files_in(ROOT / folder)}
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
 
