@@ -17,6 +17,7 @@ from sdtvm.planning.history import History
 from sdtvm.planning.records import Record, Records
 from sdtvm.planning.untuned import untuned_pick
 from sdtvm.storage.cache import cache_dir, work_folder_conflict
+from sdtvm.strategy.loader import file_of
 from sdtvm.task import Task
 
 
@@ -75,7 +76,10 @@ def _still_holds(task: Task, record: Record) -> bool:
     try:
         require_fit(task, best.plan)  # the order of the entries, which is no part of the key, takes memory
         if best.proposal and _code_now(task, best.plan) != best.code:
-            raise Refusal(f"{best.plan.strategy} no longer gives the code that was checked; tune again")
+            raise Refusal(
+                f"{best.plan.strategy} no longer gives the code that was checked; to check it anew, run "
+                f"`sdtvm adopt {file_of(best.plan.strategy).path}`, and tune without the old work_dir"
+            )
     except (InputError, CompileError) as error:
         warnings.warn(f"not using the tuned plan: {error}", stacklevel=3)
         return False

@@ -1,6 +1,7 @@
 """When the model is asked, what it is told, and what becomes of a winner."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -256,6 +257,21 @@ def test_a_winner_that_is_not_as_it_was_checked_gives_way_to_the_library(won, mo
     shutil.rmtree(cache / "accepted")
     with pytest.warns(UserWarning, match="is gone or has changed"):
         assert sdtvm.build("spmm", even(), **TASK).plan.strategy == "slow"
+
+
+def test_a_winner_whose_code_has_changed_comes_back_as_the_warning_says(unprofiled, monkeypatch, tmp_path):
+    def evaluate(self, proposal, measured, deadline):
+        plan = sdtvm.Plan(proposal.name, sdtvm.strategy.Settings(), sdtvm.strategy.Tiling(32))
+        return Evaluation([Timing(plan.to_json(), 1, 1, 1e3, 1.0, 0, 0, "another release's")] * 2)
+
+    monkeypatch.setattr(Evaluator, "evaluate", evaluate)
+    (replies := tmp_path / "replies.jsonl").write_text(json.dumps({"reply": reply(by_rows())}))
+    won = fake_tune("spmm", even(), lambda *_: 1e-5, llm=sdtvm.LLM(replay=replies, stall=1), k=4)
+    with pytest.warns(UserWarning, match="no longer gives") as caught:
+        sdtvm.build("spmm", even(), target="llvm", k=4)
+    sdtvm.strategy.adopt(re.search("`sdtvm adopt (.*)`", str(caught[0].message))[1])
+    fake_tune("spmm", even(), lambda _, plan: 1e-6 if plan == won.best else 1e-5, k=4)
+    assert sdtvm.build("spmm", even(), target="llvm", k=4).plan == won.best
 
 
 @pytest.mark.slow
