@@ -6,10 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from sdtvm import ir
 from sdtvm.fusion.arithmetic import Number, apply, with_parts
 from sdtvm.fusion.blocks import Blocks, Monoid
 from sdtvm.fusion.csr import Numbers
 from sdtvm.fusion.schedule import Schedule
+from sdtvm.imports.lazy_tvm import tirx
 from sdtvm.ir.emit import Variable, as_long_as, let
 
 if TYPE_CHECKING:
@@ -88,7 +92,15 @@ class ElementLoops:
 
 
 def _cast(number: Number, dtype: str) -> Number:
-    return tuple(part.astype(dtype) for part in number)
+    return tuple(_cast_part(part, dtype) for part in number)
+
+
+def _cast_part(part: Expr, dtype: str) -> Expr:
+    """A constant too large for the dtype is infinite, as in NumPy. TVM would refuse it."""
+    if isinstance(part, tirx.FloatImm) and abs(part.value) > float(np.finfo(dtype).max):
+        with np.errstate(over="ignore"):
+            return ir.const(np.dtype(dtype).type(part.value), dtype)
+    return part.astype(dtype)
 
 
 def _accumulate(monoids: Sequence[Monoid], sums: Sequence[Variable], terms: list[Expr]) -> None:

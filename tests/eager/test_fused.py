@@ -106,6 +106,12 @@ def test_only_stored_entries_take_part(site):
     assert site.call(fused_step, matrix, x, np.zeros(2), 1)[0].tolist() == [np.inf, 2]
 
 
+def test_a_constant_past_float32_is_infinite(site):
+    x = X.astype(np.float32)
+    least, scaled = site.call(fuse(lambda x: (np.minimum(x, 1e300), x * -1e50)), x)
+    assert_close([least, scaled], [x, x * -np.inf])
+
+
 def test_no_rows(site):
     z, dot, *_ = site.call(fused_step, sp.csr_array((0, 0)), X[:0], X[:0], 1)
     assert (z.shape, dot) == ((0,), 0)
