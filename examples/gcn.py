@@ -10,7 +10,7 @@ from sdtvm.torch import SparseMM
 
 
 class GCN(nn.Module):
-    def __init__(self, adj: SparseMM, features: int, hidden: int, classes: int) -> None:
+    def __init__(self, adj: nn.Module, features: int, hidden: int, classes: int) -> None:
         super().__init__()
         self.adj, self.first, self.second = adj, nn.Linear(features, hidden), nn.Linear(hidden, classes)
 

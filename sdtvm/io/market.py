@@ -6,6 +6,7 @@ names the line at fault.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import BinaryIO, TextIO
 
 import numpy as np
@@ -16,9 +17,10 @@ from sdtvm.io import market_fast
 from sdtvm.io.market_header import BANNER, VALUE_FIELDS, Header, read_headers
 from sdtvm.io.number_lines import Chunk, parse_lines, read_chunks, with_plain_exponents
 from sdtvm.io.selection import Selection
-from sdtvm.io.symmetry import from_triangle
+from sdtvm.io.symmetry import from_triangle, mirrored
 from sdtvm.io.text import decode, open_text
 from sdtvm.io.truncation import require_whole_last_line
+from sdtvm.matrix.coordinates import Coordinates
 from sdtvm.matrix.layouts import Entries
 
 NAME = "Matrix Market"
@@ -41,6 +43,26 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
     else:
         row, col = coordinates
     return from_triangle(header.shape, row, col, values, header.symmetry)
+
+
+def read_pieces(stream: BinaryIO) -> Iterator[Coordinates]:
+    """None at all for an array, or for a file of which only the whole tells the size line."""
+    with open_text(stream) as text:
+        (header, *others), sides = read_headers(text, in_pieces=True), set[int]()
+        if header.dense or others:
+            return
+        for records in _runs_of_records(text, header):
+            row, col = records["row"] - 1, records["column"] - 1
+            sides |= set(np.unique(np.sign(row - col)).tolist())
+            if header.symmetry != "general" and sides >= {-1, 1}:  # a pair in two pieces would be doubled
+                raise InputError(
+                    f"it is marked {header.symmetry} but lists entries on both sides of the diagonal; "
+                    "keep one triangle, or pass the matrix that read_matrix gives"
+                )
+            yield Coordinates(
+                header.shape, *mirrored(row, col, _values(records, header.field), header.symmetry)
+            )
+        require_whole_last_line(stream)
 
 
 def _first_that_fits(
@@ -66,12 +88,13 @@ def _first_that_fits(
 
 def _read_listed(text: TextIO, header: Header) -> tuple[NDArray, ...]:
     """Rows, columns and values as the file lists them; of an array, only the values."""
-    records = _read_records(text, header)
+    records = np.concatenate(list(_runs_of_records(text, header)))
     coordinates = [] if header.dense else [records["row"] - 1, records["column"] - 1]
     return *coordinates, _values(records, header.field)
 
 
-def _read_records(text: TextIO, header: Header) -> NDArray:
+def _runs_of_records(text: TextIO, header: Header) -> Iterator[NDArray]:
+    """The first is empty. Memory grows with what the file holds, not with what its size line claims."""
     coordinates = [] if header.dense else [("row", "int32"), ("column", "int32")]
     fields = np.dtype(coordinates + VALUE_FIELDS[header.field])
     expected = "expected " + ", ".join(f"{name} ({fields[name]})" for name in fields.names or ())
@@ -79,21 +102,20 @@ def _read_records(text: TextIO, header: Header) -> NDArray:
     def parse(lines: str) -> NDArray:
         return parse_lines(with_plain_exponents(lines).split("\n"), fields, comments="%")
 
-    # Memory grows with what the file holds, not with what its size line claims.
-    parts, count = [np.empty(0, fields)], 0
+    count = 0
+    yield np.empty(0, fields)
     for chunk in read_chunks(text, header.last_line + 1, parse, expected):
         if count + len(chunk.records) > header.count:
             raise chunk.error(header.count - count, f"the size line allows only {header.count} entries")
         if not header.dense:
             _check_coordinates(chunk, header)
-        parts.append(chunk.records)
+        yield chunk.records
         count += len(chunk.records)
     if count < header.count:
         raise InputError(
             f"it ends after {count} of {header.count} entries, which line {header.last_line} declares; "
             "fetch or write the file again"
         )
-    return np.concatenate(parts)
 
 
 def _check_coordinates(chunk: Chunk, header: Header) -> None:

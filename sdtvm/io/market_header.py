@@ -40,10 +40,13 @@ class Header:
     last_line: int
 
 
-def read_headers(stream: TextIO) -> list[Header]:
-    """The ways to read the header, the standard's first. Some files have their size line behind a %."""
+def read_headers(stream: TextIO, in_pieces: bool = False) -> list[Header]:
+    """The ways to read the header, the standard's first. Some files have their size line behind a %.
+
+    A file that is read `in_pieces` may have any number of entries.
+    """
     lines = filled_lines(stream)
-    banner = _parse_banner(next_line(lines, "the banner"))
+    banner = *_parse_banner(next_line(lines, "the banner")), in_pieces
     commented: list[Header] = []
     for line in lines:
         if line.text.lstrip().startswith("%"):
@@ -63,7 +66,7 @@ def read_headers(stream: TextIO) -> list[Header]:
     return commented
 
 
-def _header(line: Line, dense: bool, field: str, symmetry: str) -> Header:
+def _header(line: Line, dense: bool, field: str, symmetry: str, in_pieces: bool) -> Header:
     words = line.text.partition("%")[0].split()
     names = ("rows", "columns") if dense else ("rows", "columns", "entries")
     if len(words) != len(names) or not all(re.fullmatch(r"\+?[0-9]{1,30}", word) for word in words):
@@ -77,7 +80,8 @@ def _header(line: Line, dense: bool, field: str, symmetry: str) -> Header:
         count = rows * cols
     else:
         count = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
-    return Header(dense, field, symmetry, line.declared_shape(rows, cols, count), count, line.number)
+    shape = line.declared_shape(rows, cols, 0 if in_pieces else count)
+    return Header(dense, field, symmetry, shape, count, line.number)
 
 
 def _parse_banner(line: Line) -> tuple[bool, str, str]:

@@ -19,6 +19,7 @@ from sdtvm.io import boeing, edge_list, konect, market, matlab, networkx, npz, o
 from sdtvm.io.archive import open_unpacked, peek
 from sdtvm.io.selection import Selection, pass_columns
 from sdtvm.io.totals import WholeNumbers, holds_exactly, scipy_dtype, summed
+from sdtvm.matrix.coordinates import Coordinates, coordinates_of
 from sdtvm.matrix.layouts import Entries
 
 
@@ -77,6 +78,18 @@ def read_as_written(
     file, selection = as_path("the matrix file", path), Selection.of(columns, variable)
     with _naming(file):
         return summed(_read_entries(file, selection), None)
+
+
+def read_pieces(path: str | os.PathLike[str]) -> Iterator[Coordinates]:
+    """Entries that add up to `read_matrix(path)`. A Matrix Market file is never held whole."""
+    file, has_pieces = as_path("the matrix file", path), False
+    with _naming(file), open_unpacked(file, BY_SUFFIX) as (stream, suffix):
+        if _reader_for(stream, suffix, Selection()) is market:
+            for piece in market.read_pieces(stream):
+                has_pieces = True
+                yield piece
+    if not has_pieces:
+        yield coordinates_of(read_matrix(file))
 
 
 def _read_entries(file: Path, selection: Selection) -> Entries:

@@ -14,14 +14,18 @@ from sdtvm.matrix.layouts import Entries, Shape, from_coo
 
 def from_triangle(shape: Shape, row: NDArray, col: NDArray, values: NDArray, symmetry: str) -> Entries:
     """`symmetry` is "symmetric", "skew-symmetric", "hermitian", or "general", which mirrors nothing."""
-    if symmetry == "general":
-        return _entries(shape, row, col, values)
-    if pair := listed_twice(row, col, shape[0]):  # which mirroring would double
+    if symmetry != "general" and (pair := listed_twice(row, col, shape[0])):  # which mirroring would double
         i, j = (index + 1 for index in pair)
         raise InputError(
             f"it is marked {symmetry} but lists both ({i}, {j}) and ({j}, {i}); "
             "mark it general, or keep one triangle"
         )
+    return _entries(shape, *mirrored(row, col, values, symmetry))
+
+
+def mirrored(row: NDArray, col: NDArray, values: NDArray, symmetry: str) -> tuple[NDArray, NDArray, NDArray]:
+    if symmetry == "general":
+        return row, col, values
     off_diagonal = row != col
     images = values[off_diagonal]
     if symmetry == "skew-symmetric":
@@ -31,7 +35,7 @@ def from_triangle(shape: Shape, row: NDArray, col: NDArray, values: NDArray, sym
     elif symmetry == "hermitian":
         images = images.conj()
     row, col = np.concatenate([row, col[off_diagonal]]), np.concatenate([col, row[off_diagonal]])
-    return _entries(shape, row, col, np.concatenate([values, images]))
+    return row, col, np.concatenate([values, images])
 
 
 def _entries(shape: Shape, row: NDArray, col: NDArray, values: NDArray) -> Entries:

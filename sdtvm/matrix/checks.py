@@ -22,7 +22,7 @@ def check_size(size: int, what: str) -> None:
     if size > MAX_INDEX:
         raise InputError(
             f"the matrix has {size} {what}, and 32-bit indices hold at most {MAX_INDEX}; "
-            "split it into smaller blocks"
+            "split it into smaller blocks, or among ranks by sdtvm.distributed"
         )
 
 
@@ -59,14 +59,18 @@ def check_values(values: NDArray, indices: NDArray, name: str, ndim: int = 1) ->
         raise InputError(f"data has length {len(values)} but {name} has length {len(indices)}; {REBUILD}")
 
 
-def checked_indices(indices: NDArray[np.integer], name: str, size: int, axis: str) -> Indices:
-    """A private int32 copy of indices that all lie in [0, size)."""
+def require_in_range(indices: NDArray[np.integer], name: str, size: int, axis: str) -> None:
     if len(indices) and (int(indices.min()) < 0 or int(indices.max()) >= size):
         position = int(np.argmax((indices < 0) | (indices >= size)))
         raise InputError(
             f"{name}[{position}] is {indices[position]}, out of range for {size} {axis}s; "
             "correct the index (they count from 0) or the shape"
         )
+
+
+def checked_indices(indices: NDArray[np.integer], name: str, size: int, axis: str) -> Indices:
+    """A private int32 copy of indices that all lie in [0, size)."""
+    require_in_range(indices, name, size, axis)
     return indices.astype(np.int32, order="C")
 
 

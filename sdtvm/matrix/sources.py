@@ -62,18 +62,18 @@ def torch_entries(A: Any) -> Entries:
     A = A.detach()
     layout = str(A.layout).removeprefix("torch.sparse_")
     if layout == "coo":
-        row, col = _tensor_to_host(A._indices())
-        return layouts.from_coo(shape, row, col, _tensor_to_host(A._values()))
+        row, col = tensor_to_host(A._indices())
+        return layouts.from_coo(shape, row, col, tensor_to_host(A._values()))
     if layout in ("csr", "bsr"):
         arrays = (A.crow_indices(), A.col_indices(), A.values())
         from_layout = layouts.from_csr if layout == "csr" else layouts.from_bsr
     else:
         arrays = (A.ccol_indices(), A.row_indices(), A.values())
         from_layout = layouts.from_csc if layout == "csc" else layouts.from_bsc
-    return from_layout(shape, *map(_tensor_to_host, arrays))
+    return from_layout(shape, *map(tensor_to_host, arrays))
 
 
-def _tensor_to_host(tensor: Any) -> NDArray:
+def tensor_to_host(tensor: Any) -> NDArray:
     if tensor.is_floating_point() and tensor.element_size() < 4:  # NumPy has no bfloat16 or float8
         tensor = tensor.cpu().float()
     return tensor.numpy(force=True)
