@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from scipy.sparse import csr_array, load_npz, save_npz
 
 import sdtvm
 from benchmarks.aggregators import as_torch_csr
@@ -17,7 +16,7 @@ from benchmarks.harness import Harness
 from benchmarks.report import mean_gain, ratio, row_table, table, width_title, worst_gain
 from benchmarks.results import Row
 from benchmarks.set_up import first_result_seconds
-from benchmarks.suite import Loader
+from benchmarks.suite import Loader, kept
 from sdtvm.baselines.baseline import Timings
 from sdtvm.baselines.dense_comparison import own_time, require_agreement, time_baselines
 from sdtvm.baselines.fixtures import GpuFixture
@@ -61,17 +60,13 @@ class LargeComparison:
     numerics: Numerics
     widths: Sequence[int]
     folder: Path
-    """Keeps the matrices, which take longer to generate than to measure."""
+    """It keeps the matrices."""
 
     def file_of(self, name: str) -> Path:
         return self.folder / f"{name}.npz"
 
     def run(self, name: str, load: Loader, harness: Harness) -> LargeResult:
-        if not (file := self.file_of(name)).exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            save_npz(unfinished := file.with_suffix(".part.npz"), load(), compressed=False)
-            unfinished.rename(file)
-        A = csr_array(load_npz(file))
+        A = kept(self.file_of(name), load)
         with harness.lock.hold():
             on_gpu, fixture = as_torch_csr(A, "cuda"), GpuFixture(A, self.numerics, is_weights=False)
         return LargeResult(name, A.nnz, [self._width(on_gpu, fixture, k, harness) for k in self.widths])

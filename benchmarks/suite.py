@@ -5,6 +5,7 @@ Every matrix is float32 CSR with sorted, duplicate-free int32 indices and seeded
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, load_npz, save_npz
 
 from sdtvm.baselines.baseline import WEIGHT_BLOCKS
 from sdtvm.io.read import read_matrix
@@ -113,6 +114,15 @@ def weights() -> dict[str, Loader]:
 def tiled_graph(nnz: int) -> csr_array:
     """About `nnz` entries: copies of one power-law graph, so that every size has the same rows."""
     return tiled(rmat(scale=12, edge_factor=16), min_bytes=8 * nnz)
+
+
+def kept(file: Path, load: Loader) -> csr_array:
+    """A large matrix takes longer to generate than to measure, so its file serves the later runs."""
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        save_npz(unfinished := file.with_suffix(f".{os.getpid()}.npz"), load(), compressed=False)
+        unfinished.rename(file)
+    return csr_array(load_npz(file))
 
 
 class _Size(NamedTuple):

@@ -118,7 +118,13 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("linalg", "strategy", "torch", "pyg"):  # the last two need torch, and so are not in __all__
+    if name in (
+        "linalg",
+        "strategy",
+        "torch",
+        "pyg",
+        "distributed",
+    ):  # the last three need torch: not in __all__
         return import_module(f"sdtvm.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sdtvm' has no attribute {name!r}")

@@ -266,9 +266,13 @@ def api_section(module):
     return page("api").path.read_text().partition(f"\n## `{module}`\n")[2].partition("\n## ")[0]
 
 
-@pytest.mark.parametrize("name", ["sdtvm", "sdtvm.linalg", "sdtvm.torch", "sdtvm.pyg", "sdtvm.strategy"])
+@pytest.mark.parametrize(
+    "name", ["sdtvm", "sdtvm.linalg", "sdtvm.torch", "sdtvm.pyg", "sdtvm.distributed", "sdtvm.strategy"]
+)
 def test_the_api_page_has_every_public_name_and_no_other(name):
-    if needed := {"sdtvm.torch": "torch", "sdtvm.pyg": "torch_geometric"}.get(name):
+    if needed := {"sdtvm.torch": "torch", "sdtvm.distributed": "torch", "sdtvm.pyg": "torch_geometric"}.get(
+        name
+    ):
         pytest.importorskip(needed)
     module = import_module(name)
     public = {each: getattr(module, each) for each in module.__all__}

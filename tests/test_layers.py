@@ -11,7 +11,7 @@ from tests.support.processes import ROOT, printed
 LAYERS = """
     errors imports storage plan matrix io testing runtime programs export machine ir parallel analysis
     formats ops passes codegen fusion task strategy schedules compiler cost_model planning kernel eager
-    measure tuning llm baselines report session api linalg integrations torch pyg cli __main__
+    measure tuning llm baselines report session api linalg integrations torch pyg distributed cli __main__
 """.split()  # noqa: SIM905
 """Each may import only those before it. The package's own `__init__` names them all, lazily."""
 

@@ -91,9 +91,10 @@ def divide(A: Any, ranks: int, *, reorder: bool = True, sample: int = 1 << 27) -
     ranks, sample = as_count("ranks", ranks, 1, MOST_RANKS), as_count("sample", sample, 1, MAX_INDEX // 2)
     reorder, (lengths, cols) = as_flag("reorder", reorder), _row_lengths(A)
     weights = lengths + 1 / (len(lengths) + 1)  # which spreads the rows of a matrix that has no entries
-    order, bounds = np.arange(len(lengths)), cuts(weights, ranks)
     if reorder and ranks > 1:
         order, bounds = partition(_sampled(A, lengths, cols, sample), weights, ranks)
+    else:
+        order, bounds = np.arange(len(lengths)), cuts(weights, ranks)
 
     owners = np.repeat(np.arange(ranks, dtype=np.int16), np.diff(bounds))[_places(order, len(order))]
     is_named = np.zeros((ranks, cols), np.bool_)

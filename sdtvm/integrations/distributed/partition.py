@@ -36,7 +36,7 @@ def partition(S: csr_array, weights: NDArray, parts: int) -> tuple[Integers, NDA
     S = _without_unused_columns(S)
 
     def cost(runs: list[Integers]) -> int:
-        return sum(np.count_nonzero(_named_columns(S[rows])) for rows in runs)
+        return sum(int(_named_columns(S[rows]).sum()) for rows in runs)
 
     orders = (np.split(order, cuts(weights[order], parts)[1:-1]) for order in _proposed_orders(S))
     order = np.concatenate(runs := min(orders, key=cost))
