@@ -124,7 +124,7 @@ def _row_lengths(A: Any) -> tuple[NDArray[np.int64], int]:
 
 
 def _sampled(A: Any, lengths: Integers, cols: int, entries: int) -> csr_array:
-    """Ones. A long row keeps the columns with the least hashes, so that rows that are alike stay so.
+    """Ones. Long rows are thinned to one length, by a hash, so that the order of the pieces does not matter.
 
     A square matrix also gets its diagonal, since a rank holds the rows of X that have its rows' numbers.
     """
@@ -133,7 +133,7 @@ def _sampled(A: Any, lengths: Integers, cols: int, entries: int) -> csr_array:
     limits, diagonal = cap / np.maximum(lengths, 1) * 2**32, np.arange(cols * (len(lengths) == cols))
     kept = [(diagonal, diagonal)]
     for piece in pieces_of(A):
-        chosen = scramble(piece.col) < limits[piece.row]
+        chosen = scramble(scramble(piece.row) + piece.col) < limits[piece.row]
         kept.append((piece.row[chosen], piece.col[chosen]))
     row, col = (np.concatenate(own, dtype=np.int32) for own in zip(*kept, strict=True))
     del kept

@@ -124,7 +124,7 @@ def test_a_damaged_file_is_refused_in_pieces_too(tmp_path, text, message):
 
 
 def test_no_step_holds_the_whole_matrix():
-    rows, length, height = 4000, 500, 50
+    rows, length, height = 8000, 500, 50
 
     def pieces():
         for first in range(0, rows, height):
