@@ -85,12 +85,12 @@ class Study:
     device: str = "cuda"
 
     def divided(self, name: str, load: Loader, ranks: int) -> tuple[csr_array, Division, float]:
-        """The renumbered matrix, and the seconds that `divide` took."""
+        """The renumbered matrix, and the CPU time that `divide` took."""
         A, file = kept(self.folder / f"{name}.npz", load), self.folder / f"{name}_on_{ranks}.npz"
         if not file.exists():
-            start = time.perf_counter()
+            start = time.process_time()
             division = divide(A, ranks)
-            np.savez(file, **vars(division), seconds=time.perf_counter() - start)
+            np.savez(file, **vars(division), seconds=time.process_time() - start)
         with np.load(file) as stored:
             division = Division(**{key: array for key, array in stored.items() if key != "seconds"})
             seconds = float(stored["seconds"])
@@ -145,7 +145,7 @@ def _row(own: Scaled) -> Row:
     return {
         "matrix": own.matrix,
         "ranks": str(len(own.held)),
-        "divide_seconds": f"{own.divide_seconds:.0f}",
+        "divide_cpu_seconds": f"{own.divide_seconds:.0f}",
         "received_mb": f"{np.sum(own.received, axis=1).max() * own.row_bytes / 1e6:.1f}",
         "share_of_gathering": f"{own.share:.1%}",
         **{f"{name}_us": f"{us:.0f}" for name, us in longest},

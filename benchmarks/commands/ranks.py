@@ -24,7 +24,7 @@ from benchmarks.results import comparison_setting, write
 
 app = typer.Typer()
 
-_DIVIDED = ["products_like", "mesh_renumbered", "stencil27"]
+_DIVIDED = ["products_like", "mesh_renumbered"]
 
 
 @app.command("one-rank")

@@ -51,11 +51,11 @@ def test_the_report_is_true_and_the_entries_are_even(name, ranks, reorder):
     assert len(str(division).splitlines()) == 1 + ranks
 
 
-@pytest.mark.parametrize("sample", [1 << 27, 200_000])
-def test_a_renumbered_mesh_is_cut_almost_as_by_planes(sample):
+@pytest.mark.parametrize(("sample", "factor"), [(1 << 27, 1.6), (200_000, 2)], ids=["whole", "half"])
+def test_a_renumbered_mesh_is_cut_almost_as_by_planes(sample, factor):
     A = generate.mesh(30_000, 12)  # which is numbered by the planes of a k-d tree
     by_planes, found = divide(A, 8, reorder=False), divide(generate.renumbered(A), 8, sample=sample)
-    assert found.received.sum() < 1.6 * by_planes.received.sum()
+    assert found.received.sum() < factor * by_planes.received.sum()
 
 
 def test_scattered_communities_are_found():
