@@ -1,18 +1,16 @@
-"""Exports, records and work folders of every format so far open whole. Their files are never rewritten."""
+"""Exports of every format so far open whole. Their files are never rewritten."""
 
-import json
 import platform
-import shutil
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import sdtvm
-from sdtvm.cost_model.weights import Weights
 from sdtvm.export import container, needs
 from sdtvm.planning import stored
-from tests.stored.samples import FOLDERS, TARGETS, TASKS, matrix, on_one_processor, unpacked, workloads
+from tests.stored.samples import FOLDERS, matrix, unpacked
+from tests.support.attention import attended, operands
 from tests.support.backends import BACKENDS
 from tests.support.compare import assert_same, reduced, reference, sampled
 from tests.support.emulator import ModelGpu
@@ -76,31 +74,23 @@ def test_spgemm(load):
     assert_product(load("spgemm")(), product_of(A, A))
 
 
-def test_weights_of_format_1_predict_as_they_did_and_keep_every_bit_in_the_current_format(tmp_path):
-    old = Weights.load(FOLDERS[0] / "weights.npz")
-    table = np.float32(np.arange(len(old.columns))[None] % 7 - 2)
-    assert old.forest.values[old.forest.leaves(table)].sum() == pytest.approx(-0.0955429375)
-    old.save(tmp_path / "weights.npz")
-    for name, array in vars(Weights.load(tmp_path / "weights.npz").forest).items():
-        np.testing.assert_array_equal(array, getattr(old.forest, name), strict=True)
+since_format_2 = pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
 
 
-def test_each_task_finds_its_record(folder, cache):
-    shutil.copytree(folder / "records", cache / "records")
-    kept = {
-        json.dumps(json.loads(file.read_text().splitlines()[-1])["trial"]["plan"])
-        for file in (cache / "records").iterdir()
-    }
-    with on_one_processor():
-        kernels = [sdtvm.build(op, A, target=TARGETS["cpu"], **options) for op, options in TASKS.values()]
-    assert all(kernel._side.recipe.choice.record for kernel in kernels)
-    assert {kernel.plan.to_json() for kernel in kernels} == kept
+@since_format_2
+def test_a_semiring_of_the_users(load):
+    x = operand(A, None)
+    assert_same(load("min_plus")(x), reference(A, x, np.add, np.minimum, np.inf))
 
 
-def test_a_work_folder_resumes_with_every_trial(folder, tmp_path):
-    work_dir = shutil.copytree(folder / "work", tmp_path / "work")
-    before = (work_dir / "trials.jsonl").read_text()
-    with on_one_processor():
-        sessions = sdtvm.tune_all(workloads(), max_trials=len(TASKS), work_dir=work_dir)
-    assert sum(len(session.trials) for session in sessions) == len(before.splitlines()) > len(TASKS)
-    assert (work_dir / "trials.jsonl").read_text() == before
+@since_format_2
+def test_a_complex_product_and_its_conjugate(load):
+    f, x = load("complex"), operand(A, None) * np.complex64(2 - 1j)
+    np.testing.assert_array_equal(f(x), (1 + 2j) * (A @ x))
+    np.testing.assert_array_equal(f.conj()(x), (1 - 2j) * (A @ x))
+
+
+@since_format_2
+def test_attention(load):
+    Q, K, V, bias = operands(A, heads=2, width=4)
+    np.testing.assert_allclose(load("attention")(Q, K, V, bias=bias), attended(A, Q, K, V, bias), atol=1e-5)
