@@ -2,7 +2,7 @@
 
     a rank's time = agreement + packing + max(diagonal block, exchange) + off-diagonal block
 
-The product takes as long as its slowest rank. The links' speeds are assumed, and not measured.
+The product takes as long as its slowest rank, or as the host. The links' speeds and the host's are assumed.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ class Link:
 NODE = 8
 WITHIN = Link(300, 20)  # two thirds of an H100's NVLink
 BETWEEN = Link(40, 50)  # four fifths of a 400 Gb/s port for each GPU
+HOST_US = 300  # for a call's Python and launches, which run ahead of the GPU
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Scaled:
     def verdict(self) -> str:
         return f"receives {self.share:.1%}"
 
-    def modelled(self, rows: Sequence[Sequence[int]] | np.ndarray) -> float:
+    def modelled(self, rows: Sequence[Sequence[int]] | np.ndarray, overlaps: bool = True) -> float:
         """If each rank gets so many rows from each. The two kinds of link work side by side."""
         nodes, (packing, diagonal, off_diagonal) = np.arange(len(rows)) // NODE, np.array(self.kernels).T
         is_near, exchange = nodes[:, None] == nodes, np.zeros(len(rows))
@@ -74,7 +75,8 @@ class Scaled:
             moved = np.array(rows) * chosen * self.row_bytes / (link.gigabytes_per_second * 1e3)
             exchange = np.maximum.reduce([exchange, moved.sum(axis=0), moved.sum(axis=1)])
         latency = (BETWEEN if nodes.any() else WITHIN).latency_us
-        return (latency + packing + np.maximum(diagonal, latency + exchange) + off_diagonal).max()
+        both = np.maximum(diagonal, latency + exchange) if overlaps else diagonal + latency + exchange
+        return max((latency + packing + both + off_diagonal).max(), HOST_US)
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,7 @@ def _row(own: Scaled) -> Row:
         "one_gpu_us": f"{own.undivided:.0f}",
         "modelled_us": f"{own.modelled(own.received):.0f}",
         "modelled_speedup": ratio(own.undivided / own.modelled(own.received)),
+        "modelled_without_overlap_us": f"{own.modelled(own.received, overlaps=False):.0f}",
         "modelled_gathering_us": f"{own.modelled(gathered):.0f}",
     }
 

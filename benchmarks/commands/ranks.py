@@ -59,10 +59,10 @@ def many_ranks(
 ) -> None:
     """Divide large matrices, time each rank's kernels on one GPU, and model a product on that many GPUs."""
     machine = gpu_target()
-    from benchmarks.many_ranks import BETWEEN, NODE, WITHIN, Study, study_report, study_rows
+    from benchmarks.many_ranks import BETWEEN, HOST_US, NODE, WITHIN, Study, study_report, study_rows
 
     setting = comparison_setting(machine) | {"k": k, "jobs": jobs, "modelled": f"nodes of {NODE}"}
-    setting |= {"within a node": asdict(WITHIN), "between nodes": asdict(BETWEEN)}
+    setting |= {"within a node": asdict(WITHIN), "between nodes": asdict(BETWEEN), "host_us": HOST_US}
     works = {
         f"{name} on {count}": partial(Study(out / "matrices", k).run, name, load, count)
         for name, load in loaders_of(None, suite.large, only or _DIVIDED).items()

@@ -16,13 +16,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sdtvm.errors import InputError
-from sdtvm.io.edges import NO_EDGE, Edges
+from sdtvm.io.edges import NO_EDGE, Edges, joined
 from sdtvm.io.headings import ROLES, TIME, Roles, are_headings, roles_as_asked, roles_by_heading
 from sdtvm.io.number_lines import Chunk, read_chunks, read_texts
 from sdtvm.io.selection import Columns, Selection, pass_columns
+from sdtvm.io.symmetry import Triangle
 from sdtvm.io.table import Parser, Row, rows_of
 from sdtvm.io.text import NUMBER, Line, open_text
+from sdtvm.io.totals import holds_exactly
 from sdtvm.io.truncation import require_whole_last_line, unfinished_tail
+from sdtvm.matrix.coordinates import Coordinates
 from sdtvm.matrix.layouts import Entries
 
 NAME = "edge list"
@@ -44,8 +47,56 @@ def recognises(head: bytes) -> bool:
 
 
 def read(stream: BinaryIO, selection: Selection) -> Entries:
-    columns = selection.columns
     with open_text(stream) as text:
+        table = _Table(text, selection.columns)
+        edges = Edges.of(table.chunks())
+        require_whole_last_line(stream)
+        ends_in_a_line = bool(unfinished_tail(stream))
+    size, listed = max(*edges.least_shape, table.declared_nodes), len(edges.row)
+    if table.is_guessed:
+        _require_no_sizes(table.comments, table.first, edges, listed)
+        _require_no_times(table.comments, table.first, edges.weights)
+    if table.is_undirected:
+        edges = edges.undirected()
+    _check_count(table.comments, listed, len(edges.row), ends_in_a_line)
+    return edges.entries((size, size))
+
+
+def read_pieces(stream: BinaryIO, selection: Selection) -> Iterator[Coordinates]:
+    """Each is just large enough. There are none if the edges state their own directions."""
+    with open_text(stream) as text:
+        table, listed, mirrored = _Table(text, selection.columns), 0, 0
+        if "direction" in table.roles:
+            return
+        triangle, outline = Triangle("symmetric" if table.is_undirected else "general"), list[Edges]()
+        for edges in (Edges.of([chunk]) for chunk in table.chunks() if len(chunk.records)):
+            row, col, weights = triangle.mirrored(edges.row, edges.col, edges.weights)
+            if weights.dtype.kind == "i" and not holds_exactly(np.dtype(float), weights):
+                raise InputError("float64 would round its weights; write them as floats, or scale them")
+            outline.append(edges.outline())
+            listed, mirrored = listed + len(edges.row), mirrored + len(row)
+            size = max(*edges.least_shape, table.declared_nodes)
+            yield Coordinates((size, size), row, col, weights.astype(float))
+        require_whole_last_line(stream)
+        if table.is_guessed and outline:
+            _require_no_sizes(table.comments, table.first, edges := joined(outline), listed)
+            _require_no_times(table.comments, table.first, edges.weights)
+        _check_count(table.comments, listed, mirrored, bool(unfinished_tail(stream)))
+
+
+def convention(stream: BinaryIO, selection: Selection) -> str:
+    """What the head of one of several files says of its edges. Parts that `split` made have no head."""
+    with open_text(stream) as text:
+        table = _Table(text, selection.columns)
+    if table.is_undirected or "direction" in table.roles:
+        raise InputError("an undirected edge list cannot be one of several parts; pass the file that has all")
+    return ", ".join(f"the {role} in column {table.roles[role]}" for role in ROLES if role in table.roles)
+
+
+class _Table:
+    """What the lines above the edges say."""
+
+    def __init__(self, text: TextIO, columns: Columns | None) -> None:
         comments, heading, first = _head(text, columns)
         is_short = heading is not None and first.width == len(heading.cells) + 1
         if heading and is_short:  # R and pandas give a row index no heading
@@ -54,23 +105,23 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
         roles = _roles(text, names, first, columns)
         if is_short and 0 not in roles.values() and not (columns and all(type(c) is int for c in columns)):
             roles["index"] = 0
-        parser = Parser(heading or first, roles)
-        start = next(filter(parser.is_row, comments), first.line)
-        chunks = read_chunks(text, start.number, parser, parser.expected)
-        edges = Edges.of(_counting_up(chunks, heading, roles) if heading and "index" in roles else chunks)
-        require_whole_last_line(stream)
-        ends_in_a_line = bool(unfinished_tail(stream))
-    size, listed = max(edges.least_shape), len(edges.row)
-    if not names and not columns:
-        _require_no_sizes(comments, first, edges)
-        _require_no_times(comments, first, edges.weights)
-    for comment in comments:
-        if nodes := NODES.match(comment.text):  # which is too few where the numbering has gaps
-            size = max(size, *comment.declared_shape(int(nodes[1]), 0, 0))
-    if any(UNDIRECTED.match(comment.text) for comment in comments):
-        edges = edges.undirected()
-    _check_count(comments, listed, len(edges.row), ends_in_a_line)
-    return edges.entries((size, size))
+        self.comments, self.first, self.roles = comments, first, roles
+        self._text, self._heading, self.is_guessed = text, heading, not names and not columns
+        self.is_undirected = any(UNDIRECTED.match(comment.text) for comment in comments)
+
+    @property
+    def declared_nodes(self) -> int:
+        """Too few where the numbering has gaps."""
+        found = ((comment, NODES.match(comment.text)) for comment in self.comments)
+        return max((line.declared_shape(int(nodes[1]), 0, 0)[0] for line, nodes in found if nodes), default=0)
+
+    def chunks(self) -> Iterator[Chunk]:
+        parser = Parser(self._heading or self.first, self.roles)
+        start = next(filter(parser.is_row, self.comments), self.first.line)
+        chunks = read_chunks(self._text, start.number, parser, parser.expected)
+        if self._heading and "index" in self.roles:
+            return _counting_up(chunks, self._heading, self.roles)
+        return chunks
 
 
 def _head(text: TextIO, columns: Columns | None) -> tuple[list[Line], Row | None, Row]:
@@ -150,31 +201,31 @@ def _check_count(comments: list[Line], listed: int, mirrored: int, ends_in_a_lin
             warnings.warn(f"the edge list {cause}; reading it as an excerpt", stacklevel=2)
 
 
-def _require_no_sizes(comments: list[Line], first: Row, edges: Edges) -> None:
+def _require_no_sizes(comments: list[Line], first: Row, edges: Edges, listed: int) -> None:
     """Such a line does not say whether nodes count from 0 or from 1, so it cannot be obeyed."""
     as_edge = pass_columns(*range(first.width))
     as_sizes = "put a Matrix Market banner above it, and count from 1"
     numbers = [edges.row[0], edges.col[0], edges.weights[0]][: first.width]
-    if _are_sizes(numbers, edges.row[1:], edges.col[1:]):
+    if _are_sizes(numbers, edges.row[1:], edges.col[1:], listed - 1):
         remedy = f"if it gives sizes, {as_sizes}; if it is an edge, " + as_edge
         raise first.line.error("it could be an edge, or the sizes of the matrix", remedy)
     for comment in comments:
         sizes = re.fullmatch(r"\W+(\d{1,10})\W+(\d{1,10})\W+(\d{1,10})", comment.text)
-        if sizes and _are_sizes(list(map(int, sizes.groups())), edges.row, edges.col):
+        if sizes and _are_sizes(list(map(int, sizes.groups())), edges.row, edges.col, listed):
             remedy = f"if it does, {as_sizes}; if not, " + as_edge
             raise comment.error("it may give the numbers of rows, columns and entries", remedy)
 
 
-def _are_sizes(numbers: Sequence[float], row: NDArray, col: NDArray) -> bool:
+def _are_sizes(numbers: Sequence[float], row: NDArray, col: NDArray, count: int) -> bool:
     """Of rows, columns and entries; of nodes and edges; or of a square's rows and columns."""
-    if not len(row):
+    if not count:
         return False
     if len(numbers) == 3:
         base = min(row.min(), col.min(), 1)
-        return numbers[2] == len(row) and row.max() - base < numbers[0] and col.max() - base < numbers[1]
+        return numbers[2] == count and row.max() - base < numbers[0] and col.max() - base < numbers[1]
     last, base = max(row.max(), col.max()), min(row.min(), col.min(), 1)
-    is_square = len(row) > 1 and numbers[0] == numbers[1] == last + 1
-    return is_square or (numbers[1] == len(row) and last - base < numbers[0])
+    is_square = count > 1 and numbers[0] == numbers[1] == last + 1
+    return is_square or (numbers[1] == count and last - base < numbers[0])
 
 
 def _require_no_times(comments: list[Line], first: Row, weights: NDArray) -> None:

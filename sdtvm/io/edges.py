@@ -39,7 +39,7 @@ class Edges:
                 marked.append(edges.where(is_marked))
                 edges = edges.where(~is_marked)
             parts.append(edges)
-        return _joined([*parts, _joined(marked).undirected(base)])
+        return joined([*parts, joined(marked).undirected(base)])
 
     @property
     def least_shape(self) -> Shape:
@@ -50,9 +50,16 @@ class Edges:
     def where(self, chosen: NDArray[np.bool_]) -> Edges:
         return Edges(self.row[chosen], self.col[chosen], self.weights[chosen])
 
+    def outline(self) -> Edges:
+        """The first edge, and among the others those with the least and the greatest of each field."""
+        chosen = np.arange(len(self.row)) == 0
+        for field in (self.row, self.col, self.weights) if len(chosen) > 1 else ():
+            chosen[[1 + field[1:].argmin(), 1 + field[1:].argmax()]] = True
+        return self.where(chosen)
+
     def mirrored(self, chosen: NDArray[np.bool_] | bool = True) -> Edges:
         chosen = chosen & (self.row != self.col)
-        return _joined([self, Edges(self.col[chosen], self.row[chosen], self.weights[chosen])])
+        return joined([self, Edges(self.col[chosen], self.row[chosen], self.weights[chosen])])
 
     def undirected(self, base: int = 0) -> Edges:
         """Of a graph without parallel edges. Each may be listed once, or in both directions."""
@@ -88,7 +95,7 @@ def _checked(chunk: Chunk, base: int, shape: Shape) -> Edges:
     return Edges(ends[0], ends[1], records["weight"].copy() if "weight" in fields else np.ones(len(records)))
 
 
-def _joined(parts: list[Edges]) -> Edges:
+def joined(parts: list[Edges]) -> Edges:
     # Without the empty ones, whose type would turn integer weights into floats.
     if not (parts := [part for part in parts if len(part.row)]):
         return Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0))

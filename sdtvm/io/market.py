@@ -17,7 +17,7 @@ from sdtvm.io import market_fast
 from sdtvm.io.market_header import BANNER, VALUE_FIELDS, Header, read_headers
 from sdtvm.io.number_lines import Chunk, parse_lines, read_chunks, with_plain_exponents
 from sdtvm.io.selection import Selection
-from sdtvm.io.symmetry import from_triangle, mirrored
+from sdtvm.io.symmetry import Triangle, from_triangle
 from sdtvm.io.text import decode, open_text
 from sdtvm.io.truncation import require_whole_last_line
 from sdtvm.matrix.coordinates import Coordinates
@@ -45,23 +45,16 @@ def read(stream: BinaryIO, selection: Selection) -> Entries:
     return from_triangle(header.shape, row, col, values, header.symmetry)
 
 
-def read_pieces(stream: BinaryIO) -> Iterator[Coordinates]:
+def read_pieces(stream: BinaryIO, selection: Selection) -> Iterator[Coordinates]:
     """None at all for an array, or for a file of which only the whole tells the size line."""
     with open_text(stream) as text:
-        (header, *others), sides = read_headers(text, in_pieces=True), set[int]()
+        header, *others = read_headers(text, in_pieces=True)
         if header.dense or others:
             return
+        triangle = Triangle(header.symmetry)
         for records in _runs_of_records(text, header):
-            row, col = records["row"] - 1, records["column"] - 1
-            sides |= set(np.unique(np.sign(row - col)).tolist())
-            if header.symmetry != "general" and sides >= {-1, 1}:  # a pair in two pieces would be doubled
-                raise InputError(
-                    f"it is marked {header.symmetry} but lists entries on both sides of the diagonal; "
-                    "keep one triangle, or pass the matrix that read_matrix gives"
-                )
-            yield Coordinates(
-                header.shape, *mirrored(row, col, _values(records, header.field), header.symmetry)
-            )
+            listed = records["row"] - 1, records["column"] - 1, _values(records, header.field)
+            yield Coordinates(header.shape, *triangle.mirrored(*listed))
         require_whole_last_line(stream)
 
 

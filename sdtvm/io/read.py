@@ -19,7 +19,6 @@ from sdtvm.io import boeing, edge_list, konect, market, matlab, networkx, npz, o
 from sdtvm.io.archive import open_unpacked, peek
 from sdtvm.io.selection import Selection, pass_columns
 from sdtvm.io.totals import WholeNumbers, holds_exactly, scipy_dtype, summed
-from sdtvm.matrix.coordinates import Coordinates, coordinates_of
 from sdtvm.matrix.layouts import Entries
 
 
@@ -64,7 +63,7 @@ def read_matrix(
     """
     file, selection = as_path("read_matrix's path", path), Selection.of(columns, variable)
     requested = None if dtype is None else scipy_dtype(dtype)
-    with _naming(file):
+    with naming(file):
         A = summed(entries := _read_entries(file, selection), requested)
         if dtype is None and isinstance(entries, WholeNumbers) and holds_exactly(np.dtype(float), A.data):
             A.data = A.data.astype(np.float64)
@@ -76,23 +75,17 @@ def read_as_written(
 ) -> scipy.sparse.csr_array:
     """As `read_matrix` without a dtype, but integers stay integers in every kind of file."""
     file, selection = as_path("the matrix file", path), Selection.of(columns, variable)
-    with _naming(file):
+    with naming(file):
         return summed(_read_entries(file, selection), None)
 
 
-def read_pieces(path: str | os.PathLike[str]) -> Iterator[Coordinates]:
-    """Entries that add up to `read_matrix(path)`. A Matrix Market file is never held whole."""
-    file, has_pieces = as_path("the matrix file", path), False
-    with _naming(file), open_unpacked(file, BY_SUFFIX) as (stream, suffix):
-        if _reader_for(stream, suffix, Selection()) is market:
-            for piece in market.read_pieces(stream):
-                has_pieces = True
-                yield piece
-    if not has_pieces:
-        yield coordinates_of(read_matrix(file))
-
-
 def _read_entries(file: Path, selection: Selection) -> Entries:
+    with opened(file, selection) as (reader, stream):
+        return reader.read(stream, selection)
+
+
+@contextmanager
+def opened(file: Path, selection: Selection) -> Iterator[tuple[Reader, BinaryIO]]:
     with open_unpacked(file, BY_SUFFIX) as (stream, suffix):
         reader = _reader_for(stream, suffix, selection)
         for option, value in vars(selection).items():
@@ -100,11 +93,11 @@ def _read_entries(file: Path, selection: Selection) -> Entries:
                 raise InputError(
                     f"its kind, {reader.NAME}, has no {option} to choose; leave out " + argument(option)
                 )
-        return reader.read(stream, selection)
+        yield reader, stream
 
 
 @contextmanager
-def _naming(file: Path) -> Iterator[None]:
+def naming(file: Path) -> Iterator[None]:
     """Whatever goes wrong becomes an InputError that names the file."""
     try:
         yield

@@ -20,10 +20,27 @@ def from_triangle(shape: Shape, row: NDArray, col: NDArray, values: NDArray, sym
             f"it is marked {symmetry} but lists both ({i}, {j}) and ({j}, {i}); "
             "mark it general, or keep one triangle"
         )
-    return _entries(shape, *mirrored(row, col, values, symmetry))
+    return _entries(shape, *_mirrored(row, col, values, symmetry))
 
 
-def mirrored(row: NDArray, col: NDArray, values: NDArray, symmetry: str) -> tuple[NDArray, NDArray, NDArray]:
+class Triangle:
+    """Entries that come in pieces. A pair in two pieces would be doubled, so one side must be empty."""
+
+    def __init__(self, symmetry: str) -> None:
+        self._symmetry, self._has_lower, self._has_upper = symmetry, False, False
+
+    def mirrored(self, row: NDArray, col: NDArray, values: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        self._has_lower |= bool((row > col).any())
+        self._has_upper |= bool((row < col).any())
+        if self._symmetry != "general" and self._has_lower and self._has_upper:
+            raise InputError(
+                "it is marked symmetric or undirected, but lists entries on both sides of the diagonal; "
+                "keep one triangle, or if it lists every entry, remove that mark"
+            )
+        return _mirrored(row, col, values, self._symmetry)
+
+
+def _mirrored(row: NDArray, col: NDArray, values: NDArray, symmetry: str) -> tuple[NDArray, NDArray, NDArray]:
     if symmetry == "general":
         return row, col, values
     off_diagonal = row != col

@@ -37,13 +37,14 @@ def test_each_rank_is_timed_and_checked(tmp_path, device, monkeypatch):
 
 @pytest.mark.parametrize(
     ("sender", "rows", "expected"),
-    [(1, 3000, 50 + 1 + 100 + 7), (1, 30_000, 50 + 1 + 150 + 7), (8, 30_000, 50 + 1 + 800 + 7)],
+    [(1, 30_000, 50 + 1 + 400 + 7), (1, 300_000, 50 + 1 + 1050 + 7), (8, 30_000, 50 + 1 + 800 + 7)],
 )
 def test_the_model_hides_an_exchange_behind_the_diagonal_block(sender, rows, expected):
     received = np.zeros((16, 16), int)
     received[0, sender] = rows
-    scaled = many_ranks.Scaled("", 1000, [1] * 16, received.tolist(), [[1, 100, 7]] * 16, 1, 1)
+    scaled = many_ranks.Scaled("", 1000, [1] * 16, received.tolist(), [[1, 400, 7]] * 16, 1, 1)
     assert scaled.modelled(received) == pytest.approx(expected)
+    assert scaled.modelled(received, overlaps=False) > expected + 100
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from sdtvm.analysis import grouping
 from sdtvm.analysis.intake import matrix_of, rounded
+from sdtvm.integrations.torch.kernels import SAMPLE
 from sdtvm.integrations.torch.module import SparseMM
 from sdtvm.integrations.torch.operators import product
 from sdtvm.integrations.torch.vectors import as_tensor, gpu_holding
@@ -38,10 +39,10 @@ class OwnRows(NamedTuple):
 
     @staticmethod
     def of(A: Any, dtype: Any) -> OwnRows:
-        narrow, columns = _without_unused_columns(A) if is_past_32_bits(A) else (A, None)
-        matrix = matrix_of(narrow, dtype, gpu=gpu_holding(narrow))
+        narrow, columns = _narrowed(A) if is_past_32_bits(A) else (A, None)
+        matrix = matrix_of(narrow, dtype, gpu=gpu_holding(narrow) if isinstance(A, Tensor) else None)
         held = rounded(matrix.values, np.dtype(working_dtype(matrix.values.dtype)))
-        device = A.device if isinstance(A, Tensor) else as_tensor(held).device
+        device = A.device if isinstance(A, Tensor) else torch.device("cpu")
         row, col = (as_tensor(own).to(device, copy=True) for own in grouping.coordinates(matrix.pattern))
         values = as_tensor(held).to(device, getattr(torch, matrix.values.dtype.name), copy=True)
         if row.is_cuda:
@@ -58,10 +59,21 @@ class Block(nn.Module):
         super().__init__()
         self.matrix, self.entries, self.rows = matrix, entries, rows
 
+    @property
+    def like(self) -> Tensor:
+        """A tensor with the matrix's device and dtype."""
+        return self.matrix._like()
+
     def forward(self, X: Tensor, values: Tensor | None) -> Tensor:
         """In X's dtype, whatever the matrix's."""
         A, values = self.matrix, None if values is None else self.share_of(values).to(X.dtype)
         return product(values, X, A._current_handle(), A.shape[0], A.nnz, False, "sum")
+
+    def prepare(self, like: Tensor, for_x: bool, for_values: bool) -> None:
+        """Build the kernels for operands of this dtype and width, and for the gradients that are needed."""
+        uses = [("sum", False)] + [("sum", True)] * for_x + [(SAMPLE, False)] * for_values
+        for kind, transposed in uses:
+            self.matrix._kernels.serving(kind, transposed, like)
 
     def add_to(self, Y: Tensor, X: Tensor, values: Tensor | None) -> Tensor:
         """No row comes twice, so this repeats bit for bit."""
@@ -73,7 +85,7 @@ class Block(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Block:
         super()._apply(fn, recurse)
-        device = self.matrix._placement.device
+        device = self.like.device
         self.entries, self.rows = (
             own if own is None else own.to(device) for own in (self.entries, self.rows)
         )
@@ -99,8 +111,8 @@ def split(own: OwnRows, columns: range, **options: Any) -> tuple[Block, Block, T
     return Block(diagonal, near), Block(off_diagonal, far, rows), needed.long()
 
 
-def _without_unused_columns(A: Any) -> tuple[Any, Tensor]:
-    """And the former numbers of the others. They are no more than the entries, so 32 bits hold the new."""
+def _narrowed(A: Any) -> tuple[Any, Tensor]:
+    """With only the columns that it uses, which 32 bits can number; and their former numbers."""
     (rows, _), row, col, values = coordinates_of(A)
     columns, col = np.unique(col, return_inverse=True)
     narrow = scipy.sparse.coo_array((values, (row, col)), shape=(rows, len(columns)))

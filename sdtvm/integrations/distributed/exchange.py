@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from sdtvm.errors import InputError
 from sdtvm.integrations.distributed.ranks import Ranks, Transfer
 
 
@@ -73,7 +73,6 @@ class _Start(torch.autograd.Function):
         return X.view_as(X), X.new_empty(0)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:
         """Only the own product reads this view of X, so its gradient is free to be written.
 
@@ -93,10 +92,11 @@ class _Finish(torch.autograd.Function):
         return exchange.arrived().to(token.dtype)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         exchange, halo = ctx.exchange, ctx.exchange.halo
         with halo.ranks.agreeing("a backward pass") as facts:
+            if torch.is_grad_enabled():
+                raise InputError("a distributed product has no second derivative; leave out create_graph")
             facts["the call that it goes through"] = exchange.call
         exchange.transfer = halo.ranks.start_all_to_all(gradient.contiguous(), halo.receives, halo.sends)
         return gradient.new_empty(0), None

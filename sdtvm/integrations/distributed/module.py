@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from itertools import accumulate, count
 from typing import Any
@@ -18,6 +19,7 @@ from sdtvm.integrations.distributed.ranks import Facts, Ranks
 from sdtvm.integrations.torch import module as local
 from sdtvm.integrations.torch.batches import batched_product
 from sdtvm.integrations.torch.operands import SUMMED_DTYPES, exactly_as, require_shape, taken, working_dtype
+from sdtvm.integrations.torch.primitive import is_transformed
 from sdtvm.matrix import MAX_INDEX
 from sdtvm.matrix.dtypes import is_whole
 
@@ -42,7 +44,11 @@ class SparseMM(nn.Module):
     rows: range
     columns: range
     """The global numbers of this rank's rows of the result, and of X."""
+    _halo: Halo | None
+    """None if there is only one rank, whose diagonal block is the whole matrix."""
+    _lengths: Tensor | None
 
+    @torch.inference_mode(False)  # or its indices could never be saved for a backward pass
     def __init__(
         self,
         own_rows: Any,
@@ -58,26 +64,34 @@ class SparseMM(nn.Module):
         with ranks.agreeing("making a SparseMM") as facts:
             _require_options(own_rows, reduce, options)
             width = None if own_columns is None else as_count("own_columns", own_columns, 0, MAX_INDEX)
+            self.reduce, self._calls, self._halo, self._lengths = reduce, 0, None, None
+            if ranks.count == 1:
+                self.diagonal = Block(
+                    whole := local.SparseMM(own_rows, dtype=dtype, persistent=False, **options)
+                )
+                self._locate(whole.shape, width, whole.nnz)
+                self._origin = whole._origin
+                return
             own = OwnRows.of(own_rows, dtype)
             facts["the number of columns"], facts["the matrix's dtype"] = own.shape[1], own.values.dtype
             facts["reduce"], facts["whether own_columns is given"] = reduce, width is not None
-        reports = ranks.gather((own.shape[0], width, len(own.values), next(_serial_numbers)))
-        heights, widths, entries, (self._number, *_) = zip(*reports, strict=True)
-        self.shape, self.nnz, self.reduce = (sum(heights), own.shape[1]), sum(entries), reduce
-        bounds = _column_bounds(self.shape, heights, widths)
-        self.rows = range(first := sum(heights[: ranks.own]), first + own.shape[0])
-        self.columns = range(bounds[ranks.own], bounds[ranks.own + 1])
-
-        self._own_entries, self._origin, self._calls = len(own.values), own.origin, 0
-        self._lengths = own.row.bincount(minlength=len(self.rows)).clamp(min=1) if reduce == "mean" else None
-        self._halo: Halo | None = None
-        if ranks.count == 1:
-            whole = local.SparseMM(own_rows, dtype=dtype, persistent=False, **options)
-            self.diagonal = Block(whole.to(own.values.device))
-            return
+        bounds, self._origin = self._locate(own.shape, width, len(own.values)), own.origin
         with ranks.agreeing("making a SparseMM"):
             self.diagonal, self.off_diagonal, needed = split(own, self.columns, **options)
+            if reduce == "mean":
+                self._lengths = own.row.bincount(minlength=len(self.rows)).clamp(min=1)
         self._halo = Halo.of(ranks, needed, bounds).to(own.values.device)
+
+    def _locate(self, shape: tuple[int, int], width: int | None, entries: int) -> list[int]:
+        """Learn this rank's place from the others' sizes. It returns the bounds of their columns."""
+        rank, reports = self._ranks.own, self._ranks.gather((shape[0], width, entries, next(_serial_numbers)))
+        heights, widths, counts, numbers = zip(*reports, strict=True)
+        self.shape, self.nnz = (sum(heights), shape[1]), sum(counts)
+        self._own_entries, self._number = entries, numbers[0]  # by which all ranks know this module
+        bounds = _column_bounds(self.shape, heights, widths)
+        self.rows = range(sum(heights[:rank]), sum(heights[: rank + 1]))
+        self.columns = range(bounds[rank], bounds[rank + 1])
+        return bounds
 
     @property
     def received(self) -> list[int]:
@@ -97,7 +111,7 @@ class SparseMM(nn.Module):
             raise InputTypeError(f"expected values to be a tensor, got {type(values).__name__}; convert it")
         self._require_entries(values, reads_indices=values.is_cpu)
         if is_whole(values.dtype):  # now, so that no block changes if one would refuse
-            values = exactly_as(values, self.diagonal.matrix._placement.dtype)
+            values = exactly_as(values, self.diagonal.like.dtype)
         for block in self.children():
             block.matrix.update_values(block.share_of(values))
 
@@ -109,9 +123,14 @@ class SparseMM(nn.Module):
 
     @torch.compiler.disable
     def _divided(self, X: Tensor, values: Tensor | None) -> Tensor:
+        if is_transformed():  # under which the ranks could not even exchange the error
+            raise InputError(
+                "a distributed product cannot run under torch.func or forward mode; use backward"
+            )
         with self._ranks.agreeing("a product") as facts:
             X, values = self._checked(X, values)
             self._describe(X, facts)
+            self._prepare(X, values)
         self._calls += 1
         Y = batched_product(self._product, values, X[:, None] if X.dim() == 1 else X)
         return Y[:, 0] if X.dim() == 1 else Y
@@ -126,7 +145,7 @@ class SparseMM(nn.Module):
         return (Y if self._lengths is None else Y / self._lengths[:, None]).to(X.dtype)
 
     def _checked(self, X: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        like, held = self.diagonal.matrix._placement, len(self.columns)
+        like, held = self.diagonal.like, len(self.columns)
         X = taken("X", X, like.device, like.dtype if values is None else None, "the matrix", SUMMED_DTYPES)
         require_shape("X, this rank's rows,", X, *((held,) if X.dim() == 1 else (held, "k")))
         if values is not None:
@@ -135,6 +154,7 @@ class SparseMM(nn.Module):
         return X, values
 
     def _describe(self, X: Tensor, facts: Facts) -> None:
+        self._ranks.require_unshared()
         if X.device.type not in self._ranks.device_types:
             raise InputError(
                 f"the group's back end cannot send tensors on {X.device}; move the module and X to the GPU, "
@@ -144,6 +164,14 @@ class SparseMM(nn.Module):
         facts["X's width"] = X.shape[-1] if X.dim() > 1 else "a vector"
         facts["X's leading dimensions"], facts["X's dtype"] = tuple(X.shape[:-2]), X.dtype
         facts["whether X requires a gradient"] = X.requires_grad and torch.is_grad_enabled()
+
+    def _prepare(self, X: Tensor, values: Tensor | None) -> None:
+        """Kernels are built before the agreement, so that one rank's failure reaches all."""
+        width = math.prod(X.shape[:-2]) * X.shape[-1] if X.dim() > 1 else 1
+        like, is_recorded = X.new_empty(0, width, dtype=working_dtype(X.dtype)), torch.is_grad_enabled()
+        for_x, for_values = (is_recorded and own is not None and own.requires_grad for own in (X, values))
+        for block in (self.diagonal, self.off_diagonal):
+            block.prepare(like, for_x, for_values)
 
     def _require_entries(self, values: Tensor, reads_indices: bool = False) -> None:
         if values.shape != (self._own_entries,):
@@ -156,7 +184,7 @@ class SparseMM(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> SparseMM:
         super()._apply(fn, recurse)
-        device = self.diagonal.matrix._placement.device
+        device = self.diagonal.like.device
         self._halo = self._halo and self._halo.to(device)
         self._lengths = None if self._lengths is None else self._lengths.to(device)
         return self

@@ -11,10 +11,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 
 from sdtvm.errors import Error, InputError
 
@@ -25,6 +27,8 @@ Facts = dict[str, object]
 _FAULT = 1 << 62  # in place of a digest, all of which are smaller
 _NAMED_RANKS = 4  # in an error, for each value
 
+_twins: WeakKeyDictionary[dist.ProcessGroup, dist.ProcessGroup] = WeakKeyDictionary()
+
 
 class Ranks:
     def __init__(self, group: dist.ProcessGroup | None) -> None:
@@ -33,27 +37,35 @@ class Ranks:
                 "there is no process group; start the program with torchrun, and call "
                 "torch.distributed.init_process_group first"
             )
-        self.group, self.own, self.count = group, dist.get_rank(group), dist.get_world_size(group)
+        self.own, self.count = dist.get_rank(group), dist.get_world_size(group)
         if self.own < 0:
             raise InputError("this process is not in the group; make the module on the group's ranks alone")
         self.device_types = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+        self.device = torch.device("cpu")
+        """For the small messages that the host reads."""
+        if "cpu" not in self.device_types:
+            self.device = dist.group.WORLD.bound_device_id or torch.device(
+                "cuda", torch.cuda.current_device()
+            )
+        self._is_default = group is None or group is dist.group.WORLD
+        self.group = _twin_of_world(self.device) if self._is_default and self.count > 1 else group
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Ranks:
         return self
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        Ranks.__init__(self, None)
-        if (self.own, self.count) != (state["own"], state["count"]):
-            raise InputError(
-                f"this SparseMM holds the rows of rank {state['own']} of {state['count']}, and was loaded by "
-                f"rank {self.own} of {self.count}; save the model's state_dict, and make the module anew"
-            )
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._is_default:
+            raise InputError("a SparseMM with a group of its own cannot be pickled; save the state_dict")
+        return _loaded, (self.own, self.count)
 
-    @property
-    def device(self) -> torch.device:
-        """For the small messages that the host reads."""
-        is_on_host = "cpu" in self.device_types
-        return torch.device("cpu") if is_on_host else torch.device("cuda", torch.cuda.current_device())
+    def require_unshared(self) -> None:
+        """See `_twin_of_world`."""
+        ddp = DistributedDataParallel._get_active_ddp_module()
+        if ddp and ddp.find_unused_parameters and ddp.process_group is self.group:
+            raise InputError(
+                "with find_unused_parameters, DDP cannot share its group; give SparseMM a new_group of the "
+                "same ranks"
+            )
 
     @contextmanager
     def agreeing(self, step: str) -> Iterator[Facts]:
@@ -73,7 +85,8 @@ class Ranks:
     def gather(self, item: Item) -> list[Item]:
         """Each rank's."""
         items = [item] * self.count
-        dist.all_gather_object(items, item, self.group)
+        with nullcontext() if self.device.type == "cpu" else torch.cuda.device(self.device):
+            dist.all_gather_object(items, item, self.group)
         return items
 
     def start_all_to_all(self, sent: Tensor, sends: Sequence[int], receives: Sequence[int]) -> Transfer:
@@ -83,7 +96,7 @@ class Ranks:
         return Transfer(received, work)
 
     def _are_equal(self, number: int) -> bool:
-        """On a GPU it has a stream to itself, so that the host does not wait for the caller's kernels."""
+        """On a GPU it has a stream to itself, so the host waits for the last exchange and no later kernel."""
         device = self.device
         with nullcontext() if device.type == "cpu" else torch.cuda.stream(_side_stream(device)):
             extremes = torch.tensor([number, -number], device=device)
@@ -101,6 +114,28 @@ class Transfer:
         """With NCCL it is the current stream that waits, and not the host."""
         self._work.wait()
         return self._received
+
+
+def _twin_of_world(device: torch.device) -> dist.ProcessGroup:
+    """The same ranks and time limit, apart from DDP.
+
+    A rank on which a parameter is unused starts DDP's reduction earlier than the others. In one group, that
+    would meet their exchange.
+    """
+    world = dist.group.WORLD
+    if world not in _twins:
+        _twins[world] = dist.new_group(timeout=world._get_backend(device).options._timeout)
+    return _twins[world]
+
+
+def _loaded(own: int, count: int) -> Ranks:
+    ranks = Ranks(None)
+    if (ranks.own, ranks.count) != (own, count):
+        raise InputError(
+            f"this SparseMM holds the rows of rank {own} of {count}, and was loaded by rank {ranks.own} of "
+            f"{ranks.count}; save the model's state_dict, and make the module anew"
+        )
+    return ranks
 
 
 @cache

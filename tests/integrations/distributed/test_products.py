@@ -153,6 +153,7 @@ def record_the_order_of_work():
         note(patch, ranks.Ranks, "start_all_to_all", lambda *_: "send")
         note(patch, ranks.Transfer, "result", lambda *_: "wait")
         note(patch, type(adj.diagonal.matrix._kernels), "serving", block_of)
+        patch.setattr(adj, "_prepare", lambda *_: None)
         adj(X).sum().backward()
     return events
 
@@ -252,6 +253,30 @@ def test_a_model_under_ddp_learns_what_one_process_does(world, checkpoints):
     world.run(train_beside_ddp, [0, 15, 15, 30, 40], "cpu", checkpoints)
 
 
+class Branching(nn.Module):
+    def __init__(self, adj):
+        super().__init__()
+        self.optional, self.adj, self.last = nn.Linear(5, 5), adj, nn.Linear(5, 5)
+
+    def forward(self, X):
+        return self.last(self.adj(X if dist.get_rank() == 1 else self.optional(X)))
+
+
+def leave_a_parameter_unused(device="cpu"):
+    """On one rank, which therefore starts DDP's reduction before the exchange, and the others after it."""
+    with torch.inference_mode():
+        adj, _ = own_tenth(scattered(*[10 * dist.get_world_size()] * 2), reduce="mean")
+    model = Branching(adj).to(device, torch.float64)
+    X = torch.ones(10, 5, dtype=torch.float64, device=device, requires_grad=True)
+    (wrapped := DistributedDataParallel(model, find_unused_parameters=True))(X).sum().backward()
+    return wrapped.module.optional.bias.grad.tolist()
+
+
+def test_ddp_may_find_unused_parameters(world):
+    first, *others = world.run(leave_a_parameter_unused)
+    assert (others, any(first)) == ([first] * 3, True)
+
+
 def name_columns_past_32_bits():
     """X repeats one number, and so takes no memory. Of the products, only the halo's runs."""
     rank, held = dist.get_rank(), 2**31 - 2
@@ -264,6 +289,7 @@ def name_columns_past_32_bits():
         assert sorted(adj._halo.wanted.tolist()) == [0, held - 1]
         assert adj.diagonal.matrix._kernels.matrix.pattern.indices.tolist() == [5]
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(adj.diagonal, "prepare", lambda *_: None)
             patch.setattr(adj.diagonal, "forward", lambda X, _: X.new_zeros(1, 1))
             Y = adj(torch.tensor(rank, dtype=torch.float64).expand(held))
         assert Y.item() == (rank + 1) % 4 + 10 * ((rank + 2) % 4)
@@ -302,5 +328,6 @@ def test_on_a_real_gpu(tmp_path, backend, count):
             mesh = sp.coo_array(star_stencil(4, 40), dtype=np.float64)
             world.run(compare, mesh, [0, 80, 160], None, None, "cuda")
             world.run(cancel_large_halves, "cuda")
+            assert len(set(map(tuple, world.run(leave_a_parameter_unused, "cuda")))) == 1
         if (backend, count) == ("nccl", 2):
             assert all("cannot send tensors on cpu" in str(own) for own in world.outcomes(call_on_the_cpu))

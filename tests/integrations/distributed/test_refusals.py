@@ -10,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
 from sdtvm import Error, InputError, InputTypeError
 from sdtvm.distributed import SparseMM
@@ -92,6 +93,14 @@ def test_one_rank_makes_another_call(world, case):
     assert_all_refuse(world, CALLING[case][1], call, case)
 
 
+def fail_to_build():
+    SparseMM(ones(), memory_limit=1 if dist.get_rank() == 2 else None)(operand())
+
+
+def test_one_rank_cannot_build_its_kernel(world):
+    assert_all_refuse(world, "on rank 2: .*memory_limit", fail_to_build)
+
+
 def hold_too_few_columns():
     SparseMM(ones(cols=20), own_columns=4)
 
@@ -145,9 +154,10 @@ def refuse_locally():
     with pytest.raises(InputError, match="would round"):
         adj.update_values(torch.tensor([2**53 + 1] + [0] * 15))
     assert torch.equal(adj(X), expected)
-    (gradient,) = torch.autograd.grad(adj(X).square().sum(), X, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        gradient.sum().backward()
+    with pytest.raises(InputError, match="no second derivative"):
+        torch.autograd.grad(adj(X).square().sum(), X, create_graph=True)
+    with pytest.raises(InputError, match=r"under torch\.func"):
+        torch.func.grad(lambda X: adj(X).sum())(X)
     A.sort_indices()
     with pytest.raises(InputError, match="sorted in place"):
         adj(X, torch.from_numpy(A.data))
@@ -159,6 +169,12 @@ def refuse_locally():
     if dist.get_rank(group := group_of(1, 3)) < 0:
         with pytest.raises(InputError, match="not in the group"):
             SparseMM(ones(), group)
+        return
+    model = torch.nn.Sequential(torch.nn.Linear(5, 5).double(), SparseMM(ones(cols=4), group))
+    with pytest.raises(InputError, match="cannot be pickled"):
+        pickle.dumps(model)
+    with pytest.raises(InputError, match="DDP cannot share its group"):
+        DistributedDataParallel(model, process_group=group, find_unused_parameters=True)(X)
 
 
 def test_what_would_give_a_wrong_result_is_refused(world):
@@ -171,10 +187,11 @@ def test_there_must_be_a_group():
 
 
 def lose_a_rank(how):
-    """It returns how the others' next call ended."""
-    SparseMM(ones(cols=6))(operand())  # compiles, under the world's longer limit
+    """It returns how the others' next call ended. The module takes its time limit from the default group."""
+    SparseMM(ones(cols=6), group_of(0, 1, 2))(operand())  # compiles, under a longer limit
     dist.barrier()
-    adj = SparseMM(ones(cols=6), dist.new_group(timeout=timedelta(seconds=10)))
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=10))
+    adj = SparseMM(ones(cols=6))
     adj(operand())
     if dist.get_rank() == 1:
         return os._exit(1) if how == "dies" else time.sleep(15)
@@ -188,3 +205,4 @@ def test_the_others_fail_when_a_rank_is_lost(tmp_path, how):
     assert isinstance(lost, EOFError) if how == "dies" else lost is None
     assert isinstance(first, RuntimeError)
     assert isinstance(last, RuntimeError)
+    assert how == "dies" or "10000ms" in f"{first}{last}"
