@@ -19,6 +19,7 @@ from sdtvm.codegen.spgemm.replay import REPLAY_REGISTERS, ReplayKernel
 from sdtvm.codegen.transposition import transposition
 from sdtvm.errors import CompileError, Error
 from sdtvm.imports.fingerprint import fingerprint
+from sdtvm.ir.interrupts import deferred_interrupt
 from sdtvm.machine.target import Target
 from sdtvm.ops import SPGEMM
 from sdtvm.ops.entry_wise import is_entry_wise
@@ -96,7 +97,8 @@ def compile_plan(
 @contextmanager
 def _blamed_on(plan: Plan, target: Target) -> Iterator[None]:
     try:
-        yield
+        with deferred_interrupt():
+            yield
     except Error:
         raise
     except Exception as error:  # TVM and a user's strategy raise many kinds

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sdtvm.imports.lazy_tvm import tirx, tvm, tvm_ffi
 from sdtvm.ir.complex_numbers import element_type
+from sdtvm.ir.interrupts import deferred_interrupt
 from sdtvm.plan import LOAD_BYTES
 
 if TYPE_CHECKING:
@@ -164,16 +165,17 @@ def uses(node: Any, variables: Iterable[Var]) -> bool:
 
 def rewrite(node: Any, kinds: Kinds, replace: Callable[[Any], Any]) -> Any:
     """Replace every node of these kinds, inner ones first."""
-    errors: list[Exception] = []
+    errors: list[BaseException] = []
 
     def guarded(old: Any) -> Any:  # an exception that passes through TVM's traversal corrupts its heap
         try:
             return old if errors else replace(old)
-        except Exception as error:
+        except BaseException as error:
             errors.append(error)
             return old
 
-    rewritten = tvm_ffi.structural_map(node, (kinds, guarded))
+    with deferred_interrupt():
+        rewritten = tvm_ffi.structural_map(node, (kinds, guarded))
     if errors:
         raise errors[0]
     return rewritten
