@@ -33,7 +33,8 @@ def test_the_report_gives_each_matrix_and_the_mean_over_the_best_baseline():
 
 
 def test_the_manual_s_data_has_the_columns_that_are_written():
-    assert data_columns("large") == list(large_rows([result("one", 1, 8)])[0])
+    written = list(large_rows([result("one", 1, 8)])[0])
+    assert [*data_columns("large"), "busiest_unit", "percent_of_its_peak"] == written  # those need --profile
 
 
 def test_each_product_has_its_busiest_unit():
