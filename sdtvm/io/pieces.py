@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ class Pieces:
     def __init__(self, source: Any, shape: Shape | None, selection: Selection) -> None:
         self._source, self._selection, self._is_shape_given = source, selection, shape is not None
         self.shape, self.has_files = shape or (0, 0), False
+        self._convention = cache(partial(_convention, selection))  # each asking unpacks the file
 
     def __iter__(self) -> Iterator[Coordinates]:
         files, count = list[Path](), 0
@@ -67,14 +69,6 @@ class Pieces:
                 "headings, or pass the file that has all"
             )
 
-    def _convention(self, file: Path) -> str:
-        with naming(file), opened(file, self._selection) as (reader, stream):
-            return (
-                edge_list.convention(stream, self._selection)
-                if reader is edge_list
-                else f"the kind {reader.NAME}"
-            )
-
     def _admit(self, shape: Shape, has_others: bool) -> None:
         """Blocks of rows, each numbered from 0, must not be added up as if they were the whole."""
         (rows, cols), (known_rows, known_cols) = shape, self.shape
@@ -91,6 +85,11 @@ class Pieces:
                 "the pieces are added up and not stacked, so each needs the shape and the row numbers of the "
                 f"whole; if those are {shape if rows != cols else self.shape}, confirm it by shape="
             )
+
+
+def _convention(selection: Selection, file: Path) -> str:
+    with naming(file), opened(file, selection) as (reader, stream):
+        return edge_list.convention(stream, selection) if reader is edge_list else f"the kind {reader.NAME}"
 
 
 def _parts(source: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from sdtvm.matrix.checks import check_values, checked_indptr, integer_vector, re
 from sdtvm.matrix.convert import entries_of
 from sdtvm.matrix.csr import MAX_INDEX
 from sdtvm.matrix.dtypes import require_numbers
-from sdtvm.matrix.grouping import expand
+from sdtvm.matrix.grouping import coordinates, expand
 from sdtvm.matrix.sources import tensor_to_host
 
 
@@ -36,10 +36,7 @@ def coordinates_of(A: Any) -> Coordinates:
     """In the order of `entries_of`."""
     if not is_past_32_bits(A):
         pattern, values = entries_of(A)
-        row, col = expand(pattern.indptr), pattern.indices
-        if pattern.order is not None:
-            row[pattern.order], col[pattern.order] = row.copy(), col.copy()
-        return Coordinates(pattern.shape, row, col, values)
+        return Coordinates(pattern.shape, *coordinates(pattern), values)
     (rows, cols), (row, col, values) = map(int, A.shape), _wide_arrays(A)
     require_numbers(A.dtype)
     for name, indices, size in (("row", row, rows), ("column", col, cols)):

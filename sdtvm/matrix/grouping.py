@@ -38,10 +38,18 @@ def transpose(pattern: Pattern) -> Pattern:
     if pattern.order is None:
         return group_columns(shape, pattern.indptr, pattern.indices)
     # Starting again from the caller's order keeps that order within each of the new rows.
+    row, col = coordinates(pattern)
+    return group_coordinates(shape, col, row)
+
+
+def coordinates(pattern: Pattern) -> tuple[Indices, Indices]:
+    """Each entry's row and column, in the caller's order. The columns may be the pattern's own."""
+    if pattern.order is None:
+        return expand(pattern.indptr), pattern.indices
     row, col = np.empty_like(pattern.indices), np.empty_like(pattern.indices)
-    row[pattern.order] = pattern.indices
-    col[pattern.order] = expand(pattern.indptr)
-    return group_coordinates(shape, row, col)
+    row[pattern.order] = expand(pattern.indptr)
+    col[pattern.order] = pattern.indices
+    return row, col
 
 
 def expand(indptr: Indices) -> Indices:

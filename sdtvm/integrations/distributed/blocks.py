@@ -105,7 +105,7 @@ def split(own: OwnRows, columns: range, **options: Any) -> tuple[Block, Block, T
     diagonal = block(near, own.row[near], own.col[near] - columns.start, (height, len(columns)))
     needed, col = own.col[far].unique(return_inverse=True)
     rows, row = own.row[far].unique(return_inverse=True)
-    if 2 * len(rows) > height:  # adding at chosen rows is about half as fast as adding at all
+    if 2 * len(rows) > height:  # adding at chosen rows takes atomics, so it is kept for few
         rows, row = None, own.row[far]
     off_diagonal = block(far, row, col, (height if rows is None else len(rows), len(needed)))
     return Block(diagonal, near), Block(off_diagonal, far, rows), needed.long()
